@@ -1,0 +1,20 @@
+//! What a gateway and its scaler say to each other.
+//!
+//! The scaler sends [`Update`]s and the gateway answers with [`Report`]s. Both carry state rather
+//! than events, so a message can be repeated and a reconnect simply starts again from the whole
+//! state. On a socket, each message is one line of JSON.
+
+mod ids;
+mod pool;
+mod report;
+mod route;
+mod update;
+
+pub use ids::{EndpointId, PoolId, RouteId};
+pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
+pub use report::{Load, PoolReport, Report};
+pub use route::{HeaderMatch, Listener, Match, PathMatch, Route, Rule, Stop, Target, VirtualHost};
+pub use update::{GatewaySettings, Update};
+
+/// The longest line that either side accepts.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -1,0 +1,31 @@
+//! Scaler to gateway.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Pool, PoolId, Route, RouteId};
+
+/// The present state of the routes and pools that it names. It is applied as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    /// Rises with each update on a connection; [`Report::applied`](crate::Report) echoes it.
+    pub version: u64,
+    /// This is the whole state, so whatever it does not name is gone. A connection starts with one.
+    pub complete: bool,
+    /// New settings, if they changed.
+    pub settings: Option<GatewaySettings>,
+    /// Routes; `None` removes one.
+    pub routes: BTreeMap<RouteId, Option<Route>>,
+    /// Pools; `None` removes one and refuses the requests that it holds.
+    pub pools: BTreeMap<PoolId, Option<Pool>>,
+}
+
+/// The settings that a gateway follows while it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GatewaySettings {
+    /// How many requests may be held over all pools.
+    pub max_held_total: u32,
+    /// Whether each request is logged.
+    pub access_log: bool,
+}

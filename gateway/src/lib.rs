@@ -1,0 +1,1 @@
+//! The Pingora service: listeners, route matching, forwarding and metrics.

@@ -1,0 +1,1 @@
+//! Holds requests, hands out slots and counts load.

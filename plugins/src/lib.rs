@@ -1,0 +1,1 @@
+//! The plugin traits and the per-request context.

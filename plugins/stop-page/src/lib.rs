@@ -1,0 +1,1 @@
+//! Answers for stopped apps and refused requests.

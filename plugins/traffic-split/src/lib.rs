@@ -1,0 +1,1 @@
+//! Splits requests between pools by weight.

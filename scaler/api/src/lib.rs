@@ -1,0 +1,1 @@
+//! Knative's resource types, with their defaults and validation.

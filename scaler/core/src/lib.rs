@@ -1,0 +1,1 @@
+//! Every decision the scaler makes, with no I/O and no clock.

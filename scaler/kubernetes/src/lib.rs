@@ -1,0 +1,1 @@
+//! The back end that runs Revisions as Deployments.
