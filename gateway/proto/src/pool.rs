@@ -22,6 +22,8 @@ pub struct Pool {
     pub state: PoolState,
     /// Its instances. One that leaves the list keeps its running requests and gets no more.
     pub endpoints: Vec<Endpoint>,
+    /// Requests wait for its slots at some gateway, so a slot that falls idle is reported at once.
+    pub contended: bool,
 }
 
 /// The names of a pool that users know.
@@ -73,12 +75,11 @@ pub enum PoolState {
     Serving,
     /// They get the stop page, and do not count as load.
     Stopped(Stop),
-    /// No instance can start, so they are refused at once. They still count as arrivals, which is
-    /// what brings about the next attempt.
+    /// No instance can start, so they are refused at once, and do not count as load.
     Failing {
         /// One word, such as `ExitCode1`. Callers see it, so it holds no detail.
         reason: String,
-        /// The spacing of attempts.
+        /// How long until the next attempt, at most.
         retry_after: Duration,
     },
 }

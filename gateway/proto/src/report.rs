@@ -1,6 +1,7 @@
 //! Gateway to scaler.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,15 +9,21 @@ use crate::{EndpointId, PoolId};
 
 /// The state of every pool that has something to say. A pool that is left out is idle.
 ///
-/// A gateway reports once a second, and early when it has applied an update, when the queue of a
-/// pool without usable endpoints grows, and when a draining endpoint empties. It sends nothing
-/// on a connection before it has applied that connection's first update.
+/// A gateway reports once a second, and early, at most every few milliseconds, when
+/// - it has applied an update;
+/// - a queue starts, empties, or grows while its pool has no usable endpoint;
+/// - a request ends on an endpoint that is draining or over its slots;
+/// - a slot of a contended pool falls idle.
+///
+/// It sends nothing on a connection before it has applied that connection's first update.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// The version of the last update applied before anything below was read.
     pub applied: u64,
-    /// On the regular reports, the second that the [`Load`]s cover, counted on the gateway's
-    /// monotonic clock from any start. Each second is reported at most once.
+    /// The time since the gateway started, on its monotonic clock.
+    pub clock: Duration,
+    /// On the regular reports, the second of that clock which the [`Load`]s cover. Each second is
+    /// reported at most once.
     pub second: Option<u64>,
     /// The pools that are not idle.
     pub pools: BTreeMap<PoolId, PoolReport>,
@@ -29,10 +36,10 @@ pub struct PoolReport {
     pub load: Load,
     /// Requests held now.
     pub held: u32,
-    /// Requests running now, on each endpoint that has any.
+    /// How long the first of them has waited.
+    pub oldest_held: Duration,
+    /// Requests running now, on each endpoint that has any, listed in the pool or not.
     pub running: BTreeMap<EndpointId, u32>,
-    /// Endpoints that are marked as draining and run no request.
-    pub drained: Vec<EndpointId>,
 }
 
 /// Load over an interval of about a second.
@@ -41,6 +48,6 @@ pub struct Load {
     /// The time-weighted mean of held and running requests. One request that spans the whole
     /// interval gives exactly 1.
     pub concurrency: f64,
-    /// Requests that arrived, refused ones included unless the pool is stopped.
+    /// Requests that arrived, those that overflowed the queue included.
     pub arrivals: u32,
 }

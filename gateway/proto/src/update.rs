@@ -1,6 +1,7 @@
 //! Scaler to gateway.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,10 @@ pub struct Update {
     pub complete: bool,
     /// New settings, if they changed.
     pub settings: Option<GatewaySettings>,
+    /// Limited endpoints admit requests only until the gateway's clock, as in
+    /// [`Report::clock`](crate::Report), reads this. After that their slots may be another
+    /// gateway's. `None` sets no end.
+    pub slots_until: Option<Duration>,
     /// Routes; `None` removes one.
     pub routes: BTreeMap<RouteId, Option<Route>>,
     /// Pools; `None` removes one and refuses the requests that it holds.
