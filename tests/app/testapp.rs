@@ -1,0 +1,99 @@
+//! The app that tests and benchmarks put behind Tidegate. It speaks HTTP/1.1 and h2c on one port.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `HOST`, `PORT` | Where it listens (`0.0.0.0`, `8080`). It prints `listening on ADDRESS`. |
+//! | `APP_START_DELAY_MS` | Waits before it opens the port. |
+//! | `APP_READY_DELAY_MS` | `/ready` answers 503 for this long after the port opens. |
+//! | `APP_EXIT_CODE` | Exits with this code instead of opening the port. |
+//! | `APP_IGNORE_SIGTERM` | If set, ignores SIGTERM. Otherwise it exits at once, dropping its requests. |
+//! | `APP_SPAWN_CHILD` | If set, starts a child that sleeps for an hour; its id is `child_pid`. |
+//!
+//! | Path | Answer |
+//! |---|---|
+//! | any other | Reads the body, then describes the request and the process in JSON (see `describe`). |
+//! | `/download?bytes=N` | N bytes, where byte i is `i % 251`. `chunked` omits the length; `stall=MS` pauses halfway. |
+//! | `/events?count=N&every=MS` | Server-sent events `data: 0`, `data: 1`, and so on, the first at once. |
+//! | `/echo` | Streams the body back as it arrives, as gRPC, with the trailer `grpc-status` (`grpc-status=N`, or 0). |
+//! | `/ws` | A WebSocket that echoes. `greet=MS` also sends `hello` after that long. |
+//! | `/stats` | The counters, without being counted. |
+//! | `/ready`, `/ready/off`, `/ready/on` | 200 or 503, and its switch. Not counted. |
+//! | `/exit?code=N` | Exits without answering. |
+//!
+//! On counted paths, `sleep=MS` delays the response head, `status=N` sets the status, and each
+//! `header=NAME:VALUE` adds a response header. Query values are taken as written, not decoded.
+
+mod describe;
+mod query;
+mod routes;
+mod state;
+mod streams;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, process};
+
+use anyhow::Context;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::state::App;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    // A handler is needed even to exit: the first process of a container has no default action.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::spawn(async move {
+        while terminate.recv().await.is_some() {
+            if env::var_os("APP_IGNORE_SIGTERM").is_none() {
+                process::exit(0);
+            }
+            println!("ignoring SIGTERM");
+        }
+    });
+
+    let child = env::var_os("APP_SPAWN_CHILD")
+        .map(|_| process::Command::new("sleep").arg("3600").spawn())
+        .transpose()
+        .context("cannot start the child")?;
+    if let Some(delay) = number("APP_START_DELAY_MS")? {
+        tokio::time::sleep(Duration::from_millis(delay)).await;
+    }
+    if let Some(code) = number("APP_EXIT_CODE")? {
+        eprintln!("exiting with code {code}");
+        process::exit(code.try_into()?);
+    }
+
+    let listener = listen()?;
+    println!("listening on {}", listener.local_addr()?);
+    let ready_delay = Duration::from_millis(number("APP_READY_DELAY_MS")?.unwrap_or(0));
+    let app = Arc::new(App::new(ready_delay, child.map(|child| child.id())));
+    loop {
+        let (stream, peer) = listener.accept().await?;
+        let app = app.clone();
+        tokio::spawn(async move {
+            stream.set_nodelay(true).ok();
+            let service = service_fn(move |request| routes::answer(app.clone(), peer, request));
+            let server = auto::Builder::new(TokioExecutor::new());
+            server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok();
+        });
+    }
+}
+
+fn listen() -> anyhow::Result<TcpListener> {
+    let host = env::var("HOST").unwrap_or_else(|_| "0.0.0.0".into());
+    let port = number("PORT")?.unwrap_or(8080).try_into().context("PORT is too large")?;
+    let address = std::net::SocketAddr::new(host.parse().context("HOST is not an IP address")?, port);
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    Ok(socket.listen(4096)?)
+}
+
+fn number(variable: &str) -> anyhow::Result<Option<u64>> {
+    let value = env::var(variable).ok();
+    value.map(|value| value.parse().with_context(|| format!("{variable} is not a number"))).transpose()
+}
