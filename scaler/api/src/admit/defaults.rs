@@ -1,0 +1,158 @@
+//! The values that are written into an object where its author gave none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, SeccompProfile, TCPSocketAction};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use crate::{DefaultsSettings, RevisionSpec, RevisionTemplate, SecurePodDefaults, Settings, TrafficTarget};
+
+pub(super) fn traffic(targets: &mut [TrafficTarget]) {
+    for target in targets {
+        target.latest_revision.get_or_insert(target.revision_name.is_none());
+        target.percent.get_or_insert(0);
+    }
+}
+
+pub(super) fn template(template: &mut RevisionTemplate, old: Option<&RevisionTemplate>, settings: &Settings) {
+    // A named template may not change, so defaults that have changed since must not reach it.
+    if let Some(old) = old.filter(|old| is_named(old) && old.metadata.name == template.metadata.name) {
+        // Re-applying the original file drops the stored defaults, and is no change either.
+        let mut defaulted = template.spec.clone();
+        revision_spec(&mut defaulted, old.spec.pod.enable_service_links.is_some(), settings);
+        if defaulted == old.spec {
+            template.spec = defaulted;
+        }
+        return;
+    }
+    // Adding the field to a template that never had it would make a Revision that nobody asked for.
+    let service_links = old.is_none_or(|old| old.spec.pod.enable_service_links.is_some());
+    revision_spec(&mut template.spec, service_links, settings);
+}
+
+pub(super) fn is_named(template: &RevisionTemplate) -> bool {
+    template.metadata.name.as_ref().is_some_and(|name| !name.is_empty())
+}
+
+pub(super) fn revision_spec(spec: &mut RevisionSpec, service_links: bool, settings: &Settings) {
+    let defaults = &settings.defaults;
+    timeouts(spec, defaults);
+    spec.container_concurrency.get_or_insert(defaults.container_concurrency.into());
+    if service_links {
+        spec.pod.enable_service_links = spec.pod.enable_service_links.or(defaults.enable_service_links);
+    }
+    name_containers(&mut spec.pod);
+    read_only_mounts(&mut spec.pod);
+    let serving = spec.serving_index();
+    for (index, container) in spec.pod.containers.iter_mut().enumerate() {
+        resources(container, defaults);
+        if serving == Some(index) {
+            container.readiness_probe.get_or_insert_default();
+        }
+        if let Some(probe) = &mut container.readiness_probe {
+            readiness(probe);
+        }
+    }
+    harden(&mut spec.pod, settings.features.secure_pod_defaults);
+}
+
+fn timeouts(spec: &mut RevisionSpec, defaults: &DefaultsSettings) {
+    let seconds = |duration: Duration| i64::try_from(duration.as_secs()).unwrap_or(i64::MAX);
+    let timeout = spec.timeout_seconds.filter(|&given| given != 0).unwrap_or(seconds(defaults.timeout));
+    spec.timeout_seconds = Some(timeout);
+    let response_start = defaults.response_start_timeout.unwrap_or(defaults.timeout);
+    for (field, default) in [
+        (&mut spec.response_start_timeout_seconds, seconds(response_start)),
+        (&mut spec.idle_timeout_seconds, seconds(defaults.idle_timeout)),
+    ] {
+        if field.is_none() && (1..timeout).contains(&default) {
+            *field = Some(default);
+        }
+    }
+}
+
+fn name_containers(pod: &mut PodSpec) {
+    let mut taken: BTreeSet<String> = all_containers(pod).map(|container| container.name.clone()).collect();
+    let init_containers = pod.init_containers.as_deref_mut().unwrap_or_default();
+    for (containers, stem) in
+        [(pod.containers.as_mut_slice(), "user-container"), (init_containers, "init-container")]
+    {
+        let bare = (containers.len() == 1).then(|| stem.to_owned());
+        let mut names = bare.into_iter().chain((0_usize..).map(|number| format!("{stem}-{number}")));
+        for container in containers.iter_mut().filter(|container| container.name.is_empty()) {
+            container.name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
+        }
+    }
+}
+
+fn read_only_mounts(pod: &mut PodSpec) {
+    let writable: BTreeSet<String> = (pod.volumes.iter().flatten())
+        .filter(|it| it.empty_dir.is_some() || it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
+        .map(|volume| volume.name.clone())
+        .collect();
+    let mounts = all_containers(pod).flat_map(|container| container.volume_mounts.iter_mut().flatten());
+    for mount in mounts.filter(|mount| !writable.contains(&mount.name)) {
+        mount.read_only = Some(true);
+    }
+}
+
+fn resources(container: &mut Container, defaults: &DefaultsSettings) {
+    if defaults.requests.is_empty() && defaults.limits.is_empty() {
+        return;
+    }
+    let fill = |given: &mut Option<BTreeMap<String, Quantity>>, defaults: &BTreeMap<String, Quantity>| {
+        for (name, amount) in defaults {
+            given.get_or_insert_default().entry(name.clone()).or_insert_with(|| amount.clone());
+        }
+    };
+    let resources = container.resources.get_or_insert_default();
+    fill(&mut resources.requests, &defaults.requests);
+    fill(&mut resources.limits, &defaults.limits);
+}
+
+fn readiness(probe: &mut Probe) {
+    if probe.tcp_socket.is_none() && probe.http_get.is_none() && probe.exec.is_none() && probe.grpc.is_none()
+    {
+        probe.tcp_socket = Some(TCPSocketAction::default());
+    }
+    let fill =
+        |field: &mut Option<i32>, default| *field = field.filter(|&given| given != 0).or(Some(default));
+    fill(&mut probe.success_threshold, 1);
+    // With no period the probe runs as fast as it can, and these two have no meaning.
+    if probe.period_seconds.is_some_and(|period| period != 0) {
+        fill(&mut probe.failure_threshold, 3);
+        fill(&mut probe.timeout_seconds, 1);
+    }
+}
+
+fn harden(pod: &mut PodSpec, level: SecurePodDefaults) {
+    if level == SecurePodDefaults::Disabled {
+        return;
+    }
+    let shared = pod.security_context.clone().unwrap_or_default();
+    for container in all_containers(pod) {
+        let binds_low_port =
+            container.ports.iter().flatten().any(|port| (1..1024).contains(&port.container_port));
+        let context = container.security_context.get_or_insert_default();
+        context.allow_privilege_escalation.get_or_insert(false);
+        if shared.seccomp_profile.is_none() {
+            let profile = SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None };
+            context.seccomp_profile.get_or_insert(profile);
+        }
+        if level == SecurePodDefaults::Enabled && shared.run_as_non_root.is_none() {
+            context.run_as_non_root.get_or_insert(true);
+        }
+        let capabilities = context.capabilities.get_or_insert_default();
+        if capabilities.drop.is_none() {
+            capabilities.drop = Some(vec!["ALL".into()]);
+            if binds_low_port {
+                capabilities.add.get_or_insert_with(|| vec!["NET_BIND_SERVICE".into()]);
+            }
+        }
+    }
+}
+
+fn all_containers(pod: &mut PodSpec) -> impl Iterator<Item = &mut Container> {
+    pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten())
+}

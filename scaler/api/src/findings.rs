@@ -1,0 +1,81 @@
+//! What validation has to say about an object or the settings.
+
+use std::fmt;
+
+/// One fault: where it is, what it is and what to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// The field, such as `spec.traffic[0].percent` or `metadata.annotations[tidegate.dev/max-held]`.
+    pub path: String,
+    /// What is wrong.
+    pub message: String,
+    /// What to do about it.
+    pub fix: String,
+}
+
+impl Finding {
+    /// A fault in the field at `path`.
+    pub fn new(path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { path: path.into(), message: message.into(), fix: fix.into() }
+    }
+}
+
+/// Knative's layout, `message: path` with advice on the next line, which its clients and tests look for.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}\n{}", self.message, self.path, self.fix)
+    }
+}
+
+/// Everything that validation found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// Faults for which the input is refused.
+    pub errors: Vec<Finding>,
+    /// Parts of the input that are accepted, but do not do what they seem to.
+    pub warnings: Vec<Finding>,
+}
+
+impl Findings {
+    /// Whether the input is accepted.
+    pub fn is_ok(&self) -> bool {
+        self.errors.is_empty()
+    }
+
+    /// Refuses the input.
+    pub fn error(&mut self, path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) {
+        self.errors.push(Finding::new(path, message, fix));
+    }
+
+    /// Remarks on the input without refusing it.
+    pub fn warn(&mut self, path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) {
+        self.warnings.push(Finding::new(path, message, fix));
+    }
+
+    /// Refuses `value`, and names what is `expected` in its place.
+    pub(crate) fn invalid(&mut self, path: impl Into<String>, value: impl fmt::Debug, expected: &str) {
+        self.error(path, format!("invalid value {value:?}"), format!("use {expected}"));
+    }
+}
+
+/// The errors, one after another.
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.errors.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Findings {}
+
+/// The known word that `typed` is most likely a slip for, if any is close.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
+    let typed = plain(typed);
+    let allowed = (typed.len() / 3).clamp(1, 3);
+    let scored = known.into_iter().filter_map(|word| {
+        let candidate = plain(word);
+        let near = candidate.len().abs_diff(typed.len()) <= allowed;
+        near.then(|| (strsim::osa_distance(&typed, &candidate), word))
+    });
+    scored.min().filter(|(distance, _)| *distance <= allowed).map(|(_, word)| word)
+}

@@ -1,0 +1,124 @@
+//! The names of labels and annotations, and how to read them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// Label: the Service that an object belongs to.
+pub const SERVICE: &str = "serving.knative.dev/service";
+/// Label: that Service's UID.
+pub const SERVICE_UID: &str = "serving.knative.dev/serviceUID";
+/// Label: the Configuration that made a Revision.
+pub const CONFIGURATION: &str = "serving.knative.dev/configuration";
+/// Label: that Configuration's UID.
+pub const CONFIGURATION_UID: &str = "serving.knative.dev/configurationUID";
+/// Label: the generation that a Revision was made from.
+pub const CONFIGURATION_GENERATION: &str = "serving.knative.dev/configurationGeneration";
+/// Label: the Revision that a workload runs.
+pub const REVISION: &str = "serving.knative.dev/revision";
+/// Label: that Revision's UID, which selects its pods.
+pub const REVISION_UID: &str = "serving.knative.dev/revisionUID";
+/// Label: the Route that an object belongs to.
+pub const ROUTE: &str = "serving.knative.dev/route";
+/// Label: `pending`, `active` or `reserve`.
+pub const ROUTING_STATE: &str = "serving.knative.dev/routingState";
+/// Label: the UID of the DomainMapping that made a claim.
+pub const DOMAIN_MAPPING_UID: &str = "serving.knative.dev/domainMappingUID";
+/// Label: that DomainMapping's namespace.
+pub const DOMAIN_MAPPING_NAMESPACE: &str = "serving.knative.dev/domainMappingNamespace";
+/// Label: [`CLUSTER_LOCAL`] keeps a Route off the external listener.
+pub const VISIBILITY: &str = "networking.knative.dev/visibility";
+
+/// Annotation: who created the object.
+pub const CREATOR: &str = "serving.knative.dev/creator";
+/// Annotation: who last changed its spec.
+pub const LAST_MODIFIER: &str = "serving.knative.dev/lastModifier";
+/// Annotation: the Routes that name the object, sorted and joined by commas.
+pub const ROUTES: &str = "serving.knative.dev/routes";
+/// Annotation: when [`ROUTING_STATE`] last changed.
+pub const ROUTING_STATE_MODIFIED: &str = "serving.knative.dev/routingStateModified";
+/// Annotation: left on Revisions by old releases of Knative.
+pub const LAST_PINNED: &str = "serving.knative.dev/lastPinned";
+/// Annotation: `true` keeps a Revision from garbage collection.
+pub const NO_GC: &str = "serving.knative.dev/no-gc";
+/// Annotation: `true` stops a Service or Revision.
+pub const STOPPED: &str = "serving.knative.dev/stopped";
+/// Annotation: how long an instance may take to start.
+pub const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
+/// Annotation: how long Knative takes to move traffic to a new Revision.
+pub const ROLLOUT_DURATION: &str = "serving.knative.dev/rollout-duration";
+/// Annotation: kubectl's copy of what it applied.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// Annotation: the most requests that may wait for a Revision.
+pub const MAX_HELD: &str = "tidegate.dev/max-held";
+/// Annotation: how long a request may wait.
+pub const HOLD_TIMEOUT: &str = "tidegate.dev/hold-timeout";
+/// Annotation: how long a draining instance may keep its requests.
+pub const DRAIN_TIMEOUT: &str = "tidegate.dev/drain-timeout";
+/// Annotation: which autoscaler decides.
+pub const CLASS: &str = "autoscaling.knative.dev/class";
+/// Annotation: what is measured.
+pub const METRIC: &str = "autoscaling.knative.dev/metric";
+/// Annotation: the load that one instance can take.
+pub const TARGET: &str = "autoscaling.knative.dev/target";
+/// Annotation: the share of [`TARGET`] to aim for.
+pub const TARGET_UTILIZATION: &str = "autoscaling.knative.dev/target-utilization-percentage";
+/// Annotation: the fewest instances.
+pub const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
+/// Annotation: the most instances.
+pub const MAX_SCALE: &str = "autoscaling.knative.dev/max-scale";
+/// Annotation: the instances that a new Revision needs to become ready.
+pub const INITIAL_SCALE: &str = "autoscaling.knative.dev/initial-scale";
+/// Annotation: the fewest instances under any load.
+pub const ACTIVATION_SCALE: &str = "autoscaling.knative.dev/activation-scale";
+/// Annotation: the stable window.
+pub const WINDOW: &str = "autoscaling.knative.dev/window";
+/// Annotation: the panic window, as a share of the stable one.
+pub const PANIC_WINDOW: &str = "autoscaling.knative.dev/panic-window-percentage";
+/// Annotation: the overload that starts a panic.
+pub const PANIC_THRESHOLD: &str = "autoscaling.knative.dev/panic-threshold-percentage";
+/// Annotation: how long a lower scale must hold before it is applied.
+pub const SCALE_DOWN_DELAY: &str = "autoscaling.knative.dev/scale-down-delay";
+/// Annotation: how long the last instance outlives its traffic.
+pub const RETENTION: &str = "autoscaling.knative.dev/scale-to-zero-pod-retention-period";
+/// Annotation: the burst that Knative absorbs without its activator.
+pub const BURST_CAPACITY: &str = "autoscaling.knative.dev/target-burst-capacity";
+/// Annotation: how a window is averaged.
+pub const AGGREGATION: &str = "autoscaling.knative.dev/metric-aggregation-algorithm";
+
+/// The prefix of every annotation that configures scaling.
+pub const AUTOSCALING_PREFIX: &str = "autoscaling.knative.dev/";
+/// The one value of [`VISIBILITY`].
+pub const CLUSTER_LOCAL: &str = "cluster-local";
+
+/// The value of a label.
+pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The value of an annotation, under its name or else its [`older_spelling`].
+pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    lookup(meta.annotations.as_ref()?, key)
+}
+
+/// The camelCase name that Knative still honours for an annotation.
+pub fn older_spelling(key: &str) -> Option<&'static str> {
+    Some(match key {
+        TARGET_UTILIZATION => "autoscaling.knative.dev/targetUtilizationPercentage",
+        MIN_SCALE => "autoscaling.knative.dev/minScale",
+        MAX_SCALE => "autoscaling.knative.dev/maxScale",
+        INITIAL_SCALE => "autoscaling.knative.dev/initialScale",
+        PANIC_WINDOW => "autoscaling.knative.dev/panicWindowPercentage",
+        PANIC_THRESHOLD => "autoscaling.knative.dev/panicThresholdPercentage",
+        SCALE_DOWN_DELAY => "autoscaling.knative.dev/scaleDownDelay",
+        RETENTION => "autoscaling.knative.dev/scaleToZeroPodRetentionPeriod",
+        BURST_CAPACITY => "autoscaling.knative.dev/targetBurstCapacity",
+        AGGREGATION => "autoscaling.knative.dev/metricAggregationAlgorithm",
+        ROLLOUT_DURATION => "serving.knative.dev/rolloutDuration",
+        _ => return None,
+    })
+}
+
+pub(crate) fn lookup<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
+    annotations.get(key).or_else(|| annotations.get(older_spelling(key)?)).map(String::as_str)
+}

@@ -1,0 +1,60 @@
+//! The syntax of Kubernetes names, and the names of the objects that we derive from others.
+
+use md5::{Digest, Md5};
+
+const LONGEST_LABEL: usize = 63;
+const LONGEST_SUBDOMAIN: usize = 253;
+/// What an MD5 in hex leaves of a label.
+const BESIDE_HASH: usize = LONGEST_LABEL - 32;
+
+/// `parent` followed by `suffix`, shortened with a hash if that exceeds 63 characters.
+///
+/// The result is the one that Knative gets, so objects that it made are found again.
+pub fn child(parent: &str, suffix: &str) -> String {
+    if parent.len() + suffix.len() <= LONGEST_LABEL {
+        return format!("{parent}{suffix}");
+    }
+    if suffix.len() < BESIDE_HASH {
+        return format!("{}{}{suffix}", head(parent, BESIDE_HASH - suffix.len()), md5(parent));
+    }
+    let whole = format!("{}{}{suffix}", head(parent, BESIDE_HASH), md5(&format!("{parent}{suffix}")));
+    head(&whole, LONGEST_LABEL).trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
+}
+
+/// The name of the Revision that a Configuration makes at `generation`, unless its template names one.
+pub fn revision(configuration: &str, generation: i64) -> String {
+    child(configuration, &format!("-{generation:05}"))
+}
+
+/// Whether `name` is a DNS-1123 label: at most 63 lower-case letters, digits and inner hyphens.
+pub fn is_label(name: &str) -> bool {
+    name.len() <= LONGEST_LABEL && is_word(name)
+}
+
+/// Whether `name` is a DNS-1035 label, which also starts with a letter.
+pub fn is_service_name(name: &str) -> bool {
+    is_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase())
+}
+
+/// Whether `name` is a DNS-1123 subdomain, as Kubernetes checks it: with no limit on each part.
+pub fn is_subdomain(name: &str) -> bool {
+    name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_word)
+}
+
+/// Whether DNS can carry `name`.
+pub fn is_host(name: &str) -> bool {
+    name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_label)
+}
+
+fn is_word(text: &str) -> bool {
+    let allowed = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-';
+    !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+fn head(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+fn md5(text: &str) -> String {
+    Md5::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+}

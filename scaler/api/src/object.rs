@@ -1,0 +1,185 @@
+//! Any one of our resources, and the kind and key that identify it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{ClusterDomainClaim, Configuration, DomainMapping, Revision, Route, Service};
+
+/// Identifies an object among those of its kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+}
+
+impl Key {
+    /// The key of `name` in `namespace`.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The key of the object that has this metadata.
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// Why JSON is not one of our objects.
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    /// It is some other resource.
+    #[error("{kind:?} of {api_version:?} is not a kind that Tidegate serves")]
+    UnknownKind {
+        /// Its `apiVersion`.
+        api_version: String,
+        /// Its `kind`.
+        kind: String,
+    },
+    /// A field has the wrong type.
+    #[error("{path}: {source}")]
+    Malformed {
+        /// The field, or the nearest known parent.
+        path: String,
+        /// What is wrong with it.
+        source: serde_json::Error,
+    },
+}
+
+macro_rules! kinds {
+    ($($kind:ident in $api_version:literal),+ $(,)?) => {
+        /// The kinds of resource that Tidegate serves.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind {
+            $(#[doc = concat!("See [`", stringify!($kind), "`].")] $kind),+
+        }
+
+        impl Kind {
+            /// Every kind.
+            pub const ALL: &[Kind] = &[$(Self::$kind),+];
+
+            /// The value of `kind`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => stringify!($kind)),+ }
+            }
+
+            /// The value of `apiVersion`.
+            pub fn api_version(self) -> &'static str {
+                match self { $(Self::$kind => $api_version),+ }
+            }
+        }
+
+        /// An object of any kind. Cloning it is cheap.
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Object {
+            $(#[doc = concat!("A [`", stringify!($kind), "`].")] $kind(Arc<$kind>)),+
+        }
+
+        impl Object {
+            /// The object's kind.
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$kind(_) => Kind::$kind),+ }
+            }
+
+            /// The object's metadata.
+            pub fn meta(&self) -> &ObjectMeta {
+                match self { $(Self::$kind(object) => &object.metadata),+ }
+            }
+
+            /// The metadata for editing; copies the object first if it is shared.
+            pub fn meta_mut(&mut self) -> &mut ObjectMeta {
+                match self { $(Self::$kind(object) => &mut Arc::make_mut(object).metadata),+ }
+            }
+
+            fn decode(kind: Kind, json: Value) -> Result<Self, ObjectError> {
+                match kind { $(Kind::$kind => decode::<$kind>(json).map(Self::from)),+ }
+            }
+        }
+
+        $(
+            impl From<$kind> for Object {
+                fn from(object: $kind) -> Self {
+                    Self::$kind(Arc::new(object))
+                }
+            }
+
+            impl From<Arc<$kind>> for Object {
+                fn from(object: Arc<$kind>) -> Self {
+                    Self::$kind(object)
+                }
+            }
+        )+
+    };
+}
+
+kinds! {
+    Service in "serving.knative.dev/v1",
+    Configuration in "serving.knative.dev/v1",
+    Revision in "serving.knative.dev/v1",
+    Route in "serving.knative.dev/v1",
+    DomainMapping in "serving.knative.dev/v1beta1",
+    ClusterDomainClaim in "networking.internal.knative.dev/v1alpha1",
+}
+
+impl Kind {
+    /// The kind with this `apiVersion` and `kind`, if it is one of ours.
+    pub fn find(api_version: &str, name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.api_version() == api_version && kind.name() == name)
+    }
+
+    /// Whether objects of this kind live in a namespace.
+    pub fn is_namespaced(self) -> bool {
+        self != Self::ClusterDomainClaim
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Object {
+    /// Reads an object of the kind that the JSON names. Unknown fields are dropped.
+    pub fn from_json(mut json: Value) -> Result<Self, ObjectError> {
+        let text = |field: &str| json[field].as_str().unwrap_or_default();
+        let (api_version, kind) = (text("apiVersion"), text("kind"));
+        let kind = Kind::find(api_version, kind)
+            .ok_or_else(|| ObjectError::UnknownKind { api_version: api_version.into(), kind: kind.into() })?;
+        // Validation words a missing part better than serde does.
+        for part in ["metadata", "spec"] {
+            if json[part].is_null() {
+                json[part] = Value::Object(Default::default());
+            }
+        }
+        Self::decode(kind, json)
+    }
+
+    /// The object's namespace and name.
+    pub fn key(&self) -> Key {
+        Key::of(self.meta())
+    }
+}
+
+fn decode<T: DeserializeOwned>(json: Value) -> Result<T, ObjectError> {
+    serde_path_to_error::deserialize(json).map_err(|error| ObjectError::Malformed {
+        path: error.path().to_string(),
+        source: error.into_inner(),
+    })
+}

@@ -1,0 +1,19 @@
+//! The custom resources, field for field as Knative serves them.
+
+mod configuration;
+mod domain_mapping;
+mod revision;
+mod route;
+mod service;
+mod status;
+mod zero;
+
+pub use configuration::{Configuration, ConfigurationSpec, ConfigurationStatus};
+pub use domain_mapping::{
+    ClusterDomainClaim, ClusterDomainClaimSpec, DomainMapping, DomainMappingSpec, DomainMappingStatus,
+    Reference, SecretTls,
+};
+pub use revision::{ContainerStatus, DEFAULT_PORT, Revision, RevisionSpec, RevisionStatus, RevisionTemplate};
+pub use route::{Route, RouteSpec, RouteStatus, TrafficTarget};
+pub use service::{Service, ServiceSpec, ServiceStatus};
+pub use status::{Addressable, Condition, ConditionStatus, Status, stored_time};

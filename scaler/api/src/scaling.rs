@@ -1,0 +1,198 @@
+//! The autoscaler's parameters for one Revision: its annotations over the settings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::value::{self, Parsed};
+use crate::{Settings, keys};
+
+const DEFAULT_UTILIZATION: f64 = 0.7;
+
+/// Who decides a Revision's scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Tidegate, with Knative's algorithm.
+    Kpa,
+    /// A HorizontalPodAutoscaler.
+    Hpa,
+    /// The user's own autoscaler.
+    Other,
+}
+
+/// What a Revision is scaled by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Metric {
+    /// Requests in flight, held ones included.
+    Concurrency,
+    /// Requests per second.
+    Rps,
+    /// A metric of another class, such as `cpu`.
+    Other(String),
+}
+
+/// How the samples in a window are averaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aggregation {
+    /// All count alike.
+    Linear,
+    /// Recent ones count for more.
+    WeightedExponential,
+}
+
+/// Everything that the autoscaler needs to know about a Revision.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scaling {
+    /// Who decides.
+    pub class: Class,
+    /// What is measured.
+    pub metric: Metric,
+    /// The `target` annotation as written.
+    pub target: Option<f64>,
+    /// The load that one instance can take.
+    pub capacity: f64,
+    /// The fraction of `capacity` to aim for.
+    pub utilization: f64,
+    /// Whether an annotation or the settings chose `utilization`.
+    pub utilization_is_explicit: bool,
+    /// The fewest instances while the Revision is reachable.
+    pub min: u32,
+    /// The most instances; never below `min`.
+    pub max: Option<u32>,
+    /// The instances that a new Revision needs to become ready.
+    pub initial: u32,
+    /// The fewest instances under any load.
+    pub activation: Option<u32>,
+    /// The stable window.
+    pub window: Duration,
+    /// The panic window, in whole seconds.
+    pub panic_window: Duration,
+    /// The ratio of needed to ready instances that starts a panic.
+    pub panic_threshold: f64,
+    /// The largest ratio of wanted to ready instances.
+    pub max_up_rate: f64,
+    /// The largest ratio of ready to wanted instances.
+    pub max_down_rate: f64,
+    /// How long a lower scale must hold before it is applied.
+    pub down_delay: Duration,
+    /// How long the last instance outlives its traffic.
+    pub retention: Duration,
+    /// The longest wait for routing to be ready for zero instances.
+    pub grace: Duration,
+    /// Whether the last instance may go.
+    pub scale_to_zero: bool,
+    /// Knative's `target-burst-capacity`; -1 is unlimited.
+    pub burst_capacity: f64,
+    /// How windows are averaged.
+    pub aggregation: Aggregation,
+}
+
+impl Scaling {
+    /// Reads a Revision's annotations. A value that validation would refuse counts as absent.
+    pub fn resolve(
+        annotations: &BTreeMap<String, String>,
+        container_concurrency: u32,
+        settings: &Settings,
+    ) -> Self {
+        let cluster = &settings.autoscaler;
+        let given = Given(annotations);
+        let class = given.read(keys::CLASS, Class::parse).unwrap_or(cluster.class);
+        let metric = given.read(keys::METRIC, |text| Metric::parse(text, class)).unwrap_or(match class {
+            Class::Hpa => Metric::Other("cpu".into()),
+            Class::Kpa | Class::Other => Metric::Concurrency,
+        });
+        let target = given.read(keys::TARGET, value::target);
+        let limit = f64::from(container_concurrency);
+        let capacity = match metric {
+            Metric::Rps => target.unwrap_or(cluster.rps_target),
+            _ if container_concurrency > 0 => target.map_or(limit, |target| target.min(limit)),
+            _ => target.unwrap_or(cluster.concurrency_target),
+        };
+        let utilization = (given.read(keys::TARGET_UTILIZATION, value::percentage))
+            .map(|percentage| percentage / 100.0)
+            .or(cluster.concurrency_utilization.filter(|_| metric != Metric::Rps));
+        let max = Some(given.read(keys::MAX_SCALE, value::count).unwrap_or(cluster.max_scale))
+            .filter(|&max| max > 0);
+        let min = given.read(keys::MIN_SCALE, value::count).unwrap_or(cluster.min_scale);
+        let initial = (given.read(keys::INITIAL_SCALE, value::count))
+            .filter(|&initial| initial > 0 || cluster.allow_zero_initial_scale);
+        let window = given.read(keys::WINDOW, value::window).unwrap_or(cluster.stable_window);
+        let panic_share =
+            given.read(keys::PANIC_WINDOW, value::percentage).unwrap_or(cluster.panic_window_percentage);
+        let panic_threshold = given.read(keys::PANIC_THRESHOLD, value::panic_threshold);
+        Self {
+            class,
+            metric,
+            target,
+            capacity,
+            utilization: utilization.unwrap_or(DEFAULT_UTILIZATION),
+            utilization_is_explicit: utilization.is_some(),
+            min: min.min(max.unwrap_or(min)),
+            max,
+            initial: initial.unwrap_or(cluster.initial_scale),
+            activation: given.read(keys::ACTIVATION_SCALE, |text| value::count_from(text, 2)),
+            window,
+            panic_window: Duration::from_secs(
+                (window.as_secs_f64() * panic_share / 100.0).round().max(1.0) as u64
+            ),
+            panic_threshold: panic_threshold.unwrap_or(cluster.panic_threshold_percentage) / 100.0,
+            max_up_rate: cluster.max_scale_up_rate,
+            max_down_rate: cluster.max_scale_down_rate,
+            down_delay: given
+                .read(keys::SCALE_DOWN_DELAY, value::down_delay)
+                .unwrap_or(cluster.scale_down_delay),
+            retention: given.read(keys::RETENTION, value::retention).unwrap_or(cluster.retention),
+            grace: cluster.grace,
+            scale_to_zero: cluster.enable_scale_to_zero,
+            burst_capacity: given
+                .read(keys::BURST_CAPACITY, value::burst_capacity)
+                .unwrap_or(cluster.burst_capacity),
+            aggregation: given.read(keys::AGGREGATION, Aggregation::parse).unwrap_or(Aggregation::Linear),
+        }
+    }
+}
+
+/// The annotations that a user gave.
+pub(crate) struct Given<'a>(pub &'a BTreeMap<String, String>);
+
+impl Given<'_> {
+    /// The annotation's value, if it is present and valid.
+    pub(crate) fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        parse(keys::lookup(self.0, key)?).ok()
+    }
+}
+
+impl Class {
+    pub(crate) fn parse(text: &str) -> Parsed<Self> {
+        match text {
+            "kpa.autoscaling.knative.dev" => Ok(Self::Kpa),
+            "hpa.autoscaling.knative.dev" => Ok(Self::Hpa),
+            other if !other.is_empty() && !other.ends_with(".knative.dev") => Ok(Self::Other),
+            _ => {
+                Err("kpa.autoscaling.knative.dev, hpa.autoscaling.knative.dev or a class outside knative.dev"
+                    .into())
+            }
+        }
+    }
+}
+
+impl Metric {
+    pub(crate) fn parse(text: &str, class: Class) -> Parsed<Self> {
+        match (text, class) {
+            ("concurrency", Class::Kpa | Class::Other) => Ok(Self::Concurrency),
+            ("rps", Class::Kpa | Class::Other) => Ok(Self::Rps),
+            (_, Class::Kpa) => Err("concurrency or rps; other metrics need another class".into()),
+            ("", _) => Err("the name of a metric".into()),
+            (other, _) => Ok(Self::Other(other.into())),
+        }
+    }
+}
+
+impl Aggregation {
+    pub(crate) fn parse(text: &str) -> Parsed<Self> {
+        match text {
+            "linear" => Ok(Self::Linear),
+            "weighted-exponential" | "weightedExponential" => Ok(Self::WeightedExponential),
+            _ => Err("linear or weighted-exponential".into()),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Feature gates: Knative's `config-features`.
+
+use std::collections::BTreeSet;
+
+macro_rules! gates {
+    ($($(#[$doc:meta])* $gate:ident: $key:literal = $enabled:literal,)+) => {
+        /// Something that the operator can allow or forbid.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Gate {
+            $($(#[$doc])* $gate),+
+        }
+
+        impl Gate {
+            /// Every gate.
+            pub const ALL: &[Gate] = &[$(Self::$gate),+];
+
+            /// The gate's key in the settings.
+            pub fn key(self) -> &'static str {
+                match self { $(Self::$gate => $key),+ }
+            }
+
+            fn is_enabled_by_default(self) -> bool {
+                match self { $(Self::$gate => $enabled),+ }
+            }
+        }
+    };
+}
+
+gates! {
+    /// The `Knative-Serving-Tag` header selects a traffic target.
+    TagHeaderBasedRouting: "tag-header-based-routing" = true,
+    /// Several containers.
+    MultiContainer: "multi-container" = true,
+    /// Probes on containers that do not serve.
+    MultiContainerProbing: "multi-container-probing" = true,
+    /// `initContainers`.
+    InitContainers: "kubernetes.podspec-init-containers" = true,
+    /// `affinity`.
+    Affinity: "kubernetes.podspec-affinity" = true,
+    /// `topologySpreadConstraints`.
+    TopologySpread: "kubernetes.podspec-topologyspreadconstraints" = true,
+    /// `nodeSelector`.
+    NodeSelector: "kubernetes.podspec-nodeselector" = true,
+    /// `tolerations`.
+    Tolerations: "kubernetes.podspec-tolerations" = true,
+    /// `runtimeClassName`.
+    RuntimeClassName: "kubernetes.podspec-runtimeclassname" = true,
+    /// `priorityClassName`.
+    PriorityClassName: "kubernetes.podspec-priorityclassname" = true,
+    /// `schedulerName`.
+    SchedulerName: "kubernetes.podspec-schedulername" = true,
+    /// The pod's `securityContext`.
+    SecurityContext: "kubernetes.podspec-securitycontext" = true,
+    /// `fieldRef` and `resourceFieldRef` in `env`.
+    FieldRef: "kubernetes.podspec-fieldref" = true,
+    /// `emptyDir` volumes.
+    EmptyDir: "kubernetes.podspec-volumes-emptydir" = true,
+    /// `persistentVolumeClaim` volumes.
+    VolumeClaim: "kubernetes.podspec-persistent-volume-claim" = true,
+    /// Writing to a claimed volume.
+    VolumeClaimWrite: "kubernetes.podspec-persistent-volume-write" = true,
+    /// `ephemeral` volumes.
+    EphemeralVolume: "kubernetes.podspec-volumes-ephemeral" = true,
+    /// `csi` volumes.
+    CsiVolume: "kubernetes.podspec-volumes-csi" = false,
+    /// `image` volumes.
+    ImageVolume: "kubernetes.podspec-volumes-image" = false,
+    /// `hostPath` volumes.
+    HostPath: "kubernetes.podspec-volumes-hostpath" = false,
+    /// `mountPropagation`.
+    MountPropagation: "kubernetes.podspec-volumes-mount-propagation" = false,
+    /// `hostAliases`.
+    HostAliases: "kubernetes.podspec-hostaliases" = false,
+    /// `dnsPolicy`.
+    DnsPolicy: "kubernetes.podspec-dnspolicy" = false,
+    /// `dnsConfig`.
+    DnsConfig: "kubernetes.podspec-dnsconfig" = false,
+    /// `shareProcessNamespace`.
+    ShareProcessNamespace: "kubernetes.podspec-shareprocessnamespace" = false,
+    /// `hostIPC`.
+    HostIpc: "kubernetes.podspec-hostipc" = false,
+    /// `hostPID`.
+    HostPid: "kubernetes.podspec-hostpid" = false,
+    /// `hostNetwork`.
+    HostNetwork: "kubernetes.podspec-hostnetwork" = false,
+    /// `capabilities.add`.
+    AddCapabilities: "kubernetes.containerspec-addcapabilities" = false,
+}
+
+/// The gates that are open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Features {
+    enabled: BTreeSet<Gate>,
+    /// `secure-pod-defaults`
+    pub secure_pod_defaults: SecurePodDefaults,
+}
+
+/// How far containers are hardened where their `securityContext` is silent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecurePodDefaults {
+    /// Not at all.
+    Disabled,
+    /// No privilege escalation, no capabilities, and the runtime's seccomp profile.
+    AllowRootBounded,
+    /// The same, and not as root.
+    Enabled,
+}
+
+impl Features {
+    /// Whether `gate` is open.
+    pub fn allows(&self, gate: Gate) -> bool {
+        self.enabled.contains(&gate)
+    }
+
+    /// Opens or closes `gate`.
+    pub fn set(&mut self, gate: Gate, enabled: bool) {
+        if enabled {
+            self.enabled.insert(gate);
+        } else {
+            self.enabled.remove(&gate);
+        }
+    }
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Self {
+            enabled: Gate::ALL.iter().copied().filter(|gate| gate.is_enabled_by_default()).collect(),
+            secure_pod_defaults: SecurePodDefaults::Disabled,
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The cluster-wide settings: one flat document, grouped here by what each part governs.
+
+mod features;
+mod network;
+mod read;
+mod table;
+mod template;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+pub use features::{Features, Gate, SecurePodDefaults};
+pub use network::{HostError, NetworkSettings};
+
+use crate::Class;
+
+/// The settings. [`Settings::from_document`] reads them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    /// Scaling, where a Revision's annotations are silent.
+    pub autoscaler: AutoscalerSettings,
+    /// The defaults and bounds of a Revision's spec.
+    pub defaults: DefaultsSettings,
+    /// Which old Revisions are deleted.
+    pub gc: GcSettings,
+    /// Host names.
+    pub network: NetworkSettings,
+    /// How workloads are made.
+    pub deployment: DeploymentSettings,
+    /// What users may ask for.
+    pub features: Features,
+    /// The bounds on waiting requests.
+    pub holding: HoldingSettings,
+    /// What is logged.
+    pub logging: LoggingSettings,
+}
+
+/// Knative's `config-autoscaler`. [`crate::Scaling`] merges it with a Revision's annotations.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AutoscalerSettings {
+    /// `pod-autoscaler-class`
+    pub class: Class,
+    /// `container-concurrency-target-default`
+    pub concurrency_target: f64,
+    /// `requests-per-second-target-default`
+    pub rps_target: f64,
+    /// `container-concurrency-target-percentage` as a fraction, if it is set.
+    pub concurrency_utilization: Option<f64>,
+    /// `min-scale`
+    pub min_scale: u32,
+    /// `max-scale`; 0 is unlimited.
+    pub max_scale: u32,
+    /// `max-scale-limit`; 0 is none.
+    pub max_scale_limit: u32,
+    /// `initial-scale`
+    pub initial_scale: u32,
+    /// `allow-zero-initial-scale`
+    pub allow_zero_initial_scale: bool,
+    /// `stable-window`
+    pub stable_window: Duration,
+    /// `panic-window-percentage`
+    pub panic_window_percentage: f64,
+    /// `panic-threshold-percentage`
+    pub panic_threshold_percentage: f64,
+    /// `max-scale-up-rate`
+    pub max_scale_up_rate: f64,
+    /// `max-scale-down-rate`
+    pub max_scale_down_rate: f64,
+    /// `scale-down-delay`
+    pub scale_down_delay: Duration,
+    /// `scale-to-zero-pod-retention-period`
+    pub retention: Duration,
+    /// `scale-to-zero-grace-period`
+    pub grace: Duration,
+    /// `enable-scale-to-zero`
+    pub enable_scale_to_zero: bool,
+    /// `target-burst-capacity`
+    pub burst_capacity: f64,
+}
+
+impl Default for AutoscalerSettings {
+    fn default() -> Self {
+        Self {
+            class: Class::Kpa,
+            concurrency_target: 100.0,
+            rps_target: 200.0,
+            concurrency_utilization: None,
+            min_scale: 0,
+            max_scale: 0,
+            max_scale_limit: 0,
+            initial_scale: 1,
+            allow_zero_initial_scale: true,
+            stable_window: Duration::from_secs(60),
+            panic_window_percentage: 10.0,
+            panic_threshold_percentage: 200.0,
+            max_scale_up_rate: 1000.0,
+            max_scale_down_rate: 2.0,
+            scale_down_delay: Duration::ZERO,
+            retention: Duration::ZERO,
+            grace: Duration::from_secs(30),
+            enable_scale_to_zero: true,
+            burst_capacity: 211.0,
+        }
+    }
+}
+
+/// Knative's `config-defaults`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DefaultsSettings {
+    /// `revision-timeout-seconds`
+    pub timeout: Duration,
+    /// `max-revision-timeout-seconds`
+    pub max_timeout: Duration,
+    /// `revision-response-start-timeout-seconds`; `None` follows `timeout`, and zero is off.
+    pub response_start_timeout: Option<Duration>,
+    /// `revision-idle-timeout-seconds`; zero is off.
+    pub idle_timeout: Duration,
+    /// `container-concurrency`
+    pub container_concurrency: u32,
+    /// `container-concurrency-max-limit`
+    pub container_concurrency_max_limit: u32,
+    /// `allow-container-concurrency-zero`
+    pub allow_container_concurrency_zero: bool,
+    /// `enable-service-links`; `None` leaves it to Kubernetes.
+    pub enable_service_links: Option<bool>,
+    /// `revision-*-request`, by resource name.
+    pub requests: BTreeMap<String, Quantity>,
+    /// `revision-*-limit`, by resource name.
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+impl Default for DefaultsSettings {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(300),
+            max_timeout: Duration::from_secs(600),
+            response_start_timeout: None,
+            idle_timeout: Duration::ZERO,
+            container_concurrency: 0,
+            container_concurrency_max_limit: 1000,
+            allow_container_concurrency_zero: true,
+            enable_service_links: Some(false),
+            requests: BTreeMap::new(),
+            limits: BTreeMap::new(),
+        }
+    }
+}
+
+/// Knative's `config-gc`. `None` stands for `disabled`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GcSettings {
+    /// `retain-since-create-time`
+    pub retain_since_create: Option<Duration>,
+    /// `retain-since-last-active-time`
+    pub retain_since_last_active: Option<Duration>,
+    /// `min-non-active-revisions`
+    pub min_non_active: u32,
+    /// `max-non-active-revisions`
+    pub max_non_active: Option<u32>,
+}
+
+impl Default for GcSettings {
+    fn default() -> Self {
+        Self {
+            retain_since_create: Some(Duration::from_hours(48)),
+            retain_since_last_active: Some(Duration::from_hours(15)),
+            min_non_active: 20,
+            max_non_active: Some(1000),
+        }
+    }
+}
+
+/// Knative's `config-deployment`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeploymentSettings {
+    /// `progress-deadline`
+    pub progress_deadline: Duration,
+    /// `registries-skipping-tag-resolving`
+    pub registries_skipping_tag_resolving: BTreeSet<String>,
+}
+
+impl Default for DeploymentSettings {
+    fn default() -> Self {
+        Self {
+            progress_deadline: Duration::from_secs(600),
+            registries_skipping_tag_resolving: ["kind.local", "ko.local", "dev.local"]
+                .map(String::from)
+                .into(),
+        }
+    }
+}
+
+/// How many requests one gateway lets wait for an instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HoldingSettings {
+    /// `max-held`, for each Revision.
+    pub max_held: u32,
+    /// `max-held-total`, for all together.
+    pub max_held_total: u32,
+}
+
+impl Default for HoldingSettings {
+    fn default() -> Self {
+        Self { max_held: 10_000, max_held_total: 20_000 }
+    }
+}
+
+/// The part of Knative's `config-observability` that applies.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LoggingSettings {
+    /// `logging.enable-request-log`
+    pub enable_request_log: bool,
+}

@@ -1,0 +1,136 @@
+//! Each key of the settings document, with the field that it sets and the reader of its value.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::template::Template;
+use super::{SecurePodDefaults, Settings};
+use crate::value::{self, Parsed};
+use crate::{Class, names};
+
+type Setter = fn(&mut Settings, &str) -> Parsed<()>;
+
+macro_rules! table {
+    (|$settings:ident, $text:ident| $($key:literal => $set:expr,)+) => {
+        &[$(($key, |$settings, $text| {
+            $set;
+            Ok(())
+        })),+]
+    };
+}
+
+/// Every key but the feature gates and `domains`.
+pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
+    "domain" => s.network.domain = host(text)?,
+    "cluster-domain" => s.network.cluster_domain = host(text)?,
+    "domain-template" => s.network.domain_template = Template::parse_domain(text)?,
+    "tag-template" => s.network.tag_template = Template::parse_tag(text)?,
+    "default-external-scheme" => s.network.default_external_scheme = scheme(text)?,
+    "autocreate-cluster-domain-claims" => s.network.autocreate_cluster_domain_claims = value::boolean(text)?,
+    "max-held" => s.holding.max_held = value::count_from(text, 1)?,
+    "max-held-total" => s.holding.max_held_total = value::count_from(text, 1)?,
+    "logging.enable-request-log" => s.logging.enable_request_log = value::boolean(text)?,
+    "pod-autoscaler-class" => s.autoscaler.class = Class::parse(text)?,
+    "container-concurrency-target-default" => s.autoscaler.concurrency_target = value::target(text)?,
+    "requests-per-second-target-default" => s.autoscaler.rps_target = value::target(text)?,
+    "container-concurrency-target-percentage" => s.autoscaler.concurrency_utilization = Some(fraction(text)?),
+    "min-scale" => s.autoscaler.min_scale = value::count(text)?,
+    "max-scale" => s.autoscaler.max_scale = value::count(text)?,
+    "max-scale-limit" => s.autoscaler.max_scale_limit = value::count(text)?,
+    "initial-scale" => s.autoscaler.initial_scale = value::count(text)?,
+    "allow-zero-initial-scale" => s.autoscaler.allow_zero_initial_scale = value::boolean(text)?,
+    "stable-window" => s.autoscaler.stable_window = value::window(text)?,
+    "panic-window-percentage" => s.autoscaler.panic_window_percentage = value::percentage(text)?,
+    "panic-threshold-percentage" => s.autoscaler.panic_threshold_percentage = value::panic_threshold(text)?,
+    "max-scale-up-rate" => s.autoscaler.max_scale_up_rate = rate(text)?,
+    "max-scale-down-rate" => s.autoscaler.max_scale_down_rate = rate(text)?,
+    "scale-down-delay" => s.autoscaler.scale_down_delay = value::whole_seconds(text)?,
+    "scale-to-zero-pod-retention-period" => s.autoscaler.retention = value::any_duration(text)?,
+    "scale-to-zero-grace-period" => s.autoscaler.grace = value::positive_duration(text)?,
+    "enable-scale-to-zero" => s.autoscaler.enable_scale_to_zero = value::boolean(text)?,
+    "target-burst-capacity" => s.autoscaler.burst_capacity = value::burst_capacity(text)?,
+    "revision-timeout-seconds" => s.defaults.timeout = seconds(text, 1)?,
+    "max-revision-timeout-seconds" => s.defaults.max_timeout = seconds(text, 1)?,
+    "revision-response-start-timeout-seconds" => s.defaults.response_start_timeout = Some(seconds(text, 0)?),
+    "revision-idle-timeout-seconds" => s.defaults.idle_timeout = seconds(text, 0)?,
+    "container-concurrency" => s.defaults.container_concurrency = value::count(text)?,
+    "container-concurrency-max-limit" =>
+        s.defaults.container_concurrency_max_limit = value::count_from(text, 1)?,
+    "allow-container-concurrency-zero" => s.defaults.allow_container_concurrency_zero = value::boolean(text)?,
+    "enable-service-links" => s.defaults.enable_service_links = unless("default", text, value::boolean)?,
+    "retain-since-create-time" => s.gc.retain_since_create = unless("disabled", text, value::any_duration)?,
+    "retain-since-last-active-time" =>
+        s.gc.retain_since_last_active = unless("disabled", text, value::any_duration)?,
+    "min-non-active-revisions" => s.gc.min_non_active = value::count(text)?,
+    "max-non-active-revisions" => s.gc.max_non_active = unless("disabled", text, value::count)?,
+    "progress-deadline" => s.deployment.progress_deadline = value::deadline(text)?,
+    "registries-skipping-tag-resolving" => s.deployment.registries_skipping_tag_resolving = list(text),
+    "secure-pod-defaults" => s.features.secure_pod_defaults = hardening(text)?,
+    "revision-cpu-request" => resource(&mut s.defaults.requests, "cpu", text)?,
+    "revision-memory-request" => resource(&mut s.defaults.requests, "memory", text)?,
+    "revision-ephemeral-storage-request" => resource(&mut s.defaults.requests, "ephemeral-storage", text)?,
+    "revision-cpu-limit" => resource(&mut s.defaults.limits, "cpu", text)?,
+    "revision-memory-limit" => resource(&mut s.defaults.limits, "memory", text)?,
+    "revision-ephemeral-storage-limit" => resource(&mut s.defaults.limits, "ephemeral-storage", text)?,
+};
+
+pub(super) fn host(text: &str) -> Parsed<String> {
+    let host = text.trim_end_matches('.').to_ascii_lowercase();
+    names::is_host(&host).then_some(host).ok_or_else(|| "a domain name, such as example.com".into())
+}
+
+pub(super) fn gate(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "enabled" | "allowed" | "true" => Ok(true),
+        "disabled" | "false" => Ok(false),
+        _ => Err("enabled or disabled".into()),
+    }
+}
+
+fn hardening(text: &str) -> Parsed<SecurePodDefaults> {
+    match gate(text) {
+        Ok(true) => Ok(SecurePodDefaults::Enabled),
+        Ok(false) => Ok(SecurePodDefaults::Disabled),
+        Err(_) if text.eq_ignore_ascii_case("AllowRootBounded") => Ok(SecurePodDefaults::AllowRootBounded),
+        Err(_) => Err("enabled, AllowRootBounded or disabled".into()),
+    }
+}
+
+fn scheme(text: &str) -> Parsed<String> {
+    let scheme = text.to_ascii_lowercase();
+    matches!(scheme.as_str(), "http" | "https").then_some(scheme).ok_or_else(|| "http or https".into())
+}
+
+/// Knative reads a percentage of 1 or less as a fraction already.
+fn fraction(text: &str) -> Parsed<f64> {
+    let number = value::number(text, "above 0 and at most 100", |number| number > 0.0 && number <= 100.0)?;
+    Ok(if number <= 1.0 { number } else { number / 100.0 })
+}
+
+fn rate(text: &str) -> Parsed<f64> {
+    value::number(text, "above 1", |number| number > 1.0)
+}
+
+fn seconds(text: &str, least: u32) -> Parsed<Duration> {
+    value::count_from(text, least).map(|seconds| Duration::from_secs(seconds.into()))
+}
+
+fn list(text: &str) -> BTreeSet<String> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect()
+}
+
+/// `None` for the given word, else what `parse` reads.
+fn unless<T>(word: &str, text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    if text.eq_ignore_ascii_case(word) {
+        return Ok(None);
+    }
+    parse(text).map(Some).map_err(|expected| format!("{expected}, or {word}"))
+}
+
+fn resource(amounts: &mut BTreeMap<String, Quantity>, name: &str, text: &str) -> Parsed<()> {
+    value::quantity(text)?;
+    amounts.insert(name.into(), Quantity(text.into()));
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! Readers for the text values of annotations and settings.
+//!
+//! Each gives the value, or says what would have been accepted. One reader serves both validation and use, so
+//! the two cannot disagree.
+
+use std::time::Duration;
+
+use crate::duration;
+
+/// The value, or a noun phrase for what is expected instead.
+pub(crate) type Parsed<T> = Result<T, String>;
+
+/// Kubernetes keeps counts in 32 signed bits.
+const LARGEST_COUNT: u32 = i32::MAX as u32;
+const HOUR: Duration = Duration::from_secs(3600);
+
+pub(crate) fn boolean(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" => Ok(true),
+        "false" => Ok(false),
+        _ => Err(r#""true" or "false""#.into()),
+    }
+}
+
+pub(crate) fn count(text: &str) -> Parsed<u32> {
+    count_from(text, 0)
+}
+
+pub(crate) fn count_from(text: &str, least: u32) -> Parsed<u32> {
+    let number = text.parse().ok().filter(|number| (least..=LARGEST_COUNT).contains(number));
+    number.ok_or_else(|| format!("a whole number from {least} to {LARGEST_COUNT}"))
+}
+
+pub(crate) fn number(text: &str, expected: &str, accept: impl Fn(f64) -> bool) -> Parsed<f64> {
+    let number = text.parse().ok().filter(|&number: &f64| number.is_finite() && accept(number));
+    number.ok_or_else(|| format!("a number {expected}"))
+}
+
+pub(crate) fn between(text: &str, least: f64, most: f64) -> Parsed<f64> {
+    number(text, &format!("from {least} to {most}"), |number| (least..=most).contains(&number))
+}
+
+pub(crate) fn target(text: &str) -> Parsed<f64> {
+    number(text, "of at least 0.01", |number| number >= 0.01)
+}
+
+pub(crate) fn percentage(text: &str) -> Parsed<f64> {
+    between(text, 1.0, 100.0)
+}
+
+pub(crate) fn panic_threshold(text: &str) -> Parsed<f64> {
+    between(text, 110.0, 1000.0)
+}
+
+pub(crate) fn burst_capacity(text: &str) -> Parsed<f64> {
+    number(text, "of at least 0, or -1", |number| number >= 0.0 || number == -1.0)
+}
+
+pub(crate) fn any_duration(text: &str) -> Parsed<Duration> {
+    duration_where(text, "with a unit", |_| true)
+}
+
+pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
+    duration_where(text, "above zero", |duration| !duration.is_zero())
+}
+
+pub(crate) fn whole_seconds(text: &str) -> Parsed<Duration> {
+    duration_where(text, "in whole seconds", is_whole)
+}
+
+pub(crate) fn deadline(text: &str) -> Parsed<Duration> {
+    let seconds = 1..=u64::from(LARGEST_COUNT);
+    duration_where(text, "above zero in whole seconds", |d| is_whole(d) && seconds.contains(&d.as_secs()))
+}
+
+pub(crate) fn window(text: &str) -> Parsed<Duration> {
+    let range = Duration::from_secs(6)..=HOUR;
+    duration_where(text, "from 6s to 1h in whole seconds", |d| is_whole(d) && range.contains(&d))
+}
+
+pub(crate) fn down_delay(text: &str) -> Parsed<Duration> {
+    duration_where(text, "from 0s to 1h in whole seconds", |d| is_whole(d) && d <= HOUR)
+}
+
+pub(crate) fn retention(text: &str) -> Parsed<Duration> {
+    duration_where(text, "from 0s to 1h", |duration| duration <= HOUR)
+}
+
+/// The size of a Kubernetes quantity such as `250m`, `1.5Gi` or `1e3`, near enough to compare two of them.
+pub(crate) fn quantity(text: &str) -> Parsed<f64> {
+    let (digits, suffix) =
+        text.split_at(text.find(|c| !matches!(c, '0'..='9' | '.' | '+')).unwrap_or(text.len()));
+    let power = |all: &[&str]| (1..).zip(all).find_map(|(power, known)| (*known == suffix).then_some(power));
+    let scale = (suffix.is_empty().then_some(1.0))
+        .or_else(|| power(&["m", "u", "n"]).map(|power| 1e-3_f64.powi(power)))
+        .or_else(|| power(&["k", "M", "G", "T", "P", "E"]).map(|power| 1e3_f64.powi(power)))
+        .or_else(|| power(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024_f64.powi(power)))
+        .or_else(|| Some(10_f64.powi(suffix.strip_prefix(['e', 'E'])?.parse().ok()?)));
+    let size = digits.parse::<f64>().ok().zip(scale).map(|(digits, scale)| digits * scale);
+    size.ok_or_else(|| "a quantity, such as 250m, 2 or 512Mi".into())
+}
+
+fn duration_where(text: &str, expected: &str, accept: impl Fn(Duration) -> bool) -> Parsed<Duration> {
+    let duration = duration::parse(text).filter(|&duration| accept(duration));
+    duration.ok_or_else(|| format!("a duration {expected}, such as 30s or 5m"))
+}
+
+fn is_whole(duration: Duration) -> bool {
+    duration.subsec_nanos() == 0
+}
