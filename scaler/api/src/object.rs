@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{ClusterDomainClaim, Configuration, DomainMapping, Revision, Route, Service};
+use crate::{ClusterDomainClaim, Configuration, DomainMapping, KubeService, Revision, Route, Service};
 
 /// Identifies an object among those of its kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,8 +62,8 @@ pub enum ObjectError {
 }
 
 macro_rules! kinds {
-    ($($kind:ident in $api_version:literal),+ $(,)?) => {
-        /// The kinds of resource that Tidegate serves.
+    ($($kind:ident: $name:literal in $api_version:literal),+ $(,)?) => {
+        /// The kinds of resource that Tidegate serves, and the Kubernetes Services that it keeps for Routes.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
             $(#[doc = concat!("See [`", stringify!($kind), "`].")] $kind),+
@@ -75,7 +75,7 @@ macro_rules! kinds {
 
             /// The value of `kind`.
             pub fn name(self) -> &'static str {
-                match self { $(Self::$kind => stringify!($kind)),+ }
+                match self { $(Self::$kind => $name),+ }
             }
 
             /// The value of `apiVersion`.
@@ -129,12 +129,13 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Service in "serving.knative.dev/v1",
-    Configuration in "serving.knative.dev/v1",
-    Revision in "serving.knative.dev/v1",
-    Route in "serving.knative.dev/v1",
-    DomainMapping in "serving.knative.dev/v1beta1",
-    ClusterDomainClaim in "networking.internal.knative.dev/v1alpha1",
+    Service: "Service" in "serving.knative.dev/v1",
+    Configuration: "Configuration" in "serving.knative.dev/v1",
+    Revision: "Revision" in "serving.knative.dev/v1",
+    Route: "Route" in "serving.knative.dev/v1",
+    DomainMapping: "DomainMapping" in "serving.knative.dev/v1beta1",
+    ClusterDomainClaim: "ClusterDomainClaim" in "networking.internal.knative.dev/v1alpha1",
+    KubeService: "Service" in "v1",
 }
 
 impl Kind {
@@ -151,7 +152,7 @@ impl Kind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        f.write_str(if *self == Self::KubeService { "Kubernetes Service" } else { self.name() })
     }
 }
 

@@ -79,7 +79,7 @@ impl Admit for Object {
             Self::DomainMapping(new) => {
                 Arc::make_mut(new).apply_defaults(same_kind!(DomainMapping, old), settings)
             }
-            Self::ClusterDomainClaim(_) => {}
+            Self::ClusterDomainClaim(_) | Self::KubeService(_) => {}
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The custom resources, field for field as Knative serves them.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat `type_`")]
+
 mod configuration;
 mod domain_mapping;
 mod revision;
@@ -13,6 +15,7 @@ pub use domain_mapping::{
     ClusterDomainClaim, ClusterDomainClaimSpec, DomainMapping, DomainMappingSpec, DomainMappingStatus,
     Reference, SecretTls,
 };
+pub use k8s_openapi::api::core::v1::Service as KubeService;
 pub use revision::{ContainerStatus, DEFAULT_PORT, Revision, RevisionSpec, RevisionStatus, RevisionTemplate};
 pub use route::{Route, RouteSpec, RouteStatus, TrafficTarget};
 pub use service::{Service, ServiceSpec, ServiceStatus};
