@@ -22,6 +22,8 @@ pub struct Pool {
     pub state: PoolState,
     /// Its instances. One that leaves the list keeps its running requests and gets no more.
     pub endpoints: Vec<Endpoint>,
+    /// Instances that are wanted but not endpoints yet. A backlog keeps a share for each of them.
+    pub starting: u32,
     /// Requests wait for its slots at some gateway, so a slot that falls idle is reported at once.
     pub contended: bool,
 }

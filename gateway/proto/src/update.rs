@@ -22,14 +22,14 @@ pub struct Update {
     pub slots_until: Option<Duration>,
     /// Routes; `None` removes one.
     pub routes: BTreeMap<RouteId, Option<Route>>,
-    /// Pools; `None` removes one and refuses the requests that it holds.
+    /// Pools; `None` removes one. The requests that it holds are routed again, or else refused.
     pub pools: BTreeMap<PoolId, Option<Pool>>,
 }
 
 /// The settings that a gateway follows while it runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GatewaySettings {
-    /// How many requests may be held over all pools.
+    /// How many requests may be held over all pools. One pool alone gets nine tenths of it.
     pub max_held_total: u32,
     /// Whether each request is logged.
     pub access_log: bool,
