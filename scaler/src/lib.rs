@@ -1,1 +1,3 @@
 //! What both back ends share around the core.
+
+pub mod prober;

@@ -1,0 +1,161 @@
+//! One try of a check, on a connection of its own.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use http::header::{CONNECTION, CONTENT_TYPE, HOST, TE};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::check::{Check, Question};
+
+/// How much of an answer is read.
+const MAX_BODY: usize = 10 * 1024;
+
+/// A gRPC frame that holds `HealthCheckResponse { status: SERVING }`.
+const SERVING: &[u8] = &[0, 0, 0, 0, 2, 0x08, 1];
+
+/// Why a try did not pass.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// No connection could be made.
+    #[error("cannot connect to port {0}: {1}")]
+    Connect(u16, io::Error),
+    /// The app took too long.
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    /// The exchange broke off.
+    #[error("no valid HTTP answer: {0}")]
+    Http(Box<dyn std::error::Error + Send + Sync>),
+    /// The status is outside 200 to 399.
+    #[error("the app answered {0}")]
+    Status(StatusCode),
+    /// The gRPC call failed.
+    #[error("the gRPC health call ended with status {0:?}")]
+    Grpc(String),
+    /// The gRPC call gave another answer than `SERVING`.
+    #[error("the gRPC health service does not say SERVING")]
+    NotServing,
+}
+
+impl Check {
+    /// Tries once, within the probe's timeout.
+    pub async fn run(&self, ip: IpAddr) -> Result<(), Failure> {
+        self.run_with(ip, self.timing.timeout).await
+    }
+
+    pub(super) async fn run_with(&self, ip: IpAddr, connect_limit: Duration) -> Result<(), Failure> {
+        let address = SocketAddr::new(ip, self.port);
+        let exchange = async {
+            let stream = timeout(connect_limit, connect(address))
+                .await
+                .map_err(|_| Failure::Timeout(connect_limit))?
+                .map_err(|error| Failure::Connect(self.port, error))?;
+            match &self.question {
+                Question::Tcp => Ok(()),
+                Question::Http { path, headers, h2c } => get(stream, address, path, headers, *h2c).await,
+                Question::Grpc { service } => grpc_health(stream, address, service).await,
+            }
+        };
+        timeout(self.timing.timeout, exchange).await.unwrap_or(Err(Failure::Timeout(self.timing.timeout)))
+    }
+}
+
+async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    // On loopback, a socket that is given the closed port it dials connects to itself.
+    if stream.local_addr()? == address {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+async fn get(
+    stream: TcpStream,
+    address: SocketAddr,
+    path: &PathAndQuery,
+    headers: &HeaderMap,
+    h2c: bool,
+) -> Result<(), Failure> {
+    let mut headers = headers.clone();
+    let host = headers.remove(HOST).and_then(|host| host.to_str().map(str::to_owned).ok());
+    let host = host.unwrap_or_else(|| address.to_string());
+    let request = if h2c {
+        Request::get(format!("http://{host}{path}"))
+    } else {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        Request::get(path.as_str()).header(HOST, host)
+    };
+    let mut request = request.body(Full::default()).map_err(broken)?;
+    request.headers_mut().extend(headers);
+
+    let response = send(stream, request, h2c).await?;
+    let status = response.status();
+    // Hanging up on a short body would fill the app's log with broken pipes.
+    let _ = timeout(Duration::from_millis(10), Limited::new(response.into_body(), MAX_BODY).collect()).await;
+    if status.is_success() || status.is_redirection() { Ok(()) } else { Err(Failure::Status(status)) }
+}
+
+async fn grpc_health(stream: TcpStream, address: SocketAddr, service: &str) -> Result<(), Failure> {
+    let request = Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
+        .header(CONTENT_TYPE, "application/grpc")
+        .header(TE, "trailers")
+        .body(Full::new(health_request(service)))
+        .map_err(broken)?;
+    let (head, body) = send(stream, request, true).await?.into_parts();
+    if head.status != StatusCode::OK {
+        return Err(Failure::Status(head.status));
+    }
+    let body = Limited::new(body, MAX_BODY).collect().await.map_err(Failure::Http)?;
+    let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
+    match status.and_then(|status| status.to_str().ok()).unwrap_or("missing") {
+        "0" => (body.to_bytes() == SERVING).then_some(()).ok_or(Failure::NotServing),
+        other => Err(Failure::Grpc(other.to_owned())),
+    }
+}
+
+/// A gRPC frame that holds `HealthCheckRequest { service }`.
+fn health_request(service: &str) -> Bytes {
+    let mut message = Vec::new();
+    if !service.is_empty() {
+        message.put_u8(0x0a);
+        let mut length = service.len();
+        while length >= 0x80 {
+            message.put_u8(length as u8 | 0x80);
+            length >>= 7;
+        }
+        message.put_u8(length as u8);
+        message.put_slice(service.as_bytes());
+    }
+    [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat().into()
+}
+
+/// The connection's task ends when the response, or the wait for it, is dropped.
+async fn send(
+    stream: TcpStream,
+    request: Request<Full<Bytes>>,
+    h2c: bool,
+) -> Result<http::Response<hyper::body::Incoming>, Failure> {
+    let io = TokioIo::new(stream);
+    if h2c {
+        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await.map_err(broken)?;
+        tokio::spawn(connection);
+        sender.send_request(request).await.map_err(broken)
+    } else {
+        let (mut sender, connection) = http1::handshake(io).await.map_err(broken)?;
+        tokio::spawn(connection);
+        sender.send_request(request).await.map_err(broken)
+    }
+}
+
+fn broken(error: impl std::error::Error + Send + Sync + 'static) -> Failure {
+    Failure::Http(Box::new(error))
+}

@@ -1,0 +1,13 @@
+//! Network health checks, made from a Kubernetes probe and run against one instance.
+//!
+//! A check always dials the instance. A probe's `host` is never followed.
+
+mod check;
+mod eager;
+mod exchange;
+#[cfg(test)]
+mod tests;
+
+pub use check::{Check, Ports, Timing, Unsupported};
+pub use eager::{Pace, until_ready};
+pub use exchange::Failure;
