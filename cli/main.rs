@@ -1,5 +1,6 @@
 //! The `tidegate` command: its subcommands, and what the whole process shares.
 
+mod hello;
 mod logging;
 
 use std::process::ExitCode;
@@ -20,7 +21,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Serve a greeting on $PORT: the app that the examples run
+    Hello(hello::Args),
+}
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -34,5 +38,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Hello(args) => hello::run(args),
+    }
 }
