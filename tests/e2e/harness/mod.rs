@@ -1,0 +1,21 @@
+//! Runs `tidegate run` in a folder of its own, and gives tests the means to drive and watch it.
+//!
+//! ```ignore
+//! let tidegate = Tidegate::start(Service::new("shop").env("COLOUR", "red")).await;
+//! tidegate.wait_ready("shop").await;
+//! assert_eq!(tidegate.get("shop", "/").await.json()["env"]["COLOUR"], "red");
+//! ```
+
+#![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
+
+mod client;
+mod observe;
+mod run;
+mod service;
+mod wait;
+
+pub use client::{Body, Reply, body, host, open, open_h2, request};
+pub use observe::{condition, is_alive};
+pub use run::{Setup, Tidegate};
+pub use service::{Service, documents, testapp};
+pub use wait::{DEADLINE, eventually, soon};

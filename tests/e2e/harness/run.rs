@@ -1,0 +1,180 @@
+//! Starting, signalling and ending the binary, and editing its files.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::eventually;
+
+/// Inherited by every process that a run starts, which is how they are found.
+pub(super) const MARKER: &str = "E2E_FOLDER";
+
+const UNBOUND: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
+
+/// A folder and the arguments for a run in it. The run serves the subfolder `apps`.
+pub struct Setup {
+    dir: TempDir,
+    args: Vec<String>,
+}
+
+/// A running `tidegate run`. Dropping it kills it, and prints its log if the test has failed.
+pub struct Tidegate {
+    /// The public listener.
+    pub address: SocketAddr,
+    /// The listener for cluster-local Services.
+    pub internal_address: SocketAddr,
+    pub admin_address: SocketAddr,
+    child: Child,
+    setup: Setup,
+}
+
+impl Setup {
+    pub fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        fs::create_dir(dir.path().join("apps")).unwrap();
+        Self { dir, args: Vec::new() }
+    }
+
+    /// Writes `apps/app.yaml`.
+    pub fn app(self, text: impl Display) -> Self {
+        self.file("apps/app.yaml", text)
+    }
+
+    pub fn file(self, name: &str, text: impl Display) -> Self {
+        write(&self.dir.path().join(name), text);
+        self
+    }
+
+    /// Writes `settings.yaml`, and passes it.
+    pub fn settings(self, text: impl Display) -> Self {
+        self.file("settings.yaml", text).args(&["--settings", "settings.yaml"])
+    }
+
+    pub fn args(mut self, args: &[&str]) -> Self {
+        self.args.extend(args.iter().map(ToString::to_string));
+        self
+    }
+
+    /// Starts it, and waits until it has its routes.
+    pub async fn start(self) -> Tidegate {
+        let mut tidegate = self.spawn();
+        tidegate.wait_started().await;
+        tidegate
+    }
+
+    /// Starts it and waits for nothing, as for a run that should fail.
+    pub fn spawn(self) -> Tidegate {
+        let child = self.command().spawn().unwrap();
+        Tidegate { address: UNBOUND, internal_address: UNBOUND, admin_address: UNBOUND, child, setup: self }
+    }
+
+    fn command(&self) -> Command {
+        let log = File::create(self.dir.path().join("log")).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+        command.args(["run", "apps"]).args(&self.args);
+        let any = "127.0.0.1:0";
+        for (flag, value) in
+            [("--listen", any), ("--internal-listen", any), ("--admin-listen", any), ("--threads", "2")]
+        {
+            if !self.args.iter().any(|arg| arg == flag) {
+                command.args([flag, value]);
+            }
+        }
+        command.current_dir(self.dir.path()).env(MARKER, self.dir.path()).env("NO_COLOR", "1");
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        command
+    }
+}
+
+impl Tidegate {
+    /// Runs these documents, as `apps/app.yaml`.
+    pub async fn start(app: impl Display) -> Self {
+        Setup::new().app(app).start().await
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.setup.dir.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir().join(name)
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.child.id().cast_signed()
+    }
+
+    /// Writes a file, and waits for nothing.
+    pub fn write(&self, name: &str, text: impl Display) {
+        write(&self.path(name), text);
+    }
+
+    /// Replaces `apps/app.yaml`, and waits until the edit has been taken and stored.
+    pub async fn edit(&self, app: impl Display) {
+        let loads = || self.logs().matches("loaded ").count();
+        let before = loads();
+        self.write("apps/app.yaml", app);
+        eventually("the edit to be loaded", async || (loads() > before).then_some(())).await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid()), signal).unwrap();
+    }
+
+    pub async fn wait_exit(&mut self) -> ExitStatus {
+        eventually("Tidegate to exit", async || self.child.try_wait().unwrap()).await
+    }
+
+    /// Sends a signal and waits for the exit.
+    pub async fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.wait_exit().await
+    }
+
+    /// Starts a run that has ended again, with new ports and an empty log.
+    pub async fn start_again(&mut self) {
+        assert!(self.child.try_wait().unwrap().is_some(), "it is still running");
+        self.child = self.setup.command().spawn().unwrap();
+        self.wait_started().await;
+    }
+
+    async fn wait_started(&mut self) {
+        self.address = self.listener("public").await;
+        self.internal_address = self.listener("internal").await;
+        self.admin_address = self.listener("admin").await;
+        eventually("readiness", async || self.admin("/readyz").await.status.is_success().then_some(())).await;
+    }
+
+    async fn listener(&mut self, name: &str) -> SocketAddr {
+        eventually("a listener", async || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "Tidegate has exited");
+            let logs = self.logs().replace('"', "");
+            let named =
+                |line: &&str| line.contains("listening") && line.contains(name) && line.ends_with('\n');
+            let after = logs.split_inclusive('\n').find(named)?.split_once("address")?.1;
+            after[1..].split([' ', ',', '}', '\n']).next()?.parse().ok()
+        })
+        .await
+    }
+}
+
+impl Drop for Tidegate {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("Tidegate's log:\n{}", self.logs());
+        }
+    }
+}
+
+fn write(path: &Path, text: impl Display) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text.to_string()).unwrap();
+}

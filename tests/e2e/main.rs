@@ -1,0 +1,5 @@
+//! End-to-end tests: the real binary, real sockets and real processes.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod harness;
