@@ -1,5 +1,6 @@
 //! The `tidegate` command: its subcommands, and what the whole process shares.
 
+mod check;
 mod hello;
 mod logging;
 
@@ -22,6 +23,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Find mistakes in YAML and JSON files; needs no cluster
+    Check(check::Args),
     /// Serve a greeting on $PORT: the app that the examples run
     Hello(hello::Args),
 }
@@ -30,6 +33,10 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::init(cli.log_format);
     // This fails only if a provider is installed already, which serves as well.
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is the provider that kube is built with"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     run(cli.command).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -39,6 +46,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Check(args) => check::run(&args),
         Command::Hello(args) => hello::run(args),
     }
 }

@@ -179,6 +179,10 @@ pub struct DeploymentSettings {
     pub progress_deadline: Duration,
     /// `registries-skipping-tag-resolving`
     pub registries_skipping_tag_resolving: BTreeSet<String>,
+    /// `registries-using-plain-http`
+    pub registries_using_plain_http: BTreeSet<String>,
+    /// `registry-ca-certificates`, as PEM; empty if there are none.
+    pub registry_ca_certificates: String,
 }
 
 impl Default for DeploymentSettings {
@@ -188,6 +192,8 @@ impl Default for DeploymentSettings {
             registries_skipping_tag_resolving: ["kind.local", "ko.local", "dev.local"]
                 .map(String::from)
                 .into(),
+            registries_using_plain_http: BTreeSet::new(),
+            registry_ca_certificates: String::new(),
         }
     }
 }

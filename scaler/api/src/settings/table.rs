@@ -67,6 +67,8 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
     "max-non-active-revisions" => s.gc.max_non_active = unless("disabled", text, value::count)?,
     "progress-deadline" => s.deployment.progress_deadline = value::deadline(text)?,
     "registries-skipping-tag-resolving" => s.deployment.registries_skipping_tag_resolving = list(text),
+    "registries-using-plain-http" => s.deployment.registries_using_plain_http = list(text),
+    "registry-ca-certificates" => s.deployment.registry_ca_certificates = certificates(text)?,
     "secure-pod-defaults" => s.features.secure_pod_defaults = hardening(text)?,
     "revision-cpu-request" => resource(&mut s.defaults.requests, "cpu", text)?,
     "revision-memory-request" => resource(&mut s.defaults.requests, "memory", text)?,
@@ -115,6 +117,11 @@ fn rate(text: &str) -> Parsed<f64> {
 
 fn seconds(text: &str, least: u32) -> Parsed<Duration> {
     value::count_from(text, least).map(|seconds| Duration::from_secs(seconds.into()))
+}
+
+fn certificates(text: &str) -> Parsed<String> {
+    let is_pem = text.is_empty() || text.contains("-----BEGIN CERTIFICATE-----");
+    is_pem.then(|| text.into()).ok_or_else(|| "certificates in PEM form".into())
 }
 
 fn list(text: &str) -> BTreeSet<String> {

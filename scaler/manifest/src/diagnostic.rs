@@ -1,0 +1,173 @@
+//! Faults in the input, each with its place in a file.
+
+use std::fmt::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use tidegate_api::{Finding, Findings};
+
+use crate::node::Node;
+
+/// More faults than this at once help nobody, and finding each one's line takes time.
+pub(crate) const MOST_REPORTED: usize = 100;
+
+/// A place in a file, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The line.
+    pub line: usize,
+    /// The character within it.
+    pub column: usize,
+}
+
+/// How much a diagnostic matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// The input is refused.
+    Error,
+    /// Something does not do what it seems to.
+    Warning,
+    /// A document was passed over.
+    Note,
+}
+
+/// One fault, with its file, line, field and fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// How much it matters.
+    pub severity: Severity,
+    /// The file, as the user named it.
+    pub file: Arc<Path>,
+    /// Where in the file, unless the whole file is meant.
+    pub position: Option<Position>,
+    /// The field, the fault and the fix. The field and the fix may be empty.
+    pub finding: Finding,
+}
+
+impl Diagnostic {
+    /// An error that no single field is to blame for.
+    pub(crate) fn error(
+        file: &Path,
+        position: Option<Position>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            severity: Severity::Error,
+            file: file.into(),
+            position,
+            finding: Finding::new("", message, fix),
+        }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Finding { path, message, fix } = &self.finding;
+        write!(f, "{}", Printable(&self.file.to_string_lossy()))?;
+        if let Some(Position { line, column }) = self.position {
+            write!(f, ":{line}:{column}")?;
+        }
+        f.write_str(match self.severity {
+            Severity::Error => ": error: ",
+            Severity::Warning => ": warning: ",
+            Severity::Note => ": note: ",
+        })?;
+        if !path.is_empty() {
+            write!(f, "{}: ", Printable(path))?;
+        }
+        write!(f, "{}", Printable(message))?;
+        if fix.is_empty() { Ok(()) } else { write!(f, "\n  fix: {}", Printable(fix)) }
+    }
+}
+
+/// Why the input was refused, with the warnings met on the way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Diagnostics {
+    /// The faults to mend, in file order.
+    pub errors: Vec<Diagnostic>,
+    /// Warnings and notes.
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Diagnostics {
+    pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
+        let list = if diagnostic.severity == Severity::Error { &mut self.errors } else { &mut self.warnings };
+        list.push(diagnostic);
+    }
+
+    pub(crate) fn add(&mut self, source: &Source, findings: &Findings) {
+        for (severity, found) in
+            [(Severity::Error, &findings.errors), (Severity::Warning, &findings.warnings)]
+        {
+            let mut located: Vec<_> =
+                found.iter().take(MOST_REPORTED).map(|it| source.locate(severity, it)).collect();
+            located.sort_by_key(|diagnostic| diagnostic.position);
+            located.into_iter().for_each(|diagnostic| self.push(diagnostic));
+        }
+    }
+}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(error: Diagnostic) -> Self {
+        Self { errors: vec![error], warnings: Vec::new() }
+    }
+}
+
+/// The errors, one after another.
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown: Vec<_> = self.errors.iter().take(MOST_REPORTED).map(Diagnostic::to_string).collect();
+        f.write_str(&shown.join("\n"))?;
+        match self.errors.len() - shown.len() {
+            0 => Ok(()),
+            more => write!(f, "\nand {more} more errors"),
+        }
+    }
+}
+
+impl std::error::Error for Diagnostics {}
+
+/// The document that an object was read from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub(crate) file: Arc<Path>,
+    pub(crate) root: Arc<Node>,
+}
+
+impl Source {
+    /// The file, as the user named it.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Where the document starts.
+    pub fn position(&self) -> Position {
+        self.root.position
+    }
+
+    /// Places a finding at its field, or at the nearest parent that the document has.
+    pub fn locate(&self, severity: Severity, finding: &Finding) -> Diagnostic {
+        let position = Some(self.root.locate(&finding.path));
+        Diagnostic { severity, file: self.file.clone(), position, finding: finding.clone() }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", Printable(&self.file.to_string_lossy()), self.position().line)
+    }
+}
+
+/// Text from the input, which must neither steer nor flood the terminal.
+struct Printable<'a>(&'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut characters = self.0.chars();
+        for c in characters.by_ref().take(500) {
+            if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
+        }
+        if characters.next().is_some() { f.write_str("...") } else { Ok(()) }
+    }
+}

@@ -1,0 +1,183 @@
+//! Gathers the objects of many files into one admitted whole.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, names};
+
+use crate::document::{self, Class, refusal};
+use crate::{Diagnostic, Diagnostics, Severity, Source, files};
+
+/// Everything that a set of files declares.
+#[derive(Clone, Debug, Default)]
+pub struct Manifests {
+    /// Our objects, with defaults applied and validated, in file order.
+    pub objects: Vec<Loaded>,
+    /// The ConfigMaps.
+    pub config_maps: BTreeMap<Key, ConfigMap>,
+    /// The Secrets, with `stringData` moved into `data`.
+    pub secrets: BTreeMap<Key, Secret>,
+    /// Warnings, and notes on the documents that were passed over.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// An object and the document that it came from.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    /// The object.
+    pub object: Object,
+    /// Its document, which can place later findings.
+    pub source: Source,
+}
+
+/// Reads files and folders. Any error refuses the whole input.
+pub fn load(paths: &[impl AsRef<Path>], settings: &Settings) -> Result<Manifests, Diagnostics> {
+    all_or_nothing(load_partly(paths, settings))
+}
+
+/// Like [`load`], but gives the documents that are sound beside the errors in the others.
+pub fn load_partly(paths: &[impl AsRef<Path>], settings: &Settings) -> (Manifests, Vec<Diagnostic>) {
+    let mut loader = Loader::new(settings);
+    for input in files::inputs(paths) {
+        match files::read(&input.path) {
+            Ok(text) => loader.file(&text, &input.path, input.is_from_folder),
+            Err(error) => loader.diagnostics.push(*error),
+        }
+    }
+    loader.finish()
+}
+
+/// Like [`load`], for text that is at hand. Diagnostics name `origin` as the file.
+pub fn parse(text: &str, origin: impl AsRef<Path>, settings: &Settings) -> Result<Manifests, Diagnostics> {
+    let mut loader = Loader::new(settings);
+    loader.file(text, origin.as_ref(), false);
+    all_or_nothing(loader.finish())
+}
+
+fn all_or_nothing((manifests, errors): (Manifests, Vec<Diagnostic>)) -> Result<Manifests, Diagnostics> {
+    if errors.is_empty() { Ok(manifests) } else { Err(Diagnostics { errors, warnings: manifests.warnings }) }
+}
+
+struct Loader<'a> {
+    settings: &'a Settings,
+    manifests: Manifests,
+    diagnostics: Diagnostics,
+    declared: BTreeMap<(&'static str, Key), Source>,
+    /// How many objects have had each `generateName`.
+    generated: BTreeMap<String, i64>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(settings: &'a Settings) -> Self {
+        let (manifests, diagnostics, declared, generated) = Default::default();
+        Self { settings, manifests, diagnostics, declared, generated }
+    }
+
+    fn finish(self) -> (Manifests, Vec<Diagnostic>) {
+        (Manifests { warnings: self.diagnostics.warnings, ..self.manifests }, self.diagnostics.errors)
+    }
+
+    fn file(&mut self, text: &str, path: &Path, is_from_folder: bool) {
+        // An editor that is halfway through saving must not delete what the file declares.
+        if text.is_empty() {
+            return self.diagnostics.push(Diagnostic::error(
+                path,
+                None,
+                "the file is empty",
+                "fill it, or remove it",
+            ));
+        }
+        let mut roots = Vec::new();
+        match crate::parse::documents(text, path) {
+            Ok(documents) => documents.into_iter().for_each(|root| document::unpack(root, &mut roots)),
+            Err(error) => self.diagnostics.push(*error),
+        }
+        let file: Arc<Path> = path.into();
+        let classes: Vec<_> = roots.iter().map(document::classify).collect();
+        // A folder may hold other tools' files, but among resources a stray document is a slip.
+        let is_foreign = is_from_folder && classes.iter().all(|class| matches!(class, Ok(Class::NoResource)));
+        for (mut root, class) in roots.into_iter().zip(classes) {
+            document::strip(&mut root);
+            let source = Source { file: file.clone(), root: Arc::new(root) };
+            let outcome = match class {
+                Ok(Class::Ours(kind)) => self.object(&source, kind),
+                Ok(Class::ConfigMap) => self.config_map(&source),
+                Ok(Class::Secret) => self.secret(&source),
+                Ok(Class::Unrelated(why)) => self.note(&source, why),
+                Ok(Class::NoResource) if is_foreign => {
+                    self.note(&source, "skipped: it has no apiVersion or kind".into())
+                }
+                Ok(Class::NoResource) => Err(refusal(Finding::new(
+                    "",
+                    "not a Kubernetes object",
+                    "give it an apiVersion and a kind",
+                ))),
+                Err(error) => Err(refusal(error)),
+            };
+            if let Err(findings) = outcome {
+                self.diagnostics.add(&source, &findings);
+            }
+        }
+    }
+
+    fn object(&mut self, source: &Source, kind: Kind) -> Result<(), Findings> {
+        let mut object = document::object(&source.root, kind)?;
+        object.apply_defaults(None, self.settings);
+        let findings = object.validate(None, self.settings);
+        if !findings.is_ok() {
+            return Err(findings);
+        }
+        self.diagnostics.add(source, &findings);
+        self.declare(kind.name(), object.meta_mut(), source)?;
+        self.manifests.objects.push(Loaded { object, source: source.clone() });
+        Ok(())
+    }
+
+    fn config_map(&mut self, source: &Source) -> Result<(), Findings> {
+        let mut config_map = document::config_map(&source.root)?;
+        let key = self.declare("ConfigMap", &mut config_map.metadata, source)?;
+        self.manifests.config_maps.insert(key, config_map);
+        Ok(())
+    }
+
+    fn secret(&mut self, source: &Source) -> Result<(), Findings> {
+        let mut secret = document::secret(&source.root)?;
+        let key = self.declare("Secret", &mut secret.metadata, source)?;
+        self.manifests.secrets.insert(key, secret);
+        Ok(())
+    }
+
+    fn note(&mut self, source: &Source, message: String) -> Result<(), Findings> {
+        self.diagnostics.push(source.locate(Severity::Note, &Finding::new("", message, "")));
+        Ok(())
+    }
+
+    /// Claims the object's name. A `generateName` gets a count, so that reading again gives the same name.
+    fn declare(
+        &mut self,
+        kind: &'static str,
+        meta: &mut ObjectMeta,
+        source: &Source,
+    ) -> Result<Key, Findings> {
+        if meta.name.as_deref().is_none_or(str::is_empty) {
+            let missing =
+                || refusal(Finding::new("metadata.name", "missing field", format!("name the {kind}")));
+            let prefix =
+                meta.generate_name.as_ref().filter(|prefix| !prefix.is_empty()).ok_or_else(missing)?;
+            let count = self.generated.entry(format!("{kind}/{prefix}")).or_default();
+            *count += 1;
+            meta.name = Some(names::child(prefix, &count.to_string()));
+        }
+        let key = Key::of(meta);
+        match self.declared.insert((kind, key.clone()), source.clone()) {
+            None => Ok(key),
+            Some(other) => {
+                let message = format!("{kind} {key} is already declared at {other}");
+                Err(refusal(Finding::new("metadata.name", message, "rename or remove one of the two")))
+            }
+        }
+    }
+}
