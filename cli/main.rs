@@ -1,6 +1,7 @@
 //! The `tidegate` command: its subcommands, and what the whole process shares.
 
 mod check;
+mod gateway;
 mod hello;
 mod logging;
 
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Find mistakes in YAML and JSON files; needs no cluster
     Check(check::Args),
+    /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
+    Gateway(gateway::Args),
     /// Serve a greeting on $PORT: the app that the examples run
     Hello(hello::Args),
 }
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Check(args) => check::run(&args),
+        Command::Gateway(args) => gateway::run(args),
         Command::Hello(args) => hello::run(args),
     }
 }

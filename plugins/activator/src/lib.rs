@@ -1,1 +1,13 @@
-//! Holds requests, hands out slots and counts load.
+//! Holds requests until an instance has a slot for them, and counts the load.
+//!
+//! [`Queue`] makes every decision for one pool. It does no I/O and is handed the time, so a
+//! simulator can run it. A [`Gate`] puts a queue behind a lock of its own and lets requests await
+//! it; the [`Activator`] holds the little that all gates share.
+
+mod activator;
+mod gate;
+mod queue;
+
+pub use activator::Activator;
+pub use gate::{Gate, Permit};
+pub use queue::{Arrival, Moment, Queue, Slot, Ticket};

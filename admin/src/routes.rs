@@ -1,0 +1,30 @@
+//! What each path of the admin port answers.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use prometheus::{TEXT_FORMAT, TextEncoder};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub(crate) fn answer<B>(request: &Request<B>, ready: &dyn Fn() -> bool) -> Response<String> {
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
+    }
+    match request.uri().path() {
+        "/healthz" => reply(StatusCode::OK, TEXT, "ok\n"),
+        "/readyz" if ready() => reply(StatusCode::OK, TEXT, "ok\n"),
+        "/readyz" => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready\n"),
+        "/metrics" => match TextEncoder::new().encode_to_string(&prometheus::gather()) {
+            Ok(metrics) => reply(StatusCode::OK, TEXT_FORMAT, metrics),
+            Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n")),
+        },
+        _ => reply(StatusCode::NOT_FOUND, TEXT, "this port serves /metrics, /healthz and /readyz\n"),
+    }
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: impl Into<String>) -> Response<String> {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,87 @@
+//! `tidegate gateway`: the proxy container, fed by the scaler beside it.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tidegate_admin::Admin;
+use tidegate_gateway::{Config, Gateway};
+use tokio::net::UnixStream;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+
+const RECONNECT: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where public routes are served
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    listen: SocketAddr,
+    /// Where cluster-local routes are served
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8081")]
+    internal_listen: SocketAddr,
+    /// Where /metrics, /healthz and /readyz are served
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:9090")]
+    admin_listen: SocketAddr,
+    /// The scaler's Unix socket
+    #[arg(long, value_name = "PATH", default_value = "/run/tidegate/scaler.sock")]
+    socket: PathBuf,
+    /// Worker threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// How long to go on accepting after SIGTERM, while the cluster withdraws this pod
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
+    shutdown_delay: Duration,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let config =
+        Config { listen: args.listen, internal_listen: Some(args.internal_listen), threads: args.threads };
+    let gateway = Gateway::bind(config)?;
+    let observed = gateway.clone();
+    tokio::spawn(Admin::bind(args.admin_listen)?.serve(move || observed.is_ready()));
+    let follower = gateway.clone();
+    tokio::spawn(async move { follow_for_ever(&follower, &args.socket).await });
+
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {
+            tracing::info!(delay = ?args.shutdown_delay, "asking clients to reconnect elsewhere");
+            gateway.end_keep_alive();
+            sleep(args.shutdown_delay).await;
+        }
+    }
+    tracing::info!("draining");
+    tokio::select! {
+        () = gateway.shutdown() => Ok(ExitCode::SUCCESS),
+        _ = interrupt.recv() => anyhow::bail!("interrupted before every request had ended"),
+    }
+}
+
+async fn follow_for_ever(gateway: &Gateway, socket: &Path) {
+    let mut last_complaint = None;
+    loop {
+        let complaint = match UnixStream::connect(socket).await {
+            Ok(stream) => match gateway.follow(stream).await {
+                Ok(()) => "the scaler closed its connection".to_owned(),
+                Err(error) => error.to_string(),
+            },
+            Err(error) => format!("waiting for the scaler at {}: {error}", socket.display()),
+        };
+        if last_complaint.as_ref() != Some(&complaint) {
+            tracing::warn!("{complaint}");
+        }
+        last_complaint = Some(complaint);
+        sleep(RECONNECT).await;
+    }
+}
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    duration.ok_or_else(|| "write a number with a unit, such as 5s or 500ms".to_owned())
+}

@@ -1,0 +1,140 @@
+//! The routes and pools that the scaler has sent, and the tables that are made from them.
+//!
+//! An update costs in proportion to what it names, and leaves the rest as it is, counters included.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tidegate_activator::Activator;
+use tidegate_proto::{Listener, PoolId, Route, RouteId, Update, VirtualHost};
+
+use crate::backend::Backend;
+use crate::table::{Rule, Table};
+
+type HostKey = (Listener, Arc<str>);
+
+pub(crate) struct Directory {
+    activator: Arc<Activator>,
+    routes: HashMap<RouteId, Vec<Site>>,
+    /// The routes that name each host.
+    owners: HashMap<HostKey, BTreeSet<RouteId>>,
+    backends: HashMap<PoolId, Arc<Backend>>,
+    /// Backends without a pool, kept while a rule or a request still holds them.
+    vacant: HashSet<PoolId>,
+}
+
+/// A compiled [`VirtualHost`].
+struct Site {
+    hosts: Vec<HostKey>,
+    rules: Vec<Arc<Rule>>,
+}
+
+impl Directory {
+    pub(crate) fn new(activator: Arc<Activator>) -> Self {
+        Self {
+            activator,
+            routes: HashMap::new(),
+            owners: HashMap::new(),
+            backends: HashMap::new(),
+            vacant: HashSet::new(),
+        }
+    }
+
+    pub(crate) fn route_count(&self) -> usize {
+        self.routes.len()
+    }
+
+    pub(crate) fn backends(&self) -> Vec<Arc<Backend>> {
+        self.backends.values().cloned().collect()
+    }
+
+    /// Pools come before the routes that lead to them, and go after.
+    pub(crate) fn apply(&mut self, update: Update, published: &ArcSwap<Table>) {
+        let Update { complete, mut routes, mut pools, .. } = update;
+        if complete {
+            self.routes.keys().for_each(|id| _ = routes.entry(id.clone()).or_default());
+            self.backends.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
+        }
+
+        for (id, pool) in pools.iter().filter(|(_, pool)| pool.is_some()) {
+            self.backend(id).configure(pool.as_ref());
+            self.vacant.remove(id);
+        }
+
+        let touched: HashSet<_> =
+            routes.into_iter().flat_map(|(id, route)| self.replace_route(id, route)).collect();
+        if !touched.is_empty() {
+            let mut table = Table::clone(&published.load());
+            for host in touched {
+                let rules = self.rules_of(&host);
+                table.set(host.0, host.1, rules);
+            }
+            published.store(Arc::new(table));
+        }
+
+        for (id, _) in pools.into_iter().filter(|(_, pool)| pool.is_none()) {
+            self.backend(&id).configure(None);
+            self.vacant.insert(id);
+        }
+        let backends = &mut self.backends;
+        self.vacant.retain(|id| {
+            let unused = backends.get(id).is_none_or(|backend| Arc::strong_count(backend) == 1);
+            if unused {
+                backends.remove(id);
+            }
+            !unused
+        });
+    }
+
+    fn backend(&mut self, id: &PoolId) -> Arc<Backend> {
+        let backend = self.backends.entry(id.clone()).or_insert_with(|| {
+            self.vacant.insert(id.clone());
+            Backend::new(&self.activator, id.clone())
+        });
+        backend.clone()
+    }
+
+    /// Returns the hosts that the route named before or names now.
+    fn replace_route(&mut self, id: RouteId, route: Option<Route>) -> Vec<HostKey> {
+        let old = self.routes.remove(&id).unwrap_or_default();
+        let mut touched: Vec<_> = old.iter().flat_map(|site| site.hosts.clone()).collect();
+        for host in &touched {
+            if self.owners.get_mut(host).is_some_and(|owners| owners.remove(&id) && owners.is_empty()) {
+                self.owners.remove(host);
+            }
+        }
+        if let Some(route) = route {
+            let sites: Vec<_> = route.hosts.into_iter().map(|host| self.compile(host, &old)).collect();
+            for host in sites.iter().flat_map(|site| &site.hosts) {
+                self.owners.entry(host.clone()).or_default().insert(id.clone());
+                touched.push(host.clone());
+            }
+            self.routes.insert(id, sites);
+        }
+        touched
+    }
+
+    /// A rule that one of the same hosts had before is kept, with its plugins' state.
+    fn compile(&mut self, host: VirtualHost, old: &[Site]) -> Site {
+        let hosts: Vec<HostKey> = host.names.into_iter().map(|name| (host.listener, name.into())).collect();
+        let same_sites = old.iter().filter(|site| site.hosts.iter().any(|host| hosts.contains(host)));
+        let known: HashMap<_, _> =
+            same_sites.flat_map(|site| &site.rules).map(|rule| (&rule.source, rule)).collect();
+        let rules = host.rules.into_iter().map(|source| match known.get(&source) {
+            Some(&rule) => rule.clone(),
+            None => Arc::new(Rule::new(source, |id| self.backend(id))),
+        });
+        Site { rules: rules.collect(), hosts }
+    }
+
+    /// In the order that breaks ties: by route id, then as written.
+    fn rules_of(&self, host: &HostKey) -> Vec<Arc<Rule>> {
+        let sites =
+            self.owners.get(host).into_iter().flatten().filter_map(|id| self.routes.get(id)).flatten();
+        sites.filter(|site| site.hosts.contains(host)).flat_map(|site| site.rules.iter().cloned()).collect()
+    }
+}

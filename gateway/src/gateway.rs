@@ -1,0 +1,129 @@
+//! A gateway's life: binding, following and shutting down.
+
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tidegate_proto::Listener;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::follow::{self, FollowError};
+use crate::metrics;
+use crate::server::{Port, Server};
+use crate::shared::Shared;
+
+/// What a gateway needs before its scaler speaks.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where public routes are served. Port 0 picks a free one.
+    pub listen: SocketAddr,
+    /// Where cluster-local routes are served, if anywhere.
+    pub internal_listen: Option<SocketAddr>,
+    /// How many worker threads; by default, one for each core.
+    pub threads: Option<NonZeroUsize>,
+}
+
+/// Why a gateway could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A port could not be opened.
+    #[error("cannot listen on {address}: {cause}; free that port, or choose another with {flag}")]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// The flag that sets it.
+        flag: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A worker thread could not be started.
+    #[error("cannot start the worker threads: {0}; try fewer with --threads")]
+    Workers(io::Error),
+}
+
+/// A running gateway. Clones are handles to the same one, which stops when the last is dropped.
+#[derive(Clone)]
+pub struct Gateway {
+    shared: Arc<Shared>,
+    server: Arc<Server>,
+    address: SocketAddr,
+    internal_address: Option<SocketAddr>,
+}
+
+impl Gateway {
+    /// Opens the ports and starts serving. Signals and the process stay the caller's.
+    pub fn bind(config: Config) -> Result<Self, Error> {
+        raise_open_files_limit();
+        // Pingora's own timers need a thread that wakes a hundred times a second, even when idle.
+        pingora_timeout::fast_timeout::set_fast_timeout_to_tokio_threshold(Some(Default::default()));
+
+        let open = |listener, address, flag| {
+            Port::open(listener, address).map_err(|cause| Error::Listen { address, flag, cause })
+        };
+        let public = open(Listener::Public, config.listen, "--listen")?;
+        let internal = config
+            .internal_listen
+            .map(|address| open(Listener::Internal, address, "--internal-listen"))
+            .transpose()?;
+        let (address, internal_address) = (public.address(), internal.as_ref().map(Port::address));
+
+        let shared = Arc::new(Shared::new());
+        let threads = config.threads.or_else(|| std::thread::available_parallelism().ok());
+        let ports = [Some(public), internal].into_iter().flatten().collect();
+        let server =
+            Server::start(&shared, ports, threads.unwrap_or(NonZeroUsize::MIN)).map_err(Error::Workers)?;
+        metrics::register(&shared);
+
+        tracing::info!(listener = %"public", %address, "listening");
+        if let Some(address) = internal_address {
+            tracing::info!(listener = %"internal", %address, "listening");
+        }
+        Ok(Self { shared, server: Arc::new(server), address, internal_address })
+    }
+
+    /// The public address, with the real port.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The internal address, with the real port.
+    pub fn internal_address(&self) -> Option<SocketAddr> {
+        self.internal_address
+    }
+
+    /// Applies one scaler connection's updates and sends it reports, until the scaler closes it.
+    /// Follow one connection at a time.
+    pub async fn follow(&self, stream: impl AsyncRead + AsyncWrite) -> Result<(), FollowError> {
+        follow::follow(&self.shared, stream).await
+    }
+
+    /// Whether it has had its first table.
+    pub fn is_ready(&self) -> bool {
+        self.shared.is_ready()
+    }
+
+    /// Goes on accepting, but asks each HTTP/1 client to close its connection after its next response.
+    pub fn end_keep_alive(&self) {
+        self.shared.end_keep_alive();
+    }
+
+    /// Stops accepting, and returns once every running and held request has ended. Keep following
+    /// the scaler meanwhile: held requests need it.
+    pub async fn shutdown(&self) {
+        self.end_keep_alive();
+        self.server.drain().await;
+    }
+}
+
+/// Every held request is an open file, and the usual soft limit is 1,024.
+fn raise_open_files_limit() {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
+        // Apps inherit the limit, and some loop over every possible descriptor.
+        setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20).max(soft), hard)
+    });
+    if let Err(error) = raised {
+        tracing::warn!(%error, "cannot raise the limit on open files; raise it with ulimit -n");
+    }
+}

@@ -1,0 +1,78 @@
+//! Ports, worker threads and connections.
+//!
+//! Pingora's own server is not used: it takes the process's signals, sleeps out its whole grace
+//! period, and survives a port that it could not open.
+
+mod client;
+mod connection;
+mod port;
+mod tally;
+pub(crate) mod watchdog;
+mod worker;
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::client::client_leaves;
+pub(crate) use self::port::Port;
+pub(crate) use self::tally::{Tally, Token};
+use self::worker::Worker;
+use crate::shared::Shared;
+
+/// How long a drained server waits for connections that are new, or are still saying goodbye.
+const LINGER: Duration = Duration::from_secs(1);
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+
+pub(crate) struct Server {
+    workers: Arc<[Worker]>,
+    open_ports: Tally,
+    stop_accepting: CancellationToken,
+    stop_workers: CancellationToken,
+}
+
+impl Server {
+    pub(crate) fn start(shared: &Arc<Shared>, ports: Vec<Port>, threads: NonZeroUsize) -> io::Result<Self> {
+        let stop_workers = CancellationToken::new();
+        let stop_on_failure = stop_workers.clone().drop_guard();
+        let workers = (0..threads.get()).map(|n| Worker::start(n, shared.clone(), stop_workers.clone()));
+        let server = Self {
+            workers: workers.collect::<io::Result<_>>()?,
+            open_ports: Tally::default(),
+            stop_accepting: CancellationToken::new(),
+            stop_workers: stop_on_failure.disarm(),
+        };
+        for port in ports {
+            port.serve(server.workers.clone(), server.stop_accepting.clone(), server.open_ports.token())?;
+        }
+        Ok(server)
+    }
+
+    pub(crate) async fn drain(&self) {
+        self.stop_accepting.cancel();
+        self.workers.iter().for_each(Worker::say_goodbye);
+        let mut last_busy = Instant::now();
+        loop {
+            // In the order in which work moves, so that none slips between two counts.
+            let unsettled =
+                self.open_ports.count() > 0 || self.workers.iter().any(Worker::has_unsettled_connections);
+            if self.workers.iter().any(Worker::has_requests) {
+                last_busy = Instant::now();
+            } else if !unsettled || last_busy.elapsed() >= LINGER {
+                break;
+            }
+            tokio::time::sleep(DRAIN_POLL).await;
+        }
+        self.stop_workers.cancel();
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop_workers.cancel();
+    }
+}

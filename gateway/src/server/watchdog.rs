@@ -1,0 +1,179 @@
+//! Deadlines for a connection or stream, from waiting for a request to the end of its response.
+//!
+//! Pingora's timeouts apply to single reads, and nothing can interrupt its forwarding loop. So the
+//! watchdog polls the work and keeps the time beside it, in the same task. When one of Knative's
+//! timeouts runs out it cuts the connection to the app: the loop fails, and the proxy still has the
+//! client to answer. Any other deadline simply drops the work.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tidegate_plugin::Refusal;
+use tidegate_proto::Timeouts;
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep};
+
+use crate::proxy::UpstreamSocket;
+
+/// Longer than the 60 s after which most load balancers close their side.
+pub(super) const IDLE_CONNECTION: Duration = Duration::from_secs(75);
+/// From the first byte of a request to the end of its head.
+const REQUEST_HEAD: Duration = Duration::from_secs(10);
+/// For a client to take the gateway's own answer.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+tokio::task_local! {
+    static PHASE: RefCell<Phase>;
+}
+
+enum Phase {
+    Idle {
+        until: Instant,
+    },
+    ReadingHead {
+        until: Instant,
+    },
+    /// The activator keeps the time.
+    Admitting,
+    Forwarded(Clocks),
+    Answering {
+        until: Instant,
+        timeout: Option<Refusal>,
+    },
+}
+
+struct Clocks {
+    upstream: UpstreamSocket,
+    timeouts: Timeouts,
+    forwarded: Instant,
+    last_output: Instant,
+    response_started: bool,
+}
+
+/// Runs `work`, unless it misses a deadline that it has set with the functions below.
+pub(super) fn supervise<T>(work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+    PHASE.scope(RefCell::new(Phase::Admitting), async {
+        let (mut work, mut alarm) = (pin!(work), pin!(sleep(IDLE_CONNECTION)));
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = work.as_mut().poll(cx) {
+                return Poll::Ready(Some(output));
+            }
+            while let Some(due) = with(|phase| phase.due()).flatten() {
+                // An alarm that is early can stay, so most requests never touch the timer wheel.
+                if due < alarm.deadline() {
+                    alarm.as_mut().reset(due);
+                }
+                // Work that always uses up the task's budget must not hide the alarm.
+                ready!(unconstrained(alarm.as_mut()).poll_unpin(cx));
+                if due > alarm.deadline() {
+                    alarm.as_mut().reset(due);
+                } else if with(Phase::time_out) != Some(true) {
+                    return Poll::Ready(None);
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    })
+}
+
+pub(super) fn await_request() {
+    enter(Phase::Idle { until: Instant::now() + IDLE_CONNECTION });
+}
+
+pub(super) fn saw_request_bytes() {
+    with(|phase| {
+        if matches!(phase, Phase::Idle { .. }) {
+            *phase = Phase::ReadingHead { until: Instant::now() + REQUEST_HEAD };
+        }
+    });
+}
+
+pub(crate) fn admitting() {
+    enter(Phase::Admitting);
+}
+
+/// Starts Knative's three clocks, as of `at`.
+pub(crate) fn forwarded(at: Instant, timeouts: Timeouts, upstream: UpstreamSocket) {
+    enter(Phase::Forwarded(Clocks {
+        upstream,
+        timeouts,
+        forwarded: at,
+        last_output: at,
+        response_started: false,
+    }));
+}
+
+/// Notes output from the app. The head of a WebSocket does not yet start its response.
+pub(crate) fn saw_output(starts_response: bool) {
+    with(|phase| {
+        if let Phase::Forwarded(clocks) = phase {
+            clocks.response_started |= starts_response;
+            if clocks.timeouts.idle.is_some() {
+                clocks.last_output = Instant::now();
+            }
+        }
+    });
+}
+
+pub(crate) fn answering() {
+    enter(Phase::Answering { until: Instant::now() + LAST_WORDS, timeout: None });
+}
+
+/// The timeout for which the connection to the app was cut, if it was.
+pub(crate) fn timed_out() -> Option<Refusal> {
+    with(|phase| if let Phase::Answering { timeout, .. } = phase { timeout.clone() } else { None }).flatten()
+}
+
+fn enter(next: Phase) {
+    with(|phase| *phase = next);
+}
+
+/// Does nothing outside [`supervise`], as in the task that reads an HTTP/2 connection.
+fn with<T>(action: impl FnOnce(&mut Phase) -> T) -> Option<T> {
+    PHASE.try_with(|phase| action(&mut phase.borrow_mut())).ok()
+}
+
+impl Phase {
+    fn due(&self) -> Option<Instant> {
+        match self {
+            Self::Idle { until } | Self::ReadingHead { until } | Self::Answering { until, .. } => {
+                Some(*until)
+            }
+            Self::Admitting => None,
+            Self::Forwarded(clocks) => clocks.first().map(|(due, _)| due),
+        }
+    }
+
+    /// Returns whether the work may go on, to tell the client.
+    fn time_out(&mut self) -> bool {
+        let Self::Forwarded(clocks) = self else { return false };
+        clocks.upstream.cut();
+        let timeout = clocks.first().map(|(_, timeout)| timeout.clone());
+        *self = Self::Answering { until: Instant::now() + LAST_WORDS, timeout };
+        true
+    }
+}
+
+impl Clocks {
+    fn first(&self) -> Option<(Instant, &'static Refusal)> {
+        let Timeouts { total, response_start, idle } = self.timeouts;
+        let clocks = [
+            (self.forwarded, Some(total), const { &Refusal::REQUEST_TIMEOUT }),
+            (
+                self.forwarded,
+                response_start.filter(|_| !self.response_started),
+                const { &Refusal::RESPONSE_START_TIMEOUT },
+            ),
+            (self.last_output, idle, const { &Refusal::IDLE_TIMEOUT }),
+        ];
+        let running = clocks
+            .into_iter()
+            .filter_map(|(from, limit, timeout)| Some((from.checked_add(limit?)?, timeout)));
+        running.min_by_key(|&(due, _)| due)
+    }
+}

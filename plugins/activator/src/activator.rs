@@ -1,0 +1,122 @@
+//! What all gates share: the clock, the term of the slots, the overall bound, and the report.
+//!
+//! A request that runs at once only reads from here.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidegate_proto::{PoolId, PoolReport};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::{Gate, Moment};
+
+/// A queue may grow to this many times the room that is left, so that one overloaded app leaves a
+/// tenth for others to wake with.
+const GREED: u32 = 9;
+const FOR_EVER: u64 = u64::MAX;
+
+/// The activator of one gateway.
+#[derive(Debug)]
+pub struct Activator {
+    started: Instant,
+    slots_until_nanos: AtomicU64,
+    held: AtomicU32,
+    max_held: AtomicU32,
+    /// The gates that are not idle, so that a report never visits the others.
+    active: Mutex<Vec<Weak<Gate>>>,
+    /// Gates on their way into `active`. They list themselves under their own lock, which is taken
+    /// under that of `active`.
+    woken: Mutex<Vec<Weak<Gate>>>,
+    news: Notify,
+}
+
+impl Activator {
+    /// Starts the gateway's clock.
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            started: Instant::now(),
+            slots_until_nanos: AtomicU64::new(FOR_EVER),
+            held: AtomicU32::new(0),
+            max_held: AtomicU32::new(u32::MAX),
+            active: Mutex::default(),
+            woken: Mutex::default(),
+            news: Notify::new(),
+        })
+    }
+
+    /// The present moment.
+    pub fn now(&self) -> Moment {
+        let nanos = self.slots_until_nanos.load(Acquire);
+        let slots_until = (nanos != FOR_EVER).then(|| Duration::from_nanos(nanos));
+        Moment { clock: self.started.elapsed(), slots_until }
+    }
+
+    /// Waits until the gateway's clock reads `clock`.
+    pub async fn sleep_until(&self, clock: Duration) {
+        tokio::time::sleep(clock.saturating_sub(self.started.elapsed())).await;
+    }
+
+    /// Bounds the requests held over all pools.
+    pub fn set_max_held(&self, max_held: u32) {
+        self.max_held.store(max_held, Relaxed);
+    }
+
+    /// Runs `regrant`, which configures gates, and makes their slots good until `until`. At no moment
+    /// does an old grant have the new term, or a new grant the old one, where that is longer.
+    pub fn renew_slots(&self, until: Option<Duration>, regrant: impl FnOnce()) {
+        let nanos = until.and_then(|until| until.as_nanos().try_into().ok()).unwrap_or(FOR_EVER);
+        self.slots_until_nanos.fetch_min(nanos, Release);
+        regrant();
+        let before = self.slots_until_nanos.swap(nanos, Release);
+        if Duration::from_nanos(before) <= self.started.elapsed() {
+            self.active_gates().iter().for_each(Gate::settle);
+        }
+    }
+
+    /// Waits until some gate has something for an early report.
+    pub async fn news(&self) {
+        self.news.notified().await;
+    }
+
+    /// The pools that are not idle; `load_since` is as for [`Queue::report`](crate::Queue::report).
+    pub fn report(&self, load_since: Option<Duration>) -> BTreeMap<PoolId, PoolReport> {
+        self.active_gates().iter().filter_map(|gate| gate.report(load_since)).collect()
+    }
+
+    pub(crate) fn announce(&self) {
+        self.news.notify_one();
+    }
+
+    pub(crate) fn list(&self, gate: &Arc<Gate>) {
+        self.woken.lock().push(Arc::downgrade(gate));
+    }
+
+    /// Takes room for one more request of a pool that holds `held_by_pool`.
+    pub(crate) fn reserve(&self, held_by_pool: u32) -> bool {
+        let max_held = self.max_held.load(Relaxed);
+        let fits = |held: u32| held_by_pool < max_held.saturating_sub(held).saturating_mul(GREED);
+        self.held.fetch_update(Relaxed, Relaxed, |held| fits(held).then(|| held + 1)).is_ok()
+    }
+
+    /// Notes that a pool which held `before` requests holds `after`.
+    pub(crate) fn recount(&self, before: u32, after: u32) {
+        if before != after {
+            self.held.fetch_add(after.wrapping_sub(before), Relaxed);
+        }
+    }
+
+    /// The gates that may have something to report. Those that were idle are dropped from the list.
+    fn active_gates(&self) -> Vec<Arc<Gate>> {
+        let mut active = self.active.lock();
+        active.append(&mut self.woken.lock());
+        let gates: Vec<_> =
+            active.drain(..).filter_map(|gate| gate.upgrade()).filter(|gate| gate.stays_listed()).collect();
+        active.extend(gates.iter().map(Arc::downgrade));
+        gates
+    }
+}

@@ -1,0 +1,288 @@
+//! One pool's waiters and slots, as a state machine that is handed the time.
+
+mod instances;
+mod meter;
+mod pace;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tidegate_plugin::Refusal;
+use tidegate_proto::{EndpointId, Hold, Load, Pool, PoolReport, PoolState, Protocol, Timeouts};
+
+use self::instances::Instances;
+use self::meter::Meter;
+use self::pace::Pace;
+
+/// The time on the gateway's clock, and how long its slots are good for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    /// As in [`Report::clock`](tidegate_proto::Report). It never goes back.
+    pub clock: Duration,
+    /// As in the last [`Update`](tidegate_proto::Update).
+    pub slots_until: Option<Duration>,
+}
+
+/// A request's place in line. It keeps it if it has to come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket {
+    number: u64,
+    arrived: Duration,
+}
+
+/// A request's right to run on an instance. It must be handed back to the queue exactly once.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Slot {
+    /// The instance.
+    pub endpoint: EndpointId,
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// What it speaks.
+    pub protocol: Protocol,
+    /// The limits on the request.
+    pub timeouts: Timeouts,
+    ticket: Ticket,
+    trial: bool,
+}
+
+impl Slot {
+    /// Whether the instance had been set aside, and this request is to find out if it is back.
+    pub fn is_trial(&self) -> bool {
+        self.trial
+    }
+}
+
+/// What becomes of a new request.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// It runs at once.
+    Run(Slot),
+    /// It waits, until [`Queue::poll`] gives its verdict.
+    Held(Ticket),
+    /// It is answered at once.
+    Refused(Refusal),
+}
+
+/// The requests of one pool at one gateway.
+///
+/// After each input, and when the time reaches [`next_timer`](Self::next_timer), call
+/// [`poll`](Self::poll) until it gives nothing; then see whether there is [news](Self::take_news).
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    /// `None` before the pool is known and after it is removed.
+    terms: Option<Terms>,
+    instances: Instances,
+    waiters: BTreeSet<Ticket>,
+    tickets: u64,
+    meter: Meter,
+    pace: Option<Pace>,
+    news: bool,
+    /// A slot has come free, which is news unless a waiter takes it.
+    vacated: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Terms {
+    protocol: Protocol,
+    timeouts: Timeouts,
+    hold: Hold,
+    refusal: Option<Refusal>,
+    starting: u32,
+    contended: bool,
+}
+
+impl Queue {
+    /// Takes the pool's present state; `None` removes it. Running requests carry on either way.
+    pub fn configure(&mut self, pool: Option<&Pool>) {
+        self.instances.replace(pool.map_or(&[], |pool| &pool.endpoints));
+        self.terms = pool.map(|pool| Terms {
+            protocol: pool.protocol,
+            timeouts: pool.timeouts,
+            hold: pool.hold,
+            refusal: match &pool.state {
+                PoolState::Serving => None,
+                PoolState::Stopped(stop) => Some(Refusal::stopped(stop)),
+                PoolState::Failing { reason, retry_after } => {
+                    Some(Refusal::start_failed(reason, *retry_after))
+                }
+            },
+            starting: pool.starting,
+            contended: pool.contended,
+        });
+    }
+
+    /// Takes a new request. If it has to wait, `find_room` is told how many already do here, and
+    /// says whether the gateway can hold one more.
+    pub fn arrive(&mut self, now: Moment, find_room: impl FnOnce(u32) -> bool) -> Arrival {
+        let max_held = match self.serving() {
+            Ok(terms) => terms.hold.max_held,
+            Err(refusal) => return Arrival::Refused(refusal),
+        };
+        self.meter.count_arrival();
+        self.tickets += 1;
+        let ticket = Ticket { number: self.tickets, arrived: now.clock };
+        if self.waiters.is_empty()
+            && let Some(slot) = self.occupy(now, ticket, u32::MAX)
+        {
+            self.meter.enter(now.clock);
+            return Arrival::Run(slot);
+        }
+        if self.held() >= max_held || !find_room(self.held()) {
+            return Arrival::Refused(Refusal::QUEUE_FULL);
+        }
+        self.meter.enter(now.clock);
+        self.hold(now, ticket);
+        Arrival::Held(ticket)
+    }
+
+    /// Forgets a held request whose client has left.
+    pub fn leave(&mut self, now: Moment, ticket: Ticket) {
+        if self.unhold(ticket) {
+            self.meter.exit(now.clock);
+        }
+    }
+
+    /// Notes that a request has connected, which returns an instance that was set aside to service.
+    pub fn connected(&mut self, slot: &mut Slot) {
+        if std::mem::take(&mut slot.trial) {
+            self.instances.restore(&slot.endpoint);
+        }
+    }
+
+    /// Sets aside an instance that a request could not connect to. The request is held again in its
+    /// old place, even if the queue is full.
+    pub fn unreachable(&mut self, now: Moment, slot: Slot) -> Ticket {
+        self.instances.set_aside(&slot.endpoint, slot.trial, now.clock);
+        self.vacate(&slot);
+        self.hold(now, slot.ticket);
+        slot.ticket
+    }
+
+    /// Ends a running request.
+    pub fn finish(&mut self, now: Moment, slot: Slot) {
+        self.vacate(&slot);
+        self.meter.exit(now.clock);
+    }
+
+    /// The verdict on the oldest held request, if it need wait no longer.
+    pub fn poll(&mut self, now: Moment) -> Option<(Ticket, Result<Slot, Refusal>)> {
+        let ticket = *self.waiters.first()?;
+        let verdict = match self.serving() {
+            Err(refusal) => Err(refusal),
+            Ok(terms) if now.clock >= ticket.arrived.saturating_add(terms.hold.timeout) => {
+                Err(Refusal::HOLD_TIMEOUT)
+            }
+            Ok(_) => {
+                let share = self.share(now, ticket);
+                Ok(self.occupy(now, ticket, share)?)
+            }
+        };
+        self.unhold(ticket);
+        if verdict.is_err() {
+            self.meter.exit(now.clock);
+        }
+        Some((ticket, verdict))
+    }
+
+    /// When time alone may next change what [`poll`](Self::poll) says.
+    pub fn next_timer(&self, now: Moment) -> Option<Duration> {
+        let (oldest, timeout) = (self.waiters.first()?, self.terms.as_ref()?.hold.timeout);
+        let pace_ends =
+            self.pace.map(|pace| pace.ends(oldest.arrived, timeout)).filter(|&end| end > now.clock);
+        let deadline = oldest.arrived.saturating_add(timeout);
+        [Some(deadline), pace_ends, self.instances.next_trial(now.clock)].into_iter().flatten().min()
+    }
+
+    /// Whether something has happened, since the last call, that the scaler should hear at once.
+    pub fn take_news(&mut self) -> bool {
+        let contended = self.terms.as_ref().is_some_and(|terms| terms.contended);
+        let slot_is_idle = std::mem::take(&mut self.vacated) && contended;
+        std::mem::take(&mut self.news) || slot_is_idle
+    }
+
+    /// What to tell the scaler, unless that is nothing. A regular report gives the time of the one
+    /// before it as `load_since`, and takes the load; an early one gives `None`.
+    pub fn report(&mut self, now: Moment, load_since: Option<Duration>) -> Option<PoolReport> {
+        let busy = self.instances.iter().filter(|instance| instance.running > 0);
+        let report = PoolReport {
+            load: load_since.map_or_else(Load::default, |since| self.meter.take(now.clock, since)),
+            held: self.waiters.len() as u32,
+            oldest_held: self.waiters.first().map_or(Duration::ZERO, |t| now.clock.saturating_sub(t.arrived)),
+            running: busy.map(|instance| (instance.endpoint.id.clone(), instance.running)).collect(),
+        };
+        (report != PoolReport::default()).then_some(report)
+    }
+
+    /// Requests held now.
+    pub fn held(&self) -> u32 {
+        self.waiters.len() as u32
+    }
+
+    /// Requests running now.
+    pub fn running(&self) -> u32 {
+        self.meter.present() - self.held()
+    }
+
+    /// Whether it has no requests, and no load left to report.
+    pub fn is_idle(&self) -> bool {
+        self.meter.is_idle()
+    }
+
+    fn serving(&self) -> Result<&Terms, Refusal> {
+        let Some(terms) = &self.terms else { return Err(Refusal::NO_BACKEND) };
+        terms.refusal.clone().map_or(Ok(terms), Err)
+    }
+
+    fn hold(&mut self, now: Moment, ticket: Ticket) {
+        self.news |=
+            self.waiters.is_empty() || !self.instances.iter().any(|instance| instance.is_usable(now));
+        self.waiters.insert(ticket);
+    }
+
+    fn unhold(&mut self, ticket: Ticket) -> bool {
+        let was_held = self.waiters.remove(&ticket);
+        if was_held && self.waiters.is_empty() {
+            self.news = true;
+            self.pace = None;
+        }
+        was_held
+    }
+
+    fn occupy(&mut self, now: Moment, ticket: Ticket, share: u32) -> Option<Slot> {
+        let &Terms { protocol, timeouts, .. } = self.terms.as_ref()?;
+        let (endpoint, trial) = self.instances.occupy(now, share)?;
+        self.vacated = false;
+        Some(Slot {
+            endpoint: endpoint.id.clone(),
+            address: endpoint.address,
+            protocol,
+            timeouts,
+            ticket,
+            trial,
+        })
+    }
+
+    fn vacate(&mut self, slot: &Slot) {
+        self.news |= self.instances.vacate(&slot.endpoint, slot.trial);
+        self.vacated = true;
+    }
+
+    /// How many requests an instance without a limit may run before `ticket` has to wait.
+    fn share(&mut self, now: Moment, ticket: Ticket) -> u32 {
+        let Some(terms) = self.terms.as_ref().filter(|terms| terms.starting > 0) else { return u32::MAX };
+        let ready = self.instances.iter().filter(|instance| instance.is_usable(now)).count() as u32;
+        if ready == 0 {
+            return u32::MAX;
+        }
+        let pace = self.pace.get_or_insert(Pace::begin(now.clock));
+        if now.clock >= pace.ends(ticket.arrived, terms.hold.timeout) {
+            return u32::MAX;
+        }
+        pace.share(self.meter.present(), ready.saturating_add(terms.starting))
+    }
+}

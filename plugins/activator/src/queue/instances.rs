@@ -1,0 +1,136 @@
+//! A pool's instances: what runs on each, and which takes the next request.
+
+use std::time::Duration;
+
+use tidegate_proto::{Endpoint, EndpointId};
+
+use super::Moment;
+
+const FIRST_BACK_OFF: Duration = Duration::from_millis(20);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
+
+/// Sorted by id. One that has left the pool stays, as draining, until its last request ends.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Instances {
+    all: Vec<Instance>,
+    turns: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Instance {
+    pub(super) endpoint: Endpoint,
+    pub(super) running: u32,
+    listed: bool,
+    last_turn: u64,
+    aside: Option<Aside>,
+}
+
+/// An instance that could not be reached gets one request at a time, after a wait, until one connects.
+#[derive(Clone, Copy, Debug)]
+struct Aside {
+    back_off: Duration,
+    until: Duration,
+    on_trial: bool,
+}
+
+impl Instances {
+    pub(super) fn replace(&mut self, endpoints: &[Endpoint]) {
+        self.all.iter_mut().for_each(|instance| instance.listed = false);
+        for endpoint in endpoints.iter().cloned() {
+            match self.position(&endpoint.id) {
+                Ok(at) => (self.all[at].endpoint, self.all[at].listed) = (endpoint, true),
+                Err(at) => {
+                    self.all.insert(
+                        at,
+                        Instance { endpoint, running: 0, listed: true, last_turn: 0, aside: None },
+                    );
+                }
+            }
+        }
+        self.all.retain(|instance| instance.listed || instance.running > 0);
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Instance> {
+        self.all.iter()
+    }
+
+    /// Starts a request on the least-loaded instance with room; equals take turns. `share` stands in
+    /// for a limit where there is none. Also says whether the request is a trial.
+    pub(super) fn occupy(&mut self, now: Moment, share: u32) -> Option<(&Endpoint, bool)> {
+        let open = self.all.iter_mut().filter(|instance| instance.has_room(now, share));
+        let chosen = open.min_by_key(|instance| (instance.running, instance.last_turn))?;
+        self.turns += 1;
+        chosen.last_turn = self.turns;
+        chosen.running += 1;
+        if let Some(aside) = &mut chosen.aside {
+            aside.on_trial = true;
+        }
+        Some((&chosen.endpoint, chosen.aside.is_some()))
+    }
+
+    /// Ends a request. Returns whether the scaler is waiting for this instance to have fewer.
+    pub(super) fn vacate(&mut self, id: &EndpointId, trial: bool) -> bool {
+        let Ok(at) = self.position(id) else { return false };
+        let instance = &mut self.all[at];
+        let awaited = !instance.in_service() || instance.endpoint.slots.is_some_and(|n| instance.running > n);
+        instance.running -= 1;
+        if trial && let Some(aside) = &mut instance.aside {
+            aside.on_trial = false;
+        }
+        if !instance.listed && instance.running == 0 {
+            self.all.remove(at);
+        }
+        awaited
+    }
+
+    /// Only a trial lengthens the wait: requests that failed together are one piece of evidence.
+    pub(super) fn set_aside(&mut self, id: &EndpointId, trial: bool, now: Duration) {
+        let Ok(at) = self.position(id) else { return };
+        let back_off = match self.all[at].aside {
+            None => FIRST_BACK_OFF,
+            Some(aside) if trial => LONGEST_BACK_OFF.min(aside.back_off * 3 / 2),
+            Some(_) => return,
+        };
+        self.all[at].aside = Some(Aside { back_off, until: now + back_off, on_trial: false });
+    }
+
+    pub(super) fn restore(&mut self, id: &EndpointId) {
+        if let Ok(at) = self.position(id) {
+            self.all[at].aside = None;
+        }
+    }
+
+    /// When the next instance that was set aside may be tried again.
+    pub(super) fn next_trial(&self, now: Duration) -> Option<Duration> {
+        self.all.iter().filter_map(|instance| Some(instance.aside?.until)).filter(|&until| until > now).min()
+    }
+
+    fn position(&self, id: &EndpointId) -> Result<usize, usize> {
+        self.all.binary_search_by(|instance| instance.endpoint.id.cmp(id))
+    }
+}
+
+impl Instance {
+    pub(super) fn in_service(&self) -> bool {
+        self.listed && !self.endpoint.draining
+    }
+
+    /// Whether it can take requests from this gateway at all, however busy it is.
+    pub(super) fn is_usable(&self, now: Moment) -> bool {
+        self.in_service() && self.aside.is_none() && self.limit(now, u32::MAX) > 0
+    }
+
+    fn has_room(&self, now: Moment, share: u32) -> bool {
+        self.in_service()
+            && self.running < self.limit(now, share)
+            && self.aside.is_none_or(|aside| !aside.on_trial && aside.until <= now.clock)
+    }
+
+    fn limit(&self, now: Moment, share: u32) -> u32 {
+        match self.endpoint.slots {
+            None => share,
+            Some(_) if now.slots_until.is_some_and(|until| now.clock >= until) => 0,
+            Some(slots) => slots,
+        }
+    }
+}

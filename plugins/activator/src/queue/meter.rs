@@ -1,0 +1,60 @@
+//! Time-weighted load.
+
+use std::time::Duration;
+
+use tidegate_proto::Load;
+
+/// Sums requests over time in integers, so that a steady load reads as a whole number.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Meter {
+    present: u32,
+    arrivals: u32,
+    request_nanos: u128,
+    summed_to: Duration,
+    taken_at: Duration,
+}
+
+impl Meter {
+    /// Requests held or running now.
+    pub(super) fn present(&self) -> u32 {
+        self.present
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.present == 0 && self.arrivals == 0 && self.request_nanos == 0
+    }
+
+    pub(super) fn count_arrival(&mut self) {
+        self.arrivals = self.arrivals.saturating_add(1);
+    }
+
+    pub(super) fn enter(&mut self, now: Duration) {
+        self.sum_to(now);
+        self.present += 1;
+    }
+
+    pub(super) fn exit(&mut self, now: Duration) {
+        self.sum_to(now);
+        self.present -= 1;
+    }
+
+    /// The load since it was last taken or, for a pool that was idle and skipped, since `since`.
+    pub(super) fn take(&mut self, now: Duration, since: Duration) -> Load {
+        self.sum_to(now);
+        let interval = self.summed_to.saturating_sub(self.taken_at.max(since)).as_nanos();
+        let concurrency = match interval {
+            0 => self.present.into(),
+            _ => self.request_nanos as f64 / interval as f64,
+        };
+        self.taken_at = self.summed_to;
+        self.request_nanos = 0;
+        Load { concurrency, arrivals: std::mem::take(&mut self.arrivals) }
+    }
+
+    fn sum_to(&mut self, now: Duration) {
+        if let Some(elapsed) = now.checked_sub(self.summed_to) {
+            self.request_nanos += elapsed.as_nanos() * u128::from(self.present);
+            self.summed_to = now;
+        }
+    }
+}

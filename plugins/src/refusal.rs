@@ -1,0 +1,89 @@
+//! Every answer that the gateway gives in an app's place.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use http::StatusCode;
+use tidegate_proto::Stop;
+
+/// Why a request gets no answer from an app. Callers see all of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// The HTTP status.
+    pub status: StatusCode,
+    /// One word for programs, sent as `Tidegate-Reason` and used as a metric label.
+    pub reason: &'static str,
+    /// A sentence for people.
+    pub message: Cow<'static, str>,
+    /// When another try is worth while.
+    pub retry_after: Option<Duration>,
+}
+
+impl Refusal {
+    /// The request cannot be understood or forwarded.
+    pub const BAD_REQUEST: Self =
+        Self::new(StatusCode::BAD_REQUEST, "BadRequest", "The request is malformed.");
+    /// The request's head is over the limit.
+    pub const HEADERS_TOO_LARGE: Self = Self::new(
+        StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+        "HeadersTooLarge",
+        "The request's headers are too large.",
+    );
+    /// No rule matches.
+    pub const NO_ROUTE: Self =
+        Self::new(StatusCode::NOT_FOUND, "NoRoute", "No app is served at this address.");
+    /// The gateway has had no route table yet.
+    pub const NOT_READY: Self = Self::unavailable("NotReady", "The gateway is starting.").retry_in(1);
+    /// The rule leads to no pool.
+    pub const NO_BACKEND: Self =
+        Self::unavailable("NoBackend", "The app has nothing to serve from.").retry_in(1);
+    /// There is no room to hold the request.
+    pub const QUEUE_FULL: Self =
+        Self::unavailable("QueueFull", "Too many requests are waiting for the app.").retry_in(1);
+    /// The request was held for as long as allowed, and never reached the app.
+    pub const HOLD_TIMEOUT: Self =
+        Self::timeout("HoldTimeout", "The app was not free to take the request in time.").retry_in(5);
+    /// The app dropped the request or answered with something other than HTTP.
+    pub const UPSTREAM_ERROR: Self =
+        Self::new(StatusCode::BAD_GATEWAY, "UpstreamError", "The app did not give a valid answer.");
+    /// `timeoutSeconds` ran out.
+    pub const REQUEST_TIMEOUT: Self = Self::timeout("RequestTimeout", "The app did not finish in time.");
+    /// `responseStartTimeoutSeconds` ran out.
+    pub const RESPONSE_START_TIMEOUT: Self =
+        Self::timeout("ResponseStartTimeout", "The app did not start to answer in time.");
+    /// `idleTimeoutSeconds` ran out.
+    pub const IDLE_TIMEOUT: Self = Self::timeout("IdleTimeout", "The app was silent for too long.");
+
+    /// A refusal with a fixed message.
+    pub const fn new(status: StatusCode, reason: &'static str, message: &'static str) -> Self {
+        Self { status, reason, message: Cow::Borrowed(message), retry_after: None }
+    }
+
+    /// The app has been switched off.
+    pub fn stopped(stop: &Stop) -> Self {
+        let name = if stop.name.is_empty() { "The app" } else { &stop.name };
+        Self { message: format!("{name} is stopped.").into(), ..Self::unavailable("Stopped", "") }
+    }
+
+    /// No instance of the app can start.
+    pub fn start_failed(cause: &str, retry_after: Duration) -> Self {
+        Self {
+            message: format!("The app failed to start ({cause}).").into(),
+            retry_after: Some(retry_after),
+            ..Self::unavailable("StartFailed", "")
+        }
+    }
+
+    const fn unavailable(reason: &'static str, message: &'static str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, reason, message)
+    }
+
+    const fn timeout(reason: &'static str, message: &'static str) -> Self {
+        Self::new(StatusCode::GATEWAY_TIMEOUT, reason, message)
+    }
+
+    const fn retry_in(mut self, seconds: u64) -> Self {
+        self.retry_after = Some(Duration::from_secs(seconds));
+        self
+    }
+}

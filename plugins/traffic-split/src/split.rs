@@ -1,0 +1,121 @@
+//! Exact weights without a lock.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tidegate_plugin::{Context, Plugin, Refusal, RequestHeader};
+use tidegate_proto::Rule;
+
+/// Chooses a target for each request.
+///
+/// The targets own arcs of a circle as long as their weights. Requests step round it by a stride
+/// that shares no factor with its length, so one lap visits every place exactly once. A stride near
+/// the golden section also spreads each target's turns evenly over the lap.
+#[derive(Debug)]
+pub struct Split {
+    arc_ends: Vec<u64>,
+    length: u64,
+    stride: u64,
+    requests: AtomicU64,
+}
+
+impl Split {
+    /// The rule's split, unless it gives no weight to any pool.
+    pub fn for_rule(rule: &Rule) -> Option<Self> {
+        Self::new(&rule.split.iter().map(|target| target.weight).collect::<Vec<_>>())
+    }
+
+    fn new(weights: &[u32]) -> Option<Self> {
+        let unit = weights.iter().fold(0, |unit, &weight| gcd(unit, weight.into()));
+        let mut length = 0;
+        let mut arc_ends = Vec::with_capacity(weights.len());
+        for &weight in weights {
+            length += u64::from(weight).checked_div(unit)?;
+            arc_ends.push(length);
+        }
+        let golden = (length as f64 * 0.618_034).round() as u64;
+        let stride = (golden..=length).find(|&stride| gcd(stride, length) == 1)?;
+        Some(Self { arc_ends, length, stride, requests: AtomicU64::new(0) })
+    }
+
+    fn next(&self) -> usize {
+        // With a single target, spare the threads a shared write.
+        let turn = if self.length == 1 { 0 } else { self.requests.fetch_add(1, Ordering::Relaxed) };
+        let place = u128::from(turn) * u128::from(self.stride) % u128::from(self.length);
+        self.arc_ends.partition_point(|&end| u128::from(end) <= place)
+    }
+}
+
+impl Plugin for Split {
+    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        context.target = Some(self.next());
+        Ok(())
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn count(split: &Split, requests: u32) -> Vec<u32> {
+        let mut counts = vec![0; split.arc_ends.len()];
+        (0..requests).for_each(|_| counts[split.next()] += 1);
+        counts
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_run_as_long_as_the_total_weight_is_exact(
+            weights in prop::collection::vec(0..100_u32, 1..6),
+            earlier in 0..300_u32,
+        ) {
+            let total = weights.iter().sum();
+            prop_assume!(total > 0);
+            let split = Split::new(&weights).unwrap();
+            count(&split, earlier);
+            prop_assert_eq!(count(&split, total), weights);
+        }
+    }
+
+    #[test]
+    fn a_canary_never_strays_far_from_its_share() {
+        for percent in 1..100 {
+            let split = Split::new(&[percent, 100 - percent]).unwrap();
+            let mut taken = 0;
+            for sent in 1..=100 {
+                taken += u32::from(split.next() == 0);
+                assert!((taken * 100).abs_diff(sent * percent) <= 300, "{taken} of {sent} at {percent}%");
+            }
+        }
+    }
+
+    #[test]
+    fn threads_share_one_exact_count() {
+        let split = Split::new(&[90, 10]).unwrap();
+        let canary: u32 = std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(|| count(&split, 2525)[1]));
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+        });
+        assert_eq!(canary, 1010);
+    }
+
+    #[test]
+    fn no_weight_is_no_split() {
+        assert!(Split::new(&[]).is_none());
+        assert!(Split::new(&[0, 0]).is_none());
+    }
+
+    #[test]
+    fn the_largest_weights_do_not_overflow() {
+        let split = Split::new(&[u32::MAX, u32::MAX - 1]).unwrap();
+        assert!(count(&split, 1000)[0].abs_diff(500) < 5);
+    }
+}
