@@ -1,0 +1,74 @@
+//! What the core asks of a back end.
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Object};
+use tidegate_proto::EndpointId;
+
+/// An action that the back end must answer with an [`Outcome`](crate::Observation::Outcome).
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// Names it in the answer.
+    pub id: WriteId,
+    /// What to do.
+    pub action: Action,
+}
+
+/// Tells one write from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WriteId(pub(crate) u64);
+
+/// A change to make. An object's `resourceVersion` is the precondition for writing it.
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Create an object, without its status.
+    Create(Object),
+    /// Replace an object's metadata and spec.
+    Update(Object),
+    /// Replace an object's status.
+    UpdateStatus(Object),
+    /// Delete an object, and with it whatever it owns.
+    Delete(Object),
+    /// Set the number of a Revision's instances. When it falls, instances go in a ReplicaSet's
+    /// order: those that are not ready, then those marked as draining, then the newest.
+    Scale {
+        /// The Revision.
+        revision: Key,
+        /// The new count.
+        replicas: u32,
+        /// The [`Scale::version`](crate::Scale) that this was decided on.
+        version: String,
+    },
+    /// Set or clear an instance's drain mark.
+    Mark {
+        /// Its Revision.
+        revision: Key,
+        /// The instance.
+        instance: EndpointId,
+        /// What the back end calls it.
+        name: String,
+        /// When the drain began, which also tells it from earlier drains of the same instance.
+        draining: Option<Timestamp>,
+        /// As for `Scale`. It keeps a mark from being cleared once the count has been lowered.
+        version: String,
+    },
+}
+
+impl Action {
+    /// Whether a request may be waiting for it, so that it goes ahead of other writes.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. })
+    }
+}
+
+/// Something that the object's owner should hear of: a Kubernetes Event, or a log line.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// What it is about.
+    pub about: Object,
+    /// Whether something is wrong.
+    pub warning: bool,
+    /// One word.
+    pub reason: String,
+    /// A sentence.
+    pub message: String,
+}

@@ -1,0 +1,100 @@
+//! Which planners are due: those whose inputs have changed, and those whose deadline has come.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Kind};
+
+use crate::view::Topic;
+
+/// One planner for one object.
+pub(super) type Task = (Planner, Key);
+
+/// In the order in which they run: what a request may be waiting for comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Planner {
+    Revision,
+    Wake,
+    Slots,
+    FeedPool,
+    FeedRoute,
+    FeedMapping,
+    Route,
+    Service,
+    Configuration,
+    Mapping,
+    Claim,
+    Retention,
+}
+
+impl Planner {
+    pub fn of(kind: Kind) -> &'static [Self] {
+        match kind {
+            Kind::Service => &[Self::Service],
+            Kind::Configuration => &[Self::Configuration, Self::Retention],
+            Kind::Revision => &[Self::Revision, Self::Wake, Self::Slots, Self::FeedPool],
+            Kind::Route => &[Self::Route, Self::FeedRoute],
+            Kind::DomainMapping => &[Self::Mapping, Self::FeedMapping],
+            Kind::ClusterDomainClaim => &[Self::Claim],
+            Kind::KubeService => &[],
+        }
+    }
+
+    pub fn kind(self) -> Option<Kind> {
+        Kind::ALL.iter().copied().find(|kind| Self::of(*kind).contains(&self))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Agenda {
+    due: BTreeSet<Task>,
+    readers: BTreeMap<Topic, BTreeSet<Task>>,
+    alarms: BTreeSet<(Timestamp, Task)>,
+    waiting: BTreeMap<Task, (BTreeSet<Topic>, Option<Timestamp>)>,
+}
+
+impl Agenda {
+    pub fn add(&mut self, task: Task) {
+        self.due.insert(task);
+    }
+
+    pub fn add_object(&mut self, kind: Kind, key: &Key) {
+        self.due.extend(Planner::of(kind).iter().map(|planner| (*planner, key.clone())));
+    }
+
+    pub fn touch(&mut self, topics: impl IntoIterator<Item = Topic>) {
+        for topic in topics {
+            self.due.extend(self.readers.get(&topic).into_iter().flatten().cloned());
+        }
+    }
+
+    /// Takes the next task that is due, and forgets what it was waiting for.
+    pub fn next(&mut self, now: Timestamp) -> Option<Task> {
+        while self.next_alarm().is_some_and(|alarm| alarm <= now) {
+            self.due.extend(self.alarms.pop_first().map(|(_, task)| task));
+        }
+        let task = self.due.pop_first()?;
+        let (topics, alarm) = self.waiting.remove(&task).unwrap_or_default();
+        for topic in topics {
+            if self.readers.get_mut(&topic).is_some_and(|readers| readers.remove(&task) && readers.is_empty()) {
+                self.readers.remove(&topic);
+            }
+        }
+        if let Some(alarm) = alarm {
+            self.alarms.remove(&(alarm, task.clone()));
+        }
+        Some(task)
+    }
+
+    pub fn wait(&mut self, task: Task, topics: BTreeSet<Topic>, alarm: Option<Timestamp>) {
+        for topic in &topics {
+            self.readers.entry(topic.clone()).or_default().insert(task.clone());
+        }
+        self.alarms.extend(alarm.map(|alarm| (alarm, task.clone())));
+        self.waiting.insert(task, (topics, alarm));
+    }
+
+    pub fn next_alarm(&self) -> Option<Timestamp> {
+        self.alarms.first().map(|(alarm, _)| *alarm)
+    }
+}

@@ -1,0 +1,92 @@
+//! What a scaler knows and does only while it leads.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Revision};
+use tidegate_proto::PoolId;
+
+use super::Config;
+use super::agenda::{Agenda, Planner};
+use crate::feed::pool_id;
+use crate::fleet::{Fleet, Ledger};
+use crate::objects::{configuration, mapping, retention, route, service};
+use crate::revision::{self, Activity};
+use crate::view::{Topic, View};
+use crate::{Action, Bulletin, Directive, GatewayId, Notice};
+
+#[derive(Debug)]
+pub(super) struct Lead {
+    fleet: Fleet,
+    ledger: Ledger,
+    activities: BTreeMap<PoolId, Activity>,
+}
+
+impl Lead {
+    pub fn new(gateways: &BTreeMap<GatewayId, bool>, now: Timestamp) -> Self {
+        let mut fleet = Fleet::default();
+        fleet.set_members(gateways, now);
+        Self { fleet, ledger: Ledger::new(gateways.keys(), now), activities: BTreeMap::new() }
+    }
+
+    pub fn set_gateways(&mut self, gateways: &BTreeMap<GatewayId, bool>, agenda: &mut Agenda, now: Timestamp) {
+        self.fleet.set_members(gateways, now);
+        self.ledger.review(&self.fleet);
+        agenda.touch([Topic::Fleet]);
+    }
+
+    pub fn review(&mut self, agenda: &mut Agenda, now: Timestamp) {
+        if self.fleet.review(now) {
+            self.ledger.review(&self.fleet);
+            agenda.touch([Topic::Fleet]);
+        }
+    }
+
+    pub fn hear(&mut self, from: &GatewayId, bulletin: Bulletin, agenda: &mut Agenda, now: Timestamp) {
+        agenda.touch(self.ledger.hear(from, &bulletin).then_some(Topic::Fleet));
+        let (topics, samples) = self.fleet.hear(from, bulletin, now);
+        agenda.touch(topics);
+        for (pool, sample) in samples {
+            if let Some(activity) = self.activities.get_mut(&pool) {
+                activity.samples.push(sample);
+            }
+        }
+    }
+
+    pub fn directives(&mut self) -> Vec<(GatewayId, Directive)> {
+        self.ledger.directives()
+    }
+
+    pub fn plan(
+        &mut self,
+        planner: Planner,
+        view: &View,
+        key: &Key,
+        config: &Config,
+        notices: &mut Vec<Notice>,
+    ) -> Vec<Action> {
+        match planner {
+            Planner::Service => service::plan(view, key),
+            Planner::Configuration => configuration::plan(view, key),
+            Planner::Retention => retention::plan(view, key),
+            Planner::Route => route::plan(view, key, &self.fleet, config.internal_host.as_deref()),
+            Planner::Mapping => mapping::plan(view, key, &self.fleet),
+            Planner::Claim => mapping::plan_claim(view, key),
+            Planner::Revision => self.plan_revision(view, key, notices),
+            Planner::Slots => {
+                self.ledger.plan(view, key, &self.fleet);
+                Vec::new()
+            }
+            Planner::Wake | Planner::FeedPool | Planner::FeedRoute | Planner::FeedMapping => Vec::new(),
+        }
+    }
+
+    fn plan_revision(&mut self, view: &View, key: &Key, notices: &mut Vec<Notice>) -> Vec<Action> {
+        let pool = pool_id(key);
+        if view.get::<Revision>(key).is_none() || view.workload(key).is_none() {
+            self.activities.remove(&pool);
+            return revision::plan(view, key, &self.fleet, &mut Activity::default(), notices);
+        }
+        revision::plan(view, key, &self.fleet, self.activities.entry(pool).or_default(), notices)
+    }
+}

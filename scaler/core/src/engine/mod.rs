@@ -1,0 +1,225 @@
+//! The state machine that drivers run: it keeps the world, and runs the planners when they are due.
+
+mod agenda;
+mod lanes;
+mod lead;
+mod notices;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Kind, Object};
+use tidegate_proto::Update;
+
+use self::agenda::{Agenda, Planner, Task};
+use self::lanes::Lanes;
+use self::lead::Lead;
+use crate::feed::Feed;
+use crate::view::{Topic, View};
+use crate::world::World;
+use crate::{Action, Bulletin, Directive, GatewayId, Message, Notice, Observation, Write};
+
+/// How soon a planner that panicked is tried again.
+const RETRY_AFTER_PANIC: Duration = Duration::from_secs(10);
+
+/// What an engine has to know about its surroundings.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// This scaler's gateway.
+    pub gateway: GatewayId,
+    /// The gateways' name inside the cluster. Without one, Routes get no Kubernetes Services.
+    pub internal_host: Option<String>,
+}
+
+/// What a driver is to do after a step.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// For the back end.
+    pub writes: Vec<Write>,
+    /// For the objects' owners.
+    pub notices: Vec<Notice>,
+    /// For this scaler's gateway.
+    pub update: Option<Update>,
+    /// For the leader, in order, if that is another scaler.
+    pub bulletins: Vec<Bulletin>,
+    /// For other scalers.
+    pub directives: Vec<(GatewayId, Directive)>,
+    /// Objects whose planner panicked, which is a bug. All others were planned as usual.
+    pub panicked: Vec<Key>,
+}
+
+/// One scaler's decisions. The time handed to it must never go back.
+#[derive(Debug)]
+pub struct Engine {
+    config: Config,
+    world: World,
+    synced: bool,
+    gateways: BTreeMap<GatewayId, bool>,
+    leads_until: Option<Timestamp>,
+    lead: Option<Lead>,
+    feed: Feed,
+    agenda: Agenda,
+    lanes: Lanes,
+    output: Output,
+}
+
+impl Engine {
+    /// An engine that knows nothing yet.
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            world: World::default(),
+            synced: false,
+            gateways: BTreeMap::new(),
+            leads_until: None,
+            lead: None,
+            feed: Feed::default(),
+            agenda: Agenda::default(),
+            lanes: Lanes::default(),
+            output: Output::default(),
+        }
+    }
+
+    /// Takes in a change from the back end.
+    pub fn observe(&mut self, observation: Observation, now: Timestamp) {
+        // A lead that has run out ends before it can be renewed: another may have led in between.
+        self.review_lead(now);
+        match observation {
+            Observation::Settings(settings) => {
+                self.world.settings = settings;
+                self.plan_everything();
+            }
+            Observation::Object(object) => self.store(object.kind(), object.key(), Some(object)),
+            Observation::ObjectGone(kind, key) => self.store(kind, key, None),
+            Observation::Workload(key, workload) => {
+                match workload {
+                    Some(workload) => self.world.workloads.insert(key.clone(), workload),
+                    None => self.world.workloads.remove(&key),
+                };
+                self.agenda.add_object(Kind::Revision, &key);
+            }
+            Observation::Gateways(gateways) => {
+                self.gateways = gateways;
+                if let Some(lead) = &mut self.lead {
+                    lead.set_gateways(&self.gateways, &mut self.agenda, now);
+                }
+            }
+            Observation::Leading(until) => self.leads_until = until,
+            Observation::Synced => self.synced = true,
+            Observation::Outcome(id, outcome) => {
+                self.output.notices.extend(self.lanes.answer(id, outcome, &self.world, now));
+            }
+        }
+    }
+
+    /// Takes in a message from the gateway or another scaler.
+    pub fn receive(&mut self, message: Message, now: Timestamp) {
+        self.review_lead(now);
+        match (message, &mut self.lead) {
+            (Message::GatewayConnected, _) => self.feed.restart(),
+            (Message::Report(report), lead) => {
+                let (topics, bulletin) = self.feed.hear(report);
+                self.agenda.touch(topics);
+                match (bulletin, lead) {
+                    (Some(bulletin), Some(lead)) => lead.hear(&self.config.gateway, bulletin, &mut self.agenda, now),
+                    (bulletin, _) => self.output.bulletins.extend(bulletin),
+                }
+            }
+            (Message::Bulletin(from, bulletin), Some(lead)) => lead.hear(&from, bulletin, &mut self.agenda, now),
+            (Message::Directive(directive), None) => self.agenda.touch(self.feed.obey(directive)),
+            // Sent before the lead changed hands.
+            (Message::Bulletin(..), None) | (Message::Directive(_), Some(_)) => {}
+        }
+    }
+
+    /// Makes every decision that is due. Call it after taking anything in, at [`Self::next_step`],
+    /// and at least once a second.
+    pub fn step(&mut self, now: Timestamp) -> Output {
+        if self.synced {
+            self.review_lead(now);
+            self.lanes.reopen(&self.world, now).into_iter().for_each(|task| self.agenda.add(task));
+            self.run_due_tasks(now);
+            self.send_directives();
+            self.run_due_tasks(now);
+            self.output.update = self.feed.flush(&self.world.settings);
+        }
+        std::mem::take(&mut self.output)
+    }
+
+    /// When something next falls due by the passing of time alone.
+    pub fn next_step(&self) -> Option<Timestamp> {
+        [self.agenda.next_alarm(), self.lanes.next_deadline()].into_iter().flatten().min()
+    }
+
+    /// Whether it acts as the leader.
+    pub fn is_leading(&self) -> bool {
+        self.lead.is_some()
+    }
+
+    fn store(&mut self, kind: Kind, key: Key, object: Option<Object>) {
+        let links = self.world.set(kind, &key, object);
+        self.agenda.add_object(kind, &key);
+        self.agenda.touch(links.into_iter().map(Topic::Linked).chain([Topic::Object(kind, key)]));
+    }
+
+    fn plan_everything(&mut self) {
+        self.world.keys().for_each(|(kind, key)| self.agenda.add_object(kind, key));
+    }
+
+    fn review_lead(&mut self, now: Timestamp) {
+        let leads = self.synced && self.leads_until.is_some_and(|until| now < until);
+        if leads != self.is_leading() {
+            self.lead = leads.then(|| Lead::new(&self.gateways, now));
+            self.plan_everything();
+        }
+        if let Some(lead) = &mut self.lead {
+            lead.review(&mut self.agenda, now);
+        }
+    }
+
+    fn send_directives(&mut self) {
+        for (to, directive) in self.lead.iter_mut().flat_map(Lead::directives) {
+            if to == self.config.gateway {
+                self.agenda.touch(self.feed.obey(directive));
+            } else {
+                self.output.directives.push((to, directive));
+            }
+        }
+    }
+
+    fn run_due_tasks(&mut self, now: Timestamp) {
+        while let Some(task) = self.agenda.next(now) {
+            self.run(task, now);
+        }
+    }
+
+    fn run(&mut self, task: Task, now: Timestamp) {
+        let Self { config, world, lead, feed, output, .. } = self;
+        let (planner, key) = &task;
+        let view = View::new(world, now);
+        let planned = catch_unwind(AssertUnwindSafe(|| -> Vec<Action> {
+            match (planner, lead) {
+                (Planner::FeedPool, _) => feed.plan_pool(&view, key),
+                (Planner::FeedRoute, _) => feed.plan_route(&view, key),
+                (Planner::FeedMapping, _) => feed.plan_mapping(&view, key),
+                (Planner::Wake, None) => return Vec::from_iter(feed.plan_wake(&view, key)),
+                (_, Some(lead)) => return lead.plan(*planner, &view, key, config, &mut output.notices),
+                (_, None) => {}
+            }
+            Vec::new()
+        }));
+        let actions = planned.unwrap_or_else(|_| {
+            output.panicked.push(key.clone());
+            view.has_waited(now, RETRY_AFTER_PANIC);
+            Vec::new()
+        });
+        output.writes.extend(self.lanes.admit(&task, actions, world));
+
+        let (topics, alarm) = view.finish();
+        if planner.kind().and_then(|kind| world.get(kind, key)).is_some() {
+            self.agenda.wait(task, topics, alarm);
+        }
+    }
+}

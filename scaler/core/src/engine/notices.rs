@@ -1,0 +1,61 @@
+//! Which writes are worth telling their object's owner about.
+
+use tidegate_api::{Key, Kind, Object, Status};
+
+use crate::conditions::{READY, Verdict};
+use crate::objects::Reporting;
+use crate::world::World;
+use crate::{Action, Notice, WriteError};
+
+/// What to say if the action succeeds.
+pub(super) fn of_success(action: &Action, world: &World) -> Option<Notice> {
+    match action {
+        Action::UpdateStatus(object) => {
+            let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), READY);
+            let after = Verdict::stored(Some(status(object)?), READY);
+            if after.is_pending() || (before.status, &before.reason) == (after.status, &after.reason) {
+                return None;
+            }
+            let ready = format!("{} {:?} is ready.", object.kind(), object.key().name);
+            let (reason, message) = if after.is_ok() { (READY.into(), ready) } else { (after.reason.clone(), after.message.clone()) };
+            Some(Notice { about: object.clone(), warning: after.is_failed(), reason, message })
+        }
+        Action::Delete(object @ Object::Revision(_)) => Some(Notice {
+            about: object.clone(),
+            warning: false,
+            reason: "Collected".into(),
+            message: format!("Revision {:?} was unused for long enough, and is deleted.", object.key().name),
+        }),
+        _ => None,
+    }
+}
+
+/// What to say of a write that was refused. One that was to make an object is told to that object's owner.
+pub(super) fn of_failure(action: &Action, error: &WriteError, world: &World) -> Option<Notice> {
+    let WriteError::Refused(why) = error else { return None };
+    let (about, what) = match action {
+        Action::Create(object) => {
+            let owner = object.meta().owner_references.as_ref()?.first()?;
+            let kind = Kind::find(&owner.api_version, &owner.kind)?;
+            let key = Key::new(object.key().namespace, &owner.name);
+            (world.get(kind, &key)?, format!("create {} {:?}", object.kind(), object.key().name))
+        }
+        Action::Update(object) | Action::UpdateStatus(object) => (object, "update it".into()),
+        Action::Delete(object) => (object, "delete it".into()),
+        Action::Scale { revision, .. } | Action::Mark { revision, .. } => {
+            (world.get(Kind::Revision, revision)?, "scale it".into())
+        }
+    };
+    let message = format!("Could not {what}: {why}");
+    Some(Notice { about: about.clone(), warning: true, reason: "WriteRefused".into(), message })
+}
+
+/// Configurations and Routes would only repeat what their Service and Revisions say.
+fn status(object: &Object) -> Option<&Status> {
+    match object {
+        Object::Service(service) => service.common(),
+        Object::Revision(revision) => revision.common(),
+        Object::DomainMapping(mapping) => mapping.common(),
+        _ => None,
+    }
+}

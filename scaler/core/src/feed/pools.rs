@@ -1,0 +1,113 @@
+//! A Revision and its instances as a pool of the gateway.
+
+use std::net::SocketAddr;
+
+use tidegate_api::{Key, Limits, Revision, keys};
+use tidegate_proto::{
+    Endpoint, EndpointId, Hold, Pool, PoolId, PoolLabels, PoolState, Protocol, Stop, Timeouts,
+};
+
+use super::{Feed, pool_id};
+use crate::conditions::{READY, Verdict};
+use crate::objects::Reporting;
+use crate::revision::{self, Record};
+use crate::view::{Topic, View};
+use crate::{Action, Instance, Workload};
+
+impl Feed {
+    pub fn plan_pool(&mut self, view: &View, key: &Key) {
+        let id = pool_id(key);
+        let nothing = Workload::default();
+        let workload = view.workload(key).unwrap_or(&nothing);
+        self.note_marks(&id, &workload.instances);
+        let pool = view.get::<Revision>(key).map(|revision| self.pool(view, &id, revision, workload));
+        self.put_pool(id, pool);
+    }
+
+    /// Starts the first instance for a held request. It needs no leader, since the write is a compare-and-swap.
+    pub fn plan_wake(&self, view: &View, key: &Key) -> Option<Action> {
+        let id = pool_id(key);
+        view.watch(Topic::Share(id.clone()));
+        self.holding.get(&id)?;
+        let workload = view.workload(key)?;
+        let scale = workload.scale.as_ref()?;
+        let asleep = scale.replicas == 0 && !workload.instances.iter().any(Instance::is_live);
+        (asleep && state(view, view.get::<Revision>(key)?, workload) == PoolState::Serving)
+            .then(|| Action::Scale { revision: key.clone(), replicas: 1, version: scale.version.clone() })
+    }
+
+    fn note_marks(&mut self, id: &PoolId, instances: &[Instance]) {
+        for endpoint in self.marked.remove(id).into_iter().flatten() {
+            self.applied.draining.remove(&endpoint);
+        }
+        for (endpoint, mark) in instances.iter().filter_map(|it| Some((&it.id, it.draining?))) {
+            self.applied.draining.insert(endpoint.clone(), mark);
+            self.marked.entry(id.clone()).or_default().push(endpoint.clone());
+        }
+    }
+
+    fn pool(&self, view: &View, id: &PoolId, revision: &Revision, workload: &Workload) -> Pool {
+        view.watch(Topic::Share(id.clone()));
+        let limits = Limits::resolve(revision, view.settings());
+        let grant = self.applied.grants.pools.get(id);
+        let granted = |endpoint| grant.and_then(|grant| grant.slots.get(endpoint)).copied().unwrap_or(0);
+        let usable = workload.instances.iter().filter(|instance| instance.is_usable());
+        let endpoints: Vec<_> = usable
+            .filter_map(|instance| {
+                Some(Endpoint {
+                    id: instance.id.clone(),
+                    address: instance.address?,
+                    slots: limits.container_concurrency.map(|_| granted(&instance.id)),
+                    draining: instance.draining.is_some(),
+                })
+            })
+            .collect();
+        let replicas = workload.scale.as_ref().map_or(0, |scale| scale.replicas);
+        let Key { namespace, name } = Key::of(&revision.metadata);
+        Pool {
+            labels: PoolLabels { namespace, service: app_name(revision), revision: name },
+            protocol: if revision.spec.is_h2c() { Protocol::H2c } else { Protocol::Http1 },
+            timeouts: Timeouts { total: limits.timeout, response_start: limits.response_start, idle: limits.idle },
+            hold: Hold { max_held: limits.max_held, timeout: limits.hold_timeout },
+            state: state(view, revision, workload),
+            starting: replicas.saturating_sub(endpoints.len() as u32),
+            endpoints,
+            contended: grant.is_some_and(|grant| grant.contended),
+        }
+    }
+}
+
+/// An ordinary Kubernetes Service, with the default limits of a Revision.
+pub(super) fn plain(view: &View, service: Key, address: SocketAddr) -> Pool {
+    let settings = view.settings();
+    let timeout = settings.defaults.timeout;
+    Pool {
+        labels: PoolLabels { namespace: service.namespace, service: service.name, revision: String::new() },
+        protocol: Protocol::Http1,
+        timeouts: Timeouts { total: timeout, response_start: None, idle: None },
+        hold: Hold { max_held: settings.holding.max_held, timeout },
+        state: PoolState::Serving,
+        endpoints: vec![Endpoint { id: EndpointId::new(address.to_string()), address, slots: None, draining: false }],
+        starting: 0,
+        contended: false,
+    }
+}
+
+fn app_name(revision: &Revision) -> String {
+    let owner = [keys::SERVICE, keys::CONFIGURATION].into_iter().find_map(|key| keys::label(&revision.metadata, key));
+    owner.or(revision.metadata.name.as_deref()).unwrap_or_default().to_owned()
+}
+
+fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
+    if revision::is_stopped(view, revision) {
+        return PoolState::Stopped(Stop { name: app_name(revision) });
+    }
+    let ready = Verdict::stored(revision.common(), READY);
+    let refusal = match Record::of(revision).failure {
+        _ if workload.instances.iter().any(Instance::is_usable) => None,
+        _ if workload.scale.is_none() && ready.is_failed() => Some(revision::LONGEST_REFUSAL),
+        Some(failure) if failure.is_refusing(view) => Some(failure.refusal()),
+        _ => None,
+    };
+    refusal.map_or(PoolState::Serving, |retry_after| PoolState::Failing { reason: ready.reason, retry_after })
+}

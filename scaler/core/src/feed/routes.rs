@@ -1,0 +1,164 @@
+//! Routes and DomainMappings as entries of the gateway's table.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{DomainMapping, Gate, Key, Revision, Route, Status, TrafficTarget};
+use tidegate_proto::{self as proto, HeaderMatch, Listener, Match, PoolId, RouteId, Rule, Stop, Target, VirtualHost};
+
+use super::{Feed, mapping_id, pool_id, pools, route_id};
+use crate::conditions::{INGRESS_READY, READY, Verdict};
+use crate::objects::mapping::{DOMAIN_CLAIMED, Destination, destination};
+use crate::objects::{Reporting, host_of, hosts, service_is_stopped, traffic};
+use crate::revision;
+use crate::view::View;
+
+const TAG_HEADER: &str = "Knative-Serving-Tag";
+const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
+
+impl Feed {
+    pub fn plan_route(&mut self, view: &View, key: &Key) {
+        let id = route_id(key);
+        self.applied.routed.remove(&id);
+        let Some(route) = view.get::<Route>(key) else { return self.put_route(id, None) };
+        let Some(splits) = Splits::of(view, route) else { return };
+        let hosts = splits.hosts();
+        if route.status.as_ref().is_some_and(|status| !status.traffic.is_empty()) {
+            self.acknowledge(&id, &route.metadata, route.common());
+        }
+        self.put_route(id, (!hosts.is_empty()).then_some(proto::Route { hosts }));
+    }
+
+    pub fn plan_mapping(&mut self, view: &View, key: &Key) {
+        let id = mapping_id(key);
+        self.applied.routed.remove(&id);
+        let mapping = view.get::<DomainMapping>(key).filter(|it| Verdict::stored(it.common(), DOMAIN_CLAIMED).is_ok());
+        let own_pool = PoolId::new(id.as_str());
+        let (rules, pool) = match mapping.and_then(|mapping| Some((mapping, destination(view, mapping).ok()?))) {
+            None => (Vec::new(), None),
+            Some((_, Destination::Route(route, tag))) => {
+                let Some(splits) = Splits::of(view, route) else { return };
+                (splits.rules(tag, Listener::Public), None)
+            }
+            Some((mapping, Destination::Address(address))) => {
+                let rule = Rule { split: vec![Target { pool: own_pool.clone(), weight: 1 }], ..Rule::default() };
+                let service = Key::new(&key.namespace, &mapping.spec.ref_.name);
+                (vec![rule], Some(pools::plain(view, service, address)))
+            }
+        };
+        self.put_pool(own_pool, pool);
+        let Some(mapping) = mapping.filter(|_| !rules.is_empty()) else { return self.put_route(id, None) };
+        self.acknowledge(&id, &mapping.metadata, mapping.common());
+        let on = |listener| VirtualHost { listener, names: vec![key.name.clone()], rules: rules.clone() };
+        self.put_route(id, Some(proto::Route { hosts: vec![on(Listener::Public), on(Listener::Internal)] }));
+    }
+
+    /// Lets the leader know, if it is waiting for the gateways to serve this version of an object.
+    fn acknowledge(&mut self, id: &RouteId, meta: &ObjectMeta, status: Option<&Status>) {
+        if Verdict::stored(status, INGRESS_READY).is_pending() {
+            self.applied.routed.extend(meta.resource_version.clone().map(|version| (id.clone(), version)));
+        }
+    }
+}
+
+/// A Route's traffic, as it is to be served now.
+struct Splits<'a> {
+    view: &'a View<'a>,
+    route: &'a Route,
+    key: Key,
+    traffic: Cow<'a, [TrafficTarget]>,
+}
+
+impl<'a> Splits<'a> {
+    /// `None` while the Route names a Revision that our own watch has yet to deliver.
+    fn of(view: &'a View<'a>, route: &'a Route) -> Option<Self> {
+        let key = Key::of(&route.metadata);
+        let traffic = match route.status.as_ref().filter(|status| !status.traffic.is_empty()) {
+            Some(status) => Cow::Borrowed(status.traffic.as_slice()),
+            None => Cow::Owned(traffic::expected(view, route).unwrap_or_default()),
+        };
+        let mut names = traffic.iter().filter_map(|target| target.revision_name.as_ref());
+        let known = names.all(|name| view.beside::<Revision>(&key, name).is_some());
+        (known || Verdict::stored(route.common(), READY).is_failed()).then_some(Self { view, route, key, traffic })
+    }
+
+    fn hosts(&self) -> Vec<VirtualHost> {
+        let main = self.route.status.iter().map(|status| (None, &status.url));
+        let tags = self.traffic.iter().map(|target| (target.tag.as_deref(), &target.url));
+        let mut hosts = Vec::new();
+        for (tag, url) in main.chain(tags) {
+            let rules = self.rules(tag, Listener::Internal);
+            let Some(host) = url.as_deref().map(host_of).filter(|_| !rules.is_empty()) else { continue };
+            let network = &self.view.settings().network;
+            let short = format!("{}.{}", network.tagged_name(&self.key.name, tag), self.key.namespace);
+            let mut inside = vec![format!("{short}.svc"), short, hosts::cluster_host(network, &self.key, tag)];
+            if !self.is_cluster_local(host) {
+                inside.push(host.to_owned());
+                let public = self.rules(tag, Listener::Public);
+                hosts.push(VirtualHost { listener: Listener::Public, names: vec![host.to_owned()], rules: public });
+            }
+            hosts.push(VirtualHost { listener: Listener::Internal, names: inside, rules });
+        }
+        hosts
+    }
+
+    /// By its form alone, so that a gateway whose settings lag never makes it public.
+    fn is_cluster_local(&self, host: &str) -> bool {
+        host.split_once('.').is_some_and(|(_, rest)| rest.starts_with(&format!("{}.svc.", self.key.namespace)))
+    }
+
+    /// The rules of the main host, or of a tag's.
+    fn rules(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
+        if service_is_stopped(self.view, &self.route.metadata) {
+            return vec![Rule { stop: Some(Stop { name: self.key.name.clone() }), ..Rule::default() }];
+        }
+        if self.traffic.is_empty() {
+            return Vec::new();
+        }
+        let by_header = self.view.settings().features.allows(Gate::TagHeaderBasedRouting);
+        let header = |name: &str, value: &str| Vec::from_iter(by_header.then(|| (name.into(), value.into())));
+        let tagged = |tag: &str| Rule {
+            remove_headers: vec![DEFAULT_ROUTE_HEADER.into()],
+            set_headers: header(TAG_HEADER, tag),
+            split: self.split(self.traffic.iter().filter(|it| it.tag.as_deref() == Some(tag)).map(|it| (it, 100))),
+            ..Rule::default()
+        };
+        if let Some(tag) = tag {
+            return vec![tagged(tag)];
+        }
+        // The header must not open a cluster-local tag to the outside.
+        let offered = |target: &TrafficTarget| {
+            let public = target.url.as_deref().is_some_and(|url| !self.is_cluster_local(host_of(url)));
+            public || listener == Listener::Internal
+        };
+        let tags = self.traffic.iter().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
+        let mut rules: Vec<_> = tags
+            .map(|tag| {
+                let headers = vec![HeaderMatch { name: TAG_HEADER.into(), value: tag.into() }];
+                Rule { when: Match { headers, ..Match::default() }, ..tagged(tag) }
+            })
+            .collect();
+        let shares = self.traffic.iter().map(|it| (it, it.percent.unwrap_or(0).clamp(0, 100) as u32));
+        rules.push(Rule {
+            set_headers: header(DEFAULT_ROUTE_HEADER, "true"),
+            split: self.split(shares),
+            ..Rule::default()
+        });
+        rules
+    }
+
+    /// Stopped Revisions leave their share to the others. With no other left, their pools show the stop page.
+    fn split<'t>(&self, shares: impl Iterator<Item = (&'t TrafficTarget, u32)>) -> Vec<Target> {
+        let mut weights = BTreeMap::<Key, u32>::new();
+        for (target, weight) in shares.filter(|(_, weight)| *weight > 0) {
+            let name = target.revision_name.as_deref().unwrap_or_default();
+            *weights.entry(Key::new(&self.key.namespace, name)).or_default() += weight;
+        }
+        let stopped = |key: &Key| self.view.get::<Revision>(key).is_some_and(|it| revision::is_stopped(self.view, it));
+        if !weights.keys().all(stopped) {
+            weights.retain(|key, _| !stopped(key));
+        }
+        weights.into_iter().map(|(key, weight)| Target { pool: pool_id(&key), weight }).collect()
+    }
+}

@@ -1,0 +1,176 @@
+//! The gateways as the leader knows them: who is there, who is heard, and what they have reported.
+
+mod allocation;
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::Status;
+use tidegate_proto::{EndpointId, Load, PoolId, PoolReport, RouteId};
+
+pub(crate) use self::ledger::Ledger;
+use crate::conditions::{INGRESS_READY, Verdict, is_current};
+use crate::peer::Applied;
+use crate::time::elapsed;
+use crate::view::{Topic, View};
+use crate::{Bulletin, GatewayId};
+
+/// A gateway reports every second. After this long it is silent, and its load is unknown.
+const SILENT_AFTER: Duration = Duration::from_secs(3);
+/// A gateway that has not been heard for this long, and is not ready either, is taken for dead.
+const LOST_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(crate) struct Fleet {
+    gateways: BTreeMap<GatewayId, Gateway>,
+    /// Since when every gateway has reported without a gap.
+    unbroken_since: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+struct Gateway {
+    /// `None` if the back end does not list it, as when its first bulletin outruns the watch.
+    ready: Option<bool>,
+    /// When it was last heard or, if never, first known.
+    heard: Timestamp,
+    /// Likewise, for reports that carry load.
+    sampled: Timestamp,
+    hearing: Hearing,
+    bulletin: Bulletin,
+    /// Added to the seconds of its clock, it gives ours.
+    clock_offset: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Hearing {
+    Clear,
+    Silent,
+    Lost,
+}
+
+/// The requests that a pool has now, over all gateways that are heard.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Demand {
+    pub held: u32,
+    pub running: BTreeMap<EndpointId, u32>,
+}
+
+impl Demand {
+    pub fn total(&self) -> u32 {
+        self.running.values().fold(self.held, |sum, running| sum.saturating_add(*running))
+    }
+}
+
+/// One gateway's load on one pool, in one second of our clock.
+pub(crate) type Sample = (i64, Load);
+
+impl Fleet {
+    /// Follows the back end's list of gateways. One that leaves it has exited.
+    pub fn set_members(&mut self, members: &BTreeMap<GatewayId, bool>, now: Timestamp) {
+        self.gateways.retain(|id, gateway| gateway.ready.is_none() || members.contains_key(id));
+        for (id, ready) in members {
+            self.gateways.entry(id.clone()).or_insert_with(|| Gateway::new(now)).ready = Some(*ready);
+        }
+    }
+
+    /// Notes who has fallen silent or come back, and says whether that changes anything.
+    pub fn review(&mut self, now: Timestamp) -> bool {
+        let mut changed = false;
+        self.gateways.retain(|_, gateway| {
+            let hearing = match elapsed(gateway.heard, now) {
+                quiet if quiet >= LOST_AFTER && gateway.ready != Some(true) => Hearing::Lost,
+                quiet if quiet >= SILENT_AFTER => Hearing::Silent,
+                _ => Hearing::Clear,
+            };
+            changed |= std::mem::replace(&mut gateway.hearing, hearing) != hearing;
+            gateway.ready.is_some() || hearing == Hearing::Clear
+        });
+        let unbroken = self.alive().all(|gateway| elapsed(gateway.sampled, now) < SILENT_AFTER);
+        let since = unbroken.then(|| self.unbroken_since.unwrap_or(now));
+        changed | (std::mem::replace(&mut self.unbroken_since, since) != since)
+    }
+
+    /// Takes in a bulletin. Returns what it changes, and the load that it carries.
+    pub fn hear(&mut self, id: &GatewayId, bulletin: Bulletin, now: Timestamp) -> (Vec<Topic>, Vec<(PoolId, Sample)>) {
+        let mut topics = Vec::from_iter((!self.gateways.contains_key(id)).then_some(Topic::Fleet));
+        let gateway = self.gateways.entry(id.clone()).or_insert_with(|| Gateway::new(now));
+        let old = std::mem::replace(&mut gateway.bulletin, bulletin);
+        gateway.heard = now;
+        let Bulletin { report, applied, .. } = &gateway.bulletin;
+
+        let mut samples = Vec::new();
+        if let Some(second) = report.second.map(|second| second as i64) {
+            // A steady offset puts each second into a bucket of its own, however reports jitter.
+            if (now.as_second() - second.saturating_add(gateway.clock_offset)).abs() > 1 {
+                gateway.clock_offset = now.as_second() - second;
+            }
+            gateway.sampled = now;
+            let second = second + gateway.clock_offset;
+            samples.extend(report.pools.iter().map(|(pool, report)| (pool.clone(), (second, report.load))));
+        }
+        let changed = |pool: &&PoolId| old.report.pools.get(pool) != report.pools.get(pool) || report.second.is_some();
+        topics.extend(old.report.pools.keys().chain(report.pools.keys()).filter(changed).cloned().map(Topic::Load));
+        topics.extend((old.applied != *applied).then_some(Topic::Acknowledgements));
+        (topics, samples)
+    }
+
+    pub fn demand(&self, view: &View, pool: &PoolId) -> Demand {
+        view.watch(Topic::Load(pool.clone()));
+        view.watch(Topic::Fleet);
+        let mut demand = Demand::default();
+        let heard = self.gateways.values().filter(|gateway| gateway.hearing == Hearing::Clear);
+        for report in heard.filter_map(|gateway| gateway.report(pool)) {
+            demand.held = demand.held.saturating_add(report.held);
+            for (endpoint, running) in &report.running {
+                *demand.running.entry(endpoint.clone()).or_default() += running;
+            }
+        }
+        demand
+    }
+
+    /// Since when no gateway has missed a report; `None` while one is missing.
+    pub fn unbroken_since(&self, view: &View) -> Option<Timestamp> {
+        view.watch(Topic::Fleet);
+        self.unbroken_since
+    }
+
+    /// Whether every gateway serves this version of a Route or DomainMapping, or was found to before.
+    pub fn serves(&self, view: &View, route: &RouteId, meta: &ObjectMeta, status: Option<&Status>) -> bool {
+        let acknowledged = || {
+            let version = meta.resource_version.as_ref();
+            self.alive().next().is_some() && self.all_applied(view, |applied| applied.routed.get(route) == version)
+        };
+        is_current(meta, status) && (Verdict::stored(status, INGRESS_READY).is_ok() || acknowledged())
+    }
+
+    /// Whether every gateway has seen this drain mark, and has no request left on the instance.
+    pub fn has_drained(&self, view: &View, pool: &PoolId, endpoint: &EndpointId, mark: Timestamp) -> bool {
+        view.watch(Topic::Load(pool.clone()));
+        let idle = |gateway: &Gateway| gateway.report(pool).is_none_or(|it| !it.running.contains_key(endpoint));
+        self.all_applied(view, |applied| applied.draining.get(endpoint) == Some(&mark)) && self.alive().all(idle)
+    }
+
+    fn all_applied(&self, view: &View, has: impl Fn(&Applied) -> bool) -> bool {
+        view.watch(Topic::Acknowledgements);
+        view.watch(Topic::Fleet);
+        self.alive().all(|gateway| has(&gateway.bulletin.applied))
+    }
+
+    fn alive(&self) -> impl Iterator<Item = &Gateway> {
+        self.gateways.values().filter(|gateway| gateway.hearing != Hearing::Lost)
+    }
+}
+
+impl Gateway {
+    fn new(now: Timestamp) -> Self {
+        let bulletin = Bulletin::default();
+        Self { ready: None, heard: now, sampled: now, hearing: Hearing::Clear, bulletin, clock_offset: 0 }
+    }
+
+    fn report(&self, pool: &PoolId) -> Option<&PoolReport> {
+        self.bulletin.report.pools.get(pool)
+    }
+}

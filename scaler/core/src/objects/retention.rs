@@ -1,0 +1,146 @@
+//! Which Revisions of a Configuration are routed to, and which of the others have been kept long enough.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{Configuration, Key, Kind, Revision, Route, keys, stored_time};
+
+use super::configuration::{is_latest, revisions_of};
+use super::route::is_switching;
+use super::{controller, inherit, is_alive, service_is_stopped};
+use crate::Action;
+use crate::view::View;
+use crate::world::Link;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RoutingState {
+    /// No Route has had a say yet.
+    Pending,
+    /// Some Route names it.
+    Active,
+    /// None does any more.
+    Reserve,
+}
+
+impl RoutingState {
+    pub fn of(revision: &Revision) -> Self {
+        let label = keys::label(&revision.metadata, keys::ROUTING_STATE);
+        [Self::Active, Self::Reserve].into_iter().find(|it| Some(it.label()) == label).unwrap_or(Self::Pending)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Active => "active",
+            Self::Reserve => "reserve",
+        }
+    }
+}
+
+pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
+    let Some(configuration) = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata)) else {
+        return Vec::new();
+    };
+    let of_service = controller(&configuration.metadata, Kind::Service).is_some();
+    if of_service && view.get::<Route>(key).is_none() {
+        return Vec::new();
+    }
+    let followers = routes_to(view, Kind::Configuration, key.clone());
+    let latest_ready = configuration.status.as_ref().and_then(|it| it.latest_ready_revision_name.as_ref());
+
+    let mut actions = Vec::new();
+    let mut unrouted = Vec::new();
+    for revision in revisions_of(view, configuration).into_iter().filter(|it| is_alive(&it.metadata)) {
+        let latest = is_latest(revision, configuration);
+        let followed = latest || revision.metadata.name.as_ref() == latest_ready;
+        let mut routes = routes_to(view, Kind::Revision, Key::of(&revision.metadata));
+        if followed {
+            routes.extend(followers.iter().cloned());
+        }
+        let state = RoutingState::of(revision);
+        if !routes.is_empty() {
+            actions.extend(relabel(view, revision, RoutingState::Active, &routes));
+        } else if state == RoutingState::Reserve {
+            unrouted.extend((!followed).then_some(revision));
+        } else if !(state == RoutingState::Pending && followed || may_have_traffic(view, revision)) {
+            actions.extend(relabel(view, revision, RoutingState::Reserve, &routes));
+        }
+    }
+    if !service_is_stopped(view, &configuration.metadata) {
+        actions.extend(expired(view, unrouted).into_iter().map(|it| Action::Delete(it.clone().into())));
+    }
+
+    let mut routes = followers;
+    routes.extend(of_service.then(|| key.name.clone()));
+    let routes = joined(&routes);
+    if keys::annotation(&configuration.metadata, keys::ROUTES) != routes.as_deref() {
+        let mut updated = Configuration::clone(configuration);
+        let annotations = &mut updated.metadata.annotations;
+        *annotations = inherit(annotations, &[keys::ROUTES], &[(keys::ROUTES, routes.as_deref())]);
+        actions.push(Action::Update(updated.into()));
+    }
+    actions
+}
+
+fn routes_to(view: &View, kind: Kind, key: Key) -> BTreeSet<String> {
+    view.linked::<Route>(Link::RouteTo(kind, key)).iter().filter_map(|it| it.metadata.name.clone()).collect()
+}
+
+fn joined(routes: &BTreeSet<String>) -> Option<String> {
+    (!routes.is_empty()).then(|| Vec::from_iter(routes.iter().map(String::as_str)).join(","))
+}
+
+/// Whether a Route that used to name the Revision has yet to reach every gateway.
+fn may_have_traffic(view: &View, revision: &Revision) -> bool {
+    let key = Key::of(&revision.metadata);
+    let mut names = keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|it| it.split(','));
+    names.any(|name| view.beside::<Route>(&key, name).is_some_and(|route| is_switching(route)))
+}
+
+fn relabel(view: &View, revision: &Revision, state: RoutingState, routes: &BTreeSet<String>) -> Option<Action> {
+    let routes = joined(routes);
+    let moved = RoutingState::of(revision) != state;
+    if !moved && keys::annotation(&revision.metadata, keys::ROUTES) == routes.as_deref() {
+        return None;
+    }
+    let modified = moved.then(|| stored_time(view.now).0.to_string());
+    let mut updated = revision.clone();
+    let meta = &mut updated.metadata;
+    meta.labels = inherit(&meta.labels, &[], &[(keys::ROUTING_STATE, Some(state.label()))]);
+    let annotations = [(keys::ROUTES, routes.as_deref()), (keys::ROUTING_STATE_MODIFIED, modified.as_deref())];
+    meta.annotations = inherit(&meta.annotations, &[keys::ROUTES], &annotations);
+    Some(Action::Update(updated.into()))
+}
+
+/// Knative's garbage collection: the stale ones down to the minimum, then the oldest down to the maximum.
+fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc<Revision>> {
+    let gc = &view.settings().gc;
+    let protected = |revision: &Revision| {
+        keys::annotation(&revision.metadata, keys::NO_GC).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    };
+    unrouted.retain(|revision| !protected(revision));
+    unrouted.sort_by_cached_key(|it| (last_active(it), super::configuration::generation(it)));
+
+    let outlived = |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|it| view.has_waited(since, it));
+    let is_stale = |revision: &Revision| {
+        (gc.retain_since_create.is_some() || gc.retain_since_last_active.is_some())
+            && outlived(created(revision), gc.retain_since_create)
+            && outlived(last_active(revision), gc.retain_since_last_active)
+    };
+    let spare = unrouted.len().saturating_sub(gc.min_non_active as usize);
+    let mut expired: Vec<_> = unrouted.extract_if(.., |revision| is_stale(revision)).take(spare).collect();
+    let surplus = gc.max_non_active.map_or(0, |max| unrouted.len().saturating_sub(max as usize));
+    expired.extend(&unrouted[..surplus]);
+    expired
+}
+
+fn created(revision: &Revision) -> Timestamp {
+    revision.metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+}
+
+fn last_active(revision: &Revision) -> Timestamp {
+    let modified = keys::annotation(&revision.metadata, keys::ROUTING_STATE_MODIFIED);
+    modified.and_then(|text| text.parse().ok()).unwrap_or_else(|| created(revision))
+}

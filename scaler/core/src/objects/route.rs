@@ -1,0 +1,68 @@
+//! A Route: the split and the URLs that gateways are to serve, and whether they all do.
+//!
+//! Gateways take their table from status. So a change is written twice: first with `IngressReady`
+//! Unknown, and again as True once every gateway has applied that very version of the object.
+
+use tidegate_api::{Addressable, Admit, Key, Route, RouteStatus};
+
+use super::{Reporting, aliases, hosts, is_alive, traffic};
+use crate::Action;
+use crate::conditions::{CERTIFICATE_PROVISIONED, Conditions, INGRESS_READY, Verdict, is_current};
+use crate::feed::route_id;
+use crate::fleet::Fleet;
+use crate::view::View;
+
+/// `gateway` is the name that the Route's Kubernetes Services stand for, if there is a cluster.
+pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&str>) -> Vec<Action> {
+    let Some(stored) = view.get::<Route>(key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
+    let mut route = Route::clone(stored);
+    route.apply_defaults(None, view.settings());
+    let old = stored.status.clone().unwrap_or_default();
+
+    let resolved =
+        Verdict::check(route.validate(None, view.settings())).and_then(|()| traffic::resolve(view, &route));
+    let (mut traffic, mut assigned) = match resolved {
+        Ok(traffic) => (traffic, Verdict::ok()),
+        Err(verdict) => (old.traffic.clone(), verdict),
+    };
+    // A host that cannot be had is left out, and the Route's other hosts are served.
+    let mut url_of = |tag| hosts::url(view, &route, tag).map_err(|verdict| assigned = verdict).ok();
+    let url = url_of(None);
+    for target in &mut traffic {
+        target.url = target.tag.as_deref().and_then(|tag| url_of(Some(tag)));
+    }
+
+    let mut actions = Vec::new();
+    let aliased = gateway.map(|gateway| aliases::plan(view, &route, &traffic, gateway, &mut actions));
+    let unchanged = (&url, &traffic) == (&old.url, &old.traffic) && !traffic.is_empty();
+    let ingress = match aliased {
+        Some(verdict) if !verdict.is_ok() => verdict,
+        _ if unchanged && fleet.serves(view, &route_id(key), &stored.metadata, stored.common()) => Verdict::ok(),
+        _ => not_routed_yet(),
+    };
+
+    let common = Conditions::after(stored.common(), view.now)
+        .require("AllTrafficAssigned", assigned)
+        .require(INGRESS_READY, ingress)
+        .require(CERTIFICATE_PROVISIONED, no_certificate())
+        .sum_up(&stored.metadata);
+    let inside = format!("http://{}", hosts::cluster_host(&view.settings().network, key, None));
+    let address = Some(Addressable { url: Some(inside) });
+    actions.extend(stored.report(RouteStatus { common, url, address, traffic }));
+    actions
+}
+
+/// Whether some gateway may still be sending traffic by an earlier state of the Route.
+pub(super) fn is_switching(route: &Route) -> bool {
+    let serving = route.status.as_ref().is_some_and(|status| !status.traffic.is_empty());
+    !is_current(&route.metadata, route.common())
+        || serving && Verdict::stored(route.common(), INGRESS_READY).is_pending()
+}
+
+pub(super) fn not_routed_yet() -> Verdict {
+    Verdict::pending("IngressNotConfigured", "Waiting for every gateway to serve it.")
+}
+
+pub(super) fn no_certificate() -> Verdict {
+    Verdict::ok_because("TLSNotEnabled", "It is served over plain HTTP.")
+}

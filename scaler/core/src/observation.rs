@@ -1,0 +1,55 @@
+//! What the core is told, by its back end and by its links.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Kind, Object, Settings};
+use tidegate_proto::Report;
+
+use crate::{Bulletin, Directive, GatewayId, Workload, WriteId};
+
+/// A change in the world. Each gives the whole new state of what it names.
+#[derive(Clone, Debug)]
+pub enum Observation {
+    /// The cluster-wide settings.
+    Settings(Arc<Settings>),
+    /// An object was created or changed.
+    Object(Object),
+    /// An object is gone.
+    ObjectGone(Kind, Key),
+    /// The workload of the Revision with this key; `None` when it has none.
+    Workload(Key, Option<Workload>),
+    /// The gateways that are running, this scaler's own included, and whether each is ready.
+    Gateways(BTreeMap<GatewayId, bool>),
+    /// This scaler leads until the given time, or does not lead.
+    Leading(Option<Timestamp>),
+    /// Everything that existed at start-up has been observed. Nothing is planned before this.
+    Synced,
+    /// A write has ended. One that succeeded is observed like any other change, before or after.
+    Outcome(WriteId, Result<(), WriteError>),
+}
+
+/// Something that arrived on a link.
+#[derive(Clone, Debug)]
+pub enum Message {
+    /// This scaler's gateway has connected, and knows nothing.
+    GatewayConnected,
+    /// From this scaler's gateway.
+    Report(Report),
+    /// From another scaler, to the leader.
+    Bulletin(GatewayId, Bulletin),
+    /// From the leader.
+    Directive(Directive),
+}
+
+/// Why a write did not happen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteError {
+    /// Its target had changed, existed already or was gone.
+    Conflict,
+    /// It was understood and refused, as by validation or a quota.
+    Refused(String),
+    /// There was no answer, so it may have happened.
+    Unavailable(String),
+}

@@ -1,0 +1,98 @@
+//! What the leader keeps in memory about a Revision. Losing it only delays a scale-down.
+
+use jiff::Timestamp;
+use tidegate_proto::{EndpointId, Load};
+
+use super::Facts;
+use super::record::Stage;
+use crate::autoscaler::{Autoscaler, PERIOD, Situation};
+use crate::fleet::Sample;
+
+#[derive(Debug, Default)]
+pub(crate) struct Activity {
+    /// Load that has been reported since the last plan.
+    pub samples: Vec<Sample>,
+    /// `None` while it has no instances and no load.
+    pub(super) spell: Option<Spell>,
+    /// We have known it since before it was verified, and it has had no request.
+    pub(super) untouched: bool,
+    pub(super) known: bool,
+    /// The last scale-down: the count that was asked for, and who was meant to go.
+    pub(super) removal: Option<(u32, Vec<EndpointId>)>,
+    /// Since when there have been more instances than replicas.
+    pub(super) surplus_since: Option<Timestamp>,
+}
+
+/// One stretch of being awake.
+#[derive(Debug)]
+pub(super) struct Spell {
+    autoscaler: Autoscaler,
+    evaluated: Option<Timestamp>,
+    /// The autoscaler's last word.
+    pub decision: u32,
+    /// Since when it has lacked the instances to count as active.
+    pub short_since: Option<Timestamp>,
+    /// Since when it has had them.
+    pub active_since: Option<Timestamp>,
+    /// Since when it has needed no instance.
+    pub idle_since: Option<Timestamp>,
+}
+
+impl Activity {
+    /// Brings the windows and clocks up to date, and has the autoscaler evaluate when that is due.
+    pub(super) fn follow(&mut self, facts: &Facts) {
+        let Facts { view, scaling, demand, .. } = facts;
+        let samples = std::mem::take(&mut self.samples);
+        let requested = demand.total() > 0 || samples.iter().any(|(_, load)| *load != Load::default());
+        if !std::mem::replace(&mut self.known, true) {
+            self.untouched = facts.record.stage == Stage::Deploying && facts.usable() == 0;
+        }
+        self.untouched &= !requested;
+
+        // What was asked of an app before it slept, stopped or failed must not wake it again.
+        if facts.stopped || facts.replicas() == 0 && demand.total() == 0 {
+            self.spell = None;
+            return;
+        }
+        let usable = facts.usable();
+        let spell = self.spell.get_or_insert_with(|| Spell::new(usable, view.now));
+        let needed = if facts.record.stage == Stage::Deploying { facts.initial() } else { facts.min() };
+        let short = usable < facts.capped(needed).max(1);
+        spell.short_since = short.then(|| spell.short_since.unwrap_or(view.now));
+        spell.active_since = (!short).then(|| spell.active_since.unwrap_or(view.now));
+
+        for (second, load) in samples {
+            spell.autoscaler.record(second, load, scaling);
+        }
+        let waking = if usable == 0 { demand.held } else { 0 };
+        let urgent = waking > 0 || requested && spell.decision == 0;
+        if urgent || spell.evaluated.is_none_or(|at| view.has_waited(at, PERIOD)) {
+            // Gateways leave idle pools out of their reports, so the zeros are written here.
+            if usable > 0 && facts.fleet.unbroken_since(view).is_some() {
+                spell.autoscaler.record(view.now.as_second() - 1, Load::default(), scaling);
+            }
+            let situation = Situation { ready: usable, reachable: facts.reachable, waking };
+            spell.decision = spell.autoscaler.evaluate(situation, scaling, view.now);
+            spell.evaluated = Some(view.now);
+            view.has_waited(view.now, PERIOD);
+        }
+    }
+
+    /// Once a scale-down is over, says so if the back end removed others than the drained instances.
+    pub(super) fn wrong_victims(&mut self, facts: &Facts) -> Option<String> {
+        let (_, meant) = self.removal.take_if(|(replicas, _)| {
+            facts.replicas() == *replicas && facts.live().count() as u32 <= *replicas
+        })?;
+        let spared: Vec<_> = facts.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
+        (!spared.is_empty()).then(|| {
+            format!("Another instance was removed in place of the drained {}, which serves again.", spared.join(", "))
+        })
+    }
+}
+
+impl Spell {
+    fn new(usable: u32, now: Timestamp) -> Self {
+        let autoscaler = Autoscaler::new(usable, now);
+        Self { autoscaler, evaluated: None, decision: 0, short_since: None, active_since: None, idle_since: None }
+    }
+}

@@ -1,0 +1,72 @@
+//! Whether a Revision has started, is starting, or has failed to.
+
+use std::time::Duration;
+
+use super::record::{Failure, Record, Stage};
+use super::{Activity, Facts};
+use crate::{Fault, FaultKind, Phase};
+
+pub(super) const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
+
+/// How long after its progress deadline a start is given up, as in Knative.
+const PAST_DEADLINE: Duration = Duration::from_secs(30);
+
+pub(super) struct Health {
+    /// The record to store next.
+    pub record: Record,
+    /// What keeps it from serving now.
+    pub fault: Option<Fault>,
+}
+
+pub(super) fn assess(facts: &Facts, activity: &Activity) -> Health {
+    let Facts { view, workload, .. } = facts;
+    let usable = facts.usable();
+    let stage = match facts.record.stage {
+        Stage::Deploying if usable >= facts.initial().max(1) => Stage::Verified,
+        Stage::Deploying if facts.initial() == 0 && workload.scale.is_some() => Stage::Unverified,
+        Stage::Unverified if usable > 0 => Stage::Verified,
+        stage => stage,
+    };
+    if usable > 0 && stage != Stage::Deploying {
+        return Health { record: Record { stage, failure: None }, fault: None };
+    }
+
+    let short_since = activity.spell.as_ref().and_then(|spell| spell.short_since);
+    let late_by = |extra: Duration| {
+        short_since.is_some_and(|since| view.has_waited(since, facts.limits.progress_deadline.saturating_add(extra)))
+    };
+    let faults = facts.live().filter_map(|instance| instance.fault.as_ref()).chain(&workload.fault);
+    let named = faults.min_by_key(|fault| fault.kind == FaultKind::Waiting);
+    let named = named.filter(|_| facts.replicas() > 0 || workload.scale.is_none()).cloned();
+    let fault = named.or_else(|| late_by(Duration::ZERO).then(|| deadline_exceeded(facts)));
+
+    let mut failure = facts.record.failure;
+    let trying = facts.replicas() > 0 && !facts.stopped && !failure.is_some_and(|it| it.is_refusing(view));
+    if trying && (usable == 0 && cannot_start(facts) || late_by(PAST_DEADLINE)) {
+        failure = Some(Failure { count: failure.map_or(1, |it| it.count.saturating_add(1)), at: view.now });
+    }
+    Health { record: Record { stage, failure }, fault }
+}
+
+/// Something has gone wrong for good, and no instance is still on its way.
+fn cannot_start(facts: &Facts) -> bool {
+    let starting = facts.live().filter(|instance| instance.phase == Phase::Starting);
+    let mut faults = starting.filter_map(|instance| instance.fault.as_ref()).chain(&facts.workload.fault);
+    faults.any(|fault| fault.kind != FaultKind::Waiting) && facts.live().all(|instance| instance.fault.is_some())
+}
+
+fn deadline_exceeded(facts: &Facts) -> Fault {
+    let what = match facts.record.stage {
+        Stage::Deploying => "Initial scale was never achieved",
+        _ => "No instance became ready",
+    };
+    let seconds = facts.limits.progress_deadline.as_secs();
+    Fault {
+        kind: FaultKind::Waiting,
+        reason: DEADLINE_EXCEEDED.into(),
+        message: format!(
+            "{what} within {seconds}s. Check that the app listens on $PORT and passes its readiness probe, or raise \
+             serving.knative.dev/progress-deadline."
+        ),
+    }
+}

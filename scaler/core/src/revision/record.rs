@@ -1,0 +1,88 @@
+//! What a Revision's status remembers, so that any scaler can carry on from it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::Revision;
+
+use crate::objects::Reporting;
+use crate::view::View;
+
+const VERIFIED: &str = "tidegate.dev/verified";
+const FAILED_STARTS: &str = "tidegate.dev/failed-starts";
+const FAILED_AT: &str = "tidegate.dev/failed-at";
+
+/// However often a start has failed, a request brings about another after this long.
+pub(crate) const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
+/// And with no request, the next comes after this long.
+const LONGEST_REST: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub stage: Stage,
+    /// The last start failed.
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// It has not been ready yet.
+    Deploying,
+    /// It is ready because its initial scale is zero, and has never run.
+    Unverified,
+    /// It has reached its initial scale.
+    Verified,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    /// Failed starts in a row.
+    pub count: u32,
+    pub at: Timestamp,
+}
+
+impl Record {
+    pub fn of(revision: &Revision) -> Self {
+        let note = |key| revision.common().and_then(|status| status.annotations.get(key)).map(String::as_str);
+        let stage = match note(VERIFIED) {
+            Some("true") => Stage::Verified,
+            Some(_) => Stage::Unverified,
+            None => Stage::Deploying,
+        };
+        let failure = || Some(Failure { count: note(FAILED_STARTS)?.parse().ok()?, at: note(FAILED_AT)?.parse().ok()? });
+        Self { stage, failure: failure() }
+    }
+
+    pub fn annotations(self) -> BTreeMap<String, String> {
+        let mut notes = BTreeMap::new();
+        if self.stage != Stage::Deploying {
+            notes.insert(VERIFIED.into(), (self.stage == Stage::Verified).to_string());
+        }
+        if let Some(Failure { count, at }) = self.failure {
+            notes.insert(FAILED_STARTS.into(), count.to_string());
+            notes.insert(FAILED_AT.into(), at.to_string());
+        }
+        notes
+    }
+}
+
+impl Failure {
+    /// For how long requests are refused and nothing is started.
+    pub fn refusal(self) -> Duration {
+        self.back_off().min(LONGEST_REFUSAL)
+    }
+
+    pub fn is_refusing(self, view: &View) -> bool {
+        !view.has_waited(self.at, self.refusal())
+    }
+
+    /// Whether to try again although no request asks for it, so that status recovers by itself.
+    pub fn is_due(self, view: &View) -> bool {
+        view.has_waited(self.at, self.back_off().min(LONGEST_REST))
+    }
+
+    fn back_off(self) -> Duration {
+        Duration::from_secs(2_u64.saturating_pow(self.count))
+    }
+}

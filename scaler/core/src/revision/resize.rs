@@ -1,0 +1,104 @@
+//! From the instances that there are to the number wanted: up at once, down by draining first.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Activity, Facts};
+use crate::{Action, Instance, Phase, Scale};
+
+/// How long the back end gets to remove drained instances before we assume that it has other plans.
+const REMOVAL_TAKES: Duration = Duration::from_secs(10);
+
+pub(super) fn plan(facts: &Facts, activity: &mut Activity, wanted: u32) -> Vec<Action> {
+    let Some(scale) = &facts.workload.scale else { return Vec::new() };
+    let resize = Resize { facts, scale };
+    let live = facts.live().count() as u32;
+
+    // The count has been lowered, so the drained instances are doomed. Raising it again now would
+    // leave it to chance whether they go, perhaps after they have been put back to work.
+    let removing = live > scale.replicas && facts.live().any(|instance| instance.draining.is_some());
+    activity.surplus_since = removing.then(|| activity.surplus_since.unwrap_or(facts.view.now));
+    if activity.surplus_since.is_some_and(|since| !facts.view.has_waited(since, REMOVAL_TAKES)) {
+        return Vec::new();
+    }
+
+    if wanted >= scale.replicas {
+        let mut actions = resize.mark_only(&[]);
+        actions.extend((wanted > scale.replicas).then(|| resize.scale_to(wanted)));
+        return actions;
+    }
+    // An instance that we have not seen yet would go undrained. A ReplicaSet also takes those that
+    // only we know to be ready before any that is marked.
+    let unseen = live < scale.replicas && facts.workload.fault.is_none();
+    if unseen || wanted > 0 && facts.live().any(|instance| instance.phase == Phase::Probed) {
+        return resize.mark_only(&[]);
+    }
+    let victims = resize.victims(live.saturating_sub(wanted) as usize);
+    let marks = resize.mark_only(&victims);
+    if !marks.is_empty() || !victims.iter().all(|victim| resize.is_drained(victim)) {
+        return marks;
+    }
+    let replicas = wanted.max(live - victims.len() as u32).min(scale.replicas - 1);
+    let ready = victims.iter().filter(|victim| victim.phase == Phase::Ready);
+    activity.removal = Some((replicas, ready.map(|victim| victim.id.clone()).collect()));
+    vec![resize.scale_to(replicas)]
+}
+
+struct Resize<'a> {
+    facts: &'a Facts<'a>,
+    scale: &'a Scale,
+}
+
+impl<'a> Resize<'a> {
+    /// The instances to drain next, so that up to `excess` can go.
+    fn victims(&self, excess: usize) -> Vec<&'a Instance> {
+        if excess == 0 {
+            return Vec::new();
+        }
+        // Any that is not ready may be the one to go, so all of those are drained.
+        let (mut ready, mut victims): (Vec<_>, Vec<_>) = self.facts.live().partition(|it| it.phase == Phase::Ready);
+        let running = |instance: &Instance| self.facts.demand.running.get(&instance.id).copied().unwrap_or(0);
+        ready.sort_by_key(|it| (it.draining.is_none(), running(it), Reverse(it.created)));
+        ready.truncate(excess.saturating_sub(victims.len()));
+        // A drain under way is finished first, and idle instances do not wait for busy ones.
+        if ready.iter().any(|it| it.draining.is_some()) {
+            ready.retain(|it| it.draining.is_some());
+        } else if ready.iter().any(|it| running(it) == 0) {
+            ready.retain(|it| running(it) == 0);
+        }
+        victims.extend(ready);
+        victims
+    }
+
+    fn is_drained(&self, instance: &Instance) -> bool {
+        let Facts { view, fleet, pool, limits, .. } = self.facts;
+        instance.draining.is_some_and(|mark| {
+            fleet.has_drained(view, pool, &instance.id, mark) || view.has_waited(mark, limits.drain_timeout)
+        })
+    }
+
+    /// Marks these instances, and clears the marks of all others.
+    fn mark_only(&self, victims: &[&Instance]) -> Vec<Action> {
+        let changes = self.facts.live().filter_map(|instance| {
+            let is_victim = victims.iter().any(|victim| victim.id == instance.id);
+            (is_victim != instance.draining.is_some()).then(|| self.mark(instance, is_victim.then_some(self.facts.view.now)))
+        });
+        changes.collect()
+    }
+
+    fn mark(&self, instance: &Instance, draining: Option<Timestamp>) -> Action {
+        Action::Mark {
+            revision: self.facts.key.clone(),
+            instance: instance.id.clone(),
+            name: instance.name.clone(),
+            draining,
+            version: self.scale.version.clone(),
+        }
+    }
+
+    fn scale_to(&self, replicas: u32) -> Action {
+        Action::Scale { revision: self.facts.key.clone(), replicas, version: self.scale.version.clone() }
+    }
+}

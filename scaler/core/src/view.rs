@@ -1,0 +1,90 @@
+//! A planner's only way to the world and the time.
+//!
+//! The view notes what the planner reads and which deadlines it checks. The engine runs the planner
+//! again when one of those changes or passes, so no planner has to say what it depends on.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Kind, Settings};
+use tidegate_proto::PoolId;
+
+use crate::Workload;
+use crate::time::after;
+use crate::world::{Link, Stored, World};
+
+/// Something that can change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Topic {
+    Object(Kind, Key),
+    Linked(Link),
+    Workload(Key),
+    /// What the gateways report of a pool, as the leader hears it.
+    Load(PoolId),
+    /// What the gateways have applied.
+    Acknowledgements,
+    /// Which gateways there are, and which of them are heard.
+    Fleet,
+    /// This gateway's slots in a pool, and whether it holds requests for it.
+    Share(PoolId),
+}
+
+pub(crate) struct View<'w> {
+    world: &'w World,
+    pub now: Timestamp,
+    topics: RefCell<BTreeSet<Topic>>,
+    alarm: Cell<Option<Timestamp>>,
+}
+
+impl<'w> View<'w> {
+    pub fn new(world: &'w World, now: Timestamp) -> Self {
+        Self { world, now, topics: RefCell::default(), alarm: Cell::new(None) }
+    }
+
+    pub fn settings(&self) -> &'w Settings {
+        &self.world.settings
+    }
+
+    pub fn get<T: Stored>(&self, key: &Key) -> Option<&'w Arc<T>> {
+        self.watch(Topic::Object(T::KIND, key.clone()));
+        T::unwrap(self.world.get(T::KIND, key)?)
+    }
+
+    /// The object called `name` in the namespace of `key`.
+    pub fn beside<T: Stored>(&self, key: &Key, name: &str) -> Option<&'w Arc<T>> {
+        self.get(&Key::new(&key.namespace, name))
+    }
+
+    pub fn linked<T: Stored>(&self, link: Link) -> Vec<&'w Arc<T>> {
+        let objects = self.world.linked(&link).filter_map(|key| T::unwrap(self.world.get(T::KIND, key)?));
+        let objects = objects.collect();
+        self.watch(Topic::Linked(link));
+        objects
+    }
+
+    pub fn workload(&self, key: &Key) -> Option<&'w Workload> {
+        self.watch(Topic::Workload(key.clone()));
+        self.world.workloads.get(key)
+    }
+
+    /// Whether `wait` has gone by since `start`.
+    pub fn has_waited(&self, start: Timestamp, wait: Duration) -> bool {
+        let deadline = after(start, wait);
+        if deadline > self.now {
+            self.alarm.set(Some(self.alarm.get().map_or(deadline, |alarm| alarm.min(deadline))));
+        }
+        deadline <= self.now
+    }
+
+    pub fn watch(&self, topic: Topic) {
+        self.topics.borrow_mut().insert(topic);
+    }
+
+    /// What was read, and the first deadline that has not passed.
+    pub fn finish(self) -> (BTreeSet<Topic>, Option<Timestamp>) {
+        (self.topics.into_inner(), self.alarm.get())
+    }
+}
