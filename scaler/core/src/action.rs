@@ -72,3 +72,8 @@ pub struct Notice {
     /// A sentence.
     pub message: String,
 }
+
+impl Notice {
+    /// The reason given when the back end removes another instance than the one that was drained.
+    pub const WRONG_VICTIM: &str = "WrongVictim";
+}

@@ -65,7 +65,11 @@ impl Verdict {
 
 impl From<&Condition> for Verdict {
     fn from(condition: &Condition) -> Self {
-        Self { status: condition.status, reason: condition.reason.clone(), message: condition.message.clone() }
+        Self {
+            status: condition.status,
+            reason: condition.reason.clone(),
+            message: condition.message.clone(),
+        }
     }
 }
 
@@ -103,7 +107,8 @@ impl<'a> Conditions<'a> {
 
     /// Adds `Ready`, which repeats the worst required condition and, among equals, the newest.
     pub fn sum_up(self, meta: &ObjectMeta) -> Status {
-        let unhappy = self.list.iter().filter(|it| it.severity.is_empty() && it.status != ConditionStatus::True);
+        let unhappy =
+            self.list.iter().filter(|it| it.severity.is_empty() && it.status != ConditionStatus::True);
         let worst = unhappy.rev().max_by_key(|it| {
             (it.status == ConditionStatus::False, it.last_transition_time.as_ref().map(|time| time.0))
         });
@@ -118,7 +123,8 @@ impl<'a> Conditions<'a> {
     }
 
     fn add(mut self, name: &str, severity: &str, verdict: Verdict) -> Self {
-        let unchanged = self.old.and_then(|old| old.condition(name)).filter(|old| Verdict::from(*old) == verdict);
+        let unchanged =
+            self.old.and_then(|old| old.condition(name)).filter(|old| Verdict::from(*old) == verdict);
         let since = unchanged.and_then(|old| old.last_transition_time.clone());
         self.list.push(Condition {
             type_: name.into(),

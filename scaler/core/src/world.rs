@@ -76,7 +76,10 @@ fn links_of(object: &Object) -> Vec<Link> {
             let served = route.status.iter().flat_map(|status| &status.traffic);
             let targets = route.spec.traffic.iter().chain(served.clone()).flat_map(|target| {
                 let to = |kind, name: &Option<String>| Some(Link::RouteTo(kind, beside(name.as_ref()?)));
-                [to(Kind::Revision, &target.revision_name), to(Kind::Configuration, &target.configuration_name)]
+                [
+                    to(Kind::Revision, &target.revision_name),
+                    to(Kind::Configuration, &target.configuration_name),
+                ]
             });
             let urls = route.status.iter().map(|status| &status.url).chain(served.map(|target| &target.url));
             let hosts = urls.flatten().map(|url| Link::RouteAt(host_of(url).to_owned()));

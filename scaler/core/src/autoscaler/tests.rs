@@ -14,8 +14,9 @@ struct Example {
 
 impl Example {
     fn new(container_concurrency: u32, annotations: &[(&str, &str)]) -> Self {
-        let annotations =
-            annotations.iter().map(|(key, value)| (format!("autoscaling.knative.dev/{key}"), value.to_string()));
+        let annotations = annotations
+            .iter()
+            .map(|(key, value)| (format!("autoscaling.knative.dev/{key}"), value.to_string()));
         Self {
             autoscaler: Autoscaler::default(),
             scaling: Scaling::resolve(&annotations.collect(), container_concurrency, &Settings::default()),
@@ -97,7 +98,8 @@ fn the_scale_down_delay_keeps_the_highest_recent_decision() {
     let mut autoscaler = Autoscaler::default();
     for second in (0..=140).step_by(2) {
         let count = if second <= 100 { 8 } else { 3 };
-        let delayed = autoscaler.delayed(count, Duration::from_secs(30), Timestamp::from_second(second).unwrap());
+        let delayed =
+            autoscaler.delayed(count, Duration::from_secs(30), Timestamp::from_second(second).unwrap());
         assert_eq!(delayed, if second <= 128 { 8 } else { 3 }, "at {second} s");
     }
 }

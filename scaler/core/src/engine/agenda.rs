@@ -76,7 +76,8 @@ impl Agenda {
         let task = self.due.pop_first()?;
         let (topics, alarm) = self.waiting.remove(&task).unwrap_or_default();
         for topic in topics {
-            if self.readers.get_mut(&topic).is_some_and(|readers| readers.remove(&task) && readers.is_empty()) {
+            if self.readers.get_mut(&topic).is_some_and(|readers| readers.remove(&task) && readers.is_empty())
+            {
                 self.readers.remove(&topic);
             }
         }

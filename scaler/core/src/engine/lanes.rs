@@ -62,7 +62,12 @@ impl Lanes {
                     self.unanswered.insert(id, (action.clone(), notices::of_success(action, world)));
                     writes.push(Write { id, action: action.clone() });
                 }
-                Lane { unanswered: actions.len(), actions, deadline: Timestamp::MIN, waiting: BTreeSet::new() }
+                Lane {
+                    unanswered: actions.len(),
+                    actions,
+                    deadline: Timestamp::MIN,
+                    waiting: BTreeSet::new(),
+                }
             });
             lane.waiting.insert(task.clone());
         }
@@ -70,7 +75,13 @@ impl Lanes {
     }
 
     /// Takes in the answer to a write, and returns what its owner should hear of it.
-    pub fn answer(&mut self, id: WriteId, outcome: Result<(), WriteError>, world: &World, now: Timestamp) -> Option<Notice> {
+    pub fn answer(
+        &mut self,
+        id: WriteId,
+        outcome: Result<(), WriteError>,
+        world: &World,
+        now: Timestamp,
+    ) -> Option<Notice> {
         let (action, notice) = self.unanswered.remove(&id)?;
         let target = Target::of(&action);
         let lane = self.closed.get_mut(&target)?;
@@ -80,7 +91,8 @@ impl Lanes {
             self.failures.remove(&target);
             return notice;
         };
-        let longest = if matches!(target, Target::Workload(_)) { LONGEST_WORKLOAD_BACK_OFF } else { LONGEST_BACK_OFF };
+        let longest =
+            if matches!(target, Target::Workload(_)) { LONGEST_WORKLOAD_BACK_OFF } else { LONGEST_BACK_OFF };
         let failures = self.failures.entry(target).or_default();
         let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(*failures)).min(longest);
         lane.deadline = lane.deadline.max(after(now, back_off));
@@ -94,7 +106,8 @@ impl Lanes {
         // A lane that was not closed again since it last reopened had nothing left to write.
         self.failures.retain(|target, _| self.closed.contains_key(target));
         let done = self.closed.extract_if(.., |_, lane| {
-            lane.unanswered == 0 && (lane.deadline <= now || lane.actions.iter().all(|it| is_outdated(it, world)))
+            lane.unanswered == 0
+                && (lane.deadline <= now || lane.actions.iter().all(|it| is_outdated(it, world)))
         });
         done.flat_map(|(_, lane)| lane.waiting).collect()
     }
@@ -110,7 +123,9 @@ impl Target {
             Action::Create(it) | Action::Update(it) | Action::UpdateStatus(it) | Action::Delete(it) => {
                 Self::Object(it.kind(), it.key())
             }
-            Action::Scale { revision, .. } | Action::Mark { revision, .. } => Self::Workload(revision.clone()),
+            Action::Scale { revision, .. } | Action::Mark { revision, .. } => {
+                Self::Workload(revision.clone())
+            }
         }
     }
 }
@@ -120,11 +135,14 @@ fn is_outdated(action: &Action, world: &World) -> bool {
     match action {
         Action::Create(it) | Action::Update(it) | Action::UpdateStatus(it) | Action::Delete(it) => {
             let stored = world.get(it.kind(), &it.key());
-            stored.and_then(|stored| stored.meta().resource_version.as_ref()) != it.meta().resource_version.as_ref()
+            stored.and_then(|stored| stored.meta().resource_version.as_ref())
+                != it.meta().resource_version.as_ref()
         }
-        Action::Scale { revision, version, .. } => {
-            world.workloads.get(revision).and_then(|it| it.scale.as_ref()).is_none_or(|it| it.version != *version)
-        }
+        Action::Scale { revision, version, .. } => world
+            .workloads
+            .get(revision)
+            .and_then(|it| it.scale.as_ref())
+            .is_none_or(|it| it.version != *version),
         Action::Mark { revision, instance, draining, .. } => {
             let mut instances = world.workloads.get(revision).into_iter().flat_map(|it| &it.instances);
             instances.find(|it| it.id == *instance).is_none_or(|it| it.draining == *draining)

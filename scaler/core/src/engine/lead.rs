@@ -29,7 +29,12 @@ impl Lead {
         Self { fleet, ledger: Ledger::new(gateways.keys(), now), activities: BTreeMap::new() }
     }
 
-    pub fn set_gateways(&mut self, gateways: &BTreeMap<GatewayId, bool>, agenda: &mut Agenda, now: Timestamp) {
+    pub fn set_gateways(
+        &mut self,
+        gateways: &BTreeMap<GatewayId, bool>,
+        agenda: &mut Agenda,
+        now: Timestamp,
+    ) {
         self.fleet.set_members(gateways, now);
         self.ledger.review(&self.fleet);
         agenda.touch([Topic::Fleet]);

@@ -99,6 +99,7 @@ impl Engine {
                     None => self.world.workloads.remove(&key),
                 };
                 self.agenda.add_object(Kind::Revision, &key);
+                self.agenda.touch([Topic::Workload(key)]);
             }
             Observation::Gateways(gateways) => {
                 self.gateways = gateways;
@@ -123,11 +124,15 @@ impl Engine {
                 let (topics, bulletin) = self.feed.hear(report);
                 self.agenda.touch(topics);
                 match (bulletin, lead) {
-                    (Some(bulletin), Some(lead)) => lead.hear(&self.config.gateway, bulletin, &mut self.agenda, now),
+                    (Some(bulletin), Some(lead)) => {
+                        lead.hear(&self.config.gateway, bulletin, &mut self.agenda, now)
+                    }
                     (bulletin, _) => self.output.bulletins.extend(bulletin),
                 }
             }
-            (Message::Bulletin(from, bulletin), Some(lead)) => lead.hear(&from, bulletin, &mut self.agenda, now),
+            (Message::Bulletin(from, bulletin), Some(lead)) => {
+                lead.hear(&from, bulletin, &mut self.agenda, now)
+            }
             (Message::Directive(directive), None) => self.agenda.touch(self.feed.obey(directive)),
             // Sent before the lead changed hands.
             (Message::Bulletin(..), None) | (Message::Directive(_), Some(_)) => {}

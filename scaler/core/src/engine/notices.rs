@@ -17,7 +17,11 @@ pub(super) fn of_success(action: &Action, world: &World) -> Option<Notice> {
                 return None;
             }
             let ready = format!("{} {:?} is ready.", object.kind(), object.key().name);
-            let (reason, message) = if after.is_ok() { (READY.into(), ready) } else { (after.reason.clone(), after.message.clone()) };
+            let (reason, message) = if after.is_ok() {
+                (READY.into(), ready)
+            } else {
+                (after.reason.clone(), after.message.clone())
+            };
             Some(Notice { about: object.clone(), warning: after.is_failed(), reason, message })
         }
         Action::Delete(object @ Object::Revision(_)) => Some(Notice {

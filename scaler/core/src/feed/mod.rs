@@ -58,7 +58,8 @@ impl Feed {
 
     /// Takes in a report. Returns what it changes, and the bulletin to make of it.
     pub fn hear(&mut self, report: Report) -> (Vec<Topic>, Option<Bulletin>) {
-        let holding = report.pools.iter().filter(|(_, pool)| pool.held > 0).map(|(id, _)| id.clone()).collect();
+        let holding =
+            report.pools.iter().filter(|(_, pool)| pool.held > 0).map(|(id, _)| id.clone()).collect();
         let topics = self.holding.symmetric_difference(&holding).cloned().map(Topic::Share).collect();
         self.holding = holding;
 
@@ -73,7 +74,12 @@ impl Feed {
         let Some(grants) = directive.grants else { return Vec::new() };
         let old = std::mem::replace(&mut self.applied.grants, grants).pools;
         let new = &self.applied.grants.pools;
-        old.keys().chain(new.keys()).filter(|id| old.get(id) != new.get(id)).cloned().map(Topic::Share).collect()
+        old.keys()
+            .chain(new.keys())
+            .filter(|id| old.get(id) != new.get(id))
+            .cloned()
+            .map(Topic::Share)
+            .collect()
     }
 
     /// The update to send, if there is a gateway and anything new to tell it or to have it acknowledge.

@@ -67,7 +67,11 @@ impl Feed {
         Pool {
             labels: PoolLabels { namespace, service: app_name(revision), revision: name },
             protocol: if revision.spec.is_h2c() { Protocol::H2c } else { Protocol::Http1 },
-            timeouts: Timeouts { total: limits.timeout, response_start: limits.response_start, idle: limits.idle },
+            timeouts: Timeouts {
+                total: limits.timeout,
+                response_start: limits.response_start,
+                idle: limits.idle,
+            },
             hold: Hold { max_held: limits.max_held, timeout: limits.hold_timeout },
             state: state(view, revision, workload),
             starting: replicas.saturating_sub(endpoints.len() as u32),
@@ -87,14 +91,20 @@ pub(super) fn plain(view: &View, service: Key, address: SocketAddr) -> Pool {
         timeouts: Timeouts { total: timeout, response_start: None, idle: None },
         hold: Hold { max_held: settings.holding.max_held, timeout },
         state: PoolState::Serving,
-        endpoints: vec![Endpoint { id: EndpointId::new(address.to_string()), address, slots: None, draining: false }],
+        endpoints: vec![Endpoint {
+            id: EndpointId::new(address.to_string()),
+            address,
+            slots: None,
+            draining: false,
+        }],
         starting: 0,
         contended: false,
     }
 }
 
 fn app_name(revision: &Revision) -> String {
-    let owner = [keys::SERVICE, keys::CONFIGURATION].into_iter().find_map(|key| keys::label(&revision.metadata, key));
+    let owner =
+        [keys::SERVICE, keys::CONFIGURATION].into_iter().find_map(|key| keys::label(&revision.metadata, key));
     owner.or(revision.metadata.name.as_deref()).unwrap_or_default().to_owned()
 }
 

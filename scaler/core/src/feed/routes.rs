@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{DomainMapping, Gate, Key, Revision, Route, Status, TrafficTarget};
-use tidegate_proto::{self as proto, HeaderMatch, Listener, Match, PoolId, RouteId, Rule, Stop, Target, VirtualHost};
+use tidegate_proto::{
+    self as proto, HeaderMatch, Listener, Match, PoolId, RouteId, Rule, Stop, Target, VirtualHost,
+};
 
 use super::{Feed, mapping_id, pool_id, pools, route_id};
 use crate::conditions::{INGRESS_READY, READY, Verdict};
@@ -33,20 +35,23 @@ impl Feed {
     pub fn plan_mapping(&mut self, view: &View, key: &Key) {
         let id = mapping_id(key);
         self.applied.routed.remove(&id);
-        let mapping = view.get::<DomainMapping>(key).filter(|it| Verdict::stored(it.common(), DOMAIN_CLAIMED).is_ok());
+        let mapping =
+            view.get::<DomainMapping>(key).filter(|it| Verdict::stored(it.common(), DOMAIN_CLAIMED).is_ok());
         let own_pool = PoolId::new(id.as_str());
-        let (rules, pool) = match mapping.and_then(|mapping| Some((mapping, destination(view, mapping).ok()?))) {
-            None => (Vec::new(), None),
-            Some((_, Destination::Route(route, tag))) => {
-                let Some(splits) = Splits::of(view, route) else { return };
-                (splits.rules(tag, Listener::Public), None)
-            }
-            Some((mapping, Destination::Address(address))) => {
-                let rule = Rule { split: vec![Target { pool: own_pool.clone(), weight: 1 }], ..Rule::default() };
-                let service = Key::new(&key.namespace, &mapping.spec.ref_.name);
-                (vec![rule], Some(pools::plain(view, service, address)))
-            }
-        };
+        let (rules, pool) =
+            match mapping.and_then(|mapping| Some((mapping, destination(view, mapping).ok()?))) {
+                None => (Vec::new(), None),
+                Some((_, Destination::Route(route, tag))) => {
+                    let Some(splits) = Splits::of(view, route) else { return };
+                    (splits.rules(tag, Listener::Public), None)
+                }
+                Some((mapping, Destination::Address(address))) => {
+                    let rule =
+                        Rule { split: vec![Target { pool: own_pool.clone(), weight: 1 }], ..Rule::default() };
+                    let service = Key::new(&key.namespace, &mapping.spec.ref_.name);
+                    (vec![rule], Some(pools::plain(view, service, address)))
+                }
+            };
         self.put_pool(own_pool, pool);
         let Some(mapping) = mapping.filter(|_| !rules.is_empty()) else { return self.put_route(id, None) };
         self.acknowledge(&id, &mapping.metadata, mapping.common());
@@ -80,7 +85,12 @@ impl<'a> Splits<'a> {
         };
         let mut names = traffic.iter().filter_map(|target| target.revision_name.as_ref());
         let known = names.all(|name| view.beside::<Revision>(&key, name).is_some());
-        (known || Verdict::stored(route.common(), READY).is_failed()).then_some(Self { view, route, key, traffic })
+        (known || Verdict::stored(route.common(), READY).is_failed()).then_some(Self {
+            view,
+            route,
+            key,
+            traffic,
+        })
     }
 
     fn hosts(&self) -> Vec<VirtualHost> {
@@ -92,11 +102,16 @@ impl<'a> Splits<'a> {
             let Some(host) = url.as_deref().map(host_of).filter(|_| !rules.is_empty()) else { continue };
             let network = &self.view.settings().network;
             let short = format!("{}.{}", network.tagged_name(&self.key.name, tag), self.key.namespace);
-            let mut inside = vec![format!("{short}.svc"), short, hosts::cluster_host(network, &self.key, tag)];
+            let mut inside =
+                vec![format!("{short}.svc"), short, hosts::cluster_host(network, &self.key, tag)];
             if !self.is_cluster_local(host) {
                 inside.push(host.to_owned());
                 let public = self.rules(tag, Listener::Public);
-                hosts.push(VirtualHost { listener: Listener::Public, names: vec![host.to_owned()], rules: public });
+                hosts.push(VirtualHost {
+                    listener: Listener::Public,
+                    names: vec![host.to_owned()],
+                    rules: public,
+                });
             }
             hosts.push(VirtualHost { listener: Listener::Internal, names: inside, rules });
         }
@@ -105,7 +120,8 @@ impl<'a> Splits<'a> {
 
     /// By its form alone, so that a gateway whose settings lag never makes it public.
     fn is_cluster_local(&self, host: &str) -> bool {
-        host.split_once('.').is_some_and(|(_, rest)| rest.starts_with(&format!("{}.svc.", self.key.namespace)))
+        host.split_once('.')
+            .is_some_and(|(_, rest)| rest.starts_with(&format!("{}.svc.", self.key.namespace)))
     }
 
     /// The rules of the main host, or of a tag's.
@@ -121,7 +137,8 @@ impl<'a> Splits<'a> {
         let tagged = |tag: &str| Rule {
             remove_headers: vec![DEFAULT_ROUTE_HEADER.into()],
             set_headers: header(TAG_HEADER, tag),
-            split: self.split(self.traffic.iter().filter(|it| it.tag.as_deref() == Some(tag)).map(|it| (it, 100))),
+            split: self
+                .split(self.traffic.iter().filter(|it| it.tag.as_deref() == Some(tag)).map(|it| (it, 100))),
             ..Rule::default()
         };
         if let Some(tag) = tag {
@@ -132,7 +149,8 @@ impl<'a> Splits<'a> {
             let public = target.url.as_deref().is_some_and(|url| !self.is_cluster_local(host_of(url)));
             public || listener == Listener::Internal
         };
-        let tags = self.traffic.iter().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
+        let tags =
+            self.traffic.iter().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
         let mut rules: Vec<_> = tags
             .map(|tag| {
                 let headers = vec![HeaderMatch { name: TAG_HEADER.into(), value: tag.into() }];
@@ -155,7 +173,8 @@ impl<'a> Splits<'a> {
             let name = target.revision_name.as_deref().unwrap_or_default();
             *weights.entry(Key::new(&self.key.namespace, name)).or_default() += weight;
         }
-        let stopped = |key: &Key| self.view.get::<Revision>(key).is_some_and(|it| revision::is_stopped(self.view, it));
+        let stopped =
+            |key: &Key| self.view.get::<Revision>(key).is_some_and(|it| revision::is_stopped(self.view, it));
         if !weights.keys().all(stopped) {
             weights.retain(|key, _| !stopped(key));
         }

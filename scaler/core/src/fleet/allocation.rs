@@ -21,8 +21,10 @@ pub(super) struct Claim {
 pub(super) fn allocate(claims: &mut [Claim], mut free: Vec<u32>) {
     let mut wants: Vec<u32> = claims.iter().map(|claim| claim.held).collect();
     while let Some(instance) = roomiest(&free) {
-        let neediest = (0..claims.len()).filter(|&at| wants[at] > 0).min_by(|&a, &b| claims[a].turn(&claims[b]));
-        let emptiest = || (0..claims.len()).min_by_key(|&at| (claims[at].slots[instance], claims[at].total()));
+        let neediest =
+            (0..claims.len()).filter(|&at| wants[at] > 0).min_by(|&a, &b| claims[a].turn(&claims[b]));
+        let emptiest =
+            || (0..claims.len()).min_by_key(|&at| (claims[at].slots[instance], claims[at].total()));
         let Some(at) = neediest.or_else(emptiest) else { return };
         claims[at].slots[instance] += 1;
         wants[at] = wants[at].saturating_sub(1);
@@ -31,8 +33,10 @@ pub(super) fn allocate(claims: &mut [Claim], mut free: Vec<u32>) {
 
     let wanted = wants.iter().fold(0_u32, |sum, want| sum.saturating_add(*want));
     if recall_idle(claims, wanted) == 0 {
-        let waiting: Vec<&Claim> = claims.iter().zip(&wants).filter(|(_, want)| **want > 0).map(|it| it.0).collect();
-        let yields: Vec<bool> = claims.iter().map(|claim| waiting.iter().any(|it| it.outranks(claim))).collect();
+        let waiting: Vec<&Claim> =
+            claims.iter().zip(&wants).filter(|(_, want)| **want > 0).map(|it| it.0).collect();
+        let yields: Vec<bool> =
+            claims.iter().map(|claim| waiting.iter().any(|it| it.outranks(claim))).collect();
         for (claim, _) in claims.iter_mut().zip(yields).filter(|(_, yields)| *yields) {
             claim.recall_busy();
         }
@@ -50,7 +54,8 @@ fn recall_idle(claims: &mut [Claim], wanted: u32) -> u32 {
         if recalled >= wanted {
             break;
         }
-        let mut idle: Vec<u32> = claim.slots.iter().zip(&claim.running).map(|(a, b)| a.saturating_sub(*b)).collect();
+        let mut idle: Vec<u32> =
+            claim.slots.iter().zip(&claim.running).map(|(a, b)| a.saturating_sub(*b)).collect();
         // Taking half at once spares a growing load a round trip for each further request.
         for _ in 0..(wanted - recalled).max(idle.iter().sum::<u32>() / 2) {
             let Some(instance) = roomiest(&idle) else { break };

@@ -78,7 +78,9 @@ impl Ledger {
         let applied = bulletin.applied.directive.filter(|it| it.term == self.term).map(|it| it.number);
         let before = account.standing;
         match (before, applied) {
-            (Standing::Known, Some(number)) => account.unacknowledged.retain(|_, change| change.after >= number),
+            (Standing::Known, Some(number)) => {
+                account.unacknowledged.retain(|_, change| change.after >= number)
+            }
             (Standing::Asked(after), Some(number)) if number > after => {
                 account.declare(bulletin, &mut self.inherited);
             }
@@ -120,7 +122,8 @@ impl Ledger {
     pub fn plan(&mut self, view: &View, key: &Key, fleet: &Fleet) {
         let pool = pool_id(key);
         let limits = view.get::<Revision>(key).map(|revision| Limits::resolve(revision, view.settings()));
-        let Some((limit, timeout)) = limits.and_then(|it| Some((it.container_concurrency?, it.timeout))) else {
+        let Some((limit, timeout)) = limits.and_then(|it| Some((it.container_concurrency?, it.timeout)))
+        else {
             return self.forget(&pool);
         };
         let instances: Vec<&Instance> = view.workload(key).iter().flat_map(|it| &it.instances).collect();
@@ -136,7 +139,9 @@ impl Ledger {
         for (id, account) in &mut self.accounts {
             let Some(gateway) = fleet.gateways.get(id) else { continue };
             // A gateway that is ready is alive, so its last requests are waited out too.
-            if gateway.hearing != Hearing::Clear && view.has_waited(gateway.heard, GRANTS_LAST.saturating_add(timeout)) {
+            if gateway.hearing != Hearing::Clear
+                && view.has_waited(gateway.heard, GRANTS_LAST.saturating_add(timeout))
+            {
                 account.write_off(&pool);
                 continue;
             }
@@ -154,7 +159,9 @@ impl Ledger {
             }
         }
         // No earlier leader can have granted slots of an instance that was made in this term.
-        for (free, instance) in free.iter_mut().zip(&usable).filter(|(_, it)| undeclared && it.created <= self.term) {
+        for (free, instance) in
+            free.iter_mut().zip(&usable).filter(|(_, it)| undeclared && it.created <= self.term)
+        {
             *free = free.saturating_sub(limit.saturating_sub(count(&self.inherited, &instance.id)));
         }
 
@@ -170,7 +177,9 @@ impl Ledger {
             slots.retain(|id, count| *count > 0 && instances.iter().any(|it| it.id == *id && it.is_live()));
             if slots != old.slots {
                 let before = old.slots.clone().into_iter().chain(by_id(before)).collect();
-                account.unacknowledged.insert(pool.clone(), Change { after: self.directives, at: view.now, before });
+                account
+                    .unacknowledged
+                    .insert(pool.clone(), Change { after: self.directives, at: view.now, before });
                 view.watch(Topic::Acknowledgements);
                 view.has_waited(view.now, PATIENCE);
             }
@@ -210,7 +219,9 @@ impl Account {
     }
 
     fn is_listening(&self, gateway: &Gateway, pool: &PoolId) -> bool {
-        gateway.hearing == Hearing::Clear && self.standing == Standing::Known && !self.unacknowledged.contains_key(pool)
+        gateway.hearing == Hearing::Clear
+            && self.standing == Standing::Known
+            && !self.unacknowledged.contains_key(pool)
     }
 
     /// The most requests that the gateway can have on an instance before we hear from it again.
@@ -218,7 +229,12 @@ impl Account {
         let granted = self.grants.pools.get(pool).map(|grant| &grant.slots);
         let earlier = self.unacknowledged.get(pool).map(|change| &change.before);
         let running = gateway.report(pool).map(|report| &report.running);
-        [granted, earlier, running].into_iter().flatten().map(|slots| count(slots, endpoint)).max().unwrap_or(0)
+        [granted, earlier, running]
+            .into_iter()
+            .flatten()
+            .map(|slots| count(slots, endpoint))
+            .max()
+            .unwrap_or(0)
     }
 }
 

@@ -94,7 +94,12 @@ impl Fleet {
     }
 
     /// Takes in a bulletin. Returns what it changes, and the load that it carries.
-    pub fn hear(&mut self, id: &GatewayId, bulletin: Bulletin, now: Timestamp) -> (Vec<Topic>, Vec<(PoolId, Sample)>) {
+    pub fn hear(
+        &mut self,
+        id: &GatewayId,
+        bulletin: Bulletin,
+        now: Timestamp,
+    ) -> (Vec<Topic>, Vec<(PoolId, Sample)>) {
         let mut topics = Vec::from_iter((!self.gateways.contains_key(id)).then_some(Topic::Fleet));
         let gateway = self.gateways.entry(id.clone()).or_insert_with(|| Gateway::new(now));
         let old = std::mem::replace(&mut gateway.bulletin, bulletin);
@@ -111,8 +116,11 @@ impl Fleet {
             let second = second + gateway.clock_offset;
             samples.extend(report.pools.iter().map(|(pool, report)| (pool.clone(), (second, report.load))));
         }
-        let changed = |pool: &&PoolId| old.report.pools.get(pool) != report.pools.get(pool) || report.second.is_some();
-        topics.extend(old.report.pools.keys().chain(report.pools.keys()).filter(changed).cloned().map(Topic::Load));
+        let changed =
+            |pool: &&PoolId| old.report.pools.get(pool) != report.pools.get(pool) || report.second.is_some();
+        topics.extend(
+            old.report.pools.keys().chain(report.pools.keys()).filter(changed).cloned().map(Topic::Load),
+        );
         topics.extend((old.applied != *applied).then_some(Topic::Acknowledgements));
         (topics, samples)
     }
@@ -141,7 +149,8 @@ impl Fleet {
     pub fn serves(&self, view: &View, route: &RouteId, meta: &ObjectMeta, status: Option<&Status>) -> bool {
         let acknowledged = || {
             let version = meta.resource_version.as_ref();
-            self.alive().next().is_some() && self.all_applied(view, |applied| applied.routed.get(route) == version)
+            self.alive().next().is_some()
+                && self.all_applied(view, |applied| applied.routed.get(route) == version)
         };
         is_current(meta, status) && (Verdict::stored(status, INGRESS_READY).is_ok() || acknowledged())
     }
@@ -149,8 +158,10 @@ impl Fleet {
     /// Whether every gateway has seen this drain mark, and has no request left on the instance.
     pub fn has_drained(&self, view: &View, pool: &PoolId, endpoint: &EndpointId, mark: Timestamp) -> bool {
         view.watch(Topic::Load(pool.clone()));
-        let idle = |gateway: &Gateway| gateway.report(pool).is_none_or(|it| !it.running.contains_key(endpoint));
-        self.all_applied(view, |applied| applied.draining.get(endpoint) == Some(&mark)) && self.alive().all(idle)
+        let idle =
+            |gateway: &Gateway| gateway.report(pool).is_none_or(|it| !it.running.contains_key(endpoint));
+        self.all_applied(view, |applied| applied.draining.get(endpoint) == Some(&mark))
+            && self.alive().all(idle)
     }
 
     fn all_applied(&self, view: &View, has: impl Fn(&Applied) -> bool) -> bool {

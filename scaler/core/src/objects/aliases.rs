@@ -46,7 +46,9 @@ pub(super) fn plan(
         }
     }
     for existing in view.linked::<KubeService>(Link::AliasOf(key)) {
-        if is_owned_by(&existing.metadata, &route.metadata) && !names.contains(&Key::of(&existing.metadata).name) {
+        if is_owned_by(&existing.metadata, &route.metadata)
+            && !names.contains(&Key::of(&existing.metadata).name)
+        {
             actions.push(Action::Delete(existing.clone().into()));
         }
     }

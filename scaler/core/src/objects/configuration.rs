@@ -30,7 +30,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
         }
         Err(verdict) => verdict,
     };
-    let common = Conditions::after(configuration.common(), view.now).with_ready(ready, &configuration.metadata);
+    let common =
+        Conditions::after(configuration.common(), view.now).with_ready(ready, &configuration.metadata);
     Vec::from_iter(configuration.report(ConfigurationStatus { common, ..status }))
 }
 

@@ -40,7 +40,8 @@ pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<Strin
     let seniority = |it: &&&Arc<Route>| (it.metadata.creation_timestamp.clone(), Key::of(&it.metadata));
     match holders.iter().min_by_key(seniority).map(|it| Key::of(&it.metadata)) {
         Some(holder) if holder != key => {
-            let message = format!("Route {holder} already serves {host}. Change this name or tag, or that one.");
+            let message =
+                format!("Route {holder} already serves {host}. Change this name or tag, or that one.");
             Err(Verdict::failed("HostInUse", message))
         }
         _ => Ok(format!("{}://{host}", network.default_external_scheme)),

@@ -35,12 +35,16 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
     mapping.apply_defaults(None, view.settings());
 
     let mut actions = Vec::new();
-    let claimed = Verdict::check(mapping.validate(None, view.settings())).and_then(|()| claim(view, key, &mut actions));
+    let claimed =
+        Verdict::check(mapping.validate(None, view.settings())).and_then(|()| claim(view, key, &mut actions));
     let resolved = destination(view, &mapping).map(drop);
-    let routed =
-        claimed.is_ok() && resolved.is_ok() && fleet.serves(view, &mapping_id(key), &stored.metadata, stored.common());
+    let routed = claimed.is_ok()
+        && resolved.is_ok()
+        && fleet.serves(view, &mapping_id(key), &stored.metadata, stored.common());
     let certificate = match &mapping.spec.tls {
-        Some(_) => Verdict::ok_because("HTTPDowngrade", "spec.tls has no effect: it is served over plain HTTP."),
+        Some(_) => {
+            Verdict::ok_because("HTTPDowngrade", "spec.tls has no effect: it is served over plain HTTP.")
+        }
         None => no_certificate(),
     };
     let common = Conditions::after(stored.common(), view.now)
@@ -72,7 +76,9 @@ fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), Verdic
     }
     match view.get::<ClusterDomainClaim>(&Key::new("", host)) {
         Some(claim) if claim.spec.namespace == key.namespace => Ok(()),
-        Some(_) => taken(format!("{host} belongs to another namespace, by the ClusterDomainClaim of that name.")),
+        Some(_) => {
+            taken(format!("{host} belongs to another namespace, by the ClusterDomainClaim of that name."))
+        }
         None if view.settings().network.autocreate_cluster_domain_claims => {
             let labels = inherit(&None, &[], &[(keys::DOMAIN_MAPPING_NAMESPACE, Some(&key.namespace))]);
             let metadata = ObjectMeta { name: Some(host.clone()), labels, ..ObjectMeta::default() };
@@ -80,26 +86,31 @@ fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), Verdic
             actions.push(Action::Create(ClusterDomainClaim { metadata, spec }.into()));
             Err(Verdict::pending("Claiming", format!("Claiming {host}.")))
         }
-        None => taken(format!("Ask an administrator for a ClusterDomainClaim that gives {host} to this namespace.")),
+        None => taken(format!(
+            "Ask an administrator for a ClusterDomainClaim that gives {host} to this namespace."
+        )),
     }
 }
 
 pub(crate) fn destination<'w>(view: &View<'w>, mapping: &DomainMapping) -> Result<Destination<'w>, Verdict> {
     let reference = &mapping.spec.ref_;
     let key = Key::new(Key::of(&mapping.metadata).namespace, &reference.name);
-    let failed = |why: &str| Verdict::failed("ResolveFailed", format!("{} {:?} {why}.", reference.kind, key.name));
+    let failed =
+        |why: &str| Verdict::failed("ResolveFailed", format!("{} {:?} {why}.", reference.kind, key.name));
     let route = |name: &str| view.beside::<Route>(&key, name).ok_or_else(|| failed("was not found"));
     match Kind::find(&reference.api_version, &reference.kind) {
         Some(Kind::Service | Kind::Route) => Ok(Destination::Route(route(&key.name)?, None)),
         Some(Kind::KubeService) => {
             let service = view.get::<KubeService>(&key).ok_or_else(|| failed("was not found"))?;
             let Some(owner) = controller(&service.metadata, Kind::Route) else {
-                let address = address_of(service).ok_or_else(|| failed("needs a selector, a cluster IP and port 80"));
+                let address =
+                    address_of(service).ok_or_else(|| failed("needs a selector, a cluster IP and port 80"));
                 return address.map(Destination::Address);
             };
             let route = route(&owner.name)?;
             let mut tags = route.spec.traffic.iter().filter_map(|target| target.tag.as_deref());
-            let tag = tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name);
+            let tag =
+                tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name);
             Ok(Destination::Route(route, tag))
         }
         _ => Err(failed("cannot be mapped. Refer to a Knative Service, a Route or a Kubernetes Service")),

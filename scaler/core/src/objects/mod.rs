@@ -92,7 +92,8 @@ pub(crate) fn is_owned_by(child: &ObjectMeta, owner: &ObjectMeta) -> bool {
 }
 
 pub(crate) fn not_owned(kind: Kind, name: &str) -> Verdict {
-    let message = format!("There is an existing {kind} {name:?} that we do not own. Delete it, or use another name.");
+    let message =
+        format!("There is an existing {kind} {name:?} that we do not own. Delete it, or use another name.");
     Verdict::failed("NotOwned", message)
 }
 
@@ -102,12 +103,17 @@ pub(crate) fn is_alive(meta: &ObjectMeta) -> bool {
 
 /// Whether the Service that an object belongs to is stopped. Reading it there needs no leader to pass it on.
 pub(crate) fn service_is_stopped(view: &View, meta: &ObjectMeta) -> bool {
-    let service = keys::label(meta, keys::SERVICE).and_then(|name| view.beside::<Service>(&Key::of(meta), name));
+    let service =
+        keys::label(meta, keys::SERVICE).and_then(|name| view.beside::<Service>(&Key::of(meta), name));
     service.is_some_and(|service| tidegate_api::is_stopped(&service.metadata))
 }
 
 /// Labels or annotations for a child: `base` without the keys in `drop`, and with `add`.
-pub(crate) fn inherit(base: &Option<Strings>, drop: &[&str], add: &[(&str, Option<&str>)]) -> Option<Strings> {
+pub(crate) fn inherit(
+    base: &Option<Strings>,
+    drop: &[&str],
+    add: &[(&str, Option<&str>)],
+) -> Option<Strings> {
     let mut map = base.clone().unwrap_or_default();
     map.retain(|key, _| !drop.contains(&key.as_str()));
     map.extend(add.iter().filter_map(|(key, value)| Some((key.to_string(), (*value)?.to_owned()))));

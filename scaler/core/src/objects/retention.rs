@@ -27,7 +27,10 @@ pub(crate) enum RoutingState {
 impl RoutingState {
     pub fn of(revision: &Revision) -> Self {
         let label = keys::label(&revision.metadata, keys::ROUTING_STATE);
-        [Self::Active, Self::Reserve].into_iter().find(|it| Some(it.label()) == label).unwrap_or(Self::Pending)
+        [Self::Active, Self::Reserve]
+            .into_iter()
+            .find(|it| Some(it.label()) == label)
+            .unwrap_or(Self::Pending)
     }
 
     pub fn label(self) -> &'static str {
@@ -95,11 +98,17 @@ fn joined(routes: &BTreeSet<String>) -> Option<String> {
 /// Whether a Route that used to name the Revision has yet to reach every gateway.
 fn may_have_traffic(view: &View, revision: &Revision) -> bool {
     let key = Key::of(&revision.metadata);
-    let mut names = keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|it| it.split(','));
+    let mut names =
+        keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|it| it.split(','));
     names.any(|name| view.beside::<Route>(&key, name).is_some_and(|route| is_switching(route)))
 }
 
-fn relabel(view: &View, revision: &Revision, state: RoutingState, routes: &BTreeSet<String>) -> Option<Action> {
+fn relabel(
+    view: &View,
+    revision: &Revision,
+    state: RoutingState,
+    routes: &BTreeSet<String>,
+) -> Option<Action> {
     let routes = joined(routes);
     let moved = RoutingState::of(revision) != state;
     if !moved && keys::annotation(&revision.metadata, keys::ROUTES) == routes.as_deref() {
@@ -109,7 +118,8 @@ fn relabel(view: &View, revision: &Revision, state: RoutingState, routes: &BTree
     let mut updated = revision.clone();
     let meta = &mut updated.metadata;
     meta.labels = inherit(&meta.labels, &[], &[(keys::ROUTING_STATE, Some(state.label()))]);
-    let annotations = [(keys::ROUTES, routes.as_deref()), (keys::ROUTING_STATE_MODIFIED, modified.as_deref())];
+    let annotations =
+        [(keys::ROUTES, routes.as_deref()), (keys::ROUTING_STATE_MODIFIED, modified.as_deref())];
     meta.annotations = inherit(&meta.annotations, &[keys::ROUTES], &annotations);
     Some(Action::Update(updated.into()))
 }
@@ -123,7 +133,8 @@ fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc
     unrouted.retain(|revision| !protected(revision));
     unrouted.sort_by_cached_key(|it| (last_active(it), super::configuration::generation(it)));
 
-    let outlived = |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|it| view.has_waited(since, it));
+    let outlived =
+        |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|it| view.has_waited(since, it));
     let is_stale = |revision: &Revision| {
         (gc.retain_since_create.is_some() || gc.retain_since_last_active.is_some())
             && outlived(created(revision), gc.retain_since_create)

@@ -37,7 +37,9 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&str>)
     let unchanged = (&url, &traffic) == (&old.url, &old.traffic) && !traffic.is_empty();
     let ingress = match aliased {
         Some(verdict) if !verdict.is_ok() => verdict,
-        _ if unchanged && fleet.serves(view, &route_id(key), &stored.metadata, stored.common()) => Verdict::ok(),
+        _ if unchanged && fleet.serves(view, &route_id(key), &stored.metadata, stored.common()) => {
+            Verdict::ok()
+        }
         _ => not_routed_yet(),
     };
 

@@ -12,13 +12,15 @@ use crate::conditions::{Conditions, Verdict};
 use crate::view::View;
 
 pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
-    let Some(stored) = view.get::<Service>(key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
+    let Some(stored) = view.get::<Service>(key).filter(|it| is_alive(&it.metadata)) else {
+        return Vec::new();
+    };
     let mut service = Service::clone(stored);
     service.apply_defaults(None, view.settings());
     let mut plan = Plan { view, key, service, actions: Vec::new() };
 
-    let configuration = Verdict::check(plan.service.validate(None, view.settings()))
-        .and_then(|()| plan.configuration());
+    let configuration =
+        Verdict::check(plan.service.validate(None, view.settings())).and_then(|()| plan.configuration());
     // The Route waits for the Configuration, so that it never names a Revision that is yet to be made.
     let route = match &configuration {
         Ok((configuration, _)) => plan.route(configuration),
@@ -67,7 +69,8 @@ impl<'a> Plan<'a> {
             let status = existing.status.clone();
             self.actions.push(Action::Update(Configuration { metadata, spec, status }.into()));
         }
-        let ready = existing.readiness().filter(|_| same_spec).ok_or_else(|| out_of_date(Kind::Configuration))?;
+        let ready =
+            existing.readiness().filter(|_| same_spec).ok_or_else(|| out_of_date(Kind::Configuration))?;
         Ok((existing, ready))
     }
 
@@ -90,11 +93,15 @@ impl<'a> Plan<'a> {
         };
         let same_spec = existing.spec == spec;
         if !same_spec || existing.metadata != metadata {
-            self.actions.push(Action::Update(Route { metadata, spec, status: existing.status.clone() }.into()));
+            self.actions
+                .push(Action::Update(Route { metadata, spec, status: existing.status.clone() }.into()));
         }
         let ready = existing.readiness().filter(|_| same_spec).ok_or_else(|| out_of_date(Kind::Route))?;
         if ready.is_ok() && !follows_latest(existing, configuration) {
-            return Err(Verdict::pending("TrafficNotMigrated", "Traffic is not yet migrated to the latest Revision."));
+            return Err(Verdict::pending(
+                "TrafficNotMigrated",
+                "Traffic is not yet migrated to the latest Revision.",
+            ));
         }
         Ok(ready)
     }
@@ -121,7 +128,8 @@ impl<'a> Plan<'a> {
 
     fn status(&self, configuration_ready: Verdict, route_ready: Verdict) -> ServiceStatus {
         let meta = &self.service.metadata;
-        let configuration = self.view.get::<Configuration>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
+        let configuration =
+            self.view.get::<Configuration>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
         let configuration = configuration.and_then(|it| it.status.clone()).unwrap_or_default();
         let route = self.view.get::<Route>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
         let route = route.and_then(|it| it.status.clone()).unwrap_or_default();

@@ -71,7 +71,8 @@ fn revision<'w>(view: &View<'w>, route: &Route, name: &str) -> Result<&'w Revisi
     let revision = revision.ok_or_else(|| missing(Kind::Revision, name))?;
     match keys::label(&route.metadata, keys::SERVICE) {
         Some(service) if keys::label(&revision.metadata, keys::SERVICE) != Some(service) => {
-            let message = format!("Revision {name:?} does not belong to Service {service:?}. Name one that does.");
+            let message =
+                format!("Revision {name:?} does not belong to Service {service:?}. Name one that does.");
             Err(Verdict::failed("RevisionNotOwned", message))
         }
         _ => Ok(revision),

@@ -83,9 +83,13 @@ impl Activity {
         let (_, meant) = self.removal.take_if(|(replicas, _)| {
             facts.replicas() == *replicas && facts.live().count() as u32 <= *replicas
         })?;
-        let spared: Vec<_> = facts.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
+        let spared: Vec<_> =
+            facts.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
         (!spared.is_empty()).then(|| {
-            format!("Another instance was removed in place of the drained {}, which serves again.", spared.join(", "))
+            format!(
+                "Another instance was removed in place of the drained {}, which serves again.",
+                spared.join(", ")
+            )
         })
     }
 }
@@ -93,6 +97,13 @@ impl Activity {
 impl Spell {
     fn new(usable: u32, now: Timestamp) -> Self {
         let autoscaler = Autoscaler::new(usable, now);
-        Self { autoscaler, evaluated: None, decision: 0, short_since: None, active_since: None, idle_since: None }
+        Self {
+            autoscaler,
+            evaluated: None,
+            decision: 0,
+            short_since: None,
+            active_since: None,
+            idle_since: None,
+        }
     }
 }

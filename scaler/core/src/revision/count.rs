@@ -58,7 +58,8 @@ fn autoscaled(facts: &Facts, activity: &mut Activity, floor: u32) -> u32 {
     }
 
     // A start goes on after its callers have left, and silence is never taken for a lack of load.
-    let (Some(active_since), Some(heard_since)) = (spell.active_since, facts.fleet.unbroken_since(view)) else {
+    let (Some(active_since), Some(heard_since)) = (spell.active_since, facts.fleet.unbroken_since(view))
+    else {
         return replicas;
     };
     let only_verifies = activity.untouched && replicas == 1 && heard_since <= active_since;

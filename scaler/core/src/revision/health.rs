@@ -33,7 +33,8 @@ pub(super) fn assess(facts: &Facts, activity: &Activity) -> Health {
 
     let short_since = activity.spell.as_ref().and_then(|spell| spell.short_since);
     let late_by = |extra: Duration| {
-        short_since.is_some_and(|since| view.has_waited(since, facts.limits.progress_deadline.saturating_add(extra)))
+        short_since
+            .is_some_and(|since| view.has_waited(since, facts.limits.progress_deadline.saturating_add(extra)))
     };
     let faults = facts.live().filter_map(|instance| instance.fault.as_ref()).chain(&workload.fault);
     let named = faults.min_by_key(|fault| fault.kind == FaultKind::Waiting);
@@ -52,7 +53,8 @@ pub(super) fn assess(facts: &Facts, activity: &Activity) -> Health {
 fn cannot_start(facts: &Facts) -> bool {
     let starting = facts.live().filter(|instance| instance.phase == Phase::Starting);
     let mut faults = starting.filter_map(|instance| instance.fault.as_ref()).chain(&facts.workload.fault);
-    faults.any(|fault| fault.kind != FaultKind::Waiting) && facts.live().all(|instance| instance.fault.is_some())
+    faults.any(|fault| fault.kind != FaultKind::Waiting)
+        && facts.live().all(|instance| instance.fault.is_some())
 }
 
 fn deadline_exceeded(facts: &Facts) -> Fault {

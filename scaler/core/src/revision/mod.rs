@@ -45,7 +45,9 @@ pub(crate) fn plan(
     activity: &mut Activity,
     notices: &mut Vec<Notice>,
 ) -> Vec<Action> {
-    let Some(revision) = view.get::<Revision>(key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
+    let Some(revision) = view.get::<Revision>(key).filter(|it| is_alive(&it.metadata)) else {
+        return Vec::new();
+    };
     let Some(workload) = view.workload(key) else {
         let refusal = Verdict::check(revision.validate(None, view.settings())).err();
         return Vec::from_iter(revision.report(status::without_workload(view, revision, refusal)));
@@ -57,7 +59,12 @@ pub(crate) fn plan(
 
     let mut actions = resize::plan(&facts, activity, wanted);
     if let Some(message) = activity.wrong_victims(&facts) {
-        notices.push(Notice { about: revision.clone().into(), warning: true, reason: "WrongVictim".into(), message });
+        notices.push(Notice {
+            about: revision.clone().into(),
+            warning: true,
+            reason: Notice::WRONG_VICTIM.into(),
+            message,
+        });
     }
     actions.extend(revision.report(status::of(&facts, activity, &health, wanted)));
     actions
@@ -80,7 +87,11 @@ impl<'a> Facts<'a> {
         let limits = Limits::resolve(revision, view.settings());
         let annotations = revision.metadata.annotations.clone().unwrap_or_default();
         Self {
-            scaling: Scaling::resolve(&annotations, limits.container_concurrency.unwrap_or(0), view.settings()),
+            scaling: Scaling::resolve(
+                &annotations,
+                limits.container_concurrency.unwrap_or(0),
+                view.settings(),
+            ),
             demand: fleet.demand(view, &pool),
             record: Record::of(revision),
             stopped: is_stopped(view, revision),

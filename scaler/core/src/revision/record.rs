@@ -50,7 +50,9 @@ impl Record {
             Some(_) => Stage::Unverified,
             None => Stage::Deploying,
         };
-        let failure = || Some(Failure { count: note(FAILED_STARTS)?.parse().ok()?, at: note(FAILED_AT)?.parse().ok()? });
+        let failure = || {
+            Some(Failure { count: note(FAILED_STARTS)?.parse().ok()?, at: note(FAILED_AT)?.parse().ok()? })
+        };
         Self { stage, failure: failure() }
     }
 

@@ -58,7 +58,8 @@ impl<'a> Resize<'a> {
             return Vec::new();
         }
         // Any that is not ready may be the one to go, so all of those are drained.
-        let (mut ready, mut victims): (Vec<_>, Vec<_>) = self.facts.live().partition(|it| it.phase == Phase::Ready);
+        let (mut ready, mut victims): (Vec<_>, Vec<_>) =
+            self.facts.live().partition(|it| it.phase == Phase::Ready);
         let running = |instance: &Instance| self.facts.demand.running.get(&instance.id).copied().unwrap_or(0);
         ready.sort_by_key(|it| (it.draining.is_none(), running(it), Reverse(it.created)));
         ready.truncate(excess.saturating_sub(victims.len()));
@@ -83,7 +84,8 @@ impl<'a> Resize<'a> {
     fn mark_only(&self, victims: &[&Instance]) -> Vec<Action> {
         let changes = self.facts.live().filter_map(|instance| {
             let is_victim = victims.iter().any(|victim| victim.id == instance.id);
-            (is_victim != instance.draining.is_some()).then(|| self.mark(instance, is_victim.then_some(self.facts.view.now)))
+            (is_victim != instance.draining.is_some())
+                .then(|| self.mark(instance, is_victim.then_some(self.facts.view.now)))
         });
         changes.collect()
     }

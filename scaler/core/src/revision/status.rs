@@ -65,13 +65,17 @@ fn requirements(facts: &Facts, health: &Health) -> (Verdict, Verdict) {
             let waiting = Verdict::pending("Stopped", "It is started once it is resumed.");
             (waiting.clone(), waiting)
         }
-        Stage::Deploying if facts.workload.scale.is_none() => (Verdict::pending("ResolvingDigests", ""), deploying()),
+        Stage::Deploying if facts.workload.scale.is_none() => {
+            (Verdict::pending("ResolvingDigests", ""), deploying())
+        }
         Stage::Deploying => (deploying(), deploying()),
         Stage::Unverified => (Verdict::ok(), never_started()),
         Stage::Verified => (Verdict::ok(), Verdict::ok()),
     };
     match &health.fault {
-        Some(fault) if fault.kind == FaultKind::Container => (resources, Verdict::failed(&fault.reason, &fault.message)),
+        Some(fault) if fault.kind == FaultKind::Container => {
+            (resources, Verdict::failed(&fault.reason, &fault.message))
+        }
         Some(fault) => (Verdict::failed(&fault.reason, &fault.message), container),
         // The cause of a failed start stays on show until a start succeeds.
         None if health.record.failure.is_some() => (stored(RESOURCES_AVAILABLE), stored(CONTAINER_HEALTHY)),
@@ -84,8 +88,12 @@ fn active(facts: &Facts, activity: &Activity, health: &Health, wanted: u32) -> V
     if facts.stopped {
         Verdict::failed("Stopped", "It is stopped, and traffic does not wake it.")
     } else if health.record.failure.is_some() && wanted == 0 {
-        let timed_out = Verdict::stored(facts.revision.common(), RESOURCES_AVAILABLE).reason == DEADLINE_EXCEEDED;
-        Verdict::failed(if timed_out { "TimedOut" } else { "StartFailed" }, "It could not start, and will be tried again.")
+        let timed_out =
+            Verdict::stored(facts.revision.common(), RESOURCES_AVAILABLE).reason == DEADLINE_EXCEEDED;
+        Verdict::failed(
+            if timed_out { "TimedOut" } else { "StartFailed" },
+            "It could not start, and will be tried again.",
+        )
     } else if wanted == 0 || spell.is_some_and(|spell| spell.idle_since.is_some()) {
         Verdict::failed("NoTraffic", "It is not receiving traffic.")
     } else if spell.is_some_and(|spell| spell.active_since.is_some()) {

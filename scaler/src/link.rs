@@ -1,0 +1,126 @@
+//! A scaler's connections: to its gateway, to the leader, and from its followers. Each carries lines of JSON.
+
+use std::io;
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tidegate_core::{GatewayId, Message};
+use tidegate_proto::MAX_MESSAGE_BYTES;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::codec::{Framed, LinesCodec, LinesCodecError};
+
+use crate::runner::{Input, Peer};
+
+/// Scalers of two releases meet during an upgrade. Fields may be added, with defaults, under the
+/// same number; any other change needs a new one, and the old one spoken beside it.
+const PEER_PROTOCOL: u32 = 1;
+
+/// A connection that falls this many messages behind is dropped, and starts afresh when it is back.
+const BACKLOG: usize = 1024;
+
+/// Scalers hear from each other every few seconds, so this much silence is a dead connection.
+const PEER_SILENCE: Duration = Duration::from_secs(8);
+
+/// Hands connections to the scaler. Each method returns when its connection has ended.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub(crate) name: GatewayId,
+    pub(crate) inputs: mpsc::UnboundedSender<Input>,
+}
+
+/// Why a connection ended other than by being closed.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    /// It broke, or a line was too long.
+    #[error(transparent)]
+    Transport(#[from] LinesCodecError),
+    /// A line made no sense.
+    #[error("unreadable message: {0}")]
+    Malformed(#[from] serde_json::Error),
+    /// The other scaler is of a release too far from this one.
+    #[error("the other scaler speaks protocol {0} and this one {PEER_PROTOCOL}; finish the upgrade")]
+    Protocol(u32),
+}
+
+/// A follower's first line.
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    protocol: u32,
+    gateway: GatewayId,
+}
+
+impl Link {
+    /// Feeds this scaler's gateway.
+    pub async fn serve(&self, gateway: impl AsyncRead + AsyncWrite) {
+        if let Err(error) = self.exchange(lines(gateway), Peer::Gateway, Message::Report, Duration::MAX).await
+        {
+            tracing::warn!(%error, "lost the gateway");
+        }
+    }
+
+    /// Reports to the leader and takes its grants.
+    pub async fn follow(&self, leader: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
+        let mut lines = lines(leader);
+        let greeting = Greeting { protocol: PEER_PROTOCOL, gateway: self.name.clone() };
+        lines.send(serde_json::to_string(&greeting)?).await?;
+        self.exchange(lines, Peer::Leader, Message::Directive, PEER_SILENCE).await
+    }
+
+    /// Hears another scaler's reports and grants it slots, for as long as this one leads.
+    pub async fn lead(&self, follower: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
+        let mut lines = lines(follower);
+        let Some(line) = timeout(PEER_SILENCE, lines.next()).await.map_err(silent)? else { return Ok(()) };
+        let Greeting { protocol, gateway } = serde_json::from_str(&line?)?;
+        if protocol != PEER_PROTOCOL {
+            return Err(LinkError::Protocol(protocol));
+        }
+        let peer = |outbox| Peer::Follower(gateway.clone(), outbox);
+        self.exchange(lines, peer, |bulletin| Message::Bulletin(gateway.clone(), bulletin), PEER_SILENCE)
+            .await
+    }
+
+    async fn exchange<Out: Serialize, In: DeserializeOwned>(
+        &self,
+        lines: Framed<impl AsyncRead + AsyncWrite, LinesCodec>,
+        peer: impl FnOnce(mpsc::Sender<Out>) -> Peer,
+        message: impl Fn(In) -> Message,
+        patience: Duration,
+    ) -> Result<(), LinkError> {
+        let (outbox, mut outgoing) = mpsc::channel(BACKLOG);
+        let current = outbox.downgrade();
+        let _ = self.inputs.send(Input::Connected(peer(outbox)));
+        let (mut sink, mut stream) = lines.split();
+        let send = async {
+            while let Some(message) = outgoing.recv().await {
+                sink.send(serde_json::to_string(&message)?).await?;
+            }
+            Ok(())
+        };
+        let receive = async {
+            while let Some(line) = timeout(patience, stream.next()).await.map_err(silent)? {
+                // Once a newer connection has taken over, what is left on this one is out of order.
+                if current.strong_count() == 0 {
+                    break;
+                }
+                let _ = self.inputs.send(Input::Message(message(serde_json::from_str(&line?)?)));
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = send => ended,
+            ended = receive => ended,
+        }
+    }
+}
+
+fn lines<S: AsyncRead + AsyncWrite>(stream: S) -> Framed<std::pin::Pin<Box<S>>, LinesCodec> {
+    Framed::new(Box::pin(stream), LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES))
+}
+
+fn silent(elapsed: tokio::time::error::Elapsed) -> LinesCodecError {
+    io::Error::from(elapsed).into()
+}
