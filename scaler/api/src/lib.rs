@@ -13,7 +13,7 @@ mod scaling;
 mod settings;
 mod value;
 
-pub use admit::Admit;
+pub use admit::{Admit, known_annotations};
 pub use findings::{Finding, Findings, closest};
 pub use limits::{Limits, is_stopped};
 pub use object::{Key, Kind, Object, ObjectError};

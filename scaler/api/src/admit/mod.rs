@@ -1,11 +1,24 @@
 //! Admission: the defaults and the rules of each kind.
 
+mod annotations;
+mod container;
 mod defaults;
+mod fields;
+mod metadata;
+mod pod;
+mod probes;
+mod traffic;
+mod volumes;
 
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+pub use annotations::known_annotations;
+
 use crate::{
-    Configuration, DomainMapping, Findings, Object, Revision, Route, Service, Settings, TrafficTarget,
+    Configuration, DomainMapping, Findings, Kind, Object, Revision, RevisionTemplate, Route, Service,
+    Settings, TrafficTarget, names,
 };
 
 /// What happens to an object on its way in. `old` is the stored object that it replaces, if any.
@@ -14,9 +27,7 @@ pub trait Admit {
     fn apply_defaults(&mut self, old: Option<&Self>, settings: &Settings);
 
     /// Checks an object whose defaults have been applied.
-    fn validate(&self, _old: Option<&Self>, _settings: &Settings) -> Findings {
-        Findings::default()
-    }
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings;
 }
 
 impl Admit for Service {
@@ -27,11 +38,32 @@ impl Admit for Service {
         }
         defaults::traffic(&mut self.spec.traffic);
     }
+
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
+        let mut out = Findings::default();
+        metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Service, settings, &mut out);
+        template(&self.spec.template, old.map(|old| &old.spec.template), &self.metadata, settings, &mut out);
+        traffic::validate(&self.spec.traffic, Kind::Service, &mut out);
+        out
+    }
 }
 
 impl Admit for Configuration {
     fn apply_defaults(&mut self, old: Option<&Self>, settings: &Settings) {
         defaults::template(&mut self.spec.template, old.map(|old| &old.spec.template), settings);
+    }
+
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
+        let mut out = Findings::default();
+        metadata::validate(
+            &self.metadata,
+            old.map(|old| &old.metadata),
+            Kind::Configuration,
+            settings,
+            &mut out,
+        );
+        template(&self.spec.template, old.map(|old| &old.spec.template), &self.metadata, settings, &mut out);
+        out
     }
 }
 
@@ -41,11 +73,35 @@ impl Admit for Revision {
             defaults::revision_spec(&mut self.spec, true, settings);
         }
     }
+
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
+        let mut out = Findings::default();
+        metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Revision, settings, &mut out);
+        match old {
+            None => pod::validate(&self.spec, "spec", settings, &mut out),
+            Some(old) if old.spec != self.spec => {
+                out.error(
+                    "spec",
+                    "Immutable fields changed",
+                    "make a new Revision: edit the template that made this one",
+                );
+            }
+            Some(_) => {}
+        }
+        out
+    }
 }
 
 impl Admit for Route {
     fn apply_defaults(&mut self, _: Option<&Self>, _: &Settings) {
         defaults::traffic(&mut self.spec.traffic);
+    }
+
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
+        let mut out = Findings::default();
+        metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Route, settings, &mut out);
+        traffic::validate(&self.spec.traffic, Kind::Route, &mut out);
+        out
     }
 }
 
@@ -54,6 +110,61 @@ impl Admit for DomainMapping {
         if self.spec.ref_.namespace.is_none() {
             self.spec.ref_.namespace = self.metadata.namespace.clone();
         }
+    }
+
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
+        let mut out = Findings::default();
+        metadata::validate(
+            &self.metadata,
+            old.map(|old| &old.metadata),
+            Kind::DomainMapping,
+            settings,
+            &mut out,
+        );
+        let target = &self.spec.ref_;
+        for (field, text, example) in [
+            ("apiVersion", &target.api_version, Kind::Service.api_version()),
+            ("kind", &target.kind, Kind::Service.name()),
+            ("name", &target.name, "hello"),
+        ] {
+            if text.is_empty() {
+                out.error(
+                    format!("spec.ref.{field}"),
+                    "missing field",
+                    format!("add a line such as \"{field}: {example}\""),
+                );
+            }
+        }
+        if let Some(namespace) =
+            target.namespace.as_ref().filter(|_| target.namespace != self.metadata.namespace)
+        {
+            out.invalid("spec.ref.namespace", namespace, "the DomainMapping's own namespace");
+        }
+        if self.spec.tls.is_some() {
+            out.warn(
+                "spec.tls",
+                "has no effect: this release serves plain HTTP only",
+                "terminate TLS in front of Tidegate",
+            );
+        }
+        out
+    }
+}
+
+fn template(
+    template: &RevisionTemplate,
+    old: Option<&RevisionTemplate>,
+    parent: &ObjectMeta,
+    settings: &Settings,
+    out: &mut Findings,
+) {
+    metadata::validate_template(&template.metadata, parent, settings, out);
+    pod::validate(&template.spec, "spec.template.spec", settings, out);
+    if old.is_some_and(|old| {
+        defaults::is_named(old) && old.metadata.name == template.metadata.name && old != template
+    }) {
+        let fix = "give the template a new name, or remove its name to have one generated";
+        out.error("spec.template.metadata.name", "the template changed, but its name did not", fix);
     }
 }
 
@@ -80,6 +191,22 @@ impl Admit for Object {
                 Arc::make_mut(new).apply_defaults(same_kind!(DomainMapping, old), settings)
             }
             Self::ClusterDomainClaim(_) | Self::KubeService(_) => {}
+        }
+    }
+
+    fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
+        match self {
+            Self::Service(new) => new.validate(same_kind!(Service, old), settings),
+            Self::Configuration(new) => new.validate(same_kind!(Configuration, old), settings),
+            Self::Revision(new) => new.validate(same_kind!(Revision, old), settings),
+            Self::Route(new) => new.validate(same_kind!(Route, old), settings),
+            Self::DomainMapping(new) => new.validate(same_kind!(DomainMapping, old), settings),
+            Self::ClusterDomainClaim(claim) if !names::is_label(&claim.spec.namespace) => {
+                let mut out = Findings::default();
+                out.invalid("spec.namespace", &claim.spec.namespace, "the name of a namespace");
+                out
+            }
+            Self::ClusterDomainClaim(_) | Self::KubeService(_) => Findings::default(),
         }
     }
 }

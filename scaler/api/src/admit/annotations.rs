@@ -1,0 +1,229 @@
+//! The annotations under Tidegate's and Knative's prefixes: where each works, and what it takes.
+
+use std::collections::BTreeMap;
+
+use crate::scaling::Given;
+use crate::value::{self, Parsed};
+use crate::{Aggregation, Class, Findings, Kind, Metric, Settings, closest, keys};
+
+type Annotations = BTreeMap<String, String>;
+
+/// What Tidegate does with an annotation.
+#[derive(Clone, Copy)]
+enum Support {
+    /// It works on the given kind, and its value is checked. A template counts as a Revision.
+    On(&'static [Kind], fn(&str) -> Parsed<()>),
+    /// The controller or the webhook writes it.
+    Written,
+    /// It is accepted with a warning that gives this reason.
+    NoEffect(&'static str),
+}
+
+use Support::{NoEffect, On, Written};
+
+const REVISION: &[Kind] = &[Kind::Revision];
+const NOT_YET: Support = NoEffect("this release does not implement it");
+const NO_SIDECAR: Support = NoEffect("app pods have no sidecar");
+const NO_TLS: Support = NoEffect("this release serves plain HTTP only");
+const ONE_INGRESS: Support = NoEffect("Tidegate is the only ingress");
+
+const KNOWN: &[(&str, Support)] = &[
+    (keys::CLASS, On(REVISION, |text| Class::parse(text).map(drop))),
+    // The metrics on offer depend on the class; see `scaling_agrees`.
+    (keys::METRIC, On(REVISION, |_| Ok(()))),
+    (keys::TARGET, On(REVISION, |text| value::target(text).map(drop))),
+    (keys::TARGET_UTILIZATION, On(REVISION, |text| value::percentage(text).map(drop))),
+    (keys::MIN_SCALE, On(REVISION, |text| value::count(text).map(drop))),
+    (keys::MAX_SCALE, On(REVISION, |text| value::count(text).map(drop))),
+    (keys::INITIAL_SCALE, On(REVISION, |text| value::count(text).map(drop))),
+    (keys::ACTIVATION_SCALE, On(REVISION, |text| value::count_from(text, 2).map(drop))),
+    (keys::WINDOW, On(REVISION, |text| value::window(text).map(drop))),
+    (keys::PANIC_WINDOW, On(REVISION, |text| value::percentage(text).map(drop))),
+    (keys::PANIC_THRESHOLD, On(REVISION, |text| value::panic_threshold(text).map(drop))),
+    (keys::SCALE_DOWN_DELAY, On(REVISION, |text| value::down_delay(text).map(drop))),
+    (keys::RETENTION, On(REVISION, |text| value::retention(text).map(drop))),
+    (keys::BURST_CAPACITY, On(REVISION, |text| value::burst_capacity(text).map(drop))),
+    (keys::AGGREGATION, On(REVISION, |text| Aggregation::parse(text).map(drop))),
+    (keys::PROGRESS_DEADLINE, On(REVISION, |text| value::deadline(text).map(drop))),
+    (keys::NO_GC, On(REVISION, |text| value::boolean(text).map(drop))),
+    (keys::STOPPED, On(&[Kind::Service, Kind::Revision], |text| value::boolean(text).map(drop))),
+    (keys::MAX_HELD, On(REVISION, |text| value::count_from(text, 1).map(drop))),
+    (keys::HOLD_TIMEOUT, On(REVISION, |text| value::positive_duration(text).map(drop))),
+    (keys::DRAIN_TIMEOUT, On(REVISION, |text| value::any_duration(text).map(drop))),
+    (keys::CREATOR, Written),
+    (keys::LAST_MODIFIER, Written),
+    (keys::LAST_PINNED, Written),
+    (keys::ROUTES, Written),
+    (keys::ROUTING_STATE_MODIFIED, Written),
+    (keys::ROLLOUT_DURATION, NOT_YET),
+    ("tidegate.dev/stop-page", NOT_YET),
+    ("tidegate.dev/stop-revision", NOT_YET),
+    ("tidegate.dev/open-hours", NOT_YET),
+    ("tidegate.dev/warm-hours", NOT_YET),
+    ("tidegate.dev/closed-dates", NOT_YET),
+    ("tidegate.dev/waiting-page", NOT_YET),
+    ("tidegate.dev/no-wake-paths", NOT_YET),
+    ("tidegate.dev/no-wake-user-agents", NOT_YET),
+    ("tidegate.dev/wake-with", NOT_YET),
+    ("tidegate.dev/rollout-surge", NOT_YET),
+    ("tidegate.dev/rollback-error-rate", NOT_YET),
+    ("tidegate.dev/reserved-cpu", NOT_YET),
+    ("tidegate.dev/reserved-memory", NOT_YET),
+    ("tidegate.dev/reserved-node-selector", NOT_YET),
+    ("tidegate.dev/scale-target", NOT_YET),
+    ("features.knative.dev/skip-min-scale-during-rollout", NOT_YET),
+    ("knative.aliyun.com/reserve-instance", NOT_YET),
+    ("knative.aliyun.com/reserve-instance-replicas", NOT_YET),
+    ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
+    ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
+    ("networking.knative.dev/http-protocol", NO_TLS),
+    ("networking.knative.dev/httpOption", NO_TLS),
+    ("networking.knative.dev/certificate-class", NO_TLS),
+    ("networking.knative.dev/certificate.class", NO_TLS),
+    ("networking.knative.dev/disable-external-domain-tls", NO_TLS),
+    ("networking.knative.dev/disable-auto-tls", NO_TLS),
+    ("networking.knative.dev/disableAutoTLS", NO_TLS),
+    ("networking.knative.dev/ingress-class", ONE_INGRESS),
+    ("networking.knative.dev/ingress.class", ONE_INGRESS),
+];
+
+const OUR_PREFIX: &str = "tidegate.dev/";
+const SIDECAR_PREFIX: &str = "queue.sidecar.serving.knative.dev/";
+const NETWORKING_PREFIX: &str = "networking.knative.dev/";
+const KNATIVE_PREFIXES: [&str; 4] =
+    [keys::AUTOSCALING_PREFIX, NETWORKING_PREFIX, "serving.knative.dev/", "features.knative.dev/"];
+
+/// Every annotation that validation knows, under its present spelling.
+pub fn known_annotations() -> impl Iterator<Item = &'static str> {
+    KNOWN.iter().map(|(key, _)| *key)
+}
+
+/// Checks the annotations of an object of `kind`, which are at `path`.
+pub(super) fn validate(
+    annotations: &Annotations,
+    kind: Kind,
+    path: &str,
+    settings: &Settings,
+    out: &mut Findings,
+) {
+    for (key, text) in annotations {
+        let path = format!("{path}[{key}]");
+        let known = KNOWN.iter().find(|(name, _)| name == key || keys::older_spelling(name) == Some(key));
+        match known {
+            _ if kind != Kind::Revision && key.starts_with(keys::AUTOSCALING_PREFIX) => {
+                misplaced(key, REVISION, path, out)
+            }
+            Some((_, On(kinds, _))) if !kinds.contains(&kind) => misplaced(key, kinds, path, out),
+            Some((name, On(..))) if annotations.get(*name).is_some_and(|winner| winner != text) => {
+                out.warn(path, format!("has no effect: {name} overrides it"), "remove it");
+            }
+            Some((_, On(_, check))) => {
+                check(text).unwrap_or_else(|expected| out.invalid(path, text, &expected))
+            }
+            Some((name, _))
+                if *name == keys::ROLLOUT_DURATION
+                    && let Err(expected) = value::whole_seconds(text) =>
+            {
+                out.invalid(path, text, &expected);
+            }
+            Some((_, support)) => support.remark(path, out),
+            None if key.starts_with(SIDECAR_PREFIX) => NO_SIDECAR.remark(path, out),
+            None => unknown(key, kind, path, out),
+        }
+    }
+    if kind == Kind::Revision {
+        scaling_agrees(annotations, path, settings, out);
+    }
+}
+
+impl Support {
+    fn remark(self, path: String, out: &mut Findings) {
+        if let NoEffect(reason) = self {
+            out.warn(path, format!("has no effect: {reason}"), "remove it, unless another tool reads it");
+        }
+    }
+}
+
+fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
+    let fix = if kinds == REVISION {
+        "move it to spec.template.metadata.annotations"
+    } else {
+        "put it on a Service or a Revision"
+    };
+    // What Knative lets through, we must let through too.
+    if key.starts_with(keys::AUTOSCALING_PREFIX) || key.starts_with(OUR_PREFIX) {
+        out.error(path, "this annotation belongs on the revision template", fix);
+    } else {
+        out.warn(path, "has no effect here", fix);
+    }
+}
+
+fn unknown(key: &str, kind: Kind, path: String, out: &mut Findings) {
+    let prefix = key.split_inclusive('/').next().unwrap_or_default();
+    let prefixes = || KNATIVE_PREFIXES.into_iter().chain([OUR_PREFIX]);
+    if closest(prefix, prefixes().chain(["knative.dev/"])).is_none() {
+        return;
+    }
+    let name_of = |key: &'static str| key.rsplit('/').next().unwrap_or(key);
+    let similar = closest(&key[prefix.len()..], known_annotations().map(name_of));
+    let fix = match known_annotations().find(|known| Some(name_of(known)) == similar) {
+        _ if key == keys::VISIBILITY => {
+            "make it a label: as an annotation it leaves the Service public".into()
+        }
+        Some(meant) => format!("did you mean {meant:?}?"),
+        None => "remove it; docs/annotations.md lists the annotations".into(),
+    };
+    if prefix == OUR_PREFIX || (prefix == NETWORKING_PREFIX && kind == Kind::Revision) {
+        out.error(path, "unknown annotation", fix);
+    } else {
+        out.warn(path, "unknown annotation, which has no effect", fix);
+    }
+}
+
+/// The rules that span several annotations and the settings.
+fn scaling_agrees(annotations: &Annotations, path: &str, settings: &Settings, out: &mut Findings) {
+    let (given, cluster) = (Given(annotations), &settings.autoscaler);
+    let at = |key: &str| {
+        let older = keys::older_spelling(key)
+            .filter(|it| annotations.contains_key(*it) && !annotations.contains_key(key));
+        format!("{path}[{}]", older.unwrap_or(key))
+    };
+    let class = given.read(keys::CLASS, Class::parse).unwrap_or(cluster.class);
+    if let Some(metric) = annotations.get(keys::METRIC)
+        && let Err(expected) = Metric::parse(metric, class)
+    {
+        out.invalid(at(keys::METRIC), metric, &expected);
+    }
+    let count = |key| given.read(key, value::count);
+    let (min, max) = (count(keys::MIN_SCALE).unwrap_or(0), count(keys::MAX_SCALE));
+    let exceeds = |number: u32, bound: u32| bound != 0 && number > bound;
+    match max {
+        Some(max) if exceeds(min, max) => {
+            out.error(
+                at(keys::MAX_SCALE),
+                format!("max-scale {max} is below min-scale {min}"),
+                "change one of the two",
+            );
+        }
+        Some(max) if cluster.max_scale_limit != 0 && !(1..=cluster.max_scale_limit).contains(&max) => {
+            let expected = format!("1 to {}, the max-scale-limit in the settings", cluster.max_scale_limit);
+            out.invalid(at(keys::MAX_SCALE), max, &expected);
+        }
+        None if exceeds(min, cluster.max_scale) => {
+            let message = format!("is capped at {}, the max-scale in the settings", cluster.max_scale);
+            out.warn(at(keys::MIN_SCALE), message, "set max-scale beside it");
+        }
+        _ => {}
+    }
+    if let Some(floor) = count(keys::ACTIVATION_SCALE).filter(|&it| it < min || exceeds(it, max.unwrap_or(0)))
+    {
+        out.invalid(at(keys::ACTIVATION_SCALE), floor, "a count from min-scale to max-scale");
+    }
+    if count(keys::INITIAL_SCALE) == Some(0) && !cluster.allow_zero_initial_scale {
+        out.invalid(
+            at(keys::INITIAL_SCALE),
+            0,
+            "1 or more, or turn on allow-zero-initial-scale in the settings",
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! The rules for a container's probes.
+
+use k8s_openapi::api::core::v1::{Container, Probe};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::container::{Role, one_of};
+use super::fields;
+use super::metadata::given;
+use crate::{Features, Findings, Gate};
+
+pub(super) fn validate(
+    container: &Container,
+    role: Role,
+    path: &str,
+    features: &Features,
+    out: &mut Findings,
+) {
+    let probes = [
+        ("readinessProbe", &container.readiness_probe),
+        ("livenessProbe", &container.liveness_probe),
+        ("startupProbe", &container.startup_probe),
+    ];
+    for (field, probe) in probes {
+        let Some(probe) = probe else { continue };
+        let path = format!("{path}.{field}");
+        match role {
+            Role::Init => {
+                out.error(path, "an init container takes no probes", "remove it");
+                continue;
+            }
+            Role::Sidecar => fields::require(Gate::MultiContainerProbing, &path, features, out),
+            Role::Serving => {}
+        }
+        handler(probe, container, role, &path, out);
+        timing(probe, &path, out);
+        if field == "readinessProbe" {
+            readiness(probe, &path, out);
+        } else if let Some(threshold) = probe.success_threshold.filter(|&threshold| threshold > 1) {
+            out.invalid(format!("{path}.successThreshold"), threshold, "1: only readiness can ask for more");
+        }
+    }
+}
+
+fn handler(probe: &Probe, container: &Container, role: Role, path: &str, out: &mut Findings) {
+    let ports = [
+        ("httpGet", probe.http_get.as_ref().map(|it| it.port.clone())),
+        ("tcpSocket", probe.tcp_socket.as_ref().map(|it| it.port.clone())),
+        ("grpc", probe.grpc.as_ref().map(|it| IntOrString::Int(it.port))),
+    ];
+    if ports.iter().filter(|(_, port)| port.is_some()).count() + usize::from(probe.exec.is_some()) != 1 {
+        out.error(path, "a probe needs exactly one handler", "give one of httpGet, tcpSocket, grpc and exec");
+    }
+    if probe.exec.as_ref().is_some_and(|exec| exec.command.as_ref().is_none_or(Vec::is_empty)) {
+        out.error(format!("{path}.exec.command"), "missing field", "give the command to run");
+    }
+    if let Some(get) = &probe.http_get {
+        one_of(&get.scheme, &["HTTP", "HTTPS"], format!("{path}.httpGet.scheme"), out);
+    }
+    let declared =
+        container.ports.iter().flatten().next().and_then(|port| given(&port.name)).unwrap_or("http");
+    for (field, port) in ports {
+        let path = format!("{path}.{field}.port");
+        match port {
+            Some(IntOrString::Int(number)) if u16::try_from(number).is_err() => {
+                out.invalid(path, number, "a port from 1 to 65535")
+            }
+            Some(IntOrString::Int(0) | IntOrString::String(_)) if role == Role::Sidecar => {
+                out.error(path, "this container has no declared port to probe", "give the port's number");
+            }
+            Some(IntOrString::String(name)) if !name.is_empty() && name != declared => {
+                out.invalid(path, name, &format!("a number without quotes, or the name {declared:?}"));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn timing(probe: &Probe, path: &str, out: &mut Findings) {
+    for (field, number) in [
+        ("initialDelaySeconds", probe.initial_delay_seconds),
+        ("periodSeconds", probe.period_seconds),
+        ("timeoutSeconds", probe.timeout_seconds),
+        ("successThreshold", probe.success_threshold),
+        ("failureThreshold", probe.failure_threshold),
+    ] {
+        if let Some(number) = number.filter(|number| number.is_negative()) {
+            out.invalid(format!("{path}.{field}"), number, "0 or more");
+        }
+    }
+}
+
+fn readiness(probe: &Probe, path: &str, out: &mut Findings) {
+    let is_set = |number: Option<i32>| number.is_some_and(|number| number != 0);
+    for (field, number) in
+        [("failureThreshold", probe.failure_threshold), ("timeoutSeconds", probe.timeout_seconds)]
+    {
+        if is_set(number) && !is_set(probe.period_seconds) {
+            out.error(
+                format!("{path}.{field}"),
+                "is not allowed without periodSeconds",
+                "set periodSeconds, or remove it",
+            );
+        }
+    }
+    let hosts = [
+        ("httpGet", probe.http_get.as_ref().map(|it| &it.host)),
+        ("tcpSocket", probe.tcp_socket.as_ref().map(|it| &it.host)),
+    ];
+    for (field, _) in hosts.iter().filter(|(_, host)| host.and_then(given).is_some()) {
+        out.warn(format!("{path}.{field}.host"), "has no effect: the instance itself is probed", "remove it");
+    }
+}
