@@ -177,7 +177,9 @@ fn asks_for_nothing(name: &str, value: &Value) -> bool {
         Value::Number(_) => name == "hostPort" && value == 0,
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty() && name != "emptyDir" && name != "image",
+        Value::Object(fields) => {
+            fields.is_empty() && ["affinity", "lifecycle", "nodeSelector", "securityContext"].contains(&name)
+        }
         Value::Null => true,
     }
 }

@@ -39,8 +39,9 @@ pub(super) fn validate(
         // It inherits these maps, and its parent has been told already.
         out.warnings.truncate(warned);
     }
-    if !is_child && old
-        .is_some_and(|old| keys::annotation(old, keys::CREATOR) != keys::annotation(meta, keys::CREATOR))
+    if !is_child
+        && old
+            .is_some_and(|old| keys::annotation(old, keys::CREATOR) != keys::annotation(meta, keys::CREATOR))
     {
         let path = format!("metadata.annotations[{}]", keys::CREATOR);
         out.error(path, "annotation value is immutable", "leave it as it is stored");

@@ -1,0 +1,97 @@
+//! `tidegate check`, through the binary.
+
+#![cfg(test)]
+
+use std::process::Command;
+
+const APP: &str = "\
+apiVersion: serving.knative.dev/v1
+kind: Service
+metadata:
+  name: app
+spec:
+  template:
+    spec:
+      containerConcurrency: 5
+      containers:
+        - image: example.com/app
+";
+
+struct Outcome {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs `tidegate check` in a folder that holds `files`.
+fn check(files: &[(&str, &str)], arguments: &[&str]) -> Outcome {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let output = Command::new(env!("CARGO_BIN_EXE_tidegate"))
+        .arg("check")
+        .args(arguments)
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+#[test]
+fn a_service_with_only_an_image_passes() {
+    let outcome = check(&[("app.yaml", APP)], &["app.yaml"]);
+    assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
+    assert_eq!(
+        outcome.stdout,
+        "ok: Service default/app\nchecked 1 object in 1 file: no errors, 0 warnings\n"
+    );
+}
+
+#[test]
+fn a_misspelt_field_is_reported_as_the_manual_shows() {
+    let outcome = check(&[("app.yaml", &APP.replace("Concurrency", "Concurency"))], &["app.yaml"]);
+    assert_eq!((outcome.code, outcome.stdout.as_str()), (Some(1), ""));
+    assert!(outcome.stderr.starts_with("app.yaml:8:7: error:"), "{}", outcome.stderr);
+    assert!(include_str!("../docs/manifests.md").contains(&outcome.stderr), "{}", outcome.stderr);
+}
+
+#[test]
+fn one_run_reports_the_faults_of_every_file() {
+    let files = [("a.yaml", &*APP.replace(": 5", ": -5")), ("b.json", "{\n\"kind\": ]"), ("c.yaml", APP)];
+    let outcome = check(&files, &[".", "absent.yaml"]);
+    assert_eq!(outcome.code, Some(1));
+    for place in ["a.yaml:8:7: error", "b.json:2:", "absent.yaml: error: cannot be read"] {
+        assert!(outcome.stderr.contains(place), "{place}: {}", outcome.stderr);
+    }
+}
+
+#[test]
+fn warnings_and_unrelated_kinds_are_named_but_pass() {
+    let app = APP.replace("name: app", "name: app\n  annotations: {serving.knative.dev/stoped: 'true'}");
+    let outcome =
+        check(&[("all.yaml", &format!("{app}---\napiVersion: v1\nkind: Namespace\n"))], &["all.yaml"]);
+    assert_eq!(outcome.code, Some(0));
+    for words in
+        ["all.yaml:5:17: warning", "\"serving.knative.dev/stopped\"", "all.yaml:13:1: note: Namespace"]
+    {
+        assert!(outcome.stderr.contains(words), "{words}: {}", outcome.stderr);
+    }
+}
+
+#[test]
+fn the_settings_decide_what_passes() {
+    let run =
+        |settings| check(&[("app.yaml", APP), ("s.yaml", settings)], &["--settings", "s.yaml", "app.yaml"]);
+    assert_eq!(run("container-concurrency-max-limit: 5").code, Some(0));
+    assert!(run("container-concurrency-max-limit: 4").stderr.starts_with("app.yaml:8:7: error"));
+    assert!(run("container-concurrency-max-limit: few").stderr.starts_with("s.yaml:1:1: error"));
+}
+
+#[test]
+fn checking_nothing_is_no_success() {
+    let outcome = check(&[("notes.txt", "")], &["."]);
+    assert_eq!(outcome.code, Some(1));
+    assert!(outcome.stderr.contains("no .yaml"), "{}", outcome.stderr);
+}
