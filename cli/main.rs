@@ -4,6 +4,7 @@ mod check;
 mod gateway;
 mod hello;
 mod logging;
+mod run;
 
 use std::process::ExitCode;
 
@@ -24,12 +25,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve Knative YAML with local processes, and no cluster
+    Run(run::Args),
     /// Find mistakes in YAML and JSON files; needs no cluster
     Check(check::Args),
     /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
     Gateway(gateway::Args),
     /// Serve a greeting on $PORT: the app that the examples run
     Hello(hello::Args),
+    /// Watch over one app for `run`
+    #[command(name = tidegate_process::KEEPER_SUBCOMMAND, hide = true)]
+    Keep,
 }
 
 fn main() -> ExitCode {
@@ -49,8 +55,10 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Run(args) => run::run(args),
         Command::Check(args) => check::run(&args),
         Command::Gateway(args) => gateway::run(args),
         Command::Hello(args) => hello::run(args),
+        Command::Keep => Ok(tidegate_process::keep().map(|()| ExitCode::SUCCESS)?),
     }
 }

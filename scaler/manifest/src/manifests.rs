@@ -29,6 +29,8 @@ pub struct Manifests {
 pub struct Loaded {
     /// The object.
     pub object: Object,
+    /// The object without its defaults.
+    pub written: Object,
     /// Its document, which can place later findings.
     pub source: Source,
 }
@@ -125,6 +127,7 @@ impl<'a> Loader<'a> {
 
     fn object(&mut self, source: &Source, kind: Kind) -> Result<(), Findings> {
         let mut object = document::object(&source.root, kind)?;
+        let mut written = object.clone();
         object.apply_defaults(None, self.settings);
         let findings = object.validate(None, self.settings);
         if !findings.is_ok() {
@@ -132,7 +135,8 @@ impl<'a> Loader<'a> {
         }
         self.diagnostics.add(source, &findings);
         self.declare(kind.name(), object.meta_mut(), source)?;
-        self.manifests.objects.push(Loaded { object, source: source.clone() });
+        written.meta_mut().name.clone_from(&object.meta().name);
+        self.manifests.objects.push(Loaded { object, written, source: source.clone() });
         Ok(())
     }
 

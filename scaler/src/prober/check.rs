@@ -43,8 +43,8 @@ pub struct Ports {
 pub struct Timing {
     /// The wait before the first try.
     pub initial_delay: Duration,
-    /// The time between tries; `None` leaves it to the prober.
-    pub period: Option<Duration>,
+    /// The time between tries.
+    pub period: Duration,
     /// The limit on one try.
     pub timeout: Duration,
     /// How many passes in a row count as healthy.
@@ -131,12 +131,22 @@ impl Timing {
         let seconds = |field| set(field).map(|n| Duration::from_secs(n.into()));
         Self {
             initial_delay: seconds(probe.initial_delay_seconds).unwrap_or_default(),
-            period: seconds(probe.period_seconds),
+            period: seconds(probe.period_seconds).unwrap_or(Duration::from_secs(10)),
             timeout: seconds(probe.timeout_seconds).unwrap_or(Duration::from_secs(1)),
             successes: set(probe.success_threshold).unwrap_or(1),
             failures: set(probe.failure_threshold).unwrap_or(3),
         }
     }
+}
+
+/// Fills in the timings of a readiness probe that names no period, which in Knative means "eagerly".
+/// Kubernetes would read that as every 10 s. The long timeout keeps a busy app in service.
+pub fn readiness_defaults(mut probe: Probe) -> Probe {
+    if probe.period_seconds.unwrap_or(0) == 0 {
+        probe.period_seconds = Some(1);
+        probe.timeout_seconds = probe.timeout_seconds.filter(|&seconds| seconds > 0).or(Some(5));
+    }
+    probe
 }
 
 fn http_question(get: &HTTPGetAction, h2c: bool) -> Result<Question, Unsupported> {

@@ -8,6 +8,6 @@ mod exchange;
 #[cfg(test)]
 mod tests;
 
-pub use check::{Check, Ports, Timing, Unsupported};
+pub use check::{Check, Ports, Timing, Unsupported, readiness_defaults};
 pub use eager::{Pace, until_ready};
 pub use exchange::Failure;

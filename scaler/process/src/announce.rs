@@ -1,0 +1,105 @@
+//! Tells the user where their apps can be reached, and what the core has to say.
+
+use std::collections::BTreeMap;
+
+use tidegate_api::{ConditionStatus, Kind, Object, Status, TrafficTarget};
+use tidegate_core::Notice;
+use tracing::{debug, info, warn};
+
+use crate::output::harmless;
+use crate::store::{Id, id};
+
+/// The ports that the gateway listens on.
+#[derive(Clone, Copy, Debug)]
+pub struct Ports {
+    /// For everyone.
+    pub public: u16,
+    /// For cluster-local Services, if there is one.
+    pub internal: Option<u16>,
+}
+
+pub(crate) struct Announcer {
+    ports: Ports,
+    /// The last thing said about each object that is ready.
+    said: BTreeMap<Id, String>,
+}
+
+impl Announcer {
+    pub fn new(ports: Ports) -> Self {
+        Self { ports, said: BTreeMap::new() }
+    }
+
+    /// Logs an object's URLs when it becomes ready, and again when its traffic moves.
+    pub fn object(&mut self, object: &Object) {
+        let Some((status, url, address, traffic)) = reach(object) else { return };
+        let current = status.observed_generation == object.meta().generation;
+        match status.condition("Ready").map(|ready| ready.status) {
+            Some(ConditionStatus::True) if current => {}
+            Some(ConditionStatus::False) => return self.forget(&id(object)),
+            _ => return,
+        }
+        let private = object.kind() != Kind::DomainMapping && url == address;
+        let port = if private { self.ports.internal } else { Some(self.ports.public) };
+        let place = match port {
+            Some(port) => {
+                let targets =
+                    traffic.iter().map(|target| describe(target, port)).collect::<Vec<_>>().join(", ");
+                let targets = if targets.is_empty() { targets } else { format!(" ({targets})") };
+                format!("at {}{targets}", with_port(url, port))
+            }
+            None => "but cluster-local: pass --internal-listen to serve it".to_owned(),
+        };
+        let line = format!("{} {} is ready {place}", object.kind(), object.key());
+        if self.said.get(&id(object)) != Some(&line) {
+            info!("{line}");
+            self.said.insert(id(object), line);
+        }
+    }
+
+    pub fn forget(&mut self, id: &Id) {
+        self.said.remove(id);
+    }
+}
+
+pub(crate) fn notice(Notice { about, warning, reason, message }: Notice) {
+    let line = format!("{} {}: {} ({reason})", about.kind(), about.key(), harmless(&message));
+    if warning {
+        warn!("{line}");
+    } else if reason == "Ready" {
+        // The announcer says this better.
+        debug!("{line}");
+    } else {
+        info!("{line}");
+    }
+}
+
+/// The status, URL, in-cluster URL and traffic of an object that users address.
+fn reach(object: &Object) -> Option<(&Status, &str, &str, &[TrafficTarget])> {
+    let (status, url, address, traffic) = match object {
+        Object::Service(service) => {
+            let status = service.status.as_ref()?;
+            (&status.common, &status.url, &status.address, &status.traffic[..])
+        }
+        Object::Route(route) if route.metadata.owner_references.is_none() => {
+            let status = route.status.as_ref()?;
+            (&status.common, &status.url, &status.address, &status.traffic[..])
+        }
+        Object::DomainMapping(mapping) => {
+            let status = mapping.status.as_ref()?;
+            (&status.common, &status.url, &status.address, &[][..])
+        }
+        _ => return None,
+    };
+    let address = address.as_ref().and_then(|address| address.url.as_deref());
+    Some((status, url.as_deref()?, address.unwrap_or_default(), traffic))
+}
+
+fn describe(target: &TrafficTarget, port: u16) -> String {
+    let tag = target.url.as_ref().map(|url| format!(" at {}", with_port(url, port))).unwrap_or_default();
+    format!("{}% {}{tag}", target.percent.unwrap_or(0), target.revision_name.as_deref().unwrap_or_default())
+}
+
+fn with_port(url: &str, port: u16) -> String {
+    let host = url.split_once("://").map_or(url, |(_, host)| host);
+    if port == 80 { format!("http://{host}") } else { format!("http://{host}:{port}") }
+}

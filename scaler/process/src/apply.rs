@@ -1,0 +1,103 @@
+//! Makes the store hold what the user's files declare, all or nothing, as `kubectl apply --prune` would.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use tidegate_api::{Admit, Finding, Object, Settings, keys};
+
+use crate::limits;
+use crate::store::{Id, Store, id};
+
+/// What applying would do. Findings come with the index of their object.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub errors: Vec<(usize, Finding)>,
+    pub warnings: Vec<(usize, Finding)>,
+    writes: Vec<Object>,
+    deletions: Vec<Object>,
+}
+
+impl Plan {
+    /// `declared` holds the objects as they were written, without defaults.
+    pub fn new<'a>(store: &Store, declared: impl Iterator<Item = &'a Object>, settings: &Settings) -> Self {
+        let mut plan = Self::default();
+        let mut kept = BTreeSet::<Id>::new();
+        for (index, object) in declared.enumerate() {
+            kept.insert(id(object));
+            plan.admit(index, object, store.get(&id(object)), settings);
+        }
+        let dropped = |stored: &&Object| last_applied(stored).is_some() && !kept.contains(&id(stored));
+        plan.deletions = store.objects().filter(dropped).cloned().collect();
+        plan
+    }
+
+    /// Carries out a plan that has no errors, and says what it did.
+    pub fn commit(self, store: &mut Store) -> Vec<String> {
+        let mut done = Vec::new();
+        let mut note =
+            |object: &Object, verb| done.push(format!("{} {} {verb}", object.kind(), object.key()));
+        for object in &self.deletions {
+            if store.delete(object).is_ok() {
+                note(object, "deleted");
+            }
+        }
+        for object in &self.writes {
+            if store.update(object).is_ok() {
+                note(object, "changed");
+            } else if store.create(object).is_ok() {
+                note(object, "created");
+            }
+        }
+        done
+    }
+
+    fn admit(&mut self, index: usize, written: &Object, old: Option<&Object>, settings: &Settings) {
+        if let Some(owner) = old.and_then(owner) {
+            let message = format!("{owner} already has a {} of this name", written.kind());
+            return self.errors.push((index, Finding::new("metadata.name", message, "choose another name")));
+        }
+        self.warnings.extend(limits::unsupported(written).into_iter().map(|finding| (index, finding)));
+
+        let (now, before) = (json!(written), old.and_then(last_applied).unwrap_or_default());
+        if now == before {
+            return;
+        }
+        let mut new = old.map_or_else(|| written.clone(), |old| merge(&now, &before, old));
+        new.apply_defaults(old, settings);
+        let findings = new.validate(old, settings);
+        self.errors.extend(findings.errors.into_iter().map(|finding| (index, finding)));
+        new.meta_mut().annotations.get_or_insert_default().insert(keys::LAST_APPLIED.into(), now.to_string());
+        self.writes.push(new);
+    }
+}
+
+/// The new text, with what the core and the defaults have added to the stored object.
+fn merge(now: &Value, before: &Value, old: &Object) -> Object {
+    let (stored, mut new) = (json!(old), now.clone());
+    for map in ["labels", "annotations"] {
+        let added = stored["metadata"][map].as_object().into_iter().flatten();
+        let added =
+            added.filter(|(key, _)| before["metadata"][map].get(key).is_none() && *key != keys::LAST_APPLIED);
+        let written = now["metadata"][map].as_object().into_iter().flatten();
+        new["metadata"][map] = json!(added.chain(written).collect::<BTreeMap<_, _>>());
+    }
+    // Defaults may have changed since, and an untouched template must make no Revision.
+    if now["spec"] == before["spec"] {
+        new["spec"] = stored["spec"].clone();
+    } else if now["spec"].get("template").is_some_and(|template| *template == before["spec"]["template"]) {
+        new["spec"]["template"] = stored["spec"]["template"].clone();
+    }
+    Object::from_json(new).unwrap_or_else(|_| old.clone())
+}
+
+/// The text that a stored object was made from. Objects that the core made have none.
+fn last_applied(object: &Object) -> Option<Value> {
+    let text = keys::annotation(object.meta(), keys::LAST_APPLIED).filter(|_| owner(object).is_none())?;
+    serde_json::from_str(text).ok()
+}
+
+fn owner(object: &Object) -> Option<String> {
+    let mut owners = object.meta().owner_references.iter().flatten();
+    let owner = owners.find(|owner| owner.controller == Some(true))?;
+    Some(format!("the {} {}", owner.kind, owner.name))
+}

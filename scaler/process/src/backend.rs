@@ -1,0 +1,237 @@
+//! The loop that ties it together: edits and the core's writes go in, observations come out.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tidegate_api::{Finding, Kind, Object, Settings};
+use tidegate_core::{Action, Observation, Write};
+use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings};
+use tidegate_scaler::Backend;
+use tokio::sync::{mpsc, watch};
+use tracing::{error, info, warn};
+
+use crate::announce::{self, Announcer, Ports};
+use crate::apply::Plan;
+use crate::input::{Files, Input};
+use crate::instance::Surroundings;
+use crate::saver::Saver;
+use crate::state::{Folder, State, StateError};
+use crate::store::Store;
+use crate::supervisor::{Event, Supervisor};
+
+/// What to run.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The files and folders that declare the apps.
+    pub paths: Vec<PathBuf>,
+    /// The settings file, if there is one.
+    pub settings: Option<PathBuf>,
+    /// The state folder.
+    pub state_dir: PathBuf,
+    /// For the URLs in the log.
+    pub ports: Ports,
+}
+
+/// Why the back end cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The state folder cannot be used.
+    #[error(transparent)]
+    State(#[from] StateError),
+    /// The files are broken, and there is no earlier state of theirs to serve.
+    #[error("the files cannot be used:\n{0}")]
+    Input(Diagnostics),
+    /// The system has no thread to spare.
+    #[error("cannot watch the files: {0}")]
+    Watch(io::Error),
+}
+
+/// The local back end.
+pub struct Local {
+    core: Backend,
+    edits: mpsc::Receiver<Input>,
+    events: mpsc::UnboundedReceiver<Event>,
+    paths: Vec<PathBuf>,
+    settings: Arc<Settings>,
+    surroundings: watch::Sender<Surroundings>,
+    store: Store,
+    supervisor: Supervisor,
+    announcer: Announcer,
+    folder: Arc<Folder>,
+    saver: Saver,
+    /// What the last edit was warned of, so that the next repeats none of it.
+    warned: Vec<Finding>,
+}
+
+impl Local {
+    /// Opens the state folder, reads the files and tells the core all that exists.
+    pub async fn start(options: Options, core: Backend) -> Result<Self, Error> {
+        let (folder, state) = Folder::open(&options.state_dir)?;
+        let folder = Arc::new(folder);
+        let files = Files { paths: options.paths, settings: options.settings };
+        let (input, edits) = crate::watch::start(files.clone()).map_err(Error::Watch)?;
+        let (surroundings, watched) = watch::channel(Surroundings::default());
+        let (supervisor, events) = Supervisor::new(core.observer.clone(), watched);
+        let mut local = Self {
+            core,
+            edits,
+            events,
+            paths: files.identity(),
+            settings: Arc::default(),
+            surroundings,
+            store: Store::restore(state.objects.clone()),
+            supervisor,
+            announcer: Announcer::new(options.ports),
+            saver: Saver::start(folder.clone(), state.clone()),
+            folder,
+            warned: Vec::new(),
+        };
+        if let Err(refusal) = local.apply(&input).await {
+            if state.objects.is_empty() || state.paths != local.paths {
+                return Err(Error::Input(refusal));
+            }
+            error!("the files cannot be used, so their last good state serves:\n{refusal}");
+            local.fall_back(state, &input);
+        }
+        local.core.observer.observe(Observation::Synced);
+        Ok(local)
+    }
+
+    /// Serves until `shutdown` resolves. Then it stops every instance and saves the state.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
+        tokio::pin!(shutdown);
+        loop {
+            tokio::select! {
+                Some(write) = self.core.writes.recv() => self.execute(write),
+                Some(event) = self.events.recv() => self.supervisor.note(event),
+                Some(notice) = self.core.notices.recv() => announce::notice(notice),
+                Some(input) = self.edits.recv() => if let Err(refusal) = self.apply(&input).await {
+                    error!("the edit is refused, and the last good state serves:\n{refusal}");
+                },
+                () = &mut shutdown => break,
+            }
+        }
+        tokio::join!(self.saver.flush(), self.supervisor.shutdown());
+    }
+
+    /// Carries out this write and all that are queued behind it.
+    fn execute(&mut self, first: Write) {
+        let mut outcomes = Vec::new();
+        let mut next = Some(first);
+        while let Some(Write { id, action }) = next {
+            let outcome = match action {
+                Action::Create(object) => self.store.create(&object),
+                Action::Update(object) => self.store.update(&object),
+                Action::UpdateStatus(object) => self.store.update_status(&object),
+                Action::Delete(object) => self.store.delete(&object),
+                Action::Scale { revision, replicas, version } => {
+                    self.supervisor.scale(&revision, replicas, &version)
+                }
+                Action::Mark { revision, instance, draining, version, .. } => {
+                    self.supervisor.mark(&revision, &instance, draining, &version)
+                }
+            };
+            outcomes.push(Observation::Outcome(id, outcome));
+            next = self.core.writes.try_recv().ok();
+        }
+        if self.publish() {
+            self.saver.offer(self.state());
+        }
+        outcomes.into_iter().for_each(|outcome| self.core.observer.observe(outcome));
+    }
+
+    async fn apply(&mut self, input: &Input) -> Result<(), Diagnostics> {
+        let refusal = |errors| Err(Diagnostics { errors, warnings: Vec::new() });
+        if !input.errors.is_empty() {
+            return refusal(input.errors.clone());
+        }
+        let objects = &input.manifests.objects;
+        let plan = Plan::new(&self.store, objects.iter().map(|loaded| &loaded.written), &input.settings);
+        let locate = |severity, found: &[(usize, Finding)]| -> Vec<_> {
+            found.iter().map(|(index, finding)| objects[*index].source.locate(severity, finding)).collect()
+        };
+        if !plan.errors.is_empty() {
+            return refusal(locate(Severity::Error, &plan.errors));
+        }
+        self.warn([input.manifests.warnings.clone(), locate(Severity::Warning, &plan.warnings)].concat());
+
+        let mut changes = plan.commit(&mut self.store);
+        let around = input.surroundings();
+        self.surroundings.send_if_modified(|old| std::mem::replace(old, around.clone()) != around);
+        if input.settings != self.settings {
+            changes.push("settings changed".into());
+        }
+        // Stored before the core acts on it, so that after a crash no Revision's name means something else.
+        if let Err(why) = self.folder.save_settings(&input.settings_text) {
+            error!("the settings are not being saved, though serving goes on: {why}");
+        }
+        self.saver.offer(self.state());
+        self.saver.flush().await;
+
+        let changes = if changes.is_empty() { "no object changed".into() } else { changes.join(", ") };
+        info!("loaded the files: {changes}");
+        if objects.is_empty() {
+            warn!("the files declare no Service yet; one that is added will be served");
+        }
+        self.settle(input.settings.clone());
+        Ok(())
+    }
+
+    /// Secrets are never stored, so they come from those documents that are still sound.
+    fn fall_back(&mut self, state: State, input: &Input) {
+        let mut around = input.surroundings();
+        (around.folders, around.sources.config_maps) = (state.folders, state.config_maps);
+        self.surroundings.send_replace(around);
+        self.settle(load_settings(self.folder.settings()).map_or_else(|_| input.settings.clone(), Arc::new));
+    }
+
+    fn settle(&mut self, settings: Arc<Settings>) {
+        self.core.observer.observe(Observation::Settings(settings.clone()));
+        self.settings = settings;
+        self.publish();
+        for object in self.store.objects() {
+            if let Object::Revision(revision) = object {
+                self.supervisor.adopt(revision, &self.settings);
+            }
+        }
+    }
+
+    /// Passes on what has changed in the store, and returns whether anything had.
+    fn publish(&mut self) -> bool {
+        let changed = self.store.take_changed();
+        for id @ (kind, key) in &changed {
+            if let Some(object) = self.store.get(id) {
+                self.core.observer.observe(Observation::Object(object.clone()));
+                self.announcer.object(object);
+                if let Object::Revision(revision) = object {
+                    self.supervisor.adopt(revision, &self.settings);
+                }
+            } else {
+                self.core.observer.observe(Observation::ObjectGone(*kind, key.clone()));
+                self.announcer.forget(id);
+                if *kind == Kind::Revision {
+                    self.supervisor.remove(key);
+                }
+            }
+        }
+        !changed.is_empty()
+    }
+
+    fn state(&self) -> State {
+        let around = self.surroundings.borrow();
+        State {
+            paths: self.paths.clone(),
+            folders: around.folders.clone(),
+            config_maps: around.sources.config_maps.clone(),
+            objects: self.store.objects().cloned().collect(),
+        }
+    }
+
+    fn warn(&mut self, warnings: Vec<Diagnostic>) {
+        for warning in warnings.iter().filter(|warning| !self.warned.contains(&warning.finding)) {
+            if warning.severity == Severity::Note { info!("{warning}") } else { warn!("{warning}") }
+        }
+        self.warned = warnings.into_iter().map(|warning| warning.finding).collect();
+    }
+}

@@ -1,0 +1,210 @@
+//! The life of one instance: start its program, probe it, restart it after a crash, stop it.
+
+pub(crate) mod env;
+mod health;
+mod launch;
+mod port;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidegate_core::{Fault, FaultKind, Phase};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::health::{Finding, Health};
+use self::launch::unconfigured;
+pub(crate) use self::launch::{Surroundings, Template};
+use self::port::Port;
+use crate::keeper::{Exit, Launch, Process};
+use crate::output;
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+/// From SIGTERM to SIGKILL, at most. Requests have drained by then.
+const GRACE: Duration = Duration::from_secs(10);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+/// A run this long forgives earlier crashes.
+const STEADY: Duration = Duration::from_secs(30);
+
+/// What an instance tells its supervisor.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Status {
+    pub address: Option<SocketAddr>,
+    pub phase: Phase,
+    pub fault: Option<Fault>,
+}
+
+/// One instance, from its first start until it is told to stop.
+pub(crate) struct Life<R> {
+    name: String,
+    template: Arc<Template>,
+    surroundings: watch::Receiver<Surroundings>,
+    stop: CancellationToken,
+    status: Mutex<Status>,
+    report: R,
+}
+
+/// How one run of the program came to an end.
+enum Ending {
+    Stopped,
+    /// It had been ready, so its start did not fail.
+    Crashed,
+    Failed(Fault),
+}
+
+impl<R: Fn(Status)> Life<R> {
+    pub fn new(
+        name: String,
+        template: Arc<Template>,
+        surroundings: watch::Receiver<Surroundings>,
+        stop: CancellationToken,
+        report: R,
+    ) -> Self {
+        let status = Mutex::new(Status { address: None, phase: Phase::Starting, fault: None });
+        Self { name, template, surroundings, stop, status, report }
+    }
+
+    /// Returns once it has been stopped and all its processes are gone.
+    pub async fn live(mut self) {
+        let mut back_off = FIRST_BACK_OFF;
+        while !self.stop.is_cancelled() {
+            self.surroundings.mark_unchanged();
+            let began = Instant::now();
+            let ending = self.run().await.unwrap_or_else(Ending::Failed);
+            if began.elapsed() >= STEADY {
+                back_off = FIRST_BACK_OFF;
+            }
+            match ending {
+                Ending::Stopped => return,
+                Ending::Crashed => {}
+                Ending::Failed(fault) => {
+                    warn!("{} cannot start: {}", self.name, output::harmless(&fault.message));
+                    self.update(|status| status.fault = Some(fault));
+                    back_off = back_off.max(Duration::from_secs(1));
+                }
+            }
+            tokio::select! {
+                () = sleep(back_off) => back_off = (back_off * 2).min(LONGEST_BACK_OFF),
+                Ok(()) = self.surroundings.changed() => {}
+                () = self.stop.cancelled() => {}
+            }
+        }
+    }
+
+    async fn run(&self) -> Result<Ending, Fault> {
+        let port = Port::pick().map_err(no_resources)?;
+        let launch = self.template.launch(&self.name, port.number(), &self.surroundings.borrow())?;
+        let health = Health::new(&self.template.container, &launch, port.number())
+            .map_err(|why| unconfigured(format!("a probe cannot be used: {why}")))?;
+        let (mut process, output) = Process::start(&launch).await.map_err(no_resources)?;
+        let name = self.name.clone();
+        let output = tokio::spawn(output::relay(output, move |line| info!(target: "app", "[{name}] {line}")));
+        let address = SocketAddr::new(LOOPBACK, port.number());
+        self.update(|status| status.address = Some(address));
+
+        let began = Instant::now();
+        let was_ready = AtomicBool::new(false);
+        let found = |finding| {
+            was_ready.fetch_or(matches!(finding, Finding::Ready), Ordering::Relaxed);
+            self.note(finding, address, began);
+        };
+        let unhealthy = tokio::select! {
+            _ = process.ended() => None,
+            why = health.watch(found) => Some(why),
+            () = self.stop.cancelled() => {
+                self.end(&mut process).await;
+                info!("{} stopped", self.name);
+                return Ok(Ending::Stopped);
+            }
+        };
+        self.withdraw();
+        if unhealthy.is_some() {
+            self.end(&mut process).await;
+        }
+        let exit = process.ended().await;
+        let what = unhealthy.unwrap_or_else(|| exit.to_string());
+        if was_ready.into_inner() {
+            warn!("{} {what}; restarting it", self.name);
+            return Ok(Ending::Crashed);
+        }
+        let said = timeout(Duration::from_secs(1), output).await.ok().and_then(Result::ok);
+        Err(failed_start(&launch, &exit, &what, &said.unwrap_or_default()))
+    }
+
+    fn note(&self, finding: Finding, address: SocketAddr, began: Instant) {
+        match finding {
+            Finding::Ready => {
+                let first = self.status.lock().phase == Phase::Starting;
+                self.update(|status| (status.phase, status.fault) = (Phase::Ready, None));
+                if first {
+                    info!("{} is ready on {address} after {} ms", self.name, began.elapsed().as_millis());
+                } else {
+                    info!("{} is ready again on {address}", self.name);
+                }
+            }
+            Finding::Unready(why) => {
+                self.update(|status| status.phase = Phase::Unready);
+                warn!("{} fails its readiness probe, so it gets no requests: {why}", self.name);
+            }
+            Finding::Slow(why) => info!(
+                "{} is not ready yet: {why}. It must listen on $PORT, which is {}",
+                self.name,
+                address.port()
+            ),
+        }
+    }
+
+    /// Takes the instance out of service.
+    fn withdraw(&self) {
+        self.update(|status| {
+            status.address = None;
+            if status.phase == Phase::Ready {
+                status.phase = Phase::Unready;
+            }
+        });
+    }
+
+    async fn end(&self, process: &mut Process) {
+        let grace = GRACE.min(self.template.timeout);
+        if !process.stop(grace).await {
+            warn!("{} was killed, because it was still running {grace:?} after SIGTERM", self.name);
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Status)) {
+        let mut status = self.status.lock();
+        change(&mut status);
+        (self.report)(status.clone());
+    }
+}
+
+fn failed_start(launch: &Launch, exit: &Exit, what: &str, said: &str) -> Fault {
+    let program = &launch.program;
+    let (reason, message) = match exit {
+        Exit::NotFound => (
+            "ContainerMissing".to_owned(),
+            format!("the program {program:?} was not found: install it, or give its path in `command`"),
+        ),
+        _ => {
+            let said = if said.is_empty() { String::new() } else { format!(". Its last output:\n{said}") };
+            let message = format!("Container failed with: {program:?} {what} before it was ready{said}");
+            (format!("ExitCode{}", exit.code()), message)
+        }
+    };
+    Fault { kind: FaultKind::Container, reason, message }
+}
+
+fn no_resources(error: std::io::Error) -> Fault {
+    Fault {
+        kind: FaultKind::Resources,
+        reason: "FailedCreate".into(),
+        message: format!("cannot start a process: {error}"),
+    }
+}

@@ -1,0 +1,92 @@
+//! What a process cannot be given, named so that nothing is ignored silently.
+
+use serde_json::{Value, json};
+use tidegate_api::{Finding, Object, RevisionSpec, keys};
+
+use crate::instance::env;
+
+/// Fields that work, or that ask for nothing that a process lacks.
+const POD_FIELDS: &[&str] =
+    &["containers", "enableServiceLinks", "automountServiceAccountToken", "imagePullSecrets"];
+const CONTAINER_FIELDS: &[&str] = &[
+    "name",
+    "image",
+    "imagePullPolicy",
+    "command",
+    "args",
+    "workingDir",
+    "env",
+    "envFrom",
+    "ports",
+    "readinessProbe",
+    "livenessProbe",
+    "startupProbe",
+    "terminationMessagePolicy",
+];
+
+const ONLY_IN_A_CLUSTER: &str = "it takes effect in a cluster; remove it to silence this";
+
+/// Warnings about the parts of an object that `tidegate run` does not carry out.
+pub(crate) fn unsupported(object: &Object) -> Vec<Finding> {
+    let (prefix, meta, spec) = match object {
+        Object::Service(service) => {
+            ("spec.template.", &service.spec.template.metadata, &service.spec.template.spec)
+        }
+        Object::Configuration(it) => ("spec.template.", &it.spec.template.metadata, &it.spec.template.spec),
+        Object::Revision(revision) => ("", &revision.metadata, &revision.spec),
+        _ => return Vec::new(),
+    };
+    let mut found = in_spec(&format!("{prefix}spec"), spec);
+    if keys::annotation(meta, keys::CLASS).is_some_and(|class| !class.starts_with("kpa.")) {
+        let path = format!("{prefix}metadata.annotations[{}]", keys::CLASS);
+        let message = "no other autoscaler runs locally, so the app is woken but not scaled by its load";
+        found.push(Finding::new(path, message, ONLY_IN_A_CLUSTER));
+    }
+    found
+}
+
+fn in_spec(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
+    let mut found = other_fields(path, &json!(spec.pod), POD_FIELDS);
+    for (index, container) in spec.pod.containers.iter().enumerate() {
+        let path = format!("{path}.containers[{index}]");
+        if Some(index) != spec.serving_index() {
+            let fix = "make it a Service of its own, or start it from the serving container's `command`";
+            found.push(Finding::new(path, "only the container with the port runs locally", fix));
+            continue;
+        }
+        let json = json!(container);
+        found.extend(other_fields(&path, &json, CONTAINER_FIELDS));
+        for probe in ["readinessProbe", "livenessProbe", "startupProbe"] {
+            if json[probe]["httpGet"]["scheme"] == "HTTPS" {
+                let message = "locally an HTTPS probe only checks that the port is open";
+                found.push(Finding::new(format!("{path}.{probe}.httpGet.scheme"), message, "use HTTP"));
+            }
+        }
+        for (index, var) in container.env.iter().flatten().enumerate() {
+            if var.value_from.as_ref().is_some_and(|from| !env::is_known(from)) {
+                let message = format!("{} stays unset: a process has no such field", var.name);
+                found.push(Finding::new(
+                    format!("{path}.env[{index}].valueFrom"),
+                    message,
+                    ONLY_IN_A_CLUSTER,
+                ));
+            }
+        }
+    }
+    found
+}
+
+fn other_fields(path: &str, json: &Value, known: &[&str]) -> Vec<Finding> {
+    let asks_for_something = |value: &Value| *value != json!({}) && *value != json!([]);
+    let fields = json.as_object().into_iter().flatten();
+    fields
+        .filter(|(field, value)| !known.contains(&field.as_str()) && asks_for_something(value))
+        .map(|(field, _)| {
+            Finding::new(
+                format!("{path}.{field}"),
+                "this has no effect on a local process",
+                ONLY_IN_A_CLUSTER,
+            )
+        })
+        .collect()
+}

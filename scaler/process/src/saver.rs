@@ -1,0 +1,79 @@
+//! Writes the state in the background, so that no wake waits for the disk.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep;
+use tracing::{error, info};
+
+use crate::state::{Folder, State};
+
+/// Changes come in bursts, and one write serves a whole burst.
+const GATHER: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(5);
+
+pub(crate) struct Saver {
+    latest: watch::Sender<Arc<State>>,
+    disk: Arc<Mutex<Disk>>,
+    _task: JoinSet<()>,
+}
+
+struct Disk {
+    folder: Arc<Folder>,
+    latest: watch::Receiver<Arc<State>>,
+    failing: bool,
+}
+
+impl Saver {
+    pub fn start(folder: Arc<Folder>, saved: State) -> Self {
+        let (latest, mut changes) = watch::channel(Arc::new(saved));
+        let disk = Arc::new(Mutex::new(Disk { folder, latest: changes.clone(), failing: false }));
+        let shared = disk.clone();
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            while changes.changed().await.is_ok() {
+                sleep(GATHER).await;
+                while !write(&shared).await {
+                    sleep(RETRY).await;
+                }
+            }
+        });
+        Self { latest, disk, _task: task }
+    }
+
+    /// Has `state` written soon.
+    pub fn offer(&self, state: State) {
+        self.latest.send_replace(Arc::new(state));
+    }
+
+    /// Writes the last offer now.
+    pub async fn flush(&self) {
+        write(&self.disk).await;
+    }
+}
+
+async fn write(disk: &Arc<Mutex<Disk>>) -> bool {
+    let mut disk = disk.clone().lock_owned().await;
+    spawn_blocking(move || disk.write()).await.unwrap_or(false)
+}
+
+impl Disk {
+    fn write(&mut self) -> bool {
+        if !self.failing && !self.latest.has_changed().unwrap_or(false) {
+            return true;
+        }
+        let state = self.latest.borrow_and_update().clone();
+        let saved = self.folder.save(&state);
+        match &saved {
+            Err(why) if !self.failing => {
+                error!("the state is not being saved, though serving goes on: {why}")
+            }
+            Ok(()) if self.failing => info!("the state is being saved again"),
+            _ => {}
+        }
+        self.failing = saved.is_err();
+        saved.is_ok()
+    }
+}

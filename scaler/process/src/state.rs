@@ -1,0 +1,138 @@
+//! The state folder: its lock, its format, and writes that are all or nothing.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+use tidegate_api::Object;
+
+use crate::instance::env::Values;
+
+const FORMAT: u64 = 1;
+const STATE: &str = "state.json";
+const SETTINGS: &str = "settings.yaml";
+
+/// What survives a restart. Secrets are never part of it. Maps are keyed by `namespace/name`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct State {
+    /// The files and folders that it came from.
+    pub paths: Vec<PathBuf>,
+    /// The folder of the file that declares each app.
+    pub folders: BTreeMap<String, PathBuf>,
+    pub config_maps: BTreeMap<String, Values>,
+    #[serde(deserialize_with = "objects")]
+    pub objects: Vec<Object>,
+}
+
+/// Why the state folder cannot be used. It is left as it was found.
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    /// The system refused.
+    #[error("cannot use {0}: {1}. Fix that, or choose another folder with --state-dir")]
+    Io(PathBuf, io::Error),
+    /// Another process holds the lock.
+    #[error("another Tidegate is using {0}: stop it, or choose another folder with --state-dir")]
+    Locked(PathBuf),
+    /// A later release wrote it.
+    #[error(
+        "{0} has format {1}, from a newer Tidegate; this one reads format {FORMAT}. Upgrade, or choose another \
+         folder with --state-dir"
+    )]
+    Newer(PathBuf, u64),
+    /// It cannot be read.
+    #[error(
+        "{0} is damaged: {1}. Restore it from a backup, or move it away to start again without the old \
+         Revisions"
+    )]
+    Damaged(PathBuf, String),
+}
+
+/// The folder, locked for as long as this lives.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    /// Creates the folder if need be, locks it and reads it.
+    pub fn open(path: &Path) -> Result<(Self, State), StateError> {
+        let io = |error| StateError::Io(path.to_owned(), error);
+        if !path.exists() {
+            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(io)?;
+            fs::write(path.join(".gitignore"), "*\n").map_err(io)?;
+        }
+        let lock = File::options().create(true).append(true).open(path.join("lock")).map_err(io)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StateError::Locked(path.to_owned()),
+            TryLockError::Error(error) => io(error),
+        })?;
+        Ok((Self { path: path.to_owned(), _lock: lock }, read(&path.join(STATE))?))
+    }
+
+    pub fn save(&self, state: &State) -> Result<(), StateError> {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            format: u64,
+            #[serde(flatten)]
+            state: &'a State,
+        }
+        let written =
+            serde_json::to_vec_pretty(&Versioned { format: FORMAT, state }).map_err(io::Error::from);
+        written
+            .and_then(|bytes| self.replace(STATE, &bytes))
+            .map_err(|error| StateError::Io(self.path.clone(), error))
+    }
+
+    /// Where the last good settings file is copied to.
+    pub fn settings(&self) -> PathBuf {
+        self.path.join(SETTINGS)
+    }
+
+    pub fn save_settings(&self, text: &[u8]) -> Result<(), StateError> {
+        self.replace(SETTINGS, text).map_err(|error| StateError::Io(self.settings(), error))
+    }
+
+    fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let (target, draft) = (self.path.join(name), self.path.join(".draft"));
+        if fs::read(&target).is_ok_and(|old| old == bytes) {
+            return Ok(());
+        }
+        let mut file = File::create(&draft)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, &target)?;
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+fn read(file: &Path) -> Result<State, StateError> {
+    let bytes = match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(State::default()),
+        other => other.map_err(|error| StateError::Io(file.to_owned(), error))?,
+    };
+    let damaged = |why: String| StateError::Damaged(file.to_owned(), why);
+    let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
+    match json["format"].as_u64() {
+        Some(FORMAT) => serde_json::from_value(json).map_err(|error| damaged(error.to_string())),
+        Some(newer) if newer > FORMAT => Err(StateError::Newer(file.to_owned(), newer)),
+        _ => Err(damaged("it names no format".into())),
+    }
+}
+
+fn objects<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Object>, D::Error> {
+    let read = |json| {
+        let object = Object::from_json(json).map_err(de::Error::custom)?;
+        let meta = object.meta();
+        let whole = meta.name.is_some() && meta.uid.is_some() && meta.resource_version.is_some();
+        whole
+            .then_some(object)
+            .ok_or_else(|| de::Error::custom("an object lacks its name, uid or resourceVersion"))
+    };
+    Vec::<Value>::deserialize(deserializer)?.into_iter().map(read).collect()
+}

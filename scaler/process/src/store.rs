@@ -1,0 +1,208 @@
+//! The objects, kept as an API server keeps them: identity, generations, preconditions and cascades.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+use tidegate_api::{Key, Kind, Object, stored_time};
+use tidegate_core::WriteError;
+use uuid::Uuid;
+
+/// Names one object.
+pub(crate) type Id = (Kind, Key);
+
+pub(crate) fn id(object: &Object) -> Id {
+    (object.kind(), object.key())
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Store {
+    objects: BTreeMap<Id, Object>,
+    /// The last `resourceVersion` given out.
+    version: u64,
+    changed: BTreeSet<Id>,
+}
+
+impl Store {
+    /// A store that holds what an earlier one held. All of it counts as changed.
+    pub fn restore(objects: Vec<Object>) -> Self {
+        let versions =
+            objects.iter().filter_map(|object| object.meta().resource_version.as_ref()?.parse().ok());
+        let version = versions.max().unwrap_or(0);
+        let objects: BTreeMap<_, _> = objects.into_iter().map(|object| (id(&object), object)).collect();
+        Self { changed: objects.keys().cloned().collect(), objects, version }
+    }
+
+    pub fn get(&self, id: &Id) -> Option<&Object> {
+        self.objects.get(id)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values()
+    }
+
+    /// What has been created, changed or deleted since the last call.
+    pub fn take_changed(&mut self) -> BTreeSet<Id> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn create(&mut self, object: &Object) -> Result<(), WriteError> {
+        // A child whose owner has just gone would be collected at once.
+        let orphan = owners(object).any(|uid| !self.objects().any(|owner| uid_of(owner) == uid));
+        if orphan || self.objects.contains_key(&id(object)) {
+            return Err(WriteError::Conflict);
+        }
+        let mut object = with_status(object, Value::Null)?;
+        let meta = object.meta_mut();
+        meta.uid = Some(Uuid::new_v4().to_string());
+        meta.generation = Some(1);
+        meta.creation_timestamp = Some(stored_time(Timestamp::now()));
+        self.put(object);
+        Ok(())
+    }
+
+    /// Replaces metadata and spec.
+    pub fn update(&mut self, object: &Object) -> Result<(), WriteError> {
+        let old = self.current(object)?;
+        let mut new = with_status(object, part(old, "status"))?;
+        let respecified = part(&new, "spec") != part(old, "spec");
+        let ObjectMeta { uid, generation, creation_timestamp, resource_version, .. } = old.meta().clone();
+        let generation = generation.map(|generation| generation + i64::from(respecified));
+        *new.meta_mut() =
+            ObjectMeta { uid, generation, creation_timestamp, resource_version, ..object.meta().clone() };
+        self.put(new);
+        Ok(())
+    }
+
+    pub fn update_status(&mut self, object: &Object) -> Result<(), WriteError> {
+        let new = with_status(self.current(object)?, part(object, "status"))?;
+        self.put(new);
+        Ok(())
+    }
+
+    /// Deletes an object and, through owner references, its descendants.
+    pub fn delete(&mut self, object: &Object) -> Result<(), WriteError> {
+        let mut doomed = vec![id(self.current(object)?)];
+        while let Some(next) = doomed.pop() {
+            if let Some(gone) = self.objects.remove(&next) {
+                doomed.extend(
+                    self.objects().filter(|child| owners(child).any(|uid| uid == uid_of(&gone))).map(id),
+                );
+                self.changed.insert(next);
+            }
+        }
+        Ok(())
+    }
+
+    /// The stored object that `written` was based on, unless it has changed since.
+    fn current(&self, written: &Object) -> Result<&Object, WriteError> {
+        let version = &written.meta().resource_version;
+        let unchanged = |stored: &&Object| version.is_none() || *version == stored.meta().resource_version;
+        self.get(&id(written)).filter(unchanged).ok_or(WriteError::Conflict)
+    }
+
+    fn put(&mut self, mut object: Object) {
+        let id = id(&object);
+        if self.get(&id) != Some(&object) {
+            self.version += 1;
+            object.meta_mut().resource_version = Some(self.version.to_string());
+            self.changed.insert(id.clone());
+            self.objects.insert(id, object);
+        }
+    }
+}
+
+fn uid_of(object: &Object) -> &str {
+    object.meta().uid.as_deref().unwrap_or_default()
+}
+
+fn owners(object: &Object) -> impl Iterator<Item = &str> {
+    object.meta().owner_references.iter().flatten().map(|owner| owner.uid.as_str())
+}
+
+/// An object's `spec` or `status`, whatever its kind.
+pub(crate) fn part(object: &Object, name: &str) -> Value {
+    json!(object)[name].take()
+}
+
+fn with_status(object: &Object, status: Value) -> Result<Object, WriteError> {
+    let mut json = json!(object);
+    json["status"] = status;
+    Object::from_json(json).map_err(|error| WriteError::Refused(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(name: &str, owner: Option<&Object>) -> Object {
+        let owners = Vec::from_iter(
+            owner.map(|owner| json!({"apiVersion": "v", "kind": "K", "name": "n", "uid": uid_of(owner)})),
+        );
+        let metadata = json!({"name": name, "namespace": "ns", "ownerReferences": owners});
+        let status = json!({"url": "http://forged"});
+        let json = json!({"apiVersion": "serving.knative.dev/v1", "kind": "Route", "metadata": metadata, "status": status});
+        Object::from_json(json).unwrap()
+    }
+
+    fn edited(object: &Object, edit: impl FnOnce(&mut Value)) -> Object {
+        let mut json = json!(object);
+        edit(&mut json);
+        Object::from_json(json).unwrap()
+    }
+
+    fn created(store: &mut Store, object: Object) -> Object {
+        store.create(&object).unwrap();
+        store.get(&id(&object)).unwrap().clone()
+    }
+
+    #[test]
+    fn only_a_change_of_spec_makes_a_generation_and_status_is_kept_apart() {
+        let mut store = Store::default();
+        let first = created(&mut store, route("a", None));
+        let now = |store: &Store| store.get(&id(&first)).unwrap().clone();
+        assert_eq!(part(&first, "status"), Value::Null);
+
+        let both = |json: &mut Value| {
+            json["status"]["url"] =
+                json!(format!("http://{}", json["metadata"]["resourceVersion"].as_str().unwrap()));
+            json["spec"]["traffic"] = json!([{"percent": 100}]);
+        };
+        store.update_status(&edited(&first, both)).unwrap();
+        store.update(&edited(&now(&store), |json| json["metadata"]["labels"] = json!({"k": "v"}))).unwrap();
+        assert_eq!(now(&store).meta().generation, Some(1));
+        assert_eq!(part(&now(&store), "spec"), part(&first, "spec"));
+
+        store.update(&edited(&now(&store), both)).unwrap();
+        assert_eq!(now(&store).meta().generation, Some(2));
+        assert_eq!(now(&store).meta().uid, first.meta().uid);
+        assert_eq!(part(&now(&store), "status")["url"], "http://1");
+    }
+
+    #[test]
+    fn a_stale_write_conflicts_and_an_idle_one_changes_nothing() {
+        let mut store = Store::default();
+        let stale = created(&mut store, route("a", None));
+        store.take_changed();
+        store.update(&stale).unwrap();
+        assert!(store.take_changed().is_empty());
+
+        store.update_status(&edited(&stale, |json| json["status"]["url"] = json!("http://a"))).unwrap();
+        for write in [Store::create, Store::update, Store::update_status, Store::delete] {
+            assert_eq!(write(&mut store, &stale), Err(WriteError::Conflict));
+        }
+    }
+
+    #[test]
+    fn deletion_takes_descendants_and_leaves_no_room_for_late_ones() {
+        let mut store = Store::default();
+        let parent = created(&mut store, route("parent", None));
+        let child = created(&mut store, route("child", Some(&parent)));
+        created(&mut store, route("grandchild", Some(&child)));
+        let other = created(&mut store, route("other", None));
+        store.delete(&parent).unwrap();
+        assert_eq!(store.create(&route("late", Some(&parent))), Err(WriteError::Conflict));
+        assert_eq!(Vec::from_iter(store.objects()), [&other]);
+    }
+}

@@ -1,0 +1,238 @@
+//! The workloads: for each Revision, as many instances as the core has asked for.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Limits, Revision, Scaling, Settings, keys};
+use tidegate_core::{Instance, Observation, Phase, Scale, Workload, WriteError};
+use tidegate_proto::EndpointId;
+use tidegate_scaler::Observer;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use crate::instance::{Life, Status, Surroundings, Template};
+
+/// The most instances of a Revision that sets no `max-scale`. No scheduler protects this machine.
+const DEFAULT_CEILING: u32 = 64;
+/// How long the instances of a deleted Revision get to finish their requests before SIGTERM.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// An instance's new status, or `None` once it is gone.
+pub(crate) struct Event(Key, EndpointId, Option<Status>);
+
+pub(crate) struct Supervisor {
+    groups: BTreeMap<Key, Group>,
+    observer: Observer,
+    surroundings: watch::Receiver<Surroundings>,
+    events: mpsc::UnboundedSender<Event>,
+    lives: JoinSet<()>,
+    stop_all: CancellationToken,
+    /// Numbers scale versions.
+    writes: u64,
+}
+
+struct Group {
+    uid: Option<String>,
+    template: Arc<Template>,
+    ceiling: u32,
+    scale: Scale,
+    /// Oldest first.
+    members: Vec<Member>,
+}
+
+struct Member {
+    instance: Instance,
+    stop: CancellationToken,
+}
+
+impl Supervisor {
+    /// The events must be handed back to [`Self::note`].
+    pub fn new(
+        observer: Observer,
+        surroundings: watch::Receiver<Surroundings>,
+    ) -> (Self, mpsc::UnboundedReceiver<Event>) {
+        let (events, receiver) = mpsc::unbounded_channel();
+        let (groups, lives, stop_all) = Default::default();
+        (Self { groups, observer, surroundings, events, lives, stop_all, writes: 0 }, receiver)
+    }
+
+    /// Gives a Revision its workload.
+    pub fn adopt(&mut self, revision: &Revision, settings: &Settings) {
+        let key = Key::of(&revision.metadata);
+        let scaling =
+            Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings);
+        let ceiling = scaling.max.unwrap_or(DEFAULT_CEILING.max(scaling.min).max(scaling.initial));
+        match self.groups.get_mut(&key) {
+            Some(group) if group.uid == revision.metadata.uid => return group.ceiling = ceiling,
+            Some(_) => self.remove(&key),
+            None => {}
+        }
+        let label = |label| keys::label(&revision.metadata, label).unwrap_or_default().to_owned();
+        let template = Arc::new(Template {
+            namespace: key.namespace.clone(),
+            service: label(keys::SERVICE),
+            configuration: label(keys::CONFIGURATION),
+            revision: key.name.clone(),
+            container: revision.spec.serving_container().cloned().unwrap_or_default(),
+            timeout: Limits::resolve(revision, settings).timeout,
+        });
+        let scale = Scale { replicas: 0, version: self.next_version() };
+        let group =
+            Group { uid: revision.metadata.uid.clone(), template, ceiling, scale, members: Vec::new() };
+        self.groups.insert(key.clone(), group);
+        self.publish(&key);
+    }
+
+    /// Ends the workload of a deleted Revision.
+    pub fn remove(&mut self, key: &Key) {
+        let Some(group) = self.groups.remove(key) else { return };
+        for Member { instance, stop } in group.members {
+            let linger = if instance.phase == Phase::Starting { Duration::ZERO } else { LINGER };
+            tokio::spawn(async move {
+                tokio::time::sleep(linger).await;
+                stop.cancel();
+            });
+        }
+        self.publish(key);
+    }
+
+    pub fn scale(&mut self, key: &Key, replicas: u32, version: &str) -> Result<(), WriteError> {
+        let next = self.next_version();
+        let group = self.groups.get_mut(key).filter(|group| group.scale.version == version);
+        let group = group.ok_or(WriteError::Conflict)?;
+        if replicas == group.scale.replicas {
+            return Ok(());
+        }
+        group.log_scale(replicas);
+        group.scale = Scale { replicas, version: next };
+
+        let wanted = replicas.min(group.ceiling) as usize;
+        let mut live: Vec<_> = group.members.iter_mut().filter(|member| member.instance.is_live()).collect();
+        live.sort_by_key(|member| removal_order(&member.instance));
+        let running = live.len();
+        for member in live.into_iter().take(running.saturating_sub(wanted)) {
+            member.instance.phase = Phase::Terminating;
+            member.stop.cancel();
+        }
+        for _ in running..wanted {
+            self.start(key);
+        }
+        self.publish(key);
+        Ok(())
+    }
+
+    pub fn mark(
+        &mut self,
+        key: &Key,
+        id: &EndpointId,
+        draining: Option<Timestamp>,
+        version: &str,
+    ) -> Result<(), WriteError> {
+        let group =
+            self.groups.get_mut(key).filter(|group| draining.is_some() || group.scale.version == version);
+        let member =
+            group.and_then(|group| group.members.iter_mut().find(|member| member.instance.id == *id));
+        member.ok_or(WriteError::Conflict)?.instance.draining = draining;
+        self.publish(key);
+        Ok(())
+    }
+
+    pub fn note(&mut self, Event(key, id, status): Event) {
+        while self.lives.try_join_next().is_some() {}
+        let Some(Group { members, .. }) = self.groups.get_mut(&key) else { return };
+        let Some(index) = members.iter().position(|member| member.instance.id == id) else { return };
+        let instance = &mut members[index].instance;
+        match status {
+            None => drop(members.remove(index)),
+            Some(_) if !instance.is_live() => return,
+            Some(Status { address, phase, fault }) => {
+                (instance.address, instance.phase, instance.fault) = (address, phase, fault);
+            }
+        }
+        self.publish(&key);
+    }
+
+    /// Stops every instance, and waits until they are gone.
+    pub async fn shutdown(self) {
+        self.stop_all.cancel();
+        self.lives.join_all().await;
+    }
+
+    fn start(&mut self, key: &Key) {
+        let Some(group) = self.groups.get_mut(key) else { return };
+        let uid = Uuid::new_v4().to_string();
+        let (name, id) = (format!("{}-{}", key.name, &uid[..5]), EndpointId::new(uid));
+        let stop = self.stop_all.child_token();
+        let (events, key, subject) = (self.events.clone(), key.clone(), id.clone());
+        let report = move |status| drop(events.send(Event(key.clone(), subject.clone(), status)));
+        let gone = report.clone();
+        let life = Life::new(
+            name.clone(),
+            group.template.clone(),
+            self.surroundings.clone(),
+            stop.clone(),
+            move |status| {
+                report(Some(status));
+            },
+        );
+        self.lives.spawn(async move {
+            life.live().await;
+            gone(None);
+        });
+        let created = Timestamp::now();
+        let instance = Instance {
+            id,
+            name,
+            created,
+            address: None,
+            phase: Phase::Starting,
+            draining: None,
+            fault: None,
+        };
+        group.members.push(Member { instance, stop });
+    }
+
+    fn publish(&self, key: &Key) {
+        let workload = self.groups.get(key).map(|group| {
+            let fault = group.template.fault();
+            Workload {
+                scale: fault.is_none().then(|| group.scale.clone()),
+                fault,
+                instances: group.members.iter().map(|member| member.instance.clone()).collect(),
+                ..Workload::default()
+            }
+        });
+        self.observer.observe(Observation::Workload(key.clone(), workload));
+    }
+
+    fn next_version(&mut self) -> String {
+        self.writes += 1;
+        self.writes.to_string()
+    }
+}
+
+impl Group {
+    fn log_scale(&self, to: u32) {
+        let (name, from, ceiling) = (&self.template.revision, self.scale.replicas, self.ceiling);
+        match (from, to) {
+            (0, 1) => info!("{name} wakes"),
+            (0, _) => info!("{name} wakes with {to} instances"),
+            (_, 0) => info!("{name} goes to sleep"),
+            _ => info!("{name} scales from {from} to {to} instances"),
+        }
+        if from <= ceiling && to > ceiling {
+            warn!("{name} gets only {ceiling} instances: set {} to allow more", keys::MAX_SCALE);
+        }
+    }
+}
+
+/// A ReplicaSet's order: those that are not ready, then the marked, then the newest.
+fn removal_order(instance: &Instance) -> impl Ord + use<> {
+    (instance.is_usable(), instance.draining.is_none(), Reverse(instance.created))
+}
