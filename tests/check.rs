@@ -62,7 +62,7 @@ fn one_run_reports_the_faults_of_every_file() {
     let files = [("a.yaml", &*APP.replace(": 5", ": -5")), ("b.json", "{\n\"kind\": ]"), ("c.yaml", APP)];
     let outcome = check(&files, &[".", "absent.yaml"]);
     assert_eq!(outcome.code, Some(1));
-    for place in ["a.yaml:8:7: error", "b.json:2:", "absent.yaml: error: cannot be read"] {
+    for place in ["a.yaml:8:7: error", "b.json:1:1: error", "absent.yaml: error: cannot be read"] {
         assert!(outcome.stderr.contains(place), "{place}: {}", outcome.stderr);
     }
 }
