@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidegate_api::Key;
 use tidegate_core::{Bulletin, Directive, Engine, GatewayId, Message, Notice, Observation, Output, Write};
 use tidegate_proto::Update;
 use tokio::sync::mpsc;
@@ -29,14 +30,15 @@ impl Config {
     /// Beside the only gateway, outside any cluster.
     pub fn local() -> Self {
         Self {
-            engine: tidegate_core::Config { gateway: GatewayId("local".into()), internal_host: None },
+            engine: tidegate_core::Config { gateway: GatewayId("local".into()), internal_service: None },
             alone: true,
         }
     }
 
-    /// In the pod called `pod`, behind the cluster-internal name `internal_host`.
-    pub fn cluster(pod: String, internal_host: String) -> Self {
-        let engine = tidegate_core::Config { gateway: GatewayId(pod), internal_host: Some(internal_host) };
+    /// In the pod called `pod`, behind the Kubernetes Service `internal_service`.
+    pub fn cluster(pod: String, internal_service: Key) -> Self {
+        let engine =
+            tidegate_core::Config { gateway: GatewayId(pod), internal_service: Some(internal_service) };
         Self { engine, alone: false }
     }
 }

@@ -29,8 +29,8 @@ const RETRY_AFTER_PANIC: Duration = Duration::from_secs(10);
 pub struct Config {
     /// This scaler's gateway.
     pub gateway: GatewayId,
-    /// The gateways' name inside the cluster. Without one, Routes get no Kubernetes Services.
-    pub internal_host: Option<String>,
+    /// The Kubernetes Service of the gateways' internal listeners. Without one, Routes get none either.
+    pub internal_service: Option<Key>,
 }
 
 /// What a driver is to do after a step.

@@ -18,9 +18,10 @@ pub(super) fn plan(
     view: &View,
     route: &Route,
     traffic: &[TrafficTarget],
-    gateway: &str,
+    gateway: &Key,
     actions: &mut Vec<Action>,
 ) -> Verdict {
+    let gateway = &super::hosts::cluster_host(&view.settings().network, gateway, None);
     let key = Key::of(&route.metadata);
     let tags = traffic.iter().filter_map(|target| target.tag.as_deref()).map(Some).chain([None]);
     let names: BTreeSet<_> = tags.map(|tag| view.settings().network.tagged_name(&key.name, tag)).collect();

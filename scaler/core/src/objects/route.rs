@@ -12,8 +12,8 @@ use crate::feed::route_id;
 use crate::fleet::Fleet;
 use crate::view::View;
 
-/// `gateway` is the name that the Route's Kubernetes Services stand for, if there is a cluster.
-pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&str>) -> Vec<Action> {
+/// `gateway` is the Kubernetes Service that the Route's own stand for, if there is a cluster.
+pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&Key>) -> Vec<Action> {
     let Some(stored) = view.get::<Route>(key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
     let mut route = Route::clone(stored);
     route.apply_defaults(None, view.settings());
