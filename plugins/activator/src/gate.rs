@@ -1,5 +1,8 @@
 //! A queue that requests can await.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -5,6 +5,8 @@
 //! it; the [`Activator`] holds the little that all gates share.
 
 mod activator;
+#[cfg(test)]
+mod fixtures;
 mod gate;
 mod queue;
 

@@ -1,0 +1,87 @@
+//! Gates under cancellation, and what they share through the activator.
+
+use std::pin::Pin;
+use std::task::Poll;
+
+use tokio::time::timeout;
+
+use super::*;
+use crate::fixtures::pool;
+
+type Admitting<'a> = Pin<Box<dyn Future<Output = Result<Permit, Refusal>> + 'a>>;
+
+fn gate(activator: &Arc<Activator>, name: &str, pool: &Pool) -> Arc<Gate> {
+    let gate = Gate::new(activator, PoolId::new(name));
+    gate.configure(Some(pool));
+    gate
+}
+
+/// Starts a request, and returns it unless it was refused.
+async fn hold(gate: &Arc<Gate>) -> Option<Admitting<'_>> {
+    let mut admitting: Admitting = Box::pin(gate.admit());
+    let verdict = std::future::poll_fn(|cx| Poll::Ready(admitting.as_mut().poll(cx))).await;
+    verdict.is_pending().then_some(admitting)
+}
+
+#[tokio::test]
+async fn a_slot_given_to_a_request_that_is_leaving_goes_to_the_next() {
+    let gate = gate(&Activator::new(), "app", &pool("a", Some(1)));
+    let running = gate.admit().await.unwrap();
+    let (leaving, next) = (hold(&gate).await.unwrap(), hold(&gate).await.unwrap());
+    drop(running);
+    drop(leaving);
+    assert_eq!(gate.occupancy(), (0, 1));
+    drop(next.await.unwrap());
+    assert_eq!(gate.occupancy(), (0, 0));
+}
+
+#[tokio::test]
+async fn one_app_cannot_take_all_the_room_and_leaving_gives_it_back() {
+    let activator = Activator::new();
+    activator.set_max_held(100);
+    let gates = ["greedy", "second", "third", "late"].map(|name| gate(&activator, name, &pool("", None)));
+    for _ in 0..2 {
+        let mut held = Vec::new();
+        for gate in &gates {
+            while let Some(request) = hold(gate).await {
+                held.push(request);
+            }
+        }
+        assert_eq!(gates.each_ref().map(|gate| gate.occupancy().0), [90, 9, 1, 0]);
+    }
+}
+
+#[tokio::test]
+async fn renewing_slots_releases_the_requests_that_waited_for_it() {
+    let activator = Activator::new();
+    let gate = gate(&activator, "app", &pool("a", Some(1)));
+    activator.renew_slots(Some(Duration::ZERO), || ());
+    let waiting = hold(&gate).await.unwrap();
+    activator.renew_slots(Some(Duration::MAX), || assert_eq!(gate.occupancy(), (1, 0)));
+    assert_eq!(gate.occupancy(), (0, 1));
+    waiting.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_shorter_hold_timeout_applies_to_requests_that_are_held_already() {
+    let mut pool = pool("", None);
+    let gate = gate(&Activator::new(), "app", &pool);
+    let waiting = hold(&gate).await.unwrap();
+    pool.hold.timeout = Duration::from_millis(50);
+    gate.configure(Some(&pool));
+    let verdict = timeout(Duration::from_secs(30), waiting).await.unwrap();
+    assert_eq!(verdict.unwrap_err(), Refusal::HOLD_TIMEOUT);
+}
+
+#[tokio::test]
+async fn a_report_visits_a_gate_only_until_it_is_idle_again() {
+    let activator = Activator::new();
+    let gates = ["busy", "idle"].map(|name| gate(&activator, name, &pool("a", None)));
+    for _ in 0..2 {
+        drop(gates[0].admit().await.unwrap());
+        let report = activator.report(Some(Duration::ZERO));
+        assert_eq!(report.keys().collect::<Vec<_>>(), [&PoolId::new("busy")]);
+        assert!(activator.report(None).is_empty());
+        assert!(gates.iter().all(|gate| !gate.state.lock().listed));
+    }
+}
