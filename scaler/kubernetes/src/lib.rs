@@ -1,1 +1,4 @@
 //! The back end that runs Revisions as Deployments.
+
+mod errors;
+pub mod workloads;

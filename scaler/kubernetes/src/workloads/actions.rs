@@ -1,0 +1,87 @@
+//! The core's two writes to a workload: its replica count, and a pod's drain mark.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec};
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use parking_lot::Mutex;
+use serde_json::json;
+use tidegate_api::Key;
+use tidegate_core::WriteError;
+use tidegate_proto::EndpointId;
+
+use super::pods::DRAINING;
+use super::{Workloads, render};
+use crate::errors::write_error;
+
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// How often a scale write is tried while only the Deployment's status keeps changing.
+const TRIES: usize = 5;
+
+/// Each Revision's scale version, with the latest `resourceVersion` that was seen to have it.
+pub(super) type Versions = Arc<Mutex<BTreeMap<Key, (String, Option<String>)>>>;
+
+/// Changes with a Deployment's spec, and unlike its `resourceVersion` not with its status.
+pub(super) fn scale_version(meta: &ObjectMeta) -> String {
+    format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), meta.generation.unwrap_or_default())
+}
+
+impl Workloads {
+    /// Sets a Revision's replica count, unless its scale is no longer at `version`.
+    pub async fn scale(&self, revision: &Key, replicas: u32, version: &str) -> Result<(), WriteError> {
+        let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
+        let name = render::deployment_name(&revision.name);
+        let seen = self.versions.lock().get(revision).filter(|(seen, _)| seen == version).cloned();
+        let mut known = seen.and_then(|(_, resource_version)| resource_version);
+        for _ in 0..TRIES {
+            let resource_version = match known.take() {
+                Some(known) => Some(known),
+                None => self.still_at(revision, version).await?.resource_version,
+            };
+            let scale = Scale {
+                metadata: ObjectMeta { name: Some(name.clone()), resource_version, ..ObjectMeta::default() },
+                spec: Some(ScaleSpec { replicas: Some(i32::try_from(replicas).unwrap_or(i32::MAX)) }),
+                status: None,
+            };
+            match api.replace_scale(&name, &PostParams::default(), &scale).await.map_err(write_error) {
+                Err(WriteError::Conflict) => {}
+                other => return other.map(drop),
+            }
+        }
+        Err(WriteError::Conflict)
+    }
+
+    /// Sets a pod's drain mark, or clears it unless the scale is no longer at `version`.
+    pub async fn mark(
+        &self,
+        revision: &Key,
+        instance: &EndpointId,
+        name: &str,
+        draining: Option<Timestamp>,
+        version: &str,
+    ) -> Result<(), WriteError> {
+        if draining.is_none() {
+            self.still_at(revision, version).await?;
+        }
+        let annotations = json!({
+            DRAINING: draining.map(|since| since.to_string()),
+            DELETION_COST: draining.map(|_| (-i32::MAX).to_string()),
+        });
+        // A UID cannot change, so naming it keeps the patch off another pod of the same name.
+        let patch = Patch::Merge(json!({"metadata": {"uid": instance.as_str(), "annotations": annotations}}));
+        let api = Api::<Pod>::namespaced(self.client.clone(), &revision.namespace);
+        api.patch_metadata(name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
+    }
+
+    async fn still_at(&self, revision: &Key, version: &str) -> Result<ObjectMeta, WriteError> {
+        let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
+        let meta =
+            api.get_metadata(&render::deployment_name(&revision.name)).await.map_err(write_error)?.metadata;
+        if scale_version(&meta) == version { Ok(meta) } else { Err(WriteError::Conflict) }
+    }
+}

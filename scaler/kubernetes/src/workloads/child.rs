@@ -1,0 +1,202 @@
+//! An object that a Revision owns, as it was last seen, and whether it has drifted.
+//!
+//! The API server fills in defaults, and other webhooks may add more, so a stored object never equals
+//! what was written. It is compared instead with what the server made of our last write.
+
+use kube::api::{DynamicObject, ObjectMeta};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tidegate_core::{Fault, FaultKind, Scale};
+
+use super::actions::scale_version;
+
+/// Annotation: identifies what was last written, so that a new leader sees when that is out of date.
+const RENDERED: &str = "tidegate.dev/rendered";
+/// What `kubectl rollout restart` adds to a pod template. It is no drift.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// Kept up by the Deployment controller.
+const ROLLOUT_NUMBER: &str = "deployment.kubernetes.io/revision";
+/// Fields whose quantities the API server respells, as from `0.5` to `500m`.
+const RESPELT: &[&str] = &["requests", "limits", "sizeLimit", "divisor", "averageValue"];
+
+/// The kinds of child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Deployment,
+    Hpa,
+}
+
+/// What we keep of a child.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Child {
+    pub owner_uid: Option<String>,
+    pub resource_version: Option<String>,
+    pub scale: Scale,
+    /// Why its pods cannot be created.
+    pub fault: Option<Fault>,
+    /// Its labels, annotations and spec, as JSON text, which is far smaller than the parsed form.
+    shape: String,
+}
+
+/// What a child should be.
+#[derive(Clone, Debug)]
+pub(super) struct Desired(Value);
+
+/// A [`Desired`] and the stored shape that is known to fulfil it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Agreement(String);
+
+impl Child {
+    pub fn of(object: &DynamicObject) -> Self {
+        let replicas = object.data["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok());
+        let scale = Scale { replicas: replicas.unwrap_or(0), version: scale_version(&object.metadata) };
+        Self {
+            owner_uid: controller_uid(&object.metadata).map(str::to_owned),
+            resource_version: object.metadata.resource_version.clone(),
+            fault: replica_failure(&object.data["status"]).filter(|_| scale.replicas > 0),
+            scale,
+            shape: shape(json!(object)).to_string(),
+        }
+    }
+
+    /// A Deployment's pod spec.
+    pub fn pod_spec(&self) -> Value {
+        let shape: Value = serde_json::from_str(&self.shape).unwrap_or_default();
+        shape["spec"]["template"]["spec"].clone()
+    }
+}
+
+impl Desired {
+    pub fn new(mut rendered: Value) -> Self {
+        rendered["metadata"]["annotations"][RENDERED] = digest(&rendered.to_string()).into();
+        Self(rendered)
+    }
+
+    pub fn agreement(&self, stored: &Child) -> Agreement {
+        Agreement(digest(&format!("{}{}", self.0["metadata"]["annotations"][RENDERED], stored.shape)))
+    }
+
+    /// Whether `stored` has every field that is desired. It cannot tell additions from defaults.
+    pub fn seems_met_by(&self, stored: &Child) -> bool {
+        serde_json::from_str(&stored.shape).is_ok_and(|stored| covers(&stored, &shape(self.0.clone())))
+    }
+
+    /// The object to create. A Deployment starts with no replicas.
+    pub fn fresh(&self, kind: Kind) -> Value {
+        let mut object = self.0.clone();
+        if kind == Kind::Deployment {
+            object["spec"]["replicas"] = 0.into();
+        }
+        object
+    }
+
+    /// `stored` put right. Its replica count stays, and so does metadata that others have added.
+    pub fn over(&self, mut stored: Value) -> Value {
+        for map in ["labels", "annotations"] {
+            for (key, value) in self.0["metadata"][map].as_object().into_iter().flatten() {
+                stored["metadata"][map][key] = value.clone();
+            }
+        }
+        let old = std::mem::replace(&mut stored["spec"], self.0["spec"].clone());
+        if let Some(replicas) = old.get("replicas") {
+            stored["spec"]["replicas"] = replicas.clone();
+        }
+        if let Some(time) = old["template"]["metadata"]["annotations"].get(RESTARTED_AT) {
+            stored["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = time.clone();
+        }
+        stored
+    }
+}
+
+pub(super) fn controller_uid(meta: &ObjectMeta) -> Option<&str> {
+    let mut owners = meta.owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
+}
+
+fn shape(mut object: Value) -> Value {
+    let mut remove = |parent: &str, key: &str| object.pointer_mut(parent)?.as_object_mut()?.remove(key);
+    remove("/metadata/annotations", ROLLOUT_NUMBER);
+    remove("/spec", "replicas");
+    remove("/spec/template/metadata/annotations", RESTARTED_AT);
+    let meta = &object["metadata"];
+    json!({"labels": meta["labels"], "annotations": meta["annotations"], "spec": object["spec"]})
+}
+
+fn covers(stored: &Value, desired: &Value) -> bool {
+    match (stored, desired) {
+        (_, Value::Object(fields)) => fields
+            .iter()
+            .all(|(name, value)| RESPELT.contains(&name.as_str()) || covers(&stored[name], value)),
+        (Value::Array(stored), Value::Array(desired)) => {
+            stored.len() == desired.len() && stored.iter().zip(desired).all(|(a, b)| covers(a, b))
+        }
+        // The server leaves zero values out.
+        (Value::Null, _) => [json!(null), json!(false), json!(0), json!(""), json!([])].contains(desired),
+        _ => stored == desired,
+    }
+}
+
+fn replica_failure(status: &Value) -> Option<Fault> {
+    let mut conditions = status["conditions"].as_array()?.iter();
+    let failure = conditions.find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")?;
+    let text = |field: &str| failure[field].as_str().unwrap_or_default().to_owned();
+    Some(Fault { kind: FaultKind::Resources, reason: text("reason"), message: text("message") })
+}
+
+fn digest(text: &str) -> String {
+    Sha256::digest(text).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn desired(image: &str) -> Desired {
+        let container = json!({"image": image, "resources": {"limits": {"cpu": "0.5"}}, "tty": false});
+        let template = json!({"metadata": {"annotations": {}}, "spec": {"containers": [container]}});
+        Desired::new(json!({"metadata": {"labels": {"app": "a"}}, "spec": {"template": template}}))
+    }
+
+    /// As the API server would store it, after `edit`.
+    fn stored(edit: impl FnOnce(&mut Value)) -> (Value, Child) {
+        let mut object = desired("a:1").fresh(Kind::Deployment);
+        object["spec"]["template"]["spec"] = json!({"containers": [{"image": "a:1", "resources": {"limits": {"cpu": "500m"}}}], "dnsPolicy": "ClusterFirst"});
+        edit(&mut object);
+        (object.clone(), Child::of(&serde_json::from_value(object).unwrap()))
+    }
+
+    #[test]
+    fn defaults_scaling_and_restarts_are_no_drift() {
+        let (_, fresh) = stored(|_| ());
+        let (_, used) = stored(|object| {
+            object["spec"]["replicas"] = 3.into();
+            object["metadata"]["annotations"][ROLLOUT_NUMBER] = "2".into();
+            object["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = "now".into();
+        });
+        assert!(desired("a:1").seems_met_by(&used));
+        assert_eq!(desired("a:1").agreement(&used), desired("a:1").agreement(&fresh));
+    }
+
+    #[test]
+    fn changes_and_additions_on_either_side_are_drift() {
+        let (_, fresh) = stored(|_| ());
+        let (_, changed) =
+            stored(|object| object["spec"]["template"]["spec"]["containers"][0]["image"] = "b".into());
+        let (_, added) = stored(|object| object["spec"]["paused"] = true.into());
+        assert!(!desired("a:1").seems_met_by(&changed) && !desired("a:2").seems_met_by(&fresh));
+        assert_ne!(desired("a:1").agreement(&added), desired("a:1").agreement(&fresh));
+        assert_ne!(desired("a:2").agreement(&fresh), desired("a:1").agreement(&fresh));
+    }
+
+    #[test]
+    fn a_repair_keeps_the_count_and_the_labels_of_others() {
+        let (object, _) = stored(|object| {
+            object["spec"]["replicas"] = 3.into();
+            object["spec"]["paused"] = true.into();
+            object["metadata"]["labels"] = json!({"app": "b", "theirs": "x"});
+        });
+        let repaired = desired("a:1").over(object);
+        assert_eq!((&repaired["spec"]["replicas"], &repaired["spec"]["paused"]), (&json!(3), &Value::Null));
+        assert_eq!(repaired["metadata"]["labels"], json!({"app": "a", "theirs": "x"}));
+    }
+}

@@ -1,0 +1,86 @@
+//! Finding the Secret or ConfigMap that a pod waits for. Its status says only `ContainerCreating`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ConfigMap, KeyToPath, Secret, Volume};
+use kube::{Api, Client};
+use tidegate_api::{Revision, names};
+use tidegate_core::{Fault, FaultKind};
+use tokio::time::sleep;
+
+/// Most pods have started by then, and cost no request.
+const FIRST_LOOK: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+
+/// Something that a volume cannot do without.
+struct Need<'a> {
+    secret: bool,
+    name: &'a str,
+    items: &'a [KeyToPath],
+}
+
+/// Reports what is missing, at spaced intervals.
+pub(in crate::workloads) async fn watch_mounts(
+    client: Client,
+    revision: Arc<Revision>,
+    report: impl Fn(Option<Fault>),
+) {
+    let namespace = revision.metadata.namespace.as_deref().unwrap_or_default();
+    let needs: Vec<_> = revision.spec.pod.volumes.iter().flatten().flat_map(needs).collect();
+    let mut pause = FIRST_LOOK;
+    while !needs.is_empty() {
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+        // Without an answer nothing is known, and the last finding stands.
+        if let Ok(message) = first_missing(&client, namespace, &needs).await {
+            report(message.map(|message| Fault {
+                kind: FaultKind::Resources,
+                reason: "FailedMount".into(),
+                message,
+            }));
+        }
+    }
+}
+
+fn needs<'a>(volume: &'a Volume) -> Vec<Need<'a>> {
+    let need = |secret, name: &'a str, items: &'a Option<Vec<KeyToPath>>, optional: Option<bool>| {
+        let items = items.as_deref().unwrap_or_default();
+        (optional != Some(true) && names::is_subdomain(name)).then_some(Need { secret, name, items })
+    };
+    let mut all = vec![
+        volume.secret.as_ref().and_then(|it| need(true, it.secret_name.as_deref()?, &it.items, it.optional)),
+        volume.config_map.as_ref().and_then(|it| need(false, &it.name, &it.items, it.optional)),
+    ];
+    for source in volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()) {
+        all.push(source.secret.as_ref().and_then(|it| need(true, &it.name, &it.items, it.optional)));
+        all.push(source.config_map.as_ref().and_then(|it| need(false, &it.name, &it.items, it.optional)));
+    }
+    all.into_iter().flatten().collect()
+}
+
+async fn first_missing(client: &Client, namespace: &str, needs: &[Need<'_>]) -> kube::Result<Option<String>> {
+    for &Need { secret, name, items } in needs {
+        let (kind, keys): (_, Option<BTreeSet<String>>) = if secret {
+            let found = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?;
+            ("Secret", found.map(|it| it.data.unwrap_or_default().into_keys().collect()))
+        } else {
+            let found = Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await?;
+            let keys = |it: ConfigMap| {
+                it.data.unwrap_or_default().into_keys().chain(it.binary_data.unwrap_or_default().into_keys())
+            };
+            ("ConfigMap", found.map(|it| keys(it).collect()))
+        };
+        let Some(keys) = keys else {
+            return Ok(Some(format!("{kind} {name:?} not found: create it in the namespace {namespace}")));
+        };
+        if let Some(item) = items.iter().find(|item| !keys.contains(&item.key)) {
+            return Ok(Some(format!(
+                "{kind} {name:?} has no key {:?}: add it, or change the volume",
+                item.key
+            )));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,101 @@
+//! The leader's writes: creating, repairing and deleting a Revision's children.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditions};
+use kube::{Api, Client};
+use serde_json::json;
+use tidegate_api::{Key, Revision};
+use tidegate_core::{Fault, FaultKind, WriteError};
+
+use super::child::{Child, Desired, Kind, controller_uid};
+use super::render;
+use crate::errors::write_error;
+
+/// Why a child is not as it should be.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Setback {
+    /// Its owner should hear of it.
+    #[error("{}", .0.message)]
+    Fault(Fault),
+    /// It changed meanwhile.
+    #[error("it changed meanwhile")]
+    Conflict,
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Kind {
+    pub(super) fn resource(self) -> ApiResource {
+        match self {
+            Self::Deployment => ApiResource::erase::<Deployment>(&()),
+            Self::Hpa => ApiResource::erase::<HorizontalPodAutoscaler>(&()),
+        }
+    }
+
+    pub(super) fn name_for(self, revision: &str) -> String {
+        match self {
+            Self::Deployment => render::deployment_name(revision),
+            Self::Hpa => revision.to_owned(),
+        }
+    }
+}
+
+/// Makes a child as desired, or deletes it if nothing is. Returns what the server stored.
+pub(super) async fn put(
+    client: Client,
+    revision: &Revision,
+    kind: Kind,
+    desired: Option<&Desired>,
+) -> Result<Option<Child>, Setback> {
+    let (key, resource) = (Key::of(&revision.metadata), kind.resource());
+    let api = Api::<DynamicObject>::namespaced_with(client, &key.namespace, &resource);
+    let name = kind.name_for(&key.name);
+    let fault = |reason: &str, message| {
+        Setback::Fault(Fault { kind: FaultKind::Resources, reason: reason.into(), message })
+    };
+    let failed = |error| match write_error(error) {
+        WriteError::Conflict => Setback::Conflict,
+        WriteError::Refused(why) => {
+            fault("FailedCreate", format!("Kubernetes refuses the {} {name:?}: {why}", resource.kind))
+        }
+        WriteError::Unavailable(why) => Setback::Unavailable(why),
+    };
+    let parse = |json| serde_json::from_value(json).map_err(|error| Setback::Unavailable(error.to_string()));
+
+    // The watch sees only what carries our labels, so it cannot tell whether the name is free.
+    let stored = api.get_opt(&name).await.map_err(failed)?;
+    let is_ours =
+        |stored: &DynamicObject| controller_uid(&stored.metadata) == revision.metadata.uid.as_deref();
+    let written = match (stored, desired) {
+        (None, Some(desired)) => api.create(&PostParams::default(), &parse(desired.fresh(kind))?).await,
+        (Some(stored), Some(desired)) if is_ours(&stored) => {
+            api.replace(&name, &PostParams::default(), &parse(desired.over(json!(stored)))?).await
+        }
+        (Some(stored), Some(_)) if awaits_collection(&stored, &key.name) => return Err(Setback::Conflict),
+        (Some(_), Some(_)) => {
+            let message = format!(
+                "There is an existing {} {name:?} that we do not own. Delete or rename it.",
+                resource.kind
+            );
+            return Err(fault("NotOwned", message));
+        }
+        (Some(stored), None) if is_ours(&stored) => {
+            let preconditions = Some(Preconditions { uid: stored.metadata.uid, resource_version: None });
+            let params = DeleteParams { preconditions, ..DeleteParams::default() };
+            return api.delete(&name, &params).await.map(|_| None).map_err(failed);
+        }
+        (_, None) => return Ok(None),
+    };
+    written.map(|object| Some(Child::of(&object))).map_err(failed)
+}
+
+/// It belonged to an earlier Revision of the same name, and Kubernetes is about to remove it.
+fn awaits_collection(stored: &DynamicObject, revision: &str) -> bool {
+    stored
+        .metadata
+        .owner_references
+        .iter()
+        .flatten()
+        .any(|owner| owner.kind == "Revision" && owner.name == revision)
+}

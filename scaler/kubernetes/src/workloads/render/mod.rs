@@ -1,0 +1,93 @@
+//! What a Revision's Deployment and HorizontalPodAutoscaler should be. Pure.
+
+mod hpa;
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use kube::Resource;
+use serde_json::{Value, json};
+use tidegate_api::{Limits, Revision, Settings, keys, names};
+
+pub(super) use self::hpa::hpa;
+use super::images::Pinned;
+
+type Strings = BTreeMap<String, String>;
+
+/// These change during a Revision's life, and on a pod template that would replace its pods.
+const VOLATILE_LABELS: &[&str] = &[keys::ROUTE, keys::ROUTING_STATE];
+const VOLATILE_ANNOTATIONS: &[&str] = &[
+    keys::ROUTES,
+    keys::ROUTING_STATE_MODIFIED,
+    keys::NO_GC,
+    keys::LAST_PINNED,
+    keys::LAST_APPLIED,
+    keys::STOPPED,
+];
+const VOLATILE_PREFIXES: &[&str] = &[keys::AUTOSCALING_PREFIX, "tidegate.dev/"];
+
+pub(super) fn deployment_name(revision: &str) -> String {
+    names::child(revision, "-deployment")
+}
+
+/// The Deployment, without `replicas`.
+pub(super) fn deployment(revision: &Revision, images: &Pinned, settings: &Settings) -> Value {
+    let mut pod_annotations = annotations(revision);
+    if let Some(serving) = revision.spec.serving_container() {
+        pod_annotations
+            .entry("kubectl.kubernetes.io/default-container".into())
+            .or_insert(serving.name.clone());
+    }
+    let deadline = Limits::resolve(revision, settings).progress_deadline.as_secs().clamp(1, i32::MAX as u64);
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": metadata(revision, &deployment_name(name(revision))),
+        "spec": {
+            "selector": {"matchLabels": {keys::REVISION_UID: revision.metadata.uid}},
+            "progressDeadlineSeconds": deadline,
+            "revisionHistoryLimit": 0,
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}},
+            "template": {
+                "metadata": {"labels": labels(revision), "annotations": pod_annotations},
+                "spec": pod::spec(revision, images, settings),
+            },
+        },
+    })
+}
+
+fn name(revision: &Revision) -> &str {
+    revision.metadata.name.as_deref().unwrap_or_default()
+}
+
+fn metadata(revision: &Revision, name: &str) -> Value {
+    let mut owner = json!(revision.controller_owner_ref(&()));
+    owner["blockOwnerDeletion"] = true.into();
+    json!({
+        "name": name,
+        "namespace": revision.metadata.namespace,
+        "labels": labels(revision),
+        "annotations": annotations(revision),
+        "ownerReferences": [owner],
+    })
+}
+
+fn labels(revision: &Revision) -> Strings {
+    let mut labels = revision.metadata.labels.clone().unwrap_or_default();
+    labels.retain(|key, _| !VOLATILE_LABELS.contains(&key.as_str()));
+    labels.insert(keys::REVISION.into(), name(revision).into());
+    labels.insert(keys::REVISION_UID.into(), revision.metadata.uid.clone().unwrap_or_default());
+    labels.entry("app".into()).or_insert_with(|| name(revision).into());
+    labels
+}
+
+fn annotations(revision: &Revision) -> Strings {
+    let mut annotations = revision.metadata.annotations.clone().unwrap_or_default();
+    annotations.retain(|key, _| {
+        !VOLATILE_ANNOTATIONS.contains(&key.as_str())
+            && !VOLATILE_PREFIXES.iter().any(|it| key.starts_with(it))
+    });
+    annotations
+}

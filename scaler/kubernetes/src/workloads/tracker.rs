@@ -1,0 +1,262 @@
+//! The loop that keeps every entry current, tells the core of it, and starts the work that it needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use tidegate_api::{Key, Revision, Settings};
+use tidegate_core::{Observation, Workload};
+use tidegate_proto::EndpointId;
+use tidegate_scaler::Observer;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::Workloads;
+use super::child::{Child, Kind};
+use super::entry::Entry;
+use super::jobs::{Done, Jobs};
+use super::pods::{self, Errand, Finding, Seen, Tracked};
+use super::watch::{Change, Place, follow};
+
+pub(super) enum Event {
+    Revision(Key, Option<Arc<Revision>>),
+    RevisionsListed,
+    Child(Key, Kind, Option<Child>),
+    ChildrenListed(Kind),
+    Pod(Place, Option<Box<Seen>>),
+    PodsListed,
+    Found(Place, EndpointId, Errand, Finding),
+    Done(Key, Done),
+    /// The pause after a job is over.
+    Rested(Key),
+}
+
+pub(super) struct Tracker {
+    handle: Workloads,
+    observer: Observer,
+    settings: watch::Receiver<Arc<Settings>>,
+    leading: watch::Receiver<bool>,
+    synced: watch::Sender<bool>,
+    unlisted: BTreeSet<Listing>,
+    entries: BTreeMap<Key, Entry>,
+    observed: BTreeMap<Key, Workload>,
+    /// Dropping the set ends its task.
+    errands: BTreeMap<Place, (EndpointId, Errand, JoinSet<()>)>,
+    jobs: Jobs,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Listing {
+    Revisions,
+    Children(Kind),
+    Pods,
+}
+
+impl Tracker {
+    pub fn new(
+        handle: Workloads,
+        observer: Observer,
+        settings: watch::Receiver<Arc<Settings>>,
+        leading: watch::Receiver<bool>,
+        synced: watch::Sender<bool>,
+    ) -> Self {
+        let jobs = Jobs::new(handle.clone(), leading.clone());
+        let unlisted = [
+            Listing::Revisions,
+            Listing::Children(Kind::Deployment),
+            Listing::Children(Kind::Hpa),
+            Listing::Pods,
+        ];
+        let (entries, observed, errands) = Default::default();
+        Self {
+            handle,
+            observer,
+            settings,
+            leading,
+            synced,
+            unlisted: unlisted.into(),
+            entries,
+            observed,
+            errands,
+            jobs,
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) {
+        let mut watches = JoinSet::new();
+        watches.spawn(watch_pods(self.handle.clone()));
+        watches.spawn(watch_children(self.handle.clone(), Kind::Deployment));
+        watches.spawn(watch_children(self.handle.clone(), Kind::Hpa));
+        loop {
+            tokio::select! {
+                Some(event) = inbox.recv() => self.take(event),
+                Ok(()) = self.settings.changed() => self.review_all(),
+                Ok(()) = self.leading.changed() => self.review_all(),
+                // A watch ends only by a panic, and a scaler that is blind must start afresh.
+                _ = watches.join_next() => return,
+            }
+        }
+    }
+
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::RevisionsListed => self.listed(&Listing::Revisions),
+            Event::ChildrenListed(kind) => self.listed(&Listing::Children(kind)),
+            Event::PodsListed => self.listed(&Listing::Pods),
+            Event::Revision(key, revision) => {
+                self.entry(&key).set_revision(revision);
+                self.review(&key);
+            }
+            Event::Child(key, kind, child) => {
+                let children = &mut self.entry(&key).children;
+                match child {
+                    Some(child) => children.insert(kind, child),
+                    None => children.remove(&kind),
+                };
+                self.review(&key);
+            }
+            Event::Pod(place, seen) => {
+                let pods = &mut self.entry(&place.0).pods;
+                match (pods.get_mut(&place.1), seen) {
+                    (Some(pod), Some(seen)) if pod.seen.id == seen.id => pod.update(*seen),
+                    (_, Some(seen)) => drop(pods.insert(place.1.clone(), Tracked::new(*seen))),
+                    (_, None) => {
+                        pods.remove(&place.1);
+                        self.errands.remove(&place);
+                    }
+                }
+                self.publish(&place.0);
+            }
+            Event::Found((key, name), id, errand, finding) => {
+                if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.seen.id == id) {
+                    pod.learn(errand, finding);
+                }
+                self.publish(&key);
+            }
+            Event::Done(key, done) => {
+                self.jobs.finish(&key, self.entries.entry(key.clone()).or_default(), done);
+                self.review(&key);
+            }
+            Event::Rested(key) => {
+                self.jobs.rested(&key);
+                self.review(&key);
+            }
+        }
+    }
+
+    fn entry(&mut self, key: &Key) -> &mut Entry {
+        self.entries.entry(key.clone()).or_default()
+    }
+
+    fn listed(&mut self, listing: &Listing) {
+        if self.unlisted.remove(listing) && self.unlisted.is_empty() {
+            self.review_all();
+            self.synced.send_replace(true);
+        }
+    }
+
+    fn review_all(&mut self) {
+        for key in self.entries.keys().cloned().collect::<Vec<_>>() {
+            self.review(&key);
+        }
+    }
+
+    fn review(&mut self, key: &Key) {
+        if let Some(entry) = self.entries.get_mut(key).filter(|_| self.unlisted.is_empty()) {
+            let settings = self.settings.borrow().clone();
+            self.jobs.advance(key, entry, settings);
+            self.publish(key);
+        }
+    }
+
+    fn publish(&mut self, key: &Key) {
+        let Some(entry) = self.entries.get(key).filter(|_| self.unlisted.is_empty()) else { return };
+        match entry.child(Kind::Deployment) {
+            Some(Child { scale, resource_version, .. }) => self
+                .handle
+                .versions
+                .lock()
+                .insert(key.clone(), (scale.version.clone(), resource_version.clone())),
+            None => self.handle.versions.lock().remove(key),
+        };
+        let workload = entry.workload();
+        if self.observed.get(key) != workload.as_ref() {
+            match &workload {
+                Some(workload) => self.observed.insert(key.clone(), workload.clone()),
+                None => self.observed.remove(key),
+            };
+            self.observer.observe(Observation::Workload(key.clone(), workload));
+        }
+        for (name, pod) in &entry.pods {
+            let place = (key.clone(), name.clone());
+            let revision = entry.revision.as_ref().filter(|_| entry.uid() == Some(&pod.seen.revision_uid));
+            let Some((revision, errand)) = revision.zip(pod.errand()) else {
+                self.errands.remove(&place);
+                continue;
+            };
+            if self
+                .errands
+                .get(&place)
+                .is_none_or(|(id, running, _)| (id, *running) != (&pod.seen.id, errand))
+            {
+                let task = start_errand(&self.handle, revision, place.clone(), pod.seen.id.clone(), errand);
+                self.errands.insert(place, (pod.seen.id.clone(), errand, task));
+            }
+        }
+        if entry.is_empty() {
+            self.entries.remove(key);
+        }
+    }
+}
+
+fn start_errand(
+    handle: &Workloads,
+    revision: &Arc<Revision>,
+    place: Place,
+    id: EndpointId,
+    errand: Errand,
+) -> JoinSet<()> {
+    let (client, handle) = (handle.client.clone(), handle.clone());
+    let report = move |finding| handle.send(Event::Found(place.clone(), id.clone(), errand, finding));
+    let mut task = JoinSet::new();
+    match errand {
+        Errand::Probe { ip, .. } => {
+            if let Some(checks) = pods::early_checks(&revision.spec) {
+                task.spawn(pods::probe(checks, ip, move |passing| report(Finding::Passing(passing))));
+            }
+        }
+        Errand::Mounts => {
+            task.spawn(pods::watch_mounts(client, revision.clone(), move |fault| {
+                report(Finding::MissingMount(fault))
+            }));
+        }
+    }
+    task
+}
+
+async fn watch_pods(handle: Workloads) {
+    follow(Api::<Pod>::all(handle.client.clone()), "pods", |change| {
+        handle.send(match change {
+            Change::Present(place, pod) => Event::Pod(place, Seen::of(&pod).map(Box::new)),
+            Change::Gone(place) => Event::Pod(place, None),
+            Change::Listed => Event::PodsListed,
+        });
+    })
+    .await;
+}
+
+async fn watch_children(handle: Workloads, kind: Kind) {
+    let resource = kind.resource();
+    // Others copy a Revision's labels to objects of their own, as KEDA does to its HPA.
+    let is_child = |(revision, name): &Place| *name == kind.name_for(&revision.name);
+    follow(Api::all_with(handle.client.clone(), &resource), &resource.plural, |change| match change {
+        Change::Present(place, object) if is_child(&place) => {
+            handle.send(Event::Child(place.0, kind, Some(Child::of(&object))));
+        }
+        Change::Gone(place) if is_child(&place) => handle.send(Event::Child(place.0, kind, None)),
+        Change::Listed => handle.send(Event::ChildrenListed(kind)),
+        _ => {}
+    })
+    .await;
+}
