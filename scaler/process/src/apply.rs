@@ -62,8 +62,11 @@ impl Plan {
         if now == before {
             return;
         }
-        let mut new = old.map_or_else(|| written.clone(), |old| merge(&now, &before, old));
+        let mut new = written.clone();
         new.apply_defaults(old, settings);
+        if let Some(old) = old {
+            new = merge(new, old, &now, &before);
+        }
         let findings = new.validate(old, settings);
         self.errors.extend(findings.errors.into_iter().map(|finding| (index, finding)));
         new.meta_mut().annotations.get_or_insert_default().insert(keys::LAST_APPLIED.into(), now.to_string());
@@ -71,9 +74,9 @@ impl Plan {
     }
 }
 
-/// The new text, with what the core and the defaults have added to the stored object.
-fn merge(now: &Value, before: &Value, old: &Object) -> Object {
-    let (stored, mut new) = (json!(old), now.clone());
+/// Carries over from `old` what the edit from `before` to `now` has not touched.
+fn merge(defaulted: Object, old: &Object, now: &Value, before: &Value) -> Object {
+    let (stored, mut new) = (json!(old), json!(defaulted));
     for map in ["labels", "annotations"] {
         let added = stored["metadata"][map].as_object().into_iter().flatten();
         let added =
@@ -87,7 +90,7 @@ fn merge(now: &Value, before: &Value, old: &Object) -> Object {
     } else if now["spec"].get("template").is_some_and(|template| *template == before["spec"]["template"]) {
         new["spec"]["template"] = stored["spec"]["template"].clone();
     }
-    Object::from_json(new).unwrap_or_else(|_| old.clone())
+    Object::from_json(new).unwrap_or(defaulted)
 }
 
 /// The text that a stored object was made from. Objects that the core made have none.

@@ -78,7 +78,7 @@ impl Local {
             edits,
             events,
             paths: files.identity(),
-            settings: Arc::default(),
+            settings: input.settings.clone(),
             surroundings,
             store: Store::restore(state.objects.clone()),
             supervisor,

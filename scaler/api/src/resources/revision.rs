@@ -84,6 +84,14 @@ impl RevisionSpec {
         self.declared_port().is_some_and(|port| port.name.as_deref() == Some("h2c"))
     }
 
+    /// Whether it has been through admission. Defaults that were set later must then not reach it.
+    pub fn has_defaults(&self) -> bool {
+        self.timeout_seconds.is_some_and(|seconds| seconds > 0)
+            && self.container_concurrency.is_some()
+            && self.pod.containers.iter().all(|container| !container.name.is_empty())
+            && self.serving_container().is_some_and(|container| container.readiness_probe.is_some())
+    }
+
     fn declared_port(&self) -> Option<&ContainerPort> {
         self.serving_container()?.ports.as_ref()?.first()
     }

@@ -95,7 +95,9 @@ fn revision_name(configuration: &Configuration) -> String {
 
 fn revision_spec(configuration: &Configuration, settings: &Settings) -> RevisionSpec {
     let mut revision = Revision { spec: configuration.spec.template.spec.clone(), ..Revision::default() };
-    revision.apply_defaults(None, settings);
+    if !revision.spec.has_defaults() {
+        revision.apply_defaults(None, settings);
+    }
     revision.spec
 }
 

@@ -17,6 +17,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
     };
     let mut service = Service::clone(stored);
     service.apply_defaults(None, view.settings());
+    // Otherwise a change of settings would give every Service a new Revision.
+    if stored.spec.template.spec.has_defaults() {
+        service.spec.template = stored.spec.template.clone();
+    }
     let mut plan = Plan { view, key, service, actions: Vec::new() };
 
     let configuration =

@@ -114,9 +114,7 @@ impl Entry {
 /// The Revision with its defaults, which it lacks if it was stored while the webhook was away.
 pub(super) fn admitted(revision: &Arc<Revision>, settings: &Settings) -> Arc<Revision> {
     let mut revision = revision.clone();
-    if revision.spec.timeout_seconds.is_none()
-        || revision.spec.pod.containers.iter().any(|it| it.name.is_empty())
-    {
+    if !revision.spec.has_defaults() {
         Arc::make_mut(&mut revision).apply_defaults(None, settings);
     }
     revision
