@@ -2,4 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod edits;
 mod harness;
+mod probes;
+mod processes;
+mod running;
+mod state;

@@ -1,0 +1,198 @@
+//! What an app's process is given, and how it is started, restarted and ended.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::harness::{Service, Setup, Tidegate, documents, eventually, is_alive, testapp};
+
+const STOPPED: &str = "serving.knative.dev/stopped";
+
+/// Runs a shell script, in which `$0` is the test app.
+fn script(name: &str, script: &str) -> Service {
+    Service::new(name).container("command", json!(["sh", "-c", script.replace('$', "$$"), testapp()]))
+}
+
+/// An app with one child in its process group and one that has left it, as a daemon does.
+fn family(name: &str) -> Service {
+    script(name, "(setsid sleep 3600 &); exec $0").env("APP_SPAWN_CHILD", 1).scaling("min-scale", 1)
+}
+
+async fn start_family(name: &str) -> Tidegate {
+    let tidegate = Tidegate::start(family(name)).await;
+    tidegate.wait_ready(name).await;
+    tidegate.wait_processes(name, 3).await;
+    tidegate
+}
+
+fn secret(token: &str) -> String {
+    format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: key}}\nstringData: {{TOKEN: {token}}}")
+}
+
+#[tokio::test]
+async fn an_app_gets_its_port_its_names_and_its_configuration() {
+    let service = Service::new("shop")
+        .container("envFrom", json!([{"configMapRef": {"name": "look"}}, {"secretRef": {"name": "key"}}]))
+        .env("BOTH", "$(COLOUR)-$(TOKEN)")
+        .container("args", json!(["--port=$(PORT)", "$$(PORT)", "$(UNKNOWN)", "a b; echo `c`"]));
+    let look = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {COLOUR: red}";
+    let tidegate = Tidegate::start(documents(&[&service, &look, &secret("hush-hush")])).await;
+    tidegate.wait_ready("shop").await;
+
+    let seen = tidegate.get("shop", "/").await.json();
+    let env = |name: &str| seen["env"][name].as_str().unwrap();
+    assert_eq!([env("K_SERVICE"), env("K_CONFIGURATION"), env("K_REVISION")], ["shop", "shop", "shop-00001"]);
+    assert_eq!(env("BOTH"), "red-hush-hush");
+    assert_eq!(
+        seen["args"],
+        json!([format!("--port={}", env("PORT")), "$(PORT)", "$(UNKNOWN)", "a b; echo `c`"])
+    );
+    for file in std::fs::read_dir(tidegate.path(".tidegate")).unwrap().flatten() {
+        let text = std::fs::read_to_string(file.path()).unwrap_or_default();
+        assert!(!text.contains("hush-hush") && !text.contains("aHVzaC1odXNo"), "a Secret is in {file:?}");
+    }
+}
+
+#[tokio::test]
+async fn relative_paths_start_at_the_folder_of_the_yaml_file() {
+    let tidegate = Setup::new().file("apps/data/note", "").start().await;
+    symlink(testapp(), tidegate.path("apps/server")).unwrap();
+    let relative = |name| Service::new(name).container("command", json!(["./server"]));
+    tidegate.edit(documents(&[&relative("here"), &relative("there").container("workingDir", "data")])).await;
+    for (name, folder) in [("here", "apps"), ("there", "apps/data")] {
+        tidegate.wait_ready(name).await;
+        assert_eq!(
+            tidegate.get(name, "/").await.json()["cwd"],
+            json!(tidegate.path(folder).canonicalize().unwrap())
+        );
+    }
+}
+
+#[tokio::test]
+async fn output_is_prefixed_and_cannot_steer_the_terminal() {
+    let tidegate =
+        Tidegate::start(script("loud", r"printf 'out\033[2J\rforged\n'; echo err >&2; exec $0")).await;
+    let line = tidegate.wait_log("forged").await;
+    assert!(line.contains(" [loud-00001-") && line.ends_with(r"] out\u{1b}[2J\rforged"), "{line:?}");
+    assert!(tidegate.wait_log("] err").await.contains("[loud-00001-"));
+}
+
+#[tokio::test]
+async fn each_way_of_failing_to_start_is_named_and_harms_no_other_app() {
+    let tidegate = Setup::new().file("apps/plain", "").start().await;
+    std::fs::set_permissions(tidegate.path("apps/plain"), PermissionsExt::from_mode(0o644)).unwrap();
+    let command = |name, program| Service::new(name).container("command", json!([program]));
+    tidegate
+        .edit(documents(&[
+            &script("crash", "echo no database; exit 3"),
+            &command("absent", "no-such-program"),
+            &command("plain", "./plain"),
+            &Service::new("image").container("command", json!([])),
+            &Service::new("folder").container("workingDir", "nowhere"),
+            &Service::new("nul").env("A", "a\0b"),
+            &Service::new("good"),
+        ]))
+        .await;
+    for (name, reason, hint) in [
+        ("crash", "ExitCode3", "no database"),
+        ("absent", "ContainerMissing", "\"no-such-program\" was not found"),
+        ("plain", "ExitCode126", "Permission denied"),
+        ("image", "ContainerMissing", "Give the container a `command`"),
+        ("folder", "CreateContainerConfigError", "nowhere does not exist"),
+        ("nul", "ExitCode126", "nul byte"),
+    ] {
+        let ready = tidegate.wait_condition("Revision", &format!("{name}-00001"), "Ready", "False").await;
+        assert!(ready["reason"] == reason && ready["message"].as_str().unwrap().contains(hint), "{ready}");
+        tidegate.wait_log(hint).await;
+    }
+    tidegate.wait_ready("good").await;
+    assert_eq!(tidegate.get("good", "/").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_wake_without_its_secret_is_refused_and_recovers_once_it_is_there() {
+    let service = Service::new("shop").asleep().container("envFrom", json!([{"secretRef": {"name": "key"}}]));
+    let tidegate = Tidegate::start(&service).await;
+    tidegate.wait_ready("shop").await;
+    let refused = tidegate.get("shop", "/").await;
+    assert_eq!((refused.status.as_u16(), refused.header("tidegate-reason")), (503, Some("StartFailed")));
+    tidegate.wait_log("Secret \"key\" not found").await;
+
+    tidegate.edit(documents(&[&service, &secret("t")])).await;
+    let served =
+        eventually("recovery", async || Some(tidegate.get("shop", "/").await).filter(|it| it.status == 200))
+            .await;
+    assert_eq!(served.json()["env"]["K_REVISION"], "shop-00001");
+}
+
+#[tokio::test]
+async fn a_crash_takes_its_descendants_along_and_the_app_is_restarted() {
+    let tidegate = start_family("shop").await;
+    let before = tidegate.processes("shop");
+    assert_eq!(tidegate.get("shop", "/exit?code=7").await.status, 502);
+    tidegate.wait_log("exited with code 7; restarting it").await;
+    assert!(!before.iter().any(|&pid| is_alive(pid)));
+    assert_eq!(tidegate.get("shop", "/").await.status, 200);
+}
+
+#[tokio::test]
+async fn nothing_outlives_a_kill_of_tidegate() {
+    let mut tidegate = start_family("shop").await;
+    tidegate.stop(Signal::SIGKILL).await;
+    eventually("every process to end", async || tidegate.all_processes().is_empty().then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_app_whose_keeper_is_killed_is_replaced() {
+    let tidegate = Tidegate::start(Service::new("shop").scaling("min-scale", 1)).await;
+    tidegate.wait_ready("shop").await;
+    let app = tidegate.wait_processes("shop", 1).await[0];
+    let keeper =
+        tidegate.all_processes().into_iter().find(|pid| ![app, tidegate.pid()].contains(pid)).unwrap();
+    kill(Pid::from_raw(keeper), Signal::SIGKILL).unwrap();
+    eventually("the old app to end", async || (!is_alive(app)).then_some(())).await;
+    assert_eq!(tidegate.get("shop", "/").await.status, 200);
+}
+
+#[tokio::test]
+async fn an_app_that_ignores_sigterm_is_killed_with_its_descendants() {
+    let stubborn = family("shop").env("APP_IGNORE_SIGTERM", 1).spec("timeoutSeconds", 2);
+    let tidegate = Tidegate::start(&stubborn).await;
+    tidegate.wait_ready("shop").await;
+    tidegate.edit(stubborn.annotation(STOPPED, true)).await;
+    tidegate.wait_log("ignoring SIGTERM").await;
+    tidegate.wait_log("was killed, because it was still running").await;
+    assert_eq!(tidegate.processes("shop"), [0; 0]);
+}
+
+#[tokio::test]
+async fn an_app_behind_a_wrapper_script_gets_to_tidy_up() {
+    let inner = "trap 'sleep 0.3; touch tidied; exit' TERM; $0 & wait";
+    let mut tidegate =
+        Tidegate::start(script("shop", &format!("({inner}); true")).scaling("min-scale", 1)).await;
+    tidegate.wait_ready("shop").await;
+    assert!(tidegate.stop(Signal::SIGTERM).await.success());
+    assert!(tidegate.path("apps/tidied").exists());
+}
+
+#[tokio::test]
+async fn what_cannot_work_locally_is_named_and_the_rest_serves() {
+    let mut service = Service::new("shop")
+        .spec("volumes", json!([{"name": "v", "emptyDir": {}}]))
+        .container("volumeMounts", json!([{"name": "v", "mountPath": "/v"}]))
+        .container("ports", json!([{"containerPort": 8080}]));
+    service.0["spec"]["template"]["spec"]["containers"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"image": "side"}));
+    let tidegate = Tidegate::start(service).await;
+    tidegate.wait_ready("shop").await;
+    for field in ["volumes:", "containers[0].volumeMounts:", "containers[1]:"] {
+        assert!(
+            tidegate.wait_log(&format!("warning: spec.template.spec.{field}")).await.contains("app.yaml:")
+        );
+    }
+    assert_eq!(tidegate.get("shop", "/").await.status, 200);
+}

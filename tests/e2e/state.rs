@@ -1,0 +1,124 @@
+//! The state folder across restarts.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::harness::{Service, Setup, Tidegate, documents, eventually};
+
+const STATE: &str = ".tidegate/state.json";
+
+#[tokio::test]
+async fn revisions_and_their_split_survive_any_restart() {
+    let mut tidegate = Tidegate::start(Service::new("shop").env("VERSION", 1)).await;
+    tidegate.wait_ready("shop").await;
+    let traffic =
+        json!([{"latestRevision": true, "percent": 100}, {"revisionName": "shop-00001", "tag": "old"}]);
+    tidegate.edit(Service::new("shop").env("VERSION", 2).traffic(traffic)).await;
+    tidegate.wait_ready("shop").await;
+    let uids = |tidegate: &Tidegate| -> Vec<_> {
+        tidegate.objects("Revision").iter().map(|revision| revision["metadata"]["uid"].clone()).collect()
+    };
+    let before = uids(&tidegate);
+
+    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
+        tidegate.stop(signal).await;
+        tidegate.start_again().await;
+        assert_eq!(tidegate.get("old-shop", "/").await.json()["env"]["VERSION"], "1");
+        assert_eq!(tidegate.get("shop", "/").await.json()["env"]["K_REVISION"], "shop-00002");
+        tidegate
+            .wait_log(&format!("is ready at http://shop.default.localhost:{}", tidegate.address.port()))
+            .await;
+        assert_eq!(uids(&tidegate), before);
+    }
+}
+
+#[tokio::test]
+async fn a_restart_that_changes_nothing_writes_nothing() {
+    let mut tidegate = Tidegate::start(Service::new("shop").asleep()).await;
+    tidegate.wait_ready("shop").await;
+    tidegate.stop(Signal::SIGTERM).await;
+    let written = |tidegate: &Tidegate| fs::metadata(tidegate.path(STATE)).unwrap().modified().unwrap();
+    let before = written(&tidegate);
+    tidegate.start_again().await;
+    tidegate.stop(Signal::SIGTERM).await;
+    assert_eq!(written(&tidegate), before);
+}
+
+#[tokio::test]
+async fn files_that_are_broken_at_start_up_leave_the_last_good_state_serving() {
+    let from = json!([{"configMapRef": {"name": "look"}}, {"secretRef": {"name": "key"}}]);
+    let look = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {COLOUR: red}";
+    let mut tidegate = Setup::new()
+        .app(documents(&[&Service::new("shop").container("envFrom", from), &look]))
+        .file("apps/key.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: key}\nstringData: {TOKEN: t}")
+        .settings("domain: one.test")
+        .start()
+        .await;
+    tidegate.wait_ready("shop").await;
+    for broken in ["apps/app.yaml", "settings.yaml"] {
+        tidegate.stop(Signal::SIGTERM).await;
+        tidegate.write(broken, "a: [");
+        tidegate.start_again().await;
+        tidegate.wait_log("their last good state serves").await;
+        let seen = tidegate.get("shop.default.one.test", "/").await.json();
+        assert_eq!([&seen["env"]["COLOUR"], &seen["env"]["TOKEN"]], ["red", "t"]);
+    }
+}
+
+#[tokio::test]
+async fn broken_files_with_no_good_state_end_the_run() {
+    let mut tidegate = Setup::new().app(Service::new("shop").scaling("min-scale", "many")).spawn();
+    assert_eq!(tidegate.wait_exit().await.code(), Some(1));
+    assert!(tidegate.logs().contains("apps/app.yaml:") && tidegate.logs().contains("min-scale"));
+}
+
+#[tokio::test]
+async fn a_second_tidegate_cannot_share_the_folder() {
+    let first = Tidegate::start(Service::new("shop").asleep()).await;
+    let folder = first.path(".tidegate");
+    let mut second = Setup::new().args(&["--state-dir", folder.to_str().unwrap()]).spawn();
+    assert_eq!(second.wait_exit().await.code(), Some(1));
+    assert!(second.logs().contains("another Tidegate is using"));
+    assert_eq!(first.names("Service"), ["shop"]);
+}
+
+#[tokio::test]
+async fn a_newer_or_damaged_state_is_refused_and_left_alone() {
+    for (state, complaint) in [
+        (r#"{"format": 2}"#, "from a newer Tidegate"),
+        (r#"{"format": 1, "objects": [{"#, "is damaged"),
+        (r#"{"format": 1, "paths": [], "folders": {}, "configMaps": {}, "objects": [7]}"#, "is damaged"),
+        ("", "is damaged"),
+    ] {
+        let mut tidegate = Setup::new().app(Service::new("shop")).file(STATE, state).spawn();
+        assert_eq!(tidegate.wait_exit().await.code(), Some(1));
+        assert!(tidegate.logs().contains(complaint), "{state}");
+        assert_eq!(fs::read_to_string(tidegate.path(STATE)).unwrap(), state);
+    }
+}
+
+#[tokio::test]
+async fn serving_goes_on_while_the_state_cannot_be_saved() {
+    let tidegate = Tidegate::start(Service::new("shop").asleep()).await;
+    tidegate.wait_ready("shop").await;
+    eventually("a pause in writing", async || fs::create_dir(tidegate.path(".tidegate/.draft")).ok()).await;
+    assert_eq!(tidegate.get("shop", "/").await.status, 200);
+    tidegate.wait_log("the state is not being saved").await;
+    fs::remove_dir(tidegate.path(".tidegate/.draft")).unwrap();
+    tidegate.wait_object("Revision", "shop-00001", |it| it["status"]["actualReplicas"] == 1).await;
+}
+
+/// Every later release must pass this with the fixture unchanged.
+#[tokio::test]
+async fn a_folder_of_format_1_opens_with_its_revisions() {
+    let tidegate = Setup::new()
+        .app(include_str!("fixtures/format-1/app.yaml"))
+        .file(STATE, include_str!("fixtures/format-1/state.json"))
+        .start()
+        .await;
+    assert_eq!(tidegate.get("first-hello", "/").await.text(), "Hello first!\n");
+    assert_eq!(tidegate.get("hello", "/").await.text(), "Hello second!\n");
+    assert_eq!(tidegate.names("Revision"), ["hello-00001", "hello-00002"]);
+}
