@@ -6,5 +6,7 @@ mod edits;
 mod harness;
 mod probes;
 mod processes;
+mod releases;
 mod running;
+mod scaling;
 mod state;
