@@ -23,7 +23,8 @@ type Parsed<T> = Result<T, Box<Diagnostic>>;
 pub(crate) fn documents(text: &str, file: &Path) -> Parsed<Vec<Node>> {
     // Files that were joined with `cat` have a byte-order mark each.
     let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
-    let mut builder = Builder { file, lines_before: 0, values: 0, copied: 0, anchors: HashMap::new() };
+    let mut builder =
+        Builder { file, text: &text, lines_before: 0, values: 0, copied: 0, anchors: HashMap::new() };
     let mut documents = Vec::new();
     for part in json_stream(&text).unwrap_or_else(|| vec![&text]) {
         let mut events = Parser::new_from_str(part);
@@ -52,6 +53,7 @@ type Events<'t> = Parser<'t, serde_saphyr::granit_parser::StrInput<'t>>;
 
 struct Builder<'a> {
     file: &'a Path,
+    text: &'a str,
     lines_before: usize,
     values: usize,
     copied: usize,
@@ -186,8 +188,14 @@ impl Builder<'_> {
     fn syntax_error(&self, error: &ScanError) -> Box<Diagnostic> {
         use ErrorKind::*;
         let position = self.position(error.marker());
+        // The parser often notices a line late.
+        let nearby = || self.text.lines().take(position.line).skip(position.line.saturating_sub(2));
         let fix = match error.kind() {
             RecursionLimitExceeded => return self.too_deep(position),
+            _ if nearby().any(|line| line.starts_with("```")) => "remove the ``` lines of the Markdown block",
+            _ if nearby().any(|line| line.contains('\u{a0}')) => {
+                "retype the no-break space (U+00A0) here or just above"
+            }
             TabNotAllowed | TabInBlockIndentation | TabInIndentation | TabInPlainScalar => {
                 "indent with spaces"
             }

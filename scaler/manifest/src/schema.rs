@@ -179,8 +179,11 @@ impl Type {
             (_, Content::Scalar(Value::Null)) => "give it a value, or remove it".into(),
             (Self::Text | Self::NumberOrText, Content::Scalar(_)) => "put the value in quotes".into(),
             (Self::Text, Content::Map(_)) => "put the value in quotes if it has braces or a colon".into(),
+            (Self::Integer { .. }, Content::Scalar(Value::String(_))) => {
+                "write digits alone, with no quotes or unit".into()
+            }
             (Self::Integer { most }, Content::Scalar(_)) => {
-                format!("write digits alone, with no quotes or unit, up to {most}")
+                format!("use a whole number of at most {most}")
             }
             (Self::Boolean, _) => "write true or false, with no quotes".into(),
             (Self::List, _) => "start each item with \"- \", or write [a, b]".into(),

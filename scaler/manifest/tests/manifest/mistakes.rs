@@ -65,6 +65,13 @@ fn bad_syntax_is_explained() {
 }
 
 #[test]
+fn what_pasting_from_a_web_page_adds_is_named() {
+    assert!(parse(&format!("```yaml\n{SHOP}```\n")).unwrap_err().to_string().contains("Markdown"));
+    let refusal = parse(&SHOP.replacen("apiVersion: ", "apiVersion:\u{a0}", 1)).unwrap_err().to_string();
+    assert!(refusal.contains("no-break space"), "{refusal}");
+}
+
+#[test]
 fn a_duplicate_object_names_both_places() {
     let text = parse(&format!("{SHOP}---\n{SHOP}")).unwrap_err().to_string();
     assert!(
