@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// One fault: where it is, what it is and what to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Finding {
     /// The field, such as `spec.traffic[0].percent` or `metadata.annotations[tidegate.dev/max-held]`.
     pub path: String,

@@ -2,6 +2,7 @@
 //! that `tidegate check`, the local back end, the webhook and the controller share.
 
 mod admit;
+mod crds;
 pub mod duration;
 mod findings;
 pub mod keys;
@@ -14,6 +15,7 @@ mod settings;
 mod value;
 
 pub use admit::{Admit, known_annotations};
+pub use crds::crds;
 pub use findings::{Finding, Findings, closest};
 pub use limits::{Limits, is_stopped};
 pub use object::{Key, Kind, Object, ObjectError};

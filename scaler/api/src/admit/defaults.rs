@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, SeccompProfile, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::sameness::is_same;
 use crate::{DefaultsSettings, RevisionSpec, RevisionTemplate, SecurePodDefaults, Settings, TrafficTarget};
 
 pub(super) fn traffic(targets: &mut [TrafficTarget]) {
@@ -15,24 +16,16 @@ pub(super) fn traffic(targets: &mut [TrafficTarget]) {
     }
 }
 
+/// A template that says nothing new stays exactly as it is stored, even if the settings have changed since.
 pub(super) fn template(template: &mut RevisionTemplate, old: Option<&RevisionTemplate>, settings: &Settings) {
-    // A named template may not change, so defaults that have changed since must not reach it.
-    if let Some(old) = old.filter(|old| is_named(old) && old.metadata.name == template.metadata.name) {
-        // Re-applying the original file drops the stored defaults, and is no change either.
-        let mut defaulted = template.spec.clone();
-        revision_spec(&mut defaulted, old.spec.pod.enable_service_links.is_some(), settings);
-        if defaulted == old.spec {
-            template.spec = defaulted;
-        }
-        return;
+    if !old.is_some_and(|old| is_same(old, template)) {
+        // Adding the field to a template that never had it would make a Revision that nobody asked for.
+        let service_links = old.is_none_or(|old| old.spec.pod.enable_service_links.is_some());
+        revision_spec(&mut template.spec, service_links, settings);
     }
-    // Adding the field to a template that never had it would make a Revision that nobody asked for.
-    let service_links = old.is_none_or(|old| old.spec.pod.enable_service_links.is_some());
-    revision_spec(&mut template.spec, service_links, settings);
-}
-
-pub(super) fn is_named(template: &RevisionTemplate) -> bool {
-    template.metadata.name.as_ref().is_some_and(|name| !name.is_empty())
+    if let Some(old) = old.filter(|old| is_same(*old, template)) {
+        template.clone_from(old);
+    }
 }
 
 pub(super) fn revision_spec(spec: &mut RevisionSpec, service_links: bool, settings: &Settings) {

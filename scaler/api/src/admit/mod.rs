@@ -7,6 +7,7 @@ mod fields;
 mod metadata;
 mod pod;
 mod probes;
+mod sameness;
 mod traffic;
 mod volumes;
 
@@ -69,8 +70,10 @@ impl Admit for Configuration {
 
 impl Admit for Revision {
     fn apply_defaults(&mut self, old: Option<&Self>, settings: &Settings) {
-        if old.is_none() {
-            defaults::revision_spec(&mut self.spec, true, settings);
+        match old {
+            None => defaults::revision_spec(&mut self.spec, true, settings),
+            Some(old) if sameness::is_same(&old.spec, &self.spec) => self.spec.clone_from(&old.spec),
+            Some(_) => {}
         }
     }
 
@@ -160,9 +163,8 @@ fn template(
 ) {
     metadata::validate_template(&template.metadata, parent, settings, out);
     pod::validate(&template.spec, "spec.template.spec", settings, out);
-    if old.is_some_and(|old| {
-        defaults::is_named(old) && old.metadata.name == template.metadata.name && old != template
-    }) {
+    let is_named = metadata::given(&template.metadata.name).is_some();
+    if is_named && old.is_some_and(|old| old.metadata.name == template.metadata.name && old != template) {
         let fix = "give the template a new name, or remove its name to have one generated";
         out.error("spec.template.metadata.name", "the template changed, but its name did not", fix);
     }

@@ -96,3 +96,36 @@ fn a_named_template_can_be_applied_again_and_outlives_new_settings() {
         assert_eq!(update, stored);
     }
 }
+
+#[test]
+fn only_a_real_change_replaces_the_stored_template() {
+    let is_change = |before: &str, after: &str| {
+        let stored = defaulted(with_container(before), &Settings::default());
+        let mut update = with_container(after);
+        update.apply_defaults(Some(&stored), &Settings::default());
+        update != stored
+    };
+    assert!(!is_change("args: []", "resources: {}"));
+    assert!(!is_change(
+        "resources: {limits: {cpu: 0.3, memory: 1.5Gi}}",
+        "resources: {limits: {cpu: 300m, memory: 1536Mi}}"
+    ));
+    assert!(!is_change("readinessProbe: {initialDelaySeconds: 0}", ""));
+    assert!(is_change("resources: {limits: {memory: 1G}}", "resources: {limits: {memory: 1Gi}}"));
+    assert!(is_change("args: []", "args: ['']"));
+    assert!(is_change("securityContext: {}", "securityContext: {runAsUser: 0}"));
+    assert!(is_change("securityContext: {}", "securityContext: {allowPrivilegeEscalation: false}"));
+}
+
+#[test]
+fn a_go_client_can_annotate_a_revision() {
+    let revision = |extra: &str| {
+        let text = format!(
+            "{{apiVersion: serving.knative.dev/v1, kind: Revision, metadata: {{name: a}}, spec: {{containers: [{{image: a, {extra}}}]}}}}"
+        );
+        Object::from_json(yaml(&text)).unwrap()
+    };
+    let (stored, mut returned) = (revision(""), revision("resources: {}"));
+    returned.apply_defaults(Some(&stored), &Settings::default());
+    assert_eq!(returned.validate(Some(&stored), &Settings::default()).errors, []);
+}
