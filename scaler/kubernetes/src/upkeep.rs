@@ -1,0 +1,64 @@
+//! Paces a chore that keeps a few named objects right: it is due when one of them changes, and now and then.
+
+use std::fmt::{Debug, Display};
+use std::time::Duration;
+
+use futures::stream::{BoxStream, SelectAll};
+use futures::{StreamExt, future};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+
+const ATTEMPT_TAKES: Duration = Duration::from_secs(15);
+/// Also the least time between two rounds, so that a rival writer cannot make us spin.
+const PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Upkeep {
+    what: &'static str,
+    period: Duration,
+    changes: SelectAll<BoxStream<'static, ()>>,
+}
+
+impl Upkeep {
+    pub fn new(what: &'static str, period: Duration) -> Self {
+        Self { what, period, changes: SelectAll::new() }
+    }
+
+    pub fn watching<K>(mut self, api: Api<K>, name: &str) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let events =
+            watcher::watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}")));
+        let changes = events.default_backoff().filter_map(|event| {
+            use watcher::Event::{Apply, Delete, InitDone};
+            future::ready(matches!(event, Ok(Apply(_) | Delete(_) | InitDone)).then_some(()))
+        });
+        self.changes.push(changes.boxed());
+        self
+    }
+
+    pub async fn due(&mut self) {
+        sleep(PAUSE).await;
+        let _ = timeout(self.period, self.changes.next()).await;
+    }
+
+    /// Tries the chore until it succeeds.
+    pub async fn until_done<T, E: Display, F>(&mut self, chore: impl Fn() -> F) -> T
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        let mut pause = PAUSE;
+        loop {
+            match timeout(ATTEMPT_TAKES, chore()).await {
+                Ok(Ok(outcome)) => return outcome,
+                Ok(Err(error)) => tracing::warn!(%error, "cannot keep up {}; trying again", self.what),
+                Err(_) => tracing::warn!("no answer from the API server about {}; trying again", self.what),
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}

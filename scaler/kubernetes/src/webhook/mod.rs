@@ -1,0 +1,37 @@
+//! The admission webhook, which every scaler serves.
+//!
+//! The API server lets an object through when no scaler answers, and the controller then applies the same
+//! rules. It does not send the scalers' own writes here, so children keep the authors that they inherit.
+
+mod registration;
+mod review;
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use tidegate_api::Settings;
+use tokio::net::TcpListener;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+
+use crate::certificates::Bundle;
+
+/// Routing must not wait long on a webhook that the cluster can do without.
+const REGISTRATION_TAKES: Duration = Duration::from_secs(10);
+
+/// Serves on `listener` from now on, and returns once the API server has been told to trust the certificate.
+pub async fn start(
+    client: &Client,
+    listener: TcpListener,
+    certificates: watch::Receiver<Arc<Bundle>>,
+    settings: watch::Receiver<Arc<Settings>>,
+) {
+    let (done, registered) = oneshot::channel();
+    tokio::spawn(server::serve(listener, certificates.clone(), settings));
+    tokio::spawn(registration::maintain(client.clone(), certificates, done));
+    if timeout(REGISTRATION_TAKES, registered).await.is_err() {
+        tracing::warn!("the webhook is not registered yet; until it is, faults show only in conditions");
+    }
+}

@@ -1,0 +1,163 @@
+//! The webhook's two verdicts: what to add to an object, and whether to take it.
+
+use std::collections::HashSet;
+
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse};
+use serde_json::{Value, json};
+use tidegate_api::{Admit, Finding, Kind, Object, Settings, keys};
+
+type Request = AdmissionRequest<DynamicObject>;
+
+/// More faults than this at once help nobody.
+const MOST_REPORTED: usize = 20;
+
+/// Answers with a patch that adds the defaults and the authors.
+pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionResponse {
+    let allowed = AdmissionResponse::from(request);
+    let (sent, stored) = (json!(request.object), json!(request.old_object));
+    // The schema and `validate` come next, and say what is wrong with an object that cannot be read.
+    let Ok(mut object) = Object::from_json(sent.clone()) else { return allowed };
+    let old = Object::from_json(stored.clone()).ok();
+    if sent["spec"] != stored["spec"] {
+        object.apply_defaults(old.as_ref(), settings);
+    }
+    let is_new_spec = old.as_ref().is_none_or(|old| spec_of(old) != spec_of(&object));
+    if object.kind() != Kind::Revision {
+        sign(
+            &mut object,
+            old.as_ref(),
+            request.user_info.username.as_deref().unwrap_or_default(),
+            is_new_spec,
+        );
+    }
+    let mut wanted = sent.clone();
+    // The API server compares bytes, and would count another spelling of the same spec as a new generation.
+    wanted["spec"] = if is_new_spec { spec_of(&object) } else { stored["spec"].clone() };
+    if let Some(annotations) = &object.meta().annotations {
+        wanted["metadata"]["annotations"] = json!(annotations);
+    }
+    allowed.clone().with_patch(json_patch::diff(&sent, &wanted)).unwrap_or(allowed)
+}
+
+/// Refuses an object that breaks a rule, and warns of what has no effect.
+pub(super) fn validate(request: &Request, settings: &Settings) -> AdmissionResponse {
+    let mut response = AdmissionResponse::from(request);
+    let (sent, stored) = (json!(request.object), json!(request.old_object));
+    // Under stricter settings, or after slipping in, an object can still be stopped, labelled and deleted.
+    let is_same_spec = sent["spec"] == stored["spec"];
+    let object = match Object::from_json(sent) {
+        Ok(object) => object,
+        Err(_) if is_same_spec => return response,
+        Err(error) => return refuse(response, &error.to_string()),
+    };
+    let old = Object::from_json(stored).ok();
+    let mut findings = object.validate(old.as_ref(), settings);
+    if let Some(old) = old.filter(|_| is_same_spec) {
+        let known: HashSet<_> = old.validate(Some(&old), settings).errors.into_iter().collect();
+        findings.errors.retain(|error| !known.contains(error));
+    }
+    findings.errors.truncate(MOST_REPORTED);
+    // The API server drops a warning that has a line break or another control character.
+    let one_line = |Finding { path, message, fix }: &Finding| {
+        format!("{path}: {message}; {fix}").replace(char::is_control, " ")
+    };
+    response.warnings = Some(findings.warnings.iter().take(MOST_REPORTED).map(one_line).collect());
+    if findings.is_ok() { response } else { refuse(response, &findings.to_string()) }
+}
+
+fn refuse(response: AdmissionResponse, reason: &str) -> AdmissionResponse {
+    let mut response = response.deny(format!("validation failed: {reason}"));
+    (response.result.code, response.result.reason) = (400, "BadRequest".into());
+    response
+}
+
+fn spec_of(object: &Object) -> Value {
+    json!(object)["spec"].take()
+}
+
+/// Records who made the object and who last changed its spec. What the client claims does not count.
+fn sign(object: &mut Object, old: Option<&Object>, user: &str, is_new_spec: bool) {
+    let stored = |key| keys::annotation(old?.meta(), key);
+    let creator = if old.is_none() { Some(user) } else { stored(keys::CREATOR) };
+    let modifier = if is_new_spec { Some(user) } else { stored(keys::LAST_MODIFIER) };
+    let annotations = object.meta_mut().annotations.get_or_insert_default();
+    for (key, author) in [(keys::CREATOR, creator), (keys::LAST_MODIFIER, modifier)] {
+        match author {
+            Some(author) => annotations.insert(key.into(), author.into()),
+            None => annotations.remove(key),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn service(container: Value) -> Value {
+        json!({
+            "apiVersion": "serving.knative.dev/v1", "kind": "Service",
+            "metadata": {"name": "app", "namespace": "team"},
+            "spec": {"template": {"spec": {"containers": [container]}}},
+        })
+    }
+
+    /// Does what the API server does: gives the object as it would be stored, or the refusal.
+    fn admit(user: &str, mut object: Value, old: Option<&Value>) -> Result<Value, String> {
+        let request = |object: &Value| {
+            serde_json::from_value(json!({
+                "uid": "1", "name": "app", "userInfo": {"username": user}, "object": object, "oldObject": old,
+                "operation": if old.is_some() { "UPDATE" } else { "CREATE" }, "dryRun": false,
+                "kind": {"group": "serving.knative.dev", "version": "v1", "kind": "Service"},
+                "resource": {"group": "serving.knative.dev", "version": "v1", "resource": "services"},
+            }))
+            .unwrap()
+        };
+        let patch = default(&request(&object), &Settings::default()).patch.unwrap();
+        json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap())
+            .unwrap();
+        let verdict = validate(&request(&object), &Settings::default());
+        if verdict.allowed { Ok(object) } else { Err(verdict.result.message) }
+    }
+
+    fn authors(object: &Value) -> [&Value; 2] {
+        [keys::CREATOR, keys::LAST_MODIFIER].map(|key| &object["metadata"]["annotations"][key])
+    }
+
+    #[test]
+    fn the_last_modifier_follows_the_spec_and_neither_author_can_be_forged() {
+        let created = admit("first", service(json!({"image": "a"})), None).unwrap();
+        assert_eq!(authors(&created), ["first", "first"]);
+        let mut forged = created.clone();
+        forged["metadata"]["annotations"] = json!({keys::CREATOR: "other", keys::LAST_MODIFIER: "other"});
+        assert_eq!(admit("second", forged, Some(&created)).unwrap(), created);
+        let changed = admit("second", service(json!({"image": "b"})), Some(&created)).unwrap();
+        assert_eq!(authors(&changed), ["first", "second"]);
+    }
+
+    #[test]
+    fn a_round_trip_through_a_go_client_changes_nothing() {
+        let written =
+            json!({"image": "a", "env": [{"name": "A", "value": ""}], "resources": {"limits": {"cpu": 0.5}}});
+        let stored = admit("first", service(written), None).unwrap();
+        let mut returned = service(
+            json!({"name": "", "image": "a", "env": [{"name": "A"}], "resources": {"limits": {"cpu": "500m"}}}),
+        );
+        returned["spec"]["template"]["metadata"] = json!({"creationTimestamp": null});
+        assert_eq!(admit("second", returned, Some(&stored)).unwrap(), stored);
+    }
+
+    #[test]
+    fn an_object_that_slipped_in_can_be_annotated_but_not_made_worse() {
+        let slipped = service(json!({"image": "a", "tty": true}));
+        let annotated = |text: &str| {
+            let mut object = slipped.clone();
+            object["metadata"]["annotations"] = json!({keys::STOPPED: text});
+            admit("first", object, Some(&slipped))
+        };
+        assert_eq!(annotated("true").unwrap()["spec"]["template"], slipped["spec"]["template"]);
+        assert!(annotated("maybe").unwrap_err().contains(keys::STOPPED));
+        let edited = admit("first", service(json!({"image": "b", "tty": true})), Some(&slipped));
+        assert!(edited.unwrap_err().contains("tty"));
+    }
+}
