@@ -39,6 +39,7 @@ async fn the_canary_example_sends_one_request_in_ten_to_the_canary() {
 async fn the_stopped_example_answers_503_until_its_annotation_goes() {
     let example = include_str!("../../conf/examples/stopped.yaml");
     let tidegate = Tidegate::start(example).await;
+    tidegate.wait_log("is stopped at http://archive.default.localhost:").await;
     let answers = async |status: u16| (tidegate.get("archive", "/").await.status == status).then_some(());
     eventually("the stop page", async || answers(503).await).await;
     assert_eq!(tidegate.processes("archive"), [0; 0]);

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_api::{ConditionStatus, Kind, Object, Status, TrafficTarget};
+use tidegate_api::{ConditionStatus, Kind, Object, Status, TrafficTarget, is_stopped};
 use tidegate_core::Notice;
 use tracing::{debug, info, warn};
 
-use crate::output::harmless;
+use crate::output::headline;
 use crate::store::{Id, id};
 
 /// The ports that the gateway listens on.
@@ -29,12 +29,15 @@ impl Announcer {
         Self { ports, said: BTreeMap::new() }
     }
 
-    /// Logs an object's URLs when it becomes ready, and again when its traffic moves.
+    /// Logs an object's URLs when it becomes ready or is stopped, and again when its traffic moves.
     pub fn object(&mut self, object: &Object) {
         let Some((status, url, address, traffic)) = reach(object) else { return };
         let current = status.observed_generation == object.meta().generation;
+        let stopped = is_stopped(object.meta());
         match status.condition("Ready").map(|ready| ready.status) {
-            Some(ConditionStatus::True) if current => {}
+            _ if !current => return,
+            _ if stopped => {}
+            Some(ConditionStatus::True) => {}
             Some(ConditionStatus::False) => return self.forget(&id(object)),
             _ => return,
         }
@@ -49,7 +52,8 @@ impl Announcer {
             }
             None => "but cluster-local: pass --internal-listen to serve it".to_owned(),
         };
-        let line = format!("{} {} is ready {place}", object.kind(), object.key());
+        let state = if stopped { "stopped" } else { "ready" };
+        let line = format!("{} {} is {state} {place}", object.kind(), object.key());
         if self.said.get(&id(object)) != Some(&line) {
             info!("{line}");
             self.said.insert(id(object), line);
@@ -62,7 +66,7 @@ impl Announcer {
 }
 
 pub(crate) fn notice(Notice { about, warning, reason, message }: Notice) {
-    let line = format!("{} {}: {} ({reason})", about.kind(), about.key(), harmless(&message));
+    let line = format!("{} {}: {} ({reason})", about.kind(), about.key(), headline(&message));
     if warning {
         warn!("{line}");
     } else if reason == "Ready" {

@@ -31,8 +31,13 @@ pub(crate) async fn relay(output: impl AsyncRead + Unpin, mut each: impl FnMut(&
     Vec::from(tail).join("\n")
 }
 
+/// A message without the output that it quotes, which the log has already.
+pub(crate) fn headline(message: &str) -> String {
+    harmless(message.lines().next().unwrap_or_default())
+}
+
 /// Text that cannot move a terminal's cursor or pose as another log line. Colours are dropped.
-pub(crate) fn harmless(text: &str) -> String {
+fn harmless(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(c) = rest.chars().next() {

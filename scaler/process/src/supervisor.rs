@@ -220,9 +220,11 @@ impl Supervisor {
 impl Group {
     fn log_scale(&self, to: u32) {
         let (name, from, ceiling) = (&self.template.revision, self.scale.replicas, self.ceiling);
+        let failed = self.members.iter().any(|member| member.instance.fault.is_some());
         match (from, to) {
             (0, 1) => info!("{name} wakes"),
             (0, _) => info!("{name} wakes with {to} instances"),
+            (_, 0) if failed => info!("{name} rests until its next attempt"),
             (_, 0) => info!("{name} goes to sleep"),
             _ => info!("{name} scales from {from} to {to} instances"),
         }

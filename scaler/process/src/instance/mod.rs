@@ -85,7 +85,7 @@ impl<R: Fn(Status)> Life<R> {
                 Ending::Stopped => return,
                 Ending::Crashed => {}
                 Ending::Failed(fault) => {
-                    warn!("{} cannot start: {}", self.name, output::harmless(&fault.message));
+                    warn!("{} cannot start: {}", self.name, output::headline(&fault.message));
                     self.update(|status| status.fault = Some(fault));
                     back_off = back_off.max(Duration::from_secs(1));
                 }
@@ -193,7 +193,7 @@ fn failed_start(launch: &Launch, exit: &Exit, what: &str, said: &str) -> Fault {
             format!("the program {program:?} was not found: install it, or give its path in `command`"),
         ),
         _ => {
-            let said = if said.is_empty() { String::new() } else { format!(". Its last output:\n{said}") };
+            let said = if said.is_empty() { String::new() } else { format!(".\nIts last output:\n{said}") };
             let message = format!("Container failed with: {program:?} {what} before it was ready{said}");
             (format!("ExitCode{}", exit.code()), message)
         }
