@@ -5,6 +5,8 @@ mod gateway;
 mod hello;
 mod logging;
 mod run;
+mod scaler;
+mod supervisor;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,8 @@ enum Command {
     Check(check::Args),
     /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
     Gateway(gateway::Args),
+    /// Run the controller and autoscaler against Kubernetes: the other container of that pod
+    Scaler(scaler::Args),
     /// Serve a greeting on $PORT: the app that the examples run
     Hello(hello::Args),
     /// Watch over one app for `run`
@@ -58,6 +62,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::run(args),
         Command::Check(args) => check::run(&args),
         Command::Gateway(args) => gateway::run(args),
+        Command::Scaler(args) => scaler::run(args),
         Command::Hello(args) => hello::run(args),
         Command::Keep => Ok(tidegate_process::keep().map(|()| ExitCode::SUCCESS)?),
     }

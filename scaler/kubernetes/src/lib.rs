@@ -1,7 +1,19 @@
 //! The back end that runs Revisions as Deployments.
 
-pub mod certificates;
+mod certificates;
+mod election;
 mod errors;
+mod events;
+mod members;
+mod mirror;
+mod objects;
+mod peers;
+mod rival;
+mod settings;
+mod start;
 mod upkeep;
-pub mod webhook;
-pub mod workloads;
+mod webhook;
+mod workloads;
+mod writer;
+
+pub use start::{Config, Running, StartError, start};

@@ -1,18 +1,14 @@
 //! Watches on the objects that carry a Revision's labels, and on no others.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use futures::StreamExt;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::Config;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tidegate_api::{Key, keys};
-use tracing::warn;
 
-/// Small pages keep a listing from swelling our memory.
-const PAGE: u32 = 100;
+use crate::mirror;
 
 /// Where an object belongs: its Revision, and its own name.
 pub(super) type Place = (Key, String);
@@ -29,33 +25,19 @@ pub(super) async fn follow<K>(api: Api<K>, what: &str, report: impl Fn(Change<K>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config =
-        Config::default().labels(&format!("{},{}", keys::REVISION_UID, keys::REVISION)).page_size(PAGE);
-    let mut events = watcher(api, config).default_backoff().boxed();
-    let (mut known, mut unconfirmed) = (BTreeSet::<Place>::new(), BTreeSet::new());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => unconfirmed.clone_from(&known),
-            Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                let place = place_of(&object);
-                unconfirmed.remove(&place);
-                known.insert(place.clone());
-                report(Change::Present(place, object));
-            }
-            Ok(Event::Delete(object)) => {
-                known.remove(&place_of(&object));
-                report(Change::Gone(place_of(&object)));
-            }
-            Ok(Event::InitDone) => {
-                for place in std::mem::take(&mut unconfirmed) {
-                    known.remove(&place);
-                    report(Change::Gone(place));
-                }
-                report(Change::Listed);
-            }
-            Err(error) => warn!("cannot watch {what}, and will try again: {error}"),
+    let config = Config::default().labels(&format!("{},{}", keys::REVISION_UID, keys::REVISION));
+    let mut places = BTreeMap::new();
+    let apply = move |change: mirror::Change<K>| match change {
+        mirror::Change::Put(object) => {
+            let place = place_of(&object);
+            let earlier = places.insert(Key::of(object.meta()), place.clone());
+            earlier.into_iter().filter(|earlier| *earlier != place).map(Change::Gone).for_each(&report);
+            report(Change::Present(place, object));
         }
-    }
+        mirror::Change::Gone(key) => places.remove(&key).into_iter().map(Change::Gone).for_each(&report),
+        mirror::Change::Listed => report(Change::Listed),
+    };
+    mirror::run(what, api, config, apply).await;
 }
 
 fn place_of(object: &impl Resource) -> Place {

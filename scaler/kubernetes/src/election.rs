@@ -1,0 +1,153 @@
+//! Leader election by Lease.
+//!
+//! No clock is compared with another pod's. A leader stops acting a while after it *sent* its last
+//! successful renewal; a rival takes over a longer while after it first *saw* that renewal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use tidegate_core::Observation;
+use tidegate_scaler::{Clock, Observer};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+const LEASE: &str = "tidegate";
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const LEAD_FOR: Duration = Duration::from_secs(8);
+const TAKE_OVER_AFTER: Duration = Duration::from_secs(12);
+/// Followers ask rather than watch, since a watch can die unnoticed at just the wrong time.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CALL_TAKES: Duration = Duration::from_secs(3);
+/// For the engine to learn that it no longer leads, before another is told that it may.
+const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) struct Election {
+    api: Api<Lease>,
+    pod: String,
+    observer: Observer,
+    clock: Clock,
+    /// The Lease as last read or written, and when that version was first seen.
+    seen: Option<(Lease, Instant)>,
+    leads_until: Option<Instant>,
+    /// Whether this scaler leads.
+    pub leading: watch::Sender<bool>,
+    /// The other pod that holds the Lease.
+    pub leader: watch::Sender<Option<String>>,
+    /// Makes it look at the Lease at once, as when the leader has hung up.
+    pub look: Arc<Notify>,
+}
+
+impl Election {
+    pub fn new(client: &Client, namespace: &str, pod: &str, observer: &Observer, clock: Clock) -> Self {
+        Self {
+            api: Api::namespaced(client.clone(), namespace),
+            pod: pod.into(),
+            observer: observer.clone(),
+            clock,
+            seen: None,
+            leads_until: None,
+            leading: watch::Sender::new(false),
+            leader: watch::Sender::new(None),
+            look: Arc::default(),
+        }
+    }
+
+    /// Takes part until it is dropped.
+    pub async fn run(&mut self) {
+        loop {
+            match timeout(CALL_TAKES, self.round()).await {
+                Ok(Ok(())) => {}
+                Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+                Ok(Err(error)) => tracing::warn!(%error, "cannot reach the Lease"),
+                Err(_) => tracing::warn!("the API server did not answer about the Lease"),
+            }
+            self.set_leading(self.leads_until.is_some_and(|until| Instant::now() < until));
+            let pause = if *self.leading.borrow() { RENEW_EVERY } else { LOOK_EVERY };
+            let _ = timeout(pause, self.look.notified()).await;
+        }
+    }
+
+    /// Gives up the Lease, so that the next leader need not wait for it to run out.
+    pub async fn resign(&mut self) {
+        self.observer.observe(Observation::Leading(None));
+        self.set_leading(false);
+        sleep(HAND_OVER_PAUSE).await;
+        let release = async {
+            let mut lease = self.api.get(LEASE).await?;
+            if holder(&lease) == Some(&self.pod) {
+                lease.spec.get_or_insert_default().holder_identity = None;
+                self.api.replace(LEASE, &PostParams::default(), &lease).await?;
+            }
+            kube::Result::<()>::Ok(())
+        };
+        if !matches!(timeout(CALL_TAKES, release).await, Ok(Ok(()))) {
+            tracing::warn!("could not give up the Lease; it will run out");
+        }
+    }
+
+    async fn round(&mut self) -> kube::Result<()> {
+        let Some(lease) = self.api.get_opt(LEASE).await? else {
+            // Whoever held a Lease that was deleted may still be acting on it.
+            let (blank, since) = match self.seen.take() {
+                Some((old, since)) if old.metadata.uid.is_none() => (old, since),
+                old => (blank_lease(old.as_ref().and_then(|(old, _)| holder(old))), Instant::now()),
+            };
+            return self.contend(blank, since).await;
+        };
+        let unchanged = self.seen.take().filter(|(old, _)| old.metadata == lease.metadata);
+        self.contend(lease, unchanged.map_or_else(Instant::now, |(_, since)| since)).await
+    }
+
+    async fn contend(&mut self, mut lease: Lease, unchanged_since: Instant) -> kube::Result<()> {
+        self.seen = Some((lease.clone(), unchanged_since));
+        let rival = holder(&lease).filter(|holder| **holder != self.pod).cloned();
+        self.leader.send_if_modified(|leader| std::mem::replace(leader, rival.clone()) != rival);
+        if rival.is_some() && unchanged_since.elapsed() < TAKE_OVER_AFTER {
+            if self.leads_until.take().is_some() {
+                self.observer.observe(Observation::Leading(None));
+            }
+            return Ok(());
+        }
+
+        let (sent, now) = (Instant::now(), self.clock.now());
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.replace(self.pod.clone()).as_ref() != Some(&self.pod) {
+            spec.acquire_time = Some(MicroTime(now));
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = Some(MicroTime(now));
+        spec.lease_duration_seconds = Some(TAKE_OVER_AFTER.as_secs() as i32);
+        let written = match lease.metadata.uid {
+            Some(_) => self.api.replace(LEASE, &PostParams::default(), &lease).await?,
+            None => self.api.create(&PostParams::default(), &lease).await?,
+        };
+        self.seen = Some((written, Instant::now()));
+        self.leads_until = Some(sent + LEAD_FOR);
+        self.leader.send_if_modified(|leader| leader.take().is_some());
+        // The writer must know before the engine does, or it would turn the first writes away.
+        self.set_leading(true);
+        self.observer.observe(Observation::Leading(now.checked_add(LEAD_FOR).ok()));
+        Ok(())
+    }
+
+    fn set_leading(&self, leading: bool) {
+        if self.leading.send_if_modified(|was| std::mem::replace(was, leading) != leading) {
+            tracing::info!("this scaler {}", if leading { "leads" } else { "no longer leads" });
+        }
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&String> {
+    lease.spec.as_ref()?.holder_identity.as_ref().filter(|holder| !holder.is_empty())
+}
+
+fn blank_lease(holder: Option<&String>) -> Lease {
+    Lease {
+        metadata: ObjectMeta { name: Some(LEASE.into()), ..ObjectMeta::default() },
+        spec: Some(LeaseSpec { holder_identity: holder.cloned(), ..LeaseSpec::default() }),
+    }
+}

@@ -1,0 +1,60 @@
+//! Tidegate's own pods: which of them run a gateway, and where their scalers listen.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::runtime::watcher;
+use kube::{Api, Client, ResourceExt};
+use tidegate_core::{GatewayId, Observation};
+use tidegate_scaler::Observer;
+use tokio::sync::watch;
+
+use crate::mirror::{self, Change};
+
+/// The address of each pod, by name.
+pub(crate) type Addresses = BTreeMap<String, IpAddr>;
+
+/// Keeps the engine's list of gateways up to date, and returns once it has the first.
+pub(crate) async fn follow(
+    client: &Client,
+    namespace: &str,
+    observer: &Observer,
+) -> watch::Receiver<Addresses> {
+    let (known, addresses) = watch::channel(Addresses::new());
+    let observer = observer.clone();
+    let mut gateways = BTreeMap::new();
+    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    let ours = watcher::Config::default().labels("app.kubernetes.io/name=tidegate");
+    mirror::start("Tidegate's pods", api, ours, move |change| {
+        let (name, status) = match change {
+            Change::Put(pod) => (pod.name_any(), pod.status.unwrap_or_default()),
+            Change::Gone(key) => (key.name, PodStatus::default()),
+            Change::Listed => return,
+        };
+        known.send_modify(|known| {
+            known.remove(&name);
+            known.extend(status.pod_ip.as_ref().and_then(|ip| Some((name.clone(), ip.parse().ok()?))));
+        });
+        let id = GatewayId(name);
+        gateways.remove(&id);
+        gateways.extend(runs_gateway(&status).then(|| (id, is_ready(&status))));
+        observer.observe(Observation::Gateways(gateways.clone()));
+    })
+    .await;
+    addresses
+}
+
+/// A pod that is terminating still counts, until its gateway has finished its requests and exited.
+fn runs_gateway(status: &PodStatus) -> bool {
+    let gateway = status.container_statuses.iter().flatten().find(|container| container.name == "gateway");
+    gateway.and_then(|gateway| gateway.state.as_ref()).is_some_and(|state| state.running.is_some())
+}
+
+fn is_ready(status: &PodStatus) -> bool {
+    status
+        .conditions
+        .iter()
+        .flatten()
+        .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

@@ -1,0 +1,94 @@
+//! Reads and writes the objects that the engine plans.
+
+use futures::future::join_all;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditions};
+use kube::core::Request;
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource};
+use tidegate_api::{
+    ClusterDomainClaim, Configuration, DomainMapping, Key, Kind, KubeService, Object, Revision, Route,
+    Service,
+};
+use tidegate_core::Observation;
+use tidegate_scaler::Observer;
+
+use crate::mirror::{self, Change};
+use crate::workloads::Workloads;
+
+/// Passes every object on from now on, and returns once those that exist have been.
+pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Workloads) {
+    let watches = Kind::ALL.iter().map(|&kind| {
+        let (observer, workloads) = (observer.clone(), workloads.clone());
+        let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind));
+        mirror::start(format!("{kind}s"), api, watcher::Config::default(), move |change| match change {
+            Change::Put(object) => {
+                let Some(object) = decode(kind, object) else { return };
+                if let Object::Revision(revision) = &object {
+                    workloads.revision(revision.clone());
+                }
+                observer.observe(Observation::Object(object));
+            }
+            Change::Gone(key) => {
+                if kind == Kind::Revision {
+                    workloads.revision_gone(&key);
+                }
+                observer.observe(Observation::ObjectGone(kind, key));
+            }
+            Change::Listed if kind == Kind::Revision => workloads.revisions_listed(),
+            Change::Listed => {}
+        })
+    });
+    join_all(watches).await;
+}
+
+/// Objects are decoded one by one, so that one which makes no sense cannot stall its kind's watch.
+fn decode(kind: Kind, mut object: DynamicObject) -> Option<Object> {
+    let key = Key::of(&object.metadata);
+    // The items of a list do not always say what they are.
+    object.types =
+        Some(kube::core::TypeMeta { api_version: kind.api_version().into(), kind: kind.name().into() });
+    let decoded = Object::from_json(serde_json::to_value(object).ok()?);
+    decoded.inspect_err(|error| tracing::error!(%error, "ignoring this version of {kind} {key}")).ok()
+}
+
+/// What to do with an object.
+#[derive(Clone, Copy)]
+pub(crate) enum Verb {
+    Create,
+    Update,
+    UpdateStatus,
+    Delete,
+}
+
+pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube::Result<()> {
+    let Key { namespace, name } = object.key();
+    let namespace = object.kind().is_namespaced().then_some(namespace.as_str());
+    let collection = Request::new(DynamicObject::url_path(&resource(object.kind()), namespace));
+    let post = PostParams { field_manager: Some("tidegate".into()), ..PostParams::default() };
+    let body = || serde_json::to_vec(object).map_err(kube::Error::SerdeError);
+    let request = match verb {
+        Verb::Create => collection.create(&post, body()?),
+        Verb::Update => collection.replace(&name, &post, body()?),
+        Verb::UpdateStatus => collection.replace_subresource("status", &name, &post, body()?),
+        Verb::Delete => {
+            let meta = object.meta();
+            let unchanged =
+                Preconditions { resource_version: meta.resource_version.clone(), uid: meta.uid.clone() };
+            collection.delete(&name, &DeleteParams::background().preconditions(unchanged))
+        }
+    };
+    // The result arrives by the watch, so the reply is not even parsed.
+    client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+}
+
+fn resource(kind: Kind) -> ApiResource {
+    match kind {
+        Kind::Service => ApiResource::erase::<Service>(&()),
+        Kind::Configuration => ApiResource::erase::<Configuration>(&()),
+        Kind::Revision => ApiResource::erase::<Revision>(&()),
+        Kind::Route => ApiResource::erase::<Route>(&()),
+        Kind::DomainMapping => ApiResource::erase::<DomainMapping>(&()),
+        Kind::ClusterDomainClaim => ApiResource::erase::<ClusterDomainClaim>(&()),
+        Kind::KubeService => ApiResource::erase::<KubeService>(&()),
+    }
+}

@@ -1,0 +1,94 @@
+//! Connections between scalers, over mutual TLS: each follower dials the leader.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_scaler::Link;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::certificates::Bundle;
+use crate::members::Addresses;
+
+const HANDSHAKE_TAKES: Duration = Duration::from_secs(3);
+/// Anything in the cluster can open a connection, so those that have proved nothing yet are bounded.
+const HANDSHAKES_AT_ONCE: usize = 64;
+const REDIAL_AFTER: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub(crate) struct Peers {
+    pub link: Link,
+    pub certificates: watch::Receiver<Arc<Bundle>>,
+}
+
+impl Peers {
+    /// Accepts followers. Their bulletins count only while this scaler leads.
+    pub async fn accept(self, listener: TcpListener) {
+        let handshakes = Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE));
+        while let Ok(turn) = handshakes.clone().acquire_owned().await {
+            let Ok((stream, from)) = listener.accept().await else {
+                sleep(REDIAL_AFTER).await;
+                continue;
+            };
+            let peers = self.clone();
+            tokio::spawn(async move {
+                let acceptor = TlsAcceptor::from(peers.certificates.borrow().peer_server.clone());
+                let _ = stream.set_nodelay(true);
+                let secured = timeout(HANDSHAKE_TAKES, acceptor.accept(stream)).await;
+                drop(turn);
+                let Ok(Ok(stream)) = secured else { return tracing::debug!(%from, "refused a stranger") };
+                if let Err(error) = peers.link.lead(stream).await {
+                    tracing::info!(%from, %error, "lost a follower");
+                }
+            });
+        }
+    }
+
+    /// Stays connected to whichever other pod leads. `look` is rung when that connection ends.
+    pub async fn follow(
+        self,
+        mut leader: watch::Receiver<Option<String>>,
+        addresses: watch::Receiver<Addresses>,
+        port: u16,
+        look: Arc<Notify>,
+    ) {
+        loop {
+            let name = leader.borrow_and_update().clone();
+            let attempts = async {
+                let Some(name) = name else { return std::future::pending().await };
+                let mut last_error = None;
+                loop {
+                    let address = addresses.borrow().get(&name).map(|ip| SocketAddr::new(*ip, port));
+                    if let Some(address) = address {
+                        let error = self.talk_to(address).await.err().map(|error| error.to_string());
+                        if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+                            tracing::warn!(leader = name, error, "cannot reach the leader");
+                        }
+                        last_error = error;
+                    }
+                    look.notify_one();
+                    sleep(REDIAL_AFTER).await;
+                }
+            };
+            tokio::select! {
+                () = attempts => {}
+                changed = leader.changed() => if changed.is_err() { return },
+            }
+        }
+    }
+
+    async fn talk_to(&self, address: SocketAddr) -> io::Result<()> {
+        let bundle = self.certificates.borrow().clone();
+        let connect = async {
+            let stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            TlsConnector::from(bundle.peer_client.clone()).connect(bundle.peer_name.clone(), stream).await
+        };
+        let stream = timeout(HANDSHAKE_TAKES, connect).await??;
+        self.link.follow(stream).await.map_err(io::Error::other)
+    }
+}

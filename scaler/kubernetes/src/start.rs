@@ -1,0 +1,173 @@
+//! Wires a scaler to a cluster.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kube::Client;
+use tidegate_api::Key;
+use tidegate_core::Observation;
+use tidegate_scaler::{Backend, Link, Scaler};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::election::Election;
+use crate::peers::Peers;
+use crate::workloads::Workloads;
+use crate::writer::Writer;
+use crate::{certificates, events, members, objects, rival, settings, webhook};
+
+/// The Kubernetes Service in front of the gateways' internal listeners.
+const INTERNAL_SERVICE: &str = "tidegate-internal";
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const CALL_TAKES: Duration = Duration::from_secs(10);
+
+/// Where a scaler runs and listens.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Its pod's name.
+    pub pod: String,
+    /// Its pod's namespace.
+    pub namespace: String,
+    /// For its gateway.
+    pub socket: PathBuf,
+    /// For the API server's admission requests.
+    pub webhook_listen: SocketAddr,
+    /// For other scalers, which all use the same port.
+    pub peer_listen: SocketAddr,
+}
+
+/// Why a scaler cannot start. An API server that is away is no reason: it is waited for.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// It has no credentials.
+    #[error(
+        "cannot find a cluster: {0}; run this in a pod with a service-account token, or use `tidegate run`"
+    )]
+    NoCluster(#[source] Box<kube::Error>),
+    /// Two controllers would undo each other's writes.
+    #[error(
+        "Knative's controller is running as Deployment {0}, and would fight Tidegate over every Service; \
+         remove Knative Serving's Deployments and webhook configurations, keeping its CRDs, and Tidegate will start"
+    )]
+    KnativeIsRunning(Key),
+    /// A port or the socket cannot be opened.
+    #[error("cannot listen on {place}: {cause}; choose another with {flag}")]
+    Listen {
+        /// The address or path.
+        place: String,
+        /// The flag that sets it.
+        flag: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+/// A scaler that has seen the whole cluster.
+pub struct Running {
+    election: Election,
+    tasks: JoinSet<()>,
+}
+
+/// Starts a scaler, and returns once it has seen everything that exists.
+pub async fn start(config: Config) -> Result<Running, StartError> {
+    let Config { pod, namespace, socket, webhook_listen, peer_listen } = config;
+    let client = Client::try_default().await.map_err(|error| StartError::NoCluster(error.into()))?;
+    let gateway_listener = listen_at(&socket)?;
+    let webhook_listener = listen_on(webhook_listen, "--webhook-listen").await?;
+    let peer_listener = listen_on(peer_listen, "--peer-listen").await?;
+    refuse_beside_knative(&client).await?;
+
+    let (scaler, Backend { observer, writes, notices }) =
+        Scaler::new(tidegate_scaler::Config::cluster(pod.clone(), Key::new(&namespace, INTERNAL_SERVICE)));
+    let election = Election::new(&client, &namespace, &pod, &observer, scaler.clock());
+    let link = scaler.link();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(scaler.run());
+
+    let (settings, certificates, addresses) = tokio::join!(
+        settings::follow(&client, &namespace, &observer),
+        certificates::start(&client, &namespace),
+        members::follow(&client, &namespace, &observer),
+    );
+    let leading = election.leading.subscribe();
+    let (workloads, upkeep) =
+        Workloads::new(client.clone(), observer.clone(), settings.clone(), leading.clone());
+    tasks.spawn(upkeep);
+    tokio::join!(
+        objects::watch(&client, &observer, &workloads),
+        workloads.synced(),
+        webhook::start(&client, webhook_listener, certificates.clone(), settings),
+    );
+    observer.observe(Observation::Synced);
+    tracing::info!("in step with the cluster");
+
+    let peers = Peers { link: link.clone(), certificates };
+    tasks.spawn(peers.clone().accept(peer_listener));
+    tasks.spawn(peers.follow(
+        election.leader.subscribe(),
+        addresses,
+        peer_listen.port(),
+        election.look.clone(),
+    ));
+    tasks.spawn(Writer { client: client.clone(), workloads, observer, leading }.run(writes));
+    tasks.spawn(events::publish(client, pod, notices));
+    tasks.spawn(feed_gateways(gateway_listener, link));
+    Ok(Running { election, tasks })
+}
+
+impl Running {
+    /// Works until `shutdown`, and then hands the lead to another scaler.
+    pub async fn until(mut self, shutdown: impl Future) {
+        tokio::select! {
+            _ = shutdown => {}
+            () = self.election.run() => {}
+            // Half a scaler is worse than one that is started again.
+            ended = self.tasks.join_next() => panic!("a task that runs for ever has ended: {ended:?}"),
+        }
+        self.election.resign().await;
+    }
+}
+
+async fn refuse_beside_knative(client: &Client) -> Result<(), StartError> {
+    loop {
+        match timeout(CALL_TAKES, rival::knative_controller(client)).await {
+            Ok(Ok(found)) => return found.map_or(Ok(()), |it| Err(StartError::KnativeIsRunning(it))),
+            Ok(Err(error)) => tracing::warn!(%error, "waiting for the API server"),
+            Err(_) => tracing::warn!("waiting for the API server to answer"),
+        }
+        sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn feed_gateways(listener: UnixListener, link: Link) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => link.serve(stream).await,
+            Err(_) => sleep(RETRY_AFTER).await,
+        }
+    }
+}
+
+fn listen_at(socket: &Path) -> Result<UnixListener, StartError> {
+    use std::os::unix::fs::FileTypeExt;
+    // The scaler before this one left its socket behind.
+    if socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
+        let _ = std::fs::remove_file(socket);
+    }
+    UnixListener::bind(socket).map_err(|cause| StartError::Listen {
+        place: socket.display().to_string(),
+        flag: "--socket",
+        cause,
+    })
+}
+
+async fn listen_on(address: SocketAddr, flag: &'static str) -> Result<TcpListener, StartError> {
+    TcpListener::bind(address).await.map_err(|cause| StartError::Listen {
+        place: address.to_string(),
+        flag,
+        cause,
+    })
+}

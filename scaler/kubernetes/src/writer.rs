@@ -1,0 +1,67 @@
+//! Carries out the engine's writes. Those that a request may wait for never queue behind the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use tidegate_core::{Action, Observation, Write, WriteError};
+use tidegate_scaler::Observer;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::timeout;
+
+use crate::errors::write_error;
+use crate::objects::{self, Verb};
+use crate::workloads::Workloads;
+
+const URGENT_AT_ONCE: usize = 32;
+const OTHERS_AT_ONCE: usize = 8;
+/// Longer than the API server waits for a webhook that is away.
+const WRITE_TAKES: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    pub client: Client,
+    pub workloads: Workloads,
+    pub observer: Observer,
+    pub leading: watch::Receiver<bool>,
+}
+
+impl Writer {
+    pub async fn run(self, mut writes: mpsc::UnboundedReceiver<Write>) {
+        let urgent = Arc::new(Semaphore::new(URGENT_AT_ONCE));
+        let others = Arc::new(Semaphore::new(OTHERS_AT_ONCE));
+        while let Some(Write { id, action }) = writes.recv().await {
+            let queue = if action.is_urgent() { urgent.clone() } else { others.clone() };
+            let writer = self.clone();
+            tokio::spawn(async move {
+                let _turn = queue.acquire().await;
+                let outcome = timeout(WRITE_TAKES, writer.carry_out(&action)).await;
+                let outcome = outcome.unwrap_or_else(|_| Err(WriteError::Unavailable("no answer".into())));
+                if let Err(WriteError::Refused(why) | WriteError::Unavailable(why)) = &outcome {
+                    tracing::warn!(error = why, "a write failed, and will be tried again");
+                }
+                writer.observer.observe(Observation::Outcome(id, outcome));
+            });
+        }
+    }
+
+    async fn carry_out(&self, action: &Action) -> Result<(), WriteError> {
+        // It may have queued past the end of our lead. Any scaler may wake an app, though.
+        if !*self.leading.borrow() && !matches!(action, Action::Scale { replicas: 1, .. }) {
+            return Err(WriteError::Conflict);
+        }
+        let (verb, object) = match action {
+            Action::Scale { revision, replicas, version } => {
+                return self.workloads.scale(revision, *replicas, version).await;
+            }
+            Action::Mark { revision, instance, name, draining, version } => {
+                return self.workloads.mark(revision, instance, name, *draining, version).await;
+            }
+            Action::Create(object) => (Verb::Create, object),
+            Action::Update(object) => (Verb::Update, object),
+            Action::UpdateStatus(object) => (Verb::UpdateStatus, object),
+            Action::Delete(object) => (Verb::Delete, object),
+        };
+        objects::write(&self.client, verb, object).await.map_err(write_error)
+    }
+}
