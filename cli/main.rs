@@ -1,6 +1,7 @@
 //! The `tidegate` command: its subcommands, and what the whole process shares.
 
 mod check;
+mod crds;
 mod gateway;
 mod hello;
 mod logging;
@@ -31,6 +32,9 @@ enum Command {
     Run(run::Args),
     /// Find mistakes in YAML and JSON files; needs no cluster
     Check(check::Args),
+    /// Print the CustomResourceDefinitions
+    #[command(hide = true)]
+    Crds,
     /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
     Gateway(gateway::Args),
     /// Run the controller and autoscaler against Kubernetes: the other container of that pod
@@ -60,6 +64,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(args),
+        Command::Crds => crds::run(),
         Command::Check(args) => check::run(&args),
         Command::Gateway(args) => gateway::run(args),
         Command::Scaler(args) => scaler::run(args),

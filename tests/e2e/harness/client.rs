@@ -1,4 +1,4 @@
-//! An HTTP client that uses a new connection for each request.
+//! An HTTP client that uses a new connection for each request. The cluster tests use it too.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
 use tokio::net::TcpStream;
 
-use super::{Tidegate, soon};
+use super::soon;
 
 pub type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -82,27 +82,4 @@ async fn connect(address: SocketAddr) -> TokioIo<TcpStream> {
     let stream = TcpStream::connect(address).await.unwrap();
     stream.set_nodelay(true).unwrap();
     TokioIo::new(stream)
-}
-
-/// These futures borrow nothing, so they can be spawned.
-impl Tidegate {
-    pub fn get(&self, service: &str, path: &str) -> impl Future<Output = Reply> + use<> {
-        self.send(request("GET", service, path).body(body("")).unwrap())
-    }
-
-    pub fn send(&self, request: Request<Body>) -> impl Future<Output = Reply> + use<> {
-        let address = self.address;
-        async move { Reply::read(open(address, request).await.unwrap()).await }
-    }
-
-    pub fn send_h2(&self, request: Request<Body>) -> impl Future<Output = Reply> + use<> {
-        let address = self.address;
-        async move { Reply::read(open_h2(address, request).await.unwrap()).await }
-    }
-
-    /// A GET on the admin port.
-    pub async fn admin(&self, path: &str) -> Reply {
-        let request = request("GET", "127.0.0.1", path).body(body("")).unwrap();
-        Reply::read(open(self.admin_address, request).await.unwrap()).await
-    }
 }

@@ -10,6 +10,7 @@
 
 mod client;
 mod observe;
+mod requests;
 mod run;
 mod service;
 mod wait;

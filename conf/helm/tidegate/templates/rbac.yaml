@@ -1,0 +1,122 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tidegate
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "tidegate.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tidegate
+  labels:
+    {{- include "tidegate.labels" . | nindent 4 }}
+rules:
+  # Users own these; the scaler writes only their status.
+  - apiGroups: [serving.knative.dev]
+    resources: [services, domainmappings]
+    verbs: [get, list, watch]
+  - apiGroups: [serving.knative.dev]
+    resources: [configurations, revisions, routes]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [serving.knative.dev]
+    resources: [services/status, configurations/status, revisions/status, routes/status, domainmappings/status]
+    verbs: [update]
+  # Some clusters ask for this before an owner reference may block deletion.
+  - apiGroups: [serving.knative.dev]
+    resources: [services/finalizers, configurations/finalizers, revisions/finalizers, routes/finalizers, domainmappings/finalizers]
+    verbs: [update]
+  - apiGroups: [networking.internal.knative.dev]
+    resources: [clusterdomainclaims]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    verbs: [get, update]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [get, list, watch, create, update, delete]
+  # The patch marks a pod as draining.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # To pin tags with a pod's pull secrets, and to name what a pod is missing.
+  - apiGroups: [""]
+    resources: [secrets, serviceaccounts, configmaps]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [tidegate]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tidegate
+  labels:
+    {{- include "tidegate.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tidegate
+subjects:
+  - kind: ServiceAccount
+    name: tidegate
+    namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tidegate
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "tidegate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [tidegate-settings]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [tidegate-certificates]
+    verbs: [get, list, watch, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [tidegate]
+    verbs: [get, list, watch, update]
+  # RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tidegate
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "tidegate.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tidegate
+subjects:
+  - kind: ServiceAccount
+    name: tidegate
+    namespace: {{ .Release.Namespace }}

@@ -1,0 +1,118 @@
+//! The cluster under test, and the programs that talk to it.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::process::Stdio;
+
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::{eventually, soon};
+
+/// These two are as `tests/cluster/deploy` sets them.
+pub const SYSTEM: &str = "tidegate-system";
+pub const DOMAIN: &str = "example.com";
+
+/// What a program printed.
+#[derive(Debug)]
+pub struct Output {
+    pub is_success: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Its standard output; it must have succeeded.
+    #[track_caller]
+    pub fn text(self) -> String {
+        assert!(self.is_success, "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.text()).unwrap()
+    }
+
+    /// Its standard error; it must have failed.
+    #[track_caller]
+    pub fn refusal(self) -> String {
+        assert!(!self.is_success, "accepted: {}", self.stdout);
+        self.stderr
+    }
+}
+
+/// The image of `tests/app`.
+pub fn app_image() -> String {
+    variable("TIDEGATE_TEST_APP_IMAGE")
+}
+
+/// Where the public listener is reached.
+pub async fn gateway() -> SocketAddr {
+    if let Ok(address) = std::env::var("TIDEGATE_TEST_GATEWAY") {
+        return address.parse().expect("TIDEGATE_TEST_GATEWAY is IP:PORT");
+    }
+    let service = system_object("service/tidegate").await;
+    SocketAddr::new(service["spec"]["clusterIP"].as_str().unwrap().parse().unwrap(), 80)
+}
+
+/// Runs `kubectl` with arguments that are split at spaces.
+pub async fn kubectl(arguments: &str) -> Output {
+    kubectl_with(arguments, "").await
+}
+
+/// Likewise, with `input` on its standard input.
+pub async fn kubectl_with(arguments: &str, input: impl Display) -> Output {
+    soon(arguments, run(command("kubectl", arguments), input.to_string())).await
+}
+
+pub async fn helm(arguments: &str) -> Output {
+    soon(arguments, run(command("helm", arguments), String::new())).await
+}
+
+/// An object of the installation, such as `deployment/tidegate`.
+pub async fn system_object(name: &str) -> Value {
+    kubectl(&format!("-n {SYSTEM} get {name} -o json")).await.json()
+}
+
+/// Installs or upgrades the chart with further arguments for helm. The test must be [`super::Namespace::alone`].
+pub async fn deploy(arguments: &str) {
+    run(command("tests/cluster/deploy", arguments), String::new()).await.text();
+    webhook_answers().await;
+}
+
+/// Ready pods reach the webhook's Service a moment later, and until then objects pass unchecked.
+pub(super) async fn webhook_answers() {
+    let invalid = "{apiVersion: serving.knative.dev/v1, kind: Route, metadata: {name: probe}, spec: {}}";
+    eventually("the webhook to answer", async || {
+        let output =
+            kubectl_with(&format!("-n {SYSTEM} create --dry-run=server -f -"), format!("---\n{invalid}"))
+                .await;
+        output.stderr.contains("validate.tidegate.dev").then_some(())
+    })
+    .await;
+}
+
+/// Every program gets the named kubeconfig, so none can fall back on the current context.
+pub(super) fn command(program: &str, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split_whitespace()).env("KUBECONFIG", variable("TIDEGATE_TEST_KUBECONFIG"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+async fn run(mut command: Command, input: String) -> Output {
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let mut stdin = child.stdin.take().unwrap();
+    // A program that exits without reading says why on its standard error.
+    let (_, output) =
+        tokio::join!(async move { stdin.write_all(input.as_bytes()).await }, child.wait_with_output());
+    let (output, text) = (output.unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+    Output { is_success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+fn variable(name: &str) -> String {
+    let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+    value.unwrap_or_else(|| panic!("{name} is not set; run these tests with tests/cluster/run"))
+}

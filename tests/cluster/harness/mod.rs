@@ -1,0 +1,24 @@
+//! Drives the cluster that `TIDEGATE_TEST_KUBECONFIG` names, through `kubectl` and the gateway.
+//!
+//! ```ignore
+//! let space = Namespace::new("wake").await;
+//! space.apply(&service("shop")).await;
+//! space.wait_ready("ksvc/shop").await;
+//! assert_eq!(space.get("shop", "/").await.status, 200);
+//! ```
+
+#![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
+
+#[path = "../../e2e/harness/client.rs"]
+mod client;
+mod cluster;
+mod namespace;
+#[path = "../../e2e/harness/wait.rs"]
+mod wait;
+
+pub use client::{Body, Reply, body, open, open_h2, request};
+pub use cluster::{
+    DOMAIN, Output, SYSTEM, app_image, deploy, gateway, helm, kubectl, kubectl_with, system_object,
+};
+pub use namespace::{Namespace, condition, service};
+pub use wait::{DEADLINE, eventually, soon};

@@ -1,0 +1,148 @@
+//! A namespace for one test, deleted when the test ends.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+
+use http::Request;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::time::timeout;
+
+use super::cluster::{command, webhook_answers};
+use super::{
+    Body, DEADLINE, DOMAIN, Output, Reply, app_image, body, gateway, kubectl, kubectl_with, open, request,
+};
+
+/// Tests share the installation, except those that change it.
+static INSTALLATION: RwLock<()> = RwLock::const_new(());
+static FIRST_USE: OnceCell<()> = OnceCell::const_new();
+
+enum Turn {
+    Shared(RwLockReadGuard<'static, ()>),
+    Alone(RwLockWriteGuard<'static, ()>),
+}
+
+pub struct Namespace {
+    pub name: String,
+    /// The public listener as it was when the test began.
+    pub gateway: SocketAddr,
+    turn: Turn,
+}
+
+/// A Service that runs the test app.
+pub fn service(name: &str) -> Value {
+    json!({
+        "apiVersion": "serving.knative.dev/v1",
+        "kind": "Service",
+        "metadata": {"name": name},
+        "spec": {"template": {"spec": {"containers": [{"image": app_image()}]}}},
+    })
+}
+
+/// An object's condition of this type, or null.
+pub fn condition(object: &Value, type_: &str) -> Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
+}
+
+impl Namespace {
+    pub async fn new(prefix: &str) -> Self {
+        Self::create(prefix, Turn::Shared(INSTALLATION.read().await)).await
+    }
+
+    /// For a test that disturbs the installation, and puts it back with [`super::deploy`]. No other runs meanwhile.
+    pub async fn alone(prefix: &str) -> Self {
+        Self::create(prefix, Turn::Alone(INSTALLATION.write().await)).await
+    }
+
+    async fn create(prefix: &str, turn: Turn) -> Self {
+        FIRST_USE.get_or_init(webhook_answers).await;
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": format!("{prefix}-")}});
+        let name = kubectl_with("create -f - -o jsonpath={.metadata.name}", namespace).await.text();
+        Self { name, gateway: gateway().await, turn }
+    }
+
+    /// Runs `kubectl` in this namespace, with arguments that are split at spaces.
+    pub async fn kubectl(&self, arguments: &str) -> Output {
+        self.kubectl_with(arguments, "").await
+    }
+
+    pub async fn kubectl_with(&self, arguments: &str, input: impl Display) -> Output {
+        kubectl_with(&format!("-n {} {arguments}", self.name), input).await
+    }
+
+    /// Applies YAML or JSON, which must be accepted.
+    pub async fn apply(&self, manifest: impl Display) {
+        self.kubectl_with("apply -f -", manifest).await.text();
+    }
+
+    /// An object such as `ksvc/shop`, or a list such as `pods -l app=shop`.
+    pub async fn object(&self, name: &str) -> Value {
+        self.kubectl(&format!("get {name} -o json")).await.json()
+    }
+
+    /// Watches an object such as `revision/shop-00001`, which need not exist yet, until it is as wanted.
+    pub async fn wait_for(&self, object: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+        let (kind, name) = object.split_once('/').unwrap();
+        let arguments = format!(
+            r#"-n {} get {kind} --field-selector metadata.name={name} --watch -o jsonpath={{@}}{{"\n"}}"#,
+            self.name
+        );
+        let mut watch = command("kubectl", &arguments).spawn().unwrap();
+        let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+        let mut last = Value::Null;
+        let seen = timeout(DEADLINE, async {
+            while let Some(line) = lines.next_line().await.unwrap() {
+                last = serde_json::from_str(&line).unwrap();
+                if is_wanted(&last) {
+                    return;
+                }
+            }
+            panic!("the watch on {object} ended: {:?}", watch.wait_with_output().await);
+        });
+        assert!(seen.await.is_ok(), "timed out waiting for {object}, whose status is {:#}", last["status"]);
+        last
+    }
+
+    /// Waits until a condition of the object's present generation has `status`, and gives the condition.
+    pub async fn wait_condition(&self, object: &str, type_: &str, status: &str) -> Value {
+        let is_current =
+            |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
+        condition(
+            &self.wait_for(object, |it| is_current(it) && condition(it, type_)["status"] == status).await,
+            type_,
+        )
+    }
+
+    pub async fn wait_ready(&self, object: &str) {
+        self.wait_condition(object, "Ready", "True").await;
+    }
+
+    /// The public host of a Service, or of a tag written as `tag-service`.
+    pub fn host(&self, service: &str) -> String {
+        format!("{service}.{}.{DOMAIN}", self.name)
+    }
+
+    /// A GET through the gateway. The future borrows nothing, so it can be spawned.
+    pub fn get(&self, service: &str, path: &str) -> impl Future<Output = Reply> + use<> {
+        self.send(request("GET", &self.host(service), path).body(body("")).unwrap())
+    }
+
+    pub fn send(&self, request: Request<Body>) -> impl Future<Output = Reply> + use<> {
+        let address = self.gateway;
+        async move { Reply::read(open(address, request).await.unwrap()).await }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let run = |arguments: String| command("kubectl", &arguments).into_std().output();
+        if std::thread::panicking()
+            && let Ok(state) = run(format!("-n {} get ksvc,revisions,pods,events", self.name))
+        {
+            eprintln!("{}", String::from_utf8_lossy(&state.stdout));
+        }
+        let _ = run(format!("delete namespace {} --wait=false", self.name));
+    }
+}
