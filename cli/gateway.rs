@@ -51,8 +51,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     tokio::select! {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {
-            tracing::info!(delay = ?args.shutdown_delay, "asking clients to reconnect elsewhere");
             gateway.end_keep_alive();
+            tracing::info!(delay = ?args.shutdown_delay, "asking clients to reconnect elsewhere");
             sleep(args.shutdown_delay).await;
         }
     }

@@ -144,6 +144,18 @@ impl ProxyHttp for Proxy {
         Ok(())
     }
 
+    async fn request_body_filter(
+        &self,
+        _session: &mut Session,
+        body: &mut Option<Bytes>,
+        end: bool,
+        _exchange: &mut Exchange,
+    ) -> Result<()> {
+        // Pingora would send an empty last frame as a chunk, and so end a chunked body twice.
+        body.take_if(|data| end && data.is_empty());
+        Ok(())
+    }
+
     async fn response_filter(
         &self,
         session: &mut Session,
@@ -207,17 +219,7 @@ impl ProxyHttp for Proxy {
         error: &Error,
         exchange: &mut Exchange,
     ) -> FailToProxy {
-        let refusal = exchange.refusal.take().or_else(watchdog::timed_out).or_else(|| {
-            match (error.esource(), error.etype()) {
-                (ErrorSource::Downstream, ErrorType::InvalidHTTPHeader) => Some(Refusal::BAD_REQUEST),
-                (ErrorSource::Downstream, ErrorType::Custom(_)) => Some(Refusal::BAD_REQUEST),
-                (ErrorSource::Downstream, _) => None,
-                _ => {
-                    exchange.log_upstream_error(error);
-                    Some(Refusal::UPSTREAM_ERROR)
-                }
-            }
-        });
+        let refusal = exchange.refusal.take().or_else(watchdog::timed_out).or_else(|| blame(error, exchange));
         if let Some(refusal) = refusal {
             // Pingora closes an HTTP/1 connection after any failure.
             session.set_keepalive(None);
@@ -229,8 +231,6 @@ impl ProxyHttp for Proxy {
     async fn logging(&self, session: &mut Session, _error: Option<&Error>, exchange: &mut Exchange) {
         exchange.permit = None;
         exchange.bytes_sent = session.body_bytes_sent();
-        // A body that ends when its connection does has just ended without an error.
-        exchange.refusal = exchange.refusal.take().or_else(watchdog::timed_out);
     }
 
     fn suppress_error_log(&self, _session: &Session, _exchange: &Exchange, _error: &Error) -> bool {
@@ -240,4 +240,14 @@ impl ProxyHttp for Proxy {
     fn suppress_proxy_warn_log(&self, _: &Session, _: &Exchange, _: &Error, _: ProxyWarnLogContext) -> bool {
         true
     }
+}
+
+/// The answer to a failure, unless the client has gone.
+fn blame(error: &Error, exchange: &Exchange) -> Option<Refusal> {
+    if *error.esource() == ErrorSource::Downstream {
+        let malformed = matches!(error.etype(), ErrorType::InvalidHTTPHeader | ErrorType::Custom(_));
+        return malformed.then_some(Refusal::BAD_REQUEST);
+    }
+    exchange.log_upstream_error(error);
+    Some(Refusal::UPSTREAM_ERROR)
 }

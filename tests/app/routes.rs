@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderName, Request, Response, StatusCode};
+use http::{HeaderName, Method, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -33,7 +33,7 @@ pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
         _ => {}
     }
 
-    let in_flight = app.begin();
+    let (in_flight, head_only) = (app.begin(), request.method() == Method::HEAD);
     if let Some(sleep) = query.millis("sleep") {
         tokio::time::sleep(sleep).await;
     }
@@ -50,7 +50,8 @@ pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
     for (name, value) in query.all("header").filter_map(|header| header.split_once(':')) {
         response.headers_mut().append(name.parse::<HeaderName>()?, value.parse()?);
     }
-    Ok(response)
+    // Over HTTP/2, hyper would send the body.
+    Ok(if head_only { response.map(|_| UnsyncBoxBody::default()) } else { response })
 }
 
 pub fn empty(status: StatusCode) -> Answer {

@@ -14,7 +14,7 @@ use tidegate_plugin::{Context, Plugin, Refusal};
 use tokio::time::Instant;
 
 use crate::metrics::{PoolMetrics, UNROUTED};
-use crate::server::Token;
+use crate::server::{Token, watchdog};
 use crate::table::{self, Rule};
 
 /// It is recorded when it is dropped, so every request counts once, however it ends.
@@ -116,6 +116,8 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        // A timeout can end a request without an answer: a WebSocket, or one whose client does not read.
+        self.refusal = self.refusal.take().or_else(watchdog::timed_out);
         let now = Instant::now();
         let held = self.held.then(|| self.forwarded.unwrap_or(now) - self.arrived);
         self.with_metrics(|metrics| {

@@ -20,6 +20,7 @@ const UNBOUND: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4A
 /// A folder and the arguments for a run in it. The run serves the subfolder `apps`.
 pub struct Setup {
     dir: TempDir,
+    subcommand: &'static [&'static str],
     args: Vec<String>,
 }
 
@@ -38,7 +39,12 @@ impl Setup {
     pub fn new() -> Self {
         let dir = TempDir::new().unwrap();
         fs::create_dir(dir.path().join("apps")).unwrap();
-        Self { dir, args: Vec::new() }
+        Self { dir, subcommand: &["run", "apps"], args: Vec::new() }
+    }
+
+    /// Runs `tidegate gateway` instead, with its scaler's socket at `scaler.sock`.
+    pub fn gateway_alone() -> Self {
+        Self { subcommand: &["gateway", "--socket", "scaler.sock"], ..Self::new() }
     }
 
     /// Writes `apps/app.yaml`.
@@ -77,7 +83,7 @@ impl Setup {
     fn command(&self) -> Command {
         let log = File::create(self.dir.path().join("log")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
-        command.args(["run", "apps"]).args(&self.args);
+        command.args(self.subcommand).args(&self.args);
         let any = "127.0.0.1:0";
         for (flag, value) in
             [("--listen", any), ("--internal-listen", any), ("--admin-listen", any), ("--threads", "2")]
@@ -144,10 +150,15 @@ impl Tidegate {
         self.wait_started().await;
     }
 
-    async fn wait_started(&mut self) {
+    /// Learns the addresses of one that was only spawned.
+    pub async fn wait_listening(&mut self) {
         self.address = self.listener("public").await;
         self.internal_address = self.listener("internal").await;
         self.admin_address = self.listener("admin").await;
+    }
+
+    async fn wait_started(&mut self) {
+        self.wait_listening().await;
         eventually("readiness", async || self.admin("/readyz").await.status.is_success().then_some(())).await;
     }
 

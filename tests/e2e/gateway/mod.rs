@@ -1,0 +1,14 @@
+//! The gateway: through `tidegate run`, and alone where a test needs to play the scaler or the app.
+
+mod answers;
+mod following;
+mod holding;
+mod kit;
+mod observing;
+mod protocols;
+mod retries;
+mod shutdown;
+mod splitting;
+mod streams;
+mod timeouts;
+mod wire;

@@ -1,0 +1,208 @@
+//! Connections to apps: when they are reused, and when a request is tried again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tidegate_proto::{Pool, Protocol};
+use tokio::io::AsyncBufReadExt;
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::Barrier;
+
+use super::kit::{Alone, App, Mock, Wire, endpoint, pool};
+use crate::harness::{body, eventually, host, request, soon};
+
+const CONNECT_FAILURES: &str = "tidegate_connect_failures_total";
+
+/// Each worker has its own connections, so tests of reuse have one worker.
+async fn one_worker(pool: Pool) -> Alone {
+    let mut gateway = Alone::start(&["--threads", "1"]).await;
+    gateway.set("app", pool).await;
+    gateway
+}
+
+/// A port that is ours, and refuses connections until it listens.
+fn closed_port() -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    socket
+}
+
+/// What a mock app has seen.
+#[derive(Default)]
+struct Seen {
+    connections: usize,
+    /// Each request's first line, and whether its connection had been used before.
+    requests: Vec<(String, bool)>,
+}
+
+/// Answers each request with its path once `company` requests are there. It drops `/drop` on a
+/// connection that has been used, as an app does whose keep-alive has just run out.
+fn serve(app: Mock, company: usize) -> Arc<Mutex<Seen>> {
+    let (seen, barrier) = (Arc::new(Mutex::new(Seen::default())), Arc::new(Barrier::new(company)));
+    let converse = |mut wire: Wire, seen: Arc<Mutex<Seen>>, barrier: Arc<Barrier>| async move {
+        let mut used = false;
+        while wire.0.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty()) {
+            let (head, _) = wire.message().await;
+            if head.contains("transfer-encoding: chunked") {
+                wire.through("\r\n0\r\n\r\n").await;
+            }
+            let line = head.lines().next().unwrap().to_owned();
+            seen.lock().requests.push((line.clone(), used));
+            barrier.wait().await;
+            if used && line.contains("/drop") {
+                return;
+            }
+            wire.answer(&line).await;
+            used = true;
+        }
+    };
+    let shared = seen.clone();
+    tokio::spawn(async move {
+        loop {
+            let wire = app.accept().await;
+            shared.lock().connections += 1;
+            tokio::spawn(converse(wire, shared.clone(), barrier.clone()));
+        }
+    });
+    seen
+}
+
+#[tokio::test]
+async fn a_request_that_an_app_dropped_is_sent_again_only_if_that_is_harmless() {
+    let app = Mock::new().await;
+    let gateway = one_worker(app.pool()).await;
+    let seen = serve(app, 1);
+    for (method, size, status, deliveries) in [
+        ("POST", 1000, 502, 1),
+        ("POST", 1_000_000, 502, 1),
+        ("PUT", 1_000_000, 502, 1),
+        ("PUT", 1000, 200, 2),
+        ("GET", 0, 200, 2),
+    ] {
+        // On a slow machine the pooled connection may have expired, and then there is nothing to drop.
+        let reply = eventually("a reused connection", async || {
+            gateway.get("app", "/warm").await;
+            seen.lock().requests.clear();
+            let reply =
+                gateway.send(request(method, "app", "/drop").body(body(vec![0; size])).unwrap()).await;
+            seen.lock().requests[0].1.then_some(reply)
+        })
+        .await;
+        assert_eq!(
+            (reply.status.as_u16(), seen.lock().requests.len()),
+            (status, deliveries),
+            "{method} of {size}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_gets_an_invalid_http2_reply_is_not_sent_again() {
+    let app = Mock::new().await;
+    let gateway = Alone::serving([("app", Pool { protocol: Protocol::H2c, ..app.pool() })]).await;
+    for size in [1000, 1_000_000] {
+        let bytes = format!("<post>{}", "x".repeat(size));
+        let reply = tokio::spawn(gateway.send_h2(request("POST", "app", "/").body(body(bytes)).unwrap()));
+        let mut upstream = app.accept().await;
+        upstream.through("<post>").await;
+        upstream.answer("this is not HTTP/2").await;
+        // Nothing accepts a second attempt, which would therefore never be answered.
+        assert_eq!(reply.await.unwrap().verdict(), (502, "UpstreamError"));
+    }
+}
+
+#[tokio::test]
+async fn an_http2_upload_with_an_empty_last_frame_is_terminated_once() {
+    let app = Mock::new().await;
+    let gateway = one_worker(app.pool()).await;
+    let seen = serve(app, 1);
+    let (mut client, connection) =
+        h2::client::handshake(TcpStream::connect(gateway.address).await.unwrap()).await.unwrap();
+    tokio::spawn(connection);
+    let post = http::Request::post(format!("http://{}/upload", host("app"))).body(()).unwrap();
+    let (response, mut upload) = client.send_request(post, false).unwrap();
+    upload.send_data("data".into(), false).unwrap();
+    gateway.wait_running(1).await;
+    upload.send_data("".into(), true).unwrap();
+    assert_eq!(soon("the response", response).await.unwrap().status(), 200);
+
+    for n in 0..100 {
+        assert_eq!(gateway.get("app", &format!("/{n}")).await.text(), format!("get /{n} http/1.1"));
+    }
+    assert_eq!(seen.lock().requests.len(), 101, "a second terminator reads as a request");
+}
+
+#[tokio::test]
+async fn connections_are_kept_for_a_whole_peak_of_requests() {
+    const PEAK: usize = 150;
+    let app = Mock::new().await;
+    let gateway = one_worker(app.pool()).await;
+    let seen = serve(app, PEAK);
+    let mut clients = join_all((0..PEAK).map(|_| Wire::to(&gateway))).await;
+    eventually("a peak that opens no connection", async || {
+        let before = seen.lock().connections;
+        for client in &mut clients {
+            client.request("GET /", &[]).await;
+        }
+        join_all(clients.iter_mut().map(Wire::message)).await;
+        (seen.lock().connections == before).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_new_instance_at_an_old_address_gets_new_connections_and_idle_ones_close() {
+    let app = Mock::new().await;
+    let mut gateway = one_worker(app.pool()).await;
+    let mut upstreams = Vec::new();
+    for id in ["old", "new"] {
+        gateway.set("app", Pool { endpoints: vec![endpoint(id, app.address())], ..app.pool() }).await;
+        let reply = tokio::spawn(gateway.get("app", "/"));
+        let mut upstream = app.accept().await;
+        upstream.head().await;
+        upstream.answer(id).await;
+        assert_eq!(reply.await.unwrap().text(), id);
+        upstreams.push(upstream);
+    }
+    for mut upstream in upstreams {
+        assert_eq!(upstream.rest().await, "");
+    }
+}
+
+#[tokio::test]
+async fn requests_avoid_an_instance_that_refuses_or_swallows_connections() {
+    let (app, refusing) = (App::start().await, closed_port());
+    // A listener whose backlog is full ignores further connections.
+    let swallowing = closed_port().listen(0).unwrap();
+    let _backlog = TcpStream::connect(swallowing.local_addr().unwrap()).await.unwrap();
+    let addresses = [refusing.local_addr().unwrap(), swallowing.local_addr().unwrap(), app.address];
+    let gateway = Alone::serving([("app", pool(&addresses))]).await;
+
+    let posts =
+        (0..12).map(|_| gateway.send(request("POST", "app", "/").body(body(vec![0; 200_000])).unwrap()));
+    let answers: Vec<_> = join_all(posts).await.iter().map(|reply| reply.json()).collect();
+    assert!(answers.iter().all(|answer| answer["body_bytes"] == 200_000));
+    assert_eq!(gateway.get("app", "/stats").await.json()["served"], 12);
+    assert!(gateway.metric(CONNECT_FAILURES, &[]).await >= 2.0);
+}
+
+#[tokio::test]
+async fn a_request_waits_for_a_port_that_opens_late_until_its_hold_deadline() {
+    let port = closed_port();
+    let patient = pool(&[port.local_addr().unwrap()]);
+    let mut hasty = patient.clone();
+    hasty.hold.timeout = Duration::from_millis(100);
+    let gateway = Alone::serving([("app", patient), ("hasty", hasty)]).await;
+    assert_eq!(gateway.get("hasty", "/").await.verdict(), (504, "HoldTimeout"));
+
+    let reply = tokio::spawn(gateway.send(request("POST", "app", "/").body(body("once")).unwrap()));
+    let retried =
+        async || (gateway.metric(CONNECT_FAILURES, &[("service", "app")]).await >= 3.0).then_some(());
+    eventually("several attempts", retried).await;
+    let mut upstream = Mock(port.listen(8).unwrap()).accept().await;
+    assert_eq!(upstream.message().await.1, "once");
+    upstream.answer("done").await;
+    assert_eq!(reply.await.unwrap().text(), "done");
+}
