@@ -1,0 +1,76 @@
+//! Pinning tags, against Debian's `docker-registry` on the built-in cluster's node.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio::process::Command;
+
+use super::{App, DEPLOYMENT, REVISION, SERVICE};
+use crate::harness::{Namespace, Reply, body, deploy, eventually, kubectl, open, request};
+
+/// The user `ada`, whose password is `open-sesame`.
+const HTPASSWD: &str = "ada:$2b$04$abcdefghijklmnopqrstuuXcjcm5avyCiJoD2uS24xa2lb6fjMB3G\n";
+const AUTHORIZATION: &str = "Basic YWRhOm9wZW4tc2VzYW1l";
+
+fn file(text: impl ToString) -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(text.to_string().as_bytes()).unwrap();
+    file
+}
+
+/// Points the tag at an empty index, and gives its digest. No pod pulls it.
+async fn push(registry: SocketAddr, edition: &str) -> String {
+    let media_type = "application/vnd.oci.image.index.v1+json";
+    let index = json!({"schemaVersion": 2, "mediaType": media_type, "manifests": [], "annotations": {"edition": edition}});
+    let put = request("PUT", &registry.to_string(), "/v2/app/manifests/1").header("content-type", media_type);
+    let put = put.header("authorization", AUTHORIZATION).body(body(index.to_string())).unwrap();
+    let reply = Reply::read(open(registry, put).await.unwrap()).await;
+    assert_eq!(reply.status, 201, "{reply:?}");
+    format!("{registry}/app@{}", reply.header("docker-content-digest").unwrap())
+}
+
+fn image(deployment: &Value) -> &Value {
+    &deployment["spec"]["template"]["spec"]["containers"][0]["image"]
+}
+
+#[tokio::test]
+async fn a_tag_is_pinned_once_with_the_service_accounts_pull_secret() {
+    let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
+    let Ok(registry) = TcpListener::bind((node.as_str(), 0)).and_then(|free| free.local_addr()) else {
+        // Written past the test runner's capture, so that it shows.
+        return writeln!(std::io::stderr(), "SKIPPED: digests need the tests to run on the node").unwrap();
+    };
+    let passwords = file(HTPASSWD);
+    let auth = json!({"htpasswd": {"realm": "test", "path": passwords.path()}});
+    let config = file(
+        json!({"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": registry}, "auth": auth}),
+    );
+    let mut serve = Command::new("docker-registry");
+    serve.arg("serve").arg(config.path()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+    let _registry = serve.spawn().expect("install Debian's docker-registry");
+    eventually("the registry", async || tokio::net::TcpStream::connect(registry).await.ok()).await;
+    let pinned = push(registry, "first").await;
+
+    let space = Namespace::alone("digest").await;
+    deploy(&format!("--set-string settings.registries-using-plain-http={registry}")).await;
+    space.kubectl("create serviceaccount puller").await.text();
+    let app =
+        App::asleep().container("image", format!("{registry}/app:1")).spec("serviceAccountName", "puller");
+    space.apply(app).await;
+    let denied = space.wait_for(REVISION, |it| it["status"].to_string().contains("refuses access")).await;
+    assert!(denied["status"].to_string().contains("ContainerMissing"));
+
+    let login = format!("--docker-server {registry} --docker-username ada --docker-password open-sesame");
+    space.kubectl(&format!("create secret docker-registry login {login}")).await.text();
+    space.kubectl(r#"patch serviceaccount puller -p {"imagePullSecrets":[{"name":"login"}]}"#).await.text();
+    space.wait_ready(SERVICE).await;
+    assert_eq!(space.object(REVISION).await["status"]["containerStatuses"][0]["imageDigest"], pinned);
+
+    assert_ne!(push(registry, "second").await, pinned);
+    space.kubectl(&format!("delete {DEPLOYMENT}")).await.text();
+    assert_eq!(*image(&space.wait_for(DEPLOYMENT, |_| true).await), pinned);
+    deploy("").await;
+}
