@@ -100,3 +100,27 @@ async fn services_outlive_an_uninstall_and_serve_again_afterwards() {
     assert_eq!(space.get("app", "/").await.status, 200);
     assert_eq!(space.kubectl(uids).await.text(), before);
 }
+
+#[tokio::test]
+async fn new_settings_apply_live_and_leave_the_certificates_alone() {
+    let space = Namespace::alone("settings").await;
+    let untouched = "secret/tidegate-certificates mutatingwebhookconfiguration/tidegate validatingwebhookconfiguration/tidegate";
+    let versions = format!("-n {SYSTEM} get {untouched} -o jsonpath={{.items[*].metadata.resourceVersion}}");
+    let generation = async || system_object("deployment/tidegate").await["metadata"]["generation"].take();
+    let before = (kubectl(&versions).await.text(), generation().await);
+    let default_timeout_becomes = async |seconds: u32| {
+        eventually("the new default", async || {
+            let admitted =
+                space.kubectl_with("create --dry-run=server -o json -f -", service("app")).await.json();
+            (admitted["spec"]["template"]["spec"]["timeoutSeconds"] == seconds).then_some(())
+        })
+        .await;
+    };
+
+    deploy("--set settings.revision-timeout-seconds=50").await;
+    default_timeout_becomes(50).await;
+    deploy("").await;
+    default_timeout_becomes(300).await;
+
+    assert_eq!((kubectl(&versions).await.text(), generation().await), before);
+}

@@ -33,6 +33,7 @@ pub(super) fn validate(
         }
         handler(probe, container, role, &path, out);
         timing(probe, &path, out);
+        ignored_hosts(probe, &path, out);
         if field == "readinessProbe" {
             readiness(probe, &path, out);
         } else if let Some(threshold) = probe.success_threshold.filter(|&threshold| threshold > 1) {
@@ -102,6 +103,9 @@ fn readiness(probe: &Probe, path: &str, out: &mut Findings) {
             );
         }
     }
+}
+
+fn ignored_hosts(probe: &Probe, path: &str, out: &mut Findings) {
     let hosts = [
         ("httpGet", probe.http_get.as_ref().map(|it| &it.host)),
         ("tcpSocket", probe.tcp_socket.as_ref().map(|it| &it.host)),

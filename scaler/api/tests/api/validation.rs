@@ -215,6 +215,7 @@ fn bad_template_annotations_are_refused() {
 #[test]
 fn what_has_no_effect_is_named_in_a_warning() {
     for (object, advice) in [
+        (with_container("livenessProbe: {httpGet: {host: elsewhere.test}}"), "remove"),
         (with_annotations("a/min-scael: '1'"), "autoscaling.knative.dev/min-scale"),
         (with_annotations("autoscaling.knative.io/max-scale: '1'"), "autoscaling.knative.dev/max-scale"),
         (with_annotations("serving.knative.dev/window: 6s"), "autoscaling.knative.dev/window"),
