@@ -9912,7 +9912,7 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, patch]
   - apiGroups: [apps]
     resources: [deployments/scale]
     verbs: [get, update]
@@ -9922,7 +9922,7 @@ rules:
   # The patch marks a pod as draining.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, update, delete]
