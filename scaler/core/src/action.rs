@@ -48,7 +48,9 @@ pub enum Action {
         name: String,
         /// When the drain began, which also tells it from earlier drains of the same instance.
         draining: Option<Timestamp>,
-        /// As for `Scale`. It keeps a mark from being cleared once the count has been lowered.
+        /// As for `Scale`. Clearing a mark first moves this version on, by compare-and-swap, so that
+        /// the count neither has been lowered nor still can be by a write that is late. It then
+        /// clears only the mark that was there before that.
         version: String,
     },
 }

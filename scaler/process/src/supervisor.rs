@@ -134,11 +134,15 @@ impl Supervisor {
         draining: Option<Timestamp>,
         version: &str,
     ) -> Result<(), WriteError> {
+        let next = self.next_version();
         let group =
             self.groups.get_mut(key).filter(|group| draining.is_some() || group.scale.version == version);
-        let member =
-            group.and_then(|group| group.members.iter_mut().find(|member| member.instance.id == *id));
+        let group = group.ok_or(WriteError::Conflict)?;
+        let member = group.members.iter_mut().find(|member| member.instance.id == *id);
         member.ok_or(WriteError::Conflict)?.instance.draining = draining;
+        if draining.is_none() {
+            group.scale.version = next;
+        }
         self.publish(key);
         Ok(())
     }

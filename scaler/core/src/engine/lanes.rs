@@ -132,20 +132,20 @@ impl Target {
 
 /// Whether the world has moved on from the state that an action was decided on.
 fn is_outdated(action: &Action, world: &World) -> bool {
+    let has_moved = |revision: &Key, version: &String| {
+        world.workloads.get(revision).and_then(|it| it.scale.as_ref()).is_none_or(|it| it.version != *version)
+    };
     match action {
         Action::Create(it) | Action::Update(it) | Action::UpdateStatus(it) | Action::Delete(it) => {
             let stored = world.get(it.kind(), &it.key());
             stored.and_then(|stored| stored.meta().resource_version.as_ref())
                 != it.meta().resource_version.as_ref()
         }
-        Action::Scale { revision, version, .. } => world
-            .workloads
-            .get(revision)
-            .and_then(|it| it.scale.as_ref())
-            .is_none_or(|it| it.version != *version),
-        Action::Mark { revision, instance, draining, .. } => {
+        Action::Scale { revision, version, .. } => has_moved(revision, version),
+        Action::Mark { revision, instance, draining, version, .. } => {
             let mut instances = world.workloads.get(revision).into_iter().flat_map(|it| &it.instances);
             instances.find(|it| it.id == *instance).is_none_or(|it| it.draining == *draining)
+                && (draining.is_some() || has_moved(revision, version))
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What the leader keeps in memory about a Revision. Losing it only delays a scale-down.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use tidegate_proto::{EndpointId, Load};
 
@@ -19,8 +21,17 @@ pub(crate) struct Activity {
     pub(super) known: bool,
     /// The last scale-down: the count that was asked for, and who was meant to go.
     pub(super) removal: Option<(u32, Vec<EndpointId>)>,
+    /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
+    pub(super) drains: BTreeMap<EndpointId, Drain>,
     /// Since when there have been more instances than replicas.
     pub(super) surplus_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Drain {
+    pub mark: Timestamp,
+    /// When we first saw the mark in place. The drain timeout runs from then.
+    pub seen: Option<Timestamp>,
 }
 
 /// One stretch of being awake.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::activity::Drain;
 use super::{Activity, Facts};
 use crate::{Action, Instance, Phase, Scale};
 
@@ -25,19 +26,22 @@ pub(super) fn plan(facts: &Facts, activity: &mut Activity, wanted: u32) -> Vec<A
     }
 
     if wanted >= scale.replicas {
-        let mut actions = resize.mark_only(&[]);
-        actions.extend((wanted > scale.replicas).then(|| resize.scale_to(wanted)));
-        return actions;
+        let marks = resize.mark_only(&[], activity);
+        return if marks.is_empty() && wanted > scale.replicas {
+            vec![resize.scale_to(wanted)]
+        } else {
+            marks
+        };
     }
     // An instance that we have not seen yet would go undrained. A ReplicaSet also takes those that
     // only we know to be ready before any that is marked.
     let unseen = live < scale.replicas && facts.workload.fault.is_none();
     if unseen || wanted > 0 && facts.live().any(|instance| instance.phase == Phase::Probed) {
-        return resize.mark_only(&[]);
+        return resize.mark_only(&[], activity);
     }
     let victims = resize.victims(live.saturating_sub(wanted) as usize);
-    let marks = resize.mark_only(&victims);
-    if !marks.is_empty() || !victims.iter().all(|victim| resize.is_drained(victim)) {
+    let marks = resize.mark_only(&victims, activity);
+    if !marks.is_empty() || !victims.iter().all(|victim| resize.is_drained(victim, activity)) {
         return marks;
     }
     let replicas = wanted.max(live - victims.len() as u32).min(scale.replicas - 1);
@@ -73,21 +77,29 @@ impl<'a> Resize<'a> {
         victims
     }
 
-    fn is_drained(&self, instance: &Instance) -> bool {
+    fn is_drained(&self, instance: &Instance, activity: &Activity) -> bool {
         let Facts { view, fleet, pool, limits, .. } = self.facts;
-        instance.draining.is_some_and(|mark| {
-            fleet.has_drained(view, pool, &instance.id, mark) || view.has_waited(mark, limits.drain_timeout)
-        })
+        let Some(&Drain { mark, seen: Some(seen) }) = activity.drains.get(&instance.id) else { return false };
+        fleet.has_drained(view, pool, &instance.id, mark) || view.has_waited(seen, limits.drain_timeout)
     }
 
-    /// Marks these instances, and clears the marks of all others.
-    fn mark_only(&self, victims: &[&Instance]) -> Vec<Action> {
-        let changes = self.facts.live().filter_map(|instance| {
-            let is_victim = victims.iter().any(|victim| victim.id == instance.id);
-            (is_victim != instance.draining.is_some())
-                .then(|| self.mark(instance, is_victim.then_some(self.facts.view.now)))
-        });
-        changes.collect()
+    /// Marks these instances, and clears the marks of others: one at a time, since each moves the version on.
+    fn mark_only(&self, victims: &[&Instance], activity: &mut Activity) -> Vec<Action> {
+        let now = self.facts.view.now;
+        activity.drains.retain(|id, _| victims.iter().any(|victim| victim.id == *id));
+        let mut actions = Vec::new();
+        for victim in victims {
+            let drain = activity.drains.entry(victim.id.clone()).or_insert(Drain { mark: now, seen: None });
+            if victim.draining == Some(drain.mark) {
+                drain.seen.get_or_insert(now);
+            } else {
+                actions.push(self.mark(victim, Some(drain.mark)));
+            }
+        }
+        let spared =
+            self.facts.live().find(|it| it.draining.is_some() && !activity.drains.contains_key(&it.id));
+        actions.extend(spared.map(|instance| self.mark(instance, None)));
+        actions
     }
 
     fn mark(&self, instance: &Instance, draining: Option<Timestamp>) -> Action {

@@ -20,6 +20,8 @@ use super::{Workloads, render};
 use crate::errors::write_error;
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// Annotation: the scale version at which a drain was last cancelled.
+pub(super) const DRAIN_CANCELLED: &str = "tidegate.dev/drain-cancelled";
 /// How often a scale write is tried while only the Deployment's status keeps changing.
 const TRIES: usize = 5;
 
@@ -56,7 +58,7 @@ impl Workloads {
         Err(WriteError::Conflict)
     }
 
-    /// Sets a pod's drain mark, or clears it unless the scale is no longer at `version`.
+    /// Sets a pod's drain mark, or clears it once no scale write at `version` has landed or still can.
     pub async fn mark(
         &self,
         revision: &Key,
@@ -65,17 +67,32 @@ impl Workloads {
         draining: Option<Timestamp>,
         version: &str,
     ) -> Result<(), WriteError> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), &revision.namespace);
+        // A UID cannot change, so naming it keeps the patch off another pod of the same name.
+        let mut metadata = json!({"uid": instance.as_str()});
         if draining.is_none() {
-            self.still_at(revision, version).await?;
+            // If the patch is late, this keeps it from clearing the mark of a later drain.
+            let pod = api.get_metadata(name).await.map_err(write_error)?;
+            metadata["resourceVersion"] = pod.metadata.resource_version.into();
+            self.move_version_on(revision, version).await?;
         }
-        let annotations = json!({
+        metadata["annotations"] = json!({
             DRAINING: draining.map(|since| since.to_string()),
             DELETION_COST: draining.map(|_| (-i32::MAX).to_string()),
         });
-        // A UID cannot change, so naming it keeps the patch off another pod of the same name.
-        let patch = Patch::Merge(json!({"metadata": {"uid": instance.as_str(), "annotations": annotations}}));
-        let api = Api::<Pod>::namespaced(self.client.clone(), &revision.namespace);
+        let patch = Patch::Merge(json!({"metadata": metadata}));
         api.patch_metadata(name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
+    }
+
+    /// A change to a Deployment's annotations raises its generation, and starts no rollout.
+    async fn move_version_on(&self, revision: &Key, version: &str) -> Result<(), WriteError> {
+        let meta = self.still_at(revision, version).await?;
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": meta.resource_version, "annotations": {DRAIN_CANCELLED: version}},
+        }));
+        let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
+        let name = render::deployment_name(&revision.name);
+        api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
     }
 
     async fn still_at(&self, revision: &Key, version: &str) -> Result<ObjectMeta, WriteError> {

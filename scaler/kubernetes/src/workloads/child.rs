@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tidegate_core::{Fault, FaultKind, Scale};
 
-use super::actions::scale_version;
+use super::actions::{DRAIN_CANCELLED, scale_version};
 
 /// Annotation: identifies what was last written, so that a new leader sees when that is out of date.
 const RENDERED: &str = "tidegate.dev/rendered";
@@ -116,6 +116,7 @@ pub(super) fn controller_uid(meta: &ObjectMeta) -> Option<&str> {
 fn shape(mut object: Value) -> Value {
     let mut remove = |parent: &str, key: &str| object.pointer_mut(parent)?.as_object_mut()?.remove(key);
     remove("/metadata/annotations", ROLLOUT_NUMBER);
+    remove("/metadata/annotations", DRAIN_CANCELLED);
     remove("/spec", "replicas");
     remove("/spec/template/metadata/annotations", RESTARTED_AT);
     let meta = &object["metadata"];
@@ -171,6 +172,7 @@ mod tests {
         let (_, used) = stored(|object| {
             object["spec"]["replicas"] = 3.into();
             object["metadata"]["annotations"][ROLLOUT_NUMBER] = "2".into();
+            object["metadata"]["annotations"][DRAIN_CANCELLED] = "uid/2".into();
             object["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = "now".into();
         });
         assert!(desired("a:1").seems_met_by(&used));
