@@ -28,7 +28,7 @@ pub struct Workload {
 pub struct Scale {
     /// The count.
     pub replicas: u32,
-    /// Changes whenever the count does. A write that names another version is a conflict.
+    /// Changes whenever the count does, and when a drain is cancelled. A write that names another version is a conflict.
     pub version: String,
 }
 
@@ -87,6 +87,14 @@ pub enum FaultKind {
     Resources,
     /// It waits, as for a node. `ResourcesAvailable` is False, but requests stay held.
     Waiting,
+}
+
+impl Workload {
+    /// Whether it has no instances but terminating ones, and is asked for none.
+    pub fn is_asleep(&self) -> bool {
+        self.scale.as_ref().is_none_or(|scale| scale.replicas == 0)
+            && !self.instances.iter().any(Instance::is_live)
+    }
 }
 
 impl Instance {

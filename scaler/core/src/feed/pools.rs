@@ -31,8 +31,7 @@ impl Feed {
         self.holding.get(&id)?;
         let workload = view.workload(key)?;
         let scale = workload.scale.as_ref()?;
-        let asleep = scale.replicas == 0 && !workload.instances.iter().any(Instance::is_live);
-        (asleep && state(view, view.get::<Revision>(key)?, workload) == PoolState::Serving)
+        (workload.is_asleep() && state(view, view.get::<Revision>(key)?, workload) == PoolState::Serving)
             .then(|| Action::Scale { revision: key.clone(), replicas: 1, version: scale.version.clone() })
     }
 

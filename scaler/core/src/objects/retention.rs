@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::{Configuration, Key, Kind, Revision, Route, keys, stored_time};
+use tidegate_api::{Class, Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys, stored_time};
 
 use super::configuration::{is_latest, revisions_of};
 use super::route::is_switching;
 use super::{controller, inherit, is_alive, service_is_stopped};
-use crate::Action;
 use crate::view::View;
 use crate::world::Link;
+use crate::{Action, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RoutingState {
@@ -72,7 +72,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
         }
     }
     if !service_is_stopped(view, &configuration.metadata) {
-        actions.extend(expired(view, unrouted).into_iter().map(|it| Action::Delete(it.clone().into())));
+        let expired = expired(view, unrouted).into_iter().filter(|revision| has_drained(view, revision));
+        actions.extend(expired.map(|it| Action::Delete(it.clone().into())));
     }
 
     let mut routes = followers;
@@ -145,6 +146,17 @@ fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc
     let surplus = gc.max_non_active.map_or(0, |max| unrouted.len().saturating_sub(max as usize));
     expired.extend(&unrouted[..surplus]);
     expired
+}
+
+/// Deleting a Revision takes its instances too. Those that another autoscaler keeps get the drain timeout.
+fn has_drained(view: &View, revision: &Revision) -> bool {
+    let workload = view.workload(&Key::of(&revision.metadata));
+    let scaling =
+        Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, view.settings());
+    workload.is_none_or(Workload::is_asleep)
+        || scaling.class == Class::Other
+            && view
+                .has_waited(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)
 }
 
 fn created(revision: &Revision) -> Timestamp {
