@@ -56,7 +56,9 @@ impl Feed {
         let Some(mapping) = mapping.filter(|_| !rules.is_empty()) else { return self.put_route(id, None) };
         self.acknowledge(&id, &mapping.metadata, mapping.common());
         let on = |listener| VirtualHost { listener, names: vec![key.name.clone()], rules: rules.clone() };
-        self.put_route(id, Some(proto::Route { hosts: vec![on(Listener::Public), on(Listener::Internal)] }));
+        let inside = (!hosts::is_cluster_name(view, &key.name)).then(|| on(Listener::Internal));
+        let hosts = [on(Listener::Public)].into_iter().chain(inside).collect();
+        self.put_route(id, Some(proto::Route { hosts }));
     }
 
     /// Lets the leader know, if it is waiting for the gateways to serve this version of an object.
@@ -102,8 +104,10 @@ impl<'a> Splits<'a> {
             let Some(host) = url.as_deref().map(host_of).filter(|_| !rules.is_empty()) else { continue };
             let network = &self.view.settings().network;
             let short = format!("{}.{}", network.tagged_name(&self.key.name, tag), self.key.namespace);
-            let mut inside =
-                vec![format!("{short}.svc"), short, hosts::cluster_host(network, &self.key, tag)];
+            let mut inside = Vec::new();
+            if hosts::has_cluster_name(self.view, &self.key, tag) {
+                inside = vec![format!("{short}.svc"), short, hosts::cluster_host(network, &self.key, tag)];
+            }
             if !self.is_cluster_local(host) {
                 inside.push(host.to_owned());
                 let public = self.rules(tag, Listener::Public);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Key, KubeService, NetworkSettings, Route, keys};
+use tidegate_api::{Key, Kind, KubeService, NetworkSettings, Route, keys};
 
-use super::{Strings, is_owned_by};
+use super::{Strings, controller, is_owned_by};
 use crate::conditions::Verdict;
 use crate::view::View;
 use crate::world::Link;
@@ -13,6 +13,25 @@ use crate::world::Link;
 /// The name by which pods reach a Route or one of its tags.
 pub(crate) fn cluster_host(network: &NetworkSettings, route: &Key, tag: Option<&str>) -> String {
     format!("{}.{}.svc.{}", network.tagged_name(&route.name, tag), route.namespace, network.cluster_domain)
+}
+
+/// Whether that name is the Route's own. A tag can spell another Route's name: the owner of the
+/// Kubernetes Service then has it or, where there is none, the Route that is called so.
+pub(crate) fn has_cluster_name(view: &View, route: &Key, tag: Option<&str>) -> bool {
+    let name = view.settings().network.tagged_name(&route.name, tag);
+    match view.beside::<KubeService>(route, &name).and_then(|alias| controller(&alias.metadata, Kind::Route))
+    {
+        Some(owner) => owner.name == route.name,
+        None => tag.is_none() || view.beside::<Route>(route, &name).is_none(),
+    }
+}
+
+/// Whether pods mean a Route or a Kubernetes Service by this host, as in `<name>.<namespace>`.
+pub(crate) fn is_cluster_name(view: &View, host: &str) -> bool {
+    host.strip_suffix(".svc").unwrap_or(host).split_once('.').is_some_and(|(name, namespace)| {
+        let key = Key::new(namespace, name);
+        view.get::<Route>(&key).is_some() || view.get::<KubeService>(&key).is_some()
+    })
 }
 
 /// The URL for status: the public one, unless the Route or this tag is cluster-local.
