@@ -24,7 +24,8 @@ impl fmt::Display for GatewayId {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bulletin {
     pub(crate) report: Report,
-    /// Counts the scaler's connections to its gateway, whose clock may restart with each.
+    /// Tells this connection to the gateway, whose clock may restart with each, from all that this
+    /// scaler and its forerunners have had.
     pub(crate) link: u64,
     pub(crate) applied: Applied,
 }

@@ -119,7 +119,7 @@ impl Engine {
     pub fn receive(&mut self, message: Message, now: Timestamp) {
         self.review_lead(now);
         match (message, &mut self.lead) {
-            (Message::GatewayConnected, _) => self.feed.restart(),
+            (Message::GatewayConnected, _) => self.feed.restart(now),
             (Message::Report(report), lead) => {
                 let (topics, bulletin) = self.feed.hear(report);
                 self.agenda.touch(topics);

@@ -5,6 +5,7 @@ mod routes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use jiff::Timestamp;
 use tidegate_api::{Key, Settings};
 use tidegate_proto::{EndpointId, GatewaySettings, Pool, PoolId, Report, Route, RouteId, Update};
 
@@ -47,8 +48,8 @@ pub(crate) fn mapping_id(mapping: &Key) -> RouteId {
 
 impl Feed {
     /// The gateway has connected, and is told everything again.
-    pub fn restart(&mut self) {
-        self.link += 1;
+    pub fn restart(&mut self, now: Timestamp) {
+        self.link = (self.link + 1).max(now.as_microsecond().unsigned_abs());
         self.sent.clear();
         self.settings = None;
         self.next.complete = true;

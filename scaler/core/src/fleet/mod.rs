@@ -22,6 +22,8 @@ use crate::{Bulletin, GatewayId};
 const SILENT_AFTER: Duration = Duration::from_secs(3);
 /// A gateway that has not been heard for this long, and is not ready either, is taken for dead.
 const LOST_AFTER: Duration = Duration::from_secs(30);
+/// For this long after a gateway has started, the back end's list may still tell of the time before.
+const LISTING_TAKES: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(crate) struct Fleet {
@@ -68,9 +70,11 @@ impl Demand {
 pub(crate) type Sample = (i64, Load);
 
 impl Fleet {
-    /// Follows the back end's list of gateways. One that leaves it has exited.
+    /// Follows the back end's list of gateways. One that leaves it has exited, unless it has just restarted.
     pub fn set_members(&mut self, members: &BTreeMap<GatewayId, bool>, now: Timestamp) {
-        self.gateways.retain(|id, gateway| gateway.ready.is_none() || members.contains_key(id));
+        self.gateways.retain(|id, gateway| {
+            gateway.ready.take().is_none() || members.contains_key(id) || gateway.is_new()
+        });
         for (id, ready) in members {
             self.gateways.entry(id.clone()).or_insert_with(|| Gateway::new(now)).ready = Some(*ready);
         }
@@ -86,7 +90,10 @@ impl Fleet {
                 _ => Hearing::Clear,
             };
             changed |= std::mem::replace(&mut gateway.hearing, hearing) != hearing;
-            gateway.ready.is_some() || hearing == Hearing::Clear
+            let awaited = if gateway.is_new() { LISTING_TAKES } else { SILENT_AFTER };
+            let stays = gateway.ready.is_some() || elapsed(gateway.heard, now) < awaited;
+            changed |= !stays;
+            stays
         });
         let unbroken = self.alive().all(|gateway| elapsed(gateway.sampled, now) < SILENT_AFTER);
         let since = unbroken.then(|| self.unbroken_since.unwrap_or(now));
@@ -106,6 +113,12 @@ impl Fleet {
         gateway.heard = now;
         let Bulletin { report, applied, .. } = &gateway.bulletin;
 
+        // Load is not reported again, so a second that was skipped is a silence, however short.
+        let next = old.report.clock.as_secs() + u64::from(report.second.is_some());
+        if old.link != 0 && (old.link != gateway.bulletin.link || report.clock.as_secs() > next) {
+            self.unbroken_since = None;
+            topics.push(Topic::Fleet);
+        }
         let mut samples = Vec::new();
         if let Some(second) = report.second.map(|second| second as i64) {
             // A steady offset puts each second into a bucket of its own, however reports jitter.
@@ -179,6 +192,11 @@ impl Gateway {
     fn new(now: Timestamp) -> Self {
         let bulletin = Bulletin::default();
         Self { ready: None, heard: now, sampled: now, hearing: Hearing::Clear, bulletin, clock_offset: 0 }
+    }
+
+    /// Whether it had only just started when it was last heard.
+    fn is_new(&self) -> bool {
+        self.bulletin.link != 0 && self.bulletin.report.clock < LISTING_TAKES
     }
 
     fn report(&self, pool: &PoolId) -> Option<&PoolReport> {
