@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tidegate_activator::Activator;
-use tidegate_proto::{Listener, PoolId, Route, RouteId, Update, VirtualHost};
+use tidegate_proto::{Listener, PoolId, RouteId, Update, VirtualHost};
 
 use crate::backend::Backend;
 use crate::table::{Rule, Table};
@@ -23,6 +23,8 @@ pub(crate) struct Directory {
     /// The routes that name each host.
     owners: HashMap<HostKey, BTreeSet<RouteId>>,
     backends: HashMap<PoolId, Arc<Backend>>,
+    /// How many rules give each pool weight, where any does.
+    uses: HashMap<PoolId, usize>,
     /// Backends without a pool, kept while a rule or a request still holds them.
     vacant: HashSet<PoolId>,
 }
@@ -33,6 +35,15 @@ struct Site {
     rules: Vec<Arc<Rule>>,
 }
 
+impl Site {
+    /// The pools to which its rules send requests.
+    fn weighted(&self) -> impl Iterator<Item = (&PoolId, &Arc<Backend>)> {
+        let rules = self.rules.iter().filter(|rule| rule.source.stop.is_none());
+        let targets = rules.flat_map(|rule| rule.source.split.iter().zip(&rule.backends));
+        targets.filter(|(target, _)| target.weight > 0).map(|(target, backend)| (&target.pool, backend))
+    }
+}
+
 impl Directory {
     pub(crate) fn new(activator: Arc<Activator>) -> Self {
         Self {
@@ -40,6 +51,7 @@ impl Directory {
             routes: HashMap::new(),
             owners: HashMap::new(),
             backends: HashMap::new(),
+            uses: HashMap::new(),
             vacant: HashSet::new(),
         }
     }
@@ -65,8 +77,18 @@ impl Directory {
             self.vacant.remove(id);
         }
 
-        let touched: HashSet<_> =
-            routes.into_iter().flat_map(|(id, route)| self.replace_route(id, route)).collect();
+        let (mut touched, mut retired) = (HashSet::new(), Vec::new());
+        for (id, route) in routes {
+            let old = self.withdraw(&id);
+            let new: Vec<_> = route
+                .into_iter()
+                .flat_map(|route| route.hosts)
+                .map(|host| self.compile(host, &old))
+                .collect();
+            touched.extend(old.iter().chain(&new).flat_map(|site| site.hosts.iter().cloned()));
+            self.add(id, new);
+            retired.extend(old);
+        }
         if !touched.is_empty() {
             let mut table = Table::clone(&published.load());
             for host in touched {
@@ -76,6 +98,7 @@ impl Directory {
             published.store(Arc::new(table));
         }
 
+        retired.into_iter().for_each(|site| self.retire(&site));
         for (id, _) in pools.into_iter().filter(|(_, pool)| pool.is_none()) {
             self.backend(&id).configure(None);
             self.vacant.insert(id);
@@ -98,24 +121,39 @@ impl Directory {
         backend.clone()
     }
 
-    /// Returns the hosts that the route named before or names now.
-    fn replace_route(&mut self, id: RouteId, route: Option<Route>) -> Vec<HostKey> {
-        let old = self.routes.remove(&id).unwrap_or_default();
-        let mut touched: Vec<_> = old.iter().flat_map(|site| site.hosts.clone()).collect();
-        for host in &touched {
-            if self.owners.get_mut(host).is_some_and(|owners| owners.remove(&id) && owners.is_empty()) {
+    fn withdraw(&mut self, id: &RouteId) -> Vec<Site> {
+        let sites = self.routes.remove(id).unwrap_or_default();
+        for host in sites.iter().flat_map(|site| &site.hosts) {
+            if self.owners.get_mut(host).is_some_and(|owners| owners.remove(id) && owners.is_empty()) {
                 self.owners.remove(host);
             }
         }
-        if let Some(route) = route {
-            let sites: Vec<_> = route.hosts.into_iter().map(|host| self.compile(host, &old)).collect();
-            for host in sites.iter().flat_map(|site| &site.hosts) {
-                self.owners.entry(host.clone()).or_default().insert(id.clone());
-                touched.push(host.clone());
-            }
+        sites
+    }
+
+    fn add(&mut self, id: RouteId, sites: Vec<Site>) {
+        for host in sites.iter().flat_map(|site| &site.hosts) {
+            self.owners.entry(host.clone()).or_default().insert(id.clone());
+        }
+        for (pool, backend) in sites.iter().flat_map(Site::weighted) {
+            *self.uses.entry(pool.clone()).or_default() += 1;
+            backend.gate.set_routed(true);
+        }
+        if !sites.is_empty() {
             self.routes.insert(id, sites);
         }
-        touched
+    }
+
+    /// Sends the requests held by pools that have lost their last rule back to the table.
+    fn retire(&mut self, site: &Site) {
+        for (pool, backend) in site.weighted() {
+            let Some(uses) = self.uses.get_mut(pool) else { continue };
+            *uses -= 1;
+            if *uses == 0 {
+                self.uses.remove(pool);
+                backend.gate.set_routed(false);
+            }
+        }
     }
 
     /// A rule that one of the same hosts had before is kept, with its plugins' state.

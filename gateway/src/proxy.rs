@@ -5,6 +5,7 @@ mod answer;
 mod exchange;
 mod headers;
 mod upstream;
+mod websocket;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -91,7 +92,7 @@ impl ProxyHttp for Proxy {
 
     async fn upstream_peer(&self, session: &mut Session, exchange: &mut Exchange) -> Result<Box<HttpPeer>> {
         if std::mem::take(&mut exchange.unreachable) {
-            match Box::pin(admission::readmit(session, exchange)).await {
+            match Box::pin(admission::readmit(&self.shared, self.listener, session, exchange)).await {
                 Ok(()) => {}
                 Err(Halt::ClientLeft) => return Err(Error::new_down(ErrorType::ConnectionClosed)),
                 Err(Halt::Refused(refusal)) => exchange.refusal = Some(refusal),
@@ -123,10 +124,10 @@ impl ProxyHttp for Proxy {
         digest: Option<&Digest>,
         exchange: &mut Exchange,
     ) -> Result<()> {
-        let Some((forwarded, slot)) = exchange.connected() else { return Ok(()) };
-        watchdog::forwarded(forwarded, slot.timeouts, UpstreamSocket::new(fd, digest));
+        let Some((forwarded, permit)) = exchange.connected() else { return Ok(()) };
+        watchdog::forwarded(forwarded, permit, UpstreamSocket::new(fd, digest));
         // Pingora does not relay an HTTP/2 app's interim responses.
-        if slot.protocol == Protocol::H2c && is_expect_continue_req(session.req_header()) {
+        if permit.slot().protocol == Protocol::H2c && is_expect_continue_req(session.req_header()) {
             session.set_close_on_response_before_downstream_finish(false);
             session.write_continue_response().await.map_err(Error::into_down)?;
         }
@@ -171,7 +172,8 @@ impl ProxyHttp for Proxy {
         session.set_close_on_response_before_downstream_finish(!interim);
         if !interim {
             watchdog::saw_output(!upgrades);
-            exchange.status = Some(response.status);
+            exchange.answered(response.status);
+            exchange.websocket = upgrades.then(Default::default);
             exchange.plugins().for_each(|plugin| plugin.on_response(response, &exchange.context));
             self.decide_keep_alive(session);
         }
@@ -181,11 +183,16 @@ impl ProxyHttp for Proxy {
     fn response_body_filter(
         &self,
         _session: &mut Session,
-        _body: &mut Option<Bytes>,
+        body: &mut Option<Bytes>,
         _end: bool,
-        _exchange: &mut Exchange,
+        exchange: &mut Exchange,
     ) -> Result<Option<Duration>> {
         watchdog::saw_output(true);
+        match (&mut exchange.websocket, &body) {
+            (Some(frames), Some(bytes)) => frames.observe(bytes),
+            (Some(frames), None) if watchdog::timed_out().is_some() => *body = frames.close(),
+            _ => {}
+        }
         Ok(None)
     }
 

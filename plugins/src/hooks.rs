@@ -1,7 +1,6 @@
-//! The traits that plugins implement, and the context that they share.
+//! The trait that plugins implement, and the context that they share.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use crate::{Refusal, RequestHeader, ResponseHeader};
 
@@ -17,15 +16,6 @@ pub trait Plugin: Send + Sync {
 
     /// Edits the head of the app's final response.
     fn on_response(&self, _response: &mut ResponseHeader, _context: &Context) {}
-}
-
-/// A step at which a request may wait.
-pub trait Admission {
-    /// The right to go on. Dropping it frees whatever the request occupied.
-    type Permit;
-
-    /// Waits for a permit. The future is dropped if the client leaves, and must leave nothing behind.
-    fn admit(self: &Arc<Self>) -> impl Future<Output = Result<Self::Permit, Refusal>> + Send;
 }
 
 /// What is known about one request beyond its head.

@@ -43,6 +43,9 @@ impl Refusal {
     /// The request was held for as long as allowed, and never reached the app.
     pub const HOLD_TIMEOUT: Self =
         Self::timeout("HoldTimeout", "The app was not free to take the request in time.").retry_in(5);
+    /// The request was still running when its instance's time to drain ran out.
+    pub const DRAIN_TIMEOUT: Self =
+        Self::unavailable("DrainTimeout", "The app's instance had to shut down.").retry_in(1);
     /// The app dropped the request or answered with something other than HTTP.
     pub const UPSTREAM_ERROR: Self =
         Self::new(StatusCode::BAD_GATEWAY, "UpstreamError", "The app did not give a valid answer.");

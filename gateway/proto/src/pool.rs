@@ -97,4 +97,6 @@ pub struct Endpoint {
     pub slots: Option<u32>,
     /// It gets no new requests, and the gateway reports when its last one has ended.
     pub draining: bool,
+    /// Its time to drain is over: it gets no new requests, and the gateway ends those that it has.
+    pub expired: bool,
 }

@@ -50,4 +50,8 @@ pub struct Load {
     pub concurrency: f64,
     /// Requests that arrived, those that overflowed the queue included.
     pub arrivals: u32,
+    /// Forwarded requests that got their status, from the app or as the gateway's 502 or 504.
+    pub responses: u32,
+    /// Those of the responses that were 5xx.
+    pub errors: u32,
 }

@@ -20,7 +20,8 @@ pub struct Update {
     /// [`Report::clock`](crate::Report), reads this. After that their slots may be another
     /// gateway's. `None` sets no end.
     pub slots_until: Option<Duration>,
-    /// Routes; `None` removes one.
+    /// Routes; `None` removes one. A pool that is left with no weight in any rule has the requests
+    /// that it holds routed again, in order and with the time that they have waited.
     pub routes: BTreeMap<RouteId, Option<Route>>,
     /// Pools; `None` removes one. The requests that it holds are routed again, or else refused.
     pub pools: BTreeMap<PoolId, Option<Pool>>,

@@ -7,7 +7,7 @@ use pingora_http::RequestHeader;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use tidegate_proto::{self as proto, HeaderMatch, Hold, Match, PathMatch, Pool, Target, Timeouts};
+use tidegate_proto::{self as proto, HeaderMatch, Hold, Match, PathMatch, Pool, Route, Target, Timeouts};
 
 use super::*;
 
@@ -141,8 +141,8 @@ proptest! {
         }
 
         fixture.apply(Update { complete: true, ..Update::default() });
-        let Directory { routes, owners, backends, vacant, .. } = &fixture.directory;
-        prop_assert_eq!(routes.len() + owners.len() + backends.len() + vacant.len(), 0);
+        let Directory { routes, owners, backends, uses, vacant, .. } = &fixture.directory;
+        prop_assert_eq!(routes.len() + owners.len() + backends.len() + uses.len() + vacant.len(), 0);
     }
 }
 

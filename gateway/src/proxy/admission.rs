@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use pingora_http::RequestHeader;
 use pingora_proxy::Session;
-use tidegate_activator::Permit;
-use tidegate_plugin::{Admission, Refusal};
+use tidegate_activator::{Denial, Permit, Transfer};
+use tidegate_plugin::Refusal;
 use tidegate_proto::Listener;
 
 use super::exchange::Exchange;
@@ -46,29 +46,42 @@ pub(super) async fn admit(
     if !shared.is_ready() {
         Box::pin(tokio::time::timeout(FIRST_TABLE, shared.ready())).await.map_err(|_| Refusal::NOT_READY)?;
     }
-    let mut rule = find_rule(shared, listener, session.req_header())?;
-    loop {
-        exchange.route(rule.clone(), session.req_header())?;
-        let backend = exchange.context.target.and_then(|target| rule.backends.get(target));
-        let gate = &backend.ok_or(Refusal::NO_BACKEND)?.gate;
-        match wait(session, exchange, gate.admit()).await {
-            // The pool is gone, but the update that removed it may have moved the route as well.
-            Err(Halt::Refused(refusal)) if refusal == Refusal::NO_BACKEND => {
-                let current = find_rule(shared, listener, session.req_header())?;
-                if Arc::ptr_eq(&rule, &current) {
-                    return Err(refusal.into());
-                }
-                rule = current;
-            }
-            outcome => return outcome,
-        }
-    }
+    route(shared, listener, session, exchange, None).await
 }
 
 /// Trades the slot of an instance that could not be reached for another.
-pub(super) async fn readmit(session: &mut Session, exchange: &mut Exchange) -> Result<(), Halt> {
+pub(super) async fn readmit(
+    shared: &Shared,
+    listener: Listener,
+    session: &mut Session,
+    exchange: &mut Exchange,
+) -> Result<(), Halt> {
     let permit = exchange.permit.take().ok_or(Refusal::NO_BACKEND)?;
-    wait(session, exchange, permit.exchange()).await
+    match wait(session, exchange, permit.exchange()).await? {
+        None => Ok(()),
+        moved => route(shared, listener, session, exchange, moved).await,
+    }
+}
+
+/// Follows the table for as long as updates move the request on.
+async fn route(
+    shared: &Shared,
+    listener: Listener,
+    session: &mut Session,
+    exchange: &mut Exchange,
+    mut moved: Option<Transfer>,
+) -> Result<(), Halt> {
+    loop {
+        let rule = find_rule(shared, listener, session.req_header())?;
+        if exchange.has_tried(&rule) {
+            return Err(Refusal::NO_BACKEND.into());
+        }
+        let gate = exchange.route(rule, session.req_header())?;
+        moved = wait(session, exchange, gate.admit(moved)).await?;
+        if moved.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 fn find_rule(shared: &Shared, listener: Listener, request: &RequestHeader) -> Result<Arc<Rule>, Refusal> {
@@ -76,11 +89,12 @@ fn find_rule(shared: &Shared, listener: Listener, request: &RequestHeader) -> Re
     shared.table.load().find(listener, &host, request).cloned().ok_or(Refusal::NO_ROUTE)
 }
 
+/// Gives the exchange its permit, unless the request has to move.
 async fn wait(
     session: &mut Session,
     exchange: &mut Exchange,
-    admission: impl Future<Output = Result<Permit, Refusal>>,
-) -> Result<(), Halt> {
+    admission: impl Future<Output = Result<Permit, Denial>>,
+) -> Result<Option<Transfer>, Halt> {
     let mut admission = pin!(admission);
     let verdict = match futures::poll!(&mut admission) {
         Poll::Ready(verdict) => verdict,
@@ -93,6 +107,10 @@ async fn wait(
             }
         }
     };
-    exchange.permit = Some(verdict?);
-    Ok(())
+    match verdict {
+        Ok(permit) => exchange.permit = Some(permit),
+        Err(Denial::Refused(refusal)) => return Err(refusal.into()),
+        Err(Denial::Moved(transfer)) => return Ok(Some(transfer)),
+    }
+    Ok(None)
 }

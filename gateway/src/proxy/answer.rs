@@ -1,5 +1,6 @@
 //! Telling a client of a refusal, before or after its response has begun.
 
+use http::StatusCode;
 use http::header::CONTENT_LENGTH;
 use pingora_core::protocols::http::HttpTask;
 use pingora_error::Result;
@@ -8,18 +9,22 @@ use tidegate_plugin::Refusal;
 use tidegate_stop_page::{Answer, grpc_trailers, is_grpc};
 
 use super::exchange::Exchange;
+use super::websocket::Frames;
 use crate::server::watchdog;
 
 pub(super) async fn refuse(session: &mut Session, exchange: &mut Exchange, refusal: Refusal) -> Result<()> {
     let timed_out = watchdog::timed_out().is_some();
     watchdog::answering();
+    if refusal != Refusal::DRAIN_TIMEOUT && refusal.status.is_server_error() && exchange.status.is_none() {
+        exchange.answered(refusal.status);
+    }
     exchange.permit = None;
     let refusal = exchange.refusal.insert(refusal);
 
     let Some(head) = session.response_written().filter(|head| is_final(head.status)) else {
-        let Answer { head, body } = Answer::new(refusal, session.req_header());
-        exchange.status = Some(head.status);
-        return send(session, head, body).await;
+        let answer = Answer::new(refusal, session.req_header());
+        exchange.status = Some(answer.head.status);
+        return send(session, answer).await;
     };
 
     let (grpc, has_length) = (is_grpc(&head.headers), head.headers.contains_key(CONTENT_LENGTH));
@@ -27,7 +32,8 @@ pub(super) async fn refuse(session: &mut Session, exchange: &mut Exchange, refus
         session.write_response_trailers(grpc_trailers(refusal)).await
     } else if timed_out && !grpc && !has_length {
         // As in Knative, a stream that runs out of time ends as if the app had ended it.
-        session.finish_body().await
+        let last_frame = exchange.websocket.as_mut().and_then(Frames::close);
+        session.write_response_body(last_frame, true).await
     } else {
         // A clean end would pass a part off as the whole.
         session.shutdown().await;
@@ -35,11 +41,11 @@ pub(super) async fn refuse(session: &mut Session, exchange: &mut Exchange, refus
     }
 }
 
-fn is_final(status: http::StatusCode) -> bool {
-    !status.is_informational() || status == http::StatusCode::SWITCHING_PROTOCOLS
+fn is_final(status: StatusCode) -> bool {
+    !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS
 }
 
-async fn send(session: &mut Session, head: pingora_http::ResponseHeader, body: bytes::Bytes) -> Result<()> {
+async fn send(session: &mut Session, Answer { head, body }: Answer) -> Result<()> {
     session.set_close_on_response_before_downstream_finish(true);
     let mut tasks = vec![HttpTask::Header(Box::new(head), body.is_empty())];
     if !body.is_empty() {

@@ -9,10 +9,12 @@ use http::header::USER_AGENT;
 use pingora_error::Error;
 use pingora_http::RequestHeader;
 use pingora_proxy::Session;
-use tidegate_activator::{Permit, Slot};
+use tidegate_activator::{Gate, Permit};
 use tidegate_plugin::{Context, Plugin, Refusal};
 use tokio::time::Instant;
 
+use super::websocket::Frames;
+use crate::backend::Backend;
 use crate::metrics::{PoolMetrics, UNROUTED};
 use crate::server::{Token, watchdog};
 use crate::table::{self, Rule};
@@ -28,6 +30,7 @@ pub(crate) struct Exchange {
     pub(super) status: Option<StatusCode>,
     pub(super) refusal: Option<Refusal>,
     pub(super) bytes_sent: usize,
+    pub(super) websocket: Option<Frames>,
     rule: Option<Arc<Rule>>,
     arrived: Instant,
     forwarded: Option<Instant>,
@@ -47,6 +50,7 @@ impl Exchange {
             status: None,
             refusal: None,
             bytes_sent: 0,
+            websocket: None,
             rule: None,
             arrived: Instant::now(),
             forwarded: None,
@@ -61,11 +65,23 @@ impl Exchange {
         self.request = access_log.then(|| Box::new(session.req_header().clone()));
     }
 
-    /// Runs the rule's plugins, which choose the target.
-    pub(super) fn route(&mut self, rule: Arc<Rule>, request: &RequestHeader) -> Result<(), Refusal> {
+    pub(super) fn has_tried(&self, rule: &Arc<Rule>) -> bool {
+        self.rule.as_ref().is_some_and(|tried| Arc::ptr_eq(tried, rule))
+    }
+
+    /// Runs the rule's plugins, and returns the gate of the pool that they choose.
+    pub(super) fn route(&mut self, rule: Arc<Rule>, request: &RequestHeader) -> Result<Arc<Gate>, Refusal> {
         self.context.target = None;
         let rule = self.rule.insert(rule);
-        rule.plugins.iter().try_for_each(|plugin| plugin.on_request(request, &mut self.context))
+        rule.plugins.iter().try_for_each(|plugin| plugin.on_request(request, &mut self.context))?;
+        self.backend().map(|backend| backend.gate.clone()).ok_or(Refusal::NO_BACKEND)
+    }
+
+    /// Notes the status that a forwarded request gets, which counts towards its app's error rate.
+    pub(super) fn answered(&mut self, status: StatusCode) {
+        if let (None, Some(permit)) = (self.status.replace(status), &self.permit) {
+            permit.answered(status);
+        }
     }
 
     pub(super) fn plugins(&self) -> impl Iterator<Item = &dyn Plugin> {
@@ -73,10 +89,10 @@ impl Exchange {
     }
 
     /// Returns when the request's clocks started, which sending it again does not change.
-    pub(super) fn connected(&mut self) -> Option<(Instant, &Slot)> {
+    pub(super) fn connected(&mut self) -> Option<(Instant, &Permit)> {
         let permit = self.permit.as_mut()?;
         permit.connected();
-        Some((*self.forwarded.get_or_insert_with(Instant::now), permit.slot()))
+        Some((*self.forwarded.get_or_insert_with(Instant::now), permit))
     }
 
     pub(super) fn connect_failed(&mut self) {
@@ -106,10 +122,12 @@ impl Exchange {
         }
     }
 
+    fn backend(&self) -> Option<&Arc<Backend>> {
+        self.rule.as_ref()?.backends.get(self.context.target?)
+    }
+
     fn with_metrics(&self, record: impl FnOnce(&PoolMetrics)) {
-        let backend =
-            self.rule.as_ref().zip(self.context.target).and_then(|(rule, at)| rule.backends.get(at));
-        let metrics = backend.map(|backend| backend.metrics.load());
+        let metrics = self.backend().map(|backend| backend.metrics.load());
         record(metrics.as_ref().and_then(|metrics| metrics.as_deref()).unwrap_or(&UNROUTED));
     }
 }

@@ -2,16 +2,17 @@
 //!
 //! Pingora's timeouts apply to single reads, and nothing can interrupt its forwarding loop. So the
 //! watchdog polls the work and keeps the time beside it, in the same task. When one of Knative's
-//! timeouts runs out it cuts the connection to the app: the loop fails, and the proxy still has the
-//! client to answer. Any other deadline simply drops the work.
+//! timeouts or the instance's time to drain runs out, it cuts the connection to the app: the loop
+//! fails, and the proxy still has the client to answer. Any other deadline simply drops the work.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
+use tidegate_activator::{Permit, Recall};
 use tidegate_plugin::Refusal;
 use tidegate_proto::Timeouts;
 use tokio::task::unconstrained;
@@ -48,6 +49,7 @@ enum Phase {
 
 struct Clocks {
     upstream: UpstreamSocket,
+    recall: Recall,
     timeouts: Timeouts,
     forwarded: Instant,
     last_output: Instant,
@@ -62,7 +64,7 @@ pub(super) fn supervise<T>(work: impl Future<Output = T>) -> impl Future<Output 
             if let Poll::Ready(output) = work.as_mut().poll(cx) {
                 return Poll::Ready(Some(output));
             }
-            while let Some(due) = with(|phase| phase.due()).flatten() {
+            while let Some(due) = with(|phase| phase.due(cx)).flatten() {
                 // An alarm that is early can stay, so most requests never touch the timer wheel.
                 if due < alarm.deadline() {
                     alarm.as_mut().reset(due);
@@ -98,10 +100,11 @@ pub(crate) fn admitting() {
 }
 
 /// Starts Knative's three clocks, as of `at`.
-pub(crate) fn forwarded(at: Instant, timeouts: Timeouts, upstream: UpstreamSocket) {
+pub(crate) fn forwarded(at: Instant, permit: &Permit, upstream: UpstreamSocket) {
     enter(Phase::Forwarded(Clocks {
         upstream,
-        timeouts,
+        recall: permit.recall(),
+        timeouts: permit.slot().timeouts,
         forwarded: at,
         last_output: at,
         response_started: false,
@@ -139,7 +142,11 @@ fn with<T>(action: impl FnOnce(&mut Phase) -> T) -> Option<T> {
 }
 
 impl Phase {
-    fn due(&self) -> Option<Instant> {
+    /// The next deadline. The task is also woken if the request is recalled.
+    fn due(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
+        if matches!(self, Self::Forwarded(clocks) if clocks.recall.poll(cx).is_ready()) {
+            self.cut(Some(Refusal::DRAIN_TIMEOUT));
+        }
         match self {
             Self::Idle { until } | Self::ReadingHead { until } | Self::Answering { until, .. } => {
                 Some(*until)
@@ -152,10 +159,16 @@ impl Phase {
     /// Returns whether the work may go on, to tell the client.
     fn time_out(&mut self) -> bool {
         let Self::Forwarded(clocks) = self else { return false };
-        clocks.upstream.cut();
         let timeout = clocks.first().map(|(_, timeout)| timeout.clone());
-        *self = Self::Answering { until: Instant::now() + LAST_WORDS, timeout };
+        self.cut(timeout);
         true
+    }
+
+    fn cut(&mut self, timeout: Option<Refusal>) {
+        if let Self::Forwarded(clocks) = self {
+            clocks.upstream.cut();
+        }
+        *self = Self::Answering { until: Instant::now() + LAST_WORDS, timeout };
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) fn pool(names: &str, slots: Option<u32>) -> Pool {
         address: ([127, 0, 0, 1], name as u16).into(),
         slots,
         draining: false,
+        expired: false,
     };
     Pool {
         labels: PoolLabels::default(),

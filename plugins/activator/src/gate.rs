@@ -8,13 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidegate_plugin::{Admission, Refusal};
-use tidegate_proto::{Pool, PoolId, PoolReport};
+use tidegate_plugin::Refusal;
+use tidegate_proto::{EndpointId, Pool, PoolId, PoolReport};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{Activator, Arrival, Moment, Queue, Slot, Ticket};
-
-type Verdict = Result<Slot, Refusal>;
+use crate::{Activator, Arrival, Denial, Moment, Permit, Queue, Recall, Slot, Ticket, Transfer};
 
 /// The way into one pool.
 #[derive(Debug)]
@@ -29,6 +27,7 @@ pub struct Gate {
 struct State {
     queue: Queue,
     waiters: BTreeMap<Ticket, oneshot::Sender<Verdict>>,
+    running: BTreeMap<Ticket, (EndpointId, Recall)>,
     /// How many held requests the activator has on this gate's account.
     counted: u32,
     listed: bool,
@@ -36,12 +35,11 @@ struct State {
     timer: Option<Duration>,
 }
 
-/// A request's slot. Dropping it ends the request.
 #[derive(Debug)]
-pub struct Permit {
-    gate: Arc<Gate>,
-    /// `None` only while the permit is being consumed.
-    slot: Option<Slot>,
+enum Verdict {
+    Run(Slot, Recall),
+    /// With the end of the turn of the request before it, if both are moving.
+    Denied(Denial, Option<oneshot::Receiver<()>>),
 }
 
 /// A held request. Dropping it takes the request out of the queue.
@@ -64,13 +62,65 @@ impl Gate {
 
     /// Takes the pool's present state; `None` removes it.
     pub fn configure(self: &Arc<Self>, pool: Option<&Pool>) {
-        self.change(|state, _| state.queue.configure(pool));
+        self.change(|state, _| {
+            state.queue.configure(pool);
+            for expired in pool.iter().flat_map(|pool| &pool.endpoints).filter(|endpoint| endpoint.expired) {
+                let requests = state.running.values().filter(|(endpoint, _)| *endpoint == expired.id);
+                requests.for_each(|(_, recall)| recall.signal());
+            }
+        });
+    }
+
+    /// As [`Queue::set_routed`].
+    pub fn set_routed(self: &Arc<Self>, routed: bool) {
+        self.change(|state, _| state.queue.set_routed(routed));
+    }
+
+    /// Waits for a slot. Dropping the future takes the request out of the queue.
+    pub async fn admit(self: &Arc<Self>, transfer: Option<Transfer>) -> Result<Permit, Denial> {
+        let at_once = self.change(|state, now| {
+            let arrived = transfer.as_ref().map_or(now.clock, |transfer| transfer.arrived);
+            match state.queue.arrive_since(now, arrived, |held| self.activator.reserve(held)) {
+                Arrival::Run(slot) => Ok(state.start(slot)),
+                Arrival::Refused(refusal) => Ok(Verdict::Denied(denial(refusal, arrived), None)),
+                Arrival::Held(ticket) => {
+                    state.counted += 1;
+                    Err(self.enlist(state, ticket))
+                }
+            }
+        });
+        drop(transfer);
+        match at_once {
+            Ok(verdict) => self.carry_out(verdict).await,
+            Err(waiter) => waiter.wait().await,
+        }
     }
 
     /// How many requests are held, and how many are running.
     pub fn occupancy(&self) -> (u32, u32) {
         let state = self.state.lock();
         (state.queue.held(), state.queue.running())
+    }
+
+    pub(crate) fn connected(self: &Arc<Self>, slot: &mut Slot) {
+        self.change(|state, _| state.queue.connected(slot));
+    }
+
+    pub(crate) fn answered(&self, is_error: bool) {
+        self.state.lock().queue.answered(is_error);
+    }
+
+    pub(crate) async fn exchange(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
+        let waiter = self.change(|state, now| {
+            state.running.remove(&slot.ticket);
+            let ticket = state.queue.unreachable(now, slot);
+            self.enlist(state, ticket)
+        });
+        waiter.wait().await
+    }
+
+    pub(crate) fn finish(self: &Arc<Self>, slot: Slot) {
+        self.change(|state, now| state.finish(now, slot));
     }
 
     pub(crate) fn settle(self: &Arc<Self>) {
@@ -93,12 +143,7 @@ impl Gate {
         let state = &mut *self.state.lock();
         let now = self.activator.now();
         let output = input(state, now);
-        while let Some((ticket, verdict)) = state.queue.poll(now) {
-            // A waiter takes its sender out, under this lock, before it stops listening.
-            if let Some(waiter) = state.waiters.remove(&ticket) {
-                waiter.send(verdict).ok();
-            }
-        }
+        state.deliver_verdicts(now);
         let held = state.queue.held();
         self.activator.recount(std::mem::replace(&mut state.counted, held), held);
         if !state.listed && !state.queue.is_idle() {
@@ -140,67 +185,55 @@ impl Gate {
         Waiter { gate: self.clone(), ticket, verdict }
     }
 
-    fn permit(self: &Arc<Self>, slot: Slot) -> Permit {
-        Permit { gate: self.clone(), slot: Some(slot) }
-    }
-}
-
-impl Admission for Gate {
-    type Permit = Permit;
-
-    async fn admit(self: &Arc<Self>) -> Result<Permit, Refusal> {
-        let at_once =
-            self.change(|state, now| match state.queue.arrive(now, |held| self.activator.reserve(held)) {
-                Arrival::Run(slot) => Ok(Ok(slot)),
-                Arrival::Refused(refusal) => Ok(Err(refusal)),
-                Arrival::Held(ticket) => {
-                    state.counted += 1;
-                    Err(self.enlist(state, ticket))
+    async fn carry_out(self: &Arc<Self>, verdict: Verdict) -> Result<Permit, Denial> {
+        match verdict {
+            Verdict::Run(slot, recall) => Ok(Permit::new(self.clone(), slot, recall)),
+            Verdict::Denied(denial, turn_before) => {
+                if let Some(turn_before) = turn_before {
+                    turn_before.await.ok();
                 }
-            });
-        match at_once {
-            Ok(verdict) => verdict.map(|slot| self.permit(slot)),
-            Err(waiter) => waiter.wait().await,
+                Err(denial)
+            }
         }
     }
 }
 
-impl Permit {
-    /// Where and how the request runs.
-    pub fn slot(&self) -> &Slot {
-        self.slot.as_ref().expect("a permit has its slot until it is consumed")
-    }
-
-    /// Notes that the request has connected to its instance.
-    pub fn connected(&mut self) {
-        if let Some(slot) = self.slot.as_mut().filter(|slot| slot.is_trial()) {
-            self.gate.change(|state, _| state.queue.connected(slot));
+impl State {
+    fn deliver_verdicts(&mut self, now: Moment) {
+        let mut last_turn = None;
+        while let Some((ticket, outcome)) = self.queue.poll(now) {
+            let verdict = match outcome.map_err(|refusal| denial(refusal, ticket.arrived)) {
+                Ok(slot) => self.start(slot),
+                Err(Denial::Moved(transfer)) => {
+                    let (turn, turn_ended) = oneshot::channel();
+                    let transfer = Transfer { _turn: Some(turn), ..transfer };
+                    Verdict::Denied(Denial::Moved(transfer), last_turn.replace(turn_ended))
+                }
+                Err(refused) => Verdict::Denied(refused, None),
+            };
+            // A waiter takes its sender out, under the gate's lock, before it stops listening.
+            if let Some(waiter) = self.waiters.remove(&ticket) {
+                waiter.send(verdict).ok();
+            }
         }
     }
 
-    /// Sets aside the instance, which could not be reached, and waits for another slot.
-    pub async fn exchange(mut self) -> Result<Self, Refusal> {
-        let slot = self.slot.take().expect("a permit has its slot until it is consumed");
-        let waiter = self.gate.change(|state, now| {
-            let ticket = state.queue.unreachable(now, slot);
-            self.gate.enlist(state, ticket)
-        });
-        waiter.wait().await
+    fn start(&mut self, slot: Slot) -> Verdict {
+        let recall = Recall::default();
+        self.running.insert(slot.ticket, (slot.endpoint.clone(), recall.clone()));
+        Verdict::Run(slot, recall)
     }
-}
 
-impl Drop for Permit {
-    fn drop(&mut self) {
-        if let Some(slot) = self.slot.take() {
-            self.gate.change(|state, now| state.queue.finish(now, slot));
-        }
+    fn finish(&mut self, now: Moment, slot: Slot) {
+        self.running.remove(&slot.ticket);
+        self.queue.finish(now, slot);
     }
 }
 
 impl Waiter {
-    async fn wait(mut self) -> Result<Permit, Refusal> {
-        let verdict = (&mut self.verdict).await.unwrap_or(Err(Refusal::NO_BACKEND));
-        verdict.map(|slot| self.gate.permit(slot))
+    async fn wait(mut self) -> Result<Permit, Denial> {
+        let verdict = (&mut self.verdict).await.map_err(|_| Denial::Refused(Refusal::NO_BACKEND))?;
+        self.gate.carry_out(verdict).await
     }
 }
 
@@ -212,9 +245,17 @@ impl Drop for Waiter {
         self.gate.change(|state, now| {
             state.waiters.remove(&self.ticket);
             match self.verdict.try_recv() {
-                Ok(Ok(unused)) => state.queue.finish(now, unused),
+                Ok(Verdict::Run(unused, _)) => state.finish(now, unused),
                 _ => state.queue.leave(now, self.ticket),
             }
         });
+    }
+}
+
+fn denial(refusal: Refusal, arrived: Duration) -> Denial {
+    if refusal == Refusal::NO_BACKEND {
+        Denial::Moved(Transfer { arrived, _turn: None })
+    } else {
+        Denial::Refused(refusal)
     }
 }

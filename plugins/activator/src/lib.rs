@@ -8,8 +8,10 @@ mod activator;
 #[cfg(test)]
 mod fixtures;
 mod gate;
+mod permit;
 mod queue;
 
 pub use activator::Activator;
-pub use gate::{Gate, Permit};
+pub use gate::Gate;
+pub use permit::{Denial, Permit, Recall, Transfer};
 pub use queue::{Arrival, Moment, Queue, Slot, Ticket};

@@ -31,8 +31,8 @@ pub struct Moment {
 /// A request's place in line. It keeps it if it has to come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
+    pub(crate) arrived: Duration,
     number: u64,
-    arrived: Duration,
 }
 
 /// A request's right to run on an instance. It must be handed back to the queue exactly once.
@@ -46,7 +46,7 @@ pub struct Slot {
     pub protocol: Protocol,
     /// The limits on the request.
     pub timeouts: Timeouts,
-    ticket: Ticket,
+    pub(crate) ticket: Ticket,
     trial: bool,
 }
 
@@ -76,6 +76,7 @@ pub enum Arrival {
 pub struct Queue {
     /// `None` before the pool is known and after it is removed.
     terms: Option<Terms>,
+    unrouted: bool,
     instances: Instances,
     waiters: BTreeSet<Ticket>,
     tickets: u64,
@@ -116,16 +117,32 @@ impl Queue {
         });
     }
 
+    /// Says whether any rule gives the pool weight. While none does, as when the pool is removed,
+    /// held and new requests get [`Refusal::NO_BACKEND`], the cue to route them again.
+    pub fn set_routed(&mut self, routed: bool) {
+        self.unrouted = !routed;
+    }
+
     /// Takes a new request. If it has to wait, `find_room` is told how many already do here, and
     /// says whether the gateway can hold one more.
     pub fn arrive(&mut self, now: Moment, find_room: impl FnOnce(u32) -> bool) -> Arrival {
+        self.arrive_since(now, now.clock, find_room)
+    }
+
+    /// Takes a request from another queue. Its place and its deadline follow from when it `arrived` there.
+    pub fn arrive_since(
+        &mut self,
+        now: Moment,
+        arrived: Duration,
+        find_room: impl FnOnce(u32) -> bool,
+    ) -> Arrival {
         let max_held = match self.serving() {
             Ok(terms) => terms.hold.max_held,
             Err(refusal) => return Arrival::Refused(refusal),
         };
         self.meter.count_arrival();
         self.tickets += 1;
-        let ticket = Ticket { number: self.tickets, arrived: now.clock };
+        let ticket = Ticket { number: self.tickets, arrived };
         if self.waiters.is_empty()
             && let Some(slot) = self.occupy(now, ticket, u32::MAX)
         {
@@ -161,6 +178,11 @@ impl Queue {
         self.vacate(&slot);
         self.hold(now, slot.ticket);
         slot.ticket
+    }
+
+    /// Counts the status of a running request's response.
+    pub fn answered(&mut self, is_error: bool) {
+        self.meter.count_response(is_error);
     }
 
     /// Ends a running request.
@@ -234,7 +256,9 @@ impl Queue {
     }
 
     fn serving(&self) -> Result<&Terms, Refusal> {
-        let Some(terms) = &self.terms else { return Err(Refusal::NO_BACKEND) };
+        let Some(terms) = self.terms.as_ref().filter(|_| !self.unrouted) else {
+            return Err(Refusal::NO_BACKEND);
+        };
         terms.refusal.clone().map_or(Ok(terms), Err)
     }
 

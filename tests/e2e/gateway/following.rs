@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use tidegate_proto::{EndpointId, PoolId, Report, RouteId, Update};
+use futures::StreamExt;
+use tidegate_proto::{EndpointId, PoolId, PoolReport, Report, RouteId, Target, Update};
+use tokio_tungstenite::tungstenite::Message;
 
-use super::kit::{Alone, App, Client, pool, route};
+use super::kit::{Alone, App, Client, GRPC, Wire, next_data, open_body, pool, route, websocket};
+use crate::harness::{Reply, body, request, soon};
 
 const STREAM: &str = "/events?every=3600000";
 
@@ -79,6 +82,100 @@ async fn a_request_held_for_a_removed_pool_follows_its_route() {
     let routes = [(RouteId::new("app"), Some(route("app", "successor")))].into();
     gateway.update(Update { routes, pools: [(PoolId::new("app"), None)].into(), ..Update::default() }).await;
     assert_eq!(held.await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn requests_held_for_a_pool_that_loses_its_last_weight_move_on_in_order() {
+    let app = App::start().await;
+    let mut one_slot = app.pool();
+    one_slot.endpoints[0].slots = Some(1);
+    let mut gateway = Alone::serving([("app", pool(&[])), ("successor", one_slot)]).await;
+    let point = |service: &str, route| Update {
+        routes: [(RouteId::new(service), Some(route))].into(),
+        ..Update::default()
+    };
+    gateway.update(point("tag", route("tag", "app"))).await;
+    let mut replies = Vec::new();
+    for held in 1..=10 {
+        replies.push(tokio::spawn(gateway.get("app", "/")));
+        gateway.wait_held(held).await;
+    }
+
+    let mut moved = route("app", "successor");
+    moved.hosts[0].rules[0].split.push(Target { pool: PoolId::new("app"), weight: 0 });
+    let report = gateway.update(point("app", moved)).await;
+    assert_eq!(report.pools[&PoolId::new("app")].held, 10, "the tag still gives it weight");
+    gateway.update(point("tag", route("tag", "successor"))).await;
+    for (reply, place) in replies.into_iter().zip(1..) {
+        assert_eq!(reply.await.unwrap().json()["served"], place);
+    }
+
+    gateway.set("app", app.pool()).await;
+    assert_eq!(gateway.get("app", "/").await.status, 200, "it serves again once it has weight");
+}
+
+#[tokio::test]
+async fn an_expired_instance_has_its_requests_ended_as_cleanly_as_each_protocol_allows() {
+    let app = App::start().await;
+    let mut gateway =
+        Alone::serving([("plain", app.pool()), ("h2c", app.h2c_pool()), ("spared", app.pool())]).await;
+    let mut socket = websocket(&gateway, "plain", "/ws?greet=0").await;
+    assert_eq!(soon("the greeting", socket.next()).await.unwrap().unwrap(), "hello".into());
+    let mut events = Client::Http1.open_get(&gateway, "plain", STREAM).await;
+    next_data(&mut events).await;
+    let (_messages, upload) = open_body();
+    let call = request("POST", "h2c", "/echo").header("content-type", GRPC).body(upload).unwrap();
+    let call = Client::Http2.open(&gateway, call).await;
+    let unanswered = tokio::spawn(gateway.get("plain", "/?sleep=3600000"));
+    let _spared = Client::Http1.open_get(&gateway, "spared", STREAM).await;
+    gateway.wait_running(5).await;
+
+    for (name, mut pool) in [("plain", app.pool()), ("h2c", app.h2c_pool())] {
+        pool.endpoints[0].expired = true;
+        gateway.set(name, pool).await;
+    }
+    let last = soon("the socket to close", socket.next()).await.unwrap().unwrap();
+    assert!(matches!(&last, Message::Close(Some(close)) if u16::from(close.code) == 1001), "{last:?}");
+    assert_eq!(Reply::read(events).await.text(), "");
+    assert_eq!(Reply::read(call).await.trailers["grpc-status"], "14");
+    assert_eq!(unanswered.await.unwrap().verdict(), (503, "DrainTimeout"));
+    gateway.report(|report| running(report) == 1).await;
+}
+
+#[tokio::test]
+async fn the_load_counts_an_apps_responses_and_errors_but_not_the_queues_refusals() {
+    let app = App::start().await;
+    let mut brief = app.pool();
+    brief.timeouts.response_start = Some(Duration::from_millis(1));
+    let mut full = pool(&[]);
+    full.hold.max_held = 0;
+    let mut gateway = Alone::serving([("app", app.pool()), ("brief", brief), ("full", full)]).await;
+    let abandoned = Wire::asking(&gateway, "GET /?sleep=3600000", &[]).await;
+    gateway.wait_running(1).await;
+    drop(abandoned);
+    for (service, path, status) in [
+        ("app", "/", 200),
+        ("app", "/?status=404", 404),
+        ("app", "/?status=500", 500),
+        ("brief", "/?sleep=3600000", 504),
+        ("full", "/", 503),
+        ("app", "/exit", 502),
+    ] {
+        assert_eq!(gateway.send(request("POST", service, path).body(body("")).unwrap()).await.status, status);
+    }
+
+    let (mut arrivals, mut responses, mut errors) = (0, 0, 0);
+    loop {
+        let report = gateway.report(|report| report.second.is_some()).await;
+        if arrivals == 7 && report.pools.is_empty() {
+            break;
+        }
+        for PoolReport { load, .. } in report.pools.values() {
+            (arrivals, responses, errors) =
+                (arrivals + load.arrivals, responses + load.responses, errors + load.errors);
+        }
+    }
+    assert_eq!((responses, errors), (5, 3));
 }
 
 #[tokio::test]

@@ -1,14 +1,13 @@
 //! Gates under cancellation, and what they share through the activator.
 
 use std::pin::Pin;
-use std::task::Poll;
 
 use tokio::time::timeout;
 
 use super::*;
 use crate::fixtures::pool;
 
-type Admitting<'a> = Pin<Box<dyn Future<Output = Result<Permit, Refusal>> + 'a>>;
+type Admitting<'a> = Pin<Box<dyn Future<Output = Result<Permit, Denial>> + 'a>>;
 
 fn gate(activator: &Arc<Activator>, name: &str, pool: &Pool) -> Arc<Gate> {
     let gate = Gate::new(activator, PoolId::new(name));
@@ -18,15 +17,14 @@ fn gate(activator: &Arc<Activator>, name: &str, pool: &Pool) -> Arc<Gate> {
 
 /// Starts a request, and returns it unless it was refused.
 async fn hold(gate: &Arc<Gate>) -> Option<Admitting<'_>> {
-    let mut admitting: Admitting = Box::pin(gate.admit());
-    let verdict = std::future::poll_fn(|cx| Poll::Ready(admitting.as_mut().poll(cx))).await;
-    verdict.is_pending().then_some(admitting)
+    let mut admitting: Admitting = Box::pin(gate.admit(None));
+    futures::poll!(&mut admitting).is_pending().then_some(admitting)
 }
 
 #[tokio::test]
 async fn a_slot_given_to_a_request_that_is_leaving_goes_to_the_next() {
     let gate = gate(&Activator::new(), "app", &pool("a", Some(1)));
-    let running = gate.admit().await.unwrap();
+    let running = gate.admit(None).await.unwrap();
     let (leaving, next) = (hold(&gate).await.unwrap(), hold(&gate).await.unwrap());
     drop(running);
     drop(leaving);
@@ -70,7 +68,7 @@ async fn a_shorter_hold_timeout_applies_to_requests_that_are_held_already() {
     pool.hold.timeout = Duration::from_millis(50);
     gate.configure(Some(&pool));
     let verdict = timeout(Duration::from_secs(30), waiting).await.unwrap();
-    assert_eq!(verdict.unwrap_err(), Refusal::HOLD_TIMEOUT);
+    assert!(matches!(verdict, Err(Denial::Refused(refusal)) if refusal == Refusal::HOLD_TIMEOUT));
 }
 
 #[tokio::test]
@@ -78,10 +76,21 @@ async fn a_report_visits_a_gate_only_until_it_is_idle_again() {
     let activator = Activator::new();
     let gates = ["busy", "idle"].map(|name| gate(&activator, name, &pool("a", None)));
     for _ in 0..2 {
-        drop(gates[0].admit().await.unwrap());
+        drop(gates[0].admit(None).await.unwrap());
         let report = activator.report(Some(Duration::ZERO));
         assert_eq!(report.keys().collect::<Vec<_>>(), [&PoolId::new("busy")]);
         assert!(activator.report(None).is_empty());
         assert!(gates.iter().all(|gate| !gate.state.lock().listed));
     }
+}
+
+#[tokio::test]
+async fn a_moved_request_waits_until_the_one_before_it_has_been_routed() {
+    let gate = gate(&Activator::new(), "app", &pool("", None));
+    let (first, mut second) = (hold(&gate).await.unwrap(), hold(&gate).await.unwrap());
+    gate.set_routed(false);
+    let first = first.await.unwrap_err();
+    assert!(futures::poll!(&mut second).is_pending());
+    drop(first);
+    assert!(matches!(second.await, Err(Denial::Moved(_))));
 }

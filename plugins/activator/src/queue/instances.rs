@@ -112,7 +112,7 @@ impl Instances {
 
 impl Instance {
     pub(super) fn in_service(&self) -> bool {
-        self.listed && !self.endpoint.draining
+        self.listed && !self.endpoint.draining && !self.endpoint.expired
     }
 
     /// Whether it can take requests from this gateway at all, however busy it is.

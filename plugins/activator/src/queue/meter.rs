@@ -8,7 +8,8 @@ use tidegate_proto::Load;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Meter {
     present: u32,
-    arrivals: u32,
+    /// Everything but the concurrency.
+    counts: Load,
     request_nanos: u128,
     summed_to: Duration,
     taken_at: Duration,
@@ -21,11 +22,16 @@ impl Meter {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.present == 0 && self.arrivals == 0 && self.request_nanos == 0
+        self.present == 0 && self.counts == Load::default() && self.request_nanos == 0
     }
 
     pub(super) fn count_arrival(&mut self) {
-        self.arrivals = self.arrivals.saturating_add(1);
+        self.counts.arrivals = self.counts.arrivals.saturating_add(1);
+    }
+
+    pub(super) fn count_response(&mut self, is_error: bool) {
+        self.counts.responses = self.counts.responses.saturating_add(1);
+        self.counts.errors = self.counts.errors.saturating_add(is_error.into());
     }
 
     pub(super) fn enter(&mut self, now: Duration) {
@@ -48,7 +54,7 @@ impl Meter {
         };
         self.taken_at = self.summed_to;
         self.request_nanos = 0;
-        Load { concurrency, arrivals: std::mem::take(&mut self.arrivals) }
+        Load { concurrency, ..std::mem::take(&mut self.counts) }
     }
 
     fn sum_to(&mut self, now: Duration) {

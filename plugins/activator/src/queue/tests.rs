@@ -160,10 +160,10 @@ fn load_is_weighted_by_time_and_a_steady_request_is_exactly_one() {
     let short = run(&mut queue, 7500);
     queue.finish(at(7750), short);
     assert_eq!(queue.report(at(7800), None).unwrap().load, Load::default());
-    assert_eq!(load(&mut queue, 8), Some(Load { concurrency: 1.0, arrivals: 2 }));
-    assert_eq!(load(&mut queue, 9), Some(Load { concurrency: 1.0, arrivals: 0 }));
+    assert_eq!(load(&mut queue, 8), Some(Load { concurrency: 1.0, arrivals: 2, ..Load::default() }));
+    assert_eq!(load(&mut queue, 9), Some(Load { concurrency: 1.0, arrivals: 0, ..Load::default() }));
     queue.finish(at(9500), long);
-    assert_eq!(load(&mut queue, 10), Some(Load { concurrency: 0.5, arrivals: 0 }));
+    assert_eq!(load(&mut queue, 10), Some(Load { concurrency: 0.5, arrivals: 0, ..Load::default() }));
     assert_eq!(load(&mut queue, 11), None);
 }
 
@@ -215,4 +215,15 @@ fn a_request_ending_is_news_only_if_the_scaler_waits_for_it() {
         release(&mut queue, 1);
         assert_eq!(queue.take_news(), news, "{next:?} with {waiters} waiting");
     }
+}
+
+#[test]
+fn a_request_from_another_queue_keeps_its_age() {
+    let mut queue = queue(&pool("", None));
+    hold(&mut queue, 500, 1);
+    let Arrival::Held(older) = queue.arrive_since(at(600), at(100).clock, |_| true) else {
+        panic!("not held")
+    };
+    assert_eq!(queue.poll(at(HOLD_TIMEOUT_MS + 100)), Some((older, Err(Refusal::HOLD_TIMEOUT))));
+    assert_eq!(queue.poll(at(HOLD_TIMEOUT_MS + 100)), None);
 }

@@ -37,7 +37,7 @@ impl Example {
     fn load(&mut self, seconds: i64, value: f64) -> &mut Self {
         for _ in 0..seconds {
             self.second += 1;
-            let load = Load { concurrency: value, arrivals: value as u32 };
+            let load = Load { concurrency: value, arrivals: value as u32, ..Load::default() };
             self.autoscaler.record(self.second, load, &self.scaling);
         }
         self
@@ -140,7 +140,11 @@ fn instances_found_running_are_kept_for_a_window() {
 #[test]
 fn the_shortest_request_keeps_an_instance_for_the_longest_window() {
     let mut example = Example::new(0, &[("window", "1h")]);
-    example.autoscaler.record(1, Load { concurrency: 1e-5, arrivals: 1 }, &example.scaling);
+    example.autoscaler.record(
+        1,
+        Load { concurrency: 1e-5, arrivals: 1, ..Load::default() },
+        &example.scaling,
+    );
     assert_eq!(example.load(3600, 0.0).decide(), 1);
 }
 

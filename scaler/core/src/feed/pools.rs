@@ -58,6 +58,7 @@ impl Feed {
                     address: instance.address?,
                     slots: limits.container_concurrency.map(|_| granted(&instance.id)),
                     draining: instance.draining.is_some(),
+                    expired: false,
                 })
             })
             .collect();
@@ -95,6 +96,7 @@ pub(super) fn plain(view: &View, service: Key, address: SocketAddr) -> Pool {
             address,
             slots: None,
             draining: false,
+            expired: false,
         }],
         starting: 0,
         contended: false,
