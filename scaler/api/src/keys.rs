@@ -45,8 +45,14 @@ pub const NO_GC: &str = "serving.knative.dev/no-gc";
 pub const STOPPED: &str = "serving.knative.dev/stopped";
 /// Annotation: how long an instance may take to start.
 pub const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
-/// Annotation: how long Knative takes to move traffic to a new Revision.
+/// Annotation: how long it takes to move traffic to a new Revision.
 pub const ROLLOUT_DURATION: &str = "serving.knative.dev/rollout-duration";
+/// Annotation: how many instances a rollout may add.
+pub const ROLLOUT_SURGE: &str = "tidegate.dev/rollout-surge";
+/// Annotation: the share of 5xx answers at which a rollout is undone.
+pub const ROLLBACK_ERROR_RATE: &str = "tidegate.dev/rollback-error-rate";
+/// Annotation: `Enabled` lets `min-scale` give way during a rollout.
+pub const SKIP_MIN_SCALE: &str = "features.knative.dev/skip-min-scale-during-rollout";
 /// Annotation: kubectl's copy of what it applied.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Annotation: the most requests that may wait for a Revision.

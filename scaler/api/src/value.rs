@@ -22,6 +22,15 @@ pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     }
 }
 
+/// As Knative's feature annotations are written.
+pub(crate) fn switch(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "enabled" => Ok(true),
+        "disabled" => Ok(false),
+        _ => Err("Enabled or Disabled".into()),
+    }
+}
+
 pub(crate) fn count(text: &str) -> Parsed<u32> {
     count_from(text, 0)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::scaling::Given;
 use crate::value::{self, Parsed};
-use crate::{Aggregation, Class, Findings, Kind, Metric, Settings, closest, keys};
+use crate::{Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, keys, rollout};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -22,6 +22,7 @@ enum Support {
 use Support::{NoEffect, On, Written};
 
 const REVISION: &[Kind] = &[Kind::Revision];
+const ROUTING: &[Kind] = &[Kind::Service, Kind::Route];
 const NOT_YET: Support = NoEffect("this release does not implement it");
 const NO_SIDECAR: Support = NoEffect("app pods have no sidecar");
 const NO_TLS: Support = NoEffect("this release serves plain HTTP only");
@@ -50,12 +51,18 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::MAX_HELD, On(REVISION, |text| value::count_from(text, 1).map(drop))),
     (keys::HOLD_TIMEOUT, On(REVISION, |text| value::positive_duration(text).map(drop))),
     (keys::DRAIN_TIMEOUT, On(REVISION, |text| value::any_duration(text).map(drop))),
+    (keys::ROLLOUT_DURATION, On(ROUTING, |text| value::whole_seconds(text).map(drop))),
+    (keys::ROLLOUT_SURGE, On(ROUTING, |text| Surge::parse(text).map(drop))),
+    (keys::ROLLBACK_ERROR_RATE, On(ROUTING, |text| rollout::error_limit(text).map(drop))),
+    (
+        keys::SKIP_MIN_SCALE,
+        On(&[Kind::Service, Kind::Route, Kind::Revision], |text| value::switch(text).map(drop)),
+    ),
     (keys::CREATOR, Written),
     (keys::LAST_MODIFIER, Written),
     (keys::LAST_PINNED, Written),
     (keys::ROUTES, Written),
     (keys::ROUTING_STATE_MODIFIED, Written),
-    (keys::ROLLOUT_DURATION, NOT_YET),
     ("tidegate.dev/stop-page", NOT_YET),
     ("tidegate.dev/stop-revision", NOT_YET),
     ("tidegate.dev/open-hours", NOT_YET),
@@ -65,13 +72,10 @@ const KNOWN: &[(&str, Support)] = &[
     ("tidegate.dev/no-wake-paths", NOT_YET),
     ("tidegate.dev/no-wake-user-agents", NOT_YET),
     ("tidegate.dev/wake-with", NOT_YET),
-    ("tidegate.dev/rollout-surge", NOT_YET),
-    ("tidegate.dev/rollback-error-rate", NOT_YET),
     ("tidegate.dev/reserved-cpu", NOT_YET),
     ("tidegate.dev/reserved-memory", NOT_YET),
     ("tidegate.dev/reserved-node-selector", NOT_YET),
     ("tidegate.dev/scale-target", NOT_YET),
-    ("features.knative.dev/skip-min-scale-during-rollout", NOT_YET),
     ("knative.aliyun.com/reserve-instance", NOT_YET),
     ("knative.aliyun.com/reserve-instance-replicas", NOT_YET),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
@@ -120,12 +124,6 @@ pub(super) fn validate(
             Some((_, On(_, check))) => {
                 check(text).unwrap_or_else(|expected| out.invalid(path, text, &expected))
             }
-            Some((name, _))
-                if *name == keys::ROLLOUT_DURATION
-                    && let Err(expected) = value::whole_seconds(text) =>
-            {
-                out.invalid(path, text, &expected);
-            }
             Some((_, support)) => support.remark(path, out),
             None if key.starts_with(SIDECAR_PREFIX) => NO_SIDECAR.remark(path, out),
             None => unknown(key, kind, path, out),
@@ -145,14 +143,13 @@ impl Support {
 }
 
 fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
-    let fix = if kinds == REVISION {
-        "move it to spec.template.metadata.annotations"
-    } else {
-        "put it on a Service or a Revision"
+    let (place, fix) = match kinds {
+        REVISION => ("the revision template", "move it to spec.template.metadata.annotations"),
+        _ => ("the Service", "move it to the Service's own metadata.annotations"),
     };
     // What Knative lets through, we must let through too.
     if key.starts_with(keys::AUTOSCALING_PREFIX) || key.starts_with(OUR_PREFIX) {
-        out.error(path, "this annotation belongs on the revision template", fix);
+        out.error(path, format!("this annotation belongs on {place}"), fix);
     } else {
         out.warn(path, "has no effect here", fix);
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::template::{Template, Values};
 use crate::names;
@@ -21,6 +22,8 @@ pub struct NetworkSettings {
     pub default_external_scheme: String,
     /// `autocreate-cluster-domain-claims`
     pub autocreate_cluster_domain_claims: bool,
+    /// `rollout-duration`
+    pub rollout_duration: Duration,
     pub(super) domain_template: Template,
     pub(super) tag_template: Template,
 }
@@ -73,6 +76,7 @@ impl Default for NetworkSettings {
             cluster_domain: "cluster.local".into(),
             default_external_scheme: "http".into(),
             autocreate_cluster_domain_claims: true,
+            rollout_duration: Duration::ZERO,
             domain_template: Template::default_domain(),
             tag_template: Template::default_tag(),
         }

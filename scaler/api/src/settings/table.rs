@@ -29,6 +29,7 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
     "tag-template" => s.network.tag_template = Template::parse_tag(text)?,
     "default-external-scheme" => s.network.default_external_scheme = scheme(text)?,
     "autocreate-cluster-domain-claims" => s.network.autocreate_cluster_domain_claims = value::boolean(text)?,
+    "rollout-duration" => s.network.rollout_duration = seconds(text, 0).or_else(|_| value::whole_seconds(text))?,
     "max-held" => s.holding.max_held = value::count_from(text, 1)?,
     "max-held-total" => s.holding.max_held_total = value::count_from(text, 1)?,
     "logging.enable-request-log" => s.logging.enable_request_log = value::boolean(text)?,

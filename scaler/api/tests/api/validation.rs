@@ -66,6 +66,8 @@ fn bad_metadata_is_refused() {
             ("metadata: {annotations: {tidegate.dev/max-held: '1'}}", "max-held]"),
             ("metadata: {annotations: {serving.knative.dev/stopped: maybe}}", "stopped]"),
             ("metadata: {annotations: {serving.knative.dev/rollout-duration: 1.5s}}", "rollout-duration]"),
+            ("metadata: {annotations: {tidegate.dev/rollout-surge: '-1'}}", "rollout-surge]"),
+            ("metadata: {annotations: {tidegate.dev/rollback-error-rate: '0.05'}}", "rollback-error-rate]"),
             ("spec: {template: {metadata: {name: other-one}}}", "template.metadata.name"),
             (
                 "{metadata: {name: null, generateName: app-}, spec: {template: {metadata: {name: app-1}}}}",
@@ -222,7 +224,7 @@ fn what_has_no_effect_is_named_in_a_warning() {
         (with_annotations("a/min-scale: '1', a/minScale: '2'"), "remove"),
         (with_annotations("queue.sidecar.serving.knative.dev/cpu-resource-limit: '1'"), "remove"),
         (service("metadata: {annotations: {tidegate.dev/open-hours: x}}"), "remove"),
-        (service("metadata: {annotations: {serving.knative.dev/rollout-duration: 60s}}"), "remove"),
+        (with_annotations("serving.knative.dev/rollout-duration: 60s"), "the Service's own"),
         (service("metadata: {annotations: {networking.knative.dev/visibility: cluster-local}}"), "label"),
         (
             service("metadata: {labels: {serving.knative.dev/visibility: cluster-local}}"),
