@@ -13,6 +13,7 @@ mod objects;
 mod observation;
 mod peer;
 mod revision;
+mod rollout;
 mod time;
 mod view;
 mod workload;

@@ -27,6 +27,8 @@ const LEAST_CONCURRENCY: f64 = 0.01;
 pub(crate) struct Autoscaler {
     stable: Window,
     burst: Window,
+    /// The higher of the two averages at the last evaluation.
+    load: f64,
     panic: Option<Panic>,
     /// Recent decisions in falling order, for the scale-down delay.
     peaks: VecDeque<(Timestamp, u32)>,
@@ -70,12 +72,13 @@ impl Autoscaler {
             Metric::Rps => situation.waking.min(1),
             _ => situation.waking,
         });
-        let wanted = |window: &Window, length| {
-            let load = window.average(now.as_second(), seconds(length), scaling.aggregation);
-            instances_for(load.max(waking), scaling)
+        let average = |window: &Window, length| {
+            window.average(now.as_second(), seconds(length), scaling.aggregation).max(waking)
         };
-        let stable = wanted(&self.stable, scaling.window);
-        let burst = wanted(&self.burst, scaling.panic_window);
+        let (stable, burst) =
+            (average(&self.stable, scaling.window), average(&self.burst, scaling.panic_window));
+        self.load = stable.max(burst);
+        let (stable, burst) = (instances_for(stable, scaling), instances_for(burst, scaling));
 
         let ready = f64::from(situation.ready.max(1));
         let least = if situation.reachable { (ready / scaling.max_down_rate) as u32 } else { 0 };
@@ -98,6 +101,10 @@ impl Autoscaler {
         if situation.reachable { self.delayed(count, scaling.down_delay, now) } else { count }
     }
 
+    pub fn load(&self) -> f64 {
+        self.load
+    }
+
     /// The highest of `count` and the decisions of the last `delay`.
     fn delayed(&mut self, count: u32, delay: Duration, now: Timestamp) -> u32 {
         self.peaks.retain(|&(at, peak)| peak > count && elapsed(at, now) < delay);
@@ -106,7 +113,7 @@ impl Autoscaler {
     }
 }
 
-fn instances_for(load: f64, scaling: &Scaling) -> u32 {
+pub(crate) fn instances_for(load: f64, scaling: &Scaling) -> u32 {
     // The margin keeps 21 / (10 * 0.7) from rounding up to 4.
     let count = |each: f64| (load / each.max(0.01) * (1.0 - 1e-12)).ceil() as u32;
     let with_headroom = count(scaling.capacity * scaling.utilization);

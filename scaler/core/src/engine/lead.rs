@@ -74,7 +74,9 @@ impl Lead {
             Planner::Service => service::plan(view, key),
             Planner::Configuration => configuration::plan(view, key),
             Planner::Retention => retention::plan(view, key),
-            Planner::Route => route::plan(view, key, &self.fleet, config.internal_service.as_ref()),
+            Planner::Route => {
+                route::plan(view, key, &self.fleet, &self.activities, config.internal_service.as_ref())
+            }
             Planner::Mapping => mapping::plan(view, key, &self.fleet),
             Planner::Claim => mapping::plan_claim(view, key),
             Planner::Revision => self.plan_revision(view, key, notices),

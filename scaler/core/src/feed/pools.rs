@@ -11,6 +11,7 @@ use super::{Feed, pool_id};
 use crate::conditions::{READY, Verdict};
 use crate::objects::Reporting;
 use crate::revision::{self, Record};
+use crate::rollout::Terms;
 use crate::view::{Topic, View};
 use crate::{Action, Instance, Workload};
 
@@ -31,7 +32,9 @@ impl Feed {
         self.holding.get(&id)?;
         let workload = view.workload(key)?;
         let scale = workload.scale.as_ref()?;
-        (workload.is_asleep() && state(view, view.get::<Revision>(key)?, workload) == PoolState::Serving)
+        let revision = view.get::<Revision>(key)?;
+        let serves = || state(view, revision, workload) == PoolState::Serving;
+        (workload.is_asleep() && serves() && Terms::of(view, revision).ceiling > 0)
             .then(|| Action::Scale { revision: key.clone(), replicas: 1, version: scale.version.clone() })
     }
 
@@ -58,7 +61,9 @@ impl Feed {
                     address: instance.address?,
                     slots: limits.container_concurrency.map(|_| granted(&instance.id)),
                     draining: instance.draining.is_some(),
-                    expired: false,
+                    expired: instance
+                        .draining
+                        .is_some_and(|mark| view.has_waited(mark, limits.drain_timeout)),
                 })
             })
             .collect();

@@ -97,7 +97,7 @@ impl<'a> Splits<'a> {
 
     fn hosts(&self) -> Vec<VirtualHost> {
         let main = self.route.status.iter().map(|status| (None, &status.url));
-        let tags = self.traffic.iter().map(|target| (target.tag.as_deref(), &target.url));
+        let tags = self.tagged().map(|target| (target.tag.as_deref(), &target.url));
         let mut hosts = Vec::new();
         for (tag, url) in main.chain(tags) {
             let rules = self.rules(tag, Listener::Internal);
@@ -122,6 +122,14 @@ impl<'a> Splits<'a> {
         hosts
     }
 
+    /// One target for each tag.
+    fn tagged(&self) -> impl Iterator<Item = &TrafficTarget> {
+        self.traffic
+            .chunk_by(|a, b| a.tag == b.tag)
+            .flat_map(|same| same.first())
+            .filter(|it| it.tag.is_some())
+    }
+
     /// By its form alone, so that a gateway whose settings lag never makes it public.
     fn is_cluster_local(&self, host: &str) -> bool {
         host.split_once('.')
@@ -138,11 +146,16 @@ impl<'a> Splits<'a> {
         }
         let by_header = self.view.settings().features.allows(Gate::TagHeaderBasedRouting);
         let header = |name: &str, value: &str| Vec::from_iter(by_header.then(|| (name.into(), value.into())));
+        let shares = || self.traffic.iter().map(|it| (it, it.percent.unwrap_or(0).clamp(0, 100) as u32));
         let tagged = |tag: &str| Rule {
             remove_headers: vec![DEFAULT_ROUTE_HEADER.into()],
             set_headers: header(TAG_HEADER, tag),
-            split: self
-                .split(self.traffic.iter().filter(|it| it.tag.as_deref() == Some(tag)).map(|it| (it, 100))),
+            // During a rollout a tag stands for several Revisions.
+            split: self.split(
+                shares()
+                    .filter(|(it, _)| it.tag.as_deref() == Some(tag))
+                    .map(|(it, share)| (it, share.max(1))),
+            ),
             ..Rule::default()
         };
         if let Some(tag) = tag {
@@ -153,18 +166,16 @@ impl<'a> Splits<'a> {
             let public = target.url.as_deref().is_some_and(|url| !self.is_cluster_local(host_of(url)));
             public || listener == Listener::Internal
         };
-        let tags =
-            self.traffic.iter().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
+        let tags = self.tagged().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
         let mut rules: Vec<_> = tags
             .map(|tag| {
                 let headers = vec![HeaderMatch { name: TAG_HEADER.into(), value: tag.into() }];
                 Rule { when: Match { headers, ..Match::default() }, ..tagged(tag) }
             })
             .collect();
-        let shares = self.traffic.iter().map(|it| (it, it.percent.unwrap_or(0).clamp(0, 100) as u32));
         rules.push(Rule {
             set_headers: header(DEFAULT_ROUTE_HEADER, "true"),
-            split: self.split(shares),
+            split: self.split(shares()),
             ..Rule::default()
         });
         rules

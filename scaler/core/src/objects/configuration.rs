@@ -35,7 +35,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
     Vec::from_iter(configuration.report(ConfigurationStatus { common, ..status }))
 }
 
-pub(super) fn revisions_of<'w>(view: &View<'w>, configuration: &Configuration) -> Vec<&'w Arc<Revision>> {
+pub(crate) fn revisions_of<'w>(view: &View<'w>, configuration: &Configuration) -> Vec<&'w Arc<Revision>> {
     let mut revisions = view.linked::<Revision>(Link::RevisionOf(Key::of(&configuration.metadata)));
     revisions.retain(|revision| is_owned_by(&revision.metadata, &configuration.metadata));
     revisions

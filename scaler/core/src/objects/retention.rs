@@ -10,6 +10,7 @@ use tidegate_api::{Class, Configuration, Key, Kind, Limits, Revision, Route, Sca
 use super::configuration::{is_latest, revisions_of};
 use super::route::is_switching;
 use super::{controller, inherit, is_alive, service_is_stopped};
+use crate::rollout::Lines;
 use crate::view::View;
 use crate::world::Link;
 use crate::{Action, Workload};
@@ -51,6 +52,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
         return Vec::new();
     }
     let followers = routes_to(view, Kind::Configuration, key.clone());
+    let rollouts: Vec<_> =
+        followers.iter().filter_map(|name| Some(Lines::of(view.beside::<Route>(key, name)?))).collect();
     let latest_ready = configuration.status.as_ref().and_then(|it| it.latest_ready_revision_name.as_ref());
 
     let mut actions = Vec::new();
@@ -66,7 +69,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
         if !routes.is_empty() {
             actions.extend(relabel(view, revision, RoutingState::Active, &routes));
         } else if state == RoutingState::Reserve {
-            unrouted.extend((!followed).then_some(revision));
+            let name = revision.metadata.name.as_deref().unwrap_or_default();
+            let needed = followed || rollouts.iter().any(|lines| lines.falls_back_on(name));
+            unrouted.extend((!needed).then_some(revision));
         } else if !(state == RoutingState::Pending && followed || may_have_traffic(view, revision)) {
             actions.extend(relabel(view, revision, RoutingState::Reserve, &routes));
         }

@@ -3,27 +3,44 @@
 //! Gateways take their table from status. So a change is written twice: first with `IngressReady`
 //! Unknown, and again as True once every gateway has applied that very version of the object.
 
-use tidegate_api::{Addressable, Admit, Key, Route, RouteStatus};
+use std::collections::BTreeMap;
+
+use tidegate_api::{Addressable, Admit, Key, Route, RouteStatus, Status};
+use tidegate_proto::PoolId;
 
 use super::{Reporting, aliases, hosts, is_alive, traffic};
 use crate::Action;
 use crate::conditions::{CERTIFICATE_PROVISIONED, Conditions, INGRESS_READY, Verdict, is_current};
 use crate::feed::route_id;
 use crate::fleet::Fleet;
+use crate::revision::Activity;
+use crate::rollout::{self, Lines, Progress};
 use crate::view::View;
 
 /// `gateway` is the Kubernetes Service that the Route's own stand for, if there is a cluster.
-pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&Key>) -> Vec<Action> {
+pub(crate) fn plan(
+    view: &View,
+    key: &Key,
+    fleet: &Fleet,
+    activities: &BTreeMap<PoolId, Activity>,
+    gateway: Option<&Key>,
+) -> Vec<Action> {
     let Some(stored) = view.get::<Route>(key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
     let mut route = Route::clone(stored);
     route.apply_defaults(None, view.settings());
     let old = stored.status.clone().unwrap_or_default();
 
-    let resolved =
-        Verdict::check(route.validate(None, view.settings())).and_then(|()| traffic::resolve(view, &route));
-    let (mut traffic, mut assigned) = match resolved {
-        Ok(traffic) => (traffic, Verdict::ok()),
-        Err(verdict) => (old.traffic.clone(), verdict),
+    let resolved = Verdict::check(route.validate(None, view.settings())).and_then(|()| {
+        let progress = rollout::advance(view, &route, activities);
+        Ok((traffic::resolve(view, &route, &progress.latest)?, progress))
+    });
+    let (mut traffic, mut assigned, progress) = match resolved {
+        Ok((traffic, progress)) => {
+            (traffic, progress.rolled_back.clone().unwrap_or_else(Verdict::ok), progress)
+        }
+        Err(verdict) => {
+            (old.traffic.clone(), verdict, Progress { lines: Lines::of(stored), ..Progress::default() })
+        }
     };
     // A host that cannot be had is left out, and the Route's other hosts are served.
     let mut url_of = |tag| hosts::url(view, &route, tag).map_err(|verdict| assigned = verdict).ok();
@@ -35,8 +52,8 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&Key>)
     let mut actions = Vec::new();
     let aliased = gateway.map(|gateway| aliases::plan(view, &route, &traffic, gateway, &mut actions));
     let unchanged = (&url, &traffic) == (&old.url, &old.traffic) && !traffic.is_empty();
-    let ingress = match aliased {
-        Some(verdict) if !verdict.is_ok() => verdict,
+    let ingress = match aliased.filter(|verdict| !verdict.is_ok()).or(progress.shifting) {
+        Some(verdict) => verdict,
         _ if unchanged && fleet.serves(view, &route_id(key), &stored.metadata, stored.common()) => {
             Verdict::ok()
         }
@@ -48,6 +65,7 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&Key>)
         .require(INGRESS_READY, ingress)
         .require(CERTIFICATE_PROVISIONED, no_certificate())
         .sum_up(&stored.metadata);
+    let common = Status { annotations: progress.lines.annotations(), ..common };
     let inside = format!("http://{}", hosts::cluster_host(&view.settings().network, key, None));
     let address = Some(Addressable { url: Some(inside) });
     actions.extend(stored.report(RouteStatus { common, url, address, traffic }));
@@ -58,7 +76,7 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet, gateway: Option<&Key>)
 pub(super) fn is_switching(route: &Route) -> bool {
     let serving = route.status.as_ref().is_some_and(|status| !status.traffic.is_empty());
     !is_current(&route.metadata, route.common())
-        || serving && Verdict::stored(route.common(), INGRESS_READY).is_pending()
+        || serving && Verdict::stored(route.common(), INGRESS_READY) == not_routed_yet()
 }
 
 pub(super) fn not_routed_yet() -> Verdict {

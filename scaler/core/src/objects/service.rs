@@ -11,6 +11,15 @@ use crate::Action;
 use crate::conditions::{Conditions, Verdict};
 use crate::view::View;
 
+const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
+    keys::LAST_APPLIED,
+    keys::STOPPED,
+    keys::ROLLOUT_DURATION,
+    keys::ROLLOUT_SURGE,
+    keys::ROLLBACK_ERROR_RATE,
+    keys::SKIP_MIN_SCALE,
+];
+
 pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
     let Some(stored) = view.get::<Service>(key).filter(|it| is_alive(&it.metadata)) else {
         return Vec::new();
@@ -58,7 +67,7 @@ impl<'a> Plan<'a> {
             ),
             annotations: inherit(
                 &meta.annotations,
-                &[keys::LAST_APPLIED, keys::ROLLOUT_DURATION, keys::STOPPED],
+                NOT_FOR_THE_CONFIGURATION,
                 &[(keys::ROUTES, routes.or(meta.name.as_deref()))],
             ),
             ..self.child(Kind::Configuration, existing.map(|it| &it.metadata))?

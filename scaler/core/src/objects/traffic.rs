@@ -1,18 +1,28 @@
 //! From the targets that a Route asks for to the Revisions that they mean.
 
+use std::collections::BTreeMap;
+
 use tidegate_api::{Configuration, Key, Kind, Revision, Route, TrafficTarget, keys};
 
 use super::Reporting;
 use crate::conditions::{READY, Verdict};
+use crate::rollout::Latest;
 use crate::view::View;
 
 /// The traffic for status, without URLs. One bad target spoils it all, even one with no share.
-pub(super) fn resolve(view: &View, route: &Route) -> Result<Vec<TrafficTarget>, Verdict> {
+pub(super) fn resolve(
+    view: &View,
+    route: &Route,
+    latest: &BTreeMap<String, Latest>,
+) -> Result<Vec<TrafficTarget>, Verdict> {
     let mut traffic = Vec::new();
     let mut worst: Option<Verdict> = None;
     for target in &route.spec.traffic {
         match ready_revision(view, route, target) {
-            Ok(name) => merge(&mut traffic, target, name),
+            Ok(name) => match target.configuration_name.as_ref().and_then(|name| latest.get(name)) {
+                Some(latest) => spread(&mut traffic, target, latest),
+                None => merge(&mut traffic, target, name),
+            },
             Err(verdict) => worst = worst.filter(Verdict::is_failed).or(Some(verdict)),
         }
     }
@@ -32,6 +42,21 @@ pub(crate) fn expected(view: &View, route: &Route) -> Option<Vec<TrafficTarget>>
         merge(&mut traffic, target, name);
     }
     Some(traffic)
+}
+
+/// Shares are rounded down, so that no Revision gets more than it has instances for. The oldest takes the rest.
+fn spread(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, latest: &Latest) {
+    let Some(percent) = target.percent.filter(|percent| *percent > 0) else {
+        return merge(traffic, target, &latest.revision);
+    };
+    let of = |share: u32| percent * i64::from(share) / 100;
+    let mut rest = latest.shares.iter().fold(percent, |rest, (_, share)| rest - of(*share));
+    for (revision, share) in &latest.shares {
+        let percent = of(*share) + std::mem::take(&mut rest);
+        if percent > 0 {
+            merge(traffic, &TrafficTarget { percent: Some(percent), ..target.clone() }, revision);
+        }
+    }
 }
 
 fn merge(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, revision: &str) {

@@ -6,9 +6,12 @@ use jiff::Timestamp;
 use tidegate_proto::{EndpointId, Load};
 
 use super::Facts;
+use super::answers::{Answers, Tally};
 use super::record::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Situation};
 use crate::fleet::Sample;
+use crate::time::elapsed;
+use crate::view::View;
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
@@ -19,6 +22,7 @@ pub(crate) struct Activity {
     /// We have known it since before it was verified, and it has had no request.
     pub(super) untouched: bool,
     pub(super) known: bool,
+    tally: Tally,
     /// The last scale-down: the count that was asked for, and who was meant to go.
     pub(super) removal: Option<(u32, Vec<EndpointId>)>,
     /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
@@ -39,6 +43,8 @@ pub(super) struct Drain {
 pub(super) struct Spell {
     autoscaler: Autoscaler,
     evaluated: Option<Timestamp>,
+    /// When we found it awake, if we did not see it wake.
+    inherited: Option<Timestamp>,
     /// The autoscaler's last word.
     pub decision: u32,
     /// Since when it has lacked the instances to count as active.
@@ -50,6 +56,20 @@ pub(super) struct Spell {
 }
 
 impl Activity {
+    /// Its recent load, in its own metric. `None` while a new leader has too few samples to tell.
+    pub fn load(&self, view: &View) -> Option<f64> {
+        let Some(spell) = &self.spell else { return Some(0.0) };
+        spell
+            .inherited
+            .is_none_or(|since| elapsed(since, view.now) > PERIOD * 2)
+            .then_some(spell.autoscaler.load())
+    }
+
+    /// Its latest answers, from the second `since` on.
+    pub fn answers(&self, since: i64) -> Answers {
+        self.tally.since(since)
+    }
+
     /// Brings the windows and clocks up to date, and has the autoscaler evaluate when that is due.
     pub(super) fn follow(&mut self, facts: &Facts) {
         let Facts { view, scaling, demand, .. } = facts;
@@ -59,6 +79,7 @@ impl Activity {
             self.untouched = facts.record.stage == Stage::Deploying && facts.usable() == 0;
         }
         self.untouched &= !requested;
+        samples.iter().for_each(|(second, load)| self.tally.add(*second, load));
 
         // What was asked of an app before it slept, stopped or failed must not wake it again.
         if facts.stopped || facts.replicas() == 0 && demand.total() == 0 {
@@ -111,6 +132,7 @@ impl Spell {
         Self {
             autoscaler,
             evaluated: None,
+            inherited: (usable > 0).then_some(now),
             decision: 0,
             short_since: None,
             active_since: None,

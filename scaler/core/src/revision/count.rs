@@ -32,9 +32,12 @@ pub(super) fn wanted(facts: &Facts, activity: &mut Activity, record: Record) -> 
         Stage::Deploying if facts.matters() => facts.initial(),
         _ => facts.min(),
     };
-    let floor = floor.max(u32::from(demand.total() > 0 || failure.is_some() && facts.matters()));
+    // The requests that a retired Revision still runs are left to its drain, which has a limit.
+    let requested = if facts.retired { demand.held > 0 } else { demand.total() > 0 };
+    let floor =
+        floor.max(facts.terms.floor).max(u32::from(requested || failure.is_some() && facts.matters()));
     match scaling.class {
-        Class::Kpa => facts.capped(autoscaled(facts, activity, floor).max(floor)),
+        Class::Kpa => facts.capped(autoscaled(facts, activity, floor).max(floor)).min(facts.terms.ceiling),
         Class::Hpa if floor == 0 && !facts.reachable => 0,
         // An HPA neither reaches zero nor leaves it.
         Class::Hpa if replicas == 0 => floor.max(1),
@@ -48,9 +51,8 @@ fn autoscaled(facts: &Facts, activity: &mut Activity, floor: u32) -> u32 {
     let replicas = facts.replicas();
     let Some(spell) = &mut activity.spell else { return 0 };
     let idle_since = spell.idle_since.take();
-    if !facts.reachable {
-        // Its traffic has gone elsewhere, so only the requests that it still has count.
-        return spell.decision.min(facts.demand.total());
+    if facts.retired {
+        return if facts.demand.held > 0 { spell.decision.min(facts.demand.total()) } else { 0 };
     }
     let decision = spell.decision.max(floor);
     if decision >= replicas {

@@ -1,23 +1,27 @@
 //! A Revision: how many instances it should have, how to get there safely, and its status.
 
 mod activity;
+mod answers;
 mod count;
 mod health;
 mod record;
 mod resize;
 mod status;
 
-use tidegate_api::{Admit, Configuration, Key, Limits, Revision, Scaling, keys};
+use tidegate_api::{Admit, Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys};
 use tidegate_proto::PoolId;
 
 pub(crate) use self::activity::Activity;
-pub(crate) use self::record::{LONGEST_REFUSAL, Record};
+pub(crate) use self::answers::Answers;
+pub(crate) use self::record::{LONGEST_REFUSAL, Record, Stage};
 use crate::conditions::Verdict;
 use crate::feed::pool_id;
 use crate::fleet::{Demand, Fleet};
 use crate::objects::retention::RoutingState;
-use crate::objects::{Reporting, configuration, is_alive, service_is_stopped};
+use crate::objects::{Reporting, Strings, configuration, is_alive, service_is_stopped};
+use crate::rollout::Terms;
 use crate::view::View;
+use crate::world::Link;
 use crate::{Action, Instance, Notice, Workload};
 
 /// Everything that the decisions about one Revision rest on.
@@ -36,6 +40,9 @@ struct Facts<'a> {
     stopped: bool,
     /// Some Route names it, or may be about to.
     reachable: bool,
+    /// No new request can come to it.
+    retired: bool,
+    terms: Terms,
 }
 
 pub(crate) fn plan(
@@ -75,6 +82,23 @@ pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
     tidegate_api::is_stopped(&revision.metadata) || service_is_stopped(view, &revision.metadata)
 }
 
+pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
+    let limit = Limits::resolve(revision, view.settings()).container_concurrency.unwrap_or(0);
+    Scaling::resolve(
+        revision.metadata.annotations.as_ref().unwrap_or(&Strings::new()),
+        limit,
+        view.settings(),
+    )
+}
+
+/// Whether Routes list the Revision, but only at 0% and without a tag.
+fn has_no_share(view: &View, key: &Key) -> bool {
+    let routes = view.linked::<Route>(Link::RouteTo(Kind::Revision, key.clone()));
+    let served = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
+    let mut its_own = served.filter(|target| target.revision_name.as_ref() == Some(&key.name)).peekable();
+    its_own.peek().is_some() && its_own.all(|target| target.percent == Some(0) && target.tag.is_none())
+}
+
 impl<'a> Facts<'a> {
     fn gather(
         view: &'a View<'a>,
@@ -84,25 +108,22 @@ impl<'a> Facts<'a> {
         workload: &'a Workload,
     ) -> Self {
         let pool = pool_id(key);
-        let limits = Limits::resolve(revision, view.settings());
-        let annotations = revision.metadata.annotations.clone().unwrap_or_default();
+        let reachable = RoutingState::of(revision) != RoutingState::Reserve;
         Self {
-            scaling: Scaling::resolve(
-                &annotations,
-                limits.container_concurrency.unwrap_or(0),
-                view.settings(),
-            ),
+            scaling: scaling(view, revision),
+            limits: Limits::resolve(revision, view.settings()),
             demand: fleet.demand(view, &pool),
             record: Record::of(revision),
             stopped: is_stopped(view, revision),
-            reachable: RoutingState::of(revision) != RoutingState::Reserve,
+            retired: !reachable || has_no_share(view, key),
+            terms: Terms::of(view, revision),
+            reachable,
             view,
             fleet,
             key,
             pool,
             revision,
             workload,
-            limits,
         }
     }
 
@@ -120,12 +141,17 @@ impl<'a> Facts<'a> {
 
     /// The fewest instances that it keeps.
     fn min(&self) -> u32 {
+        (u64::from(self.usual_min()) * u64::from(self.terms.min_percent)).div_ceil(100) as u32
+    }
+
+    fn usual_min(&self) -> u32 {
         if self.reachable { self.scaling.min.max(u32::from(!self.scaling.scale_to_zero)) } else { 0 }
     }
 
     /// How many instances make it ready for the first time.
     fn initial(&self) -> u32 {
-        self.capped(self.scaling.initial.max(self.min()))
+        let usual = self.capped(self.scaling.initial.max(self.usual_min()));
+        if self.terms.min_percent == 0 { usual.min(1) } else { usual }
     }
 
     fn capped(&self, count: u32) -> u32 {

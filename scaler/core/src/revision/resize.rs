@@ -11,6 +11,8 @@ use crate::{Action, Instance, Phase, Scale};
 
 /// How long the back end gets to remove drained instances before we assume that it has other plans.
 const REMOVAL_TAKES: Duration = Duration::from_secs(10);
+/// At the drain timeout the gateways close what is left, and get this long to do it cleanly.
+const CLOSING_TAKES: Duration = Duration::from_secs(2);
 
 pub(super) fn plan(facts: &Facts, activity: &mut Activity, wanted: u32) -> Vec<Action> {
     let Some(scale) = &facts.workload.scale else { return Vec::new() };
@@ -80,7 +82,8 @@ impl<'a> Resize<'a> {
     fn is_drained(&self, instance: &Instance, activity: &Activity) -> bool {
         let Facts { view, fleet, pool, limits, .. } = self.facts;
         let Some(&Drain { mark, seen: Some(seen) }) = activity.drains.get(&instance.id) else { return false };
-        fleet.has_drained(view, pool, &instance.id, mark) || view.has_waited(seen, limits.drain_timeout)
+        fleet.has_drained(view, pool, &instance.id, mark)
+            || view.has_waited(seen, limits.drain_timeout.saturating_add(CLOSING_TAKES))
     }
 
     /// Marks these instances, and clears the marks of others: one at a time, since each moves the version on.

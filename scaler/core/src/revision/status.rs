@@ -1,18 +1,21 @@
 //! A Revision's status.
 
+use std::time::Duration;
+
 use tidegate_api::{Revision, RevisionStatus, Status};
 
 use super::health::{DEADLINE_EXCEEDED, Health};
 use super::record::{Record, Stage};
 use super::{Activity, Facts, is_stopped};
-use crate::FaultKind;
 use crate::conditions::{Conditions, Verdict};
 use crate::objects::Reporting;
 use crate::view::View;
+use crate::{FaultKind, Instance};
 
 const RESOURCES_AVAILABLE: &str = "ResourcesAvailable";
 const CONTAINER_HEALTHY: &str = "ContainerHealthy";
 const ACTIVE: &str = "Active";
+const NOTABLE: Duration = Duration::from_secs(1);
 
 /// The back end has made nothing for it: not yet, or because of `refusal`.
 pub(super) fn without_workload(view: &View, revision: &Revision, refusal: Option<Verdict>) -> RevisionStatus {
@@ -85,7 +88,19 @@ fn requirements(facts: &Facts, health: &Health) -> (Verdict, Verdict) {
 
 fn active(facts: &Facts, activity: &Activity, health: &Health, wanted: u32) -> Verdict {
     let spell = activity.spell.as_ref();
-    if facts.stopped {
+    let running = facts.demand.total() - facts.demand.held;
+    // Most drains are over sooner than anyone could read of them.
+    let lingers =
+        |instance: &Instance| instance.draining.is_some_and(|mark| facts.view.has_waited(mark, NOTABLE));
+    if wanted == 0 && running > 0 && facts.live().any(lingers) {
+        let requests = if running == 1 {
+            "1 request or stream".into()
+        } else {
+            format!("{running} requests or streams")
+        };
+        let limit = facts.limits.drain_timeout.as_secs_f64();
+        Verdict::failed("Draining", format!("It is finishing {requests}, for at most {limit}s in all."))
+    } else if facts.stopped {
         Verdict::failed("Stopped", "It is stopped, and traffic does not wake it.")
     } else if health.record.failure.is_some() && wanted == 0 {
         let timed_out =

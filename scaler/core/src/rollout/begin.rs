@@ -1,0 +1,73 @@
+//! The start of a rollout: who has the traffic, and how many instances it will take to relieve them.
+
+use std::collections::BTreeMap;
+
+use tidegate_api::{Class, Key, Revision, Scaling};
+use tidegate_proto::PoolId;
+
+use super::state::Rollout;
+use super::{Scene, budget};
+use crate::autoscaler::instances_for;
+use crate::feed::pool_id;
+use crate::revision::{self, Activity};
+
+/// `None` if there is nothing to move. A rollout that is superseded hands on its split and its budget.
+pub(super) fn towards(
+    scene: &Scene,
+    goal: &Revision,
+    earlier: Option<Rollout>,
+    activities: &BTreeMap<PoolId, Activity>,
+) -> Option<Rollout> {
+    let to = Key::of(&goal.metadata).name;
+    let mut from = match &earlier {
+        Some(earlier) => earlier.shares(),
+        None => vec![(scene.serving().next()?.to_owned(), 100)],
+    };
+    from.retain(|(name, share)| *name != to && *share > 0);
+    let proven = earlier.as_ref().filter(|it| it.is_shifting()).map(|it| &it.fallback);
+    let fallback = proven.or(from.first().map(|(name, _)| name)).unwrap_or(&to).clone();
+
+    let policy = scene.policy(goal);
+    let scaling = revision::scaling(scene.view, goal);
+    let (need, budget) = match earlier.and_then(|it| Some((it.need, it.budget?))) {
+        Some((need, budget)) => (need, Some(budget)),
+        None if from.is_empty() => return None,
+        None => {
+            let for_load =
+                from.iter().map(|(name, _)| relief(scene, name, &scaling, activities)).sum::<f64>();
+            let for_load = for_load.ceil() as u32;
+            match policy.surge.map(|surge| budget::draw_up(scene, &from, surge)) {
+                Some(budget) => {
+                    // It is ready with one instance, so its minimum is reached in the course of the rollout.
+                    let min = if policy.skip_min_scale { 0 } else { scaling.min };
+                    let replaced = from.iter().map(|(name, _)| budget.part(name)).sum();
+                    (for_load.max(min).min(replaced), Some(budget))
+                }
+                None => (for_load, None),
+            }
+        }
+    };
+    let need = if scaling.class == Class::Kpa { need.min(scaling.max.unwrap_or(u32::MAX)) } else { 0 };
+    Some(Rollout { to, from, fallback, due: 0, need, floor: 0, budget, began: scene.view.now, moved: None })
+}
+
+/// How many instances it takes, scaled as `new` says, to serve what `old` serves for the latest targets.
+/// It is never more capacity than `old` has, which is all that the cluster is known to have room for.
+fn relief(scene: &Scene, old: &str, new: &Scaling, activities: &BTreeMap<PoolId, Activity>) -> f64 {
+    let Some(revision) = scene.revision(old) else { return 0.0 };
+    let scaling = revision::scaling(scene.view, revision);
+    let ready = f64::from(scene.ready(old));
+    let load = activities.get(&pool_id(&scene.beside(old))).and_then(|activity| activity.load(scene.view));
+    let instances = match load {
+        Some(load) if load <= 0.0 => 0.0,
+        Some(load) if scaling.metric == new.metric => {
+            f64::from(instances_for(load, new)).min(ready * scaling.capacity / new.capacity)
+        }
+        _ => ready,
+    };
+
+    let targets = scene.route.status.iter().flat_map(|status| &status.traffic);
+    let its_own = targets.filter(|target| target.revision_name.as_deref() == Some(old));
+    let percent: i64 = its_own.filter_map(|target| target.percent).sum();
+    instances * (scene.percent() as f64 / percent.max(1) as f64).min(1.0)
+}

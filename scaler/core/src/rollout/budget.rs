@@ -1,0 +1,97 @@
+//! One budget of instances over all Revisions of a Configuration, for a cluster with none to spare.
+
+use std::collections::BTreeMap;
+
+use tidegate_api::{Key, Surge};
+
+use super::Scene;
+use super::state::{Budget, Rollout};
+use crate::Workload;
+use crate::conditions::{INGRESS_READY, Verdict};
+use crate::objects::Reporting;
+use crate::objects::configuration::revisions_of;
+use crate::revision;
+
+/// What runs now, plus the surge. Instances that are wanted but not running prove no room.
+pub(super) fn draw_up(scene: &Scene, from: &[(String, u32)], surge: Surge) -> Budget {
+    let mut parts = BTreeMap::new();
+    for revision in revisions_of(scene.view, scene.configuration) {
+        let name = Key::of(&revision.metadata).name;
+        let replaced = from.iter().any(|(old, _)| *old == name);
+        if replaced || scene.is_pinned(&name) {
+            let asleep = || revision::scaling(scene.view, revision).min.max(u32::from(replaced));
+            let running = Some(scene.ready(&name)).filter(|ready| *ready > 0).unwrap_or_else(asleep);
+            parts.insert(name, running);
+        }
+    }
+    let running = parts.values().fold(0_u32, |sum, part| sum.saturating_add(*part)).max(1);
+    let surge = surge.beside(running);
+    Budget { instances: running.saturating_add(surge), surge, parts }
+}
+
+/// Gives the new Revision room for its next instances, at the cost of the newest of the others first.
+pub(super) fn share_out(scene: &Scene, rollout: &mut Rollout) {
+    let Rollout { to, from, floor, budget: Some(budget), .. } = rollout else { return };
+    let is_old = |name: &str| from.iter().any(|(old, _)| old == name);
+    let mut parts = budget.parts.clone();
+    parts.retain(|name, _| name != to && !is_old(name) && scene.is_pinned(name));
+    let mut rest = parts.values().fold(budget.instances, |rest, part| rest.saturating_sub(*part));
+
+    let next = scene.ready(to).saturating_add(budget.surge.max(1)).min(*floor);
+    let claimed = next.max(budget.part(to)).max(1).min(rest);
+    rest -= claimed;
+    for (name, _) in from.iter() {
+        let kept = budget.part(name).min(rest);
+        rest -= kept;
+        parts.insert(name.clone(), kept);
+    }
+    parts.insert(to.clone(), claimed + rest);
+    parts.retain(|_, part| *part > 0);
+    budget.parts = parts;
+}
+
+/// Among the old Revisions, traffic goes to those that keep instances. If none does, it waits at the oldest.
+pub(super) fn balance(rollout: &mut Rollout) {
+    let Rollout { from, budget: Some(budget), .. } = rollout else { return };
+    let heir = from.iter().position(|(name, _)| budget.part(name) > 0).unwrap_or(0);
+    for at in (0..from.len()).filter(|&at| at != heir) {
+        if budget.part(&from[at].0) == 0 {
+            from[heir].1 += std::mem::take(&mut from[at].1);
+        }
+    }
+    from.retain(|(_, share)| *share > 0);
+}
+
+/// Whether every instance that had to go is gone, and no gateway holds a request that would wake one.
+pub(super) fn is_settled(scene: &Scene, budget: &Budget, goal: &str) -> bool {
+    Verdict::stored(scene.route.common(), INGRESS_READY).is_ok()
+        && usage(scene).all(|(name, used)| name == goal || used <= budget.part(&name))
+}
+
+/// The most instances that a Revision may ask for now: its part, once the others have made room.
+pub(super) fn ceiling(scene: &Scene, budget: &Budget, revision: &str) -> u32 {
+    let others = usage(scene).filter(|(name, _)| name != revision);
+    let room =
+        others.fold(budget.instances, |room, (name, used)| room.saturating_sub(used.max(budget.part(&name))));
+    let (replicas, used) =
+        scene.view.workload(&scene.beside(revision)).map_or((0, 0), |it| (replicas(it), occupies(it)));
+    budget.part(revision).min(replicas + room.saturating_sub(used))
+}
+
+fn usage(scene: &Scene) -> impl Iterator<Item = (String, u32)> {
+    revisions_of(scene.view, scene.configuration).into_iter().map(|revision| {
+        let key = Key::of(&revision.metadata);
+        let used = scene.view.workload(&key).map_or(0, occupies);
+        (key.name, used)
+    })
+}
+
+/// An instance holds its GPU from when it is asked for until it is gone.
+fn occupies(workload: &Workload) -> u32 {
+    let live = workload.instances.iter().filter(|instance| instance.is_live()).count();
+    replicas(workload).max(live as u32) + (workload.instances.len() - live) as u32
+}
+
+fn replicas(workload: &Workload) -> u32 {
+    workload.scale.as_ref().map_or(0, |scale| scale.replicas)
+}

@@ -1,0 +1,124 @@
+//! One step of a rollout: the clock says how far traffic may go, and ready instances how far it does.
+
+use std::time::Duration;
+
+use tidegate_api::Revision;
+
+use super::state::Rollout;
+use super::{Scene, budget};
+use crate::objects::service_is_stopped;
+use crate::revision::{self, Record, Stage};
+
+/// Says whether the rollout has any business left.
+pub(super) fn step(scene: &Scene, rollout: &mut Rollout, goal: &Revision) -> bool {
+    let view = scene.view;
+    if service_is_stopped(view, &scene.route.metadata) {
+        rollout.moved = None;
+        return true;
+    }
+    let policy = scene.policy(goal);
+    let before = (rollout.share(), rollout.due);
+    let moved = *rollout.moved.get_or_insert(view.now);
+    let is_ready = Record::of(goal).stage != Stage::Deploying;
+
+    let pace = Pace::over(policy.duration);
+    if is_ready {
+        // The clock waits for the instances, so that a slow start is not made up for with a leap.
+        let ticks =
+            rollout.due > 0 && rollout.share() >= rollout.due && view.has_waited(moved, pace.interval);
+        rollout.due = (rollout.due + if ticks { pace.step } else { 0 }).clamp(pace.first, 100);
+    }
+    let ahead = (rollout.due + pace.step).max(rollout.share()).min(100);
+    rollout.floor = (u64::from(rollout.need) * u64::from(ahead)).div_ceil(100) as u32;
+
+    budget::share_out(scene, rollout);
+    if is_ready {
+        give(rollout, bearable(scene, rollout));
+        budget::share_out(scene, rollout);
+        budget::balance(rollout);
+    }
+    if before != (rollout.share(), rollout.due) {
+        rollout.moved = Some(view.now);
+    }
+    if rollout.is_shifting() {
+        return true;
+    }
+    rollout.budget.take_if(|budget| budget::is_settled(scene, budget, &rollout.to));
+
+    // The new Revision's own averages need a window to catch up, and its errors are watched as long.
+    let lingers = rollout.need > 1 || policy.error_limit.is_some();
+    let window = revision::scaling(view, goal).window;
+    rollout.budget.is_some() || lingers && rollout.moved.is_some_and(|end| !view.has_waited(end, window))
+}
+
+/// Sends all traffic back at once: waiting for the old Revision to wake is better than failing.
+pub(super) fn turn_back(scene: &Scene, rollout: &mut Rollout) {
+    rollout.to.clone_from(&rollout.fallback);
+    rollout.from.clear();
+    rollout.due = 100;
+    rollout.moved = Some(scene.view.now);
+}
+
+/// The share that the new Revision is due and has the instances for.
+fn bearable(scene: &Scene, rollout: &Rollout) -> u32 {
+    let ready = scene.ready(&rollout.to);
+    let of = |all: u32| {
+        (u64::from(ready) * 100).checked_div(all.into()).map_or(100, |share| share.min(100) as u32)
+    };
+    let kept =
+        rollout.budget.as_ref().map(|it| rollout.from.iter().map(|(name, _)| it.part(name)).sum::<u32>());
+    match kept {
+        // The old Revisions are giving up their last instance, so there is nowhere else to go.
+        Some(0) if ready > 0 || rollout.need == 0 => 100,
+        // While the budget leaves too few instances, those that there are share the load evenly.
+        Some(kept) if ready > 0 => of(rollout.need.min(ready + kept)).min(rollout.due),
+        _ => of(rollout.need).min(rollout.due),
+    }
+}
+
+/// Raises the new Revision's share, at the cost of the newest of the others first.
+fn give(rollout: &mut Rollout, share: u32) {
+    let mut owed = share.saturating_sub(rollout.share());
+    for (_, share) in rollout.from.iter_mut().rev() {
+        let taken = owed.min(*share);
+        *share -= taken;
+        owed -= taken;
+    }
+    rollout.from.retain(|(_, share)| *share > 0);
+}
+
+/// Knative's steps: 1% at first, and the rest evenly, at most one step a second.
+#[derive(Debug, PartialEq)]
+struct Pace {
+    first: u32,
+    step: u32,
+    interval: Duration,
+}
+
+impl Pace {
+    fn over(duration: Duration) -> Self {
+        if duration.is_zero() {
+            return Self { first: 100, step: 100, interval: Duration::ZERO };
+        }
+        let seconds = duration.as_secs().saturating_sub(1).max(1);
+        let steps = seconds.min(99) as u32;
+        Self { first: 1, step: (99 + steps / 2) / steps, interval: Duration::from_secs(seconds) / steps }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pace_is_knatives() {
+        let pace = |seconds| {
+            let Pace { first, step, interval } = Pace::over(Duration::from_secs(seconds));
+            (first, step, interval.as_millis())
+        };
+        assert_eq!(pace(300), (1, 1, 3020));
+        assert_eq!(pace(60), (1, 2, 1000));
+        assert_eq!(pace(1), (1, 99, 1000));
+        assert_eq!(pace(0), (100, 100, 0));
+    }
+}

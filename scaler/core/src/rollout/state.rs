@@ -1,0 +1,112 @@
+//! Rollouts as a Route's status stores them, so that a new leader carries on and every scaler obeys.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidegate_api::Route;
+
+use crate::objects::Reporting;
+
+const ROLLOUTS: &str = "tidegate.dev/rollouts";
+
+/// The line of each Configuration whose latest Revision the Route follows, if there is anything to note.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Lines(pub(super) BTreeMap<String, Line>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Line {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<Rejection>,
+}
+
+/// Shares are percentages of the traffic that follows the latest Revision.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Rollout {
+    pub to: String,
+    /// The Revisions that still have a share, oldest first. `to` has the rest.
+    pub from: Vec<(String, u32)>,
+    /// Where traffic returns if `to` fails.
+    pub fallback: String,
+    /// The share that the clock allows `to`.
+    pub due: u32,
+    /// How many instances `to` needs for all of the traffic, and how many it is to have now.
+    pub need: u32,
+    pub floor: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    pub began: Timestamp,
+    /// The last progress; `None` while the Service is stopped, which stops every clock.
+    pub moved: Option<Timestamp>,
+}
+
+/// The instances that all Revisions of the Configuration may have together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Budget {
+    pub instances: u32,
+    /// How many of them are on top of those that ran before.
+    pub surge: u32,
+    /// Each Revision's part. One that is left out has none.
+    pub parts: BTreeMap<String, u32>,
+}
+
+/// A Revision that gets no traffic although it is the latest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Rejection {
+    pub revision: String,
+    pub fallback: String,
+    pub why: String,
+}
+
+impl Lines {
+    pub fn of(route: &Route) -> Self {
+        let stored = route.common().and_then(|status| status.annotations.get(ROLLOUTS));
+        stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        let json = serde_json::to_string(self).ok().filter(|_| !self.0.is_empty());
+        json.map(|json| (ROLLOUTS.to_owned(), json)).into_iter().collect()
+    }
+
+    /// Whether traffic may yet return to this Revision.
+    pub fn falls_back_on(&self, revision: &str) -> bool {
+        self.0.values().filter_map(|line| line.rollout.as_ref()).any(|rollout| rollout.fallback == revision)
+    }
+}
+
+impl Line {
+    pub fn rejection(&self, revision: &str) -> Option<&Rejection> {
+        self.rejected.iter().find(|rejection| rejection.revision == revision)
+    }
+
+    /// The Revision that serves when `revision` is the latest: itself, unless it was rejected.
+    pub fn instead_of<'a>(&'a self, revision: &'a str) -> &'a str {
+        self.rejection(revision).map_or(revision, |rejection| &rejection.fallback)
+    }
+}
+
+impl Rollout {
+    /// The share that `to` has.
+    pub fn share(&self) -> u32 {
+        self.from.iter().fold(100, |rest, (_, share)| rest.saturating_sub(*share))
+    }
+
+    pub fn is_shifting(&self) -> bool {
+        !self.from.is_empty()
+    }
+
+    /// Every Revision with its share, oldest first.
+    pub fn shares(&self) -> Vec<(String, u32)> {
+        self.from.iter().cloned().chain([(self.to.clone(), self.share())]).collect()
+    }
+}
+
+impl Budget {
+    pub fn part(&self, revision: &str) -> u32 {
+        self.parts.get(revision).copied().unwrap_or(0)
+    }
+}
