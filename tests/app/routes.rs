@@ -44,7 +44,7 @@ pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
         "/ws" => streams::websocket(&query, request, in_flight),
         _ => json(&describe(&app, peer, request).await?),
     }?;
-    if let Some(status) = query.get("status") {
+    if let Some(status) = query.get("status").or_else(|| std::env::var("APP_STATUS").ok()?.parse().ok()) {
         *response.status_mut() = status;
     }
     for (name, value) in query.all("header").filter_map(|header| header.split_once(':')) {

@@ -7,6 +7,9 @@
 //! | `APP_READY_DELAY_MS` | `/ready` answers 503 for this long after the port opens. |
 //! | `APP_EXIT_CODE` | Exits with this code instead of opening the port. |
 //! | `APP_IGNORE_SIGTERM` | If set, ignores SIGTERM. Otherwise it exits at once, dropping its requests. |
+//! | `APP_EXIT_DELAY_MS` | Exits this long after SIGTERM. |
+//! | `APP_GPUS` | A folder of files. It locks one for its whole life, or exits saying `no free GPU`. |
+//! | `APP_STATUS` | The status of counted paths. |
 //! | `APP_SPAWN_CHILD` | If set, starts a child that sleeps for an hour; its id is `child_pid`. |
 //!
 //! | Path | Answer |
@@ -29,6 +32,8 @@ mod routes;
 mod state;
 mod streams;
 
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, process};
@@ -46,15 +51,20 @@ use crate::state::App;
 async fn main() -> anyhow::Result<()> {
     // A handler is needed even to exit: the first process of a container has no default action.
     let mut terminate = signal(SignalKind::terminate())?;
+    let exit_delay = Duration::from_millis(number("APP_EXIT_DELAY_MS")?.unwrap_or(0));
     tokio::spawn(async move {
         while terminate.recv().await.is_some() {
             if env::var_os("APP_IGNORE_SIGTERM").is_none() {
+                if !exit_delay.is_zero() {
+                    tokio::time::sleep(exit_delay).await;
+                }
                 process::exit(0);
             }
             println!("ignoring SIGTERM");
         }
     });
 
+    let _gpu = env::var_os("APP_GPUS").map(take_gpu).transpose()?;
     let child = env::var_os("APP_SPAWN_CHILD")
         .map(|_| process::Command::new("sleep").arg("3600").spawn())
         .transpose()
@@ -96,4 +106,9 @@ fn listen() -> anyhow::Result<TcpListener> {
 fn number(variable: &str) -> anyhow::Result<Option<u64>> {
     let value = env::var(variable).ok();
     value.map(|value| value.parse().with_context(|| format!("{variable} is not a number"))).transpose()
+}
+
+fn take_gpu(folder: OsString) -> anyhow::Result<File> {
+    let mut gpus = fs::read_dir(folder)?.flatten().flat_map(|entry| File::open(entry.path()));
+    gpus.find(|gpu| gpu.try_lock().is_ok()).context("no free GPU")
 }

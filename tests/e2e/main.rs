@@ -8,6 +8,7 @@ mod harness;
 mod probes;
 mod processes;
 mod releases;
+mod rollouts;
 mod running;
 mod scaling;
 mod state;

@@ -3,7 +3,7 @@
 mod answers;
 mod following;
 mod holding;
-mod kit;
+pub mod kit;
 mod observing;
 mod protocols;
 mod retries;

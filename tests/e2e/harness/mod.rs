@@ -9,6 +9,7 @@
 #![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
 
 mod client;
+mod load;
 mod observe;
 mod requests;
 mod run;
@@ -16,6 +17,7 @@ mod service;
 mod wait;
 
 pub use client::{Body, Reply, body, host, open, open_h2, request};
+pub use load::Load;
 pub use observe::{condition, is_alive};
 pub use run::{Setup, Tidegate};
 pub use service::{Service, documents, testapp};

@@ -1,0 +1,114 @@
+//! Steady POST load, which a gateway may never send twice, and the record of how it fared.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use http::header::HOST;
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::{eventually, soon};
+
+/// It stops by itself after this long, whatever becomes of its test.
+const LONGEST: Duration = Duration::from_secs(400);
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Load {
+    clients: JoinSet<()>,
+    stop: watch::Sender<bool>,
+    record: Arc<Mutex<Record>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Record {
+    /// For each 200: the Revision that gave it, in order.
+    pub served: Vec<String>,
+    /// For everything else: the status or the error.
+    pub failed: Vec<String>,
+    /// The most requests that any instance has had at once.
+    pub peak: u64,
+}
+
+impl Load {
+    /// Half of the clients keep their connections, and half make one for each request.
+    pub fn start(gateway: SocketAddr, host: &str, path: &str, clients: usize) -> Self {
+        let mut load =
+            Self { clients: JoinSet::new(), stop: watch::Sender::new(false), record: Arc::default() };
+        let end = Instant::now() + LONGEST;
+        for index in 0..clients {
+            let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(index % 2).build_http();
+            let (stop, record) = (load.stop.subscribe(), load.record.clone());
+            let request = http::Request::post(format!("http://{gateway}{path}")).header(HOST, host);
+            let request = request.body(Full::new(&b"once"[..])).unwrap();
+            load.clients.spawn(async move {
+                while !*stop.borrow() && Instant::now() < end {
+                    let exchange = async {
+                        let (head, body) = client.request(request.clone()).await?.into_parts();
+                        let body = body.collect().await?.to_bytes();
+                        anyhow::ensure!(
+                            head.status == 200,
+                            "{} {:?}",
+                            head.status,
+                            head.headers.get("tidegate-reason")
+                        );
+                        Ok(serde_json::from_slice(&body)?)
+                    };
+                    let outcome = exchange.await;
+                    record.lock().unwrap().add(outcome);
+                    sleep(PAUSE).await;
+                }
+            });
+        }
+        load
+    }
+
+    /// Waits until this many more requests have been served.
+    pub async fn wait_served(&self, more: usize) {
+        let served = || self.record.lock().unwrap().served.len();
+        let wanted = served() + more;
+        eventually("the load to be served", async || (served() >= wanted).then_some(())).await;
+    }
+
+    /// Waits until a Revision has served a request.
+    pub async fn wait_served_by(&self, revision: &str) {
+        let served = || self.record.lock().unwrap().served.iter().any(|by| by == revision);
+        eventually(&format!("{revision} to serve"), async || served().then_some(())).await;
+    }
+
+    /// Lets the requests under way end.
+    pub async fn finish(self) -> Record {
+        self.stop.send_replace(true);
+        soon("the last requests", self.clients.join_all()).await;
+        std::mem::take(&mut self.record.lock().unwrap())
+    }
+}
+
+impl Record {
+    fn add(&mut self, outcome: anyhow::Result<Value>) {
+        match outcome {
+            Ok(answer) => {
+                self.served.push(answer["env"]["K_REVISION"].as_str().unwrap_or_default().to_owned());
+                self.peak = self.peak.max(answer["peak"].as_u64().unwrap_or_default());
+            }
+            Err(error) => self.failed.push(format!("{error:#}")),
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_flawless(&self) {
+        assert!(!self.served.is_empty());
+        let first = &self.failed[..self.failed.len().min(5)];
+        assert!(
+            self.failed.is_empty(),
+            "{} failed beside {}: {first:?}",
+            self.failed.len(),
+            self.served.len()
+        );
+    }
+}
