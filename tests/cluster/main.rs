@@ -2,7 +2,10 @@
 
 #![cfg(test)]
 
+mod gateways;
 mod harness;
 mod install;
+mod node;
+mod rollouts;
 mod webhook;
 mod workloads;

@@ -9,16 +9,23 @@
 
 #![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
 
+mod app;
 #[path = "../../e2e/harness/client.rs"]
 mod client;
 mod cluster;
+#[path = "../../e2e/harness/load.rs"]
+mod load;
 mod namespace;
+mod pods;
 #[path = "../../e2e/harness/wait.rs"]
 mod wait;
 
+pub use app::{App, pod_of};
 pub use client::{Body, Reply, body, open, open_h2, request};
 pub use cluster::{
     DOMAIN, Output, SYSTEM, app_image, deploy, gateway, helm, kubectl, kubectl_with, system_object,
 };
+pub use load::Load;
 pub use namespace::{Namespace, condition, service};
+pub use pods::{Pod, gateways, leader};
 pub use wait::{DEADLINE, eventually, soon};

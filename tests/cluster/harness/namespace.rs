@@ -129,6 +129,18 @@ impl Namespace {
         self.send(request("GET", &self.host(service), path).body(body("")).unwrap())
     }
 
+    /// Steady POST load through the gateways' Kubernetes Service.
+    pub fn load(&self, service: &str, path: &str, clients: usize) -> super::Load {
+        super::Load::start(self.gateway, &self.host(service), path, clients)
+    }
+
+    /// Sets an autoscaling annotation on a live Revision.
+    pub async fn rescale(&self, revision: &str, key: &str, count: u32) {
+        self.kubectl(&format!("annotate --overwrite {revision} autoscaling.knative.dev/{key}={count}"))
+            .await
+            .text();
+    }
+
     pub fn send(&self, request: Request<Body>) -> impl Future<Output = Reply> + use<> {
         let address = self.gateway;
         async move { Reply::read(open(address, request).await.unwrap()).await }

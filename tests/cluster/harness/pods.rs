@@ -1,0 +1,66 @@
+//! Tidegate's own pods.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::{Reply, SYSTEM, body, eventually, kubectl, open, request, system_object};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub ip: IpAddr,
+}
+
+impl Pod {
+    /// Its public listener, past the Kubernetes Service.
+    pub fn address(&self) -> SocketAddr {
+        SocketAddr::new(self.ip, 8080)
+    }
+
+    /// The future borrows nothing, so it can be spawned.
+    pub fn get(&self, host: &str, path: &str) -> impl Future<Output = Reply> + use<> {
+        let response = open(self.address(), request("GET", host, path).body(body("")).unwrap());
+        async move { Reply::read(response.await.unwrap()).await }
+    }
+
+    /// The sum of a metric's series on its gateway (port 9090) or its scaler (9091), if that answers.
+    pub async fn metric(&self, port: u16, name: &str) -> Option<f64> {
+        let scrape = request("GET", "admin.local", "/metrics").body(body("")).unwrap();
+        let address = SocketAddr::new(self.ip, port);
+        tokio::net::TcpStream::connect(address).await.ok()?;
+        let text = Reply::read(open(address, scrape).await.ok()?).await.text();
+        let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        series.map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    }
+
+    pub async fn wait_metric(&self, port: u16, name: &str, value: f64) {
+        eventually(name, async || (self.metric(port, name).await == Some(value)).then_some(())).await;
+    }
+}
+
+/// The ready pods, once there are this many and no others.
+pub async fn gateways(count: usize) -> Vec<Pod> {
+    eventually("the gateways to settle", async || {
+        let list =
+            kubectl(&format!("-n {SYSTEM} get pods -l app.kubernetes.io/name=tidegate -o json")).await.json();
+        let pods = list["items"].as_array()?.iter().map(|pod| {
+            let serves = super::condition(pod, "Ready")["status"] == "True"
+                && pod["metadata"]["deletionTimestamp"].is_null();
+            let ip = pod["status"]["podIP"].as_str().filter(|_| serves)?.parse().ok()?;
+            Some(Pod { name: pod["metadata"]["name"].as_str()?.to_owned(), ip })
+        });
+        pods.collect::<Option<Vec<_>>>().filter(|pods| pods.len() == count)
+    })
+    .await
+}
+
+/// The one of `pods` that holds the Lease and knows it, and one that does not.
+pub async fn leader(pods: &[Pod]) -> (Pod, Pod) {
+    eventually("a leader", async || {
+        let lease = system_object("lease/tidegate").await;
+        let leads = |pod: &&Pod| lease["spec"]["holderIdentity"] == *pod.name;
+        let (leader, follower) = (pods.iter().find(leads)?, pods.iter().find(|pod| !leads(pod))?);
+        (leader.metric(9091, "tidegate_scaler_leading").await == Some(1.0))
+            .then(|| (leader.clone(), follower.clone()))
+    })
+    .await
+}

@@ -1,0 +1,93 @@
+//! Faults that take the node itself: signals to its processes, and dropped packets. Each undoes itself on drop.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::Pod;
+
+/// A process of the built-in cluster.
+pub struct Process(Pid);
+
+pub struct Paused(Pid);
+
+pub struct Dropped(String);
+
+impl Process {
+    /// The scaler itself, not its supervisor.
+    pub fn scaler(pod: &Pod) -> Self {
+        Self::in_pod(pod, "scaler", true)
+    }
+
+    pub fn gateway(pod: &Pod) -> Self {
+        Self::in_pod(pod, "gateway", false)
+    }
+
+    /// Told from any other on this machine by the folder that it runs in.
+    pub fn api_server() -> Self {
+        let kubeconfig = std::env::var("TIDEGATE_TEST_KUBECONFIG").unwrap();
+        let state = Path::new(&kubeconfig).parent().unwrap();
+        Self::only(|process| {
+            has(process, "cmdline", "kube-apiserver")
+                && process.join("cwd").read_link().is_ok_and(|cwd| cwd == state)
+        })
+    }
+
+    pub fn kill(self) {
+        kill(self.0, Signal::SIGKILL).unwrap();
+    }
+
+    pub fn pause(self) -> Paused {
+        kill(self.0, Signal::SIGSTOP).unwrap();
+        Paused(self.0)
+    }
+
+    fn in_pod(pod: &Pod, subcommand: &str, supervised: bool) -> Self {
+        Self::only(|process| {
+            has(process, "cmdline", subcommand)
+                && has(process, "environ", &format!("HOSTNAME={}", pod.name))
+                && has(process, "environ", "TIDEGATE_SUPERVISED=1") == supervised
+        })
+    }
+
+    fn only(wanted: impl Fn(&Path) -> bool) -> Self {
+        let processes = fs::read_dir("/proc").unwrap().flatten().filter(|entry| wanted(&entry.path()));
+        let pids: Vec<i32> = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        assert_eq!(pids.len(), 1, "{pids:?}");
+        Self(Pid::from_raw(pids[0]))
+    }
+}
+
+fn has(process: &Path, list: &str, item: &str) -> bool {
+    fs::read(process.join(list))
+        .is_ok_and(|items| items.split(|&byte| byte == 0).any(|it| it == item.as_bytes()))
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        kill(self.0, Signal::SIGCONT).ok();
+    }
+}
+
+impl Dropped {
+    /// Drops packets between pods. The kubelet's probes do not pass this way, so the pods stay ready.
+    pub fn packets(matching: String) -> Self {
+        assert!(iptables("-I", &matching));
+        Self(matching)
+    }
+}
+
+impl Drop for Dropped {
+    fn drop(&mut self) {
+        iptables("-D", &self.0);
+    }
+}
+
+/// The tests run in the cluster's own network namespace, so no rule outlives it.
+fn iptables(verb: &str, matching: &str) -> bool {
+    let rule = format!("--wait {verb} FORWARD {matching} -j DROP");
+    Command::new("iptables").args(rule.split(' ')).status().is_ok_and(|status| status.success())
+}
