@@ -34,8 +34,11 @@ impl Feed {
         let scale = workload.scale.as_ref()?;
         let revision = view.get::<Revision>(key)?;
         let serves = || state(view, revision, workload) == PoolState::Serving;
-        (workload.is_asleep() && serves() && Terms::of(view, revision).ceiling > 0)
-            .then(|| Action::Scale { revision: key.clone(), replicas: 1, version: scale.version.clone() })
+        (workload.is_asleep() && serves() && Terms::of(view, revision).ceiling > 0).then(|| Action::Scale {
+            revision: key.clone(),
+            replicas: 1,
+            version: scale.version.clone(),
+        })
     }
 
     fn note_marks(&mut self, id: &PoolId, instances: &[Instance]) {
