@@ -162,8 +162,8 @@ impl Fleet {
     pub fn serves(&self, view: &View, route: &RouteId, meta: &ObjectMeta, status: Option<&Status>) -> bool {
         let acknowledged = || {
             let version = meta.resource_version.as_ref();
-            self.alive().next().is_some()
-                && self.all_applied(view, |applied| applied.routed.get(route) == version)
+            self.all_applied(view, |applied| applied.routed.get(route) == version)
+                && self.alive().next().is_some()
         };
         is_current(meta, status) && (Verdict::stored(status, INGRESS_READY).is_ok() || acknowledged())
     }
