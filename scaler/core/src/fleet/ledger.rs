@@ -68,7 +68,10 @@ struct Change {
 
 impl Ledger {
     pub fn new<'a>(gateways: impl Iterator<Item = &'a GatewayId>, now: Timestamp) -> Self {
-        let accounts = gateways.map(|id| (id.clone(), Account { undeclared: true, ..Account::default() }));
+        // Asking at once, and not on their next report, makes a handover shorter by up to a second.
+        let asked =
+            || Account { undeclared: true, standing: Standing::Asked(0), due: true, ..Account::default() };
+        let accounts = gateways.map(|id| (id.clone(), asked()));
         Self { term: now, accounts: accounts.collect(), inherited: Slots::new(), directives: 0 }
     }
 
