@@ -1,0 +1,69 @@
+//! What must go on happening while the cluster is calm.
+
+use std::time::Duration;
+
+use tidegate_proto::PoolId;
+
+use super::Check;
+use crate::tidegate::pool_of;
+use crate::{Pod, RequestId, World, millis};
+
+const LONGEST_NEEDLESS_WAIT: Duration = millis(100);
+/// The leader learns the age of a queue that keeps moving from the regular reports, once a second.
+const LONGEST_OVERTAKING: Duration = millis(1500);
+/// The delay of a link hides which of two such requests came first.
+const SAME_MOMENT: Duration = millis(10);
+
+impl World {
+    /// Says whether all faults have healed. While they have, the checks of liveness apply too.
+    pub fn set_calm(&mut self, calm: bool) {
+        self.checks.calm = calm;
+        self.checks.stranded.clear();
+    }
+
+    pub(super) fn check_for_stranded_slots(&mut self) {
+        let gates = self.gateways.values().flat_map(|gateway| &gateway.gates);
+        let waiting = gates.filter(|(_, gate)| !gate.waiters.is_empty()).map(|(pool, _)| pool);
+        let stranded = waiting
+            .filter(|pool| self.has_free_slot(pool))
+            .map(|pool| (pool.clone(), self.checks.stranded.get(pool).copied().unwrap_or(self.now)));
+        self.checks.stranded = stranded.collect();
+        if let Some((pool, _)) =
+            self.checks.stranded.iter().find(|it| *it.1 + LONGEST_NEEDLESS_WAIT < self.now)
+        {
+            self.violate(Check::NoStrandedSlot, format!("requests wait for {pool}, which has a free slot"));
+        }
+    }
+
+    /// This request is about to take a slot.
+    pub(super) fn check_for_starvation(&mut self, id: RequestId) {
+        let Some(pool) = self.requests[id].pool.as_ref().filter(|_| self.checks.calm) else { return };
+        let is_overtaken =
+            |it: &&RequestId| self.requests[**it].arrived + SAME_MOMENT < self.requests[id].arrived;
+        let mut starved = None;
+        for (replica, gateway) in &self.gateways {
+            let without_slot = gateway.gates.get(pool).filter(|gate| gate.queue.running() == 0);
+            if let Some(&oldest) =
+                without_slot.and_then(|gate| gate.waiters.values().next()).filter(is_overtaken)
+            {
+                let since = *self.checks.overtaken.entry(oldest).or_insert(self.now);
+                starved = starved.or((since + LONGEST_OVERTAKING < self.now).then_some(*replica));
+            }
+        }
+        if let Some(replica) = starved {
+            self.violate(Check::NobodyStarves, format!("gateway {replica} gets no turn at {pool}"));
+        }
+    }
+
+    fn has_free_slot(&self, pool: &PoolId) -> bool {
+        let in_service =
+            |pod: &&Pod| pod.listening.is_some() && pod.record.mark.is_none() && !pod.record.deleting;
+        let has_room = |pod: &&Pod| pod.limit.is_some_and(|limit| pod.running.len() < limit as usize);
+        self.cluster
+            .pods
+            .values()
+            .filter(in_service)
+            .filter(has_room)
+            .any(|it| pool_of(&it.record.revision) == *pool)
+    }
+}

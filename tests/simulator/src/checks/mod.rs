@@ -1,0 +1,143 @@
+//! The invariants. Each is checked at the moment when it could break, against what is really so.
+
+mod knowledge;
+mod liveness;
+mod objects;
+mod removal;
+mod requests;
+mod silence;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use tidegate_core::Action;
+use tidegate_proto::PoolId;
+
+pub(crate) use self::knowledge::{Hearing, Knowledge};
+use crate::world::trace;
+use crate::{Replica, RequestId, World};
+
+/// A promise that can be broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Nothing scales down for lack of load unless every gateway has been heard for a whole window.
+    SilenceIsNeverZero,
+    /// A planned removal hits no instance that runs a request or can be given one.
+    DrainThenRemove,
+    /// A request ends once, reaches an app at most once, and never after its client has left.
+    RequestEndsOnce,
+    /// No pod runs more requests than its `containerConcurrency`.
+    HardLimit,
+    /// A Route that turns Ready is served as its status says by every ready gateway.
+    ReadyMeansRoutable,
+    /// What users wrote is never overwritten.
+    UsersOwnSpec,
+    /// A settled cluster gets no writes.
+    QuietOnceSettled,
+    /// Once faults have healed, every Service turns Ready.
+    Recovers,
+    /// In a calm cluster, every request is served.
+    EveryRequestIsServed,
+    /// In a calm cluster, nobody waits over 100 ms while a slot is free.
+    NoStrandedSlot,
+    /// In a calm cluster, later requests do not go ahead of a gateway that has no slot for over 1.5 s.
+    NobodyStarves,
+    /// With no traffic, every Revision falls to its minimum.
+    ReachesZero,
+    /// Time goes on.
+    Livelock,
+    /// No planner panics.
+    Panic,
+}
+
+/// A broken promise.
+#[derive(Clone, Debug)]
+pub struct Violation {
+    /// Which.
+    pub check: Check,
+    /// When.
+    pub at: Duration,
+    /// How.
+    pub detail: String,
+}
+
+/// How much there was to check, and how often a known limit of the design was met.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Events.
+    pub events: u64,
+    /// Writes that scalers asked for.
+    pub writes: u64,
+    /// Requests that reached an app.
+    pub forwarded: u64,
+    /// Pods that scalers had removed.
+    pub removals: u64,
+    /// Those of them that were not drained, because the pods had changed unseen.
+    pub wrong_victims: u64,
+    /// Times that a promise was broken only at a gateway which the leader took for dead or had not seen.
+    pub unseen_gateways: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Checks {
+    tally: Tally,
+    violation: Option<Violation>,
+    calm: bool,
+    /// Requests that ran at a gateway while the leader did not count it.
+    written_off: BTreeSet<RequestId>,
+    /// Since when a request has waited for a pool that has a free slot.
+    stranded: BTreeMap<PoolId, Duration>,
+    /// When a later request first went ahead of one whose gateway has no slot.
+    overtaken: BTreeMap<RequestId, Duration>,
+}
+
+impl World {
+    /// The counts so far.
+    pub fn tally(&self) -> Tally {
+        self.checks.tally
+    }
+
+    pub(crate) fn violate(&mut self, check: Check, detail: String) {
+        trace!(self, "VIOLATION of {check:?}: {detail}");
+        self.checks.violation.get_or_insert(Violation { check, at: self.now, detail });
+    }
+
+    pub(crate) fn verdict(&self) -> Result<(), Violation> {
+        self.checks.violation.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn check_after_event(&mut self) {
+        self.checks.tally.events += 1;
+        if self.checks.calm {
+            self.check_for_stranded_slots();
+        }
+    }
+
+    /// Checks a write as it is decided, and returns what its scaler knew then.
+    pub(crate) fn check_decision(&mut self, by: Replica, action: &Action) -> Knowledge {
+        self.checks.tally.writes += 1;
+        let knowledge = self.knowledge_of(by);
+        if let Action::Scale { revision, replicas, .. } = action {
+            self.check_scale_down(by, revision, *replicas, &knowledge);
+        }
+        knowledge
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} at {:.4} s: {}", self.check, self.at.as_secs_f64(), self.detail)
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.events += other.events;
+        self.writes += other.writes;
+        self.forwarded += other.forwarded;
+        self.removals += other.removals;
+        self.wrong_victims += other.wrong_victims;
+        self.unseen_gateways += other.unseen_gateways;
+    }
+}

@@ -1,0 +1,59 @@
+//! Drain, then remove.
+
+use tidegate_api::{Kind, Object};
+use tidegate_proto::{EndpointId, PoolState};
+
+use super::{Check, Knowledge};
+use crate::tidegate::pool_of;
+use crate::world::time_of;
+use crate::{Pod, Replica, World};
+
+impl World {
+    /// The ReplicaSet is about to delete this pod, because a scaler with this knowledge lowered the count.
+    pub(crate) fn check_removal(&mut self, id: &EndpointId, knowledge: &Knowledge) {
+        self.checks.tally.removals += 1;
+        let pod = &self.cluster.pods[id];
+        let users = self.users_of(pod);
+        if users.is_empty()
+            || pod.record.mark.is_some_and(|mark| time_of(mark) + pod.drain_timeout <= self.now)
+        {
+            return;
+        }
+        // The write names a count and no pod, so a pod that has just appeared or fallen unready goes first.
+        let changed_unseen = knowledge.pods.get(id).is_none_or(|was_ready| *was_ready && !pod.record.ready);
+        match users.iter().find(|gateway| knowledge.gateways.contains(gateway)) {
+            Some(_) if changed_unseen => self.checks.tally.wrong_victims += 1,
+            Some(gateway) => {
+                self.violate(
+                    Check::DrainThenRemove,
+                    format!("{id} is removed while gateway {gateway} uses it"),
+                );
+            }
+            None => self.checks.tally.unseen_gateways += 1,
+        }
+    }
+
+    pub(crate) fn check_deletion(&mut self, object: &Object, knowledge: &Knowledge) {
+        let (kind, key) = (object.kind(), object.key());
+        if self.cluster.users_own.contains(&(kind, key.clone())) {
+            self.violate(Check::UsersOwnSpec, format!("a user's {kind} {key} is deleted"));
+        }
+        if kind == Kind::Revision {
+            for id in Vec::from_iter(self.pods(&key).iter().map(|pod| pod.record.id.clone())) {
+                self.check_removal(&id, knowledge);
+            }
+        }
+    }
+
+    /// The gateways that run a request on a pod, or would send it one.
+    fn users_of(&self, pod: &Pod) -> Vec<Replica> {
+        let pool = pool_of(&pod.record.revision);
+        let offering = self.gateways.iter().filter(|(_, gateway)| {
+            let serving = gateway.gates.get(&pool).and_then(|gate| gate.pool.as_ref());
+            let mut endpoints =
+                serving.iter().filter(|it| it.state == PoolState::Serving).flat_map(|it| &it.endpoints);
+            pod.listening.is_some() && endpoints.any(|it| it.id == pod.record.id && !it.draining)
+        });
+        pod.running.iter().map(|id| self.requests[*id].gateway).chain(offering.map(|it| *it.0)).collect()
+    }
+}

@@ -1,0 +1,232 @@
+//! Requests, from the client through a gateway's queue to an app.
+
+use std::time::Duration;
+
+use tidegate_activator::{Arrival, Slot, Ticket};
+use tidegate_plugin::Refusal;
+use tidegate_proto::{EndpointId, PoolId};
+
+use crate::world::trace;
+use crate::{Replica, World, millis};
+
+const REFUSED_CONNECTION_TAKES: Duration = millis(1);
+
+/// A request's place in [`World::requests`].
+pub type RequestId = usize;
+
+/// What a client sends. It is a POST, so it must never reach an app twice.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// The host.
+    pub host: String,
+    /// It goes to the listener for the inside of the cluster.
+    pub internal: bool,
+    /// Other headers.
+    pub headers: Vec<(String, String)>,
+    /// How long an app works on it.
+    pub takes: Duration,
+    /// How long the client waits before it leaves.
+    pub patience: Option<Duration>,
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// An app answered.
+    Served,
+    /// The gateway answered, with this reason.
+    Refused(&'static str),
+    /// The client left.
+    Left,
+    /// The gateway died.
+    GatewayLost,
+}
+
+/// The history of one call.
+#[derive(Debug)]
+pub struct Request {
+    /// Where it arrived.
+    pub gateway: Replica,
+    /// When.
+    pub arrived: Duration,
+    /// The pool that it was routed to.
+    pub pool: Option<PoolId>,
+    /// When it reached an app, and which.
+    pub forwarded: Option<(Duration, EndpointId)>,
+    /// How it ended.
+    pub outcome: Option<Outcome>,
+    /// When.
+    pub ended: Duration,
+    call: Call,
+    ticket: Option<Ticket>,
+    slot: Option<Slot>,
+}
+
+impl Call {
+    /// A short request to a public host.
+    pub fn to(host: impl Into<String>) -> Self {
+        Self { host: host.into(), takes: millis(50), ..Self::default() }
+    }
+
+    /// The same, with this much work in it.
+    pub fn taking(self, takes: Duration) -> Self {
+        Self { takes, ..self }
+    }
+}
+
+impl World {
+    /// Every request so far.
+    pub fn requests(&self) -> &[Request] {
+        &self.requests
+    }
+
+    /// Sends a request to a gateway.
+    pub fn send(&mut self, gateway: Replica, call: Call) -> RequestId {
+        let id = self.requests.len();
+        trace!(
+            self,
+            "request {id}: reaches gateway {gateway} for {}, with {:?} of work", call.host, call.takes
+        );
+        if let Some(patience) = call.patience {
+            self.after(patience, move |world| world.leave(id));
+        }
+        self.requests.push(Request {
+            gateway,
+            arrived: self.now,
+            pool: None,
+            forwarded: None,
+            outcome: None,
+            ended: Duration::MAX,
+            call,
+            ticket: None,
+            slot: None,
+        });
+        self.route(id);
+        id
+    }
+
+    fn route(&mut self, id: RequestId) {
+        let Request { gateway: replica, call, .. } = &self.requests[id];
+        let replica = *replica;
+        let Some(gateway) = self.gateways.get(&replica) else {
+            return self.end_request(id, Outcome::GatewayLost);
+        };
+        let Some(rule) = gateway.rule(call) else { return self.refuse(id, &Refusal::NO_ROUTE) };
+        if let Some(stop) = &rule.stop {
+            return self.refuse(id, &Refusal::stopped(stop));
+        }
+        let mut draw = self.dice.roll(1..=rule.split.iter().map(|it| it.weight).sum::<u32>().max(1));
+        let target = rule.split.iter().find(|target| {
+            draw = draw.saturating_sub(target.weight);
+            draw == 0
+        });
+        let Some(pool) = target.map(|it| it.pool.clone()) else {
+            return self.refuse(id, &Refusal::NO_BACKEND);
+        };
+        self.requests[id].pool = Some(pool.clone());
+        let Some((gate, now)) = self.gate(replica, &pool) else { return };
+        match gate.queue.arrive(now, |_| true) {
+            Arrival::Run(slot) => self.forward(id, slot),
+            Arrival::Refused(refusal) => self.refuse(id, &refusal),
+            Arrival::Held(ticket) => {
+                gate.waiters.insert(ticket, id);
+                self.requests[id].ticket = Some(ticket);
+            }
+        }
+        self.settle(replica, &pool);
+    }
+
+    /// The queue's verdict on a held request.
+    pub(crate) fn admitted(&mut self, id: RequestId, verdict: Result<Slot, Refusal>) {
+        self.requests[id].ticket = None;
+        match verdict {
+            Ok(slot) => self.forward(id, slot),
+            Err(refusal) if refusal == Refusal::NO_BACKEND => self.route(id),
+            Err(refusal) => self.refuse(id, &refusal),
+        }
+    }
+
+    fn forward(&mut self, id: RequestId, mut slot: Slot) {
+        let endpoint = slot.endpoint.clone();
+        if self.cluster.pods.get(&endpoint).is_none_or(|pod| pod.listening.is_none()) {
+            self.requests[id].slot = Some(slot);
+            return self.after(REFUSED_CONNECTION_TAKES, move |world| world.hold_again(id));
+        }
+        trace!(self, "request {id}: runs on {endpoint}");
+        self.check_forwarding(id, &endpoint);
+        if let Some((replica, pool)) = self.place_of(id)
+            && let Some((gate, _)) = self.gate(replica, &pool)
+        {
+            gate.queue.connected(&mut slot);
+        }
+        self.cluster.pods.entry(endpoint.clone()).and_modify(|pod| pod.running.push(id));
+        let request = &mut self.requests[id];
+        let (takes, outcome) = match request.call.takes {
+            takes if takes <= slot.timeouts.total => (takes, Outcome::Served),
+            _ => (slot.timeouts.total, Outcome::Refused(Refusal::REQUEST_TIMEOUT.reason)),
+        };
+        (request.forwarded, request.slot) = (Some((self.now, endpoint)), Some(slot));
+        self.after(takes, move |world| {
+            if world.requests[id].outcome.is_none() {
+                world.end_request(id, outcome);
+            }
+        });
+    }
+
+    fn hold_again(&mut self, id: RequestId) {
+        let (Some(slot), Some((replica, pool))) = (self.requests[id].slot.take(), self.place_of(id)) else {
+            return;
+        };
+        let Some((gate, now)) = self.gate(replica, &pool) else { return };
+        let ticket = gate.queue.unreachable(now, slot);
+        gate.waiters.insert(ticket, id);
+        self.requests[id].ticket = Some(ticket);
+        self.settle(replica, &pool);
+    }
+
+    pub(crate) fn dropped_by_app(&mut self, id: RequestId) {
+        match self.saboteur.resends() {
+            true => self.hold_again(id),
+            false => self.refuse(id, &Refusal::UPSTREAM_ERROR),
+        }
+    }
+
+    fn leave(&mut self, id: RequestId) {
+        if self.saboteur.hides_departures() {
+            self.requests[id].ticket = None;
+        }
+        if self.requests[id].outcome.is_none() {
+            self.end_request(id, Outcome::Left);
+        }
+    }
+
+    fn refuse(&mut self, id: RequestId, refusal: &Refusal) {
+        self.end_request(id, Outcome::Refused(refusal.reason));
+    }
+
+    pub(crate) fn end_request(&mut self, id: RequestId, outcome: Outcome) {
+        trace!(self, "request {id}: ends as {outcome:?}");
+        self.check_ending(id, outcome);
+        let request = &mut self.requests[id];
+        (request.outcome, request.ended) = (Some(outcome), self.now);
+        if let Some(pod) = request.forwarded.as_ref().and_then(|(_, pod)| self.cluster.pods.get_mut(pod)) {
+            pod.running.retain(|running| *running != id);
+        }
+        let (slot, ticket) = (request.slot.take(), request.ticket.take());
+        let Some((replica, pool)) = self.place_of(id) else { return };
+        let Some((gate, now)) = self.gate(replica, &pool) else { return };
+        match (slot, ticket) {
+            (Some(slot), _) => gate.queue.finish(now, slot),
+            (_, Some(ticket)) => {
+                gate.waiters.remove(&ticket);
+                gate.queue.leave(now, ticket);
+            }
+            (None, None) => return,
+        }
+        self.settle(replica, &pool);
+    }
+
+    fn place_of(&self, id: RequestId) -> Option<(Replica, PoolId)> {
+        Some((self.requests[id].gateway, self.requests[id].pool.clone()?))
+    }
+}

@@ -1,0 +1,215 @@
+//! App pods: what really runs, and what the kubelet says of it.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{Key, stored_time};
+use tidegate_core::{Fault, FaultKind};
+use tidegate_proto::EndpointId;
+
+use super::Change;
+use crate::world::trace;
+use crate::{RequestId, World, millis, secs};
+
+const SANDBOX_TAKES: Duration = millis(100);
+const RESTART_TAKES: Duration = secs(2);
+/// After it the app gets SIGTERM, and exits at once.
+const PRE_STOP_SLEEP: Duration = secs(5);
+
+/// What an image does when it is started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Image {
+    /// It serves.
+    #[default]
+    Sound,
+    /// It exits with code 1.
+    Crashing,
+    /// It cannot be pulled.
+    Missing,
+    /// It runs, and never listens.
+    Hanging,
+}
+
+/// One pod of a Revision.
+#[derive(Debug)]
+pub struct Pod {
+    /// What the API says of it.
+    pub record: PodRecord,
+    /// Since when its app has accepted connections.
+    pub listening: Option<Duration>,
+    /// The requests that it is working on.
+    pub running: Vec<RequestId>,
+    pub(crate) limit: Option<u32>,
+    pub(crate) drain_timeout: Duration,
+    image: String,
+}
+
+/// A pod as the API has it.
+#[derive(Clone, Debug)]
+pub struct PodRecord {
+    /// Its UID and its name. Later pods have greater ones.
+    pub id: EndpointId,
+    /// The kubelet calls it ready.
+    pub ready: bool,
+    /// Its drain mark, which is also the lowest deletion cost.
+    pub mark: Option<Timestamp>,
+    pub(crate) revision: Key,
+    pub(crate) created: Timestamp,
+    pub(crate) scheduled: bool,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) was_ready: bool,
+    pub(crate) deleting: bool,
+    pub(crate) fault: Option<Fault>,
+}
+
+impl World {
+    /// Decides what an image does from its next start on.
+    pub fn set_image(&mut self, name: &str, image: Image) {
+        trace!(self, "fault: image {name} is {image:?}");
+        self.cluster.images.insert(name.into(), image);
+    }
+
+    /// Limits how many pods can be scheduled, terminating ones included.
+    pub fn set_room(&mut self, pods: Option<usize>) {
+        self.cluster.room = pods;
+        self.schedule_pods();
+    }
+
+    /// Deletes a pod behind the scalers' backs.
+    pub fn evict(&mut self, id: &EndpointId) {
+        if let Some(revision) = self.cluster.pods.get(id).map(|pod| pod.record.revision.clone()) {
+            self.delete_pod(id);
+            self.reconcile_soon(revision);
+        }
+    }
+
+    /// Ends a pod's app, which the kubelet notices and restarts.
+    pub fn crash(&mut self, id: &EndpointId) {
+        if self.cluster.pods.get(id).is_some_and(|pod| pod.listening.is_some()) {
+            trace!(self, "fault: {id} crashes");
+            self.stop_app(id);
+            self.fail_and_restart(id.clone(), FaultKind::Container, "ExitCode1");
+        }
+    }
+
+    /// Has the kubelet call a pod ready or not, whatever its app does.
+    pub fn set_readiness(&mut self, id: &EndpointId, ready: bool) {
+        self.edit_pod(id, |pod| pod.ready = ready);
+    }
+
+    pub(super) fn create_pod(&mut self, revision: &Key) {
+        let id = EndpointId::new(format!("pod-{:06}", self.serial()));
+        trace!(self, "api: {id} is made for {revision}");
+        let deployment = &self.cluster.deployments[revision];
+        let record = PodRecord {
+            id: id.clone(),
+            ready: false,
+            mark: None,
+            revision: revision.clone(),
+            created: stored_time(self.timestamp()).0,
+            scheduled: false,
+            address: None,
+            was_ready: false,
+            deleting: false,
+            fault: None,
+        };
+        let pod = Pod {
+            record: record.clone(),
+            listening: None,
+            running: Vec::new(),
+            limit: deployment.limits.container_concurrency,
+            drain_timeout: deployment.limits.drain_timeout,
+            image: deployment.image.clone(),
+        };
+        self.cluster.pods.insert(id, pod);
+        self.publish(Change::Pod(record));
+        self.schedule_pods();
+    }
+
+    pub(super) fn delete_pod(&mut self, id: &EndpointId) {
+        let Some(pod) = self.cluster.pods.get(id).filter(|pod| !pod.record.deleting) else { return };
+        let lingers = if pod.record.address.is_some() { PRE_STOP_SLEEP } else { Duration::ZERO };
+        trace!(self, "api: {id} is being deleted");
+        self.edit_pod(id, |pod| pod.deleting = true);
+        let id = id.clone();
+        self.after(lingers, move |world| {
+            world.stop_app(&id);
+            world.through_api(Duration::ZERO, move |world| {
+                if let Some(pod) = world.cluster.pods.remove(&id) {
+                    world.publish(Change::PodGone(pod.record));
+                    world.schedule_pods();
+                }
+            });
+        });
+    }
+
+    pub(super) fn edit_pod(&mut self, id: &EndpointId, edit: impl FnOnce(&mut PodRecord)) {
+        let Some(pod) = self.cluster.pods.get_mut(id) else { return };
+        edit(&mut pod.record);
+        let change = Change::Pod(pod.record.clone());
+        self.publish(change);
+    }
+
+    fn schedule_pods(&mut self) {
+        let records = self.cluster.pods.values().map(|pod| &pod.record);
+        let taken = records.clone().filter(|it| it.scheduled).count();
+        let room = self.cluster.room.map_or(usize::MAX, |room| room.saturating_sub(taken));
+        let waiting = Vec::from_iter(records.filter(|it| !it.scheduled && !it.deleting).cloned());
+        for (place, PodRecord { id, fault, .. }) in waiting.into_iter().enumerate() {
+            if place < room {
+                self.edit_pod(&id, |pod| (pod.scheduled, pod.fault) = (true, None));
+                self.through_api(SANDBOX_TAKES, move |world| {
+                    // Every pod has the same address, so nothing can tell pods apart by it.
+                    world.edit_pod(&id, |pod| pod.address = Some(([10, 0, 0, 1], 8080).into()));
+                    let takes = world.dice.time(&world.timing.app_start);
+                    world.after(takes, move |world| world.start_app(id));
+                });
+            } else if fault.is_none() {
+                self.edit_pod(&id, |pod| pod.fault = Some(fault_of(FaultKind::Waiting, "Unschedulable")));
+            }
+        }
+    }
+
+    fn start_app(&mut self, id: EndpointId) {
+        let Some(pod) = self.cluster.pods.get_mut(&id).filter(|pod| !pod.record.deleting) else { return };
+        match self.cluster.images.get(&pod.image).copied().unwrap_or_default() {
+            Image::Sound => pod.listening = Some(self.now),
+            Image::Crashing => return self.fail_and_restart(id, FaultKind::Container, "ExitCode1"),
+            Image::Missing => return self.fail_and_restart(id, FaultKind::Resources, "ImagePullBackOff"),
+            Image::Hanging => return,
+        }
+        trace!(self, "{id}: listens");
+        for replica in Vec::from_iter(self.scalers.keys().copied()) {
+            self.probe_soon(replica, id.clone());
+        }
+        let (since, delay) = (self.now, self.dice.time(&self.timing.kubelet));
+        self.through_api(delay, move |world| {
+            if world.cluster.pods.get(&id).is_some_and(|pod| pod.listening == Some(since)) {
+                trace!(world, "api: {id} is ready");
+                world.edit_pod(&id, |pod| (pod.ready, pod.was_ready, pod.fault) = (true, true, None));
+            }
+        });
+    }
+
+    fn stop_app(&mut self, id: &EndpointId) {
+        let Some(pod) = self.cluster.pods.get_mut(id) else { return };
+        pod.listening = None;
+        for request in pod.running.clone() {
+            self.dropped_by_app(request);
+        }
+    }
+
+    fn fail_and_restart(&mut self, id: EndpointId, kind: FaultKind, reason: &'static str) {
+        let delay = self.dice.time(&self.timing.kubelet);
+        self.through_api(delay, move |world| {
+            trace!(world, "api: {id} has failed with {reason}");
+            world.edit_pod(&id, |pod| (pod.ready, pod.fault) = (false, Some(fault_of(kind, reason))));
+            world.after(RESTART_TAKES, move |world| world.start_app(id));
+        });
+    }
+}
+
+fn fault_of(kind: FaultKind, reason: &str) -> Fault {
+    Fault { kind, reason: reason.into(), message: format!("The pod reports {reason}.") }
+}

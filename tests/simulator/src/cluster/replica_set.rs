@@ -1,0 +1,114 @@
+//! A Revision's Deployment, and the ReplicaSet that follows it after a while.
+
+use std::cmp::Reverse;
+
+use tidegate_api::{Admit, Key, Kind, Limits, Object};
+
+use super::Change;
+use crate::checks::Knowledge;
+use crate::{Pod, World};
+
+pub(crate) struct Deployment {
+    pub replicas: u32,
+    pub version: u64,
+    pub image: String,
+    pub limits: Limits,
+    /// What the scaler knew that last lowered the count; `None` if someone else did.
+    lowered_with: Option<Knowledge>,
+}
+
+impl Deployment {
+    pub(super) fn change(&self, key: &Key) -> Change {
+        Change::Deployment(key.clone(), Some((self.replicas, self.version)))
+    }
+}
+
+impl World {
+    /// The count in a Revision's Deployment.
+    pub fn replicas(&self, revision: &Key) -> u32 {
+        self.cluster.deployments.get(revision).map_or(0, |deployment| deployment.replicas)
+    }
+
+    /// Sets that count from outside, as a HorizontalPodAutoscaler does.
+    pub fn scale(&mut self, revision: &Key, replicas: u32) {
+        self.set_replicas(revision, replicas, None);
+    }
+
+    /// A Revision's pods that are not being deleted, oldest first.
+    pub fn pods(&self, revision: &Key) -> Vec<&Pod> {
+        let all = self.cluster.pods.values();
+        all.filter(|pod| pod.record.revision == *revision && !pod.record.deleting).collect()
+    }
+
+    /// The back end's part: every valid Revision gets a Deployment with no replicas.
+    pub(super) fn deploy_soon(&mut self, key: Key) {
+        let delay = self.dice.time(&self.timing.controllers);
+        self.through_api(delay, move |world| {
+            let version = world.serial();
+            let Some(Object::Revision(revision)) = world.stored(Kind::Revision, &key) else { return };
+            if world.cluster.deployments.contains_key(&key)
+                || !revision.validate(None, &world.settings).is_ok()
+            {
+                return;
+            }
+            let image = revision.spec.serving_container().and_then(|it| it.image.clone()).unwrap_or_default();
+            let limits = Limits::resolve(revision, &world.settings);
+            let deployment = Deployment { replicas: 0, version, image, limits, lowered_with: None };
+            world.publish(deployment.change(&key));
+            world.cluster.deployments.insert(key, deployment);
+        });
+    }
+
+    pub(super) fn undeploy(&mut self, key: &Key) {
+        self.cluster.deployments.remove(key);
+        self.publish(Change::Deployment(key.clone(), None));
+        for id in Vec::from_iter(self.pods(key).iter().map(|pod| pod.record.id.clone())) {
+            self.evict(&id);
+        }
+    }
+
+    pub(super) fn set_replicas(&mut self, key: &Key, replicas: u32, knowledge: Option<Knowledge>) {
+        let version = self.serial();
+        let Some(deployment) = self.cluster.deployments.get_mut(key) else {
+            return;
+        };
+        if replicas < deployment.replicas {
+            deployment.lowered_with = knowledge;
+        }
+        (deployment.replicas, deployment.version) = (replicas, version);
+        let change = deployment.change(key);
+        self.publish(change);
+        self.reconcile_soon(key.clone());
+    }
+
+    /// The ReplicaSet acts on the count as it is now, which may be out of date by then.
+    pub(super) fn reconcile_soon(&mut self, key: Key) {
+        let Some(&Deployment { replicas, version, .. }) = self.cluster.deployments.get(&key) else { return };
+        let delay = self.dice.time(&self.timing.controllers);
+        let at = self.network.replica_sets.arrival(self.now + delay);
+        self.through_api(at - self.now, move |world| {
+            let superseded = world.cluster.deployments.get(&key).is_none_or(|it| it.version != version);
+            // A controller that is behind skips some states and acts on others.
+            if world.cluster.deployments.contains_key(&key) && !(superseded && world.dice.percent(50)) {
+                world.reconcile(&key, replicas as usize);
+            }
+        });
+    }
+
+    fn reconcile(&mut self, key: &Key, replicas: usize) {
+        let mut pods = Vec::from_iter(self.pods(key).into_iter().map(|pod| pod.record.clone()));
+        for _ in pods.len()..replicas {
+            self.create_pod(key);
+        }
+        pods.sort_by_key(|it| {
+            (it.scheduled, it.address.is_some(), it.ready, it.mark.is_none(), Reverse(it.id.clone()))
+        });
+        pods.truncate(pods.len().saturating_sub(replicas));
+        for victim in pods {
+            if let Some(knowledge) = self.cluster.deployments[key].lowered_with.clone() {
+                self.check_removal(&victim.id, &knowledge);
+            }
+            self.delete_pod(&victim.id);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A scaler's write, from its decision to its answer.
+
+use std::time::Duration;
+
+use tidegate_api::Key;
+use tidegate_core::{Action, Observation, Write, WriteError};
+
+use crate::checks::Knowledge;
+use crate::tidegate::Input;
+use crate::world::trace;
+use crate::{Replica, World, secs};
+
+/// How long a writer waits for a reply.
+const TIMEOUT: Duration = secs(3);
+
+impl World {
+    pub(crate) fn send_write(&mut self, from: Replica, Write { id, mut action }: Write) {
+        self.saboteur.action(&mut action);
+        trace!(self, "scaler {from}: asks to {}", describe(&action));
+        let knowledge = self.check_decision(from, &action);
+        let life = self.scalers[&from].life;
+        let answer = move |world: &mut Self, delay, outcome| {
+            if world.scalers.get(&from).is_some_and(|scaler| scaler.life == life) {
+                world.tell_scaler(
+                    from,
+                    world.now + delay,
+                    Input::Observation(Observation::Outcome(id, outcome)),
+                );
+            }
+        };
+        let travel = self.dice.time(&self.timing.api);
+        self.after(travel, move |world| {
+            // A scaler that is paused just after deciding sends its write when it wakes.
+            let wakes = world.scalers.get(&from).map_or(world.now, |scaler| scaler.paused_until);
+            world.at(wakes, move |world| {
+                let cut_for = world.network.api_returns(from).saturating_sub(world.now);
+                if cut_for.is_zero() && !world.dice.percent(world.timing.lost_replies) {
+                    let outcome = world.carry_out(action, knowledge);
+                    let travel = world.dice.time(&world.timing.api);
+                    return answer(world, travel, outcome);
+                }
+                answer(world, TIMEOUT, Err(WriteError::Unavailable("timed out".into())));
+                if world.dice.percent(70) {
+                    let late = cut_for + world.dice.time(&(Duration::ZERO..=TIMEOUT * 2));
+                    world.through_api(late, move |world| _ = world.carry_out(action, knowledge));
+                }
+            });
+        });
+    }
+
+    fn carry_out(&mut self, action: Action, knowledge: Knowledge) -> Result<(), WriteError> {
+        let line = if self.tracing { describe(&action) } else { String::new() };
+        let outcome = match self.dice.percent(self.timing.conflicts) {
+            true => Err(WriteError::Conflict),
+            false => self.change(action, knowledge),
+        };
+        trace!(self, "api: {outcome:?} to {line}");
+        outcome
+    }
+
+    fn change(&mut self, action: Action, knowledge: Knowledge) -> Result<(), WriteError> {
+        match action {
+            Action::Create(object) => self.create(object),
+            Action::Update(object) => {
+                self.check_update(&self.matching(&object)?, &object);
+                self.update(object)
+            }
+            Action::UpdateStatus(object) => {
+                self.check_status(&self.matching(&object)?, &object, &knowledge);
+                self.update_status(&object)
+            }
+            Action::Delete(object) => {
+                self.check_deletion(&self.matching(&object)?, &knowledge);
+                self.remove(object.kind(), &object.key());
+                Ok(())
+            }
+            Action::Scale { revision, replicas, version } => {
+                self.check_version(&revision, &version)?;
+                self.set_replicas(&revision, replicas, Some(knowledge));
+                Ok(())
+            }
+            Action::Mark { revision, instance, draining, version, .. } => {
+                let before = self.cluster.pods.get(&instance).ok_or(WriteError::Conflict)?.record.mark;
+                if draining.is_some() {
+                    self.edit_pod(&instance, |pod| pod.mark = draining);
+                    return Ok(());
+                }
+                // These are two writes, and much can happen between them.
+                self.check_version(&revision, &version)?;
+                self.set_replicas(&revision, self.replicas(&revision), None);
+                let late = self.dice.percent(self.timing.lost_replies);
+                let delay = if late { TIMEOUT } else { self.dice.time(&self.timing.api) };
+                self.through_api(delay, move |world| {
+                    world.edit_pod(&instance, |pod| _ = pod.mark.take_if(|mark| Some(*mark) == before));
+                });
+                Ok(())
+            }
+        }
+    }
+
+    fn check_version(&self, revision: &Key, version: &str) -> Result<(), WriteError> {
+        let deployment = self.cluster.deployments.get(revision);
+        let matches = deployment.is_some_and(|it| version.is_empty() || it.version.to_string() == version);
+        if matches { Ok(()) } else { Err(WriteError::Conflict) }
+    }
+}
+
+fn describe(action: &Action) -> String {
+    match action {
+        Action::Create(it) => format!("create {} {}", it.kind(), it.key()),
+        Action::Update(it) => format!("update {} {}", it.kind(), it.key()),
+        Action::Delete(it) => format!("delete {} {}", it.kind(), it.key()),
+        Action::UpdateStatus(it) => {
+            let json = serde_json::to_value(it).unwrap_or_default();
+            let conditions = json["status"]["conditions"].as_array().into_iter().flatten();
+            let unmet = conditions.filter(|it| it["status"] != "True");
+            let unmet: String =
+                unmet.map(|it| format!(" {}={}/{}", it["type"], it["status"], it["reason"])).collect();
+            format!("report on {} {}{}", it.kind(), it.key(), unmet.replace('"', ""))
+        }
+        Action::Scale { revision, replicas, version } => {
+            format!("scale {revision} to {replicas} at {version}")
+        }
+        Action::Mark { instance, draining: Some(_), .. } => format!("mark {instance}"),
+        Action::Mark { instance, version, .. } => format!("unmark {instance} at {version}"),
+    }
+}

@@ -1,0 +1,25 @@
+//! A seeded, deterministic cluster that runs the real scaler core and the real activator queue.
+//!
+//! A [`World`] is driven by hand in scenario tests, or by a random script through [`Run`]. Either
+//! way, every event is checked against what is really so. See `docs/simulator.md`.
+
+mod app;
+mod checks;
+mod clients;
+mod cluster;
+mod dice;
+mod faults;
+mod saboteur;
+mod script;
+mod tidegate;
+mod timing;
+mod world;
+
+pub use app::App;
+pub use checks::{Check, Tally, Violation};
+pub use clients::{Call, Outcome, Request, RequestId};
+pub use cluster::{Image, Pod, PodRecord};
+pub use saboteur::Saboteur;
+pub use script::Run;
+pub use timing::{Timing, millis, secs};
+pub use world::{Replica, World};

@@ -1,0 +1,36 @@
+//! Takes a guard away from outside the product, to show that a check notices.
+
+use tidegate_core::{Action, Bulletin, Observation};
+use tidegate_proto::{Report, Update};
+
+/// Tampers with what the parts tell each other. By default it does nothing.
+pub trait Saboteur {
+    /// On its way to an engine.
+    fn observation(&mut self, _: &mut Observation) {}
+
+    /// On its way from a gateway to its scaler.
+    fn report(&mut self, _: &mut Report) {}
+
+    /// On its way from a scaler to its gateway.
+    fn update(&mut self, _: &mut Update) {}
+
+    /// On its way to the leader.
+    fn bulletin(&mut self, _: &mut Bulletin) {}
+
+    /// On its way to the API, which takes a write that names no version as unconditional.
+    fn action(&mut self, _: &mut Action) {}
+
+    /// Whether a gateway misses that the client of a held request has left.
+    fn hides_departures(&self) -> bool {
+        false
+    }
+
+    /// Whether a gateway sends a request again when its app drops it.
+    fn resends(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) struct Nobody;
+
+impl Saboteur for Nobody {}

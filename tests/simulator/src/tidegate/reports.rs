@@ -1,0 +1,100 @@
+//! The connection between a gateway and its scaler, and when the gateway reports on it.
+
+use std::time::Duration;
+
+use tidegate_core::Message;
+use tidegate_proto::{Report, Update};
+
+use super::{Input, SOCKET};
+use crate::{Replica, World, millis, secs};
+
+const REPORT_GAP: Duration = millis(2);
+
+#[derive(Default)]
+pub(super) struct Connection {
+    /// Tells it from earlier connections.
+    number: u64,
+    /// `None` until its first update.
+    applied: Option<u64>,
+    /// On the gateway's clock.
+    load_since: Duration,
+    reported: Duration,
+    report_is_due: bool,
+}
+
+impl World {
+    pub(crate) fn connect(&mut self, replica: Replica) {
+        let number = self.serial();
+        if let Some(gateway) = self.gateways.get_mut(&replica) {
+            gateway.connection = Connection { number, ..Connection::default() };
+            self.take_in(replica, Input::Message(Message::GatewayConnected));
+        }
+    }
+
+    pub(super) fn send_update(&mut self, replica: Replica, mut update: Update) {
+        self.saboteur.update(&mut update);
+        self.on_connection(replica, self.now + SOCKET, move |world| world.apply_update(replica, update));
+    }
+
+    pub(super) fn acknowledge(&mut self, replica: Replica, version: u64) {
+        let Some(gateway) = self.gateways.get_mut(&replica) else { return };
+        if gateway.connection.applied.replace(version).is_none() {
+            // Load from before this connection belongs to no second that it reports.
+            let now = gateway.moment(self.now);
+            gateway.connection.load_since = now.clock;
+            gateway.gates.values_mut().for_each(|gate| _ = gate.queue.report(now, Some(Duration::ZERO)));
+            self.report_each_second(replica);
+        }
+        self.report_early(replica);
+    }
+
+    pub(super) fn report_early(&mut self, replica: Replica) {
+        let Some(connection) = self.gateways.get_mut(&replica).map(|it| &mut it.connection) else { return };
+        if connection.applied.is_some() && !std::mem::replace(&mut connection.report_is_due, true) {
+            let due = connection.reported + REPORT_GAP;
+            self.on_connection(replica, due, move |world| world.report(replica));
+        }
+    }
+
+    fn report_each_second(&mut self, replica: Replica) {
+        let started = self.gateways[&replica].started;
+        self.on_connection(replica, started + secs((self.now - started).as_secs() + 1), move |world| {
+            world.report(replica);
+            world.report_each_second(replica);
+        });
+    }
+
+    fn report(&mut self, replica: Replica) {
+        let Some(gateway) = self.gateways.get_mut(&replica) else { return };
+        let now = gateway.moment(self.now);
+        let connection = &mut gateway.connection;
+        (connection.reported, connection.report_is_due) = (self.now, false);
+        let regular = now.clock.as_secs() > connection.load_since.as_secs();
+        let since = regular.then(|| std::mem::replace(&mut connection.load_since, now.clock));
+        let pools = gateway
+            .gates
+            .iter_mut()
+            .filter_map(|(id, gate)| Some((id.clone(), gate.queue.report(now, since)?)));
+        let mut report = Report {
+            applied: connection.applied.unwrap_or_default(),
+            clock: now.clock,
+            second: regular.then(|| now.clock.as_secs() - 1),
+            pools: pools.collect(),
+        };
+        self.saboteur.report(&mut report);
+        self.on_connection(replica, self.now + SOCKET, move |world| {
+            world.take_in(replica, Input::Message(Message::Report(report)));
+        });
+    }
+
+    /// Has something happen, unless the present connection has ended by then.
+    fn on_connection(&mut self, replica: Replica, time: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        let number = move |world: &Self| world.gateways.get(&replica).map(|it| it.connection.number);
+        let Some(present) = number(self) else { return };
+        self.at(time, move |world| {
+            if number(world) == Some(present) {
+                event(world);
+            }
+        });
+    }
+}

@@ -1,0 +1,17 @@
+//! The engine's behaviour in a simulated cluster: set scenes, random runs, and sabotage.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod children;
+mod conditions;
+mod domains;
+mod draining;
+mod gateways;
+mod retention;
+mod routing;
+mod sabotage;
+mod scaling;
+mod scene;
+mod seeds;
+mod starting;
+mod stopping;

@@ -1,0 +1,105 @@
+//! `routingState`, and the collection of old Revisions.
+
+use crate::scene::*;
+
+fn state(scene: &Scene, revision: &str) -> (Value, Value) {
+    let metadata = &scene.object(Kind::Revision, revision)["metadata"];
+    (metadata["labels"][keys::ROUTING_STATE].clone(), metadata["annotations"][keys::ROUTES].clone())
+}
+
+fn deploy_many(scene: &mut Scene, count: u32) {
+    (1..=count).for_each(|number| scene.deploy(&App::new("a").with("number", number)));
+    scene.pass(secs(2));
+}
+
+#[test]
+fn a_revision_is_active_while_a_route_names_it_even_with_no_share() {
+    let mut scene = Scene::new();
+    scene.deploy(&App::new("a"));
+    let next = App::new("a").image("next");
+    let tagged = json!([{"latestRevision": true, "percent": 100}, {"revisionName": "a-00001", "tag": "old"}]);
+    scene.deploy(&next.clone().traffic(tagged));
+    assert_eq!(state(&scene, "a-00001"), (json!("active"), json!("a")));
+    scene.deploy(&next);
+    assert_eq!(state(&scene, "a-00001"), (json!("reserve"), json!(null)));
+    assert_eq!(state(&scene, "a-00002"), (json!("active"), json!("a")));
+}
+
+#[test]
+fn a_configuration_without_a_route_is_pending_and_holds_its_minimum() {
+    let mut scene = Scene::new();
+    scene.submit(&manifest(
+        Kind::Configuration,
+        "c",
+        App::new("c").with(keys::MIN_SCALE, 2).0["spec"].take(),
+    ));
+    scene.pass(secs(100));
+    assert_eq!((state(&scene, "c-00001").0, scene.count("c-00001")), (json!("pending"), 2));
+
+    for route in ["y", "x"] {
+        scene.submit(&manifest(
+            Kind::Route,
+            route,
+            json!({"traffic": [{"configurationName": "c", "percent": 100}]}),
+        ));
+    }
+    assert_eq!(state(&scene, "c-00001"), (json!("active"), json!("x,y")));
+    ["x", "y"].into_iter().for_each(|route| scene.delete(Kind::Route, &key(route)));
+    scene.pass(secs(5));
+    assert_eq!((state(&scene, "c-00001").0, scene.count("c-00001")), (json!("reserve"), 0));
+}
+
+#[test]
+fn a_new_revision_that_no_target_names_is_verified_and_then_sleeps() {
+    let mut scene = Scene::new();
+    scene.deploy(&App::new("a"));
+    let pinned = json!([{"revisionName": "a-00001", "percent": 100}]);
+    scene.deploy(&App::new("a").with(keys::MIN_SCALE, 2).traffic(pinned));
+    scene.pass(secs(5));
+    assert_eq!(scene.status(Kind::Service, "a")["latestReadyRevisionName"], "a-00002");
+    assert_eq!((state(&scene, "a-00002").0, scene.count("a-00002")), (json!("reserve"), 0));
+}
+
+#[test]
+fn the_oldest_revisions_over_the_maximum_go_and_protected_ones_do_not_count() {
+    let mut scene = Scene::with(2, json!({"min-non-active-revisions": 0, "max-non-active-revisions": 2}));
+    scene.deploy(&App::new("a").with(keys::NO_GC, "True"));
+    deploy_many(&mut scene, 5);
+    assert_eq!(scene.names(Kind::Revision), ["a-00001", "a-00004", "a-00005", "a-00006"]);
+}
+
+#[test]
+fn stale_revisions_go_once_both_times_are_up_and_the_minimum_stays() {
+    let mut scene = Scene::with(
+        1,
+        json!({"min-non-active-revisions": 1, "retain-since-create-time": "2m", "retain-since-last-active-time": "1m"}),
+    );
+    deploy_many(&mut scene, 4);
+    scene.pass(secs(100));
+    assert_eq!(scene.names(Kind::Revision).len(), 4);
+    scene.pass(secs(30));
+    assert_eq!(scene.names(Kind::Revision), ["a-00003", "a-00004"]);
+}
+
+#[test]
+fn with_both_times_disabled_only_the_maximum_applies() {
+    let disabled = json!({
+        "min-non-active-revisions": 0,
+        "retain-since-create-time": "disabled",
+        "retain-since-last-active-time": "disabled",
+    });
+    let mut scene = Scene::with(1, disabled);
+    deploy_many(&mut scene, 3);
+    assert_eq!(scene.names(Kind::Revision).len(), 3);
+}
+
+#[test]
+fn a_revision_is_not_collected_before_its_last_request_ends() {
+    let mut scene = Scene::with(2, json!({"min-non-active-revisions": 0, "max-non-active-revisions": 0}));
+    scene.deploy(&App::new("a"));
+    scene.send(1, call("a").taking(secs(60)));
+    scene.deploy(&App::new("a").image("next"));
+    scene.all_served();
+    scene.pass(secs(5));
+    assert_eq!(scene.names(Kind::Revision), ["a-00002"]);
+}

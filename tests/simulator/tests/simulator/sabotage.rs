@@ -1,0 +1,287 @@
+//! Each check fires when the guard that it watches is taken away.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tidegate_api::{Kind, Object, keys};
+use tidegate_core::{Action, Bulletin, GatewayId, Observation};
+use tidegate_proto::{Endpoint, EndpointId, Report, Update};
+use tidegate_simulator::{Check, Run, Saboteur};
+
+use crate::scene::{App, Scene, call, key, millis, secs};
+
+const MOST_SEEDS: u64 = 300;
+
+/// Some random run ends with this check firing, although the same run passes when left alone.
+fn caught_by<S: Saboteur + 'static>(check: Check, saboteur: impl Fn() -> S) {
+    let fires = |seed: &u64| Run::new(*seed).sabotaged(saboteur()).play().is_err_and(|it| it.check == check);
+    let seed = (0..MOST_SEEDS).find(fires).unwrap_or_else(|| panic!("{check:?} never fires"));
+    Run::new(seed).play().unwrap();
+}
+
+/// The same for a guard that random runs seldom lean on.
+fn caught_in(check: Check, saboteur: impl Saboteur + 'static, set_up: fn(&mut Scene)) {
+    let play = |mut scene: Scene| {
+        set_up(&mut scene);
+        scene.run_for(secs(100)).map_err(|violation| violation.check)
+    };
+    let mut sabotaged = Scene::new();
+    sabotaged.sabotage(Box::new(saboteur));
+    assert_eq!((play(Scene::new()), play(sabotaged)), (Ok(()), Err(check)));
+}
+
+macro_rules! tampering {
+    ($($name:ident: $hook:ident($message:ty)),+) => {$(
+        struct $name(fn(&mut $message));
+
+        impl Saboteur for $name {
+            fn $hook(&mut self, message: &mut $message) {
+                self.0(message);
+            }
+        }
+    )+};
+}
+
+tampering! {
+    Observations: observation(Observation),
+    Reports: report(Report),
+    Updates: update(Update),
+    Actions: action(Action)
+}
+
+fn endpoints(update: &mut Update) -> impl Iterator<Item = &mut Endpoint> {
+    update.pools.values_mut().flatten().flat_map(|pool| &mut pool.endpoints)
+}
+
+/// Acknowledges for every gateway whatever any scaler has seen.
+#[derive(Default)]
+struct Forger {
+    field: &'static str,
+    marks: BTreeMap<EndpointId, Timestamp>,
+    routes: BTreeMap<String, u64>,
+}
+
+impl Saboteur for Forger {
+    fn observation(&mut self, observation: &mut Observation) {
+        match observation {
+            Observation::Workload(_, Some(workload)) => {
+                self.marks
+                    .extend(workload.instances.iter().filter_map(|it| Some((it.id.clone(), it.draining?))));
+            }
+            Observation::Object(route @ Object::Route(_)) => {
+                let version: u64 = route.meta().resource_version.as_ref().unwrap().parse().unwrap();
+                let newest = self.routes.entry(format!("route/{}", route.key())).or_default();
+                *newest = version.max(*newest);
+            }
+            _ => {}
+        }
+    }
+
+    fn bulletin(&mut self, bulletin: &mut Bulletin) {
+        let mut json = serde_json::to_value(&*bulletin).unwrap();
+        json["applied"][self.field] = match self.field {
+            "draining" => json!(self.marks),
+            _ => self.routes.iter().map(|(id, version)| (id, version.to_string())).collect::<Value>(),
+        };
+        *bulletin = serde_json::from_value(json).unwrap();
+    }
+}
+
+#[test]
+fn a_silent_gateway_that_is_hidden_from_the_leader() {
+    fn hide_the_follower(observation: &mut Observation) {
+        if let Observation::Gateways(gateways) = observation {
+            gateways.remove(&GatewayId("2".into()));
+        }
+    }
+    caught_in(Check::SilenceIsNeverZero, Observations(hide_the_follower), |scene| {
+        scene.deploy(&App::new("a"));
+        scene.fetch(call("a"));
+        scene.partition(2, secs(200));
+        scene.add_replica();
+    });
+}
+
+#[test]
+fn load_that_is_left_out_of_reports() {
+    caught_by(Check::SilenceIsNeverZero, || {
+        Reports(|report| report.pools.values_mut().for_each(|pool| pool.load = Default::default()))
+    });
+}
+
+#[test]
+fn a_forged_drain_acknowledgement() {
+    caught_by(Check::DrainThenRemove, || Forger { field: "draining", ..Forger::default() });
+}
+
+#[test]
+fn running_requests_that_are_left_out_of_reports() {
+    caught_by(Check::DrainThenRemove, || {
+        Reports(|report| report.pools.values_mut().for_each(|pool| pool.running.clear()))
+    });
+}
+
+#[test]
+fn a_scale_write_without_its_precondition() {
+    fn drop_the_version(action: &mut Action) {
+        if let Action::Scale { version, .. } = action {
+            version.clear();
+        }
+    }
+    caught_in(Check::DrainThenRemove, Actions(drop_the_version), crate::draining::delay_the_step_to_zero);
+}
+
+#[test]
+fn a_request_that_is_forwarded_after_its_client_left() {
+    struct Deaf;
+    impl Saboteur for Deaf {
+        fn hides_departures(&self) -> bool {
+            true
+        }
+    }
+    caught_by(Check::RequestEndsOnce, || Deaf);
+}
+
+#[test]
+fn a_request_that_is_sent_again() {
+    struct Eager;
+    impl Saboteur for Eager {
+        fn resends(&self) -> bool {
+            true
+        }
+    }
+    caught_in(Check::RequestEndsOnce, Eager, |scene| {
+        scene.deploy(&App::new("a"));
+        scene.send(0, call("a").taking(secs(5)));
+        let pod = scene.pod_ids("a-00001").remove(0);
+        scene.crash(&pod);
+    });
+}
+
+#[test]
+fn inflated_grants() {
+    caught_by(Check::HardLimit, || {
+        Updates(|update| endpoints(update).for_each(|it| it.slots = it.slots.map(|slots| slots + 1)))
+    });
+}
+
+#[test]
+fn grants_that_never_lapse() {
+    caught_in(Check::HardLimit, Updates(|update| update.slots_until = None), |scene| {
+        let app = App::new("a").limit(1).with(keys::MIN_SCALE, 1).with(keys::MAX_SCALE, 1);
+        scene.deploy(&app.spec("timeoutSeconds", 10).with(keys::HOLD_TIMEOUT, "100s"));
+        let cut_off = 1 - scene.leader().unwrap();
+        scene.send(cut_off, call("a"));
+        scene.all_served();
+        scene.partition(cut_off, secs(60));
+        for gateway in [0, 1] {
+            scene.after(secs(40), move |world| _ = world.send(gateway, call("a")));
+        }
+    });
+}
+
+#[test]
+fn a_forged_route_acknowledgement() {
+    caught_by(Check::ReadyMeansRoutable, || Forger { field: "routed", ..Forger::default() });
+}
+
+#[test]
+fn an_update_without_its_precondition() {
+    fn drop_the_version(action: &mut Action) {
+        if let Action::Update(object) = action {
+            object.meta_mut().resource_version = None;
+        }
+    }
+    caught_in(Check::UsersOwnSpec, Actions(drop_the_version), |scene| {
+        scene.deploy(&App::new("a"));
+        scene.apply(&App::new("a").image("next").0).unwrap();
+        for edit in 0..400 {
+            scene.after(millis(5 * edit), move |world| {
+                let note = |revision: &mut Value| {
+                    revision["metadata"]["annotations"]["note"] = edit.to_string().into()
+                };
+                world.edit(Kind::Revision, &key("a-00001"), note).unwrap();
+            });
+        }
+    });
+}
+
+#[test]
+fn a_write_to_a_services_spec() {
+    caught_by(Check::UsersOwnSpec, || {
+        Actions(|action| {
+            if let Action::UpdateStatus(service @ Object::Service(_)) = action {
+                *action = Action::Update(service.clone());
+            }
+        })
+    });
+}
+
+#[test]
+fn a_status_that_does_not_read_back_as_it_was_written() {
+    caught_by(Check::QuietOnceSettled, || {
+        Observations(|observation| {
+            if let Observation::Object(Object::Revision(revision)) = observation
+                && let Some(status) = &mut Arc::make_mut(revision).status
+                && status.desired_replicas == Some(0)
+            {
+                status.actual_replicas = None;
+            }
+        })
+    });
+}
+
+#[test]
+fn a_route_that_is_never_acknowledged() {
+    struct Mute;
+    impl Saboteur for Mute {
+        fn bulletin(&mut self, bulletin: &mut Bulletin) {
+            Forger { field: "routed", ..Forger::default() }.bulletin(bulletin);
+        }
+    }
+    caught_by(Check::Recovers, || Mute);
+}
+
+#[test]
+fn a_queue_that_is_too_short() {
+    caught_by(Check::EveryRequestIsServed, || {
+        Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.hold.max_held = 1))
+    });
+}
+
+#[test]
+fn an_idle_slot_that_is_not_reported() {
+    caught_by(Check::NoStrandedSlot, || {
+        Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.contended = false))
+    });
+}
+
+#[test]
+fn waiters_whose_age_is_misreported() {
+    caught_by(Check::NobodyStarves, || {
+        Reports(|report| report.pools.values_mut().for_each(|pool| pool.oldest_held = secs(10) * pool.held))
+    });
+}
+
+#[test]
+fn load_that_never_ends() {
+    caught_by(Check::ReachesZero, || {
+        Reports(|report| {
+            let pool = report.pools.entry(tidegate_proto::PoolId::new("revision/default/a-00001"));
+            pool.or_default().load.arrivals += 1;
+        })
+    });
+}
+
+#[test]
+fn events_that_never_let_time_pass() {
+    fn spin(world: &mut tidegate_simulator::World) {
+        world.after(Duration::ZERO, spin);
+    }
+    let mut scene = Scene::new();
+    spin(&mut scene);
+    assert_eq!(scene.run_for(secs(1)).unwrap_err().check, Check::Livelock);
+}
