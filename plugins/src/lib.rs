@@ -10,3 +10,8 @@ mod refusal;
 pub use hooks::{Context, Plugin};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use refusal::Refusal;
+
+/// Runs the guide's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-a-plugin.md")]
+struct Guide;
