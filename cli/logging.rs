@@ -4,8 +4,8 @@ use std::io::{IsTerminal, stderr};
 
 use tracing_subscriber::EnvFilter;
 
-/// Pingora narrates its own start and stop at `info`.
-const DEFAULT_FILTER: &str = "info,pingora_core=warn,pingora_proxy=warn";
+/// Pingora logs an error for each client that hangs up early. The gateway logs what matters itself.
+const DEFAULT_FILTER: &str = "info,pingora=off";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
