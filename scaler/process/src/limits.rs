@@ -57,7 +57,7 @@ fn in_spec(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
         let json = json!(container);
         found.extend(other_fields(&path, &json, CONTAINER_FIELDS));
         for probe in ["readinessProbe", "livenessProbe", "startupProbe"] {
-            if json[probe]["httpGet"]["scheme"] == "HTTPS" {
+            if json[probe]["httpGet"]["scheme"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("https")) {
                 let message = "locally an HTTPS probe only checks that the port is open";
                 found.push(Finding::new(format!("{path}.{probe}.httpGet.scheme"), message, "use HTTP"));
             }

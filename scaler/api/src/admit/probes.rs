@@ -55,7 +55,9 @@ fn handler(probe: &Probe, container: &Container, role: Role, path: &str, out: &m
         out.error(format!("{path}.exec.command"), "missing field", "give the command to run");
     }
     if let Some(get) = &probe.http_get {
-        one_of(&get.scheme, &["HTTP", "HTTPS"], format!("{path}.httpGet.scheme"), out);
+        // Knative runs readiness probes itself, and takes the scheme in any case.
+        let scheme = get.scheme.as_deref().map(str::to_ascii_uppercase);
+        one_of(&scheme, &["HTTP", "HTTPS"], format!("{path}.httpGet.scheme"), out);
     }
     let declared =
         container.ports.iter().flatten().next().and_then(|port| given(&port.name)).unwrap_or("http");

@@ -45,6 +45,7 @@ fn a_service_that_uses_everything_on_by_default_is_accepted() {
          containers: [
            {image: app, ports: [{name: h2c}], volumeMounts: [{name: data, mountPath: /data}],
             securityContext: {privileged: false}, livenessProbe: {httpGet: {port: h2c}},
+            readinessProbe: {httpGet: {scheme: http}},
             resources: {requests: {cpu: 0.3}, limits: {cpu: 300m, example.com/gpu: 1}},
             env: [{name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]},
            {image: sidecar, env: [{name: PORT, value: '1'}], readinessProbe: {grpc: {port: 9000}}}]",
@@ -162,6 +163,7 @@ fn bad_containers_are_refused() {
             ("resources: {requests: {memory: 1Gi}, limits: {memory: 1G}}", "requests[memory]"),
             ("livenessProbe: {}", "livenessProbe"),
             ("livenessProbe: {httpGet: {port: web}}", "httpGet.port"),
+            ("livenessProbe: {httpGet: {scheme: ftp}}", "httpGet.scheme"),
             ("readinessProbe: {timeoutSeconds: 5}", "timeoutSeconds"),
             ("volumeMounts: [{name: absent, mountPath: /a}]", "volumeMounts[0].name"),
         ],

@@ -85,11 +85,12 @@ fn restore_probes(container: &mut Container, ports: &Ports) {
     probes.into_iter().flatten().for_each(|probe| aim_at_pod(probe, ports));
 }
 
-/// The kubelet needs real port numbers, and must not be sent to another host.
+/// The kubelet needs real port numbers and a scheme in capitals, and must not be sent to another host.
 fn aim_at_pod(probe: &mut Probe, ports: &Ports) {
     let number = |port: &IntOrString| i32::from(ports.resolve(port).unwrap_or(ports.actual));
     if let Some(get) = &mut probe.http_get {
         (get.port, get.host) = (IntOrString::Int(number(&get.port)), None);
+        get.scheme.iter_mut().for_each(|scheme| scheme.make_ascii_uppercase());
     }
     if let Some(tcp) = &mut probe.tcp_socket {
         (tcp.port, tcp.host) = (IntOrString::Int(number(&tcp.port)), None);

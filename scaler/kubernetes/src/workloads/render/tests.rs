@@ -72,6 +72,13 @@ fn probes_get_port_numbers_keep_their_timings_and_lose_their_host() {
 }
 
 #[test]
+fn a_probe_scheme_is_spelt_as_kubernetes_wants_it() {
+    let made =
+        pod(json!({"containers": [{"name": "app", "readinessProbe": {"httpGet": {"scheme": "http"}}}]}));
+    assert_eq!(made["containers"][0]["readinessProbe"]["httpGet"]["scheme"], "HTTP");
+}
+
+#[test]
 fn only_the_serving_container_gets_the_port_and_init_containers_get_no_hook() {
     let made = pod(json!({
         "timeoutSeconds": 3,
