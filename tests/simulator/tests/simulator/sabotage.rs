@@ -254,15 +254,29 @@ fn a_queue_that_is_too_short() {
 
 #[test]
 fn an_idle_slot_that_is_not_reported() {
-    caught_by(Check::NoStrandedSlot, || {
-        Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.contended = false))
+    let hush = Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.contended = false));
+    caught_in(Check::NoStrandedSlot, hush, |scene| {
+        scene.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 2).with(keys::MAX_SCALE, 2));
+        scene.set_calm(true);
+        scene.send(0, call("a").taking(millis(1300)));
+        scene.send(1, call("a").taking(secs(10)));
+        scene.after(millis(500), |world| _ = world.send(1, call("a")));
     });
 }
 
 #[test]
 fn waiters_whose_age_is_misreported() {
-    caught_by(Check::NobodyStarves, || {
-        Reports(|report| report.pools.values_mut().for_each(|pool| pool.oldest_held = secs(10) * pool.held))
+    let boast =
+        Reports(|report| report.pools.values_mut().for_each(|it| it.oldest_held = secs(10) * it.held));
+    caught_in(Check::NobodyStarves, boast, |scene| {
+        scene.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 1).with(keys::MAX_SCALE, 1));
+        scene.set_calm(true);
+        for turn in 0..50 {
+            let gateway = u32::from(turn == 10);
+            scene.after(millis(40 * turn), move |world| {
+                _ = world.send(gateway, call("a").taking(millis(100)))
+            });
+        }
     });
 }
 
