@@ -53,6 +53,12 @@ impl App {
         self
     }
 
+    /// With an annotation on the Service.
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
     /// With these traffic targets.
     pub fn traffic(mut self, targets: Value) -> Self {
         self.0["spec"]["traffic"] = targets;
@@ -60,8 +66,7 @@ impl App {
     }
 
     /// Stopped, or not.
-    pub fn stopped(mut self, stopped: bool) -> Self {
-        self.0["metadata"]["annotations"][keys::STOPPED] = stopped.to_string().into();
-        self
+    pub fn stopped(self, stopped: bool) -> Self {
+        self.annotation(keys::STOPPED, &stopped.to_string())
     }
 }

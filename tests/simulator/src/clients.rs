@@ -124,8 +124,9 @@ impl World {
             return self.refuse(id, &Refusal::NO_BACKEND);
         };
         self.requests[id].pool = Some(pool.clone());
+        let waited = self.now - self.requests[id].arrived;
         let Some((gate, now)) = self.gate(replica, &pool) else { return };
-        match gate.queue.arrive(now, |_| true) {
+        match gate.queue.arrive_since(now, now.clock - waited, |_| true) {
             Arrival::Run(slot) => self.forward(id, slot),
             Arrival::Refused(refusal) => self.refuse(id, &refusal),
             Arrival::Held(ticket) => {
@@ -209,14 +210,21 @@ impl World {
         self.check_ending(id, outcome);
         let request = &mut self.requests[id];
         (request.outcome, request.ended) = (Some(outcome), self.now);
+        let mut is_error = outcome != Outcome::Served;
         if let Some(pod) = request.forwarded.as_ref().and_then(|(_, pod)| self.cluster.pods.get_mut(pod)) {
             pod.running.retain(|running| *running != id);
+            is_error |= pod.errs;
         }
         let (slot, ticket) = (request.slot.take(), request.ticket.take());
         let Some((replica, pool)) = self.place_of(id) else { return };
         let Some((gate, now)) = self.gate(replica, &pool) else { return };
         match (slot, ticket) {
-            (Some(slot), _) => gate.queue.finish(now, slot),
+            (Some(slot), _) => {
+                if outcome != Outcome::Left {
+                    gate.queue.answered(is_error);
+                }
+                gate.queue.finish(now, slot);
+            }
             (_, Some(ticket)) => {
                 gate.waiters.remove(&ticket);
                 gate.queue.leave(now, ticket);

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tidegate_api::Key;
 use tidegate_proto::EndpointId;
 
 use crate::{Replica, World, secs};
@@ -20,6 +21,9 @@ pub(crate) struct Knowledge {
     pub(super) gateways: BTreeSet<Replica>,
     /// The pods that it had seen and that were not being deleted, and whether each was ready.
     pub(super) pods: BTreeMap<EndpointId, bool>,
+    /// For a scale write: the budget that it had seen for that Revision, and every Revision's count.
+    pub(super) budget: Option<u64>,
+    pub(super) counts: BTreeMap<Key, u32>,
 }
 
 /// When one scaler has heard from each gateway.
@@ -77,6 +81,7 @@ impl World {
         Knowledge {
             gateways: (0..self.cluster.replicas_made).filter(|it| self.counts(replica, *it)).collect(),
             pods: cache.pods.values().filter(|it| !it.deleting).map(|it| (it.id.clone(), it.ready)).collect(),
+            ..Knowledge::default()
         }
     }
 

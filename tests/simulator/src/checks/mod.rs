@@ -5,6 +5,7 @@ mod liveness;
 mod objects;
 mod removal;
 mod requests;
+mod rollouts;
 mod silence;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use tidegate_core::Action;
 use tidegate_proto::PoolId;
 
 pub(crate) use self::knowledge::{Hearing, Knowledge};
+pub(crate) use self::rollouts::rollouts;
 use crate::world::trace;
 use crate::{Replica, RequestId, World};
 
@@ -33,6 +35,12 @@ pub enum Check {
     ReadyMeansRoutable,
     /// What users wrote is never overwritten.
     UsersOwnSpec,
+    /// No count is raised beyond a rollout's budget, terminating pods included.
+    Budget,
+    /// A Route's weights sum to 100.
+    Weights,
+    /// Once faults have healed, every rollout ends.
+    RolloutEnds,
     /// A settled cluster gets no writes.
     QuietOnceSettled,
     /// Once faults have healed, every Service turns Ready.
@@ -77,6 +85,8 @@ pub struct Tally {
     pub wrong_victims: u64,
     /// Times that a promise was broken only at a gateway which the leader took for dead or had not seen.
     pub unseen_gateways: u64,
+    /// Times that a budget was passed after an eviction, or a rise in a count that the writer had not seen.
+    pub unseen_pods: u64,
 }
 
 #[derive(Default)]
@@ -117,8 +127,11 @@ impl World {
     /// Checks a write as it is decided, and returns what its scaler knew then.
     pub(crate) fn check_decision(&mut self, by: Replica, action: &Action) -> Knowledge {
         self.checks.tally.writes += 1;
-        let knowledge = self.knowledge_of(by);
+        let mut knowledge = self.knowledge_of(by);
         if let Action::Scale { revision, replicas, .. } = action {
+            let cache = &self.scalers[&by].cache;
+            knowledge.budget = rollouts::budget(&cache.objects, revision);
+            knowledge.counts = cache.deployments.iter().map(|(key, scale)| (key.clone(), scale.0)).collect();
             self.check_scale_down(by, revision, *replicas, &knowledge);
         }
         knowledge
@@ -139,5 +152,6 @@ impl std::ops::AddAssign for Tally {
         self.removals += other.removals;
         self.wrong_victims += other.wrong_victims;
         self.unseen_gateways += other.unseen_gateways;
+        self.unseen_pods += other.unseen_pods;
     }
 }

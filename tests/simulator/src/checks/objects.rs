@@ -28,6 +28,7 @@ impl World {
     /// A scaler is about to replace the status of `old`.
     pub(crate) fn check_status(&mut self, old: &Object, new: &Object, knowledge: &Knowledge) {
         let (Object::Route(old), Object::Route(new)) = (old, new) else { return };
+        self.check_weights(new);
         let Some(status) = ready_status(new) else { return };
         if ready_status(old).is_some_and(|old| (&old.url, &old.traffic) == (&status.url, &status.traffic)) {
             return;
@@ -63,13 +64,17 @@ fn ready_status(route: &Route) -> Option<&RouteStatus> {
 
 fn serves(gateway: &Gateway, key: &Key, status: &RouteStatus) -> bool {
     let pool = |name: &Option<String>| pool_of(&Key::new(&key.namespace, name.clone().unwrap_or_default()));
-    let mut main = BTreeMap::new();
-    for target in status.traffic.iter().filter(|target| target.percent > Some(0)) {
-        *main.entry(pool(&target.revision_name)).or_default() += target.percent.unwrap_or(0) as u32;
+    let mut splits_by_url = BTreeMap::<_, BTreeMap<PoolId, u32>>::new();
+    for target in &status.traffic {
+        let share = target.percent.unwrap_or(0) as u32;
+        for (url, weight) in [(&status.url, share), (&target.url, share.max(1))] {
+            if let Some(url) = url.as_ref().filter(|_| weight > 0) {
+                *splits_by_url.entry(url).or_default().entry(pool(&target.revision_name)).or_default() +=
+                    weight;
+            }
+        }
     }
-    let tags = status.traffic.iter().map(|it| (&it.url, BTreeMap::from([(pool(&it.revision_name), 100)])));
-    tags.chain([(&status.url, main)])
-        .all(|(url, split)| url.as_ref().is_none_or(|url| splits(gateway, url, split)))
+    splits_by_url.into_iter().all(|(url, split)| splits(gateway, url, split))
 }
 
 fn splits(gateway: &Gateway, url: &str, wanted: BTreeMap<PoolId, u32>) -> bool {

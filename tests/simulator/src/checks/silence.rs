@@ -5,6 +5,7 @@ use std::time::Duration;
 use tidegate_api::{Class, Key, Kind, Object, Scaling, is_stopped, keys};
 
 use super::knowledge::SILENT_AFTER;
+use super::rollouts::{Objects, rollouts, service_of};
 use super::{Check, Knowledge};
 use crate::tidegate::pool_of;
 use crate::world::time_of;
@@ -64,9 +65,22 @@ impl World {
         let before = cache.deployments.get(key)?.0;
         let has_other_reason = is_stopped(meta)
             || service.is_some_and(|service| is_stopped(service.meta()))
+            || gives_way(&cache.objects, key)
             || keys::label(meta, keys::ROUTING_STATE) == Some("reserve")
             || revision.status.as_ref()?.common.annotations.contains_key("tidegate.dev/failed-at")
             || scaling.max.is_some_and(|max| before > max && replicas >= max);
         (replicas < before && scaling.class == Class::Kpa && !has_other_reason).then_some(scaling.window)
     }
+}
+
+/// Whether a Revision has no share of traffic, was rolled back from, or must fit a rollout's budget.
+fn gives_way(objects: &Objects, revision: &Key) -> bool {
+    let Some(service) = service_of(objects, revision) else { return false };
+    let Some(Object::Route(route)) = objects.get(&(Kind::Route, service.clone())) else { return false };
+    let traffic = route.status.iter().flat_map(|status| &status.traffic);
+    let mut its_own = traffic.filter(|it| it.revision_name.as_ref() == Some(&revision.name)).peekable();
+    let line = rollouts(objects, &service);
+    its_own.peek().is_some() && its_own.all(|it| it.percent == Some(0) && it.tag.is_none())
+        || line["rollout"]["budget"].is_object()
+        || line["rejected"].as_array().into_iter().flatten().any(|it| it["revision"] == revision.name)
 }

@@ -23,6 +23,8 @@ pub enum Image {
     /// It serves.
     #[default]
     Sound,
+    /// It answers every request with a 500.
+    Erring,
     /// It exits with code 1.
     Crashing,
     /// It cannot be pulled.
@@ -42,6 +44,8 @@ pub struct Pod {
     pub running: Vec<RequestId>,
     pub(crate) limit: Option<u32>,
     pub(crate) drain_timeout: Duration,
+    pub(crate) errs: bool,
+    pub(crate) evicted: bool,
     image: String,
 }
 
@@ -70,6 +74,11 @@ impl World {
         self.cluster.images.insert(name.into(), image);
     }
 
+    /// How many app pods there are, waiting and terminating ones included.
+    pub fn pod_count(&self) -> usize {
+        self.cluster.pods.len()
+    }
+
     /// Limits how many pods can be scheduled, terminating ones included.
     pub fn set_room(&mut self, pods: Option<usize>) {
         self.cluster.room = pods;
@@ -78,7 +87,9 @@ impl World {
 
     /// Deletes a pod behind the scalers' backs.
     pub fn evict(&mut self, id: &EndpointId) {
-        if let Some(revision) = self.cluster.pods.get(id).map(|pod| pod.record.revision.clone()) {
+        if let Some(pod) = self.cluster.pods.get_mut(id) {
+            pod.evicted = true;
+            let revision = pod.record.revision.clone();
             self.delete_pod(id);
             self.reconcile_soon(revision);
         }
@@ -120,6 +131,8 @@ impl World {
             running: Vec::new(),
             limit: deployment.limits.container_concurrency,
             drain_timeout: deployment.limits.drain_timeout,
+            errs: false,
+            evicted: false,
             image: deployment.image.clone(),
         };
         self.cluster.pods.insert(id, pod);
@@ -174,7 +187,9 @@ impl World {
     fn start_app(&mut self, id: EndpointId) {
         let Some(pod) = self.cluster.pods.get_mut(&id).filter(|pod| !pod.record.deleting) else { return };
         match self.cluster.images.get(&pod.image).copied().unwrap_or_default() {
-            Image::Sound => pod.listening = Some(self.now),
+            image @ (Image::Sound | Image::Erring) => {
+                (pod.listening, pod.errs) = (Some(self.now), image == Image::Erring)
+            }
             Image::Crashing => return self.fail_and_restart(id, FaultKind::Container, "ExitCode1"),
             Image::Missing => return self.fail_and_restart(id, FaultKind::Resources, "ImagePullBackOff"),
             Image::Hanging => return,

@@ -76,6 +76,7 @@ impl World {
             }
             Action::Scale { revision, replicas, version } => {
                 self.check_version(&revision, &version)?;
+                self.check_budget(&revision, replicas, &knowledge);
                 self.set_replicas(&revision, replicas, Some(knowledge));
                 Ok(())
             }

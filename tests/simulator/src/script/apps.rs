@@ -3,7 +3,18 @@
 use serde_json::{Value, json};
 use tidegate_api::{Key, Kind, Settings, keys};
 
+use super::traffic;
+use crate::checks::rollouts;
 use crate::{App, Image, World, secs};
+
+const BAD: &str = "bad";
+const BROKEN: &str = "broken";
+const POLICIES: [(&str, [&str; 2]); 4] = [
+    (keys::ROLLOUT_SURGE, ["0", "1"]),
+    (keys::ROLLOUT_DURATION, ["3s", "8s"]),
+    (keys::SKIP_MIN_SCALE, ["Enabled"; 2]),
+    (keys::ROLLBACK_ERROR_RATE, ["5%"; 2]),
+];
 
 #[derive(Clone, Copy)]
 pub(super) struct Apps(&'static [&'static str]);
@@ -22,8 +33,15 @@ impl Apps {
             world.add_replica();
         }
         let apps = Self(if world.dice.percent(15) { &["a", "b"] } else { &["a"] });
+        world.set_image(BAD, Image::Erring);
+        world.set_image(BROKEN, Image::Crashing);
         for name in apps.0 {
-            let app = draw(world, name);
+            let mut app = draw(world, name);
+            for (key, values) in POLICIES {
+                if world.dice.percent(35) {
+                    app = app.annotation(key, world.dice.one_of(values));
+                }
+            }
             world.apply(&app.0).expect("the script's Services are valid");
         }
         apps
@@ -42,7 +60,11 @@ impl Apps {
         let Some(revision) = world.dice.pick(&revisions) else { return };
         let edited = match world.dice.roll(1..=10) {
             1..=4 => {
-                let template = draw(world, name).0["spec"]["template"].take();
+                let image = world.dice.one_of([name, name, name, BAD, BROKEN]);
+                if image == BAD {
+                    traffic::steady(world, name);
+                }
+                let template = draw(world, name).image(image).0["spec"]["template"].take();
                 world.edit(Kind::Service, &key, |it| it["spec"]["template"] = template)
             }
             5..=6 => {
@@ -66,9 +88,29 @@ impl Apps {
         drop(edited);
     }
 
+    /// Whether no rollout is under way.
+    pub fn have_rolled_out(world: &World) -> bool {
+        world.list(Kind::Service).iter().all(|key| rollouts(&world.cluster.objects, key)["rollout"].is_null())
+    }
+
+    /// Deploys again wherever the latest Revision was rolled back.
+    pub fn retry(world: &mut World) {
+        for key in world.list(Kind::Service) {
+            if rollouts(&world.cluster.objects, &key)["rejected"].is_array() {
+                let template = draw(world, &key.name).0["spec"]["template"].take();
+                let retried = world.edit(Kind::Service, &key, |service| {
+                    service["spec"]["template"] = template;
+                    annotate(&mut service["spec"]["template"], "retry", "true".into());
+                });
+                retried.expect("the script's Services are valid");
+            }
+        }
+    }
+
     /// Undoes whatever would keep a Service from being Ready for good.
     pub fn mend(self, world: &mut World) {
         world.set_room(None);
+        world.set_image(BROKEN, Image::Sound);
         for name in self.0 {
             world.set_image(name, Image::Sound);
             let revisions = world.list(Kind::Revision);

@@ -59,7 +59,10 @@ impl Run {
         apps.mend(world);
         world.run_for(HEALING_TAKES)?;
         expect(world, Check::EveryRequestIsServed, "a request of the storm never ends", all_ended)?;
+        expect(world, Check::RolloutEnds, "a rollout of the storm never ends", Apps::have_rolled_out)?;
+        Apps::retry(world);
         expect(world, Check::Recovers, "a Service or one of its Revisions is not Ready", all_ready)?;
+        expect(world, Check::RolloutEnds, "a rollout never ends", Apps::have_rolled_out)?;
 
         expect(world, Check::Recovers, "no scaler that is here to stay leads", has_leader)?;
 

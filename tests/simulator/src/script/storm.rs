@@ -14,7 +14,7 @@ pub(super) fn brew(world: &mut World, apps: &Apps) -> Duration {
     world.timing = weather(world);
     traffic::stormy(world, apps, lasts);
     let apps = *apps;
-    for _ in 0..world.dice.roll(0..=3) {
+    for _ in 0..world.dice.roll(0..=4) {
         let at = world.dice.time(&(secs(1)..=lasts));
         world.through_api(at, move |world| apps.edit(world));
     }

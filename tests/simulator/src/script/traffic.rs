@@ -23,6 +23,13 @@ pub(super) fn stormy(world: &mut World, apps: &Apps, lasts: Duration) {
     }
 }
 
+/// Enough short requests to judge a new Revision by.
+pub(super) fn steady(world: &mut World, name: &str) {
+    for turn in 0..25 {
+        send_later(world, millis(400 * turn), Call::to(host(name)), None);
+    }
+}
+
 /// One burst, spread over the gateways or mostly at one. Returns when its last request is sent.
 pub(super) fn calm(world: &mut World, apps: &Apps) -> Duration {
     let lasts = world.dice.one_of([millis(10), secs(1), secs(2)]);

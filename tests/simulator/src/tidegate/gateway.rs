@@ -91,13 +91,25 @@ impl World {
             gate.queue.configure(pool.as_ref());
             gate.pool = pool;
         }
-        let waiting = gateway.gates.iter().filter(|(_, gate)| !gate.waiters.is_empty());
-        let waiting = Vec::from_iter(waiting.map(|(id, _)| id.clone()));
+        let rules = gateway.routes.values().flat_map(|route| &route.hosts).flat_map(|host| &host.rules);
+        let targets = rules.flat_map(|rule| &rule.split).filter(|target| target.weight > 0);
+        let (mut waiting, mut expired) = (Vec::new(), Vec::new());
+        for (id, gate) in &mut gateway.gates {
+            gate.queue.set_routed(targets.clone().any(|target| target.pool == *id));
+            waiting.extend((!gate.waiters.is_empty()).then(|| id.clone()));
+            let endpoints = gate.pool.iter().flat_map(|pool| &pool.endpoints).filter(|it| it.expired);
+            let running =
+                endpoints.filter_map(|it| self.cluster.pods.get(&it.id)).flat_map(|pod| &pod.running);
+            expired.extend(running.filter(|id| self.requests[**id].gateway == replica).copied());
+        }
         if !std::mem::replace(&mut gateway.has_table, true) {
             self.report_gateway(replica);
         }
         for pool in waiting {
             self.settle(replica, &pool);
+        }
+        for request in expired {
+            self.end_request(request, Outcome::Refused("DrainTimeout"));
         }
         self.acknowledge(replica, version);
     }

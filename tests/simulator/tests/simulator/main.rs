@@ -8,6 +8,7 @@ mod domains;
 mod draining;
 mod gateways;
 mod retention;
+mod rollouts;
 mod routing;
 mod sabotage;
 mod scaling;

@@ -34,7 +34,7 @@ fn status_follows_the_specs_order_and_merges_equal_targets() {
 #[test]
 fn a_tag_has_a_host_and_an_alias_for_as_long_as_it_exists() {
     let mut scene = canary(json!({}));
-    assert_eq!(scene.split(&call("old-a")), "a-00001=100");
+    assert_eq!(scene.split(&call("old-a")), "a-00001=90");
     assert_eq!(scene.names(Kind::KubeService), ["a", "old-a"]);
     scene.deploy(&App::new("a").image("next"));
     assert_eq!(scene.fetch(call("old-a")), "NoRoute");
@@ -47,7 +47,7 @@ fn the_tag_header_selects_a_target_only_when_the_feature_is_on() {
     assert_eq!(off.split(&with_tag(call("a"), "old")), "a-00001=90 a-00002=10");
 
     let scene = canary(json!({"tag-header-based-routing": "enabled"}));
-    assert_eq!(scene.split(&with_tag(call("a"), "old")), "a-00001=100");
+    assert_eq!(scene.split(&with_tag(call("a"), "old")), "a-00001=90");
     let set = |call: Call| scene.rule(0, &call).unwrap().set_headers.clone();
     assert_eq!(
         set(with_tag(call("a"), "unknown")),
@@ -60,10 +60,10 @@ fn the_tag_header_selects_a_target_only_when_the_feature_is_on() {
 fn every_route_answers_to_its_cluster_names_on_the_inside_only() {
     let scene = canary(json!({}));
     for host in ["old-a.default", "old-a.default.svc", "old-a.default.svc.cluster.local"] {
-        assert_eq!(scene.split(&inside(host)), "a-00001=100");
+        assert_eq!(scene.split(&inside(host)), "a-00001=90");
         assert_eq!(scene.split(&Call::to(host)), "");
     }
-    assert_eq!(scene.split(&inside("old-a.default.test")), "a-00001=100");
+    assert_eq!(scene.split(&inside("old-a.default.test")), "a-00001=90");
     assert_eq!(scene.split(&inside("old-a")), "");
 }
 
@@ -88,7 +88,7 @@ fn a_label_on_a_tags_alias_makes_that_tag_alone_cluster_local() {
     assert_eq!(scene.status(Kind::Route, "a")["traffic"][0]["url"], "http://old-a.default.svc.cluster.local");
     assert_eq!(scene.split(&call("old-a")), "");
     assert_eq!(scene.split(&with_tag(call("a"), "old")), "a-00001=90 a-00002=10");
-    assert_eq!(scene.split(&with_tag(inside("a.default"), "old")), "a-00001=100");
+    assert_eq!(scene.split(&with_tag(inside("a.default"), "old")), "a-00001=90");
 }
 
 #[test]

@@ -299,3 +299,41 @@ fn events_that_never_let_time_pass() {
     spin(&mut scene);
     assert_eq!(scene.run_for(secs(1)).unwrap_err().check, Check::Livelock);
 }
+
+#[test]
+fn terminating_pods_that_are_hidden_from_a_budget() {
+    let hide = Observations(|observation| {
+        if let Observation::Workload(_, Some(workload)) = observation {
+            workload.instances.retain(|instance| instance.is_live());
+        }
+    });
+    caught_in(Check::Budget, hide, |scene| {
+        let app = crate::rollouts::on_gpus(scene, 1);
+        scene.apply(&app.image("next").0).unwrap();
+    });
+}
+
+#[test]
+fn a_share_that_is_lost_from_a_split() {
+    caught_by(Check::Weights, || {
+        Actions(|action| {
+            if let Action::UpdateStatus(Object::Route(route)) = action {
+                let traffic = Arc::make_mut(route).status.iter_mut().flat_map(|status| &mut status.traffic);
+                traffic.for_each(|target| target.percent = target.percent.map(|percent| percent - 1));
+            }
+        })
+    });
+}
+
+#[test]
+fn a_rollout_whose_new_pods_are_hidden() {
+    caught_by(Check::RolloutEnds, || {
+        Observations(|observation| {
+            if let Observation::Workload(key, Some(workload)) = observation
+                && key.name == "a-00002"
+            {
+                workload.instances.clear();
+            }
+        })
+    });
+}

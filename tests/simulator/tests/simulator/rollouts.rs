@@ -1,0 +1,59 @@
+//! Rollouts under load.
+
+use crate::scene::*;
+
+/// Sends ten short requests a second, and returns the most pods that there were at once.
+fn load(scene: &mut Scene, seconds: u32) -> usize {
+    let mut most = 0;
+    for turn in 0..seconds * 10 {
+        scene.send(turn % 2, call("a"));
+        scene.pass(millis(100));
+        most = most.max(scene.pod_count());
+    }
+    most
+}
+
+pub fn on_gpus(scene: &mut Scene, gpus: u32) -> App {
+    let app = App::new("a").limit(1).with(keys::MIN_SCALE, gpus).with(keys::MAX_SCALE, gpus);
+    let app = app.annotation(keys::ROLLOUT_SURGE, "0");
+    scene.set_room(Some(gpus as usize));
+    scene.deploy(&app);
+    app
+}
+
+#[test]
+fn a_rollout_with_no_surge_needs_no_spare_gpu_and_fails_no_request() {
+    for gpus in [1, 2, 4] {
+        let mut scene = Scene::new();
+        let app = on_gpus(&mut scene, gpus);
+        scene.apply(&app.image("next").0).unwrap();
+        assert_eq!(load(&mut scene, 8 * gpus), gpus as usize);
+        scene.all_served();
+        assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "True");
+        assert_eq!([scene.count("a-00001"), scene.count("a-00002")], [0, gpus]);
+    }
+}
+
+#[test]
+fn the_old_revision_is_brought_back_when_the_new_one_cannot_start_on_its_gpu() {
+    let mut scene = Scene::new();
+    let app = on_gpus(&mut scene, 1);
+    scene.set_image("broken", Image::Crashing);
+    scene.apply(&app.image("broken").0).unwrap();
+    assert_eq!(load(&mut scene, 16), 1);
+    scene.all_served();
+    assert_eq!(scene.condition(Kind::Route, "a", "Ready"), "False RolledBack");
+}
+
+#[test]
+fn a_revision_that_answers_with_errors_is_rolled_back() {
+    let mut scene = Scene::new();
+    let app =
+        App::new("a").annotation(keys::ROLLOUT_DURATION, "20s").annotation(keys::ROLLBACK_ERROR_RATE, "5%");
+    scene.deploy(&app);
+    scene.set_image("bad", Image::Erring);
+    scene.apply(&app.image("bad").0).unwrap();
+    load(&mut scene, 12);
+    assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "False RolledBack");
+    assert_eq!(scene.split(&call("a")), "a-00001=100");
+}
