@@ -95,7 +95,7 @@ impl Fleet {
             changed |= !stays;
             stays
         });
-        let unbroken = self.alive().all(|gateway| elapsed(gateway.sampled, now) < SILENT_AFTER);
+        let unbroken = self.alive().all(|it| it.has_spoken() && elapsed(it.sampled, now) < SILENT_AFTER);
         let since = unbroken.then(|| self.unbroken_since.unwrap_or(now));
         changed | (std::mem::replace(&mut self.unbroken_since, since) != since)
     }
@@ -113,9 +113,9 @@ impl Fleet {
         gateway.heard = now;
         let Bulletin { report, applied, .. } = &gateway.bulletin;
 
-        // Load is not reported again, so a second that was skipped is a silence, however short.
+        // Load is not reported again, so a new connection or a skipped second is a silence, however short.
         let next = old.report.clock.as_secs() + u64::from(report.second.is_some());
-        if old.link != 0 && (old.link != gateway.bulletin.link || report.clock.as_secs() > next) {
+        if old.link != gateway.bulletin.link || report.clock.as_secs() > next {
             self.unbroken_since = None;
             topics.push(Topic::Fleet);
         }
@@ -194,9 +194,13 @@ impl Gateway {
         Self { ready: None, heard: now, sampled: now, hearing: Hearing::Clear, bulletin, clock_offset: 0 }
     }
 
+    fn has_spoken(&self) -> bool {
+        self.bulletin.link != 0
+    }
+
     /// Whether it had only just started when it was last heard.
     fn is_new(&self) -> bool {
-        self.bulletin.link != 0 && self.bulletin.report.clock < LISTING_TAKES
+        self.has_spoken() && self.bulletin.report.clock < LISTING_TAKES
     }
 
     fn report(&self, pool: &PoolId) -> Option<&PoolReport> {

@@ -24,7 +24,11 @@ pub(super) fn service_of(objects: &Objects, revision: &Key) -> Option<Key> {
 }
 
 pub(super) fn budget(objects: &Objects, revision: &Key) -> Option<u64> {
-    rollouts(objects, &service_of(objects, revision)?)["rollout"]["budget"]["instances"].as_u64()
+    let service = service_of(objects, revision)?;
+    let Object::Route(route) = objects.get(&(Kind::Route, service.clone()))? else { return None };
+    // A user who takes all traffic off the latest Revision has ended its rollout.
+    route.spec.traffic.iter().find(|it| it.configuration_name.is_some() && it.percent > Some(0))?;
+    rollouts(objects, &service)["rollout"]["budget"]["instances"].as_u64()
 }
 
 impl World {
