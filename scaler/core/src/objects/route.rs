@@ -39,7 +39,7 @@ pub(crate) fn plan(
             (traffic, progress.rolled_back.clone().unwrap_or_else(Verdict::ok), progress)
         }
         Err(verdict) => {
-            (old.traffic.clone(), verdict, Progress { lines: Lines::of(stored), ..Progress::default() })
+            (old.traffic.clone(), verdict, Progress { lines: Lines::frozen(stored), ..Progress::default() })
         }
     };
     // A host that cannot be had is left out, and the Route's other hosts are served.

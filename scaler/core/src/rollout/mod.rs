@@ -51,6 +51,7 @@ pub(crate) fn advance(view: &View, route: &Route, activities: &BTreeMap<PoolId, 
         };
         let Some(ready) = scene.latest_ready() else { continue };
         let mut line = stored.remove(name).filter(|_| scene.percent() > 0).unwrap_or_default();
+        line.frozen = false;
         if scene.percent() > 0 {
             scene.advance(&mut line, ready, activities);
         }

@@ -21,6 +21,9 @@ pub(super) struct Line {
     pub rollout: Option<Rollout>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<Rejection>,
+    /// A bad target keeps the Route from moving traffic, so no Revision can be made to give up instances.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
 }
 
 /// Shares are percentages of the traffic that follows the latest Revision.
@@ -39,7 +42,7 @@ pub(super) struct Rollout {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
     pub began: Timestamp,
-    /// The last progress; `None` while the Service is stopped, which stops every clock.
+    /// The last progress; `None` while the Service is stopped or the Route frozen, which stops every clock.
     pub moved: Option<Timestamp>,
 }
 
@@ -65,6 +68,16 @@ impl Lines {
     pub fn of(route: &Route) -> Self {
         let stored = route.common().and_then(|status| status.annotations.get(ROLLOUTS));
         stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// The stored lines, with their clocks stopped and their budgets set aside.
+    pub fn frozen(route: &Route) -> Self {
+        let mut lines = Self::of(route);
+        for line in lines.0.values_mut() {
+            line.frozen = true;
+            line.rollout.iter_mut().for_each(|rollout| rollout.moved = None);
+        }
+        lines
     }
 
     pub fn annotations(&self) -> BTreeMap<String, String> {

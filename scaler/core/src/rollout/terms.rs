@@ -36,7 +36,7 @@ impl Terms {
         let rollout = line.rollout.as_ref();
         let as_goal = rollout.filter(|rollout| rollout.to == name);
         self.floor = self.floor.max(as_goal.map_or(0, |rollout| rollout.floor));
-        if let Some(budget) = rollout.and_then(|rollout| rollout.budget.as_ref()) {
+        if let Some(budget) = rollout.and_then(|rollout| rollout.budget.as_ref()).filter(|_| !line.frozen) {
             self.ceiling = self.ceiling.min(budget::ceiling(scene, budget, name));
         }
         if scene.is_pinned(name) {

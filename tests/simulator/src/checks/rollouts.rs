@@ -28,7 +28,8 @@ pub(super) fn budget(objects: &Objects, revision: &Key) -> Option<u64> {
     let Object::Route(route) = objects.get(&(Kind::Route, service.clone()))? else { return None };
     // A user who takes all traffic off the latest Revision has ended its rollout.
     route.spec.traffic.iter().find(|it| it.configuration_name.is_some() && it.percent > Some(0))?;
-    rollouts(objects, &service)["rollout"]["budget"]["instances"].as_u64()
+    let line = rollouts(objects, &service);
+    line["rollout"]["budget"]["instances"].as_u64().filter(|_| line["frozen"] != true)
 }
 
 impl World {

@@ -57,3 +57,18 @@ fn a_revision_that_answers_with_errors_is_rolled_back() {
     assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "False RolledBack");
     assert_eq!(scene.split(&call("a")), "a-00001=100");
 }
+
+#[test]
+fn a_route_that_freezes_in_mid_rollout_keeps_an_instance_where_its_traffic_goes() {
+    let mut scene = Scene::new();
+    let app = App::new("a").with(keys::MIN_SCALE, 1).annotation(keys::ROLLOUT_SURGE, "0");
+    scene.deploy(&app);
+    let next = app.image("next");
+    scene.submit(&next.0);
+    let typo = json!([{"latestRevision": true, "percent": 100}, {"revisionName": "a-typo", "percent": 0}]);
+    scene.submit(&next.clone().traffic(typo).0);
+    assert_eq!(scene.fetch(call("a")), "a-00001");
+    scene.submit(&next.0);
+    scene.pass(secs(15));
+    assert_eq!(scene.fetch(call("a")), "a-00002");
+}
