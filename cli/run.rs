@@ -17,6 +17,8 @@ use tracing::{info, warn};
 
 /// The buffer between the gateway and the scaler, in bytes each way.
 const LINK_BUFFER: usize = 256 * 1024;
+/// Well within the time for which a request waits for the gateway's first table.
+const HOSTS_TAKE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,7 +67,7 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
 
     let watched = gateway.clone();
     tokio::spawn(admin.serve(move || watched.is_ready()));
-    tokio::spawn(connect(gateway.clone(), scaler.link()));
+    tokio::spawn(connect(gateway.clone(), scaler.link(), local.addressed()));
     // Held requests are part of the drain, so apps can still be woken until it is over.
     let (drained, once_drained) = oneshot::channel();
     let local = local.run(async { once_drained.await.unwrap_or(()) });
@@ -90,7 +92,9 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Keeps the gateway and the scaler talking, over the protocol that they use in a cluster.
-async fn connect(gateway: Gateway, link: Link) {
+async fn connect(gateway: Gateway, link: Link, addressed: impl Future) {
+    // Requests wait for the first table, and would get a 404 from one that came before the hosts.
+    let _ = tokio::time::timeout(HOSTS_TAKE, addressed).await;
     loop {
         let (near, far) = tokio::io::duplex(LINK_BUFFER);
         if let (Err(error), _) = tokio::join!(gateway.follow(near), link.serve(far)) {

@@ -33,6 +33,12 @@ async fn an_app_wakes_for_a_request_and_sleeps_after_its_window() {
 }
 
 #[tokio::test]
+async fn a_request_right_after_the_start_is_held_for_the_first_revision() {
+    let tidegate = Tidegate::start(Service::new("app").env("APP_START_DELAY_MS", 500)).await;
+    assert_eq!(tidegate.get("app", "/").await.status, 200);
+}
+
+#[tokio::test]
 async fn the_instance_that_verifies_a_revision_goes_unless_a_request_has_come() {
     // With a window of an hour, nothing but that rule can remove an instance during this test.
     let service = |name| Service::new(name).scaling("window", "1h");

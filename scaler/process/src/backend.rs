@@ -62,6 +62,7 @@ pub struct Local {
     saver: Saver,
     /// What the last edit was warned of, so that the next repeats none of it.
     warned: Vec<Finding>,
+    addressed: watch::Sender<bool>,
 }
 
 impl Local {
@@ -86,6 +87,7 @@ impl Local {
             saver: Saver::start(folder.clone(), state.clone()),
             folder,
             warned: Vec::new(),
+            addressed: watch::Sender::new(false),
         };
         if let Err(refusal) = local.apply(&input).await {
             if state.objects.is_empty() || state.paths != local.paths {
@@ -98,10 +100,19 @@ impl Local {
         Ok(local)
     }
 
+    /// Resolves once every Service and Route that was there at the start has its host.
+    pub fn addressed(&self) -> impl Future<Output = ()> + use<> {
+        let mut addressed = self.addressed.subscribe();
+        async move { drop(addressed.wait_for(|&addressed| addressed).await) }
+    }
+
     /// Serves until `shutdown` resolves. Then it stops every instance and saves the state.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         tokio::pin!(shutdown);
         loop {
+            if !*self.addressed.borrow() {
+                self.addressed.send_replace(self.store.objects().all(has_address));
+            }
             tokio::select! {
                 Some(write) = self.core.writes.recv() => self.execute(write),
                 Some(event) = self.events.recv() => self.supervisor.note(event),
@@ -233,5 +244,13 @@ impl Local {
             if warning.severity == Severity::Note { info!("{warning}") } else { warn!("{warning}") }
         }
         self.warned = warnings.into_iter().map(|warning| warning.finding).collect();
+    }
+}
+
+fn has_address(object: &Object) -> bool {
+    match object {
+        Object::Service(service) => service.status.as_ref().is_some_and(|status| status.address.is_some()),
+        Object::Route(route) => route.status.is_some(),
+        _ => true,
     }
 }
