@@ -130,6 +130,9 @@ async fn neither_a_restart_nor_missing_reports_shrink_an_app_or_disturb_the_slee
         sleeper
     });
     space.apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(sleepers)})).await;
+    for index in 0..80 {
+        space.wait_ready(&format!("ksvc/sleeper-{index}")).await;
+    }
     let versions = async || {
         let services = space.object("ksvc,routes,revisions").await;
         let all =
