@@ -1,0 +1,127 @@
+"""The API server and the gateways, reached directly so that no program's start-up is timed."""
+
+import http.client
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..rig import wait_for
+
+Json = dict[str, Any]
+Address = tuple[str, int]
+
+APP_IMAGE = "dev.local/testapp:test"
+SYSTEM = "tidegate-system"
+SERVING = "/apis/serving.knative.dev/v1"
+
+
+class Caller:
+    """One connection to a gateway or a pod."""
+
+    def __init__(self, address: Address, host: str) -> None:
+        self.connection = http.client.HTTPConnection(*address, timeout=120)
+        self.host = host
+
+    def send(self, path: str = "/") -> tuple[int, bytes]:
+        self.connection.request("GET", path, headers={"Host": self.host})
+        response = self.connection.getresponse()
+        return response.status, response.read()
+
+    def get(self, path: str = "/") -> Json:
+        status, body = self.send(path)
+        if status != http.HTTPStatus.OK:
+            raise RuntimeError(f"{self.host}{path} answered {status}")
+        return dict(json.loads(body))
+
+
+@dataclass
+class Namespace:
+    proxy: Address
+    name: str = ""
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        connection = http.client.HTTPConnection(*self.proxy, timeout=60)
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": kind})
+        response = connection.getresponse()
+        answer = dict(json.load(response))
+        connection.close()
+        if response.status >= http.HTTPStatus.BAD_REQUEST:
+            raise RuntimeError(f"{method} {path}: {answer.get('message')}")
+        return answer
+
+    def watch(self, path: str) -> Iterator[Json]:
+        """Connects at once, and then gives each version of the objects at a path that has a query."""
+        connection = http.client.HTTPConnection(*self.proxy, timeout=60)
+        connection.request("GET", f"{path}&watch=true")
+        return (json.loads(line)["object"] for line in connection.getresponse())
+
+    def path(self, group: str, rest: str) -> str:
+        return f"{group}/namespaces/{self.name}/{rest}"
+
+    def create_service(self, name: str, scaling: Json, limit: int = 0) -> None:
+        annotations = {f"autoscaling.knative.dev/{key}": str(value) for key, value in scaling.items()}
+        spec = {"containerConcurrency": limit, "containers": [{"image": APP_IMAGE}]}
+        service = {
+            "apiVersion": "serving.knative.dev/v1",
+            "kind": "Service",
+            "metadata": {"name": name},
+            "spec": {"template": {"metadata": {"annotations": annotations}, "spec": spec}},
+        }
+        self.call("POST", self.path(SERVING, "services"), service)
+
+    def edit_service(self, name: str, patch: Json) -> None:
+        self.call("PATCH", self.path(SERVING, f"services/{name}"), patch)
+
+    def wait_ready(self, name: str) -> None:
+        def is_current_and_ready() -> bool:
+            service = self.call("GET", self.path(SERVING, f"services/{name}"))
+            current = service.get("status", {}).get("observedGeneration") == service["metadata"]["generation"]
+            return current and is_ready(service)
+
+        wait_for(f"Service {name}", is_current_and_ready, every=0.2)
+
+    def caller(self, gateway: Address, service: str) -> Caller:
+        return Caller(gateway, f"{service}.{self.name}.example.com")
+
+    def gateways(self, count: int = 2) -> list[Address]:
+        """Scales Tidegate, and gives the public listener of each pod."""
+        self.call(
+            "PATCH", f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/tidegate/scale", {"spec": {"replicas": count}}
+        )
+
+        def settled() -> list[Address] | None:
+            pods = self.call("GET", f"/api/v1/namespaces/{SYSTEM}/pods")["items"]
+            serving = [pod for pod in pods if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]]
+            return [(pod["status"]["podIP"], 8080) for pod in serving] if len(pods) == len(serving) == count else None
+
+        return wait_for("the gateways", settled, every=0.2)
+
+
+def is_ready(thing: Json) -> bool:
+    conditions = thing.get("status", {}).get("conditions", [])
+    return any(it["type"] == "Ready" and it["status"] == "True" for it in conditions)
+
+
+@contextmanager
+def namespace() -> Iterator[Namespace]:
+    """A namespace for one benchmark. Its pods are gone before the next begins."""
+    with subprocess.Popen(["kubectl", "proxy", "--port=0"], stdout=subprocess.PIPE, text=True) as proxy:
+        try:
+            assert proxy.stdout
+            space = Namespace(("127.0.0.1", int(proxy.stdout.readline().rsplit(":", 1)[1])))
+            made = space.call("POST", "/api/v1/namespaces", {"metadata": {"generateName": "bench-"}})
+            space.name = made["metadata"]["name"]
+            try:
+                yield space
+            finally:
+                space.call("DELETE", f"/api/v1/namespaces/{space.name}")
+                pods = space.path("/api/v1", "pods")
+                wait_for("the pods to go", lambda: not space.call("GET", pods)["items"], every=0.5)
+                time.sleep(2)
+        finally:
+            proxy.terminate()
