@@ -146,12 +146,12 @@ async fn neither_a_restart_nor_missing_reports_shrink_an_app_or_disturb_the_slee
     let settled = eventually("the sleepers to be ready", versions).await;
 
     let pods = gateways(2).await;
-    let (leading, follower) = leader(&pods).await;
+    let (leading, _) = leader(&pods).await;
     let held = tokio::spawn(leading.get(&space.host("sleeper-0"), "/"));
     leading.wait_metric(9090, "tidegate_held_requests", 1.0).await;
     Process::scaler(&leading).kill();
     assert_eq!(held.await.unwrap().status, 200);
-    leader(&pods).await;
+    let (_, follower) = leader(&pods).await;
     assert_eq!(versions().await, Some(settled));
 
     // Cut off from the leader, a gateway still wakes apps, and its silence is not taken for idleness.
