@@ -8,6 +8,7 @@ mod logging;
 mod run;
 mod scaler;
 mod supervisor;
+mod switch;
 
 use std::process::ExitCode;
 
@@ -32,6 +33,10 @@ enum Command {
     Run(run::Args),
     /// Find mistakes in YAML and JSON files; needs no cluster
     Check(check::Args),
+    /// Switch Services or Revisions off, whatever their traffic
+    Stop(switch::Args),
+    /// Switch them on again
+    Resume(switch::Args),
     /// Print the CustomResourceDefinitions
     #[command(hide = true)]
     Crds,
@@ -66,6 +71,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::run(args),
         Command::Crds => crds::run(),
         Command::Check(args) => check::run(&args),
+        Command::Stop(args) => switch::run(args, true),
+        Command::Resume(args) => switch::run(args, false),
         Command::Gateway(args) => gateway::run(args),
         Command::Scaler(args) => scaler::run(args),
         Command::Hello(args) => hello::run(args),

@@ -85,6 +85,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Ready')].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Stopped')].status
+      name: Stopped
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -6521,6 +6524,9 @@ spec:
     - jsonPath: .status.desiredReplicas
       name: Desired Replicas
       type: integer
+    - jsonPath: .status.conditions[?(@.type=='Stopped')].status
+      name: Stopped
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -9933,6 +9939,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, serviceaccounts, configmaps]
     verbs: [get]
+  # Stop pages and waiting pages. Each is watched by name, which RBAC cannot know beforehand.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

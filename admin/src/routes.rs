@@ -1,12 +1,28 @@
 //! What each path of the admin port answers.
 
+use std::net::IpAddr;
+
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
+use crate::control::{self, Control};
+
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub(crate) fn answer<B>(request: &Request<B>, ready: &dyn Fn() -> bool) -> Response<String> {
+pub(crate) async fn answer(
+    request: Request<()>,
+    peer: IpAddr,
+    ready: &(dyn Fn() -> bool + Sync),
+    control: Option<&Control>,
+) -> Response<String> {
+    if let Some((control, path)) = control.zip(request.uri().path().strip_prefix(control::PREFIX)) {
+        let (status, body) = match control::objection(peer, request.headers()) {
+            Some(objection) => (StatusCode::FORBIDDEN, objection.into()),
+            None => control(request.method().clone(), path.into()).await,
+        };
+        return reply(status, if status.is_success() { "application/json" } else { TEXT }, body + "\n");
+    }
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
     }

@@ -6,11 +6,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{Method, Request};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 
+use crate::control::{Control, Outcome};
 use crate::routes;
 
 /// Why the admin port could not be opened.
@@ -22,10 +24,10 @@ pub struct Error {
 }
 
 /// An open admin port.
-#[derive(Debug)]
 pub struct Admin {
     listener: TcpListener,
     address: SocketAddr,
+    control: Option<Control>,
 }
 
 impl Admin {
@@ -34,7 +36,11 @@ impl Admin {
         let open = || {
             let listener = std::net::TcpListener::bind(address)?;
             listener.set_nonblocking(true)?;
-            Ok(Self { address: listener.local_addr()?, listener: TcpListener::from_std(listener)? })
+            Ok(Self {
+                address: listener.local_addr()?,
+                listener: TcpListener::from_std(listener)?,
+                control: None,
+            })
         };
         let admin = open().map_err(|cause| Error { address, cause })?;
         tracing::info!(listener = %"admin", address = %admin.address, "listening");
@@ -46,18 +52,30 @@ impl Admin {
         self.address
     }
 
+    /// Hands the method and the rest of the path of each request under `/control/` to `handler`, unless it
+    /// comes from another machine or a browser. Without this, the port changes nothing.
+    pub fn with_control<F>(self, handler: impl Fn(Method, String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        Self { control: Some(Arc::new(move |method, path| Box::pin(handler(method, path)))), ..self }
+    }
+
     /// Serves for ever. `/readyz` asks `ready` each time.
     pub async fn serve(self, ready: impl Fn() -> bool + Send + Sync + 'static) {
         let ready = Arc::new(ready);
         loop {
-            let Ok((stream, _)) = self.listener.accept().await else {
+            let Ok((stream, peer)) = self.listener.accept().await else {
                 // Out of descriptors, most likely: trying again at once would only spin.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let ready = ready.clone();
-            let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(routes::answer(&request, &*ready)))
+            let (ready, control) = (ready.clone(), self.control.clone());
+            let service = service_fn(move |request: Request<_>| {
+                let (request, ready, control) = (request.map(drop), ready.clone(), control.clone());
+                async move {
+                    Ok::<_, Infallible>(routes::answer(request, peer.ip(), &*ready, control.as_ref()).await)
+                }
             });
             // The timer turns on hyper's deadline for request heads.
             tokio::spawn(

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tidegate_activator::Activator;
-use tidegate_proto::{Listener, PoolId, RouteId, Update, VirtualHost};
+use tidegate_proto::{Listener, Pool, PoolId, PoolState, RouteId, Update, VirtualHost};
 
 use crate::backend::Backend;
 use crate::table::{Rule, Table};
@@ -72,7 +72,13 @@ impl Directory {
             self.backends.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
         }
 
-        for (id, pool) in pools.iter().filter(|(_, pool)| pool.is_some()) {
+        // A stop comes after too, so that held requests move to the rule that has the owner's page.
+        let is_stopped = |pool: &Pool| matches!(pool.state, PoolState::Stopped(_));
+        let (stopped, serving): (Vec<_>, Vec<_>) = pools
+            .iter()
+            .filter(|(_, pool)| pool.is_some())
+            .partition(|(_, pool)| pool.iter().any(is_stopped));
+        for (id, pool) in serving {
             self.backend(id).configure(pool.as_ref());
             self.vacant.remove(id);
         }
@@ -99,6 +105,10 @@ impl Directory {
         }
 
         retired.into_iter().for_each(|site| self.retire(&site));
+        for (id, pool) in stopped {
+            self.backend(id).configure(pool.as_ref());
+            self.vacant.remove(id);
+        }
         for (id, _) in pools.into_iter().filter(|(_, pool)| pool.is_none()) {
             self.backend(&id).configure(None);
             self.vacant.insert(id);

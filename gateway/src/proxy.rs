@@ -85,7 +85,7 @@ impl ProxyHttp for Proxy {
             Err(Halt::Refused(refusal)) => {
                 self.decide_keep_alive(session);
                 // Boxed, so that every held request does not carry the room for it.
-                Box::pin(answer::refuse(session, exchange, refusal)).await.map(|()| true)
+                Box::pin(answer::refuse(&self.shared, session, exchange, refusal)).await.map(|()| true)
             }
         }
     }
@@ -230,7 +230,7 @@ impl ProxyHttp for Proxy {
         if let Some(refusal) = refusal {
             // Pingora closes an HTTP/1 connection after any failure.
             session.set_keepalive(None);
-            answer::refuse(session, exchange, refusal).await.ok();
+            answer::refuse(&self.shared, session, exchange, refusal).await.ok();
         }
         FailToProxy { error_code: exchange.status.map_or(0, u16::from), can_reuse_downstream: false }
     }

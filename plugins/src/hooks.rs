@@ -25,4 +25,8 @@ pub struct Context {
     pub client: Option<IpAddr>,
     /// Which entry of the rule's split serves it, once a plugin has chosen.
     pub target: Option<usize>,
+    /// It must neither wake the app nor keep it awake.
+    pub passive: bool,
+    /// It gets the rule's waiting page in place of a long hold.
+    pub impatient: bool,
 }

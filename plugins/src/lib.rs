@@ -9,7 +9,7 @@ mod refusal;
 
 pub use hooks::{Context, Plugin};
 pub use pingora_http::{RequestHeader, ResponseHeader};
-pub use refusal::Refusal;
+pub use refusal::{Refusal, Subject};
 
 /// Runs the guide's example as a test.
 #[cfg(doctest)]

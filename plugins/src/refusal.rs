@@ -1,10 +1,11 @@
 //! Every answer that the gateway gives in an app's place.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use tidegate_proto::Stop;
+use tidegate_proto::{PageId, Reopening, Stop};
 
 /// Why a request gets no answer from an app. Callers see all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,9 +18,29 @@ pub struct Refusal {
     pub message: Cow<'static, str>,
     /// When another try is worth while.
     pub retry_after: Option<Duration>,
+    /// The app that it speaks for, where the owner may have a page for it.
+    pub subject: Option<Arc<Subject>>,
+}
+
+/// What a stop page or a waiting page is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// The app's name.
+    pub name: String,
+    /// When its schedule brings it back.
+    pub reopens: Option<Reopening>,
+    /// Its owner's page.
+    pub page: Option<PageId>,
 }
 
 impl Refusal {
+    /// The reason of [`Self::stopped`].
+    pub const STOPPED: &str = "Stopped";
+    /// The reason of [`Self::starting`].
+    pub const STARTING: &str = "Starting";
+
+    /// The app has no instance, nothing is known to be wrong with it, and the request may not wake it.
+    pub const ASLEEP: Self = Self::new(StatusCode::OK, "Asleep", "The app is asleep.");
     /// The request cannot be understood or forwarded.
     pub const BAD_REQUEST: Self =
         Self::new(StatusCode::BAD_REQUEST, "BadRequest", "The request is malformed.");
@@ -59,13 +80,21 @@ impl Refusal {
 
     /// A refusal with a fixed message.
     pub const fn new(status: StatusCode, reason: &'static str, message: &'static str) -> Self {
-        Self { status, reason, message: Cow::Borrowed(message), retry_after: None }
+        Self { status, reason, message: Cow::Borrowed(message), retry_after: None, subject: None }
     }
 
     /// The app has been switched off.
     pub fn stopped(stop: &Stop) -> Self {
-        let name = if stop.name.is_empty() { "The app" } else { &stop.name };
-        Self { message: format!("{name} is stopped.").into(), ..Self::unavailable("Stopped", "") }
+        let Stop { name, reopens, page } = stop.clone();
+        let state = if reopens.is_some() { "closed" } else { "stopped" };
+        Self::unavailable(Self::STOPPED, "").about(Subject { name, reopens, page }, state)
+    }
+
+    /// The app is on its way, and a browser should ask again.
+    pub fn starting(name: String, page: Option<PageId>) -> Self {
+        Self::unavailable(Self::STARTING, "")
+            .retry_in(1)
+            .about(Subject { name, reopens: None, page }, "starting")
     }
 
     /// No instance of the app can start.
@@ -75,6 +104,11 @@ impl Refusal {
             retry_after: Some(retry_after),
             ..Self::unavailable("StartFailed", "")
         }
+    }
+
+    fn about(self, subject: Subject, state: &str) -> Self {
+        let name = if subject.name.is_empty() { "The app" } else { &subject.name };
+        Self { message: format!("{name} is {state}.").into(), subject: Some(Arc::new(subject)), ..self }
     }
 
     const fn unavailable(reason: &'static str, message: &'static str) -> Self {

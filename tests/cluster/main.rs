@@ -6,6 +6,7 @@ mod gateways;
 mod harness;
 mod install;
 mod node;
+mod off_hours;
 mod rollouts;
 mod webhook;
 mod workloads;

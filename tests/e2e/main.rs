@@ -5,6 +5,7 @@
 mod edits;
 mod gateway;
 mod harness;
+mod off_hours;
 mod probes;
 mod processes;
 mod releases;

@@ -1,4 +1,4 @@
-//! Names for routes, pools and endpoints. They are opaque to the gateway.
+//! Names for routes, pools, pages and endpoints. They are opaque to the gateway.
 
 use std::fmt;
 use std::sync::Arc;
@@ -45,4 +45,9 @@ id! {
 id! {
     /// One instance for its whole life. Addresses are reused; this never is.
     EndpointId
+}
+
+id! {
+    /// A [`Page`](crate::Page), which any number of routes may share.
+    PageId
 }

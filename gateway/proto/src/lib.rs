@@ -5,15 +5,17 @@
 //! state. On a socket, each message is one line of JSON.
 
 mod ids;
+mod page;
 mod pool;
 mod report;
 mod route;
 mod update;
 
-pub use ids::{EndpointId, PoolId, RouteId};
+pub use ids::{EndpointId, PageId, PoolId, RouteId};
+pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Load, PoolReport, Report};
-pub use route::{HeaderMatch, Listener, Match, PathMatch, Route, Rule, Stop, Target, VirtualHost};
+pub use route::{HeaderMatch, Listener, Match, PathMatch, Route, Rule, Target, VirtualHost};
 pub use update::{GatewaySettings, Update};
 
 /// The longest line that either side accepts.

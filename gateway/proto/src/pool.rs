@@ -26,6 +26,8 @@ pub struct Pool {
     pub starting: u32,
     /// Requests wait for its slots at some gateway, so a slot that falls idle is reported at once.
     pub contended: bool,
+    /// Why its last start failed, in one word, until one succeeds. It is not called asleep meanwhile.
+    pub broken: Option<String>,
 }
 
 /// The names of a pool that users know.

@@ -40,6 +40,12 @@ pub struct PoolReport {
     pub oldest_held: Duration,
     /// Requests running now, on each endpoint that has any, listed in the pool or not.
     pub running: BTreeMap<EndpointId, u32>,
+    /// How many of the held requests match a no-wake pattern. They need slots, but are not load.
+    #[serde(default)]
+    pub passive_held: u32,
+    /// The same for the running ones.
+    #[serde(default)]
+    pub passive_running: u32,
 }
 
 /// Load over an interval of about a second.

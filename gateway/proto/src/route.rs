@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::PoolId;
+use crate::{PoolId, Sleep, Stop};
 
 /// Everything that one API object adds to the table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,6 +45,8 @@ pub struct Rule {
     pub set_headers: Vec<(String, String)>,
     /// Answer with the stop page instead of forwarding.
     pub stop: Option<Stop>,
+    /// Which requests may not wake the pools, and which get a waiting page.
+    pub sleep: Option<Sleep>,
     /// The pools that share the requests.
     pub split: Vec<Target>,
 }
@@ -83,11 +85,4 @@ pub struct Target {
     pub pool: PoolId,
     /// Its share, out of the sum of the rule's weights.
     pub weight: u32,
-}
-
-/// Says that an app has been switched off.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stop {
-    /// The app's name, for the page.
-    pub name: String,
 }

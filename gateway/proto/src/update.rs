@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Pool, PoolId, Route, RouteId};
+use crate::{Page, PageId, Pool, PoolId, Route, RouteId};
 
 /// The present state of the routes and pools that it names. It is applied as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct Update {
     pub routes: BTreeMap<RouteId, Option<Route>>,
     /// Pools; `None` removes one. The requests that it holds are routed again, or else refused.
     pub pools: BTreeMap<PoolId, Option<Pool>>,
+    /// Owners' pages; `None` removes one.
+    #[serde(default)]
+    pub pages: BTreeMap<PageId, Option<Page>>,
 }
 
 /// The settings that a gateway follows while it runs.

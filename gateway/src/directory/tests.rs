@@ -71,6 +71,7 @@ fn pool() -> Pool {
         endpoints: Vec::new(),
         starting: 0,
         contended: false,
+        broken: None,
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use pingora_http::RequestHeader;
 use pingora_proxy::Session;
 use tidegate_activator::{Denial, Permit, Transfer};
@@ -77,7 +78,8 @@ async fn route(
             return Err(Refusal::NO_BACKEND.into());
         }
         let gate = exchange.route(rule, session.req_header())?;
-        moved = wait(session, exchange, gate.admit(moved)).await?;
+        let passive = exchange.context.passive;
+        moved = wait(session, exchange, gate.admit(moved, passive)).await?;
         if moved.is_none() {
             return Ok(());
         }
@@ -104,6 +106,7 @@ async fn wait(
                 biased;
                 () = client_leaves(session) => return Err(Halt::ClientLeft),
                 verdict = admission => verdict,
+                Some(page) = OptionFuture::from(exchange.waiting_page()) => return Err(page.into()),
             }
         }
     };

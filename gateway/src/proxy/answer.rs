@@ -11,8 +11,14 @@ use tidegate_stop_page::{Answer, grpc_trailers, is_grpc};
 use super::exchange::Exchange;
 use super::websocket::Frames;
 use crate::server::watchdog;
+use crate::shared::Shared;
 
-pub(super) async fn refuse(session: &mut Session, exchange: &mut Exchange, refusal: Refusal) -> Result<()> {
+pub(super) async fn refuse(
+    shared: &Shared,
+    session: &mut Session,
+    exchange: &mut Exchange,
+    refusal: Refusal,
+) -> Result<()> {
     let timed_out = watchdog::timed_out().is_some();
     watchdog::answering();
     if refusal != Refusal::DRAIN_TIMEOUT && refusal.status.is_server_error() && exchange.status.is_none() {
@@ -22,7 +28,8 @@ pub(super) async fn refuse(session: &mut Session, exchange: &mut Exchange, refus
     let refusal = exchange.refusal.insert(refusal);
 
     let Some(head) = session.response_written().filter(|head| is_final(head.status)) else {
-        let answer = Answer::new(refusal, session.req_header());
+        let page = refusal.subject.as_ref().and_then(|subject| shared.page(subject.page.as_ref()?));
+        let answer = Answer::new(refusal, session.req_header(), page.as_deref());
         exchange.status = Some(answer.head.status);
         return send(session, answer).await;
     };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
+use futures::future::BoxFuture;
 use http::StatusCode;
 use http::header::USER_AGENT;
 use pingora_error::Error;
@@ -71,7 +72,7 @@ impl Exchange {
 
     /// Runs the rule's plugins, and returns the gate of the pool that they choose.
     pub(super) fn route(&mut self, rule: Arc<Rule>, request: &RequestHeader) -> Result<Arc<Gate>, Refusal> {
-        self.context.target = None;
+        self.context = Context { client: self.context.client, ..Context::default() };
         let rule = self.rule.insert(rule);
         rule.plugins.iter().try_for_each(|plugin| plugin.on_request(request, &mut self.context))?;
         self.backend().map(|backend| backend.gate.clone()).ok_or(Refusal::NO_BACKEND)
@@ -82,6 +83,23 @@ impl Exchange {
         if let (None, Some(permit)) = (self.status.replace(status), &self.permit) {
             permit.answered(status);
         }
+    }
+
+    /// For a held request that is owed the waiting page: gives it when it is due. An app that is merely busy
+    /// shows none, since each reload would go to the back of the queue.
+    pub(super) fn waiting_page(&self) -> Option<BoxFuture<'static, Refusal>> {
+        let rule = self.rule.as_ref().filter(|_| self.context.impatient)?;
+        let sleep = rule.source.sleep.as_ref()?;
+        let (name, waiting) = (sleep.name.clone(), sleep.waiting.clone()?);
+        let gate = self.backend()?.gate.clone();
+        Some(Box::pin(async move {
+            loop {
+                tokio::time::sleep(waiting.after).await;
+                if !gate.is_awake() {
+                    return Refusal::starting(name, waiting.page);
+                }
+            }
+        }))
     }
 
     pub(super) fn plugins(&self) -> impl Iterator<Item = &dyn Plugin> {

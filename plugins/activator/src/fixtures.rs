@@ -30,5 +30,6 @@ pub(crate) fn pool(names: &str, slots: Option<u32>) -> Pool {
         endpoints: names.chars().map(endpoint).collect(),
         starting: 0,
         contended: false,
+        broken: None,
     }
 }

@@ -77,10 +77,14 @@ impl Gate {
     }
 
     /// Waits for a slot. Dropping the future takes the request out of the queue.
-    pub async fn admit(self: &Arc<Self>, transfer: Option<Transfer>) -> Result<Permit, Denial> {
+    pub async fn admit(
+        self: &Arc<Self>,
+        transfer: Option<Transfer>,
+        passive: bool,
+    ) -> Result<Permit, Denial> {
         let at_once = self.change(|state, now| {
             let arrived = transfer.as_ref().map_or(now.clock, |transfer| transfer.arrived);
-            match state.queue.arrive_since(now, arrived, |held| self.activator.reserve(held)) {
+            match state.queue.arrive_since(now, arrived, passive, |held| self.activator.reserve(held)) {
                 Arrival::Run(slot) => Ok(state.start(slot)),
                 Arrival::Refused(refusal) => Ok(Verdict::Denied(denial(refusal, arrived), None)),
                 Arrival::Held(ticket) => {
@@ -100,6 +104,11 @@ impl Gate {
     pub fn occupancy(&self) -> (u32, u32) {
         let state = self.state.lock();
         (state.queue.held(), state.queue.running())
+    }
+
+    /// As [`Queue::is_awake`].
+    pub fn is_awake(&self) -> bool {
+        self.state.lock().queue.is_awake()
     }
 
     pub(crate) fn connected(self: &Arc<Self>, slot: &mut Slot) {

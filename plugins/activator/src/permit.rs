@@ -67,7 +67,9 @@ impl Permit {
 
     /// Counts the response's status towards the pool's error rate.
     pub fn answered(&self, status: StatusCode) {
-        self.gate.answered(status.is_server_error());
+        if !self.slot().ticket.passive {
+            self.gate.answered(status.is_server_error());
+        }
     }
 
     /// Sets aside the instance, which could not be reached, and waits for another slot.

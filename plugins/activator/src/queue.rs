@@ -19,6 +19,9 @@ use self::instances::Instances;
 use self::meter::Meter;
 use self::pace::Pace;
 
+/// When a monitor is told to look at a broken pool again.
+const BROKEN_RETRY: Duration = Duration::from_secs(30);
+
 /// The time on the gateway's clock, and how long its slots are good for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {
@@ -33,6 +36,7 @@ pub struct Moment {
 pub struct Ticket {
     pub(crate) arrived: Duration,
     number: u64,
+    pub(crate) passive: bool,
 }
 
 /// A request's right to run on an instance. It must be handed back to the queue exactly once.
@@ -81,6 +85,9 @@ pub struct Queue {
     waiters: BTreeSet<Ticket>,
     tickets: u64,
     meter: Meter,
+    /// Held and running requests that are not load, and so are not in the meter.
+    passive: u32,
+    passive_held: u32,
     pace: Option<Pace>,
     news: bool,
     /// A slot has come free, which is news unless a waiter takes it.
@@ -95,6 +102,8 @@ struct Terms {
     refusal: Option<Refusal>,
     starting: u32,
     contended: bool,
+    /// The answer to a passive request while no instance serves or is on its way.
+    dormant: Refusal,
 }
 
 impl Queue {
@@ -114,6 +123,8 @@ impl Queue {
             },
             starting: pool.starting,
             contended: pool.contended,
+            dormant: (pool.broken.as_ref())
+                .map_or(Refusal::ASLEEP, |reason| Refusal::start_failed(reason, BROKEN_RETRY)),
         });
     }
 
@@ -126,33 +137,37 @@ impl Queue {
     /// Takes a new request. If it has to wait, `find_room` is told how many already do here, and
     /// says whether the gateway can hold one more.
     pub fn arrive(&mut self, now: Moment, find_room: impl FnOnce(u32) -> bool) -> Arrival {
-        self.arrive_since(now, now.clock, find_room)
+        self.arrive_since(now, now.clock, false, find_room)
     }
 
     /// Takes a request from another queue. Its place and its deadline follow from when it `arrived` there.
+    /// A `passive` one neither wakes the pool nor counts as its load.
     pub fn arrive_since(
         &mut self,
         now: Moment,
         arrived: Duration,
+        passive: bool,
         find_room: impl FnOnce(u32) -> bool,
     ) -> Arrival {
-        let max_held = match self.serving() {
+        let max_held = match self.serving(passive) {
             Ok(terms) => terms.hold.max_held,
             Err(refusal) => return Arrival::Refused(refusal),
         };
-        self.meter.count_arrival();
+        if !passive {
+            self.meter.count_arrival();
+        }
         self.tickets += 1;
-        let ticket = Ticket { number: self.tickets, arrived };
+        let ticket = Ticket { number: self.tickets, arrived, passive };
         if self.waiters.is_empty()
             && let Some(slot) = self.occupy(now, ticket, u32::MAX)
         {
-            self.meter.enter(now.clock);
+            self.enter(now, ticket);
             return Arrival::Run(slot);
         }
         if self.held() >= max_held || !find_room(self.held()) {
             return Arrival::Refused(Refusal::QUEUE_FULL);
         }
-        self.meter.enter(now.clock);
+        self.enter(now, ticket);
         self.hold(now, ticket);
         Arrival::Held(ticket)
     }
@@ -160,7 +175,7 @@ impl Queue {
     /// Forgets a held request whose client has left.
     pub fn leave(&mut self, now: Moment, ticket: Ticket) {
         if self.unhold(ticket) {
-            self.meter.exit(now.clock);
+            self.exit(now, ticket);
         }
     }
 
@@ -188,13 +203,13 @@ impl Queue {
     /// Ends a running request.
     pub fn finish(&mut self, now: Moment, slot: Slot) {
         self.vacate(&slot);
-        self.meter.exit(now.clock);
+        self.exit(now, slot.ticket);
     }
 
     /// The verdict on the oldest held request, if it need wait no longer.
     pub fn poll(&mut self, now: Moment) -> Option<(Ticket, Result<Slot, Refusal>)> {
         let ticket = *self.waiters.first()?;
-        let verdict = match self.serving() {
+        let verdict = match self.serving(ticket.passive) {
             Err(refusal) => Err(refusal),
             Ok(terms) if now.clock >= ticket.arrived.saturating_add(terms.hold.timeout) => {
                 Err(Refusal::HOLD_TIMEOUT)
@@ -206,7 +221,7 @@ impl Queue {
         };
         self.unhold(ticket);
         if verdict.is_err() {
-            self.meter.exit(now.clock);
+            self.exit(now, ticket);
         }
         Some((ticket, verdict))
     }
@@ -236,6 +251,8 @@ impl Queue {
             held: self.waiters.len() as u32,
             oldest_held: self.waiters.first().map_or(Duration::ZERO, |t| now.clock.saturating_sub(t.arrived)),
             running: busy.map(|instance| (instance.endpoint.id.clone(), instance.running)).collect(),
+            passive_held: self.passive_held,
+            passive_running: self.passive - self.passive_held,
         };
         (report != PoolReport::default()).then_some(report)
     }
@@ -247,29 +264,45 @@ impl Queue {
 
     /// Requests running now.
     pub fn running(&self) -> u32 {
-        self.meter.present() - self.held()
+        self.meter.present() + self.passive - self.held()
     }
 
     /// Whether it has no requests, and no load left to report.
     pub fn is_idle(&self) -> bool {
-        self.meter.is_idle()
+        self.meter.is_idle() && self.passive == 0
     }
 
-    fn serving(&self) -> Result<&Terms, Refusal> {
+    /// Whether some instance takes new requests, however busy it is.
+    pub fn is_awake(&self) -> bool {
+        self.instances.iter().any(|instance| instance.in_service())
+    }
+
+    fn serving(&self, passive: bool) -> Result<&Terms, Refusal> {
         let Some(terms) = self.terms.as_ref().filter(|_| !self.unrouted) else {
             return Err(Refusal::NO_BACKEND);
         };
-        terms.refusal.clone().map_or(Ok(terms), Err)
+        let dormant = passive && terms.starting == 0 && !self.is_awake();
+        terms.refusal.as_ref().or(dormant.then_some(&terms.dormant)).cloned().map_or(Ok(terms), Err)
+    }
+
+    fn enter(&mut self, now: Moment, ticket: Ticket) {
+        if ticket.passive { self.passive += 1 } else { self.meter.enter(now.clock) }
+    }
+
+    fn exit(&mut self, now: Moment, ticket: Ticket) {
+        if ticket.passive { self.passive -= 1 } else { self.meter.exit(now.clock) }
     }
 
     fn hold(&mut self, now: Moment, ticket: Ticket) {
         self.news |=
             self.waiters.is_empty() || !self.instances.iter().any(|instance| instance.is_usable(now));
         self.waiters.insert(ticket);
+        self.passive_held += u32::from(ticket.passive);
     }
 
     fn unhold(&mut self, ticket: Ticket) -> bool {
         let was_held = self.waiters.remove(&ticket);
+        self.passive_held -= u32::from(was_held && ticket.passive);
         if was_held && self.waiters.is_empty() {
             self.news = true;
             self.pace = None;

@@ -1,13 +1,21 @@
 //! A refusal as a response.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use http::header::{
+    CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, REFRESH, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use tidegate_plugin::{Refusal, RequestHeader, ResponseHeader};
+use tidegate_proto::Page;
 
 use crate::format::Format;
+use crate::wording::Wording;
 
-const PAGE: &str = include_str!("page.html");
+/// Where the URL has a fragment, `Refresh` only scrolls to it.
+const RELOAD: &str =
+    "<script>if (location.href.includes('#')) setTimeout(() => location.reload(), 1000)</script>\n";
 
 /// A whole response.
 #[derive(Debug)]
@@ -19,29 +27,42 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Words `refusal` for the caller that sent `request`.
-    pub fn new(refusal: &Refusal, request: &RequestHeader) -> Self {
+    /// Words `refusal` for the caller that sent `request`, with the owner's `page` as far as it goes.
+    pub fn new(refusal: &Refusal, request: &RequestHeader, page: Option<&Page>) -> Self {
         let format = Format::wanted_by(&request.headers);
-        let (content_type, body) = match format {
-            Format::Grpc => ("application/grpc", String::new()),
-            Format::Html => ("text/html; charset=utf-8", html(refusal)),
-            Format::Json => ("application/json", json(refusal)),
-            Format::Text => ("text/plain; charset=utf-8", format!("{}\n", refusal.message)),
-        };
+        let is_waiting = refusal.reason == Refusal::STARTING;
+        let own_status =
+            page.and_then(|page| StatusCode::from_u16(page.status?).ok()).filter(|_| !is_waiting);
+        let status = own_status.unwrap_or(match request.method {
+            Method::GET | Method::HEAD => refusal.status,
+            // A success would pass off a write that was dropped as done.
+            _ if refusal.status.is_success() => StatusCode::SERVICE_UNAVAILABLE,
+            _ => refusal.status,
+        });
+        let wording = Wording { refusal, request, status, now: SystemTime::now() };
+        let body = wording.body(format, page) + if is_waiting { RELOAD } else { "" };
 
         let (mut head, ()) = Response::new(()).into_parts();
         if format == Format::Grpc {
             head.headers = grpc_trailers(refusal);
         } else {
-            head.status = refusal.status;
+            head.status = status;
+            head.headers.extend(page.iter().flat_map(|page| &page.headers).filter_map(header));
             name_reason(&mut head.headers, refusal);
         }
-        head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        head.headers.insert(CONTENT_LENGTH, body.len().into());
-        head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        head.headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        if let Some(seconds) = retry_seconds(refusal) {
-            head.headers.insert(RETRY_AFTER, seconds.into());
+        let headers = &mut head.headers;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(format.content_type()));
+        headers.insert(CONTENT_LENGTH, body.len().into());
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        if is_waiting || !headers.contains_key(CACHE_CONTROL) {
+            headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        }
+        if is_waiting {
+            // It needs no help from the owner's page, and keeps the path and query.
+            headers.insert(REFRESH, HeaderValue::from_static("1"));
+        }
+        if let Some(seconds) = wording.retry_seconds() {
+            headers.insert(RETRY_AFTER, seconds.into());
         }
         Self {
             head: head.into(),
@@ -57,7 +78,7 @@ pub fn grpc_trailers(refusal: &Refusal) -> HeaderMap {
         StatusCode::FORBIDDEN => 7,       // PERMISSION_DENIED
         StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => 8, // RESOURCE_EXHAUSTED
         StatusCode::NOT_FOUND => 12,                                                      // UNIMPLEMENTED
-        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => 14,                  // UNAVAILABLE
+        StatusCode::OK | StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => 14, // UNAVAILABLE
         StatusCode::UNAUTHORIZED => 16,                                                   // UNAUTHENTICATED
         _ => 13,                                                                          // INTERNAL
     };
@@ -80,37 +101,8 @@ fn name_reason(headers: &mut HeaderMap, refusal: &Refusal) {
     }
 }
 
-fn retry_seconds(refusal: &Refusal) -> Option<u64> {
-    refusal.retry_after.map(|wait| (wait.as_secs_f64().ceil() as u64).max(1))
-}
-
-fn json(refusal: &Refusal) -> String {
-    let mut body = serde_json::json!({
-        "status": refusal.status.as_u16(),
-        "reason": refusal.reason,
-        "message": refusal.message,
-    });
-    if let Some(seconds) = retry_seconds(refusal) {
-        body["retryAfterSeconds"] = seconds.into();
-    }
-    format!("{body}\n")
-}
-
-fn html(refusal: &Refusal) -> String {
-    let advice = match retry_seconds(refusal) {
-        Some(1) => "Try again in a moment.".to_owned(),
-        Some(seconds) => format!("Try again in {seconds} seconds."),
-        None => String::new(),
-    };
-    // The message goes in last, so that nothing in it is taken for a placeholder.
-    PAGE.replace("{status}", refusal.status.as_str())
-        .replace("{reason}", &escape(refusal.reason))
-        .replace("{advice}", &advice)
-        .replace("{message}", &escape(&refusal.message))
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+fn header((name, value): &(String, String)) -> Option<(HeaderName, HeaderValue)> {
+    name.parse().ok().zip(value.parse().ok())
 }
 
 #[cfg(test)]
@@ -124,21 +116,21 @@ mod tests {
     fn answer(refusal: &Refusal, method: &str, header: (&'static str, &str)) -> Answer {
         let mut request = RequestHeader::build(method, b"/", None).unwrap();
         request.insert_header(header.0, header.1).unwrap();
-        Answer::new(refusal, &request)
+        Answer::new(refusal, &request, None)
     }
 
     #[test]
     fn a_name_stays_text_in_every_form() {
-        let refusal = Refusal::stopped(&Stop { name: "<b>\"é\"\r\n{status}%".into() });
+        let refusal = Refusal::stopped(&Stop { name: "<b>\"é\"\r\n{{status}}%".into(), ..Stop::default() });
 
         let page = answer(&refusal, "GET", ("accept", "text/html")).body;
-        assert!(str::from_utf8(&page).unwrap().contains("&lt;b&gt;&quot;é&quot;\r\n{status}% is stopped."));
+        assert!(str::from_utf8(&page).unwrap().contains("&lt;b&gt;&quot;é&quot;\r\n{{status}}% is stopped."));
 
         let json = answer(&refusal, "GET", ("accept", "application/json")).body;
         assert_eq!(serde_json::from_slice::<serde_json::Value>(&json).unwrap()["message"], *refusal.message);
 
         let grpc = answer(&refusal, "POST", ("content-type", "application/grpc")).head;
-        assert_eq!(grpc.headers["grpc-message"], "<b>\"%C3%A9\"%0D%0A{status}%25 is stopped.");
+        assert_eq!(grpc.headers["grpc-message"], "<b>\"%C3%A9\"%0D%0A{{status}}%25 is stopped.");
     }
 
     #[test]

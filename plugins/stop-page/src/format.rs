@@ -17,6 +17,15 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 }
 
 impl Format {
+    pub(crate) fn content_type(self) -> &'static str {
+        match self {
+            Self::Grpc => "application/grpc",
+            Self::Html => "text/html; charset=utf-8",
+            Self::Json => "application/json",
+            Self::Text => "text/plain; charset=utf-8",
+        }
+    }
+
     /// The best-liked type that `Accept` names. Failing that, a caller that sent JSON gets JSON.
     pub(crate) fn wanted_by(request: &HeaderMap) -> Self {
         if is_grpc(request) {

@@ -43,6 +43,35 @@ pub const LAST_PINNED: &str = "serving.knative.dev/lastPinned";
 pub const NO_GC: &str = "serving.knative.dev/no-gc";
 /// Annotation: `true` stops a Service or Revision.
 pub const STOPPED: &str = "serving.knative.dev/stopped";
+/// Annotation: the ConfigMap that holds the stop page.
+pub const STOP_PAGE: &str = "tidegate.dev/stop-page";
+/// Annotation: the Revision that serves while the Service is stopped.
+pub const STOP_REVISION: &str = "tidegate.dev/stop-revision";
+/// Annotation: the hours outside which a Service is stopped.
+pub const OPEN_HOURS: &str = "tidegate.dev/open-hours";
+/// Annotation: the hours in which it keeps instances.
+pub const WARM_HOURS: &str = "tidegate.dev/warm-hours";
+/// Annotation: the days on which it is stopped.
+pub const CLOSED_DATES: &str = "tidegate.dev/closed-dates";
+/// Annotation: `true`, or the ConfigMap of the page that browsers get during a start.
+pub const WAITING_PAGE: &str = "tidegate.dev/waiting-page";
+/// Annotation: the paths that do not count as load.
+pub const NO_WAKE_PATHS: &str = "tidegate.dev/no-wake-paths";
+/// Annotation: the callers that do not.
+pub const NO_WAKE_USER_AGENTS: &str = "tidegate.dev/no-wake-user-agents";
+/// In a status: when the schedule next changes anything.
+pub const NEXT_CHANGE: &str = "tidegate.dev/next-change";
+/// The annotations that are read from the Service itself, and not handed down to its children.
+pub const SERVICE_ONLY: &[&str] = &[
+    STOP_PAGE,
+    STOP_REVISION,
+    OPEN_HOURS,
+    WARM_HOURS,
+    CLOSED_DATES,
+    WAITING_PAGE,
+    NO_WAKE_PATHS,
+    NO_WAKE_USER_AGENTS,
+];
 /// Annotation: how long an instance may take to start.
 pub const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
 /// Annotation: how long it takes to move traffic to a new Revision.

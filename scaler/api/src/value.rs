@@ -73,6 +73,13 @@ pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
     duration_where(text, "above zero", |duration| !duration.is_zero())
 }
 
+/// A request must be held for long enough that the scaler hears of it.
+pub(crate) fn short_hold(text: &str) -> Parsed<Duration> {
+    duration_where(text, "from 100ms to 1h", |duration| {
+        (Duration::from_millis(100)..=HOUR).contains(&duration)
+    })
+}
+
 pub(crate) fn whole_seconds(text: &str) -> Parsed<Duration> {
     duration_where(text, "in whole seconds", is_whole)
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Condition, ConditionStatus, Findings, Status, stored_time};
+use tidegate_api::{Condition, ConditionStatus, Findings, STOPPED, Status, stored_time};
 
 pub(crate) const READY: &str = "Ready";
 pub(crate) const INGRESS_READY: &str = "IngressReady";
+pub(crate) const PAGES_READY: &str = "PagesReady";
 pub(crate) const CERTIFICATE_PROVISIONED: &str = "CertificateProvisioned";
 
 /// A condition without its name and time.
@@ -100,9 +101,14 @@ impl<'a> Conditions<'a> {
         self.add(name, "Info", verdict)
     }
 
+    /// Likewise, but it needs its owner's attention.
+    pub fn warn(self, name: &str, verdict: Verdict) -> Self {
+        self.add(name, "Warning", verdict)
+    }
+
     /// Adds `Stopped`, only while it holds: `kn` counts conditions that are not True against an object.
     pub fn stopped(self, stopped: bool) -> Self {
-        if stopped { self.inform("Stopped", Verdict::ok()) } else { self }
+        if stopped { self.inform(STOPPED, Verdict::ok()) } else { self }
     }
 
     /// Adds `Ready`, which repeats the worst required condition and, among equals, the newest.

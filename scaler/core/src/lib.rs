@@ -9,6 +9,7 @@ mod conditions;
 mod engine;
 mod feed;
 mod fleet;
+mod hours;
 mod objects;
 mod observation;
 mod peer;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tidegate_api::pages::PageError;
 use tidegate_api::{Key, Kind, Object, Settings};
-use tidegate_proto::Report;
+use tidegate_proto::{Page, Report};
 
 use crate::{Bulletin, Directive, GatewayId, Workload, WriteId};
 
@@ -20,6 +21,8 @@ pub enum Observation {
     ObjectGone(Kind, Key),
     /// The workload of the Revision with this key; `None` when it has none.
     Workload(Key, Option<Workload>),
+    /// The page in the ConfigMap with this key; `None` once nothing names it.
+    Page(Key, Option<Result<Page, PageError>>),
     /// The gateways that are running, this scaler's own included, and whether each is ready.
     Gateways(BTreeMap<GatewayId, bool>),
     /// This scaler leads until the given time, or does not lead.

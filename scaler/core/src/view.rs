@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidegate_api::pages::PageError;
 use tidegate_api::{Key, Kind, Settings};
 use tidegate_proto::PoolId;
 
@@ -22,6 +23,7 @@ pub(crate) enum Topic {
     Object(Kind, Key),
     Linked(Link),
     Workload(Key),
+    Page(Key),
     /// What the gateways report of a pool, as the leader hears it.
     Load(PoolId),
     /// What the gateways have applied.
@@ -68,6 +70,11 @@ impl<'w> View<'w> {
     pub fn workload(&self, key: &Key) -> Option<&'w Workload> {
         self.watch(Topic::Workload(key.clone()));
         self.world.workloads.get(key)
+    }
+
+    pub fn page(&self, key: &Key) -> Option<&'w Result<(), PageError>> {
+        self.watch(Topic::Page(key.clone()));
+        self.world.pages.get(key)
     }
 
     /// Whether `wait` has gone by since `start`.

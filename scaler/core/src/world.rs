@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tidegate_api::pages::PageError;
 use tidegate_api::{Key, Kind, Object, Settings, keys};
 
 use crate::Workload;
@@ -12,6 +13,8 @@ use crate::objects::{controller, host_of};
 pub(crate) struct World {
     pub settings: Arc<Settings>,
     pub workloads: BTreeMap<Key, Workload>,
+    /// Whether each named ConfigMap makes a page. The pages themselves are in the feed.
+    pub pages: BTreeMap<Key, Result<(), PageError>>,
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     links: BTreeMap<Link, BTreeSet<Key>>,
 }

@@ -7,7 +7,9 @@ mod events;
 mod members;
 mod mirror;
 mod objects;
+mod pages;
 mod peers;
+mod remote;
 mod rival;
 mod settings;
 mod start;
@@ -16,4 +18,5 @@ mod webhook;
 mod workloads;
 mod writer;
 
+pub use remote::{Remote, RemoteError};
 pub use start::{Config, Running, StartError, start};

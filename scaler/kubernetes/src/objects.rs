@@ -5,6 +5,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditi
 use kube::core::Request;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
+use tidegate_api::pages::named_by;
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, Key, Kind, KubeService, Object, Revision, Route,
     Service,
@@ -13,12 +14,13 @@ use tidegate_core::Observation;
 use tidegate_scaler::Observer;
 
 use crate::mirror::{self, Change};
+use crate::pages::Pages;
 use crate::workloads::Workloads;
 
 /// Passes every object on from now on, and returns once those that exist have been.
-pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Workloads) {
+pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Workloads, pages: &Pages) {
     let watches = Kind::ALL.iter().map(|&kind| {
-        let (observer, workloads) = (observer.clone(), workloads.clone());
+        let (observer, workloads, pages) = (observer.clone(), workloads.clone(), pages.clone());
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind));
         mirror::start(format!("{kind}s"), api, watcher::Config::default(), move |change| match change {
             Change::Put(object) => {
@@ -26,11 +28,17 @@ pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Work
                 if let Object::Revision(revision) = &object {
                     workloads.revision(revision.clone());
                 }
+                if kind == Kind::Service {
+                    pages.name(object.key(), named_by(object.meta()).collect());
+                }
                 observer.observe(Observation::Object(object));
             }
             Change::Gone(key) => {
                 if kind == Kind::Revision {
                     workloads.revision_gone(&key);
+                }
+                if kind == Kind::Service {
+                    pages.name(key.clone(), Vec::new());
                 }
                 observer.observe(Observation::ObjectGone(kind, key));
             }
@@ -42,7 +50,7 @@ pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Work
 }
 
 /// Objects are decoded one by one, so that one which makes no sense cannot stall its kind's watch.
-fn decode(kind: Kind, mut object: DynamicObject) -> Option<Object> {
+pub(crate) fn decode(kind: Kind, mut object: DynamicObject) -> Option<Object> {
     let key = Key::of(&object.metadata);
     // The items of a list do not always say what they are.
     object.types =
@@ -81,7 +89,7 @@ pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube:
     client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }
 
-fn resource(kind: Kind) -> ApiResource {
+pub(crate) fn resource(kind: Kind) -> ApiResource {
     match kind {
         Kind::Service => ApiResource::erase::<Service>(&()),
         Kind::Configuration => ApiResource::erase::<Configuration>(&()),

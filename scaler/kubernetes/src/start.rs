@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::election::Election;
+use crate::pages::Pages;
 use crate::peers::Peers;
 use crate::workloads::Workloads;
 use crate::writer::Writer;
@@ -96,8 +97,10 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     let (workloads, upkeep) =
         Workloads::new(client.clone(), observer.clone(), settings.clone(), leading.clone());
     tasks.spawn(upkeep);
+    let pages = Pages::default();
+    tasks.spawn(pages.clone().run(client.clone(), observer.clone(), settings.clone()));
     tokio::join!(
-        objects::watch(&client, &observer, &workloads),
+        objects::watch(&client, &observer, &workloads, &pages),
         workloads.synced(),
         webhook::start(&client, webhook_listener, certificates.clone(), settings),
     );

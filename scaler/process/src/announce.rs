@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_api::{ConditionStatus, Kind, Object, Status, TrafficTarget, is_stopped};
+use tidegate_api::{ConditionStatus, Kind, Object, STOPPED, Status, TrafficTarget};
 use tidegate_core::Notice;
 use tracing::{debug, info, warn};
 
@@ -33,7 +33,7 @@ impl Announcer {
     pub fn object(&mut self, object: &Object) {
         let Some((status, url, address, traffic)) = reach(object) else { return };
         let current = status.observed_generation == object.meta().generation;
-        let stopped = is_stopped(object.meta());
+        let stopped = status.condition(STOPPED).is_some();
         match status.condition("Ready").map(|ready| ready.status) {
             _ if !current => return,
             _ if stopped => {}

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tidegate_api::{Finding, Kind, Object, Settings};
+use tidegate_api::{Finding, Key, Kind, Object, Settings, Summary, keys};
 use tidegate_core::{Action, Observation, Write};
 use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings};
 use tidegate_scaler::Backend;
@@ -15,6 +15,8 @@ use crate::announce::{self, Announcer, Ports};
 use crate::apply::Plan;
 use crate::input::{Files, Input};
 use crate::instance::Surroundings;
+use crate::pages::Pages;
+use crate::remote::{Command, Remote, RemoteError};
 use crate::saver::Saver;
 use crate::state::{Folder, State, StateError};
 use crate::store::Store;
@@ -52,6 +54,9 @@ pub struct Local {
     core: Backend,
     edits: mpsc::Receiver<Input>,
     events: mpsc::UnboundedReceiver<Event>,
+    commands: mpsc::Receiver<Command>,
+    remote: Remote,
+    pages: Pages,
     paths: Vec<PathBuf>,
     settings: Arc<Settings>,
     surroundings: watch::Sender<Surroundings>,
@@ -74,10 +79,14 @@ impl Local {
         let (input, edits) = crate::watch::start(files.clone()).map_err(Error::Watch)?;
         let (surroundings, watched) = watch::channel(Surroundings::default());
         let (supervisor, events) = Supervisor::new(core.observer.clone(), watched);
+        let (remote, commands) = mpsc::channel(1);
         let mut local = Self {
             core,
             edits,
             events,
+            commands,
+            remote: Remote(remote),
+            pages: Pages::default(),
             paths: files.identity(),
             settings: input.settings.clone(),
             surroundings,
@@ -100,6 +109,11 @@ impl Local {
         Ok(local)
     }
 
+    /// The way to give it commands while it runs.
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
+    }
+
     /// Resolves once every Service and Route that was there at the start has its host.
     pub fn addressed(&self) -> impl Future<Output = ()> + use<> {
         let mut addressed = self.addressed.subscribe();
@@ -120,10 +134,32 @@ impl Local {
                 Some(input) = self.edits.recv() => if let Err(refusal) = self.apply(&input).await {
                     error!("the edit is refused, and the last good state serves:\n{refusal}");
                 },
+                Some(command) = self.commands.recv() => self.obey(command).await,
                 () = &mut shutdown => break,
             }
         }
         tokio::join!(self.saver.flush(), self.supervisor.shutdown());
+    }
+
+    async fn obey(&mut self, command: Command) {
+        match command {
+            Command::List(reply) => _ = reply.send(self.store.objects().filter_map(Summary::of).collect()),
+            Command::Switch { kind, key, off, done } => _ = done.send(self.switch(kind, key, off).await),
+        }
+    }
+
+    /// As `kubectl annotate` would, so that edits of the files leave it alone.
+    async fn switch(&mut self, kind: Kind, key: Key, off: bool) -> Result<(), RemoteError> {
+        let not_found = || RemoteError::NotFound(kind, key.clone());
+        let mut object = self.store.get(&(kind, key.clone())).ok_or_else(not_found)?.clone();
+        let annotations = object.meta_mut().annotations.get_or_insert_default();
+        annotations.remove(keys::STOPPED);
+        annotations.extend(off.then(|| (keys::STOPPED.into(), "true".into())));
+        self.store.update(&object).map_err(|_| not_found())?;
+        self.saver.offer(self.state());
+        let saved = self.saver.flush().await;
+        self.publish();
+        saved.then_some(()).ok_or(RemoteError::NotSaved)
     }
 
     /// Carries out this write and all that are queued behind it.
@@ -200,6 +236,9 @@ impl Local {
     fn settle(&mut self, settings: Arc<Settings>) {
         self.core.observer.observe(Observation::Settings(settings.clone()));
         self.settings = settings;
+        let pages =
+            self.pages.review(&self.store, &self.settings, &self.surroundings.borrow().sources.config_maps);
+        pages.into_iter().for_each(|page| self.core.observer.observe(page));
         self.publish();
         for object in self.store.objects() {
             if let Object::Revision(revision) = object {

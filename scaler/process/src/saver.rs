@@ -48,9 +48,9 @@ impl Saver {
         self.latest.send_replace(Arc::new(state));
     }
 
-    /// Writes the last offer now.
-    pub async fn flush(&self) {
-        write(&self.disk).await;
+    /// Writes the last offer now, and returns whether that worked.
+    pub async fn flush(&self) -> bool {
+        write(&self.disk).await
     }
 }
 

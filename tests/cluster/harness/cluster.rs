@@ -71,6 +71,10 @@ pub async fn helm(arguments: &str) -> Output {
     soon(arguments, run(command("helm", arguments), String::new())).await
 }
 
+pub async fn tidegate(arguments: &str) -> Output {
+    soon(arguments, run(command(env!("CARGO_BIN_EXE_tidegate"), arguments), String::new())).await
+}
+
 /// An object of the installation, such as `deployment/tidegate`.
 pub async fn system_object(name: &str) -> Value {
     kubectl(&format!("-n {SYSTEM} get {name} -o json")).await.json()

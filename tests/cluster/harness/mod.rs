@@ -23,7 +23,7 @@ mod wait;
 pub use app::{App, pod_of};
 pub use client::{Body, Reply, body, open, open_h2, request};
 pub use cluster::{
-    DOMAIN, Output, SYSTEM, app_image, deploy, gateway, helm, kubectl, kubectl_with, system_object,
+    DOMAIN, Output, SYSTEM, app_image, deploy, gateway, helm, kubectl, kubectl_with, system_object, tidegate,
 };
 pub use load::Load;
 pub use namespace::{Namespace, condition, service};

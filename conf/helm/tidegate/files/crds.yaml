@@ -40,6 +40,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Ready')].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Stopped')].status
+      name: Stopped
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -6474,6 +6477,9 @@ spec:
     - jsonPath: .status.desiredReplicas
       name: Desired Replicas
       type: integer
+    - jsonPath: .status.conditions[?(@.type=='Stopped')].status
+      name: Stopped
+      type: string
     name: v1
     schema:
       openAPIV3Schema:

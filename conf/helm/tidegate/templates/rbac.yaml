@@ -54,6 +54,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, serviceaccounts, configmaps]
     verbs: [get]
+  # Stop pages and waiting pages. Each is watched by name, which RBAC cannot know beforehand.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -19,7 +19,7 @@ enum Step {
     Finish(Index),
     Connect(Index),
     FailToConnect(Index),
-    Configure(Option<Pool>),
+    Configure(Option<Box<Pool>>),
     Renew(Option<u64>),
     Wait(u64),
 }
@@ -57,7 +57,7 @@ fn steps() -> impl Strategy<Value = Step> {
         4 => any::<Index>().prop_map(Step::Finish),
         2 => any::<Index>().prop_map(Step::Connect),
         1 => any::<Index>().prop_map(Step::FailToConnect),
-        2 => prop::option::weighted(0.95, pools()).prop_map(Step::Configure),
+        2 => prop::option::weighted(0.95, pools().prop_map(Box::new)).prop_map(Step::Configure),
         1 => prop::option::of(0..2000_u64).prop_map(Step::Renew),
         3 => (0..1500_u64).prop_map(Step::Wait),
     ]
@@ -107,6 +107,7 @@ impl Model {
                 }
             }
             Step::Configure(pool) => {
+                let pool = pool.map(|pool| *pool);
                 self.queue.configure(pool.as_ref());
                 self.pool = pool;
             }
@@ -199,7 +200,7 @@ proptest! {
         steps in prop::collection::vec(steps(), 0..150),
     ) {
         let mut model = Model::default();
-        model.step(Step::Configure(Some(first)));
+        model.step(Step::Configure(Some(first.into())));
         steps.into_iter().chain([Step::Wait(1)]).for_each(|step| model.step(step));
 
         let load = model.queue.report(model.now, Some(Duration::ZERO)).unwrap_or_default().load;

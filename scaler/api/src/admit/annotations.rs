@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::scaling::Given;
 use crate::value::{self, Parsed};
-use crate::{Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, keys, rollout};
+use crate::{
+    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, keys, no_wake, pages, rollout,
+    schedule,
+};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -63,14 +66,14 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::LAST_PINNED, Written),
     (keys::ROUTES, Written),
     (keys::ROUTING_STATE_MODIFIED, Written),
-    ("tidegate.dev/stop-page", NOT_YET),
-    ("tidegate.dev/stop-revision", NOT_YET),
-    ("tidegate.dev/open-hours", NOT_YET),
-    ("tidegate.dev/warm-hours", NOT_YET),
-    ("tidegate.dev/closed-dates", NOT_YET),
-    ("tidegate.dev/waiting-page", NOT_YET),
-    ("tidegate.dev/no-wake-paths", NOT_YET),
-    ("tidegate.dev/no-wake-user-agents", NOT_YET),
+    (keys::STOP_PAGE, On(&[Kind::Service], pages::name)),
+    (keys::STOP_REVISION, On(&[Kind::Service], pages::name)),
+    (keys::OPEN_HOURS, On(&[Kind::Service], |text| schedule::windows(text).map(drop))),
+    (keys::WARM_HOURS, On(&[Kind::Service], |text| schedule::windows(text).map(drop))),
+    (keys::CLOSED_DATES, On(&[Kind::Service], |text| schedule::dates(text).map(drop))),
+    (keys::WAITING_PAGE, On(&[Kind::Service], pages::switch_or_name)),
+    (keys::NO_WAKE_PATHS, On(&[Kind::Service], |text| no_wake::paths(text).map(drop))),
+    (keys::NO_WAKE_USER_AGENTS, On(&[Kind::Service], |text| no_wake::patterns(text).map(drop))),
     ("tidegate.dev/wake-with", NOT_YET),
     ("tidegate.dev/reserved-cpu", NOT_YET),
     ("tidegate.dev/reserved-memory", NOT_YET),

@@ -40,6 +40,11 @@ pub const DEFAULT_PORT: u16 = 8080;
 ))]
 #[kube(printcolumn(name = "Actual Replicas", type_ = "integer", json_path = ".status.actualReplicas"))]
 #[kube(printcolumn(name = "Desired Replicas", type_ = "integer", json_path = ".status.desiredReplicas"))]
+#[kube(printcolumn(
+    name = "Stopped",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Stopped')].status"
+))]
 #[serde(default, rename_all = "camelCase")]
 pub struct RevisionSpec {
     /// The pod, of which validation allows a subset.

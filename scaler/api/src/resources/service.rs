@@ -31,6 +31,11 @@ use super::{Addressable, RevisionTemplate, Status, TrafficTarget, zero};
     type_ = "string",
     json_path = ".status.conditions[?(@.type=='Ready')].reason"
 ))]
+#[kube(printcolumn(
+    name = "Stopped",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Stopped')].status"
+))]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSpec {
     /// Each change to this makes a Revision.

@@ -10,11 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use tidegate_proto::NoWake;
 
 pub use features::{Features, Gate, SecurePodDefaults};
 pub use network::{HostError, NetworkSettings};
 
-use crate::Class;
+use crate::{Class, Key};
 
 /// The settings. [`Settings::from_document`] reads them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +34,8 @@ pub struct Settings {
     pub features: Features,
     /// The bounds on waiting requests.
     pub holding: HoldingSettings,
+    /// What stopped and sleeping apps answer.
+    pub sleep: SleepSettings,
     /// What is logged.
     pub logging: LoggingSettings,
 }
@@ -210,6 +213,23 @@ pub struct HoldingSettings {
 impl Default for HoldingSettings {
     fn default() -> Self {
         Self { max_held: 10_000, max_held_total: 20_000 }
+    }
+}
+
+/// What stopped and sleeping apps answer, where a Service's annotations are silent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SleepSettings {
+    /// `stop-page`
+    pub stop_page: Option<Key>,
+    /// `no-wake-paths` and `no-wake-user-agents`
+    pub no_wake: NoWake,
+    /// `waiting-page-delay`
+    pub waiting_page_delay: Duration,
+}
+
+impl Default for SleepSettings {
+    fn default() -> Self {
+        Self { stop_page: None, no_wake: NoWake::default(), waiting_page_delay: Duration::from_secs(1) }
     }
 }
 

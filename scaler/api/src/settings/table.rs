@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use super::template::Template;
 use super::{SecurePodDefaults, Settings};
 use crate::value::{self, Parsed};
-use crate::{Class, names};
+use crate::{Class, names, no_wake, pages};
 
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
@@ -32,6 +32,10 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
     "rollout-duration" => s.network.rollout_duration = seconds(text, 0).or_else(|_| value::whole_seconds(text))?,
     "max-held" => s.holding.max_held = value::count_from(text, 1)?,
     "max-held-total" => s.holding.max_held_total = value::count_from(text, 1)?,
+    "stop-page" => s.sleep.stop_page = Some(pages::qualified_name(text)?),
+    "no-wake-paths" => s.sleep.no_wake.paths = no_wake::paths(text)?,
+    "no-wake-user-agents" => s.sleep.no_wake.user_agents = no_wake::patterns(text)?,
+    "waiting-page-delay" => s.sleep.waiting_page_delay = value::short_hold(text)?,
     "logging.enable-request-log" => s.logging.enable_request_log = value::boolean(text)?,
     "pod-autoscaler-class" => s.autoscaler.class = Class::parse(text)?,
     "container-concurrency-target-default" => s.autoscaler.concurrency_target = value::target(text)?,

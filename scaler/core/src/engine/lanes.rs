@@ -25,7 +25,7 @@ const LONGEST_WORKLOAD_BACK_OFF: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(super) struct Lanes {
     closed: BTreeMap<Target, Lane>,
-    unanswered: BTreeMap<WriteId, (Action, Option<Notice>)>,
+    unanswered: BTreeMap<WriteId, (Action, Vec<Notice>)>,
     /// Failures in a row, of the lanes that have just reopened or are closed again.
     failures: BTreeMap<Target, u32>,
     last_id: u64,
@@ -81,15 +81,15 @@ impl Lanes {
         outcome: Result<(), WriteError>,
         world: &World,
         now: Timestamp,
-    ) -> Option<Notice> {
-        let (action, notice) = self.unanswered.remove(&id)?;
+    ) -> Vec<Notice> {
+        let Some((action, notices)) = self.unanswered.remove(&id) else { return Vec::new() };
         let target = Target::of(&action);
-        let lane = self.closed.get_mut(&target)?;
+        let Some(lane) = self.closed.get_mut(&target) else { return Vec::new() };
         lane.unanswered -= 1;
         let Err(error) = outcome else {
             lane.deadline = lane.deadline.max(after(now, WATCH_TAKES));
             self.failures.remove(&target);
-            return notice;
+            return notices;
         };
         let longest =
             if matches!(target, Target::Workload(_)) { LONGEST_WORKLOAD_BACK_OFF } else { LONGEST_BACK_OFF };
@@ -98,7 +98,7 @@ impl Lanes {
         lane.deadline = lane.deadline.max(after(now, back_off));
         *failures += 1;
         // Once is enough to tell of a refusal.
-        notices::of_failure(&action, &error, world).filter(|_| *failures == 1)
+        Vec::from_iter(notices::of_failure(&action, &error, world).filter(|_| *failures == 1))
     }
 
     /// Reopens the lanes that are done, and returns the tasks that waited for them.

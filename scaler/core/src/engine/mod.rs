@@ -101,6 +101,13 @@ impl Engine {
                 self.agenda.add_object(Kind::Revision, &key);
                 self.agenda.touch([Topic::Workload(key)]);
             }
+            Observation::Page(key, page) => {
+                match self.feed.put_page(&key, page) {
+                    Some(outcome) => self.world.pages.insert(key.clone(), outcome),
+                    None => self.world.pages.remove(&key),
+                };
+                self.agenda.touch([Topic::Page(key)]);
+            }
             Observation::Gateways(gateways) => {
                 self.gateways = gateways;
                 if let Some(lead) = &mut self.lead {

@@ -2,13 +2,25 @@
 
 use tidegate_api::{Key, Kind, Object, Status};
 
-use crate::conditions::{READY, Verdict};
+use crate::conditions::{PAGES_READY, READY, Verdict};
 use crate::objects::Reporting;
 use crate::world::World;
 use crate::{Action, Notice, WriteError};
 
 /// What to say if the action succeeds.
-pub(super) fn of_success(action: &Action, world: &World) -> Option<Notice> {
+pub(super) fn of_success(action: &Action, world: &World) -> Vec<Notice> {
+    of_progress(action, world).into_iter().chain(of_pages(action, world)).collect()
+}
+
+fn of_pages(action: &Action, world: &World) -> Option<Notice> {
+    let Action::UpdateStatus(object) = action else { return None };
+    let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), PAGES_READY);
+    let after =
+        Some(Verdict::stored(status(object), PAGES_READY)).filter(|it| it.is_failed() && *it != before)?;
+    Some(Notice { about: object.clone(), warning: true, reason: after.reason, message: after.message })
+}
+
+fn of_progress(action: &Action, world: &World) -> Option<Notice> {
     match action {
         Action::UpdateStatus(object) => {
             let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), READY);

@@ -1,5 +1,6 @@
 //! What a scaler tells its own gateway, and what it passes on to the leader. Every scaler does this.
 
+mod pages;
 mod pools;
 mod routes;
 
@@ -7,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Settings};
-use tidegate_proto::{EndpointId, GatewaySettings, Pool, PoolId, Report, Route, RouteId, Update};
+use tidegate_proto::{
+    EndpointId, GatewaySettings, Page, PageId, Pool, PoolId, Report, Route, RouteId, Update,
+};
 
 use crate::peer::Applied;
 use crate::view::Topic;
@@ -20,6 +23,7 @@ const MOST_UNACKNOWLEDGED: usize = 256;
 pub(crate) struct Feed {
     routes: BTreeMap<RouteId, Route>,
     pools: BTreeMap<PoolId, Pool>,
+    pages: BTreeMap<PageId, Page>,
     /// What the gateway will have taken to heart once it has applied everything so far.
     applied: Applied,
     /// The same for each update that a report can still refer to.
@@ -36,6 +40,10 @@ pub(crate) struct Feed {
 
 pub(crate) fn pool_id(revision: &Key) -> PoolId {
     PoolId::new(format!("revision/{revision}"))
+}
+
+pub(crate) fn page_id(config_map: &Key) -> PageId {
+    PageId::new(config_map.to_string())
 }
 
 pub(crate) fn route_id(route: &Key) -> RouteId {
@@ -55,12 +63,17 @@ impl Feed {
         self.next.complete = true;
         self.next.routes = self.routes.iter().map(|(id, route)| (id.clone(), Some(route.clone()))).collect();
         self.next.pools = self.pools.iter().map(|(id, pool)| (id.clone(), Some(pool.clone()))).collect();
+        self.next.pages = self.pages.iter().map(|(id, page)| (id.clone(), Some(page.clone()))).collect();
     }
 
     /// Takes in a report. Returns what it changes, and the bulletin to make of it.
     pub fn hear(&mut self, report: Report) -> (Vec<Topic>, Option<Bulletin>) {
-        let holding =
-            report.pools.iter().filter(|(_, pool)| pool.held > 0).map(|(id, _)| id.clone()).collect();
+        let holding = report
+            .pools
+            .iter()
+            .filter(|(_, pool)| pool.held > pool.passive_held)
+            .map(|(id, _)| id.clone())
+            .collect();
         let topics = self.holding.symmetric_difference(&holding).cloned().map(Topic::Share).collect();
         self.holding = holding;
 
@@ -91,6 +104,7 @@ impl Feed {
         });
         let settled = self.next.routes.is_empty()
             && self.next.pools.is_empty()
+            && self.next.pages.is_empty()
             && self.settings == settings
             && self.sent.back().is_some_and(|(_, applied)| *applied == self.applied);
         if self.link == 0 || settled {

@@ -72,6 +72,7 @@ impl Feed {
             .collect();
         let replicas = workload.scale.as_ref().map_or(0, |scale| scale.replicas);
         let Key { namespace, name } = Key::of(&revision.metadata);
+        let ready = Verdict::stored(revision.common(), READY);
         Pool {
             labels: PoolLabels { namespace, service: app_name(revision), revision: name },
             protocol: if revision.spec.is_h2c() { Protocol::H2c } else { Protocol::Http1 },
@@ -85,6 +86,7 @@ impl Feed {
             starting: replicas.saturating_sub(endpoints.len() as u32),
             endpoints,
             contended: grant.is_some_and(|grant| grant.contended),
+            broken: ready.is_failed().then_some(ready.reason),
         }
     }
 }
@@ -108,6 +110,7 @@ pub(super) fn plain(view: &View, service: Key, address: SocketAddr) -> Pool {
         }],
         starting: 0,
         contended: false,
+        broken: None,
     }
 }
 
@@ -119,7 +122,7 @@ fn app_name(revision: &Revision) -> String {
 
 fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
     if revision::is_stopped(view, revision) {
-        return PoolState::Stopped(Stop { name: app_name(revision) });
+        return PoolState::Stopped(Stop { name: app_name(revision), ..Stop::default() });
     }
     let ready = Verdict::stored(revision.common(), READY);
     let refusal = match Record::of(revision).failure {

@@ -4,17 +4,18 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{DomainMapping, Gate, Key, Revision, Route, Status, TrafficTarget};
+use tidegate_api::{DomainMapping, Gate, Key, Revision, Route, Status, TrafficTarget, no_wake, pages};
 use tidegate_proto::{
-    self as proto, HeaderMatch, Listener, Match, PoolId, RouteId, Rule, Stop, Target, VirtualHost,
+    self as proto, HeaderMatch, Listener, Match, PoolId, RouteId, Rule, Sleep, Stop, Target, VirtualHost,
+    Waiting,
 };
 
-use super::{Feed, mapping_id, pool_id, pools, route_id};
+use super::{Feed, mapping_id, page_id, pool_id, pools, route_id};
 use crate::conditions::{INGRESS_READY, READY, Verdict};
 use crate::objects::mapping::{DOMAIN_CLAIMED, Destination, destination};
-use crate::objects::{Reporting, host_of, hosts, service_is_stopped, traffic};
-use crate::revision;
+use crate::objects::{Reporting, host_of, hosts, traffic};
 use crate::view::View;
+use crate::{hours, revision};
 
 const TAG_HEADER: &str = "Knative-Serving-Tag";
 const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
@@ -138,9 +139,60 @@ impl<'a> Splits<'a> {
 
     /// The rules of the main host, or of a tag's.
     fn rules(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
-        if service_is_stopped(self.view, &self.route.metadata) {
-            return vec![Rule { stop: Some(Stop { name: self.key.name.clone() }), ..Rule::default() }];
+        let service = hours::service_of(self.view, &self.route.metadata);
+        let mut rules = match service.filter(|service| hours::is_off(self.view, service)) {
+            Some(service) => vec![self.while_stopped(service)],
+            None => self.while_open(tag, listener),
+        };
+        let sleep = self.sleep(service.unwrap_or(&self.route.metadata));
+        for rule in &mut rules {
+            if let Some(stop) = self.stop_of(&rule.split) {
+                (rule.stop, rule.split) = (Some(stop), Vec::new());
+            }
+            rule.sleep.clone_from(&sleep);
         }
+        rules
+    }
+
+    /// The `stop-revision` serves if it can, and else the stop page.
+    fn while_stopped(&self, service: &ObjectMeta) -> Rule {
+        let can_serve = |revision: &&Revision| {
+            !revision::is_stopped(self.view, revision)
+                && !Verdict::stored(revision.common(), READY).is_failed()
+        };
+        match hours::stop_revision(self.view, service).filter(can_serve) {
+            Some(revision) => Rule {
+                split: vec![Target { pool: pool_id(&Key::of(&revision.metadata)), weight: 1 }],
+                ..Rule::default()
+            },
+            None => Rule { stop: Some(hours::stop(self.view, service)), ..Rule::default() },
+        }
+    }
+
+    /// The stop page of a split that leads to stopped Revisions, which it does only if it has no others.
+    fn stop_of(&self, split: &[Target]) -> Option<Stop> {
+        let names = self.traffic.iter().filter_map(|target| target.revision_name.as_ref());
+        let mut keys = names.map(|name| Key::new(&self.key.namespace, name));
+        let first = &split.first()?.pool;
+        let revision = self.view.get::<Revision>(&keys.find(|key| pool_id(key) == *first)?)?;
+        let app = hours::service_of(self.view, &revision.metadata).unwrap_or(&self.route.metadata);
+        revision::is_stopped(self.view, revision).then(|| hours::stop(self.view, app))
+    }
+
+    fn sleep(&self, app: &ObjectMeta) -> Option<Sleep> {
+        let settings = self.view.settings();
+        let after = settings.sleep.waiting_page_delay;
+        let waiting =
+            pages::waiting_page(app).map(|page| Waiting { after, page: page.as_ref().map(page_id) });
+        let no_wake = no_wake(app, settings);
+        (waiting.is_some() || no_wake != proto::NoWake::default()).then(|| Sleep {
+            name: self.key.name.clone(),
+            no_wake,
+            waiting,
+        })
+    }
+
+    fn while_open(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
         if self.traffic.is_empty() {
             return Vec::new();
         }
@@ -181,7 +233,7 @@ impl<'a> Splits<'a> {
         rules
     }
 
-    /// Stopped Revisions leave their share to the others. With no other left, their pools show the stop page.
+    /// Stopped Revisions leave their share to the others, if there are any.
     fn split<'t>(&self, shares: impl Iterator<Item = (&'t TrafficTarget, u32)>) -> Vec<Target> {
         let mut weights = BTreeMap::<Key, u32>::new();
         for (target, weight) in shares.filter(|(_, weight)| *weight > 0) {

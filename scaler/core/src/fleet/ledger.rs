@@ -134,7 +134,8 @@ impl Ledger {
             return self.forget(&pool);
         }
         let usable: Vec<_> = instances.iter().filter(|it| it.is_usable() && it.draining.is_none()).collect();
-        let contended = fleet.demand(view, &pool).held > 0 && self.accounts.len() > 1;
+        let demand = fleet.demand(view, &pool);
+        let contended = (demand.held > 0 || demand.passive_held > 0) && self.accounts.len() > 1;
 
         let mut free = vec![limit; usable.len()];
         let mut undeclared = false;

@@ -56,13 +56,18 @@ enum Hearing {
 /// The requests that a pool has now, over all gateways that are heard.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Demand {
+    /// Without the passive requests, which are no reason to have an instance.
     pub held: u32,
+    /// With them, since a drain must wait for them too.
     pub running: BTreeMap<EndpointId, u32>,
+    pub passive_held: u32,
+    passive_running: u32,
 }
 
 impl Demand {
     pub fn total(&self) -> u32 {
-        self.running.values().fold(self.held, |sum, running| sum.saturating_add(*running))
+        let running = self.running.values().fold(0_u32, |sum, running| sum.saturating_add(*running));
+        self.held.saturating_add(running.saturating_sub(self.passive_running))
     }
 }
 
@@ -144,7 +149,9 @@ impl Fleet {
         let mut demand = Demand::default();
         let heard = self.gateways.values().filter(|gateway| gateway.hearing == Hearing::Clear);
         for report in heard.filter_map(|gateway| gateway.report(pool)) {
-            demand.held = demand.held.saturating_add(report.held);
+            demand.held = demand.held.saturating_add(report.held.saturating_sub(report.passive_held));
+            demand.passive_held = demand.passive_held.saturating_add(report.passive_held);
+            demand.passive_running = demand.passive_running.saturating_add(report.passive_running);
             for (endpoint, running) in &report.running {
                 *demand.running.entry(endpoint.clone()).or_default() += running;
             }

@@ -7,16 +7,17 @@ pub(crate) mod mapping;
 pub(crate) mod retention;
 pub(crate) mod route;
 pub(crate) mod service;
+mod stopping;
 pub(crate) mod traffic;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use tidegate_api::{Configuration, DomainMapping, Key, Kind, Revision, Route, Service, Status, keys};
+use tidegate_api::{Configuration, DomainMapping, Kind, Revision, Route, Service, Status};
 
-use crate::Action;
 use crate::conditions::Verdict;
 use crate::view::View;
+use crate::{Action, hours};
 
 pub(crate) type Strings = BTreeMap<String, String>;
 
@@ -101,11 +102,9 @@ pub(crate) fn is_alive(meta: &ObjectMeta) -> bool {
     meta.deletion_timestamp.is_none()
 }
 
-/// Whether the Service that an object belongs to is stopped. Reading it there needs no leader to pass it on.
+/// Whether the Service that an object belongs to is stopped, by hand or by its schedule.
 pub(crate) fn service_is_stopped(view: &View, meta: &ObjectMeta) -> bool {
-    let service =
-        keys::label(meta, keys::SERVICE).and_then(|name| view.beside::<Service>(&Key::of(meta), name));
-    service.is_some_and(|service| tidegate_api::is_stopped(&service.metadata))
+    hours::service_of(view, meta).is_some_and(|service| hours::is_off(view, service))
 }
 
 /// Labels or annotations for a child: `base` without the keys in `drop`, and with `add`.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::{Class, Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys, stored_time};
+use tidegate_api::{
+    Class, Configuration, Key, Kind, Limits, Revision, Route, Scaling, is_stopped, keys, stored_time,
+};
 
 use super::configuration::{is_latest, revisions_of};
 use super::route::is_switching;
@@ -13,7 +15,7 @@ use super::{controller, inherit, is_alive, service_is_stopped};
 use crate::rollout::Lines;
 use crate::view::View;
 use crate::world::Link;
-use crate::{Action, Workload};
+use crate::{Action, Workload, hours};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RoutingState {
@@ -135,6 +137,8 @@ fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc
     let gc = &view.settings().gc;
     let protected = |revision: &Revision| {
         keys::annotation(&revision.metadata, keys::NO_GC).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+            || is_stopped(&revision.metadata)
+            || hours::is_stop_revision(view, revision)
     };
     unrouted.retain(|revision| !protected(revision));
     unrouted.sort_by_cached_key(|it| (last_active(it), super::configuration::generation(it)));

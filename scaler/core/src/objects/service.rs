@@ -3,10 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{
     Admit, Configuration, ConfigurationSpec, Key, Kind, Revision, Route, RouteSpec, Service, ServiceStatus,
-    is_stopped, keys,
+    Status, keys,
 };
 
-use super::{Reporting, child_of, configuration, inherit, is_alive, is_owned_by, not_owned};
+use super::{Reporting, child_of, configuration, inherit, is_alive, is_owned_by, not_owned, stopping};
 use crate::Action;
 use crate::conditions::{Conditions, Verdict};
 use crate::view::View;
@@ -67,7 +67,7 @@ impl<'a> Plan<'a> {
             ),
             annotations: inherit(
                 &meta.annotations,
-                NOT_FOR_THE_CONFIGURATION,
+                &[NOT_FOR_THE_CONFIGURATION, keys::SERVICE_ONLY].concat(),
                 &[(keys::ROUTES, routes.or(meta.name.as_deref()))],
             ),
             ..self.child(Kind::Configuration, existing.map(|it| &it.metadata))?
@@ -93,7 +93,11 @@ impl<'a> Plan<'a> {
         let existing = self.view.get::<Route>(self.key);
         let metadata = ObjectMeta {
             labels: inherit(&meta.labels, &[], &[(keys::SERVICE, meta.name.as_deref())]),
-            annotations: inherit(&meta.annotations, &[keys::LAST_APPLIED, keys::STOPPED], &[]),
+            annotations: inherit(
+                &meta.annotations,
+                &[&[keys::LAST_APPLIED, keys::STOPPED], keys::SERVICE_ONLY].concat(),
+                &[],
+            ),
             ..self.child(Kind::Route, existing.map(|it| &it.metadata))?
         };
         let mut spec = RouteSpec { traffic: self.service.spec.traffic.clone() };
@@ -148,14 +152,15 @@ impl<'a> Plan<'a> {
         let route = route.and_then(|it| it.status.clone()).unwrap_or_default();
         let conditions = Conditions::after(self.service.common(), self.view.now)
             .require("ConfigurationsReady", configuration_ready.clone())
-            .require("RoutesReady", route_ready)
-            .stopped(is_stopped(meta));
+            .require("RoutesReady", route_ready);
+        let (conditions, annotations) = stopping::report(self.view, &self.service, conditions);
+        // When a Revision fails the Route only notes its absence; the Configuration has the cause.
+        let common = match configuration_ready.is_failed() {
+            true => conditions.with_ready(configuration_ready, meta),
+            false => conditions.sum_up(meta),
+        };
         ServiceStatus {
-            // When a Revision fails the Route only notes its absence; the Configuration has the cause.
-            common: match configuration_ready.is_failed() {
-                true => conditions.with_ready(configuration_ready, meta),
-                false => conditions.sum_up(meta),
-            },
+            common: Status { annotations, ..common },
             latest_created_revision_name: configuration.latest_created_revision_name,
             latest_ready_revision_name: configuration.latest_ready_revision_name,
             url: route.url,

@@ -22,7 +22,7 @@ use crate::objects::{Reporting, Strings, configuration, is_alive, service_is_sto
 use crate::rollout::Terms;
 use crate::view::View;
 use crate::world::Link;
-use crate::{Action, Instance, Notice, Workload};
+use crate::{Action, Instance, Notice, Workload, hours};
 
 /// Everything that the decisions about one Revision rest on.
 struct Facts<'a> {
@@ -77,18 +77,17 @@ pub(crate) fn plan(
     actions
 }
 
-/// Whether the Revision is stopped, by its own annotation or its Service's.
+/// Whether the Revision is stopped, by its own annotation or with its Service.
 pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
-    tidegate_api::is_stopped(&revision.metadata) || service_is_stopped(view, &revision.metadata)
+    tidegate_api::is_stopped(&revision.metadata)
+        || service_is_stopped(view, &revision.metadata) && !hours::is_stop_revision(view, revision)
 }
 
 pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
     let limit = Limits::resolve(revision, view.settings()).container_concurrency.unwrap_or(0);
-    Scaling::resolve(
-        revision.metadata.annotations.as_ref().unwrap_or(&Strings::new()),
-        limit,
-        view.settings(),
-    )
+    let none = Strings::new();
+    let annotations = revision.metadata.annotations.as_ref().unwrap_or(&none);
+    hours::warm(view, revision, Scaling::resolve(annotations, limit, view.settings()))
 }
 
 /// Whether Routes list the Revision, but only at 0% and without a tag.
@@ -108,14 +107,15 @@ impl<'a> Facts<'a> {
         workload: &'a Workload,
     ) -> Self {
         let pool = pool_id(key);
-        let reachable = RoutingState::of(revision) != RoutingState::Reserve;
+        let stands_in = hours::stands_in(view, revision);
+        let reachable = stands_in || RoutingState::of(revision) != RoutingState::Reserve;
         Self {
             scaling: scaling(view, revision),
             limits: Limits::resolve(revision, view.settings()),
             demand: fleet.demand(view, &pool),
             record: Record::of(revision),
             stopped: is_stopped(view, revision),
-            retired: !reachable || has_no_share(view, key),
+            retired: !reachable || !stands_in && has_no_share(view, key),
             terms: Terms::of(view, revision),
             reachable,
             view,

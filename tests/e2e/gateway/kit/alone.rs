@@ -112,6 +112,7 @@ pub fn pool(addresses: &[SocketAddr]) -> Pool {
             .collect(),
         starting: 0,
         contended: false,
+        broken: None,
     }
 }
 

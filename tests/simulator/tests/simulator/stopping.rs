@@ -23,7 +23,7 @@ fn a_stop_drains_running_requests_refuses_the_rest_and_is_undone_by_a_resume() {
     scene.submit(&app.clone().stopped(true).0);
     assert_eq!(scene.outcome(held), Outcome::Refused("Stopped"));
     assert_eq!([scene.fetch(call("a")), scene.fetch(call("old-a"))], ["Stopped"; 2]);
-    assert_eq!(scene.condition(Kind::Service, "a", "Stopped"), "True");
+    assert_eq!(scene.condition(Kind::Service, "a", "Stopped"), "True Manual");
     assert!(running.into_iter().all(|request| scene.outcome(request) == Outcome::Served));
     scene.restart_gateway(1, secs(1));
     scene.pass(secs(3));

@@ -1,0 +1,185 @@
+//! The ConfigMaps that hold pages: which ones a Service names, and what they may contain.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderName, HeaderValue};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_proto::Page;
+
+use crate::value::{self, Parsed};
+use crate::{Key, Settings, closest, keys, names};
+
+/// Every gateway keeps every page in memory.
+const MOST_BYTES: usize = 256 << 10;
+const MOST_HEADER_BYTES: usize = 8 << 10;
+const KEYS: [&str; 5] = ["page.html", "page.json", "page.txt", "status", "headers"];
+/// They say how a response is framed, or whose it is.
+const OUR_HEADERS: [&str; 10] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "keep-alive",
+    "te",
+    "tidegate-reason",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Why a ConfigMap makes no page. Each completes a sentence that starts with the ConfigMap's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PageError {
+    /// There is no such ConfigMap.
+    #[error("does not exist; create it")]
+    Missing,
+    /// It is over the limit.
+    #[error("is larger than 256 KiB; link to large images instead of embedding them")]
+    TooLarge,
+    /// The other pages have used up the room.
+    #[error(
+        "does not fit beside the other pages, which may take 16 MiB in all; share or shrink some, and edit it"
+    )]
+    NoRoom,
+    /// A body is not text.
+    #[error("has a control character under {0}; remove it")]
+    NotText(String),
+    /// It has a key that means nothing here.
+    #[error("has the unknown key {0:?}; {1}")]
+    UnknownKey(String, String),
+    /// It has no keys at all.
+    #[error("has no data; give it one of {}", KEYS.join(", "))]
+    Empty,
+    /// Its status cannot carry a page.
+    #[error("has a bad status; give a number from 200 to 599, other than 204, 205 and 304")]
+    Status,
+    /// A line of its headers cannot be sent.
+    #[error("has a bad line {0} under headers; write `Name: value` in ASCII, and 8 KiB at most in all")]
+    Header(usize),
+    /// It sets a header that only the gateway may.
+    #[error("sets the header {0}, which is the gateway's to set; remove it")]
+    ReservedHeader(String),
+    /// Its JSON is not JSON.
+    #[error("has a page.json that is not JSON ({0}); variables go inside strings")]
+    Json(String),
+}
+
+/// The ConfigMap of a Service's stop page: its own, or else the default.
+pub fn stop_page(meta: &ObjectMeta, settings: &Settings) -> Option<Key> {
+    beside(meta, keys::STOP_PAGE).or_else(|| settings.sleep.stop_page.clone())
+}
+
+/// `None` if a Service has no waiting page, and `Some(None)` for the built-in one.
+pub fn waiting_page(meta: &ObjectMeta) -> Option<Option<Key>> {
+    match value::boolean(keys::annotation(meta, keys::WAITING_PAGE)?) {
+        Ok(wanted) => wanted.then_some(None),
+        Err(_) => Some(beside(meta, keys::WAITING_PAGE)),
+    }
+}
+
+/// The ConfigMaps that a Service names itself.
+pub fn named_by(meta: &ObjectMeta) -> impl Iterator<Item = Key> + use<> {
+    beside(meta, keys::STOP_PAGE).into_iter().chain(waiting_page(meta).flatten())
+}
+
+/// Reads a ConfigMap's `data`.
+pub fn read(data: &BTreeMap<String, String>) -> Result<Page, PageError> {
+    if data.values().map(String::len).sum::<usize>() > MOST_BYTES {
+        return Err(PageError::TooLarge);
+    }
+    if let Some(key) = data.keys().find(|key| !KEYS.contains(&key.as_str())) {
+        let fix = closest(key, KEYS).map_or_else(
+            || format!("the keys are {}", KEYS.join(", ")),
+            |it| format!("did you mean {it:?}?"),
+        );
+        return Err(PageError::UnknownKey(key.clone(), fix));
+    }
+    // These would take six times their size on the way to the gateway.
+    let is_binary = |c: char| c.is_ascii_control() && !c.is_ascii_whitespace();
+    if let Some((key, _)) = data.iter().find(|(_, text)| text.contains(is_binary)) {
+        return Err(PageError::NotText(key.clone()));
+    }
+    if data.is_empty() {
+        return Err(PageError::Empty);
+    }
+    let [html, json, text, status, headers] = KEYS.map(|key| data.get(key));
+    if let Some(Err(error)) = json.map(|json| serde_json::from_str::<serde::de::IgnoredAny>(json)) {
+        return Err(PageError::Json(error.to_string()));
+    }
+    let has_body = |status: &u16| (200..600).contains(status) && ![204, 205, 304].contains(status);
+    let status = status.map(|text| text.trim().parse().ok().filter(has_body).ok_or(PageError::Status));
+    Ok(Page {
+        status: status.transpose()?,
+        headers: read_headers(headers.map_or("", String::as_str))?,
+        html: html.cloned(),
+        json: json.cloned(),
+        text: text.cloned(),
+    })
+}
+
+/// The name of an object in the same namespace.
+pub(crate) fn name(text: &str) -> Parsed<()> {
+    names::is_subdomain(text)
+        .then_some(())
+        .ok_or_else(|| "the name of an object in the same namespace".into())
+}
+
+pub(crate) fn switch_or_name(text: &str) -> Parsed<()> {
+    let either = value::boolean(text).map(drop).or_else(|_| name(text));
+    either.map_err(|_| r#""true", "false", or the name of a ConfigMap in the same namespace"#.into())
+}
+
+pub(crate) fn qualified_name(text: &str) -> Parsed<Key> {
+    let parts =
+        text.split_once('/').filter(|(space, name)| names::is_label(space) && names::is_subdomain(name));
+    parts.map(|(space, name)| Key::new(space, name)).ok_or_else(|| "a ConfigMap as NAMESPACE/NAME".into())
+}
+
+fn beside(meta: &ObjectMeta, annotation: &str) -> Option<Key> {
+    let named = keys::annotation(meta, annotation).filter(|text| name(text).is_ok())?;
+    Some(Key::new(meta.namespace.clone().unwrap_or_default(), named))
+}
+
+fn read_headers(text: &str) -> Result<Vec<(String, String)>, PageError> {
+    let (mut headers, mut bytes) = (Vec::new(), 0);
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+        bytes += line.len();
+        let parts = line.split_once(':').filter(|_| line.is_ascii() && bytes <= MOST_HEADER_BYTES);
+        let (name, value) = parts
+            .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim().to_owned()))
+            .filter(|(name, value)| {
+                HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
+            })
+            .ok_or(PageError::Header(number))?;
+        if OUR_HEADERS.contains(&name.as_str()) {
+            return Err(PageError::ReservedHeader(name));
+        }
+        headers.push((name, value));
+    }
+    Ok(headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_config_map_that_cannot_be_served_is_refused_with_the_cause() {
+        for (key, text, words) in [
+            ("page.htm", "", "did you mean \"page.html\"?"),
+            ("page.html", &"x".repeat(MOST_BYTES + 1), "larger than"),
+            ("page.json", "{\"in\": {{retry-after}}}", "not JSON"),
+            ("page.txt", "\0", "control character"),
+            ("status", "204", "bad status"),
+            ("status", "101", "bad status"),
+            ("headers", "A: b\n\nno colon", "bad line 3"),
+            ("headers", "A: b\rSet-Cookie: c", "bad line 1"),
+            ("headers", &"A: b\n".repeat(3000), "bad line 2049"),
+            ("headers", "Content-Length: 1", "content-length"),
+        ] {
+            let error = read(&[(key.into(), text.into())].into()).unwrap_err().to_string();
+            assert!(error.contains(words), "{key}: {error}");
+        }
+        assert_eq!(read(&BTreeMap::new()), Err(PageError::Empty));
+    }
+}

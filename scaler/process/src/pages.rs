@@ -1,0 +1,31 @@
+//! Shows the core the ConfigMaps that Services and the settings name as pages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tidegate_api::pages::{self, PageError};
+use tidegate_api::{Key, Kind, Settings};
+use tidegate_core::Observation;
+
+use crate::instance::env::Values;
+use crate::store::Store;
+
+/// The ConfigMaps that the core has been shown.
+#[derive(Default)]
+pub(crate) struct Pages(BTreeSet<Key>);
+
+impl Pages {
+    /// What the core has to hear after an edit.
+    pub fn review(
+        &mut self,
+        store: &Store,
+        settings: &Settings,
+        config_maps: &BTreeMap<String, Values>,
+    ) -> Vec<Observation> {
+        let services = store.objects().filter(|object| object.kind() == Kind::Service);
+        let named = services.flat_map(|service| pages::named_by(service.meta()));
+        let before = std::mem::replace(&mut self.0, named.chain(settings.sleep.stop_page.clone()).collect());
+        let read = |key: &Key| config_maps.get(&key.to_string()).map_or(Err(PageError::Missing), pages::read);
+        let state = |key: &Key| Observation::Page(key.clone(), self.0.contains(key).then(|| read(key)));
+        before.union(&self.0).map(state).collect()
+    }
+}
