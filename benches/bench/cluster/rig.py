@@ -57,8 +57,8 @@ class Namespace:
     def watch(self, path: str) -> Iterator[Json]:
         """Connects at once, and then gives each version of the objects at a path that has a query."""
         connection = http.client.HTTPConnection(*self.proxy, timeout=60)
-        connection.request("GET", f"{path}&watch=true")
-        return (json.loads(line)["object"] for line in connection.getresponse())
+        connection.request("GET", f"{path}&watch=true&resourceVersion=0")
+        return map(object_of, connection.getresponse())
 
     def path(self, group: str, rest: str) -> str:
         return f"{group}/namespaces/{self.name}/{rest}"
@@ -100,6 +100,13 @@ class Namespace:
             return [(pod["status"]["podIP"], 8080) for pod in serving] if len(pods) == len(serving) == count else None
 
         return wait_for("the gateways", settled, every=0.2)
+
+
+def object_of(line: bytes) -> Json:
+    event = json.loads(line)
+    if event["type"] == "ERROR":
+        raise RuntimeError(f"the watch failed: {event['object']['message']}")
+    return dict(event["object"])
 
 
 def is_ready(thing: Json) -> bool:
