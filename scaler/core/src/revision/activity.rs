@@ -78,7 +78,8 @@ impl Activity {
         if !std::mem::replace(&mut self.known, true) {
             self.untouched = facts.record.stage == Stage::Deploying && facts.usable() == 0;
         }
-        self.untouched &= !requested;
+        // A stop begins a new stretch of being awake, which knows nothing of earlier silences.
+        self.untouched &= !(requested || facts.stopped && facts.usable() > 0);
         samples.iter().for_each(|(second, load)| self.tally.add(*second, load));
 
         // What was asked of an app before it slept, stopped or failed must not wake it again.

@@ -35,7 +35,12 @@ pub(super) fn share_out(scene: &Scene, rollout: &mut Rollout) {
     let is_old = |name: &str| from.iter().any(|(old, _)| old == name);
     let mut parts = budget.parts.clone();
     parts.retain(|name, _| name != to && !is_old(name) && scene.is_pinned(name));
-    let mut rest = parts.values().fold(budget.instances, |rest, part| rest.saturating_sub(*part));
+    let mut rest = budget.instances;
+    for part in parts.values_mut() {
+        // A superseded Revision that is then pinned may hold the whole budget, and must leave one instance.
+        *part = rest.saturating_sub(1).min(*part);
+        rest -= *part;
+    }
 
     let next = scene.ready(to).saturating_add(budget.surge.max(1)).min(*floor);
     let claimed = next.max(budget.part(to)).max(1).min(rest);

@@ -31,3 +31,10 @@ fn a_seed_always_gives_the_same_history() {
         assert_eq!(Run::new(seed).play().unwrap(), Run::new(seed).play().unwrap());
     }
 }
+
+#[test]
+fn later_seeds_that_once_failed_pass() {
+    for seed in [4273, 7812] {
+        Run::new(seed).play().unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
+    }
+}
