@@ -9925,6 +9925,10 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [get, list, watch, create, update, delete]
+  # The patch pauses KEDA while a Revision is stopped.
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, patch]
   # The patch marks a pod as draining.
   - apiGroups: [""]
     resources: [pods]

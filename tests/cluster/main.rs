@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod autoscalers;
 mod gateways;
 mod harness;
 mod install;

@@ -8,6 +8,7 @@ mod child;
 mod entry;
 mod images;
 mod jobs;
+mod keda;
 mod pods;
 mod reconcile;
 mod render;

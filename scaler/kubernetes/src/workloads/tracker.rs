@@ -12,12 +12,12 @@ use tidegate_scaler::Observer;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::Workloads;
 use super::child::{Child, Kind};
 use super::entry::Entry;
 use super::jobs::{Done, Jobs};
 use super::pods::{self, Errand, Finding, Seen, Tracked};
 use super::watch::{Change, Place, follow};
+use super::{Workloads, keda, render};
 
 pub(super) enum Event {
     Revision(Key, Option<Arc<Revision>>),
@@ -44,6 +44,7 @@ pub(super) struct Tracker {
     /// Dropping the set ends its task.
     errands: BTreeMap<Place, (EndpointId, Errand, JoinSet<()>)>,
     jobs: Jobs,
+    stopped: watch::Sender<keda::Stopped>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +69,7 @@ impl Tracker {
             Listing::Children(Kind::Hpa),
             Listing::Pods,
         ];
-        let (entries, observed, errands) = Default::default();
+        let (entries, observed, errands, stopped) = Default::default();
         Self {
             handle,
             observer,
@@ -80,6 +81,7 @@ impl Tracker {
             observed,
             errands,
             jobs,
+            stopped,
         }
     }
 
@@ -88,6 +90,12 @@ impl Tracker {
         watches.spawn(watch_pods(self.handle.clone()));
         watches.spawn(watch_children(self.handle.clone(), Kind::Deployment));
         watches.spawn(watch_children(self.handle.clone(), Kind::Hpa));
+        let (handle, stopped, leading) =
+            (self.handle.clone(), self.stopped.subscribe(), self.leading.clone());
+        watches.spawn(async move {
+            handle.synced().await;
+            keda::follow(handle.client, stopped, leading).await;
+        });
         loop {
             tokio::select! {
                 Some(event) = inbox.recv() => self.take(event),
@@ -165,6 +173,10 @@ impl Tracker {
     fn review(&mut self, key: &Key) {
         if let Some(entry) = self.entries.get_mut(key).filter(|_| self.unlisted.is_empty()) {
             let settings = self.settings.borrow().clone();
+            let deployment = Key::new(&key.namespace, render::deployment_name(&key.name));
+            let pause = entry.revision.as_ref().is_some_and(|revision| keda::must_pause(revision, &settings));
+            self.stopped
+                .send_if_modified(|all| if pause { all.insert(deployment) } else { all.remove(&deployment) });
             self.jobs.advance(key, entry, settings);
             self.publish(key);
         }

@@ -1,0 +1,162 @@
+//! Pauses the KEDA ScaledObjects of stopped Revisions, and releases those that we paused.
+//!
+//! KEDA's `paused` freezes the count and leaves the rest to our drain, where its `paused-replicas`
+//! would remove pods under their requests. We list instead of watching, since most clusters have no
+//! KEDA and nothing is asked of it while no such Revision is stopped.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tidegate_api::{Class, ConditionStatus, Key, Revision, Scaling, Settings, keys};
+use tokio::sync::watch::Receiver;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+const PAUSED: &str = "autoscaling.keda.sh/paused";
+const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
+/// Annotation: says that the pause is ours, and holds the value of [`PAUSED`] to put back.
+const PAUSED_FROM: &str = "tidegate.dev/paused-from";
+const UNSET: &str = "unset";
+
+/// How soon a ScaledObject that is made or reset during a stop is paused.
+const PERIOD: Duration = Duration::from_secs(15);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const SWEEP_LIMIT: Duration = Duration::from_secs(60);
+
+/// The Deployments that no other autoscaler may scale.
+pub(super) type Stopped = BTreeSet<Key>;
+
+/// Whether another autoscaler scales the Revision, and must not now. The condition covers every kind of stop.
+pub(super) fn must_pause(revision: &Revision, settings: &Settings) -> bool {
+    let stopped = revision.status.as_ref().and_then(|status| status.common.condition("Stopped"));
+    let class =
+        || Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings).class;
+    stopped.is_some_and(|stopped| stopped.status == ConditionStatus::True) && class() != Class::Kpa
+}
+
+/// Follows `stopped` whenever this scaler leads. It must be complete by now.
+pub(super) async fn follow(client: Client, mut stopped: Receiver<Stopped>, mut leading: Receiver<bool>) {
+    loop {
+        let wanted = stopped.borrow_and_update().clone();
+        let mut again = None;
+        if *leading.borrow_and_update() {
+            again = match timeout(SWEEP_LIMIT, sweep(&client, &wanted)).await {
+                Ok(true) => (!wanted.is_empty()).then_some(PERIOD),
+                Ok(false) | Err(_) => Some(AFTER_FAILURE),
+            };
+        }
+        tokio::select! {
+            Ok(()) = stopped.changed() => {}
+            Ok(()) = leading.changed() => {}
+            () = sleep(again.unwrap_or_default()), if again.is_some() => {}
+            else => return,
+        }
+    }
+}
+
+/// Says whether every ScaledObject is as it should be.
+async fn sweep(client: &Client, stopped: &Stopped) -> bool {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"));
+    let objects =
+        match Api::<DynamicObject>::all_with(client.clone(), &resource).list(&ListParams::default()).await {
+            Ok(objects) => objects,
+            Err(kube::Error::Api(status)) if status.code == 404 => return true,
+            Err(error) => {
+                warn!(%error, "cannot list KEDA's ScaledObjects, and will try again");
+                return false;
+            }
+        };
+    let mut settled = true;
+    for object in objects {
+        let Some(annotations) = change(&object, stopped) else { continue };
+        let key = Key::of(&object.metadata);
+        let verb = if annotations[PAUSED_FROM].is_null() { "release" } else { "pause" };
+        let metadata =
+            json!({"resourceVersion": object.metadata.resource_version, "annotations": annotations});
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
+        match api
+            .patch(&key.name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata})))
+            .await
+        {
+            Ok(_) => info!("{verb}d the ScaledObject {key}"),
+            Err(error) => {
+                warn!(%error, "cannot {verb} the ScaledObject {key}, and will try again");
+                settled = false;
+            }
+        }
+    }
+    settled
+}
+
+/// The annotations to patch, if any.
+fn change(object: &DynamicObject, stopped: &Stopped) -> Option<Value> {
+    let annotation = |key| keys::annotation(&object.metadata, key);
+    let must_pause = target(object).is_some_and(|deployment| stopped.contains(&deployment));
+    let paused = annotation(PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+    if !must_pause {
+        let before = annotation(PAUSED_FROM)?;
+        return Some(json!({PAUSED: (before != UNSET).then_some(before), PAUSED_FROM: null}));
+    }
+    (!paused && annotation(PAUSED_REPLICAS).is_none())
+        .then(|| json!({PAUSED: "true", PAUSED_FROM: annotation(PAUSED).unwrap_or(UNSET)}))
+}
+
+/// The Deployment that it scales.
+fn target(object: &DynamicObject) -> Option<Key> {
+    let target = &object.data["spec"]["scaleTargetRef"];
+    let is =
+        |field: &str, default: &str| target[field].as_str().is_none_or(|it| it.is_empty() || it == default);
+    let key = Key::new(object.metadata.namespace.as_deref()?, target["name"].as_str()?);
+    (is("kind", "Deployment") && is("apiVersion", "apps/v1")).then_some(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The annotations after each of a series of sweeps, for which the Deployment `a` is stopped or not.
+    fn after(sweeps: &[bool], target: Value, annotations: &Value) -> Value {
+        let metadata = json!({"name": "any", "namespace": "ns", "annotations": annotations});
+        let mut object = json!({"metadata": metadata, "spec": {"scaleTargetRef": target}});
+        for &is_stopped in sweeps {
+            let stopped = Stopped::from_iter(is_stopped.then(|| Key::new("ns", "a")));
+            if let Some(patch) = change(&serde_json::from_value(object.clone()).unwrap(), &stopped) {
+                json_patch::merge(&mut object["metadata"]["annotations"], &patch);
+            }
+        }
+        object["metadata"]["annotations"].take()
+    }
+
+    #[test]
+    fn a_resume_puts_back_what_was_there_before_the_stop() {
+        for before in [json!({}), json!({PAUSED: "false", "team": "x"})] {
+            assert_eq!(after(&[true, true], json!({"name": "a"}), &before)[PAUSED], "true");
+            assert_eq!(after(&[true, true, false, false], json!({"name": "a"}), &before), before);
+        }
+    }
+
+    #[test]
+    fn a_pause_of_the_owners_is_neither_touched_nor_released() {
+        for theirs in [json!({PAUSED: "true"}), json!({PAUSED_REPLICAS: "0"})] {
+            assert_eq!(after(&[true], json!({"name": "a"}), &theirs), theirs);
+            assert_eq!(after(&[true, false], json!({"name": "a"}), &theirs), theirs);
+        }
+    }
+
+    #[test]
+    fn a_pause_that_is_removed_during_the_stop_comes_back() {
+        assert_eq!(after(&[true], json!({"name": "a"}), &json!({PAUSED_FROM: UNSET}))[PAUSED], "true");
+    }
+
+    #[test]
+    fn only_that_very_deployment_counts_as_the_target() {
+        for other in [json!({"name": "b"}), json!({"name": "a", "kind": "StatefulSet"}), json!(7)] {
+            assert_eq!(after(&[true], other, &json!({})), json!({}));
+        }
+        let spelt_out = json!({"name": "a", "kind": "Deployment", "apiVersion": "apps/v1"});
+        assert_eq!(after(&[true], spelt_out, &json!({}))[PAUSED], "true");
+    }
+}
