@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import cpu, memory, wake
+from . import cpu, memory, reserve, wake
 
-BENCHMARKS = {"cpu": cpu.measure, "wake": wake.measure, "memory": memory.measure}
+BENCHMARKS = {"cpu": cpu.measure, "wake": wake.measure, "reserve": reserve.measure, "memory": memory.measure}
 
 
 def describe_machine() -> str:

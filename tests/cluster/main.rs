@@ -8,6 +8,7 @@ mod harness;
 mod install;
 mod node;
 mod off_hours;
+mod reserve;
 mod rollouts;
 mod webhook;
 mod workloads;

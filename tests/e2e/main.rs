@@ -9,6 +9,7 @@ mod off_hours;
 mod probes;
 mod processes;
 mod releases;
+mod reserve;
 mod rollouts;
 mod running;
 mod scaling;

@@ -18,6 +18,8 @@ pub const CONFIGURATION_GENERATION: &str = "serving.knative.dev/configurationGen
 pub const REVISION: &str = "serving.knative.dev/revision";
 /// Label: that Revision's UID, which selects its pods.
 pub const REVISION_UID: &str = "serving.knative.dev/revisionUID";
+/// Label: that UID on a reserved pod, which the Revision's full-size Deployment must not select.
+pub const RESERVED_FOR: &str = "tidegate.dev/reserved-for";
 /// Label: the Route that an object belongs to.
 pub const ROUTE: &str = "serving.knative.dev/route";
 /// Label: `pending`, `active` or `reserve`.
@@ -90,6 +92,16 @@ pub const MAX_HELD: &str = "tidegate.dev/max-held";
 pub const HOLD_TIMEOUT: &str = "tidegate.dev/hold-timeout";
 /// Annotation: how long a draining instance may keep its requests.
 pub const DRAIN_TIMEOUT: &str = "tidegate.dev/drain-timeout";
+/// Annotation: `enable` keeps a small instance in place of none.
+pub const RESERVE: &str = "knative.aliyun.com/reserve-instance";
+/// Annotation: how many of those.
+pub const RESERVE_REPLICAS: &str = "knative.aliyun.com/reserve-instance-replicas";
+/// Annotation: the CPU request of a reserved pod's serving container.
+pub const RESERVED_CPU: &str = "tidegate.dev/reserved-cpu";
+/// Annotation: its memory request.
+pub const RESERVED_MEMORY: &str = "tidegate.dev/reserved-memory";
+/// Annotation: the labels of the nodes for reserved pods.
+pub const RESERVED_NODE_SELECTOR: &str = "tidegate.dev/reserved-node-selector";
 /// Annotation: which autoscaler decides.
 pub const CLASS: &str = "autoscaling.knative.dev/class";
 /// Annotation: what is measured.

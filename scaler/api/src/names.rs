@@ -46,6 +46,17 @@ pub fn is_host(name: &str) -> bool {
     name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_label)
 }
 
+/// Whether `key` can name a label or an annotation.
+pub(crate) fn is_label_key(key: &str) -> bool {
+    key.split_once('/')
+        .map_or(is_label_word(key), |(prefix, name)| is_subdomain(prefix) && is_label_word(name))
+}
+
+/// Whether `text` can be a label's value, or its name after the prefix.
+pub(crate) fn is_label_word(text: &str) -> bool {
+    is_label(&text.to_ascii_lowercase().replace(['_', '.'], "-"))
+}
+
 fn is_word(text: &str) -> bool {
     let allowed = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-';
     !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')

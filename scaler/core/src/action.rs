@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Object};
 use tidegate_proto::EndpointId;
 
+use crate::Tier;
+
 /// An action that the back end must answer with an [`Outcome`](crate::Observation::Outcome).
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -33,6 +35,8 @@ pub enum Action {
     Scale {
         /// The Revision.
         revision: Key,
+        /// Which of its two counts.
+        tier: Tier,
         /// The new count.
         replicas: u32,
         /// The [`Scale::version`](crate::Scale) that this was decided on.
@@ -42,6 +46,8 @@ pub enum Action {
     Mark {
         /// Its Revision.
         revision: Key,
+        /// The count that it belongs to.
+        tier: Tier,
         /// The instance.
         instance: EndpointId,
         /// What the back end calls it.

@@ -101,6 +101,11 @@ impl<'a> Conditions<'a> {
         self.add(name, "Info", verdict)
     }
 
+    /// Likewise, for one that only some objects have.
+    pub fn inform_if(self, name: &str, verdict: Option<Verdict>) -> Self {
+        verdict.into_iter().fold(self, |conditions, verdict| conditions.inform(name, verdict))
+    }
+
     /// Likewise, but it needs its owner's attention.
     pub fn warn(self, name: &str, verdict: Verdict) -> Self {
         self.add(name, "Warning", verdict)

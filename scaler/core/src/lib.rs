@@ -24,7 +24,7 @@ pub use action::{Action, Notice, Write, WriteId};
 pub use engine::{Config, Engine, Output};
 pub use observation::{Message, Observation, WriteError};
 pub use peer::{Bulletin, Directive, GatewayId};
-pub use workload::{Fault, FaultKind, Instance, Phase, Scale, Workload};
+pub use workload::{Fault, FaultKind, Instance, Phase, Scale, Tier, Workload};
 
 /// The same cases on every run, so that a failure is never a matter of luck.
 #[cfg(test)]

@@ -21,6 +21,18 @@ pub struct Workload {
     pub fault: Option<Fault>,
     /// Every instance that exists, terminating ones included.
     pub instances: Vec<Instance>,
+    /// Its [reserved](tidegate_api::Reserve) instances, which are scaled apart from the fields above.
+    /// A back end makes this once they are enabled, and keeps it from then on.
+    pub reserved: Option<Box<Workload>>,
+}
+
+/// The two sizes that a Revision's instances come in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// As the template says.
+    Full,
+    /// Small, and kept in place of none.
+    Reserved,
 }
 
 /// How many instances the back end has been asked for.
@@ -94,6 +106,43 @@ impl Workload {
     pub fn is_asleep(&self) -> bool {
         self.scale.as_ref().is_none_or(|scale| scale.replicas == 0)
             && !self.instances.iter().any(Instance::is_live)
+    }
+
+    pub(crate) fn tier(&self, tier: Tier) -> Option<&Self> {
+        match tier {
+            Tier::Full => Some(self),
+            Tier::Reserved => self.reserved.as_deref(),
+        }
+    }
+
+    pub(crate) fn tiers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.reserved.as_deref())
+    }
+
+    /// The instances of both tiers, which a gateway does not tell apart.
+    pub(crate) fn all_instances(&self) -> impl Iterator<Item = &Instance> {
+        self.tiers().flat_map(|tier| &tier.instances)
+    }
+
+    /// Whether a reserved instance takes requests.
+    pub(crate) fn serves_from_reserve(&self) -> bool {
+        self.reserved.iter().flat_map(|it| &it.instances).any(|it| it.is_usable() && it.draining.is_none())
+    }
+
+    pub(crate) fn replicas(&self) -> u32 {
+        self.scale.as_ref().map_or(0, |scale| scale.replicas)
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Instance> + Clone {
+        self.instances.iter().filter(|instance| instance.is_live())
+    }
+
+    /// Something has gone wrong for good, and no instance is still on its way.
+    pub(crate) fn cannot_start(&self) -> bool {
+        let starting = self.live().filter(|instance| instance.phase == Phase::Starting);
+        let mut faults = starting.filter_map(|instance| instance.fault.as_ref()).chain(&self.fault);
+        faults.any(|fault| fault.kind != FaultKind::Waiting)
+            && self.live().all(|instance| instance.fault.is_some())
     }
 }
 

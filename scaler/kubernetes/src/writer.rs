@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use tidegate_core::{Action, Observation, Write, WriteError};
+use tidegate_core::{Action, Observation, Tier, Write, WriteError};
 use tidegate_scaler::Observer;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
@@ -47,15 +47,15 @@ impl Writer {
 
     async fn carry_out(&self, action: &Action) -> Result<(), WriteError> {
         // It may have queued past the end of our lead. Any scaler may wake an app, though.
-        if !*self.leading.borrow() && !matches!(action, Action::Scale { replicas: 1, .. }) {
+        if !*self.leading.borrow() && !matches!(action, Action::Scale { tier: Tier::Full, replicas: 1, .. }) {
             return Err(WriteError::Conflict);
         }
         let (verb, object) = match action {
-            Action::Scale { revision, replicas, version } => {
-                return self.workloads.scale(revision, *replicas, version).await;
+            Action::Scale { revision, tier, replicas, version } => {
+                return self.workloads.scale(revision, *tier, *replicas, version).await;
             }
-            Action::Mark { revision, instance, name, draining, version } => {
-                return self.workloads.mark(revision, instance, name, *draining, version).await;
+            Action::Mark { revision, tier, instance, name, draining, version } => {
+                return self.workloads.mark(revision, *tier, instance, name, *draining, version).await;
             }
             Action::Create(object) => (Verb::Create, object),
             Action::Update(object) => (Verb::Update, object),

@@ -172,11 +172,11 @@ impl Local {
                 Action::Update(object) => self.store.update(&object),
                 Action::UpdateStatus(object) => self.store.update_status(&object),
                 Action::Delete(object) => self.store.delete(&object),
-                Action::Scale { revision, replicas, version } => {
-                    self.supervisor.scale(&revision, replicas, &version)
+                Action::Scale { revision, tier, replicas, version } => {
+                    self.supervisor.scale(&revision, tier, replicas, &version)
                 }
-                Action::Mark { revision, instance, draining, version, .. } => {
-                    self.supervisor.mark(&revision, &instance, draining, &version)
+                Action::Mark { revision, tier, instance, draining, version, .. } => {
+                    self.supervisor.mark(&revision, tier, &instance, draining, &version)
                 }
             };
             outcomes.push(Observation::Outcome(id, outcome));

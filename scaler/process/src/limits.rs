@@ -42,6 +42,12 @@ pub(crate) fn unsupported(object: &Object) -> Vec<Finding> {
         let message = "no other autoscaler runs locally, so the app is woken but not scaled by its load";
         found.push(Finding::new(path, message, ONLY_IN_A_CLUSTER));
     }
+    for key in [keys::RESERVED_CPU, keys::RESERVED_MEMORY, keys::RESERVED_NODE_SELECTOR] {
+        if keys::annotation(meta, key).is_some() {
+            let path = format!("{prefix}metadata.annotations[{key}]");
+            found.push(Finding::new(path, "a reserved process is like any other", ONLY_IN_A_CLUSTER));
+        }
+    }
     found
 }
 

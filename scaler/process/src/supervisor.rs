@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::{Key, Limits, Revision, Scaling, Settings, keys};
-use tidegate_core::{Instance, Observation, Phase, Scale, Workload, WriteError};
+use tidegate_api::{Key, Limits, Reserve, Revision, Scaling, Settings, keys};
+use tidegate_core::{Instance, Observation, Phase, Scale, Tier, Workload, WriteError};
 use tidegate_proto::EndpointId;
 use tidegate_scaler::Observer;
 use tokio::sync::{mpsc, watch};
@@ -23,11 +23,13 @@ const DEFAULT_CEILING: u32 = 64;
 /// How long the instances of a deleted Revision get to finish their requests before SIGTERM.
 const LINGER: Duration = Duration::from_secs(5);
 
+type GroupId = (Key, Tier);
+
 /// An instance's new status, or `None` once it is gone.
-pub(crate) struct Event(Key, EndpointId, Option<Status>);
+pub(crate) struct Event(GroupId, EndpointId, Option<Status>);
 
 pub(crate) struct Supervisor {
-    groups: BTreeMap<Key, Group>,
+    groups: BTreeMap<GroupId, Group>,
     observer: Observer,
     surroundings: watch::Receiver<Surroundings>,
     events: mpsc::UnboundedSender<Event>,
@@ -37,6 +39,7 @@ pub(crate) struct Supervisor {
     writes: u64,
 }
 
+/// The instances of one tier of a Revision.
 struct Group {
     uid: Option<String>,
     template: Arc<Template>,
@@ -68,31 +71,32 @@ impl Supervisor {
         let scaling =
             Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings);
         let ceiling = scaling.max.unwrap_or(DEFAULT_CEILING.max(scaling.min).max(scaling.initial));
-        match self.groups.get_mut(&key) {
-            Some(group) if group.uid == revision.metadata.uid => return group.ceiling = ceiling,
-            Some(_) => self.remove(&key),
-            None => {}
+        if self.groups.get(&(key.clone(), Tier::Full)).is_some_and(|group| group.uid != revision.metadata.uid)
+        {
+            self.remove(&key);
         }
-        let label = |label| keys::label(&revision.metadata, label).unwrap_or_default().to_owned();
-        let template = Arc::new(Template {
-            namespace: key.namespace.clone(),
-            service: label(keys::SERVICE),
-            configuration: label(keys::CONFIGURATION),
-            revision: key.name.clone(),
-            container: revision.spec.serving_container().cloned().unwrap_or_default(),
-            timeout: Limits::resolve(revision, settings).timeout,
-        });
-        let scale = Scale { replicas: 0, version: self.next_version() };
-        let group =
-            Group { uid: revision.metadata.uid.clone(), template, ceiling, scale, members: Vec::new() };
-        self.groups.insert(key.clone(), group);
-        self.publish(&key);
+        let reserved = Reserve::of(&revision.metadata).map(|_| Tier::Reserved);
+        let mut is_new = false;
+        for id in [Tier::Full].into_iter().chain(reserved).map(|tier| (key.clone(), tier)) {
+            let ceiling = if id.1 == Tier::Full { ceiling } else { DEFAULT_CEILING };
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.ceiling = ceiling;
+            } else {
+                let scale = Scale { replicas: 0, version: self.next_version() };
+                self.groups.insert(id, Group::new(revision, settings, ceiling, scale));
+                is_new = true;
+            }
+        }
+        if is_new {
+            self.publish(&key);
+        }
     }
 
     /// Ends the workload of a deleted Revision.
     pub fn remove(&mut self, key: &Key) {
-        let Some(group) = self.groups.remove(key) else { return };
-        for Member { instance, stop } in group.members {
+        let Some(full) = self.groups.remove(&(key.clone(), Tier::Full)) else { return };
+        let reserved = self.groups.remove(&(key.clone(), Tier::Reserved));
+        for Member { instance, stop } in [full].into_iter().chain(reserved).flat_map(|group| group.members) {
             let linger = if instance.phase == Phase::Starting { Duration::ZERO } else { LINGER };
             tokio::spawn(async move {
                 tokio::time::sleep(linger).await;
@@ -102,14 +106,14 @@ impl Supervisor {
         self.publish(key);
     }
 
-    pub fn scale(&mut self, key: &Key, replicas: u32, version: &str) -> Result<(), WriteError> {
+    pub fn scale(&mut self, key: &Key, tier: Tier, replicas: u32, version: &str) -> Result<(), WriteError> {
         let next = self.next_version();
-        let group = self.groups.get_mut(key).filter(|group| group.scale.version == version);
+        let group = self.groups.get_mut(&(key.clone(), tier)).filter(|group| group.scale.version == version);
         let group = group.ok_or(WriteError::Conflict)?;
         if replicas == group.scale.replicas {
             return Ok(());
         }
-        group.log_scale(replicas);
+        group.log_scale(tier, replicas);
         group.scale = Scale { replicas, version: next };
 
         let wanted = replicas.min(group.ceiling) as usize;
@@ -121,7 +125,7 @@ impl Supervisor {
             member.stop.cancel();
         }
         for _ in running..wanted {
-            self.start(key);
+            self.start(key, tier);
         }
         self.publish(key);
         Ok(())
@@ -130,13 +134,16 @@ impl Supervisor {
     pub fn mark(
         &mut self,
         key: &Key,
+        tier: Tier,
         id: &EndpointId,
         draining: Option<Timestamp>,
         version: &str,
     ) -> Result<(), WriteError> {
         let next = self.next_version();
-        let group =
-            self.groups.get_mut(key).filter(|group| draining.is_some() || group.scale.version == version);
+        let group = self
+            .groups
+            .get_mut(&(key.clone(), tier))
+            .filter(|group| draining.is_some() || group.scale.version == version);
         let group = group.ok_or(WriteError::Conflict)?;
         let member = group.members.iter_mut().find(|member| member.instance.id == *id);
         member.ok_or(WriteError::Conflict)?.instance.draining = draining;
@@ -147,9 +154,9 @@ impl Supervisor {
         Ok(())
     }
 
-    pub fn note(&mut self, Event(key, id, status): Event) {
+    pub fn note(&mut self, Event(group, id, status): Event) {
         while self.lives.try_join_next().is_some() {}
-        let Some(Group { members, .. }) = self.groups.get_mut(&key) else { return };
+        let Some(Group { members, .. }) = self.groups.get_mut(&group) else { return };
         let Some(index) = members.iter().position(|member| member.instance.id == id) else { return };
         let instance = &mut members[index].instance;
         match status {
@@ -159,7 +166,7 @@ impl Supervisor {
                 (instance.address, instance.phase, instance.fault) = (address, phase, fault);
             }
         }
-        self.publish(&key);
+        self.publish(&group.0);
     }
 
     /// Stops every instance, and waits until they are gone.
@@ -168,13 +175,15 @@ impl Supervisor {
         self.lives.join_all().await;
     }
 
-    fn start(&mut self, key: &Key) {
-        let Some(group) = self.groups.get_mut(key) else { return };
+    fn start(&mut self, key: &Key, tier: Tier) {
+        let owner = (key.clone(), tier);
+        let Some(group) = self.groups.get_mut(&owner) else { return };
         let uid = Uuid::new_v4().to_string();
-        let (name, id) = (format!("{}-{}", key.name, &uid[..5]), EndpointId::new(uid));
+        let infix = if tier == Tier::Reserved { "-reserved" } else { "" };
+        let (name, id) = (format!("{}{infix}-{}", key.name, &uid[..5]), EndpointId::new(uid));
         let stop = self.stop_all.child_token();
-        let (events, key, subject) = (self.events.clone(), key.clone(), id.clone());
-        let report = move |status| drop(events.send(Event(key.clone(), subject.clone(), status)));
+        let (events, subject) = (self.events.clone(), id.clone());
+        let report = move |status| drop(events.send(Event(owner.clone(), subject.clone(), status)));
         let gone = report.clone();
         let life = Life::new(
             name.clone(),
@@ -203,15 +212,9 @@ impl Supervisor {
     }
 
     fn publish(&self, key: &Key) {
-        let workload = self.groups.get(key).map(|group| {
-            let fault = group.template.fault();
-            Workload {
-                scale: fault.is_none().then(|| group.scale.clone()),
-                fault,
-                instances: group.members.iter().map(|member| member.instance.clone()).collect(),
-                ..Workload::default()
-            }
-        });
+        let of = |tier| self.groups.get(&(key.clone(), tier)).map(Group::workload);
+        let workload =
+            of(Tier::Full).map(|full| Workload { reserved: of(Tier::Reserved).map(Box::new), ..full });
         self.observer.observe(Observation::Workload(key.clone(), workload));
     }
 
@@ -222,17 +225,42 @@ impl Supervisor {
 }
 
 impl Group {
-    fn log_scale(&self, to: u32) {
+    fn new(revision: &Revision, settings: &Settings, ceiling: u32, scale: Scale) -> Self {
+        let Key { namespace, name } = Key::of(&revision.metadata);
+        let label = |label| keys::label(&revision.metadata, label).unwrap_or_default().to_owned();
+        let template = Arc::new(Template {
+            namespace,
+            service: label(keys::SERVICE),
+            configuration: label(keys::CONFIGURATION),
+            revision: name,
+            container: revision.spec.serving_container().cloned().unwrap_or_default(),
+            timeout: Limits::resolve(revision, settings).timeout,
+        });
+        Self { uid: revision.metadata.uid.clone(), template, ceiling, scale, members: Vec::new() }
+    }
+
+    fn workload(&self) -> Workload {
+        let fault = self.template.fault();
+        Workload {
+            scale: fault.is_none().then(|| self.scale.clone()),
+            fault,
+            instances: self.members.iter().map(|member| member.instance.clone()).collect(),
+            ..Workload::default()
+        }
+    }
+
+    fn log_scale(&self, tier: Tier, to: u32) {
         let (name, from, ceiling) = (&self.template.revision, self.scale.replicas, self.ceiling);
         let failed = self.members.iter().any(|member| member.instance.fault.is_some());
         match (from, to) {
+            _ if tier == Tier::Reserved => info!("{name} keeps {} in reserve", to.min(ceiling)),
             (0, 1) => info!("{name} wakes"),
             (0, _) => info!("{name} wakes with {to} instances"),
             (_, 0) if failed => info!("{name} rests until its next attempt"),
             (_, 0) => info!("{name} goes to sleep"),
             _ => info!("{name} scales from {from} to {to} instances"),
         }
-        if from <= ceiling && to > ceiling {
+        if tier == Tier::Full && from <= ceiling && to > ceiling {
             warn!("{name} gets only {ceiling} instances: set {} to allow more", keys::MAX_SCALE);
         }
     }

@@ -18,7 +18,7 @@ mod world;
 pub use app::App;
 pub use checks::{Check, Tally, Violation};
 pub use clients::{Call, Outcome, Request, RequestId};
-pub use cluster::{Image, Pod, PodRecord};
+pub use cluster::{Image, Pod, PodRecord, reserved};
 pub use saboteur::Saboteur;
 pub use script::Run;
 pub use timing::{Timing, millis, secs};

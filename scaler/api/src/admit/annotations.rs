@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::scaling::Given;
 use crate::value::{self, Parsed};
 use crate::{
-    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, keys, no_wake, pages, rollout,
-    schedule,
+    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, keys, no_wake, pages, reserve,
+    rollout, schedule,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -54,6 +54,11 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::MAX_HELD, On(REVISION, |text| value::count_from(text, 1).map(drop))),
     (keys::HOLD_TIMEOUT, On(REVISION, |text| value::positive_duration(text).map(drop))),
     (keys::DRAIN_TIMEOUT, On(REVISION, |text| value::any_duration(text).map(drop))),
+    (keys::RESERVE, On(REVISION, |text| reserve::switch(text).map(drop))),
+    (keys::RESERVE_REPLICAS, On(REVISION, |text| reserve::replicas(text).map(drop))),
+    (keys::RESERVED_CPU, On(REVISION, |text| value::quantity(text).map(drop))),
+    (keys::RESERVED_MEMORY, On(REVISION, |text| value::quantity(text).map(drop))),
+    (keys::RESERVED_NODE_SELECTOR, On(REVISION, |text| reserve::node_selector(text).map(drop))),
     (keys::ROLLOUT_DURATION, On(ROUTING, |text| value::whole_seconds(text).map(drop))),
     (keys::ROLLOUT_SURGE, On(ROUTING, |text| Surge::parse(text).map(drop))),
     (keys::ROLLBACK_ERROR_RATE, On(ROUTING, |text| rollout::error_limit(text).map(drop))),
@@ -75,12 +80,7 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::NO_WAKE_PATHS, On(&[Kind::Service], |text| no_wake::paths(text).map(drop))),
     (keys::NO_WAKE_USER_AGENTS, On(&[Kind::Service], |text| no_wake::patterns(text).map(drop))),
     ("tidegate.dev/wake-with", NOT_YET),
-    ("tidegate.dev/reserved-cpu", NOT_YET),
-    ("tidegate.dev/reserved-memory", NOT_YET),
-    ("tidegate.dev/reserved-node-selector", NOT_YET),
     ("tidegate.dev/scale-target", NOT_YET),
-    ("knative.aliyun.com/reserve-instance", NOT_YET),
-    ("knative.aliyun.com/reserve-instance-replicas", NOT_YET),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
     ("networking.knative.dev/http-protocol", NO_TLS),

@@ -131,9 +131,9 @@ fn maps(meta: &ObjectMeta, kind: Kind, path: &str, settings: &Settings, out: &mu
     let key_syntax = format!("a key of {WORD_SYNTAX}, after an optional \"domain.name/\"");
     for (key, value) in meta.labels.iter().flatten() {
         let path = format!("{path}.labels[{key}]");
-        if !is_key(key) {
+        if !names::is_label_key(key) {
             out.invalid(path, key, &key_syntax);
-        } else if !value.is_empty() && !is_word(value) {
+        } else if !value.is_empty() && !names::is_label_word(value) {
             out.invalid(path, value, WORD_SYNTAX);
         } else {
             label(key, value, kind, path, out);
@@ -141,7 +141,7 @@ fn maps(meta: &ObjectMeta, kind: Kind, path: &str, settings: &Settings, out: &mu
     }
     let Some(annotations) = &meta.annotations else { return };
     let path = format!("{path}.annotations");
-    for key in annotations.keys().filter(|key| !is_key(&key.to_ascii_lowercase())) {
+    for key in annotations.keys().filter(|key| !names::is_label_key(&key.to_ascii_lowercase())) {
         out.invalid(format!("{path}[{key}]"), key, &key_syntax);
     }
     if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_ANNOTATION_BYTES {
@@ -167,12 +167,4 @@ fn label(key: &str, value: &str, kind: Kind, path: String, out: &mut Findings) {
     } else if annotations::known_annotations().any(|it| it == key || keys::older_spelling(it) == Some(key)) {
         out.warn(path, "has no effect as a label", "move it to annotations");
     }
-}
-
-fn is_key(key: &str) -> bool {
-    key.split_once('/').map_or(is_word(key), |(prefix, name)| names::is_subdomain(prefix) && is_word(name))
-}
-
-fn is_word(text: &str) -> bool {
-    names::is_label(&text.to_ascii_lowercase().replace(['_', '.'], "-"))
 }

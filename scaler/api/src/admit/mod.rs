@@ -19,7 +19,7 @@ pub use annotations::known_annotations;
 
 use crate::{
     Configuration, DomainMapping, Findings, Kind, Object, Revision, RevisionTemplate, Route, Service,
-    Settings, TrafficTarget, names,
+    Settings, TrafficTarget, keys, names, reserve,
 };
 
 /// What happens to an object on its way in. `old` is the stored object that it replaces, if any.
@@ -80,6 +80,10 @@ impl Admit for Revision {
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
         let mut out = Findings::default();
         metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Revision, settings, &mut out);
+        let selector = |meta| keys::annotation(meta, keys::RESERVED_NODE_SELECTOR);
+        if old.is_none_or(|old| selector(&old.metadata) != selector(&self.metadata)) {
+            reserve::check_gate(&self.metadata, "metadata", settings, &mut out);
+        }
         match old {
             None => pod::validate(&self.spec, "spec", settings, &mut out),
             Some(old) if old.spec != self.spec => {
@@ -163,6 +167,7 @@ fn template(
 ) {
     metadata::validate_template(&template.metadata, parent, settings, out);
     pod::validate(&template.spec, "spec.template.spec", settings, out);
+    reserve::validate(&template.metadata, &template.spec, parent, "spec.template.metadata", settings, out);
     let is_named = metadata::given(&template.metadata.name).is_some();
     if is_named && old.is_some_and(|old| old.metadata.name == template.metadata.name && old != template) {
         let fix = "give the template a new name, or remove its name to have one generated";

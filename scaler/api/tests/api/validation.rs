@@ -317,3 +317,30 @@ fn a_bad_service_account_is_refused_in_the_words_that_conformance_expects() {
     let start = "invalid value: foo@bar.baz: spec.template.spec.serviceAccountName\na lowercase RFC 1123 subdomain must";
     assert!(refusal.starts_with(start), "{refusal}");
 }
+
+#[test]
+fn reserve_annotations_are_checked_and_those_without_effect_are_named() {
+    let on = "knative.aliyun.com/reserve-instance: enable";
+    assert_refused(
+        with_annotations,
+        &[
+            ("knative.aliyun.com/reserve-instance: enabled", "reserve-instance]"),
+            ("knative.aliyun.com/reserve-instance-replicas: '0'", "replicas]"),
+            ("tidegate.dev/reserved-cpu: little", "reserved-cpu]"),
+            ("tidegate.dev/reserved-node-selector: spot", "selector]"),
+        ],
+    );
+    for (annotations, path_end) in [
+        ("tidegate.dev/reserved-memory: 1Mi".into(), "reserved-memory]"),
+        (format!("{on}, a/min-scale: '1'"), "reserve-instance]"),
+        (format!("{on}, a/class: hpa.autoscaling.knative.dev"), "reserve-instance]"),
+    ] {
+        assert_only(&check(with_annotations(&annotations), &Settings::default()).warnings, path_end);
+    }
+    let selecting = with_annotations(&format!("{on}, tidegate.dev/reserved-node-selector: pool=spot"));
+    assert!(check(selecting.clone(), &Settings::default()).is_ok());
+    assert_only(
+        &check(selecting, &settings("kubernetes.podspec-nodeselector: disabled")).errors,
+        "selector]",
+    );
+}

@@ -13,7 +13,7 @@ use super::agenda::Task;
 use super::notices;
 use crate::time::after;
 use crate::world::World;
-use crate::{Action, Notice, Write, WriteError, WriteId};
+use crate::{Action, Notice, Tier, Write, WriteError, WriteId};
 
 /// How long a watch may take to show a write. Repeating one after that fails on its precondition.
 const WATCH_TAKES: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ pub(super) struct Lanes {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Target {
     Object(Kind, Key),
-    Workload(Key),
+    Workload(Key, Tier),
 }
 
 #[derive(Debug)]
@@ -92,7 +92,7 @@ impl Lanes {
             return notices;
         };
         let longest =
-            if matches!(target, Target::Workload(_)) { LONGEST_WORKLOAD_BACK_OFF } else { LONGEST_BACK_OFF };
+            if matches!(target, Target::Workload(..)) { LONGEST_WORKLOAD_BACK_OFF } else { LONGEST_BACK_OFF };
         let failures = self.failures.entry(target).or_default();
         let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(*failures)).min(longest);
         lane.deadline = lane.deadline.max(after(now, back_off));
@@ -123,8 +123,8 @@ impl Target {
             Action::Create(it) | Action::Update(it) | Action::UpdateStatus(it) | Action::Delete(it) => {
                 Self::Object(it.kind(), it.key())
             }
-            Action::Scale { revision, .. } | Action::Mark { revision, .. } => {
-                Self::Workload(revision.clone())
+            Action::Scale { revision, tier, .. } | Action::Mark { revision, tier, .. } => {
+                Self::Workload(revision.clone(), *tier)
             }
         }
     }
@@ -132,8 +132,12 @@ impl Target {
 
 /// Whether the world has moved on from the state that an action was decided on.
 fn is_outdated(action: &Action, world: &World) -> bool {
-    let has_moved = |revision: &Key, version: &String| {
-        world.workloads.get(revision).and_then(|it| it.scale.as_ref()).is_none_or(|it| it.version != *version)
+    let has_moved = |revision: &Key, tier: Tier, version: &String| {
+        world
+            .workloads
+            .get(revision)
+            .and_then(|it| it.tier(tier)?.scale.as_ref())
+            .is_none_or(|it| it.version != *version)
     };
     match action {
         Action::Create(it) | Action::Update(it) | Action::UpdateStatus(it) | Action::Delete(it) => {
@@ -141,11 +145,11 @@ fn is_outdated(action: &Action, world: &World) -> bool {
             stored.and_then(|stored| stored.meta().resource_version.as_ref())
                 != it.meta().resource_version.as_ref()
         }
-        Action::Scale { revision, version, .. } => has_moved(revision, version),
-        Action::Mark { revision, instance, draining, version, .. } => {
-            let mut instances = world.workloads.get(revision).into_iter().flat_map(|it| &it.instances);
+        Action::Scale { revision, tier, version, .. } => has_moved(revision, *tier, version),
+        Action::Mark { revision, tier, instance, draining, version, .. } => {
+            let mut instances = world.workloads.get(revision).into_iter().flat_map(|it| it.all_instances());
             instances.find(|it| it.id == *instance).is_none_or(|it| it.draining == *draining)
-                && (draining.is_some() || has_moved(revision, version))
+                && (draining.is_some() || has_moved(revision, *tier, version))
         }
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct Feed {
     link: u64,
     /// The pools for which the gateway holds requests.
     holding: BTreeSet<PoolId>,
+    /// Those that had a request in the last second that it reported.
+    called: BTreeSet<PoolId>,
     /// The instances of each pool that are in `applied.draining`.
     marked: BTreeMap<PoolId, Vec<EndpointId>>,
 }
@@ -74,8 +76,15 @@ impl Feed {
             .filter(|(_, pool)| pool.held > pool.passive_held)
             .map(|(id, _)| id.clone())
             .collect();
-        let topics = self.holding.symmetric_difference(&holding).cloned().map(Topic::Share).collect();
+        let mut topics: Vec<_> =
+            self.holding.symmetric_difference(&holding).cloned().map(Topic::Share).collect();
         self.holding = holding;
+        if report.second.is_some() {
+            let called = report.pools.iter().filter(|(_, pool)| pool.load.arrivals > 0);
+            let called = called.map(|(id, _)| id.clone()).collect();
+            topics.extend(self.called.symmetric_difference(&called).cloned().map(Topic::Share));
+            self.called = called;
+        }
 
         self.sent.retain(|(version, _)| *version >= report.applied);
         let applied = self.sent.front().filter(|(version, _)| *version == report.applied);

@@ -13,39 +13,38 @@ use crate::objects::Reporting;
 use crate::revision::{self, Record};
 use crate::rollout::Terms;
 use crate::view::{Topic, View};
-use crate::{Action, Instance, Workload};
+use crate::{Action, Instance, Tier, Workload};
 
 impl Feed {
     pub fn plan_pool(&mut self, view: &View, key: &Key) {
         let id = pool_id(key);
         let nothing = Workload::default();
         let workload = view.workload(key).unwrap_or(&nothing);
-        self.note_marks(&id, &workload.instances);
+        self.note_marks(&id, workload);
         let pool = view.get::<Revision>(key).map(|revision| self.pool(view, &id, revision, workload));
         self.put_pool(id, pool);
     }
 
-    /// Starts the first instance for a held request. It needs no leader, since the write is a compare-and-swap.
+    /// Starts the first full-size instance. It needs no leader, since the write is a compare-and-swap.
     pub fn plan_wake(&self, view: &View, key: &Key) -> Option<Action> {
         let id = pool_id(key);
         view.watch(Topic::Share(id.clone()));
-        self.holding.get(&id)?;
-        let workload = view.workload(key)?;
-        let scale = workload.scale.as_ref()?;
-        let revision = view.get::<Revision>(key)?;
-        let serves = || state(view, revision, workload) == PoolState::Serving;
-        (workload.is_asleep() && serves() && Terms::of(view, revision).ceiling > 0).then(|| Action::Scale {
-            revision: key.clone(),
-            replicas: 1,
-            version: scale.version.clone(),
-        })
+        let workload = view.workload(key).filter(|workload| workload.is_asleep())?;
+        let asked_for =
+            self.holding.contains(&id) || self.called.contains(&id) && workload.serves_from_reserve();
+        let revision = view.get::<Revision>(key).filter(|_| asked_for)?;
+        let version = workload.scale.as_ref()?.version.clone();
+        (state(view, revision, workload) == PoolState::Serving
+            && !Record::of(revision).failure.is_some_and(|failure| failure.is_refusing(view))
+            && Terms::of(view, revision).ceiling > 0)
+            .then(|| Action::Scale { revision: key.clone(), tier: Tier::Full, replicas: 1, version })
     }
 
-    fn note_marks(&mut self, id: &PoolId, instances: &[Instance]) {
+    fn note_marks(&mut self, id: &PoolId, workload: &Workload) {
         for endpoint in self.marked.remove(id).into_iter().flatten() {
             self.applied.draining.remove(&endpoint);
         }
-        for (endpoint, mark) in instances.iter().filter_map(|it| Some((&it.id, it.draining?))) {
+        for (endpoint, mark) in workload.all_instances().filter_map(|it| Some((&it.id, it.draining?))) {
             self.applied.draining.insert(endpoint.clone(), mark);
             self.marked.entry(id.clone()).or_default().push(endpoint.clone());
         }
@@ -56,7 +55,7 @@ impl Feed {
         let limits = Limits::resolve(revision, view.settings());
         let grant = self.applied.grants.pools.get(id);
         let granted = |endpoint| grant.and_then(|grant| grant.slots.get(endpoint)).copied().unwrap_or(0);
-        let usable = workload.instances.iter().filter(|instance| instance.is_usable());
+        let usable = workload.all_instances().filter(|instance| instance.is_usable());
         let endpoints: Vec<_> = usable
             .filter_map(|instance| {
                 Some(Endpoint {
@@ -70,7 +69,7 @@ impl Feed {
                 })
             })
             .collect();
-        let replicas = workload.scale.as_ref().map_or(0, |scale| scale.replicas);
+        let started = workload.live().filter(|instance| instance.is_usable()).count() as u32;
         let Key { namespace, name } = Key::of(&revision.metadata);
         let ready = Verdict::stored(revision.common(), READY);
         Pool {
@@ -83,7 +82,7 @@ impl Feed {
             },
             hold: Hold { max_held: limits.max_held, timeout: limits.hold_timeout },
             state: state(view, revision, workload),
-            starting: replicas.saturating_sub(endpoints.len() as u32),
+            starting: workload.replicas().saturating_sub(started),
             endpoints,
             contended: grant.is_some_and(|grant| grant.contended),
             broken: ready.is_failed().then_some(ready.reason),
@@ -126,7 +125,7 @@ fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
     }
     let ready = Verdict::stored(revision.common(), READY);
     let refusal = match Record::of(revision).failure {
-        _ if workload.instances.iter().any(Instance::is_usable) => None,
+        _ if workload.all_instances().any(Instance::is_usable) => None,
         _ if workload.scale.is_none() && ready.is_failed() => Some(revision::LONGEST_REFUSAL),
         Some(failure) if failure.is_refusing(view) => Some(failure.refusal()),
         _ => None,

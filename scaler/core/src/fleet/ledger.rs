@@ -129,7 +129,8 @@ impl Ledger {
         else {
             return self.forget(&pool);
         };
-        let instances: Vec<&Instance> = view.workload(key).iter().flat_map(|it| &it.instances).collect();
+        let instances: Vec<&Instance> =
+            view.workload(key).into_iter().flat_map(|it| it.all_instances()).collect();
         if !instances.iter().any(|instance| instance.is_live()) {
             return self.forget(&pool);
         }

@@ -162,7 +162,7 @@ fn has_drained(view: &View, revision: &Revision) -> bool {
     let workload = view.workload(&Key::of(&revision.metadata));
     let scaling =
         Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, view.settings());
-    workload.is_none_or(Workload::is_asleep)
+    workload.is_none_or(|it| it.tiers().all(Workload::is_asleep))
         || scaling.class == Class::Other
             && view
                 .has_waited(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)

@@ -12,6 +12,7 @@ use crate::autoscaler::{Autoscaler, PERIOD, Situation};
 use crate::fleet::Sample;
 use crate::time::elapsed;
 use crate::view::View;
+use crate::{Tier, Workload};
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
@@ -23,12 +24,18 @@ pub(crate) struct Activity {
     pub(super) untouched: bool,
     pub(super) known: bool,
     tally: Tally,
+    pub(super) resizing: BTreeMap<Tier, Resizing>,
+}
+
+/// The scale-downs of one tier.
+#[derive(Debug, Default)]
+pub(super) struct Resizing {
     /// The last scale-down: the count that was asked for, and who was meant to go.
-    pub(super) removal: Option<(u32, Vec<EndpointId>)>,
+    pub removal: Option<(u32, Vec<EndpointId>)>,
     /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
-    pub(super) drains: BTreeMap<EndpointId, Drain>,
+    pub drains: BTreeMap<EndpointId, Drain>,
     /// Since when there have been more instances than replicas.
-    pub(super) surplus_since: Option<Timestamp>,
+    pub surplus_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,8 +89,10 @@ impl Activity {
         self.untouched &= !(requested || facts.stopped && facts.usable() > 0);
         samples.iter().for_each(|(second, load)| self.tally.add(*second, load));
 
+        let from_reserve = facts.workload.serves_from_reserve();
+        let in_use = demand.total() > 0 || from_reserve && requested || self.leans_on_reserve(facts);
         // What was asked of an app before it slept, stopped or failed must not wake it again.
-        if facts.stopped || facts.replicas() == 0 && demand.total() == 0 {
+        if facts.stopped || facts.replicas() == 0 && !in_use {
             self.spell = None;
             return;
         }
@@ -91,7 +100,9 @@ impl Activity {
         let spell = self.spell.get_or_insert_with(|| Spell::new(usable, view.now));
         let needed = if facts.record.stage == Stage::Deploying { facts.initial() } else { facts.min() };
         let short = usable < facts.capped(needed).max(1);
-        spell.short_since = short.then(|| spell.short_since.unwrap_or(view.now));
+        // With a reserved instance, a spell outlasts a failed start, and the next one has a deadline of its own.
+        let waiting = short && !(from_reserve && facts.replicas() == 0);
+        spell.short_since = waiting.then(|| spell.short_since.unwrap_or(view.now));
         spell.active_since = (!short).then(|| spell.active_since.unwrap_or(view.now));
 
         for (second, load) in samples {
@@ -101,7 +112,7 @@ impl Activity {
         let urgent = waking > 0 || requested && spell.decision == 0;
         if urgent || spell.evaluated.is_none_or(|at| view.has_waited(at, PERIOD)) {
             // Gateways leave idle pools out of their reports, so the zeros are written here.
-            if usable > 0 && facts.fleet.unbroken_since(view).is_some() {
+            if (usable > 0 || from_reserve) && facts.fleet.unbroken_since(view).is_some() {
                 spell.autoscaler.record(view.now.as_second() - 1, Load::default(), scaling);
             }
             let situation = Situation { ready: usable, reachable: facts.reachable, waking };
@@ -111,13 +122,20 @@ impl Activity {
         }
     }
 
+    /// Whether a reserved instance has had requests lately, which ask for a full-size one as held ones do.
+    pub(super) fn leans_on_reserve(&self, facts: &Facts) -> bool {
+        facts.workload.serves_from_reserve() && self.spell.as_ref().is_some_and(|spell| spell.decision > 0)
+    }
+}
+
+impl Resizing {
     /// Once a scale-down is over, says so if the back end removed others than the drained instances.
-    pub(super) fn wrong_victims(&mut self, facts: &Facts) -> Option<String> {
+    pub fn wrong_victims(&mut self, workload: &Workload) -> Option<String> {
         let (_, meant) = self.removal.take_if(|(replicas, _)| {
-            facts.replicas() == *replicas && facts.live().count() as u32 <= *replicas
+            workload.replicas() == *replicas && workload.live().count() as u32 <= *replicas
         })?;
         let spared: Vec<_> =
-            facts.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
+            workload.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
         (!spared.is_empty()).then(|| {
             format!(
                 "Another instance was removed in place of the drained {}, which serves again.",

@@ -17,13 +17,14 @@ pub(super) fn wanted(facts: &Facts, activity: &mut Activity, record: Record) -> 
     if facts.stopped {
         return 0;
     }
+    let asked_for = demand.held > 0 || activity.leans_on_reserve(facts);
     // A failure takes effect once it is stored, because only then do the gateways refuse requests.
     let failure = facts.record.failure.filter(|_| record.failure.is_some());
     if let Some(failure) = failure {
         if failure.is_refusing(view) {
             return if scaling.class == Class::Other { replicas } else { 0 };
         }
-        if replicas == 0 && demand.held == 0 && !(facts.matters() && failure.is_due(view)) {
+        if replicas == 0 && !asked_for && !(facts.matters() && failure.is_due(view)) {
             return 0;
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::record::{Failure, Record, Stage};
 use super::{Activity, Facts};
-use crate::{Fault, FaultKind, Phase};
+use crate::{Fault, FaultKind};
 
 pub(super) const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 
@@ -18,17 +18,17 @@ pub(super) struct Health {
     pub fault: Option<Fault>,
 }
 
-pub(super) fn assess(facts: &Facts, activity: &Activity) -> Health {
+pub(super) fn assess(facts: &Facts, activity: &Activity, reserve_failure: Option<Failure>) -> Health {
     let Facts { view, workload, .. } = facts;
     let usable = facts.usable();
     let stage = match facts.record.stage {
         Stage::Deploying if usable >= facts.initial().max(1) => Stage::Verified,
         Stage::Deploying if facts.initial() == 0 && workload.scale.is_some() => Stage::Unverified,
-        Stage::Unverified if usable > 0 => Stage::Verified,
+        Stage::Unverified if usable > 0 || workload.serves_from_reserve() => Stage::Verified,
         stage => stage,
     };
     if usable > 0 && stage != Stage::Deploying {
-        return Health { record: Record { stage, failure: None }, fault: None };
+        return Health { record: Record { stage, failure: None, reserve_failure }, fault: None };
     }
 
     let short_since = activity.spell.as_ref().and_then(|spell| spell.short_since);
@@ -43,18 +43,10 @@ pub(super) fn assess(facts: &Facts, activity: &Activity) -> Health {
 
     let mut failure = facts.record.failure;
     let trying = facts.replicas() > 0 && !facts.stopped && !failure.is_some_and(|it| it.is_refusing(view));
-    if trying && (usable == 0 && cannot_start(facts) || late_by(PAST_DEADLINE)) {
-        failure = Some(Failure { count: failure.map_or(1, |it| it.count.saturating_add(1)), at: view.now });
+    if trying && (usable == 0 && workload.cannot_start() || late_by(PAST_DEADLINE)) {
+        failure = Some(Failure::after(failure, view.now));
     }
-    Health { record: Record { stage, failure }, fault }
-}
-
-/// Something has gone wrong for good, and no instance is still on its way.
-fn cannot_start(facts: &Facts) -> bool {
-    let starting = facts.live().filter(|instance| instance.phase == Phase::Starting);
-    let mut faults = starting.filter_map(|instance| instance.fault.as_ref()).chain(&facts.workload.fault);
-    faults.any(|fault| fault.kind != FaultKind::Waiting)
-        && facts.live().all(|instance| instance.fault.is_some())
+    Health { record: Record { stage, failure, reserve_failure }, fault }
 }
 
 fn deadline_exceeded(facts: &Facts) -> Fault {

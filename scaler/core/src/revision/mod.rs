@@ -5,8 +5,11 @@ mod answers;
 mod count;
 mod health;
 mod record;
+mod reserve;
 mod resize;
 mod status;
+
+use std::sync::Arc;
 
 use tidegate_api::{Admit, Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys};
 use tidegate_proto::PoolId;
@@ -14,6 +17,7 @@ use tidegate_proto::PoolId;
 pub(crate) use self::activity::Activity;
 pub(crate) use self::answers::Answers;
 pub(crate) use self::record::{LONGEST_REFUSAL, Record, Stage};
+use self::reserve::Reserved;
 use crate::conditions::Verdict;
 use crate::feed::pool_id;
 use crate::fleet::{Demand, Fleet};
@@ -22,7 +26,7 @@ use crate::objects::{Reporting, Strings, configuration, is_alive, service_is_sto
 use crate::rollout::Terms;
 use crate::view::View;
 use crate::world::Link;
-use crate::{Action, Instance, Notice, Workload, hours};
+use crate::{Action, Instance, Notice, Tier, Workload, hours};
 
 /// Everything that the decisions about one Revision rest on.
 struct Facts<'a> {
@@ -61,11 +65,18 @@ pub(crate) fn plan(
     };
     let facts = Facts::gather(view, key, fleet, revision, workload);
     activity.follow(&facts);
-    let health = health::assess(&facts, activity);
-    let wanted = count::wanted(&facts, activity, health.record);
+    let reserved = Reserved::of(&facts);
+    let health = health::assess(&facts, activity, reserved.as_ref().and_then(Reserved::failure));
+    let needed = count::wanted(&facts, activity, health.record);
+    let handing_over = reserved.as_ref().is_some_and(|it| it.is_awaited(activity, health.record));
+    let wanted = needed.max(facts.replicas().min(handing_over.into()));
+    let in_reserve = reserved.as_ref().map_or(0, |it| it.wanted(needed));
 
-    let mut actions = resize::plan(&facts, activity, wanted);
-    if let Some(message) = activity.wrong_victims(&facts) {
+    let mut actions = Vec::new();
+    for (tier, wanted) in [(Tier::Full, wanted), (Tier::Reserved, in_reserve)] {
+        let resizing = activity.resizing.entry(tier).or_default();
+        actions.extend(resize::plan(&facts, tier, resizing, wanted));
+        let Some(message) = workload.tier(tier).and_then(|it| resizing.wrong_victims(it)) else { continue };
         notices.push(Notice {
             about: revision.clone().into(),
             warning: true,
@@ -73,7 +84,8 @@ pub(crate) fn plan(
             message,
         });
     }
-    actions.extend(revision.report(status::of(&facts, activity, &health, wanted)));
+    let reserve = reserved.and_then(|it| it.verdict(in_reserve, health.record));
+    actions.extend(revision.report(status::of(&facts, activity, &health, wanted, reserve)));
     actions
 }
 
@@ -88,6 +100,16 @@ pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
     let none = Strings::new();
     let annotations = revision.metadata.annotations.as_ref().unwrap_or(&none);
     hours::warm(view, revision, Scaling::resolve(annotations, limit, view.settings()))
+}
+
+/// The Routes that give the Revision more than 0%.
+pub(crate) fn sharing_routes<'w>(view: &View<'w>, key: &Key) -> Vec<&'w Arc<Route>> {
+    let mut routes = view.linked::<Route>(Link::RouteTo(Kind::Revision, key.clone()));
+    routes.retain(|route| {
+        let mut served = route.status.iter().flat_map(|status| &status.traffic);
+        served.any(|target| target.revision_name.as_ref() == Some(&key.name) && target.percent > Some(0))
+    });
+    routes
 }
 
 /// Whether Routes list the Revision, but only at 0% and without a tag.
@@ -128,11 +150,11 @@ impl<'a> Facts<'a> {
     }
 
     fn replicas(&self) -> u32 {
-        self.workload.scale.as_ref().map_or(0, |scale| scale.replicas)
+        self.workload.replicas()
     }
 
     fn live(&self) -> impl Iterator<Item = &'a Instance> + Clone + use<'a> {
-        self.workload.instances.iter().filter(|instance| instance.is_live())
+        self.workload.live()
     }
 
     fn usable(&self) -> u32 {

@@ -10,8 +10,9 @@ use crate::objects::Reporting;
 use crate::view::View;
 
 const VERIFIED: &str = "tidegate.dev/verified";
-const FAILED_STARTS: &str = "tidegate.dev/failed-starts";
-const FAILED_AT: &str = "tidegate.dev/failed-at";
+/// Where a failure's count and time are kept.
+const FAILURE: [&str; 2] = ["tidegate.dev/failed-starts", "tidegate.dev/failed-at"];
+const RESERVE_FAILURE: [&str; 2] = ["tidegate.dev/reserved-failed-starts", "tidegate.dev/reserved-failed-at"];
 
 /// However often a start has failed, a request brings about another after this long.
 pub(crate) const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
@@ -23,6 +24,8 @@ pub(crate) struct Record {
     pub stage: Stage,
     /// The last start failed.
     pub failure: Option<Failure>,
+    /// Likewise for its reserved instances.
+    pub reserve_failure: Option<Failure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,10 +53,10 @@ impl Record {
             Some(_) => Stage::Unverified,
             None => Stage::Deploying,
         };
-        let failure = || {
-            Some(Failure { count: note(FAILED_STARTS)?.parse().ok()?, at: note(FAILED_AT)?.parse().ok()? })
+        let failure = |[count, at]: [&'static str; 2]| {
+            Some(Failure { count: note(count)?.parse().ok()?, at: note(at)?.parse().ok()? })
         };
-        Self { stage, failure: failure() }
+        Self { stage, failure: failure(FAILURE), reserve_failure: failure(RESERVE_FAILURE) }
     }
 
     pub fn annotations(self) -> BTreeMap<String, String> {
@@ -61,15 +64,20 @@ impl Record {
         if self.stage != Stage::Deploying {
             notes.insert(VERIFIED.into(), (self.stage == Stage::Verified).to_string());
         }
-        if let Some(Failure { count, at }) = self.failure {
-            notes.insert(FAILED_STARTS.into(), count.to_string());
-            notes.insert(FAILED_AT.into(), at.to_string());
+        for ([count, at], failure) in [(FAILURE, self.failure), (RESERVE_FAILURE, self.reserve_failure)] {
+            let Some(failure) = failure else { continue };
+            notes.insert(count.into(), failure.count.to_string());
+            notes.insert(at.into(), failure.at.to_string());
         }
         notes
     }
 }
 
 impl Failure {
+    pub fn after(earlier: Option<Self>, now: Timestamp) -> Self {
+        Self { count: earlier.map_or(1, |it| it.count.saturating_add(1)), at: now }
+    }
+
     /// For how long requests are refused and nothing is started.
     pub fn refusal(self) -> Duration {
         self.back_off().min(LONGEST_REFUSAL)

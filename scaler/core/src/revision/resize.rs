@@ -5,30 +5,31 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::activity::Drain;
-use super::{Activity, Facts};
-use crate::{Action, Instance, Phase, Scale};
+use super::Facts;
+use super::activity::{Drain, Resizing};
+use crate::{Action, Instance, Phase, Scale, Tier, Workload};
 
 /// How long the back end gets to remove drained instances before we assume that it has other plans.
 const REMOVAL_TAKES: Duration = Duration::from_secs(10);
 /// At the drain timeout the gateways close what is left, and get this long to do it cleanly.
 const CLOSING_TAKES: Duration = Duration::from_secs(2);
 
-pub(super) fn plan(facts: &Facts, activity: &mut Activity, wanted: u32) -> Vec<Action> {
-    let Some(scale) = &facts.workload.scale else { return Vec::new() };
-    let resize = Resize { facts, scale };
-    let live = facts.live().count() as u32;
+pub(super) fn plan(facts: &Facts, tier: Tier, resizing: &mut Resizing, wanted: u32) -> Vec<Action> {
+    let Some(workload) = facts.workload.tier(tier) else { return Vec::new() };
+    let Some(scale) = &workload.scale else { return Vec::new() };
+    let resize = Resize { facts, tier, workload, scale };
+    let live = workload.live().count() as u32;
 
     // The count has been lowered, so the drained instances are doomed. Raising it again now would
     // leave it to chance whether they go, perhaps after they have been put back to work.
-    let removing = live > scale.replicas && facts.live().any(|instance| instance.draining.is_some());
-    activity.surplus_since = removing.then(|| activity.surplus_since.unwrap_or(facts.view.now));
-    if activity.surplus_since.is_some_and(|since| !facts.view.has_waited(since, REMOVAL_TAKES)) {
+    let removing = live > scale.replicas && workload.live().any(|instance| instance.draining.is_some());
+    resizing.surplus_since = removing.then(|| resizing.surplus_since.unwrap_or(facts.view.now));
+    if resizing.surplus_since.is_some_and(|since| !facts.view.has_waited(since, REMOVAL_TAKES)) {
         return Vec::new();
     }
 
     if wanted >= scale.replicas {
-        let marks = resize.mark_only(&[], activity);
+        let marks = resize.mark_only(&[], resizing);
         return if marks.is_empty() && wanted > scale.replicas {
             vec![resize.scale_to(wanted)]
         } else {
@@ -37,23 +38,25 @@ pub(super) fn plan(facts: &Facts, activity: &mut Activity, wanted: u32) -> Vec<A
     }
     // An instance that we have not seen yet would go undrained. A ReplicaSet also takes those that
     // only we know to be ready before any that is marked.
-    let unseen = live < scale.replicas && facts.workload.fault.is_none();
-    if unseen || wanted > 0 && facts.live().any(|instance| instance.phase == Phase::Probed) {
-        return resize.mark_only(&[], activity);
+    let unseen = live < scale.replicas && workload.fault.is_none();
+    if unseen || wanted > 0 && workload.live().any(|instance| instance.phase == Phase::Probed) {
+        return resize.mark_only(&[], resizing);
     }
     let victims = resize.victims(live.saturating_sub(wanted) as usize);
-    let marks = resize.mark_only(&victims, activity);
-    if !marks.is_empty() || !victims.iter().all(|victim| resize.is_drained(victim, activity)) {
+    let marks = resize.mark_only(&victims, resizing);
+    if !marks.is_empty() || !victims.iter().all(|victim| resize.is_drained(victim, resizing)) {
         return marks;
     }
     let replicas = wanted.max(live - victims.len() as u32).min(scale.replicas - 1);
     let ready = victims.iter().filter(|victim| victim.phase == Phase::Ready);
-    activity.removal = Some((replicas, ready.map(|victim| victim.id.clone()).collect()));
+    resizing.removal = Some((replicas, ready.map(|victim| victim.id.clone()).collect()));
     vec![resize.scale_to(replicas)]
 }
 
 struct Resize<'a> {
     facts: &'a Facts<'a>,
+    tier: Tier,
+    workload: &'a Workload,
     scale: &'a Scale,
 }
 
@@ -65,7 +68,7 @@ impl<'a> Resize<'a> {
         }
         // Any that is not ready may be the one to go, so all of those are drained.
         let (mut ready, mut victims): (Vec<_>, Vec<_>) =
-            self.facts.live().partition(|it| it.phase == Phase::Ready);
+            self.workload.live().partition(|it| it.phase == Phase::Ready);
         let running = |instance: &Instance| self.facts.demand.running.get(&instance.id).copied().unwrap_or(0);
         ready.sort_by_key(|it| (it.draining.is_none(), running(it), Reverse(it.created)));
         ready.truncate(excess.saturating_sub(victims.len()));
@@ -79,20 +82,20 @@ impl<'a> Resize<'a> {
         victims
     }
 
-    fn is_drained(&self, instance: &Instance, activity: &Activity) -> bool {
+    fn is_drained(&self, instance: &Instance, resizing: &Resizing) -> bool {
         let Facts { view, fleet, pool, limits, .. } = self.facts;
-        let Some(&Drain { mark, seen: Some(seen) }) = activity.drains.get(&instance.id) else { return false };
+        let Some(&Drain { mark, seen: Some(seen) }) = resizing.drains.get(&instance.id) else { return false };
         fleet.has_drained(view, pool, &instance.id, mark)
             || view.has_waited(seen, limits.drain_timeout.saturating_add(CLOSING_TAKES))
     }
 
     /// Marks these instances, and clears the marks of others: one at a time, since each moves the version on.
-    fn mark_only(&self, victims: &[&Instance], activity: &mut Activity) -> Vec<Action> {
+    fn mark_only(&self, victims: &[&Instance], resizing: &mut Resizing) -> Vec<Action> {
         let now = self.facts.view.now;
-        activity.drains.retain(|id, _| victims.iter().any(|victim| victim.id == *id));
+        resizing.drains.retain(|id, _| victims.iter().any(|victim| victim.id == *id));
         let mut actions = Vec::new();
         for victim in victims {
-            let drain = activity.drains.entry(victim.id.clone()).or_insert(Drain { mark: now, seen: None });
+            let drain = resizing.drains.entry(victim.id.clone()).or_insert(Drain { mark: now, seen: None });
             if victim.draining == Some(drain.mark) {
                 drain.seen.get_or_insert(now);
             } else {
@@ -100,7 +103,7 @@ impl<'a> Resize<'a> {
             }
         }
         let spared =
-            self.facts.live().find(|it| it.draining.is_some() && !activity.drains.contains_key(&it.id));
+            self.workload.live().find(|it| it.draining.is_some() && !resizing.drains.contains_key(&it.id));
         actions.extend(spared.map(|instance| self.mark(instance, None)));
         actions
     }
@@ -108,6 +111,7 @@ impl<'a> Resize<'a> {
     fn mark(&self, instance: &Instance, draining: Option<Timestamp>) -> Action {
         Action::Mark {
             revision: self.facts.key.clone(),
+            tier: self.tier,
             instance: instance.id.clone(),
             name: instance.name.clone(),
             draining,
@@ -116,6 +120,11 @@ impl<'a> Resize<'a> {
     }
 
     fn scale_to(&self, replicas: u32) -> Action {
-        Action::Scale { revision: self.facts.key.clone(), replicas, version: self.scale.version.clone() }
+        Action::Scale {
+            revision: self.facts.key.clone(),
+            tier: self.tier,
+            replicas,
+            version: self.scale.version.clone(),
+        }
     }
 }

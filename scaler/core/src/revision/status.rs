@@ -6,6 +6,7 @@ use tidegate_api::{Revision, RevisionStatus, Status};
 
 use super::health::{DEADLINE_EXCEEDED, Health};
 use super::record::{Record, Stage};
+use super::reserve::RESERVE_READY;
 use super::{Activity, Facts, is_stopped};
 use crate::conditions::{Conditions, Verdict};
 use crate::objects::Reporting;
@@ -33,7 +34,13 @@ pub(super) fn without_workload(view: &View, revision: &Revision, refusal: Option
     RevisionStatus { common: Status { annotations: record.annotations(), ..common }, ..old }
 }
 
-pub(super) fn of(facts: &Facts, activity: &Activity, health: &Health, wanted: u32) -> RevisionStatus {
+pub(super) fn of(
+    facts: &Facts,
+    activity: &Activity,
+    health: &Health,
+    wanted: u32,
+    reserve: Option<Verdict>,
+) -> RevisionStatus {
     let Facts { revision, workload, .. } = facts;
     let (resources, container) = requirements(facts, health);
     let unverified = health.record.stage == Stage::Unverified && resources.is_ok() && container.is_ok();
@@ -41,6 +48,7 @@ pub(super) fn of(facts: &Facts, activity: &Activity, health: &Health, wanted: u3
         .require(RESOURCES_AVAILABLE, resources)
         .require(CONTAINER_HEALTHY, container)
         .inform(ACTIVE, active(facts, activity, health, wanted))
+        .inform_if(RESERVE_READY, reserve)
         .stopped(facts.stopped);
     let common = match unverified {
         true => conditions.with_ready(never_started(), &revision.metadata),

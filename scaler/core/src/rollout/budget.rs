@@ -79,7 +79,7 @@ pub(super) fn ceiling(scene: &Scene, budget: &Budget, revision: &str) -> u32 {
     let room =
         others.fold(budget.instances, |room, (name, used)| room.saturating_sub(used.max(budget.part(&name))));
     let (replicas, used) =
-        scene.view.workload(&scene.beside(revision)).map_or((0, 0), |it| (replicas(it), occupies(it)));
+        scene.view.workload(&scene.beside(revision)).map_or((0, 0), |it| (it.replicas(), occupies(it)));
     budget.part(revision).min(replicas + room.saturating_sub(used))
 }
 
@@ -91,12 +91,11 @@ fn usage(scene: &Scene) -> impl Iterator<Item = (String, u32)> {
     })
 }
 
-/// An instance holds its GPU from when it is asked for until it is gone.
+/// An instance, reserved or not, holds its GPU from when it is asked for until it is gone.
 fn occupies(workload: &Workload) -> u32 {
-    let live = workload.instances.iter().filter(|instance| instance.is_live()).count();
-    replicas(workload).max(live as u32) + (workload.instances.len() - live) as u32
-}
-
-fn replicas(workload: &Workload) -> u32 {
-    workload.scale.as_ref().map_or(0, |scale| scale.replicas)
+    let tiers = workload.tiers().map(|tier| {
+        let live = tier.live().count();
+        tier.replicas().max(live as u32) + (tier.instances.len() - live) as u32
+    });
+    tiers.fold(0, u32::saturating_add)
 }

@@ -16,11 +16,13 @@ pub(crate) struct Terms {
     pub ceiling: u32,
     /// How much of its `min-scale` applies, in percent. With none, one instance makes it ready.
     pub min_percent: u32,
+    /// A budget is in force, which has no room for reserved instances.
+    pub budgeted: bool,
 }
 
 impl Terms {
     pub fn of(view: &View, revision: &Revision) -> Self {
-        let mut terms = Self { floor: 0, ceiling: u32::MAX, min_percent: 100 };
+        let mut terms = Self { floor: 0, ceiling: u32::MAX, min_percent: 100, budgeted: false };
         let Some(configuration) = keys::label(&revision.metadata, keys::CONFIGURATION) else { return terms };
         let key = Key::new(Key::of(&revision.metadata).namespace, configuration);
         for route in view.linked::<Route>(Link::RouteTo(Kind::Configuration, key)) {
@@ -37,6 +39,7 @@ impl Terms {
         let as_goal = rollout.filter(|rollout| rollout.to == name);
         self.floor = self.floor.max(as_goal.map_or(0, |rollout| rollout.floor));
         if let Some(budget) = rollout.and_then(|rollout| rollout.budget.as_ref()).filter(|_| !line.frozen) {
+            self.budgeted = true;
             self.ceiling = self.ceiling.min(budget::ceiling(scene, budget, name));
         }
         if scene.is_pinned(name) {

@@ -12,7 +12,7 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use parking_lot::Mutex;
 use serde_json::json;
 use tidegate_api::Key;
-use tidegate_core::WriteError;
+use tidegate_core::{Tier, WriteError};
 use tidegate_proto::EndpointId;
 
 use super::pods::DRAINING;
@@ -25,8 +25,8 @@ pub(super) const DRAIN_CANCELLED: &str = "tidegate.dev/drain-cancelled";
 /// How often a scale write is tried while only the Deployment's status keeps changing.
 const TRIES: usize = 5;
 
-/// Each Revision's scale version, with the latest `resourceVersion` that was seen to have it.
-pub(super) type Versions = Arc<Mutex<BTreeMap<Key, (String, Option<String>)>>>;
+/// Each Deployment's scale version, with the latest `resourceVersion` that was seen to have it.
+pub(super) type Versions = Arc<Mutex<BTreeMap<(Key, Tier), (String, Option<String>)>>>;
 
 /// Changes with a Deployment's spec, and unlike its `resourceVersion` not with its status.
 pub(super) fn scale_version(meta: &ObjectMeta) -> String {
@@ -35,15 +35,22 @@ pub(super) fn scale_version(meta: &ObjectMeta) -> String {
 
 impl Workloads {
     /// Sets a Revision's replica count, unless its scale is no longer at `version`.
-    pub async fn scale(&self, revision: &Key, replicas: u32, version: &str) -> Result<(), WriteError> {
+    pub async fn scale(
+        &self,
+        revision: &Key,
+        tier: Tier,
+        replicas: u32,
+        version: &str,
+    ) -> Result<(), WriteError> {
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
-        let name = render::deployment_name(&revision.name);
-        let seen = self.versions.lock().get(revision).filter(|(seen, _)| seen == version).cloned();
+        let name = render::deployment_name(&revision.name, tier);
+        let seen =
+            self.versions.lock().get(&(revision.clone(), tier)).filter(|(seen, _)| seen == version).cloned();
         let mut known = seen.and_then(|(_, resource_version)| resource_version);
         for _ in 0..TRIES {
             let resource_version = match known.take() {
                 Some(known) => Some(known),
-                None => self.still_at(revision, version).await?.resource_version,
+                None => self.still_at(revision, tier, version).await?.resource_version,
             };
             let scale = Scale {
                 metadata: ObjectMeta { name: Some(name.clone()), resource_version, ..ObjectMeta::default() },
@@ -62,6 +69,7 @@ impl Workloads {
     pub async fn mark(
         &self,
         revision: &Key,
+        tier: Tier,
         instance: &EndpointId,
         name: &str,
         draining: Option<Timestamp>,
@@ -74,7 +82,7 @@ impl Workloads {
             // If the patch is late, this keeps it from clearing the mark of a later drain.
             let pod = api.get_metadata(name).await.map_err(write_error)?;
             metadata["resourceVersion"] = pod.metadata.resource_version.into();
-            self.move_version_on(revision, version).await?;
+            self.move_version_on(revision, tier, version).await?;
         }
         metadata["annotations"] = json!({
             DRAINING: draining.map(|since| since.to_string()),
@@ -85,20 +93,23 @@ impl Workloads {
     }
 
     /// A change to a Deployment's annotations raises its generation, and starts no rollout.
-    async fn move_version_on(&self, revision: &Key, version: &str) -> Result<(), WriteError> {
-        let meta = self.still_at(revision, version).await?;
+    async fn move_version_on(&self, revision: &Key, tier: Tier, version: &str) -> Result<(), WriteError> {
+        let meta = self.still_at(revision, tier, version).await?;
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": meta.resource_version, "annotations": {DRAIN_CANCELLED: version}},
         }));
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
-        let name = render::deployment_name(&revision.name);
+        let name = render::deployment_name(&revision.name, tier);
         api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
     }
 
-    async fn still_at(&self, revision: &Key, version: &str) -> Result<ObjectMeta, WriteError> {
+    async fn still_at(&self, revision: &Key, tier: Tier, version: &str) -> Result<ObjectMeta, WriteError> {
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
-        let meta =
-            api.get_metadata(&render::deployment_name(&revision.name)).await.map_err(write_error)?.metadata;
+        let meta = api
+            .get_metadata(&render::deployment_name(&revision.name, tier))
+            .await
+            .map_err(write_error)?
+            .metadata;
         if scale_version(&meta) == version { Ok(meta) } else { Err(WriteError::Conflict) }
     }
 }

@@ -6,7 +6,7 @@
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tidegate_core::{Fault, FaultKind, Scale};
+use tidegate_core::{Fault, FaultKind, Scale, Tier};
 
 use super::actions::{DRAIN_CANCELLED, scale_version};
 
@@ -22,7 +22,7 @@ const RESPELT: &[&str] = &["requests", "limits", "sizeLimit", "divisor", "averag
 /// The kinds of child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
-    Deployment,
+    Deployment(Tier),
     Hpa,
 }
 
@@ -84,7 +84,7 @@ impl Desired {
     /// The object to create. A Deployment starts with no replicas.
     pub fn fresh(&self, kind: Kind) -> Value {
         let mut object = self.0.clone();
-        if kind == Kind::Deployment {
+        if kind != Kind::Hpa {
             object["spec"]["replicas"] = 0.into();
         }
         object
@@ -160,7 +160,7 @@ mod tests {
 
     /// As the API server would store it, after `edit`.
     fn stored(edit: impl FnOnce(&mut Value)) -> (Value, Child) {
-        let mut object = desired("a:1").fresh(Kind::Deployment);
+        let mut object = desired("a:1").fresh(Kind::Deployment(Tier::Full));
         object["spec"]["template"]["spec"] = json!({"containers": [{"image": "a:1", "resources": {"limits": {"cpu": "500m"}}}], "dnsPolicy": "ClusterFirst"});
         edit(&mut object);
         (object.clone(), Child::of(&serde_json::from_value(object).unwrap()))

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidegate_api::{Admit, Revision, Settings};
-use tidegate_core::{Fault, Workload};
+use tidegate_api::{Admit, Reserve, Revision, Settings};
+use tidegate_core::{Fault, Tier, Workload};
 
 use super::child::{Agreement, Child, Desired, Kind};
 use super::images::Pinned;
@@ -27,8 +27,8 @@ pub(super) struct Progress {
     pub valid: bool,
     pub images: Option<Pinned>,
     pub agreed: BTreeMap<Kind, Agreement>,
-    /// Why the last job failed.
-    pub fault: Option<Fault>,
+    /// Why the last job failed, and whose it was.
+    pub fault: Option<(Tier, Fault)>,
     /// Jobs that have failed in a row.
     pub failures: u32,
 }
@@ -67,7 +67,7 @@ impl Entry {
         let revision = admitted(self.revision.as_ref()?, settings);
         self.progress.valid = revision.validate(None, settings).is_ok();
         if self.progress.images.is_none() {
-            let deployed = self.child(Kind::Deployment).map(Child::pod_spec);
+            let deployed = self.child(Kind::Deployment(Tier::Full)).map(Child::pod_spec);
             self.progress.images = Pinned::recall(&revision, deployed, &settings.deployment);
         }
         // One that has become invalid keeps what it has.
@@ -75,8 +75,11 @@ impl Entry {
             return None;
         }
         let Some(images) = &self.progress.images else { return Some(Job::PinImages) };
-        let deployment = render::deployment(&revision, images, settings);
-        let wanted = [(Kind::Deployment, Some(deployment)), (Kind::Hpa, render::hpa(&revision, settings))];
+        let deployment =
+            |tier| (Kind::Deployment(tier), Some(render::deployment(&revision, tier, images, settings)));
+        let mut wanted = vec![deployment(Tier::Full), (Kind::Hpa, render::hpa(&revision, settings))];
+        // One that is no longer enabled is drained by the core, and then stays at zero.
+        wanted.extend(Reserve::of(&revision.metadata).map(|_| deployment(Tier::Reserved)));
         wanted.into_iter().find_map(|(kind, rendered)| {
             let desired = rendered.map(Desired::new);
             (!self.is_settled(kind, desired.as_ref())).then_some(Job::Put(kind, desired))
@@ -84,19 +87,36 @@ impl Entry {
     }
 
     pub fn workload(&self) -> Option<Workload> {
-        let port = self.revision.as_ref()?.spec.port();
-        let deployment = self.child(Kind::Deployment);
+        let revision = self.revision.as_ref()?;
+        let (mut full, mut reserved) = (self.tier(revision, Tier::Full), self.tier(revision, Tier::Reserved));
+        let has_reserve = Reserve::of(&revision.metadata).is_some() || reserved.scale.is_some();
+        // Trouble with the reserved Deployment must not keep the full-size one from serving.
+        if let Some((tier, fault)) = &self.progress.fault {
+            let troubled = if *tier == Tier::Reserved { &mut reserved } else { &mut full };
+            troubled.fault.get_or_insert_with(|| fault.clone());
+        }
         let Pinned { containers, init_containers } = self.progress.images.clone().unwrap_or_default();
-        let pods = self.pods.values().filter(|pod| Some(pod.seen.revision_uid.as_str()) == self.uid());
-        (self.progress.valid || deployment.is_some()).then(|| Workload {
-            scale: deployment.map(|deployment| deployment.scale.clone()),
+        let reserved = has_reserve.then(|| Box::new(reserved));
+        (self.progress.valid || full.scale.is_some()).then_some(Workload {
             containers,
             init_containers,
-            fault: deployment
-                .and_then(|deployment| deployment.fault.clone())
-                .or_else(|| self.progress.fault.clone()),
-            instances: pods.map(|pod| pod.instance(port)).collect(),
+            reserved,
+            ..full
         })
+    }
+
+    fn tier(&self, revision: &Revision, tier: Tier) -> Workload {
+        let deployment = self.child(Kind::Deployment(tier));
+        let pods = self.pods.values().filter(|pod| Some(pod.seen.revision_uid.as_str()) == self.uid());
+        Workload {
+            scale: deployment.map(|deployment| deployment.scale.clone()),
+            fault: deployment.and_then(|deployment| deployment.fault.clone()),
+            instances: pods
+                .filter(|pod| pod.seen.tier == tier)
+                .map(|pod| pod.instance(revision.spec.port()))
+                .collect(),
+            ..Workload::default()
+        }
     }
 
     fn is_settled(&mut self, kind: Kind, desired: Option<&Desired>) -> bool {

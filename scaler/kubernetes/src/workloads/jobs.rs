@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kube::Client;
 use tidegate_api::{Key, Revision, Settings};
+use tidegate_core::Tier;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
@@ -27,8 +28,8 @@ const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// A job's end, for the Revision with this UID.
-pub(super) struct Done(Option<String>, Result<Success, Setback>);
+/// A job's end, for the Revision with this UID and one of its tiers.
+pub(super) struct Done(Option<String>, Tier, Result<Success, Setback>);
 
 enum Success {
     Pinned(Pinned),
@@ -65,18 +66,19 @@ impl Jobs {
             return;
         }
         let queue = if matches!(job, Job::PinImages) { self.lookups.clone() } else { self.writes.clone() };
+        let tier = if let Job::Put(Kind::Deployment(tier), _) = job { tier } else { Tier::Full };
         let (client, revision) = (self.handle.client.clone(), admitted(revision, &settings));
         let owner = key.clone();
         self.occupy(key, entry, async move {
             let _turn = queue.acquire().await;
             Event::Done(
                 owner,
-                Done(revision.metadata.uid.clone(), perform(client, &revision, job, &settings).await),
+                Done(revision.metadata.uid.clone(), tier, perform(client, &revision, job, &settings).await),
             )
         });
     }
 
-    pub fn finish(&mut self, key: &Key, entry: &mut Entry, Done(uid, outcome): Done) {
+    pub fn finish(&mut self, key: &Key, entry: &mut Entry, Done(uid, tier, outcome): Done) {
         if uid.as_deref() != entry.uid() {
             return;
         }
@@ -98,7 +100,7 @@ impl Jobs {
                 let pause = (first * (1 << progress.failures.min(10))).min(LONGEST_PAUSE);
                 progress.failures += 1;
                 match setback {
-                    Setback::Fault(fault) => progress.fault = Some(fault),
+                    Setback::Fault(fault) => progress.fault = Some((tier, fault)),
                     Setback::Conflict => debug!("the workload of {key} changed during a write"),
                     Setback::Unavailable(why) => {
                         warn!("cannot write the workload of {key}, and will try again: {why}")

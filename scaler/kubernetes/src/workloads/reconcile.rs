@@ -6,7 +6,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditi
 use kube::{Api, Client};
 use serde_json::json;
 use tidegate_api::{Key, Revision};
-use tidegate_core::{Fault, FaultKind, WriteError};
+use tidegate_core::{Fault, FaultKind, Tier, WriteError};
 
 use super::child::{Child, Desired, Kind, controller_uid};
 use super::render;
@@ -26,16 +26,18 @@ pub(super) enum Setback {
 }
 
 impl Kind {
+    pub(super) const DEPLOYMENTS: &[Self] = &[Self::Deployment(Tier::Full), Self::Deployment(Tier::Reserved)];
+
     pub(super) fn resource(self) -> ApiResource {
         match self {
-            Self::Deployment => ApiResource::erase::<Deployment>(&()),
+            Self::Deployment(_) => ApiResource::erase::<Deployment>(&()),
             Self::Hpa => ApiResource::erase::<HorizontalPodAutoscaler>(&()),
         }
     }
 
     pub(super) fn name_for(self, revision: &str) -> String {
         match self {
-            Self::Deployment => render::deployment_name(revision),
+            Self::Deployment(tier) => render::deployment_name(revision, tier),
             Self::Hpa => revision.to_owned(),
         }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
+use kube::api::DynamicObject;
 use tidegate_api::{Key, Revision, Settings};
-use tidegate_core::{Observation, Workload};
+use tidegate_core::{Observation, Tier, Workload};
 use tidegate_proto::EndpointId;
 use tidegate_scaler::Observer;
 use tokio::sync::{mpsc, watch};
@@ -65,7 +66,7 @@ impl Tracker {
         let jobs = Jobs::new(handle.clone(), leading.clone());
         let unlisted = [
             Listing::Revisions,
-            Listing::Children(Kind::Deployment),
+            Listing::Children(Kind::Deployment(Tier::Full)),
             Listing::Children(Kind::Hpa),
             Listing::Pods,
         ];
@@ -88,8 +89,8 @@ impl Tracker {
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) {
         let mut watches = JoinSet::new();
         watches.spawn(watch_pods(self.handle.clone()));
-        watches.spawn(watch_children(self.handle.clone(), Kind::Deployment));
-        watches.spawn(watch_children(self.handle.clone(), Kind::Hpa));
+        watches.spawn(watch_children(self.handle.clone(), Kind::DEPLOYMENTS));
+        watches.spawn(watch_children(self.handle.clone(), &[Kind::Hpa]));
         let (handle, stopped, leading) =
             (self.handle.clone(), self.stopped.subscribe(), self.leading.clone());
         watches.spawn(async move {
@@ -173,7 +174,7 @@ impl Tracker {
     fn review(&mut self, key: &Key) {
         if let Some(entry) = self.entries.get_mut(key).filter(|_| self.unlisted.is_empty()) {
             let settings = self.settings.borrow().clone();
-            let deployment = Key::new(&key.namespace, render::deployment_name(&key.name));
+            let deployment = Key::new(&key.namespace, render::deployment_name(&key.name, Tier::Full));
             let pause = entry.revision.as_ref().is_some_and(|revision| keda::must_pause(revision, &settings));
             self.stopped
                 .send_if_modified(|all| if pause { all.insert(deployment) } else { all.remove(&deployment) });
@@ -184,14 +185,15 @@ impl Tracker {
 
     fn publish(&mut self, key: &Key) {
         let Some(entry) = self.entries.get(key).filter(|_| self.unlisted.is_empty()) else { return };
-        match entry.child(Kind::Deployment) {
-            Some(Child { scale, resource_version, .. }) => self
-                .handle
-                .versions
-                .lock()
-                .insert(key.clone(), (scale.version.clone(), resource_version.clone())),
-            None => self.handle.versions.lock().remove(key),
-        };
+        for tier in [Tier::Full, Tier::Reserved] {
+            let (mut versions, id) = (self.handle.versions.lock(), (key.clone(), tier));
+            match entry.child(Kind::Deployment(tier)) {
+                Some(child) => {
+                    versions.insert(id, (child.scale.version.clone(), child.resource_version.clone()))
+                }
+                None => versions.remove(&id),
+            };
+        }
         let workload = entry.workload();
         if self.observed.get(key) != workload.as_ref() {
             match &workload {
@@ -258,17 +260,19 @@ async fn watch_pods(handle: Workloads) {
     .await;
 }
 
-async fn watch_children(handle: Workloads, kind: Kind) {
-    let resource = kind.resource();
+/// The kinds are of one resource, and the first stands for all in a listing.
+async fn watch_children(handle: Workloads, kinds: &[Kind]) {
+    let resource = kinds[0].resource();
     // Others copy a Revision's labels to objects of their own, as KEDA does to its HPA.
-    let is_child = |(revision, name): &Place| *name == kind.name_for(&revision.name);
-    follow(Api::all_with(handle.client.clone(), &resource), &resource.plural, |change| match change {
-        Change::Present(place, object) if is_child(&place) => {
-            handle.send(Event::Child(place.0, kind, Some(Child::of(&object))));
+    let report = |(revision, name): Place, object: Option<DynamicObject>| {
+        if let Some(kind) = kinds.iter().find(|kind| name == kind.name_for(&revision.name)) {
+            handle.send(Event::Child(revision, *kind, object.as_ref().map(Child::of)));
         }
-        Change::Gone(place) if is_child(&place) => handle.send(Event::Child(place.0, kind, None)),
-        Change::Listed => handle.send(Event::ChildrenListed(kind)),
-        _ => {}
+    };
+    follow(Api::all_with(handle.client.clone(), &resource), &resource.plural, |change| match change {
+        Change::Present(place, object) => report(place, Some(object)),
+        Change::Gone(place) => report(place, None),
+        Change::Listed => handle.send(Event::ChildrenListed(kinds[0])),
     })
     .await;
 }

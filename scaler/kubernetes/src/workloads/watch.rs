@@ -1,4 +1,4 @@
-//! Watches on the objects that carry a Revision's labels, and on no others.
+//! Watches on the objects that carry a Revision's label, and on no others.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -25,7 +25,7 @@ pub(super) async fn follow<K>(api: Api<K>, what: &str, report: impl Fn(Change<K>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config = Config::default().labels(&format!("{},{}", keys::REVISION_UID, keys::REVISION));
+    let config = Config::default().labels(keys::REVISION);
     let mut places = BTreeMap::new();
     let apply = move |change: mirror::Change<K>| match change {
         mirror::Change::Put(object) => {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use tidegate_core::Action;
+use tidegate_core::{Action, Tier};
 use tidegate_proto::PoolId;
 
 pub(crate) use self::knowledge::{Hearing, Knowledge};
@@ -128,11 +128,13 @@ impl World {
     pub(crate) fn check_decision(&mut self, by: Replica, action: &Action) -> Knowledge {
         self.checks.tally.writes += 1;
         let mut knowledge = self.knowledge_of(by);
-        if let Action::Scale { revision, replicas, .. } = action {
+        if let Action::Scale { revision, tier, replicas, .. } = action {
             let cache = &self.scalers[&by].cache;
             knowledge.budget = rollouts::budget(&cache.objects, revision);
             knowledge.counts = cache.deployments.iter().map(|(key, scale)| (key.clone(), scale.0)).collect();
-            self.check_scale_down(by, revision, *replicas, &knowledge);
+            if *tier == Tier::Full {
+                self.check_scale_down(by, revision, *replicas, &knowledge);
+            }
         }
         knowledge
     }

@@ -6,7 +6,7 @@ use tidegate_proto::{EndpointId, PoolState};
 use super::{Check, Knowledge};
 use crate::tidegate::pool_of;
 use crate::world::time_of;
-use crate::{Pod, Replica, World};
+use crate::{Pod, Replica, World, reserved};
 
 impl World {
     /// The ReplicaSet is about to delete this pod, because a scaler with this knowledge lowered the count.
@@ -39,7 +39,8 @@ impl World {
             self.violate(Check::UsersOwnSpec, format!("a user's {kind} {key} is deleted"));
         }
         if kind == Kind::Revision {
-            for id in Vec::from_iter(self.pods(&key).iter().map(|pod| pod.record.id.clone())) {
+            let pods = self.pods(&key).into_iter().chain(self.pods(&reserved(&key)));
+            for id in Vec::from_iter(pods.map(|pod| pod.record.id.clone())) {
                 self.check_removal(&id, knowledge);
             }
         }

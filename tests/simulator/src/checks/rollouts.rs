@@ -7,6 +7,7 @@ use tidegate_api::{Key, Kind, Object, Route, keys};
 
 use super::{Check, Knowledge};
 use crate::World;
+use crate::cluster::revision_of;
 
 pub(super) type Objects = BTreeMap<(Kind, Key), Object>;
 
@@ -19,7 +20,7 @@ pub(crate) fn rollouts(objects: &Objects, service: &Key) -> Value {
 }
 
 pub(super) fn service_of(objects: &Objects, revision: &Key) -> Option<Key> {
-    let meta = objects.get(&(Kind::Revision, revision.clone()))?.meta();
+    let meta = objects.get(&(Kind::Revision, revision_of(revision)))?.meta();
     Some(Key::new(&revision.namespace, keys::label(meta, keys::SERVICE)?))
 }
 

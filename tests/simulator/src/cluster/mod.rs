@@ -15,7 +15,8 @@ use tidegate_proto::EndpointId;
 
 use self::lease::Lease;
 pub use self::pods::{Image, Pod, PodRecord};
-pub(crate) use self::replica_set::Deployment;
+pub use self::replica_set::reserved;
+pub(crate) use self::replica_set::{Deployment, deployment_of, revision_of};
 use crate::{Replica, World};
 
 #[derive(Default)]

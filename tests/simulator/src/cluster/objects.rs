@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidegate_api::{Admit, Key, Kind, Object, stored_time};
 use tidegate_core::WriteError;
 
-use super::Change;
+use super::{Change, reserved};
 use crate::World;
 use crate::world::trace;
 
@@ -80,6 +80,9 @@ impl World {
         self.publish(Change::Object(kind, key.clone(), None));
         if kind == Kind::Revision {
             self.undeploy(key);
+            if self.cluster.deployments.contains_key(&reserved(key)) {
+                self.undeploy(&reserved(key));
+            }
         }
         self.collect_orphans_soon();
     }

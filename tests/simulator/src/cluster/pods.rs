@@ -58,13 +58,15 @@ pub struct PodRecord {
     pub ready: bool,
     /// Its drain mark, which is also the lowest deletion cost.
     pub mark: Option<Timestamp>,
+    /// Why it does not run.
+    pub fault: Option<Fault>,
+    /// The key of its Deployment.
     pub(crate) revision: Key,
     pub(crate) created: Timestamp,
     pub(crate) scheduled: bool,
     pub(crate) address: Option<SocketAddr>,
     pub(crate) was_ready: bool,
     pub(crate) deleting: bool,
-    pub(crate) fault: Option<Fault>,
 }
 
 impl World {

@@ -2,11 +2,27 @@
 
 use std::cmp::Reverse;
 
-use tidegate_api::{Admit, Key, Kind, Limits, Object};
+use tidegate_api::{Admit, Key, Kind, Limits, Object, Reserve};
+use tidegate_core::Tier;
 
 use super::Change;
 use crate::checks::Knowledge;
 use crate::{Pod, World};
+
+const RESERVED: &str = "+reserved";
+
+/// The key of a Revision's second Deployment. The first has the Revision's own.
+pub fn reserved(revision: &Key) -> Key {
+    Key::new(&revision.namespace, format!("{}{RESERVED}", revision.name))
+}
+
+pub(crate) fn deployment_of(revision: &Key, tier: Tier) -> Key {
+    if tier == Tier::Reserved { reserved(revision) } else { revision.clone() }
+}
+
+pub(crate) fn revision_of(deployment: &Key) -> Key {
+    Key::new(&deployment.namespace, deployment.name.trim_end_matches(RESERVED))
+}
 
 pub(crate) struct Deployment {
     pub replicas: u32,
@@ -53,9 +69,13 @@ impl World {
             }
             let image = revision.spec.serving_container().and_then(|it| it.image.clone()).unwrap_or_default();
             let limits = Limits::resolve(revision, &world.settings);
-            let deployment = Deployment { replicas: 0, version, image, limits, lowered_with: None };
-            world.publish(deployment.change(&key));
-            world.cluster.deployments.insert(key, deployment);
+            let second = Reserve::of(&revision.metadata).map(|_| reserved(&key));
+            for key in [key].into_iter().chain(second) {
+                let (image, limits) = (image.clone(), limits.clone());
+                let deployment = Deployment { replicas: 0, version, image, limits, lowered_with: None };
+                world.publish(deployment.change(&key));
+                world.cluster.deployments.insert(key, deployment);
+            }
         });
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tidegate_api::Key;
 use tidegate_core::{Action, Observation, Write, WriteError};
 
+use super::deployment_of;
 use crate::checks::Knowledge;
 use crate::tidegate::Input;
 use crate::world::trace;
@@ -74,13 +75,15 @@ impl World {
                 self.remove(object.kind(), &object.key());
                 Ok(())
             }
-            Action::Scale { revision, replicas, version } => {
+            Action::Scale { revision, tier, replicas, version } => {
+                let revision = deployment_of(&revision, tier);
                 self.check_version(&revision, &version)?;
                 self.check_budget(&revision, replicas, &knowledge);
                 self.set_replicas(&revision, replicas, Some(knowledge));
                 Ok(())
             }
-            Action::Mark { revision, instance, draining, version, .. } => {
+            Action::Mark { revision, tier, instance, draining, version, .. } => {
+                let revision = deployment_of(&revision, tier);
                 let before = self.cluster.pods.get(&instance).ok_or(WriteError::Conflict)?.record.mark;
                 if draining.is_some() {
                     self.edit_pod(&instance, |pod| pod.mark = draining);
@@ -119,8 +122,8 @@ fn describe(action: &Action) -> String {
                 unmet.map(|it| format!(" {}={}/{}", it["type"], it["status"], it["reason"])).collect();
             format!("report on {} {}{}", it.kind(), it.key(), unmet.replace('"', ""))
         }
-        Action::Scale { revision, replicas, version } => {
-            format!("scale {revision} to {replicas} at {version}")
+        Action::Scale { revision, tier, replicas, version } => {
+            format!("scale {} to {replicas} at {version}", deployment_of(revision, *tier))
         }
         Action::Mark { instance, draining: Some(_), .. } => format!("mark {instance}"),
         Action::Mark { instance, version, .. } => format!("unmark {instance} at {version}"),

@@ -142,6 +142,7 @@ fn draw(world: &mut World, name: &str) -> App {
         .with(keys::MIN_SCALE, dice.one_of([0, 0, 0, 0, 1, 2]).min(max))
         .with(keys::MAX_SCALE, max)
         .with(keys::INITIAL_SCALE, dice.one_of([0, 1, 1, 1, 2]).min(max));
+    let app = if dice.percent(25) { app.with(keys::RESERVE, "enable") } else { app };
     if dice.percent(15) { app.with(keys::DRAIN_TIMEOUT, "3s") } else { app }
 }
 

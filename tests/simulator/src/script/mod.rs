@@ -9,6 +9,7 @@ use std::time::Duration;
 use tidegate_api::{ConditionStatus, Key, Kind, Object, Scaling, Settings, keys};
 
 use self::apps::Apps;
+use crate::cluster::revision_of;
 use crate::world::trace;
 use crate::{Check, Saboteur, Tally, Timing, Violation, World, secs};
 
@@ -125,9 +126,17 @@ fn all_at_rest(world: &World) -> bool {
         let revision = world.stored(Kind::Revision, key).filter(|it| is_routed(it))?;
         Some(Scaling::resolve(revision.meta().annotations.as_ref()?, 0, &world.settings).min)
     };
+    let has_share = |key: &Key| {
+        world.cluster.objects.values().any(|object| {
+            let Object::Route(route) = object else { return false };
+            let mut served = route.status.iter().flat_map(|status| &status.traffic);
+            served.any(|it| it.revision_name.as_ref() == Some(&key.name) && it.percent > Some(0))
+        })
+    };
     world.cluster.deployments.iter().all(|(key, deployment)| {
-        let pods = world.pods(key);
-        deployment.replicas == minimum(key).unwrap_or(0)
+        let (pods, revision) = (world.pods(key), revision_of(key));
+        let min = minimum(&revision).unwrap_or(0);
+        deployment.replicas == if *key == revision { min } else { (min == 0 && has_share(&revision)).into() }
             && pods.len() == deployment.replicas as usize
             && pods.iter().all(|pod| pod.record.ready && pod.record.mark.is_none())
     })

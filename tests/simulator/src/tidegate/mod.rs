@@ -13,6 +13,7 @@ use tidegate_proto::PoolId;
 
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::scaler::{Input, Scaler};
+use crate::cluster::revision_of;
 use crate::world::trace;
 use crate::{Replica, World, millis};
 
@@ -79,6 +80,6 @@ pub(crate) fn gateway_id(replica: Replica) -> GatewayId {
     GatewayId(replica.to_string())
 }
 
-pub(crate) fn pool_of(revision: &Key) -> PoolId {
-    PoolId::new(format!("revision/{revision}"))
+pub(crate) fn pool_of(deployment: &Key) -> PoolId {
+    PoolId::new(format!("revision/{}", revision_of(deployment)))
 }

@@ -7,7 +7,7 @@ use tidegate_core::{Instance, Observation, Phase, Scale, Workload};
 use tidegate_proto::EndpointId;
 
 use super::{Input, gateway_id};
-use crate::cluster::Change;
+use crate::cluster::{Change, reserved, revision_of};
 use crate::timing::InOrder;
 use crate::{PodRecord, Replica, World, millis};
 
@@ -124,18 +124,24 @@ impl Cache {
         })
     }
 
-    pub(super) fn workload(&self, key: Key) -> Observation {
-        let workload = self.deployments.get(&key).map(|&(replicas, version)| Workload {
+    pub(super) fn workload(&self, deployment: Key) -> Observation {
+        let key = revision_of(&deployment);
+        let reserved = self.tier(&reserved(&key)).map(Box::new);
+        let workload = self.tier(&key).map(|full| Workload { reserved, ..full });
+        Observation::Workload(key, workload)
+    }
+
+    fn tier(&self, key: &Key) -> Option<Workload> {
+        self.deployments.get(key).map(|&(replicas, version)| Workload {
             scale: Some(Scale { replicas, version: version.to_string() }),
             instances: self
                 .pods
                 .values()
-                .filter(|pod| pod.revision == key)
+                .filter(|pod| pod.revision == *key)
                 .map(|it| self.instance(it))
                 .collect(),
             ..Workload::default()
-        });
-        Observation::Workload(key, workload)
+        })
     }
 
     fn instance(&self, pod: &PodRecord) -> Instance {

@@ -7,6 +7,7 @@ mod conditions;
 mod domains;
 mod draining;
 mod gateways;
+mod reserve;
 mod retention;
 mod rollouts;
 mod routing;

@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use tidegate_api::keys;
-use tidegate_core::{Fault, Instance, Phase};
+use tidegate_core::{Fault, Instance, Phase, Tier};
 use tidegate_proto::EndpointId;
 
 pub(super) use self::early::{early_checks, probe};
@@ -26,6 +26,7 @@ pub(super) const DRAINING: &str = "tidegate.dev/draining";
 pub(super) struct Seen {
     pub id: EndpointId,
     pub revision_uid: String,
+    pub tier: Tier,
     name: String,
     created: Timestamp,
     ip: Option<IpAddr>,
@@ -84,9 +85,13 @@ impl Seen {
             containers.iter().all(|it| it.state.as_ref().is_some_and(|state| state.running.is_some()));
         let troubles = Troubles::of(status);
         let alone = pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1);
+        let owner = |label, tier| Some((keys::label(meta, label)?.to_owned(), tier));
+        let (revision_uid, tier) =
+            owner(keys::REVISION_UID, Tier::Full).or_else(|| owner(keys::RESERVED_FOR, Tier::Reserved))?;
         Some(Self {
             id: EndpointId::new(meta.uid.clone()?),
-            revision_uid: keys::label(meta, keys::REVISION_UID)?.to_owned(),
+            revision_uid,
+            tier,
             name: meta.name.clone()?,
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).filter(is_routable),

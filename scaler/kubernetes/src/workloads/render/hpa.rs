@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use tidegate_api::{Class, Metric, Revision, Scaling, Settings, keys};
+use tidegate_core::Tier;
 
 use super::{deployment_name, metadata, name};
 
@@ -13,7 +14,7 @@ pub(in crate::workloads) fn hpa(revision: &Revision, settings: &Settings) -> Opt
     }
     let most = i32::MAX.cast_unsigned();
     let mut spec = json!({
-        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment_name(name(revision))},
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment_name(name(revision), Tier::Full)},
         "minReplicas": scaling.min.clamp(1, most),
         "maxReplicas": scaling.max.unwrap_or(most).clamp(1, most),
     });

@@ -1,4 +1,4 @@
-//! What a Revision's Deployment and HorizontalPodAutoscaler should be. Pure.
+//! What a Revision's Deployments and HorizontalPodAutoscaler should be. Pure.
 
 mod hpa;
 mod pod;
@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 
 use kube::Resource;
 use serde_json::{Value, json};
-use tidegate_api::{Limits, Revision, Settings, keys, names};
+use tidegate_api::{Limits, Reserve, Revision, Settings, keys, names};
+use tidegate_core::Tier;
 
 pub(super) use self::hpa::hpa;
 use super::images::Pinned;
@@ -25,34 +26,43 @@ const VOLATILE_ANNOTATIONS: &[&str] = &[
     keys::LAST_PINNED,
     keys::LAST_APPLIED,
     keys::STOPPED,
+    keys::RESERVE,
+    keys::RESERVE_REPLICAS,
 ];
 const VOLATILE_PREFIXES: &[&str] = &[keys::AUTOSCALING_PREFIX, "tidegate.dev/"];
 
-pub(super) fn deployment_name(revision: &str) -> String {
-    names::child(revision, "-deployment")
+pub(super) fn deployment_name(revision: &str, tier: Tier) -> String {
+    names::child(revision, if tier == Tier::Reserved { "-reserved" } else { "-deployment" })
 }
 
 /// The Deployment, without `replicas`.
-pub(super) fn deployment(revision: &Revision, images: &Pinned, settings: &Settings) -> Value {
+pub(super) fn deployment(revision: &Revision, tier: Tier, images: &Pinned, settings: &Settings) -> Value {
     let mut pod_annotations = annotations(revision);
     if let Some(serving) = revision.spec.serving_container() {
         pod_annotations
             .entry("kubectl.kubernetes.io/default-container".into())
             .or_insert(serving.name.clone());
     }
+    let (mut pod, mut pod_labels) = (pod::spec(revision, images, settings), labels(revision));
+    let selector = if tier == Tier::Reserved { keys::RESERVED_FOR } else { keys::REVISION_UID };
+    if let Some(reserve) = Reserve::of(&revision.metadata).filter(|_| tier == Tier::Reserved) {
+        reserve.shrink(&mut pod, revision.spec.serving_index());
+        let uid = pod_labels.remove(keys::REVISION_UID);
+        pod_labels.extend(uid.map(|uid| (selector.into(), uid)));
+    }
     let deadline = Limits::resolve(revision, settings).progress_deadline.as_secs().clamp(1, i32::MAX as u64);
     json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": metadata(revision, &deployment_name(name(revision))),
+        "metadata": metadata(revision, &deployment_name(name(revision), tier)),
         "spec": {
-            "selector": {"matchLabels": {keys::REVISION_UID: revision.metadata.uid}},
+            "selector": {"matchLabels": {selector: revision.metadata.uid}},
             "progressDeadlineSeconds": deadline,
             "revisionHistoryLimit": 0,
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}},
             "template": {
-                "metadata": {"labels": labels(revision), "annotations": pod_annotations},
-                "spec": pod::spec(revision, images, settings),
+                "metadata": {"labels": pod_labels, "annotations": pod_annotations},
+                "spec": pod,
             },
         },
     })

@@ -14,14 +14,14 @@ fn plain(annotations: Value) -> Revision {
 }
 
 fn pod(spec: Value) -> Value {
-    deployment(&revision(json!({}), spec), &Pinned::default(), &Settings::default())["spec"]["template"]["spec"].take()
+    deployment(&revision(json!({}), spec), Tier::Full, &Pinned::default(), &Settings::default())["spec"]["template"]["spec"].take()
 }
 
 #[test]
 fn a_plain_revision_gets_one_container_that_the_kubelet_can_probe() {
     let pinned = ContainerStatus { name: "app".into(), image_digest: "shop@sha256:1".into() };
     let images = Pinned { containers: vec![pinned], init_containers: Vec::new() };
-    let made = deployment(&plain(json!({})), &images, &Settings::default());
+    let made = deployment(&plain(json!({})), Tier::Full, &images, &Settings::default());
     assert_eq!(made["metadata"]["name"], "shop-00001-deployment");
     assert_eq!(made["metadata"]["ownerReferences"][0]["uid"], "u1");
     assert_eq!(made["spec"]["selector"], json!({"matchLabels": {keys::REVISION_UID: "u1"}}));
@@ -44,9 +44,10 @@ fn a_plain_revision_gets_one_container_that_the_kubelet_can_probe() {
 
 #[test]
 fn routing_scaling_and_stopping_leave_the_deployment_as_it_is() {
-    let render = |revision| deployment(&revision, &Pinned::default(), &Settings::default());
+    let render = |revision| deployment(&revision, Tier::Full, &Pinned::default(), &Settings::default());
     let mut edited = plain(json!({
         "team": "a", keys::MIN_SCALE: "3", keys::STOPPED: "true", keys::ROUTES: "shop", keys::MAX_HELD: "5", keys::NO_GC: "true",
+        keys::RESERVE: "enable", keys::RESERVE_REPLICAS: "2",
     }));
     edited.metadata.labels.get_or_insert_default().insert(keys::ROUTING_STATE.into(), "reserve".into());
     assert_eq!(render(edited), render(plain(json!({"team": "a"}))));
@@ -132,4 +133,42 @@ fn the_hpa_class_alone_gets_an_hpa_with_its_metric() {
     assert_eq!(cpu["metrics"][0]["resource"]["target"]["averageUtilization"], 71);
     assert_eq!(spec("memory", "200")["metrics"][0]["resource"]["target"]["averageValue"], "200Mi");
     assert_eq!(spec("queue", "2.5")["metrics"][0]["pods"]["target"]["averageValue"], "2500m");
+}
+
+fn reserved(mut annotations: Value, spec: Value) -> Value {
+    annotations[keys::RESERVE] = "enable".into();
+    deployment(&revision(annotations, spec), Tier::Reserved, &Pinned::default(), &Settings::default())
+}
+
+#[test]
+fn neither_deployment_selects_the_pods_of_the_other() {
+    let full = deployment(&plain(json!({})), Tier::Full, &Pinned::default(), &Settings::default());
+    let small = reserved(json!({}), json!({"containers": [{"name": "app"}]}));
+    let selects = |owner: &Value, other: &Value| {
+        let mut wanted = owner["spec"]["selector"]["matchLabels"].as_object().unwrap().iter();
+        wanted.all(|(key, value)| other["spec"]["template"]["metadata"]["labels"][key] == *value)
+    };
+    assert!(selects(&full, &full) && selects(&small, &small));
+    assert!(!selects(&full, &small) && !selects(&small, &full));
+}
+
+#[test]
+fn a_reserved_pod_asks_for_less_under_the_same_limits() {
+    let full = json!({"requests": {"cpu": "1500m"}, "limits": {"cpu": "2", "memory": "1Gi", "example.com/gpu": "1"}});
+    let spec = json!({
+        "nodeSelector": {"pool": "fast", "zone": "a"},
+        "containers": [{"name": "app", "ports": [{"containerPort": 80}], "resources": full}, {"name": "side"}],
+    });
+    let pod = |annotations| reserved(annotations, spec.clone())["spec"]["template"]["spec"].take();
+    let requests = |annotations| pod(annotations)["containers"][0]["resources"]["requests"].take();
+    assert_eq!(requests(json!({})), json!({"cpu": "150m", "memory": "524288Ki"}));
+    assert_eq!(
+        requests(json!({keys::RESERVED_CPU: "3", keys::RESERVED_MEMORY: "64Mi"})),
+        json!({"cpu": "1500m", "memory": "64Mi"})
+    );
+
+    let made = pod(json!({keys::RESERVED_CPU: "5m", keys::RESERVED_NODE_SELECTOR: "pool=spot"}));
+    assert_eq!(made["containers"][0]["resources"]["limits"], full["limits"]);
+    assert_eq!(made["containers"][1]["resources"], Value::Null);
+    assert_eq!(made["nodeSelector"], json!({"pool": "spot", "zone": "a"}));
 }

@@ -1,0 +1,62 @@
+//! Reserved pods.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Namespace, eventually, service};
+
+fn app(resources: Value) -> Value {
+    let mut app = service("app");
+    let template = &mut app["spec"]["template"];
+    template["metadata"]["annotations"] =
+        json!({"knative.aliyun.com/reserve-instance": "enable", "tidegate.dev/reserved-cpu": "5m"});
+    template["spec"]["containers"][0]["resources"] = resources;
+    app
+}
+
+async fn wait_replicas(space: &Namespace, suffix: &str, replicas: u32) {
+    space.wait_for(&format!("deployment/app-00001-{suffix}"), |it| it["spec"]["replicas"] == replicas).await;
+}
+
+async fn is_served_from_reserve(space: &Namespace) -> bool {
+    let reply = space.get("app", "/").await;
+    assert_eq!(reply.status, 200);
+    reply.json()["hostname"].as_str().unwrap().starts_with("app-00001-reserved-")
+}
+
+#[tokio::test]
+async fn a_small_pod_takes_the_place_of_none_and_hands_over_at_the_first_request() {
+    let space = Namespace::new("reserve").await;
+    let limits = json!({"cpu": "500m", "memory": "64Mi"});
+    space.apply(app(json!({"requests": {"cpu": "50m"}, "limits": limits}))).await;
+    space.wait_condition("revision/app-00001", "ReserveReady", "True").await;
+    wait_replicas(&space, "deployment", 0).await;
+    let pods = space.object("pods -l tidegate.dev/reserved-for").await;
+    let resources = &pods["items"][0]["spec"]["containers"][0]["resources"];
+    assert_eq!(*resources, json!({"requests": {"cpu": "5m", "memory": "32Mi"}, "limits": limits}));
+
+    assert!(is_served_from_reserve(&space).await);
+    eventually("the handover", async || (!is_served_from_reserve(&space).await).then_some(())).await;
+    wait_replicas(&space, "reserved", 0).await;
+    assert!(!is_served_from_reserve(&space).await);
+}
+
+#[tokio::test]
+async fn it_serves_when_no_node_has_room_for_a_full_size_pod_until_it_is_stopped() {
+    let space = Namespace::new("reserve-full").await;
+    let mut app = app(json!({"requests": {"cpu": "1000"}}));
+    app["spec"]["template"]["metadata"]["annotations"]["autoscaling.knative.dev/initial-scale"] = "0".into();
+    space.apply(app).await;
+    space.wait_condition("revision/app-00001", "ReserveReady", "True").await;
+    space.wait_ready("ksvc/app").await;
+    assert!(is_served_from_reserve(&space).await);
+    let waiting = space.wait_condition("revision/app-00001", "ResourcesAvailable", "False").await;
+    assert_eq!(waiting["reason"], "Unschedulable");
+    assert!(is_served_from_reserve(&space).await);
+
+    space.kubectl("annotate ksvc/app serving.knative.dev/stopped=true").await.text();
+    wait_replicas(&space, "reserved", 0).await;
+    wait_replicas(&space, "deployment", 0).await;
+    assert_eq!(space.get("app", "/").await.status, 503);
+    space.kubectl("annotate ksvc/app serving.knative.dev/stopped-").await.text();
+    wait_replicas(&space, "reserved", 1).await;
+}
