@@ -97,6 +97,14 @@ impl Refusal {
             .about(Subject { name, reopens: None, page }, "starting")
     }
 
+    /// Another app, without which this one is not woken, has been switched off.
+    pub fn dependency_stopped(name: &str) -> Self {
+        Self {
+            message: format!("The app needs {name}, which is stopped.").into(),
+            ..Self::unavailable("DependencyStopped", "")
+        }
+    }
+
     /// No instance of the app can start.
     pub fn start_failed(cause: &str, retry_after: Duration) -> Self {
         Self {

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod autoscalers;
+mod dependencies;
 mod gateways;
 mod harness;
 mod install;

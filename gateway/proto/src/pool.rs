@@ -79,6 +79,8 @@ pub enum PoolState {
     Serving,
     /// They get the stop page, and do not count as load.
     Stopped(Stop),
+    /// It has no instance and needs this stopped app, so they are refused at once, and do not count as load.
+    DependencyStopped(String),
     /// No instance can start, so they are refused at once, and do not count as load.
     Failing {
         /// One word, such as `ExitCode1`. Callers see it, so it holds no detail.

@@ -117,6 +117,7 @@ impl Queue {
             refusal: match &pool.state {
                 PoolState::Serving => None,
                 PoolState::Stopped(stop) => Some(Refusal::stopped(stop)),
+                PoolState::DependencyStopped(name) => Some(Refusal::dependency_stopped(name)),
                 PoolState::Failing { reason, retry_after } => {
                     Some(Refusal::start_failed(reason, *retry_after))
                 }

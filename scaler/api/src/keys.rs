@@ -73,6 +73,7 @@ pub const SERVICE_ONLY: &[&str] = &[
     WAITING_PAGE,
     NO_WAKE_PATHS,
     NO_WAKE_USER_AGENTS,
+    WAKE_WITH,
 ];
 /// Annotation: how long an instance may take to start.
 pub const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
@@ -92,6 +93,8 @@ pub const MAX_HELD: &str = "tidegate.dev/max-held";
 pub const HOLD_TIMEOUT: &str = "tidegate.dev/hold-timeout";
 /// Annotation: how long a draining instance may keep its requests.
 pub const DRAIN_TIMEOUT: &str = "tidegate.dev/drain-timeout";
+/// Annotation: the Services that start with this one, and stay up while it is.
+pub const WAKE_WITH: &str = "tidegate.dev/wake-with";
 /// Annotation: `enable` keeps a small instance in place of none.
 pub const RESERVE: &str = "knative.aliyun.com/reserve-instance";
 /// Annotation: how many of those.

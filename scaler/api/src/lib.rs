@@ -3,6 +3,7 @@
 
 mod admit;
 mod crds;
+pub mod dependencies;
 pub mod duration;
 mod findings;
 pub mod keys;

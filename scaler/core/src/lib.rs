@@ -6,6 +6,7 @@
 mod action;
 mod autoscaler;
 mod conditions;
+mod dependencies;
 mod engine;
 mod feed;
 mod fleet;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tidegate_api::pages::PageError;
-use tidegate_api::{Key, Kind, Object, Settings, keys};
+use tidegate_api::{Key, Kind, Object, Settings, dependencies, keys};
 
 use crate::Workload;
 use crate::objects::{controller, host_of};
@@ -30,6 +30,8 @@ pub(crate) enum Link {
     RouteAt(String),
     /// The Kubernetes Services of a Route.
     AliasOf(Key),
+    /// The Services that name a Service as their dependency.
+    WakesWith(Key),
 }
 
 impl World {
@@ -69,6 +71,9 @@ fn links_of(object: &Object) -> Vec<Link> {
     let meta = object.meta();
     let beside = |name: &str| Key::new(meta.namespace.clone().unwrap_or_default(), name);
     match object {
+        Object::Service(_) => {
+            dependencies::of(meta).into_iter().map(|name| Link::WakesWith(beside(name))).collect()
+        }
         Object::Revision(_) => {
             Vec::from_iter(keys::label(meta, keys::CONFIGURATION).map(|name| Link::RevisionOf(beside(name))))
         }

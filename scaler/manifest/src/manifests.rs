@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, names};
+use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, dependencies, keys, names};
 
 use crate::document::{self, Class, refusal};
 use crate::{Diagnostic, Diagnostics, Severity, Source, files};
@@ -78,8 +78,26 @@ impl<'a> Loader<'a> {
         Self { settings, manifests, diagnostics, declared, generated }
     }
 
-    fn finish(self) -> (Manifests, Vec<Diagnostic>) {
+    fn finish(mut self) -> (Manifests, Vec<Diagnostic>) {
+        self.refuse_cycles();
         (Manifests { warnings: self.diagnostics.warnings, ..self.manifests }, self.diagnostics.errors)
+    }
+
+    fn refuse_cycles(&mut self) {
+        let services = self.manifests.objects.iter().filter(|it| it.object.kind() == Kind::Service);
+        let services: BTreeMap<_, _> = services.map(|it| (it.object.key(), it)).collect();
+        for (key, loaded) in &services {
+            let needs = |name: &str| {
+                let service = services.get(&Key::new(&key.namespace, name));
+                service.map(|it| dependencies::of(it.object.meta())).unwrap_or_default()
+            };
+            if let Some(cycle) = dependencies::cycle(&key.name, needs) {
+                let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
+                let message = format!("these would keep each other up for ever: {cycle}");
+                self.diagnostics
+                    .add(&loaded.source, &refusal(Finding::new(path, message, "remove one of those links")));
+            }
+        }
     }
 
     fn file(&mut self, text: &str, path: &Path, is_from_folder: bool) {

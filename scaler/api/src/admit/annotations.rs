@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::scaling::Given;
 use crate::value::{self, Parsed};
 use crate::{
-    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, keys, no_wake, pages, reserve,
-    rollout, schedule,
+    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, no_wake, pages,
+    reserve, rollout, schedule,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -54,6 +54,7 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::MAX_HELD, On(REVISION, |text| value::count_from(text, 1).map(drop))),
     (keys::HOLD_TIMEOUT, On(REVISION, |text| value::positive_duration(text).map(drop))),
     (keys::DRAIN_TIMEOUT, On(REVISION, |text| value::any_duration(text).map(drop))),
+    (keys::WAKE_WITH, On(&[Kind::Service], |text| dependencies::parse(text).map(drop))),
     (keys::RESERVE, On(REVISION, |text| reserve::switch(text).map(drop))),
     (keys::RESERVE_REPLICAS, On(REVISION, |text| reserve::replicas(text).map(drop))),
     (keys::RESERVED_CPU, On(REVISION, |text| value::quantity(text).map(drop))),
@@ -79,7 +80,6 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::WAITING_PAGE, On(&[Kind::Service], pages::switch_or_name)),
     (keys::NO_WAKE_PATHS, On(&[Kind::Service], |text| no_wake::paths(text).map(drop))),
     (keys::NO_WAKE_USER_AGENTS, On(&[Kind::Service], |text| no_wake::patterns(text).map(drop))),
-    ("tidegate.dev/wake-with", NOT_YET),
     ("tidegate.dev/scale-target", NOT_YET),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),

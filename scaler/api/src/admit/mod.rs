@@ -19,7 +19,7 @@ pub use annotations::known_annotations;
 
 use crate::{
     Configuration, DomainMapping, Findings, Kind, Object, Revision, RevisionTemplate, Route, Service,
-    Settings, TrafficTarget, keys, names, reserve,
+    Settings, TrafficTarget, dependencies, keys, names, reserve,
 };
 
 /// What happens to an object on its way in. `old` is the stored object that it replaces, if any.
@@ -45,6 +45,10 @@ impl Admit for Service {
         metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Service, settings, &mut out);
         template(&self.spec.template, old.map(|old| &old.spec.template), &self.metadata, settings, &mut out);
         traffic::validate(&self.spec.traffic, Kind::Service, &mut out);
+        if self.metadata.name.as_deref().is_some_and(|name| dependencies::of(&self.metadata).contains(name)) {
+            let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
+            out.error(path, "a Service cannot wake with itself", "remove its own name");
+        }
         out
     }
 }

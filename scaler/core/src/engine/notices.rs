@@ -3,20 +3,26 @@
 use tidegate_api::{Key, Kind, Object, Status};
 
 use crate::conditions::{PAGES_READY, READY, Verdict};
+use crate::dependencies::DEPENDENCIES_READY;
 use crate::objects::Reporting;
+use crate::revision::RESERVE_READY;
 use crate::world::World;
 use crate::{Action, Notice, WriteError};
 
 /// What to say if the action succeeds.
 pub(super) fn of_success(action: &Action, world: &World) -> Vec<Notice> {
-    of_progress(action, world).into_iter().chain(of_pages(action, world)).collect()
+    let asides = [DEPENDENCIES_READY, PAGES_READY, RESERVE_READY].map(|name| of_aside(action, world, name));
+    let mut notices =
+        Vec::from_iter(of_progress(action, world).into_iter().chain(asides.into_iter().flatten()));
+    notices.dedup_by(|a, b| a.message == b.message);
+    notices
 }
 
-fn of_pages(action: &Action, world: &World) -> Option<Notice> {
+/// A condition that can fail without `Ready` saying so.
+fn of_aside(action: &Action, world: &World, name: &str) -> Option<Notice> {
     let Action::UpdateStatus(object) = action else { return None };
-    let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), PAGES_READY);
-    let after =
-        Some(Verdict::stored(status(object), PAGES_READY)).filter(|it| it.is_failed() && *it != before)?;
+    let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), name);
+    let after = Some(Verdict::stored(status(object), name)).filter(|it| it.is_failed() && *it != before)?;
     Some(Notice { about: object.clone(), warning: true, reason: after.reason, message: after.message })
 }
 

@@ -13,7 +13,7 @@ use crate::objects::Reporting;
 use crate::revision::{self, Record};
 use crate::rollout::Terms;
 use crate::view::{Topic, View};
-use crate::{Action, Instance, Tier, Workload};
+use crate::{Action, Instance, Tier, Workload, dependencies};
 
 impl Feed {
     pub fn plan_pool(&mut self, view: &View, key: &Key) {
@@ -30,8 +30,9 @@ impl Feed {
         let id = pool_id(key);
         view.watch(Topic::Share(id.clone()));
         let workload = view.workload(key).filter(|workload| workload.is_asleep())?;
-        let asked_for =
-            self.holding.contains(&id) || self.called.contains(&id) && workload.serves_from_reserve();
+        let asked_for = self.holding.contains(&id)
+            || self.called.contains(&id) && workload.serves_from_reserve()
+            || dependencies::is_needed(view, key);
         let revision = view.get::<Revision>(key).filter(|_| asked_for)?;
         let version = workload.scale.as_ref()?.version.clone();
         (state(view, revision, workload) == PoolState::Serving
@@ -122,6 +123,11 @@ fn app_name(revision: &Revision) -> String {
 fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
     if revision::is_stopped(view, revision) {
         return PoolState::Stopped(Stop { name: app_name(revision), ..Stop::default() });
+    }
+    if !workload.all_instances().any(Instance::is_usable)
+        && let Some(dependency) = dependencies::stopped_for(view, revision)
+    {
+        return PoolState::DependencyStopped(dependency);
     }
     let ready = Verdict::stored(revision.common(), READY);
     let refusal = match Record::of(revision).failure {

@@ -9,6 +9,7 @@ use tidegate_api::{
 use super::{Reporting, child_of, configuration, inherit, is_alive, is_owned_by, not_owned, stopping};
 use crate::Action;
 use crate::conditions::{Conditions, Verdict};
+use crate::dependencies::{self, DEPENDENCIES_READY};
 use crate::view::View;
 
 const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
@@ -32,8 +33,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
     }
     let mut plan = Plan { view, key, service, actions: Vec::new() };
 
-    let configuration =
-        Verdict::check(plan.service.validate(None, view.settings())).and_then(|()| plan.configuration());
+    let configuration = Verdict::check(plan.service.validate(None, view.settings()))
+        .and_then(|()| dependencies::check(view, key))
+        .and_then(|()| plan.configuration());
     // The Route waits for the Configuration, so that it never names a Revision that is yet to be made.
     let route = match &configuration {
         Ok((configuration, _)) => plan.route(configuration),
@@ -152,7 +154,8 @@ impl<'a> Plan<'a> {
         let route = route.and_then(|it| it.status.clone()).unwrap_or_default();
         let conditions = Conditions::after(self.service.common(), self.view.now)
             .require("ConfigurationsReady", configuration_ready.clone())
-            .require("RoutesReady", route_ready);
+            .require("RoutesReady", route_ready)
+            .inform_if(DEPENDENCIES_READY, dependencies::verdict(self.view, meta));
         let (conditions, annotations) = stopping::report(self.view, &self.service, conditions);
         // When a Revision fails the Route only notes its absence; the Configuration has the cause.
         let common = match configuration_ready.is_failed() {

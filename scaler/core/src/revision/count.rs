@@ -17,7 +17,7 @@ pub(super) fn wanted(facts: &Facts, activity: &mut Activity, record: Record) -> 
     if facts.stopped {
         return 0;
     }
-    let asked_for = demand.held > 0 || activity.leans_on_reserve(facts);
+    let asked_for = demand.held > 0 || facts.needed || activity.leans_on_reserve(facts);
     // A failure takes effect once it is stored, because only then do the gateways refuse requests.
     let failure = facts.record.failure.filter(|_| record.failure.is_some());
     if let Some(failure) = failure {
@@ -35,14 +35,15 @@ pub(super) fn wanted(facts: &Facts, activity: &mut Activity, record: Record) -> 
     };
     // The requests that a retired Revision still runs are left to its drain, which has a limit.
     let requested = if facts.retired { demand.held > 0 } else { demand.total() > 0 };
-    let floor =
-        floor.max(facts.terms.floor).max(u32::from(requested || failure.is_some() && facts.matters()));
+    let floor = floor
+        .max(facts.terms.floor)
+        .max(u32::from(requested || facts.needed || failure.is_some() && facts.matters()));
     match scaling.class {
         Class::Kpa => facts.capped(autoscaled(facts, activity, floor).max(floor)).min(facts.terms.ceiling),
         Class::Hpa if floor == 0 && !facts.reachable => 0,
         // An HPA neither reaches zero nor leaves it.
         Class::Hpa if replicas == 0 => floor.max(1),
-        Class::Other if replicas == 0 && (demand.held > 0 || record.stage == Stage::Deploying) => floor,
+        Class::Other if replicas == 0 && (asked_for || record.stage == Stage::Deploying) => floor,
         Class::Hpa | Class::Other => replicas,
     }
 }

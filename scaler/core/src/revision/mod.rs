@@ -17,6 +17,7 @@ use tidegate_proto::PoolId;
 pub(crate) use self::activity::Activity;
 pub(crate) use self::answers::Answers;
 pub(crate) use self::record::{LONGEST_REFUSAL, Record, Stage};
+pub(crate) use self::reserve::RESERVE_READY;
 use self::reserve::Reserved;
 use crate::conditions::Verdict;
 use crate::feed::pool_id;
@@ -26,7 +27,7 @@ use crate::objects::{Reporting, Strings, configuration, is_alive, service_is_sto
 use crate::rollout::Terms;
 use crate::view::View;
 use crate::world::Link;
-use crate::{Action, Instance, Notice, Tier, Workload, hours};
+use crate::{Action, Instance, Notice, Tier, Workload, dependencies, hours};
 
 /// Everything that the decisions about one Revision rest on.
 struct Facts<'a> {
@@ -46,6 +47,8 @@ struct Facts<'a> {
     reachable: bool,
     /// No new request can come to it.
     retired: bool,
+    /// An app that is up wakes with it.
+    needed: bool,
     terms: Terms,
 }
 
@@ -138,6 +141,7 @@ impl<'a> Facts<'a> {
             record: Record::of(revision),
             stopped: is_stopped(view, revision),
             retired: !reachable || !stands_in && has_no_share(view, key),
+            needed: dependencies::is_needed(view, key),
             terms: Terms::of(view, revision),
             reachable,
             view,

@@ -8,7 +8,7 @@ use crate::conditions::Verdict;
 use crate::objects::Reporting;
 use crate::{Fault, FaultKind, Instance, Phase, Workload};
 
-pub(super) const RESERVE_READY: &str = "ReserveReady";
+pub(crate) const RESERVE_READY: &str = "ReserveReady";
 
 /// The reserved instances of a Revision that has any, or could have.
 pub(super) struct Reserved<'a> {

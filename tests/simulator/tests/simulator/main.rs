@@ -4,6 +4,7 @@
 
 mod children;
 mod conditions;
+mod dependencies;
 mod domains;
 mod draining;
 mod gateways;

@@ -1,0 +1,72 @@
+//! The Services that a Service wakes with, and the paths between them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::value::Parsed;
+use crate::{keys, names};
+
+/// The names in a Service's `wake-with`. A value that validation would refuse counts as absent.
+pub fn of(meta: &ObjectMeta) -> BTreeSet<&str> {
+    keys::annotation(meta, keys::WAKE_WITH).and_then(|text| parse(text).ok()).unwrap_or_default()
+}
+
+/// The shortest chain of one or more dependencies from `start` to a name that `is_goal`, both ends included.
+pub fn chain<'a>(
+    start: &'a str,
+    needs: impl Fn(&str) -> BTreeSet<&'a str>,
+    is_goal: impl Fn(&str) -> bool,
+) -> Option<Vec<&'a str>> {
+    let mut needed_by = BTreeMap::new();
+    let mut queue = VecDeque::from([start]);
+    while let Some(dependent) = queue.pop_front() {
+        for name in needs(dependent) {
+            if is_goal(name) {
+                let back = std::iter::successors(Some(dependent), |it| needed_by.get(it).copied());
+                let mut chain = Vec::from_iter([name].into_iter().chain(back));
+                chain.reverse();
+                return Some(chain);
+            }
+            if name != start && !needed_by.contains_key(name) {
+                needed_by.insert(name, dependent);
+                queue.push_back(name);
+            }
+        }
+    }
+    None
+}
+
+/// The cycle that `start` lies on, as in `a -> b -> a`. Its Services would keep each other up for ever.
+pub fn cycle<'a>(start: &'a str, needs: impl Fn(&str) -> BTreeSet<&'a str>) -> Option<String> {
+    chain(start, needs, |name| name == start).map(|names| names.join(" -> "))
+}
+
+pub(crate) fn parse(text: &str) -> Parsed<BTreeSet<&str>> {
+    let names = text.split(',').map(str::trim).map(|name| names::is_service_name(name).then_some(name));
+    names
+        .collect::<Option<_>>()
+        .ok_or_else(|| "names of Services in this namespace, separated by commas".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn graph(edges: &'static [(&str, &str)]) -> impl Fn(&str) -> BTreeSet<&'static str> {
+        move |name| edges.iter().filter(|(from, _)| *from == name).map(|(_, to)| *to).collect()
+    }
+
+    #[test]
+    fn only_the_members_of_a_cycle_lie_on_it() {
+        let needs = graph(&[("web", "a"), ("a", "b"), ("b", "c"), ("c", "a"), ("c", "db")]);
+        assert_eq!(cycle("b", &needs).as_deref(), Some("b -> c -> a -> b"));
+        assert_eq!((cycle("web", &needs), cycle("db", &needs)), (None, None));
+        assert_eq!(chain("web", &needs, |name| name == "db").unwrap(), ["web", "a", "b", "c", "db"]);
+    }
+
+    #[test]
+    fn a_shared_dependency_is_no_cycle() {
+        assert_eq!(cycle("a", graph(&[("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")])), None);
+    }
+}

@@ -1,0 +1,97 @@
+//! `wake-with`: which Revisions are needed by an app that is up, and what stands in an app's way.
+//!
+//! Each dependency looks only at its own dependents. Their counts rise before any instance is ready,
+//! so a whole chain starts together.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{Key, Revision, Route, Service, dependencies, keys};
+
+use crate::conditions::Verdict;
+use crate::objects::service_is_stopped;
+use crate::revision;
+use crate::view::View;
+use crate::world::Link;
+
+pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
+
+/// Whether the Revision has a share of the traffic of a Service that some app which is up wakes with.
+pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
+    let services = revision::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
+    services
+        .flat_map(|service| view.linked::<Service>(Link::WakesWith(service)))
+        .map(|dependent| Key::of(&dependent.metadata))
+        .any(|dependent| is_up(view, &dependent) && cycle(view, &dependent).is_none())
+}
+
+/// The nearest stopped Service among those that the Revision's own needs, directly or not.
+pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
+    let service =
+        Key::new(Key::of(&revision.metadata).namespace, keys::label(&revision.metadata, keys::SERVICE)?);
+    first_stopped(view, &service).filter(|_| cycle(view, &service).is_none())
+}
+
+/// Refuses a Service that lies on a cycle.
+pub(crate) fn check(view: &View, service: &Key) -> Result<(), Verdict> {
+    let Some(cycle) = cycle(view, service) else { return Ok(()) };
+    let message =
+        format!("{} forms the cycle {cycle}, and has no effect. Remove one of those links.", keys::WAKE_WITH);
+    Err(Verdict::failed("DependencyCycle", message))
+}
+
+/// The condition of a Service that has dependencies.
+pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
+    let (service, names) = (Key::of(meta), dependencies::of(meta));
+    names.first()?;
+    if let Err(refusal) = check(view, &service) {
+        return Some(refusal);
+    }
+    if let Some(name) = names.iter().find(|name| view.beside::<Service>(&service, name).is_none()) {
+        let message = format!(
+            "There is no Service {name:?} in this namespace. Create it, or correct {}.",
+            keys::WAKE_WITH
+        );
+        return Some(Verdict::failed("DependencyMissing", message));
+    }
+    Some(first_stopped(view, &service).map_or_else(Verdict::ok, |name| {
+        Verdict::failed(
+            "DependencyStopped",
+            format!("It needs {name:?}, which is stopped, so no request wakes it."),
+        )
+    }))
+}
+
+/// Reserved instances do not count, or the dependencies of their app would never sleep.
+fn is_up(view: &View, service: &Key) -> bool {
+    view.linked::<Revision>(Link::RevisionOf(service.clone())).into_iter().any(|revision| {
+        let scale = view.workload(&Key::of(&revision.metadata)).and_then(|workload| workload.scale.as_ref());
+        scale.is_some_and(|scale| scale.replicas > 0)
+    })
+}
+
+fn cycle(view: &View, service: &Key) -> Option<String> {
+    dependencies::cycle(&service.name, |name| needs(view, service, name))
+}
+
+fn first_stopped(view: &View, service: &Key) -> Option<String> {
+    let is_goal =
+        |name: &str| view.beside::<Route>(service, name).is_some_and(|route| is_stopped(view, route));
+    dependencies::chain(&service.name, |name| needs(view, service, name), is_goal)?.pop().map(str::to_owned)
+}
+
+/// As a whole, or in every Revision that has a share.
+fn is_stopped(view: &View, route: &Route) -> bool {
+    let key = Key::of(&route.metadata);
+    let shares = route.status.iter().flat_map(|status| &status.traffic).filter(|it| it.percent > Some(0));
+    let mut revisions =
+        shares.filter_map(|it| view.beside::<Revision>(&key, it.revision_name.as_ref()?)).peekable();
+    service_is_stopped(view, &route.metadata)
+        || revisions.peek().is_some() && revisions.all(|revision| revision::is_stopped(view, revision))
+}
+
+fn needs<'w>(view: &View<'w>, beside: &Key, name: &str) -> BTreeSet<&'w str> {
+    view.beside::<Service>(beside, name)
+        .map(|service| dependencies::of(&service.metadata))
+        .unwrap_or_default()
+}
