@@ -56,7 +56,7 @@ pub(crate) fn advance(view: &View, route: &Route, activities: &BTreeMap<PoolId, 
             scene.advance(&mut line, ready, activities);
         }
 
-        let revision = line.instead_of(ready).to_owned();
+        let revision = line.instead_of(scene.judged(&line, ready)).to_owned();
         let shares = line.rollout.as_ref().map_or_else(|| vec![(revision.clone(), 100)], |it| it.shares());
         if let Some(rollout) = line.rollout.as_ref().filter(|rollout| rollout.is_shifting()) {
             let message = format!(
@@ -106,7 +106,9 @@ impl<'a> Scene<'a> {
         });
         let under_way = line.rollout.as_ref().filter(|it| it.budget.is_some()).map(|it| it.to.as_str());
         let waiting = under_way.filter(|_| self.latest_created() != Some(ready));
-        let Some(goal) = self.revision(line.instead_of(starting.or(waiting).unwrap_or(ready))) else {
+        let Some(goal) =
+            self.revision(line.instead_of(starting.or(waiting).unwrap_or(self.judged(line, ready))))
+        else {
             return;
         };
 
@@ -125,6 +127,15 @@ impl<'a> Scene<'a> {
         if self.revision(&rollout.to).is_none_or(|goal| !shift::step(self, rollout, goal)) {
             line.rollout = None;
         }
+    }
+
+    /// The newest Revision that is ready or was rejected. One that never became ready can have been
+    /// rejected too, and its fallback then serves ahead of any that it superseded.
+    fn judged<'n>(&self, line: &Line, ready: &'n str) -> &'n str
+    where
+        'a: 'n,
+    {
+        self.latest_created().filter(|name| line.rejection(name).is_some()).unwrap_or(ready)
     }
 
     /// From the Service where there is one, since a change reaches the Route only after the Configuration.
