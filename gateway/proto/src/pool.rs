@@ -24,7 +24,7 @@ pub struct Pool {
     pub endpoints: Vec<Endpoint>,
     /// Instances that are wanted but not endpoints yet. A backlog keeps a share for each of them.
     pub starting: u32,
-    /// Requests wait for its slots at some gateway, so a slot that falls idle is reported at once.
+    /// Requests wait for its slots at some gateway, so the end of each request is reported at once.
     pub contended: bool,
     /// Why its last start failed, in one word, until one succeeds. It is not called asleep meanwhile.
     pub broken: Option<String>,

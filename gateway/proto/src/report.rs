@@ -13,7 +13,7 @@ use crate::{EndpointId, PoolId};
 /// - it has applied an update;
 /// - a queue starts, empties, or grows while its pool has no usable endpoint;
 /// - a request ends on an endpoint that is draining or over its slots;
-/// - a slot of a contended pool falls idle.
+/// - a request of a contended pool ends.
 ///
 /// It sends nothing on a connection before it has applied that connection's first update.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

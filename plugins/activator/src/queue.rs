@@ -90,8 +90,6 @@ pub struct Queue {
     passive_held: u32,
     pace: Option<Pace>,
     news: bool,
-    /// A slot has come free, which is news unless a waiter takes it.
-    vacated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -238,9 +236,7 @@ impl Queue {
 
     /// Whether something has happened, since the last call, that the scaler should hear at once.
     pub fn take_news(&mut self) -> bool {
-        let contended = self.terms.as_ref().is_some_and(|terms| terms.contended);
-        let slot_is_idle = std::mem::take(&mut self.vacated) && contended;
-        std::mem::take(&mut self.news) || slot_is_idle
+        std::mem::take(&mut self.news)
     }
 
     /// What to tell the scaler, unless that is nothing. A regular report gives the time of the one
@@ -314,7 +310,6 @@ impl Queue {
     fn occupy(&mut self, now: Moment, ticket: Ticket, share: u32) -> Option<Slot> {
         let &Terms { protocol, timeouts, .. } = self.terms.as_ref()?;
         let (endpoint, trial) = self.instances.occupy(now, share)?;
-        self.vacated = false;
         Some(Slot {
             endpoint: endpoint.id.clone(),
             address: endpoint.address,
@@ -327,7 +322,8 @@ impl Queue {
 
     fn vacate(&mut self, slot: &Slot) {
         self.news |= self.instances.vacate(&slot.endpoint, slot.trial);
-        self.vacated = true;
+        // Even if one of our own waiters takes the slot: another gateway's may now be the oldest.
+        self.news |= self.terms.as_ref().is_some_and(|terms| terms.contended);
     }
 
     /// How many requests an instance without a limit may run before `ticket` has to wait.

@@ -203,7 +203,8 @@ fn a_request_ending_is_news_only_if_the_scaler_waits_for_it() {
         (pool("", None), 0, true),
         (draining, 0, true),
         (contended.clone(), 0, true),
-        (contended, 2, false),
+        (contended, 2, true),
+        (pool("a", Some(1)), 2, false),
     ];
     for (next, waiters, news) in cases {
         let mut queue = queue(&pool("a", Some(1)));
