@@ -56,7 +56,7 @@ async fn slots_go_where_the_requests_are_and_the_limit_holds_through_a_rolling_r
     let app = App::new().spec("containerConcurrency", 1).scaling("min-scale", "2").scaling("max-scale", "2");
     let space = app.deploy_in(Namespace::alone("slots").await).await;
     let host = space.host("app");
-    deploy("--set replicas=3").await;
+    deploy("--set replicas=3,podAnnotations.round=first").await;
     let pods = gateways(3).await;
 
     // Whichever gateway they come through, two long requests run side by side.
@@ -81,7 +81,7 @@ async fn slots_go_where_the_requests_are_and_the_limit_holds_through_a_rolling_r
     // Every gateway pod is replaced, with requests running and held in it.
     let load = space.load("app", "/?sleep=50", 6);
     load.wait_served(20).await;
-    deploy("--set podAnnotations.restarted=yes").await;
+    deploy("").await;
     let replacements = gateways(2).await;
     assert!(replacements.iter().all(|pod| !pods.contains(pod)));
     load.wait_served(20).await;
