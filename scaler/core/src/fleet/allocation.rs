@@ -43,6 +43,17 @@ pub(super) fn allocate(claims: &mut [Claim], mut free: Vec<u32>) {
     }
 }
 
+/// Takes back slots of an instance that has more out than its limit, idle ones first.
+pub(super) fn recall_excess(claims: &mut [Claim], instance: usize, excess: u32) {
+    for _ in 0..excess {
+        let holders = claims.iter_mut().filter(|claim| claim.slots[instance] > 0);
+        let idlest =
+            holders.max_by_key(|claim| claim.slots[instance].saturating_sub(claim.running[instance]));
+        let Some(claim) = idlest else { return };
+        claim.slots[instance] -= 1;
+    }
+}
+
 fn roomiest(room: &[u32]) -> Option<usize> {
     (0..room.len()).filter(|&instance| room[instance] > 0).min_by_key(|&instance| Reverse(room[instance]))
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Limits, Revision};
 use tidegate_proto::{EndpointId, PoolId};
 
-use super::allocation::{Claim, allocate};
+use super::allocation::{Claim, allocate, recall_excess};
 use super::{Fleet, Gateway, Hearing};
 use crate::feed::pool_id;
 use crate::peer::{Expiry, Grant, Grants, Serial, Slots};
@@ -138,7 +138,7 @@ impl Ledger {
         let demand = fleet.demand(view, &pool);
         let contended = (demand.held > 0 || demand.passive_held > 0) && self.accounts.len() > 1;
 
-        let mut free = vec![limit; usable.len()];
+        let mut booked = vec![0_u32; usable.len()];
         let mut undeclared = false;
         let mut listening = Vec::new();
         for (id, account) in &mut self.accounts {
@@ -157,12 +157,13 @@ impl Ledger {
                 }
             }
             let taken: Vec<u32> = usable.iter().map(|it| account.taken(gateway, &pool, &it.id)).collect();
-            free.iter_mut().zip(&taken).for_each(|(free, taken)| *free = free.saturating_sub(*taken));
+            booked.iter_mut().zip(&taken).for_each(|(booked, taken)| *booked = booked.saturating_add(*taken));
             undeclared |= account.undeclared;
             if account.is_listening(gateway, &pool) {
                 listening.push((account, claim(gateway, &pool, &usable, taken, view.now)));
             }
         }
+        let mut free: Vec<u32> = booked.iter().map(|booked| limit.saturating_sub(*booked)).collect();
         // No earlier leader can have granted slots of an instance that was made in this term.
         for (free, instance) in
             free.iter_mut().zip(&usable).filter(|(_, it)| undeclared && it.created <= self.term)
@@ -173,6 +174,10 @@ impl Ledger {
         let (accounts, mut claims): (Vec<_>, Vec<_>) = listening.into_iter().unzip();
         let before: Vec<Vec<u32>> = claims.iter().map(|claim| claim.slots.clone()).collect();
         allocate(&mut claims, free);
+        // A gateway that nobody had listed can turn up with slots that have been granted again since.
+        for (instance, booked) in booked.into_iter().enumerate() {
+            recall_excess(&mut claims, instance, booked.saturating_sub(limit));
+        }
         let by_id = |counts: Vec<u32>| usable.iter().map(|it| it.id.clone()).zip(counts);
         for ((account, claim), before) in accounts.into_iter().zip(claims).zip(before) {
             let old = account.grants.pools.get(&pool).cloned().unwrap_or_default();
