@@ -73,7 +73,7 @@ impl Lead {
         match planner {
             Planner::Service => service::plan(view, key),
             Planner::Configuration => configuration::plan(view, key),
-            Planner::Retention => retention::plan(view, key),
+            Planner::Retention => retention::plan(view, key, &self.fleet),
             Planner::Route => {
                 route::plan(view, key, &self.fleet, &self.activities, config.internal_service.as_ref())
             }

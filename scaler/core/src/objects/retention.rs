@@ -12,6 +12,8 @@ use tidegate_api::{
 use super::configuration::{is_latest, revisions_of};
 use super::route::is_switching;
 use super::{controller, inherit, is_alive, service_is_stopped};
+use crate::feed::pool_id;
+use crate::fleet::Fleet;
 use crate::rollout::Lines;
 use crate::view::View;
 use crate::world::Link;
@@ -45,7 +47,7 @@ impl RoutingState {
     }
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
+pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
     let Some(configuration) = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata)) else {
         return Vec::new();
     };
@@ -79,7 +81,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
         }
     }
     if !service_is_stopped(view, &configuration.metadata) {
-        let expired = expired(view, unrouted).into_iter().filter(|revision| has_drained(view, revision));
+        let expired =
+            expired(view, unrouted).into_iter().filter(|revision| has_drained(view, fleet, revision));
         actions.extend(expired.map(|it| Action::Delete(it.clone().into())));
     }
 
@@ -158,11 +161,14 @@ fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc
 }
 
 /// Deleting a Revision takes its instances too. Those that another autoscaler keeps get the drain timeout.
-fn has_drained(view: &View, revision: &Revision) -> bool {
-    let workload = view.workload(&Key::of(&revision.metadata));
+fn has_drained(view: &View, fleet: &Fleet, revision: &Revision) -> bool {
+    let key = Key::of(&revision.metadata);
+    // The watch may be behind, and nothing makes a deletion conditional on the pods, so the gateways are asked too.
+    let unused = || fleet.unbroken_since(view).is_some() && fleet.demand(view, &pool_id(&key)).total() == 0;
+    let workload = view.workload(&key);
     let scaling =
         Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, view.settings());
-    workload.is_none_or(|it| it.tiers().all(Workload::is_asleep))
+    workload.is_none_or(|it| it.tiers().all(Workload::is_asleep)) && unused()
         || scaling.class == Class::Other
             && view
                 .has_waited(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)

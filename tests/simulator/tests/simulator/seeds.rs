@@ -34,7 +34,7 @@ fn a_seed_always_gives_the_same_history() {
 
 #[test]
 fn later_seeds_that_once_failed_pass() {
-    for seed in [4132, 4273, 7812, 9035] {
+    for seed in [4132, 4273, 7812, 9035, 52097, 55957] {
         Run::new(seed).play().unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
     }
 }
