@@ -46,12 +46,16 @@ pub(super) fn validate(request: &Request, settings: &Settings) -> AdmissionRespo
     let (sent, stored) = (json!(request.object), json!(request.old_object));
     // Under stricter settings, or after slipping in, an object can still be stopped, labelled and deleted.
     let is_same_spec = sent["spec"] == stored["spec"];
-    let object = match Object::from_json(sent) {
+    let mut object = match Object::from_json(sent) {
         Ok(object) => object,
         Err(_) if is_same_spec => return response,
         Err(error) => return refuse(response, &error.to_string()),
     };
     let old = Object::from_json(stored).ok();
+    // The call for defaults fails open, and may have gone to a scaler that did not answer.
+    if !is_same_spec {
+        object.apply_defaults(old.as_ref(), settings);
+    }
     let mut findings = object.validate(old.as_ref(), settings);
     if let Some(old) = old.filter(|_| is_same_spec) {
         let known: HashSet<_> = old.validate(Some(&old), settings).errors.into_iter().collect();
@@ -102,21 +106,22 @@ mod tests {
         })
     }
 
+    fn request(user: &str, object: &Value, old: Option<&Value>) -> Request {
+        serde_json::from_value(json!({
+            "uid": "1", "name": "app", "userInfo": {"username": user}, "object": object, "oldObject": old,
+            "operation": if old.is_some() { "UPDATE" } else { "CREATE" }, "dryRun": false,
+            "kind": {"group": "serving.knative.dev", "version": "v1", "kind": "Service"},
+            "resource": {"group": "serving.knative.dev", "version": "v1", "resource": "services"},
+        }))
+        .unwrap()
+    }
+
     /// Does what the API server does: gives the object as it would be stored, or the refusal.
     fn admit(user: &str, mut object: Value, old: Option<&Value>) -> Result<Value, String> {
-        let request = |object: &Value| {
-            serde_json::from_value(json!({
-                "uid": "1", "name": "app", "userInfo": {"username": user}, "object": object, "oldObject": old,
-                "operation": if old.is_some() { "UPDATE" } else { "CREATE" }, "dryRun": false,
-                "kind": {"group": "serving.knative.dev", "version": "v1", "kind": "Service"},
-                "resource": {"group": "serving.knative.dev", "version": "v1", "resource": "services"},
-            }))
-            .unwrap()
-        };
-        let patch = default(&request(&object), &Settings::default()).patch.unwrap();
+        let patch = default(&request(user, &object, old), &Settings::default()).patch.unwrap();
         json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap())
             .unwrap();
-        let verdict = validate(&request(&object), &Settings::default());
+        let verdict = validate(&request(user, &object, old), &Settings::default());
         if verdict.allowed { Ok(object) } else { Err(verdict.result.message) }
     }
 
@@ -145,6 +150,12 @@ mod tests {
         );
         returned["spec"]["template"]["metadata"] = json!({"creationTimestamp": null});
         assert_eq!(admit("second", returned, Some(&stored)).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_sound_object_is_taken_even_if_nobody_added_its_defaults() {
+        let bare = request("first", &service(json!({"image": "a"})), None);
+        assert!(validate(&bare, &Settings::default()).allowed);
     }
 
     #[test]
