@@ -14,7 +14,7 @@ mod update;
 pub use ids::{EndpointId, PageId, PoolId, RouteId};
 pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
-pub use report::{Load, PoolReport, Report};
+pub use report::{Caller, Callers, Load, PoolReport, Report};
 pub use route::{HeaderMatch, Listener, Match, PathMatch, Route, Rule, Target, VirtualHost};
 pub use update::{GatewaySettings, Update};
 

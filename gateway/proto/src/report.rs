@@ -46,6 +46,39 @@ pub struct PoolReport {
     /// The same for the running ones.
     #[serde(default)]
     pub passive_running: u32,
+    /// Who the load comes from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callers: Option<Box<Callers>>,
+}
+
+/// Samples of a pool's requests, for people who ask why it is awake. Times are on the gateway's clock.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Callers {
+    /// A request of the last second.
+    pub recent: Option<Caller>,
+    /// The first one that was held while the pool was asleep, until the first answer has been reported.
+    pub waking: Option<Caller>,
+    /// When that answer came.
+    pub first_answer: Option<Duration>,
+    /// When the oldest running request arrived.
+    pub oldest_since: Option<Duration>,
+    /// That request, if it was sampled.
+    pub oldest: Option<Caller>,
+}
+
+/// One request. It holds no query and no header that could be a secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Caller {
+    /// Its method, or `WebSocket`.
+    pub method: String,
+    /// Its path, cut short.
+    pub path: String,
+    /// Its `User-Agent`, cut short.
+    pub agent: String,
+    /// The client's address.
+    pub client: String,
 }
 
 /// Load over an interval of about a second.

@@ -250,6 +250,7 @@ impl Queue {
             running: busy.map(|instance| (instance.endpoint.id.clone(), instance.running)).collect(),
             passive_held: self.passive_held,
             passive_running: self.passive - self.passive_held,
+            callers: None,
         };
         (report != PoolReport::default()).then_some(report)
     }
