@@ -31,7 +31,7 @@ pub enum Action {
     /// Delete an object, and with it whatever it owns.
     Delete(Object),
     /// Set the number of a Revision's instances. When it falls, instances go in a ReplicaSet's
-    /// order: those that are not ready, then those marked as draining, then the newest.
+    /// order: those that are not ready, then the marked by their [`deletion_cost`], then the newest.
     Scale {
         /// The Revision.
         revision: Key,
@@ -54,6 +54,8 @@ pub enum Action {
         name: String,
         /// When the drain began, which also tells it from earlier drains of the same instance.
         draining: Option<Timestamp>,
+        /// The mark that it has now. A back end whose writes can land late makes this a precondition.
+        replaces: Option<Timestamp>,
         /// As for `Scale`. Clearing a mark first moves this version on, by compare-and-swap, so that
         /// the count neither has been lowered nor still can be by a write that is late. It then
         /// clears only the mark that was there before that.
@@ -66,6 +68,14 @@ impl Action {
     pub fn is_urgent(&self) -> bool {
         matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. })
     }
+}
+
+/// Instances with the lowest cost go first. It falls by one each second, so a mark that lands after its
+/// drain was given up cannot put its instance ahead of one that was drained since.
+pub fn deletion_cost(mark: Timestamp) -> i32 {
+    // Counted from 2020, it fits until 2088.
+    const EPOCH: i64 = 1_577_836_800;
+    (EPOCH - mark.as_second()).clamp(i32::MIN.into(), -1) as i32
 }
 
 /// Something that the object's owner should hear of: a Kubernetes Event, or a log line.

@@ -21,7 +21,7 @@ mod view;
 mod workload;
 mod world;
 
-pub use action::{Action, Notice, Write, WriteId};
+pub use action::{Action, Notice, Write, WriteId, deletion_cost};
 pub use engine::{Config, Engine, Output};
 pub use observation::{Message, Observation, WriteError};
 pub use peer::{Bulletin, Directive, GatewayId};

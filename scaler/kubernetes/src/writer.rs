@@ -54,8 +54,11 @@ impl Writer {
             Action::Scale { revision, tier, replicas, version } => {
                 return self.workloads.scale(revision, *tier, *replicas, version).await;
             }
-            Action::Mark { revision, tier, instance, name, draining, version } => {
-                return self.workloads.mark(revision, *tier, instance, name, *draining, version).await;
+            Action::Mark { revision, tier, instance, name, draining, replaces, version } => {
+                return self
+                    .workloads
+                    .mark(revision, *tier, instance, name, (*replaces, *draining), version)
+                    .await;
             }
             Action::Create(object) => (Verb::Create, object),
             Action::Update(object) => (Verb::Update, object),

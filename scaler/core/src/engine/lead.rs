@@ -9,7 +9,7 @@ use tidegate_proto::PoolId;
 use super::Config;
 use super::agenda::{Agenda, Planner};
 use crate::feed::pool_id;
-use crate::fleet::{Fleet, Ledger};
+use crate::fleet::{Fleet, Ledger, Unlisted};
 use crate::objects::{configuration, mapping, retention, route, service};
 use crate::revision::{self, Activity};
 use crate::view::{Topic, View};
@@ -23,10 +23,13 @@ pub(super) struct Lead {
 }
 
 impl Lead {
-    pub fn new(gateways: &BTreeMap<GatewayId, bool>, now: Timestamp) -> Self {
-        let mut fleet = Fleet::default();
-        fleet.set_members(gateways, now);
-        Self { fleet, ledger: Ledger::new(gateways.keys(), now), activities: BTreeMap::new() }
+    pub fn new(gateways: &BTreeMap<GatewayId, bool>, unlisted: &Unlisted, now: Timestamp) -> Self {
+        let fleet = Fleet::new(gateways, unlisted, now);
+        Self { ledger: Ledger::new(fleet.ids(), now), fleet, activities: BTreeMap::new() }
+    }
+
+    pub fn unlisted(&self) -> Unlisted {
+        self.fleet.unlisted()
     }
 
     pub fn set_gateways(

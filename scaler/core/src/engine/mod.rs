@@ -17,6 +17,7 @@ use self::agenda::{Agenda, Planner, Task};
 use self::lanes::Lanes;
 use self::lead::Lead;
 use crate::feed::Feed;
+use crate::fleet::Unlisted;
 use crate::view::{Topic, View};
 use crate::world::World;
 use crate::{Action, Bulletin, Directive, GatewayId, Message, Notice, Observation, Write};
@@ -57,6 +58,7 @@ pub struct Engine {
     world: World,
     synced: bool,
     gateways: BTreeMap<GatewayId, bool>,
+    unlisted: Unlisted,
     leads_until: Option<Timestamp>,
     lead: Option<Lead>,
     feed: Feed,
@@ -73,6 +75,7 @@ impl Engine {
             world: World::default(),
             synced: false,
             gateways: BTreeMap::new(),
+            unlisted: Unlisted::default(),
             leads_until: None,
             lead: None,
             feed: Feed::default(),
@@ -183,7 +186,10 @@ impl Engine {
     fn review_lead(&mut self, now: Timestamp) {
         let leads = self.synced && self.leads_until.is_some_and(|until| now < until);
         if leads != self.is_leading() {
-            self.lead = leads.then(|| Lead::new(&self.gateways, now));
+            if let Some(ended) = &self.lead {
+                self.unlisted = ended.unlisted();
+            }
+            self.lead = leads.then(|| Lead::new(&self.gateways, &self.unlisted, now));
             self.plan_everything();
         }
         if let Some(lead) = &mut self.lead {

@@ -30,7 +30,13 @@ pub(crate) struct Fleet {
     gateways: BTreeMap<GatewayId, Gateway>,
     /// Since when every gateway has reported without a gap.
     unbroken_since: Option<Timestamp>,
+    /// The last time that load may have gone unreported. The wait for a gateway to start is no such time.
+    last_gap: Option<Timestamp>,
 }
+
+/// What a scaler keeps of the fleet from one of its terms to the next: who, and when last heard.
+#[derive(Debug, Default)]
+pub(crate) struct Unlisted(Vec<(GatewayId, Timestamp)>);
 
 #[derive(Debug)]
 struct Gateway {
@@ -75,6 +81,25 @@ impl Demand {
 pub(crate) type Sample = (i64, Load);
 
 impl Fleet {
+    /// The gateways that have been heard lately, although the back end does not list them.
+    pub fn unlisted(&self) -> Unlisted {
+        let unlisted = self.gateways.iter().filter(|(_, gateway)| gateway.ready.is_none());
+        Unlisted(unlisted.map(|(id, gateway)| (id.clone(), gateway.heard)).collect())
+    }
+
+    /// The fleet at the start of a term. Those that only our last term knew of are awaited like the listed.
+    pub fn new(members: &BTreeMap<GatewayId, bool>, unlisted: &Unlisted, now: Timestamp) -> Self {
+        let recent = unlisted.0.iter().filter(|(_, heard)| elapsed(*heard, now) < LISTING_TAKES);
+        let gateways = recent.map(|(id, _)| (id.clone(), Gateway::new(now))).collect();
+        let mut fleet = Self { gateways, ..Self::default() };
+        fleet.set_members(members, now);
+        fleet
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &GatewayId> {
+        self.gateways.keys()
+    }
+
     /// Follows the back end's list of gateways. One that leaves it has exited, unless it has just restarted.
     pub fn set_members(&mut self, members: &BTreeMap<GatewayId, bool>, now: Timestamp) {
         self.gateways.retain(|id, gateway| {
@@ -87,6 +112,9 @@ impl Fleet {
 
     /// Notes who has fallen silent or come back, and says whether that changes anything.
     pub fn review(&mut self, now: Timestamp) -> bool {
+        if self.alive().any(|gateway| elapsed(gateway.sampled, now) >= SILENT_AFTER) {
+            self.last_gap = Some(now);
+        }
         let mut changed = false;
         self.gateways.retain(|_, gateway| {
             let hearing = match elapsed(gateway.heard, now) {
@@ -120,8 +148,12 @@ impl Fleet {
 
         // Load is not reported again, so a new connection or a skipped second is a silence, however short.
         let next = old.report.clock.as_secs() + u64::from(report.second.is_some());
-        if old.link != gateway.bulletin.link || report.clock.as_secs() > next {
+        let skipped = report.clock.as_secs() > next;
+        if old.link != gateway.bulletin.link || skipped {
             self.unbroken_since = None;
+            if old.link != 0 || skipped {
+                self.last_gap = Some(now);
+            }
             topics.push(Topic::Fleet);
         }
         let mut samples = Vec::new();
@@ -163,6 +195,11 @@ impl Fleet {
     pub fn unbroken_since(&self, view: &View) -> Option<Timestamp> {
         view.watch(Topic::Fleet);
         self.unbroken_since
+    }
+
+    /// Whether every request since `time` has been reported, or is about to be.
+    pub fn has_all_load_since(&self, view: &View, time: Timestamp) -> bool {
+        self.unbroken_since(view).is_some() && self.last_gap.is_none_or(|gap| gap <= time)
     }
 
     /// Whether every gateway serves this version of a Route or DomainMapping, or was found to before.

@@ -11,7 +11,7 @@ use tidegate_api::{
 
 use super::configuration::{is_latest, revisions_of};
 use super::route::is_switching;
-use super::{controller, inherit, is_alive, service_is_stopped};
+use super::{controller, inherit, is_alive, is_owned_by, service_is_stopped};
 use crate::feed::pool_id;
 use crate::fleet::Fleet;
 use crate::rollout::Lines;
@@ -48,13 +48,8 @@ impl RoutingState {
 }
 
 pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
-    let Some(configuration) = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata)) else {
-        return Vec::new();
-    };
+    let Some(configuration) = tended(view, key) else { return Vec::new() };
     let of_service = controller(&configuration.metadata, Kind::Service).is_some();
-    if of_service && view.get::<Route>(key).is_none() {
-        return Vec::new();
-    }
     let followers = routes_to(view, Kind::Configuration, key.clone());
     let rollouts: Vec<_> =
         followers.iter().filter_map(|name| Some(Lines::of(view.beside::<Route>(key, name)?))).collect();
@@ -96,6 +91,33 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
         actions.push(Action::Update(updated.into()));
     }
     actions
+}
+
+/// Whether a Route asks for a Revision whose deletion may be on its way. Labelling the Revision active
+/// makes such a deletion fail, so the Route waits for that.
+pub(super) fn may_lose_a_target(view: &View, route: &Route) -> bool {
+    let key = Key::of(&route.metadata);
+    let names = route.spec.traffic.iter().filter_map(|target| {
+        target.revision_name.as_ref().or_else(|| {
+            let configuration = view.beside::<Configuration>(&key, target.configuration_name.as_ref()?)?;
+            configuration.status.as_ref()?.latest_ready_revision_name.as_ref()
+        })
+    });
+    names.filter_map(|name| view.beside::<Revision>(&key, name)).any(|revision| {
+        let owner = keys::label(&revision.metadata, keys::CONFIGURATION);
+        RoutingState::of(revision) == RoutingState::Reserve
+            && is_alive(&revision.metadata)
+            && owner
+                .and_then(|name| tended(view, &Key::new(&key.namespace, name)))
+                .is_some_and(|owner| is_owned_by(&revision.metadata, &owner.metadata))
+    })
+}
+
+/// The Configuration, unless it is going or its Service's Route is still to come.
+fn tended<'w>(view: &View<'w>, key: &Key) -> Option<&'w Arc<Configuration>> {
+    let configuration = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata))?;
+    let of_service = controller(&configuration.metadata, Kind::Service).is_some();
+    (!of_service || view.get::<Route>(key).is_some()).then_some(configuration)
 }
 
 fn routes_to(view: &View, kind: Kind, key: Key) -> BTreeSet<String> {

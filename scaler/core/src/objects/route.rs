@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tidegate_api::{Addressable, Admit, Key, Route, RouteStatus, Status};
 use tidegate_proto::PoolId;
 
-use super::{Reporting, aliases, hosts, is_alive, traffic};
+use super::{Reporting, aliases, hosts, is_alive, retention, traffic};
 use crate::Action;
 use crate::conditions::{CERTIFICATE_PROVISIONED, Conditions, INGRESS_READY, Verdict, is_current};
 use crate::feed::route_id;
@@ -26,6 +26,9 @@ pub(crate) fn plan(
     gateway: Option<&Key>,
 ) -> Vec<Action> {
     let Some(stored) = view.get::<Route>(key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
+    if retention::may_lose_a_target(view, stored) {
+        return Vec::new();
+    }
     let mut route = Route::clone(stored);
     route.apply_defaults(None, view.settings());
     let old = stored.status.clone().unwrap_or_default();

@@ -34,6 +34,8 @@ pub(super) struct Resizing {
     pub removal: Option<(u32, Vec<EndpointId>)>,
     /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
     pub drains: BTreeMap<EndpointId, Drain>,
+    /// The latest mark that may yet land although no drain wants it, be it ours or an earlier leader's.
+    pub stray_mark: Option<Timestamp>,
     /// Since when there have been more instances than replicas.
     pub surplus_since: Option<Timestamp>,
 }

@@ -66,7 +66,9 @@ fn autoscaled(facts: &Facts, activity: &mut Activity, floor: u32) -> u32 {
     else {
         return replicas;
     };
-    let only_verifies = activity.untouched && replicas == 1 && heard_since <= active_since;
+    // A gateway may have used the instance long before we saw it ready.
+    let always_heard = facts.live().all(|instance| facts.fleet.has_all_load_since(view, instance.created));
+    let only_verifies = activity.untouched && replicas == 1 && always_heard;
     if only_verifies && view.has_waited(active_since, VERIFIER_STAYS) {
         spell.idle_since = Some(idle_since.unwrap_or(view.now));
         return 0;

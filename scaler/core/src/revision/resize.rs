@@ -7,18 +7,22 @@ use jiff::Timestamp;
 
 use super::Facts;
 use super::activity::{Drain, Resizing};
+use crate::time::elapsed;
 use crate::{Action, Instance, Phase, Scale, Tier, Workload};
 
 /// How long the back end gets to remove drained instances before we assume that it has other plans.
 const REMOVAL_TAKES: Duration = Duration::from_secs(10);
 /// At the drain timeout the gateways close what is left, and get this long to do it cleanly.
 const CLOSING_TAKES: Duration = Duration::from_secs(2);
+/// Marks that are this far apart differ in their [`deletion_cost`](crate::deletion_cost).
+const COST_STEP: Duration = Duration::from_secs(1);
 
 pub(super) fn plan(facts: &Facts, tier: Tier, resizing: &mut Resizing, wanted: u32) -> Vec<Action> {
     let Some(workload) = facts.workload.tier(tier) else { return Vec::new() };
     let Some(scale) = &workload.scale else { return Vec::new() };
     let resize = Resize { facts, tier, workload, scale };
     let live = workload.live().count() as u32;
+    resizing.stray_mark.get_or_insert(facts.view.now);
 
     // The count has been lowered, so the drained instances are doomed. Raising it again now would
     // leave it to chance whether they go, perhaps after they have been put back to work.
@@ -42,15 +46,21 @@ pub(super) fn plan(facts: &Facts, tier: Tier, resizing: &mut Resizing, wanted: u
     if unseen || wanted > 0 && workload.live().any(|instance| instance.phase == Phase::Probed) {
         return resize.mark_only(&[], resizing);
     }
-    let victims = resize.victims(live.saturating_sub(wanted) as usize);
+    let victims = resize.victims(live.saturating_sub(wanted) as usize, resizing);
     let marks = resize.mark_only(&victims, resizing);
-    if !marks.is_empty() || !victims.iter().all(|victim| resize.is_drained(victim, resizing)) {
+    let drained = victims.iter().all(|victim| resize.is_drained(victim, resizing));
+    let rival = resize.rival_mark(&victims, resizing);
+    if !marks.is_empty() || !drained || resizing.drains.values().any(|drain| !outranks(drain, rival)) {
         return marks;
     }
     let replicas = wanted.max(live - victims.len() as u32).min(scale.replicas - 1);
     let ready = victims.iter().filter(|victim| victim.phase == Phase::Ready);
     resizing.removal = Some((replicas, ready.map(|victim| victim.id.clone()).collect()));
     vec![resize.scale_to(replicas)]
+}
+
+fn outranks(drain: &Drain, rival: Option<Timestamp>) -> bool {
+    rival.is_none_or(|rival| elapsed(rival, drain.mark) >= COST_STEP)
 }
 
 struct Resize<'a> {
@@ -62,7 +72,7 @@ struct Resize<'a> {
 
 impl<'a> Resize<'a> {
     /// The instances to drain next, so that up to `excess` can go.
-    fn victims(&self, excess: usize) -> Vec<&'a Instance> {
+    fn victims(&self, excess: usize, resizing: &Resizing) -> Vec<&'a Instance> {
         if excess == 0 {
             return Vec::new();
         }
@@ -70,11 +80,12 @@ impl<'a> Resize<'a> {
         let (mut ready, mut victims): (Vec<_>, Vec<_>) =
             self.workload.live().partition(|it| it.phase == Phase::Ready);
         let running = |instance: &Instance| self.facts.demand.running.get(&instance.id).copied().unwrap_or(0);
-        ready.sort_by_key(|it| (it.draining.is_none(), running(it), Reverse(it.created)));
+        let begun = |it: &Instance| it.draining.is_some() || resizing.drains.contains_key(&it.id);
+        ready.sort_by_key(|it| (it.draining.is_none(), !begun(it), running(it), Reverse(it.created)));
         ready.truncate(excess.saturating_sub(victims.len()));
         // A drain under way is finished first, and idle instances do not wait for busy ones.
-        if ready.iter().any(|it| it.draining.is_some()) {
-            ready.retain(|it| it.draining.is_some());
+        if ready.iter().any(|it| begun(it)) {
+            ready.retain(|it| begun(it));
         } else if ready.iter().any(|it| running(it) == 0) {
             ready.retain(|it| running(it) == 0);
         }
@@ -89,10 +100,23 @@ impl<'a> Resize<'a> {
             || view.has_waited(seen, limits.drain_timeout.saturating_add(CLOSING_TAKES))
     }
 
+    /// The mark that could still land on an instance that is to stay.
+    fn rival_mark(&self, victims: &[&Instance], resizing: &Resizing) -> Option<Timestamp> {
+        resizing.stray_mark.filter(|_| victims.len() < self.workload.live().count())
+    }
+
     /// Marks these instances, and clears the marks of others: one at a time, since each moves the version on.
     fn mark_only(&self, victims: &[&Instance], resizing: &mut Resizing) -> Vec<Action> {
-        let now = self.facts.view.now;
-        resizing.drains.retain(|id, _| victims.iter().any(|victim| victim.id == *id));
+        let view = self.facts.view;
+        let now = view.now;
+        let given_up = resizing.drains.extract_if(.., |id, _| victims.iter().all(|victim| victim.id != *id));
+        let unseen = given_up.filter(|(_, drain)| drain.seen.is_none()).map(|(_, drain)| drain.mark);
+        resizing.stray_mark = resizing.stray_mark.max(unseen.max());
+        // No write can call a stray mark back, so the drains that it could overtake begin again.
+        let rival = self.rival_mark(victims, resizing).filter(|_| !victims.is_empty());
+        if rival.is_some_and(|rival| view.has_waited(rival, COST_STEP)) {
+            resizing.drains.retain(|_, drain| outranks(drain, rival));
+        }
         let mut actions = Vec::new();
         for victim in victims {
             let drain = resizing.drains.entry(victim.id.clone()).or_insert(Drain { mark: now, seen: None });
@@ -115,6 +139,7 @@ impl<'a> Resize<'a> {
             instance: instance.id.clone(),
             name: instance.name.clone(),
             draining,
+            replaces: instance.draining,
             version: self.scale.version.clone(),
         }
     }

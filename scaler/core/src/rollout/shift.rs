@@ -6,6 +6,7 @@ use tidegate_api::Revision;
 
 use super::state::Rollout;
 use super::{Scene, budget};
+use crate::objects::configuration::generation;
 use crate::objects::service_is_stopped;
 use crate::revision::{self, Record, Stage};
 
@@ -43,7 +44,10 @@ pub(super) fn step(scene: &Scene, rollout: &mut Rollout, goal: &Revision) -> boo
     if rollout.is_shifting() {
         return true;
     }
-    rollout.budget.take_if(|budget| budget::is_settled(scene, budget, &rollout.to));
+    // Without the rollout, traffic follows the Configuration's status, and would go back if that lags.
+    let latest_ready = scene.latest_ready().and_then(|name| scene.revision(name));
+    let is_ahead = latest_ready.is_some_and(|ready| generation(goal) > generation(ready));
+    rollout.budget.take_if(|budget| !is_ahead && budget::is_settled(scene, budget, &rollout.to));
 
     // The new Revision's own averages need a window to catch up, and its errors are watched as long.
     let lingers = rollout.need > 1 || policy.error_limit.is_some();

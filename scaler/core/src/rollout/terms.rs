@@ -4,6 +4,7 @@ use tidegate_api::{Key, Kind, Revision, Route, keys};
 
 use super::state::{Line, Lines};
 use super::{Scene, budget};
+use crate::Workload;
 use crate::objects::configuration::is_latest;
 use crate::view::View;
 use crate::world::Link;
@@ -56,7 +57,8 @@ impl Terms {
             }
             // Nothing starts before the Route has drawn up the budget.
             if policy.surge.is_some() && as_goal.is_none() {
-                self.ceiling = 0;
+                let workload = scene.view.workload(&scene.beside(name));
+                self.ceiling = self.ceiling.min(workload.map_or(0, Workload::replicas));
             }
         } else if !is_next && scene.serving().next().is_some() && scene.routes_to(name).is_empty() {
             // It has been relieved or superseded, though its label may not say so yet.

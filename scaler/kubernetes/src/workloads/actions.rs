@@ -12,10 +12,10 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use parking_lot::Mutex;
 use serde_json::json;
 use tidegate_api::Key;
-use tidegate_core::{Tier, WriteError};
+use tidegate_core::{Tier, WriteError, deletion_cost};
 use tidegate_proto::EndpointId;
 
-use super::pods::DRAINING;
+use super::pods::{DRAINING, mark_of};
 use super::{Workloads, render};
 use crate::errors::write_error;
 
@@ -72,21 +72,22 @@ impl Workloads {
         tier: Tier,
         instance: &EndpointId,
         name: &str,
-        draining: Option<Timestamp>,
+        (replaces, draining): (Option<Timestamp>, Option<Timestamp>),
         version: &str,
     ) -> Result<(), WriteError> {
         let api = Api::<Pod>::namespaced(self.client.clone(), &revision.namespace);
-        // A UID cannot change, so naming it keeps the patch off another pod of the same name.
-        let mut metadata = json!({"uid": instance.as_str()});
+        let pod = api.get_metadata(name).await.map_err(write_error)?.metadata;
+        if mark_of(&pod) != replaces {
+            return Err(WriteError::Conflict);
+        }
+        // The UID keeps the patch off another pod of the same name, and the version off a later mark.
+        let mut metadata = json!({"uid": instance.as_str(), "resourceVersion": pod.resource_version});
         if draining.is_none() {
-            // If the patch is late, this keeps it from clearing the mark of a later drain.
-            let pod = api.get_metadata(name).await.map_err(write_error)?;
-            metadata["resourceVersion"] = pod.metadata.resource_version.into();
             self.move_version_on(revision, tier, version).await?;
         }
         metadata["annotations"] = json!({
             DRAINING: draining.map(|since| since.to_string()),
-            DELETION_COST: draining.map(|_| (-i32::MAX).to_string()),
+            DELETION_COST: draining.map(|mark| deletion_cost(mark).to_string()),
         });
         let patch = Patch::Merge(json!({"metadata": metadata}));
         api.patch_metadata(name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)

@@ -46,6 +46,8 @@ pub struct Pod {
     pub(crate) drain_timeout: Duration,
     pub(crate) errs: bool,
     pub(crate) evicted: bool,
+    /// Counts the changes to its record.
+    pub(super) version: u64,
     image: String,
 }
 
@@ -56,7 +58,7 @@ pub struct PodRecord {
     pub id: EndpointId,
     /// The kubelet calls it ready.
     pub ready: bool,
-    /// Its drain mark, which is also the lowest deletion cost.
+    /// Its drain mark, which also sets its deletion cost.
     pub mark: Option<Timestamp>,
     /// Why it does not run.
     pub fault: Option<Fault>,
@@ -135,6 +137,7 @@ impl World {
             drain_timeout: deployment.limits.drain_timeout,
             errs: false,
             evicted: false,
+            version: 0,
             image: deployment.image.clone(),
         };
         self.cluster.pods.insert(id, pod);
@@ -162,6 +165,7 @@ impl World {
     pub(super) fn edit_pod(&mut self, id: &EndpointId, edit: impl FnOnce(&mut PodRecord)) {
         let Some(pod) = self.cluster.pods.get_mut(id) else { return };
         edit(&mut pod.record);
+        pod.version += 1;
         let change = Change::Pod(pod.record.clone());
         self.publish(change);
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tidegate_api::{Admit, Key, Kind, Limits, Object, Reserve};
-use tidegate_core::Tier;
+use tidegate_core::{Tier, deletion_cost};
 
 use super::Change;
 use crate::checks::Knowledge;
@@ -121,7 +121,8 @@ impl World {
             self.create_pod(key);
         }
         pods.sort_by_key(|it| {
-            (it.scheduled, it.address.is_some(), it.ready, it.mark.is_none(), Reverse(it.id.clone()))
+            let cost = it.mark.map_or(0, deletion_cost);
+            (it.scheduled, it.address.is_some(), it.ready, cost, Reverse(it.id.clone()))
         });
         pods.truncate(pods.len().saturating_sub(replicas));
         for victim in pods {

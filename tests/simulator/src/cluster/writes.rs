@@ -34,24 +34,36 @@ impl World {
             // A scaler that is paused just after deciding sends its write when it wakes.
             let wakes = world.scalers.get(&from).map_or(world.now, |scaler| scaler.paused_until);
             world.at(wakes, move |world| {
+                let read = world.pod_version(&action);
                 let cut_for = world.network.api_returns(from).saturating_sub(world.now);
                 if cut_for.is_zero() && !world.dice.percent(world.timing.lost_replies) {
-                    let outcome = world.carry_out(action, knowledge);
+                    let outcome = world.carry_out(action, read, knowledge);
                     let travel = world.dice.time(&world.timing.api);
                     return answer(world, travel, outcome);
                 }
                 answer(world, TIMEOUT, Err(WriteError::Unavailable("timed out".into())));
                 if world.dice.percent(70) {
                     let late = cut_for + world.dice.time(&(Duration::ZERO..=TIMEOUT * 2));
-                    world.through_api(late, move |world| _ = world.carry_out(action, knowledge));
+                    world.through_api(late, move |world| _ = world.carry_out(action, read, knowledge));
                 }
             });
         });
     }
 
-    fn carry_out(&mut self, action: Action, knowledge: Knowledge) -> Result<(), WriteError> {
+    /// The writer of a mark reads the pod first, and makes its version a precondition.
+    fn pod_version(&self, action: &Action) -> Option<u64> {
+        let Action::Mark { instance, .. } = action else { return None };
+        Some(self.cluster.pods.get(instance)?.version)
+    }
+
+    fn carry_out(
+        &mut self,
+        action: Action,
+        read: Option<u64>,
+        knowledge: Knowledge,
+    ) -> Result<(), WriteError> {
         let line = if self.tracing { describe(&action) } else { String::new() };
-        let outcome = match self.dice.percent(self.timing.conflicts) {
+        let outcome = match self.dice.percent(self.timing.conflicts) || self.pod_version(&action) != read {
             true => Err(WriteError::Conflict),
             false => self.change(action, knowledge),
         };
@@ -82,9 +94,12 @@ impl World {
                 self.set_replicas(&revision, replicas, Some(knowledge));
                 Ok(())
             }
-            Action::Mark { revision, tier, instance, draining, version, .. } => {
+            Action::Mark { revision, tier, instance, draining, replaces, version, .. } => {
                 let revision = deployment_of(&revision, tier);
                 let before = self.cluster.pods.get(&instance).ok_or(WriteError::Conflict)?.record.mark;
+                if before != replaces {
+                    return Err(WriteError::Conflict);
+                }
                 if draining.is_some() {
                     self.edit_pod(&instance, |pod| pod.mark = draining);
                     return Ok(());

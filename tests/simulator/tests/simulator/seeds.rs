@@ -34,7 +34,12 @@ fn a_seed_always_gives_the_same_history() {
 
 #[test]
 fn later_seeds_that_once_failed_pass() {
-    for seed in [4132, 4273, 7812, 9035, 52097, 55957] {
+    let seeds = [
+        4132, 4273, 5573, 7812, 9035, 13401, 15126, 17802, 21213, 21242, 23134, 26634, 34064, 38826, 41650,
+        43267, 43396, 45450, 45951, 52097, 55957, 57846, 60082, 66357, 67390, 68066, 71608, 73953, 75557,
+        81800, 86770, 89658, 94716, 95495,
+    ];
+    for seed in seeds {
         Run::new(seed).play().unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
     }
 }

@@ -10,6 +10,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::api::ObjectMeta;
 use tidegate_api::keys;
 use tidegate_core::{Fault, Instance, Phase, Tier};
 use tidegate_proto::EndpointId;
@@ -20,6 +21,10 @@ pub(super) use self::mounts::watch_mounts;
 
 /// Annotation: when the pod's drain began.
 pub(super) const DRAINING: &str = "tidegate.dev/draining";
+
+pub(super) fn mark_of(pod: &ObjectMeta) -> Option<Timestamp> {
+    keys::annotation(pod, DRAINING)?.parse().ok()
+}
 
 /// The little that we keep of a pod.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +106,7 @@ impl Seen {
                 changed.0.duration_since(began.0) > SignedDuration::from_secs(1)
             }),
             terminating: meta.deletion_timestamp.is_some(),
-            draining: keys::annotation(meta, DRAINING).and_then(|since| since.parse().ok()),
+            draining: mark_of(meta),
             // A lone container's open port is proof enough, and comes before the kubelet's word.
             may_be_running: (running && !containers.is_empty()) || (alone && troubles.exits == 0),
             troubles,
