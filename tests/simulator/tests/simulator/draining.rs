@@ -135,6 +135,31 @@ fn a_step_to_zero_that_lands_late_does_not_undo_a_wake() {
 }
 
 #[test]
+fn a_mark_that_lands_late_does_not_get_its_pod_removed() {
+    for busy in 0..3 {
+        let mut scene = three_pods(App::new("a"));
+        let writes = scene.tally().writes;
+        scene.timing.api = secs(30)..=secs(30);
+        fix_at(&mut scene, 2);
+        scene.wait(secs(1), |world| world.tally().writes > writes);
+        scene.timing.api = millis(1)..=millis(5);
+        let leader = scene.leader().unwrap();
+        scene.restart_scaler(leader, secs(1));
+        fix_at(&mut scene, 3);
+        scene.pass(secs(20));
+        for at in 0..3 {
+            scene.send(1, call("a").taking(secs(if at == busy { 60 } else { 1 })));
+        }
+        scene.pass(secs(5));
+        // The first leader's mark lands between the fall of the count and the ReplicaSet's choice.
+        scene.timing.controllers = secs(8)..=secs(8);
+        fix_at(&mut scene, 2);
+        scene.all_served();
+        assert_eq!((scene.pod_ids(A).len(), marked(&scene).len()), (2, 0));
+    }
+}
+
+#[test]
 fn an_evicted_pod_finishes_short_requests_and_gets_no_more() {
     let mut scene = Scene::new();
     scene.deploy(&App::new("a").with(keys::MIN_SCALE, 1));

@@ -1,5 +1,7 @@
 //! `routingState`, and the collection of old Revisions.
 
+use std::collections::BTreeSet;
+
 use crate::scene::*;
 
 fn state(scene: &Scene, revision: &str) -> (Value, Value) {
@@ -102,4 +104,26 @@ fn a_revision_is_not_collected_before_its_last_request_ends() {
     scene.all_served();
     scene.pass(secs(5));
     assert_eq!(scene.names(Kind::Revision), ["a-00002"]);
+}
+
+#[test]
+fn a_revision_that_is_pinned_as_it_is_collected_either_stays_or_gets_no_traffic() {
+    let next = App::new("a").image("next");
+    let replaced = || {
+        let mut scene = Scene::with(2, json!({"min-non-active-revisions": 0, "max-non-active-revisions": 0}));
+        scene.deploy(&App::new("a"));
+        scene.timing.api = millis(1)..=millis(300);
+        scene.apply(&next.0).unwrap();
+        scene
+    };
+    let goes_after = replaced().wait(secs(30), |world| world.get(Kind::Revision, &key("a-00001")).is_null());
+    let mut outcomes = BTreeSet::new();
+    for offset in 0..100 {
+        let mut scene = replaced();
+        scene.pass(goes_after - secs(1) + millis(10 * offset));
+        scene.apply(&next.clone().traffic(json!([{"revisionName": "a-00001", "percent": 100}])).0).unwrap();
+        scene.pass(secs(5));
+        outcomes.insert((scene.names(Kind::Revision).len(), scene.split(&call("a"))));
+    }
+    assert_eq!(outcomes, [(1, "a-00002=100".into()), (2, "a-00001=100".into())].into());
 }

@@ -1,5 +1,11 @@
 //! Rollouts under load.
 
+use std::sync::Arc;
+
+use tidegate_api::Object;
+use tidegate_core::Action;
+use tidegate_simulator::Saboteur;
+
 use crate::scene::*;
 
 /// Sends ten short requests a second, and returns the most pods that there were at once.
@@ -32,6 +38,35 @@ fn a_rollout_with_no_surge_needs_no_spare_gpu_and_fails_no_request() {
         assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "True");
         assert_eq!([scene.count("a-00001"), scene.count("a-00002")], [0, gpus]);
     }
+}
+
+/// Makes every write fail that calls the second Revision its Configuration's latest ready one.
+struct LaggingConfiguration;
+
+impl Saboteur for LaggingConfiguration {
+    fn action(&mut self, action: &mut Action) {
+        if let Action::UpdateStatus(Object::Configuration(it)) = action
+            && it.status.as_ref().unwrap().latest_ready_revision_name.as_deref() == Some("a-00002")
+        {
+            Arc::make_mut(it).metadata.resource_version = Some("0".into());
+        }
+    }
+}
+
+#[test]
+fn traffic_does_not_go_back_while_the_configuration_has_yet_to_call_the_new_revision_ready() {
+    let mut scene = Scene::new();
+    let app = on_gpus(&mut scene, 1);
+    scene.sabotage(Box::new(LaggingConfiguration));
+    scene.apply(&app.image("next").0).unwrap();
+    scene.pass(secs(10));
+    assert_eq!(scene.status(Kind::Configuration, "a")["latestReadyRevisionName"], "a-00001");
+    let pods = scene.pod_ids("a-00002");
+    for _ in 0..20 {
+        assert_eq!(scene.fetch(call("a")), "a-00002");
+        scene.pass(millis(500));
+    }
+    assert_eq!((pods.len(), scene.pod_ids("a-00002")), (1, pods));
 }
 
 #[test]

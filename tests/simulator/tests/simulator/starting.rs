@@ -14,6 +14,24 @@ fn the_pod_that_verifies_a_revision_goes_within_five_seconds() {
 }
 
 #[test]
+fn a_silence_that_the_leader_slept_through_keeps_that_pod_for_a_whole_window() {
+    let mut scene = Scene::new();
+    scene.apply(&App::new("a").0).unwrap();
+    scene.wait(secs(2), |world| !world.pods(&key(A)).is_empty());
+    let leader = scene.leader().unwrap();
+    scene.pause_scaler(leader, secs(5));
+    assert!(scene.wait_for_count(A, 0, secs(70)) >= secs(64));
+}
+
+#[test]
+fn a_gateway_that_first_reports_after_that_pod_is_ready_does_not_keep_it() {
+    let mut scene = Scene::new();
+    scene.deploy(&App::new("a"));
+    scene.add_replica();
+    scene.wait_for_count(A, 0, secs(3));
+}
+
+#[test]
 fn one_request_keeps_that_pod_for_a_whole_window() {
     let mut scene = Scene::new();
     scene.deploy(&App::new("a"));
