@@ -136,8 +136,12 @@ fn a_step_to_zero_that_lands_late_does_not_undo_a_wake() {
 
 #[test]
 fn a_mark_that_lands_late_does_not_get_its_pod_removed() {
-    for busy in 0..3 {
+    for (idle, busy) in (0..3).flat_map(|idle| (0..3).map(move |busy| (idle, busy))) {
         let mut scene = three_pods(App::new("a"));
+        for at in 0..3 {
+            scene.send(1, call("a").taking(secs(if at == idle { 1 } else { 10 })));
+        }
+        scene.pass(secs(3));
         let writes = scene.tally().writes;
         scene.timing.api = secs(30)..=secs(30);
         fix_at(&mut scene, 2);
