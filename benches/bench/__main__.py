@@ -1,44 +1,91 @@
-"""Runs the benchmarks, prints their figures, and fails if one misses its target."""
+"""Runs the benchmarks, prints their figures, and fails if one misses its target or a request fails."""
 
 import argparse
 import os
 import platform
-import resource
+import re
+import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-from . import cpu, memory, reserve, wake
+from . import compare, instructions, memory, reserve, rig, routes, wake
+from .contestants import BUILDS
+from .figure import Report
+from .options import Names, Options, count, duration
+from .peers import PEERS
 
-BENCHMARKS = {"cpu": cpu.measure, "wake": wake.measure, "reserve": reserve.measure, "memory": memory.measure}
+BENCHMARKS = {
+    "routes": routes.measure,
+    "memory": memory.measure,
+    "instructions": instructions.measure,
+    "wake": wake.measure,
+    "reserve": reserve.measure,
+}
+EPILOG = """TIDEGATE names a binary that is already built. TIDEGATE_PGO names a second one for the comparison, such as
+that of scripts/build-pgo."""
 
 
-def describe_machine() -> str:
+def describe_machine(peers: list[str]) -> str:
+    def version(program: str) -> str:
+        said = subprocess.run([program, PEERS[program].version_argument], capture_output=True, text=True, check=True)
+        return next(iter(re.findall(r"\d+\.\d+\.\d+", said.stdout + said.stderr)), "of an unknown version")
+
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    nginx = subprocess.run(["nginx", "-v"], capture_output=True, text=True, check=True).stderr.split()[2]
-    return (
-        f"{next(models, platform.machine())}, {len(os.sched_getaffinity(0))} cores, "
-        f"Linux {platform.release()}, {nginx}, load average {os.getloadavg()[0]:.1f}"
-    )
+    parts = [next(models, platform.machine()), f"{len(os.sched_getaffinity(0))} cores", f"Linux {platform.release()}"]
+    parts += [f"{PEERS[program].title} {version(program)}" for program in peers]
+    return ", ".join([*parts, f"load average {os.getloadavg()[0]:.1f}"])
+
+
+def parse() -> Options:
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__, epilog=EPILOG)
+    add = parser.add_argument
+    rows = f"{', '.join(compare.ROWS)}, or compare for all of those; {', '.join(BENCHMARKS)}"
+    names = Names(["compare", *compare.ROWS, *BENCHMARKS])
+    add("--only", type=names, action="extend", metavar="ROW,...", help=f"{rows} (default: all)")
+    add("--peers", type=Names(list(PEERS)), metavar="NAME,...", help=f"of {', '.join(PEERS)} (default: all on PATH)")
+    add("--rounds", type=count, default=7, help="of the comparison; routes has three times as many (default: 7)")
+    add("--seconds", type=duration, default=0.5, help="of each turn; latency has twice as long (default: 0.5)")
+    add("--rate", type=count, help="requests a second for latency (default: half nginx's most)")
+    add("--connections", type=count, default=10_000, help="for memory (default: 10000)")
+    add("--routes", type=count, default=5000, help="for routes (default: 5000)")
+    add("--requests", type=count, default=1000, help="of the shorter run of instructions (default: 1000)")
+    add("--chart", type=Path, default="target/performance.svg", metavar="FILE", help="(default: %(default)s)")
+    add("--profile", type=Path, metavar="FOLDER", help="keep the callgrind profiles of instructions here")
+    options = parser.parse_args(namespace=Options())
+
+    options.only = options.only or ["compare", *BENCHMARKS]
+    options.only += compare.ROWS if "compare" in options.only else []
+    found = [program for program in PEERS if shutil.which(program)]
+    if not options.peers and found != list(PEERS):
+        print(f"Not on PATH, so left out: {', '.join(it for it in PEERS if it not in found)}")
+    # Ratios are to nginx, so it always runs.
+    options.peers = [program for program in PEERS if program in ["nginx", *(options.peers or found)]]
+    for program in options.peers + (["valgrind", "vgdb"] if "instructions" in options.only else []):
+        if not shutil.which(program):
+            parser.error(f"{program} is not on PATH: install it, or choose others with --only and --peers")
+    for variable in BUILDS:
+        if os.environ.get(variable) and not shutil.which(rig.binary(variable)):
+            parser.error(f"{variable} names {rig.binary(variable)}, which is not a program")
+    if len(os.sched_getaffinity(0)) < 2:
+        parser.error("two cores are needed: one for the proxy, and one for the clients and the apps")
+    return options
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="benches/run", description=__doc__, epilog="Set TIDEGATE to measure a binary that is already built."
-    )
-    parser.add_argument("--only", choices=BENCHMARKS, action="append", help="run this benchmark; may be repeated")
-    chosen = parser.parse_args().only or BENCHMARKS
-
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print(describe_machine(), end="\n\n", flush=True)
-    missed = False
-    for name in chosen:
-        for figure in BENCHMARKS[name]():
-            print(figure, flush=True)
-            missed |= figure.misses_target()
-    return int(missed)
+    options = parse()
+    rig.raise_file_limit()
+    rig.clean_up_on_sigterm()
+    print(describe_machine(options.peers), end="\n\n", flush=True)
+    report = Report()
+    if set(options.only) & set(compare.ROWS):
+        report.run("compare", partial(compare.measure, options))
+    for name, measure in BENCHMARKS.items():
+        if name in options.only:
+            report.run(name, partial(measure, options))
+    return report.finish()
 
 
 sys.exit(main())

@@ -1,43 +1,71 @@
-"""Resident memory for each held request."""
+"""Resident memory for each idle connection and each held request, and how much of it stays when they have gone."""
 
+import http.client
 import re
 import resource
 import socket
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from . import rig
 from .figure import Figure
+from .options import Options
 
-REQUESTS = 10_000
-ROUNDS = 3
 BODY_BYTES = 32 << 10
+SETTLE_SECONDS = 15
 
 
 def resident_kib(pid: int) -> int:
     return int(re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
-def kib_per_held(request: bytes) -> float:
-    with rig.scratch_folder() as folder, rig.tidegate(folder) as tidegate, ExitStack() as clients:
-        never_ready = rig.service("app", ["sleep", "3600"], folder, {"initial-scale": 0, "max-scale": 1})
-        tidegate.serve([never_ready])
-        before = resident_kib(tidegate.pid)
-        for _ in range(REQUESTS):
-            clients.enter_context(socket.create_connection(("127.0.0.1", tidegate.port))).sendall(request)
-        rig.wait_for("every request to be held", lambda: tidegate.metric("tidegate_held_requests") == REQUESTS)
-        return (resident_kib(tidegate.pid) - before) / REQUESTS
+def read_answer(client: socket.socket) -> None:
+    with http.client.HTTPResponse(client) as response:
+        response.begin()
+        response.read()
+        if response.status != http.HTTPStatus.OK:
+            raise RuntimeError(f"the app answered {response.status}")
 
 
-def measure() -> list[Figure]:
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < REQUESTS + 100:
-        raise SystemExit(f"this benchmark needs {REQUESTS + 100} open files: raise the limit with ulimit -Hn")
+def growth(tidegate: rig.Tidegate, request: bytes, held: bool, count: int) -> tuple[int, int]:
+    """Its KiB before the clients came, and what they added."""
+    if held:
+        tidegate.serve([rig.service("app", ["sleep", "3600"], tidegate.folder, {"initial-scale": 0, "max-scale": 1})])
+    else:
+        tidegate.serve([rig.service("app", ["sh", "app.sh", "0"], tidegate.folder, {"min-scale": 1, "max-scale": 1})])
+        rig.get(tidegate.port)
+    before = resident_kib(tidegate.pid)
+    with ExitStack() as clients:
+        for _ in range(count):
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", tidegate.port), timeout=60))
+            client.sendall(request)
+            if not held:
+                read_answer(client)
+        gauge = "tidegate_held_requests" if held else "tidegate_open_connections"
+        rig.wait_for(f"{gauge} to be {count}", lambda: tidegate.metric(gauge) == count)
+        added = resident_kib(tidegate.pid) - before
+    rig.wait_for("the connections to close", lambda: tidegate.metric("tidegate_open_connections") == 0)
+    return before, added
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    count = options.connections
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < count + 100:
+        raise RuntimeError(f"this benchmark needs {count + 100} open files: raise the limit with ulimit -Hn")
     head = f"/ HTTP/1.1\r\nHost: {rig.host('app')}\r\n"
-    requests = {
-        "GET": f"GET {head}\r\n".encode(),
-        "POST of 32 KiB": f"POST {head}Content-Length: {BODY_BYTES}\r\n\r\n".encode() + bytes(BODY_BYTES),
-    }
-    return [
-        Figure(f"Memory per held {name}", "KiB", [kib_per_held(request) for _ in range(ROUNDS)], 35)
-        for name, request in requests.items()
-    ]
+    get = f"GET {head}\r\n".encode()
+    post = f"POST {head}Content-Length: {BODY_BYTES}\r\n\r\n".encode() + bytes(BODY_BYTES)
+    cases = [("idle connection", get, False, 25), ("held GET", get, True, 30), ("held POST of 32 KiB", post, True, 30)]
+    with ExitStack() as stack:
+        grown = []
+        for name, request, held, most in cases:
+            tidegate = stack.enter_context(rig.tidegate(stack.enter_context(rig.scratch_folder())))
+            before, added = growth(tidegate, request, held, count)
+            grown.append((name, tidegate.pid, before, added, time.monotonic()))
+            yield Figure(f"Memory per {name}, at {count:,}", "KiB", [added / count], most)
+        for name, pid, before, added, closed in grown:
+            time.sleep(max(0, closed + SETTLE_SECONDS - time.monotonic()))
+            kept = 100 * (resident_kib(pid) - before) / added
+            yield Figure(f"Still resident {SETTLE_SECONDS} s after the last {name}", "%", [kept], 25)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from . import rig
 from .figure import Figure
+from .options import Options
 
 START_SECONDS = 3
 # Each app's requests return at another moment around its handover back to a reserved instance.
@@ -47,7 +48,7 @@ def through_both_handovers(tidegate: rig.Tidegate, name: str) -> list[float | No
     return replies
 
 
-def measure() -> list[Figure]:
+def measure(_: Options) -> list[Figure]:
     with rig.scratch_folder() as folder, rig.tidegate(folder) as tidegate:
         services = [rig.service(name, ["sh", "app.sh", str(START_SECONDS)], folder, {}) for name in RETURNS_AFTER]
         for service in services:

@@ -4,11 +4,13 @@ import http.client
 import json
 import os
 import re
+import resource
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,23 +19,46 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Document = dict[str, Any]
 
-# nginx as an app: it serves 13 bytes on $PORT, after sleeping for $1 seconds.
-APP_SCRIPT = r"""
-sleep "$1"
-cat > "app-$PORT.conf" <<END
-daemon off; master_process off; pid app-$PORT.pid; events { worker_connections 4096; }
-http {
+MIB = 1 << 20
+GREETING = "hello, world"
+# A length prefix and one string field.
+GRPC_MESSAGE = b"\0\0\0\0\x07\n\x05hello"
+# Debian's nginx otherwise wants folders that only root may write.
+NGINX_COMMON = """
   access_log off; keepalive_requests 100000000;
   client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-  server { listen 127.0.0.1:$PORT; location / { default_type text/plain; return 200 "hello, world\n"; } }
-}
+"""
+
+# nginx as an app, on $PORT, after sleeping for $1 seconds. `return` would answer before a request's body has come, so
+# /upload has a mirror, which reads the body first.
+APP_SCRIPT = rf"""
+sleep "$1"
+cat > "app-$PORT.conf" <<END
+daemon off; master_process off; pid app-$PORT.pid; events {{ worker_connections 4096; }}
+http {{
+  {NGINX_COMMON}
+  default_type text/plain; sendfile on; open_file_cache max=8; client_max_body_size 0; client_body_buffer_size 2m;
+  server {{
+    listen 127.0.0.1:$PORT backlog=4096;
+    location / {{ return 200 "{GREETING}\n"; }}
+    location = /large {{ root files; }}
+    location = /upload {{ mirror /; empty_gif; error_page 405 = /; }}
+  }}
+}}
 END
 exec nginx -p "$PWD" -e stderr -c "app-$PORT.conf"
 """
 
+GRPC_APP_SCRIPT = """
+exec nghttpd --no-tls --address 127.0.0.1 --htdocs files --mime-types-file mime.types \\
+  --no-content-length --trailer 'grpc-status: 0' "$PORT"
+"""
 
-def wait_for(what: str, ask: Callable[[], T | None], every: float = 0.02) -> T:
-    deadline = time.monotonic() + 60
+used_ports: set[int] = set()
+
+
+def wait_for(what: str, ask: Callable[[], T | None], every: float = 0.02, seconds: float = 60) -> T:
+    deadline = time.monotonic() + seconds
     while not (answer := ask()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"timed out waiting for {what}")
@@ -42,8 +67,46 @@ def wait_for(what: str, ask: Callable[[], T | None], every: float = 0.02) -> T:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Never the same one twice, since its taker may not have bound it yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = int(listener.getsockname()[1])
+        if port not in used_ports:
+            used_ports.add(port)
+            return port
+
+
+def raise_file_limit() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def clean_up_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def on_proxy_core() -> list[str]:
+    """The start of a command."""
+    return ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+
+def on_load_core() -> list[str]:
+    """The start of a command. Clients and apps share this core."""
+    return ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+
+
+def cpu_seconds(pid: int) -> float:
+    """From the process's CPU clock, which counts all its threads, the ended ones too."""
+    # What clock_getcpuclockid(3) returns, which Python does not offer.
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def metric(page: str, name: str) -> float:
+    return sum(float(value) for value in re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE))
+
+
+def binary(variable: str = "TIDEGATE") -> str:
+    return str(Path(os.environ[variable]).resolve())
 
 
 def host(name: str) -> str:
@@ -81,6 +144,11 @@ def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="tidegate-bench-") as name:
         folder = Path(name)
         (folder / "app.sh").write_text(APP_SCRIPT)
+        (folder / "grpc-app.sh").write_text(GRPC_APP_SCRIPT)
+        (folder / "mime.types").write_text("application/grpc grpc\n")
+        (folder / "files" / "bench.Greeter").mkdir(parents=True)
+        (folder / "files" / "bench.Greeter" / "Greet.grpc").write_bytes(GRPC_MESSAGE)
+        (folder / "files" / "large").write_bytes(bytes(MIB))
         yield folder
 
 
@@ -96,7 +164,12 @@ def running(command: list[str], folder: Path, log: str, env: dict[str, str] | No
         raise
     finally:
         process.terminate()
-        process.wait()
+        try:
+            process.wait(30)
+        except subprocess.TimeoutExpired:
+            print(f"{log}: still running 30 s after SIGTERM, so it is killed")
+            process.kill()
+            process.wait()
 
 
 @dataclass(frozen=True)
@@ -106,29 +179,40 @@ class Tidegate:
     port: int
     admin_port: int
 
-    def serve(self, services: list[Document]) -> None:
-        """Replaces the Services, and waits until all of them are ready."""
+    def serve(self, services: list[Document], changed: int | None = None) -> None:
+        """Replaces the Services, and waits until the changed ones, by default all, are ready."""
         before = self.log().count(" is ready at ")
         (self.folder / "next.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": services}))
         (self.folder / "next.json").rename(self.folder / "apps" / "services.json")
-        wait_for("the Services", lambda: self.log().count(" is ready at ") >= before + len(services))
+        wait_for("the Services", lambda: self.log().count(" is ready at ") >= before + (changed or len(services)))
 
     def log(self) -> str:
         return (self.folder / "tidegate.log").read_text()
 
     def metric(self, name: str) -> float:
-        page = get(self.admin_port, "/metrics") or ""
-        return sum(float(value) for value in re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE))
+        return metric(get(self.admin_port, "/metrics") or "", name)
+
+    def serve_split(self, others: Sequence[Document] = ()) -> dict[str, str]:
+        """Serves `app`, split 90/10 between two Revisions. Returns each instance's address, by Revision."""
+        app = service("app", [*on_load_core(), "sh", "app.sh", "0"], self.folder, {"min-scale": 1, "max-scale": 1})
+        app["spec"]["template"]["metadata"]["name"] = "app-main"
+        self.serve([app, *others])
+        app["spec"]["template"]["metadata"]["name"] = "app-canary"
+        app["spec"]["traffic"] = [
+            {"revisionName": "app-main", "percent": 90},
+            {"revisionName": "app-canary", "percent": 10},
+        ]
+        self.serve([app, *others], changed=1)
+        return dict(re.findall(r"(\w+-\w+)-\w+ is ready on (\S+)", self.log()))
 
 
 @contextmanager
-def tidegate(folder: Path, core: int | None = None) -> Iterator[Tidegate]:
-    """`tidegate run` with its default settings and no Services yet. On one core it has one worker."""
+def tidegate(folder: Path, program: Sequence[str] = (), arguments: Sequence[str] = ()) -> Iterator[Tidegate]:
+    """`tidegate run` with no Services yet. `program` is what comes before `run`. On one core it has one worker."""
     (folder / "apps").mkdir()
     (folder / "apps" / "services.json").write_text('{"apiVersion": "v1", "kind": "List", "items": []}')
     port, admin_port = free_port(), free_port()
-    command = [] if core is None else ["taskset", "-c", str(core)]
-    command += [str(Path(os.environ["TIDEGATE"]).resolve()), "run", "apps"]
+    command = [*(program or [binary()]), "run", "apps", *arguments]
     command += ["--listen", f"127.0.0.1:{port}", "--admin-listen", f"127.0.0.1:{admin_port}"]
     with running(command, folder, "tidegate.log") as pid:
         wait_for("Tidegate to start", lambda: get(admin_port, "/healthz"))

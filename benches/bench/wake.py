@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import rig
 from .figure import Figure
+from .options import Options
 
 # Uneven, so that the app's start falls at every phase of the probe's interval.
 START_DELAYS = [f"{n * 0.053:.3f}" for n in range(20)]
@@ -25,7 +26,7 @@ def milliseconds_woken(tidegate: rig.Tidegate, name: str) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def measure() -> list[Figure]:
+def measure(_: Options) -> list[Figure]:
     apps = {f"app-{n}": ["sh", "app.sh", delay] for n, delay in enumerate(START_DELAYS)}
     with rig.scratch_folder() as folder, rig.tidegate(folder) as tidegate:
         tidegate.serve([rig.service(name, command, folder, {"initial-scale": 0}) for name, command in apps.items()])

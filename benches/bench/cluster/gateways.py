@@ -56,7 +56,7 @@ def fairness(space: Namespace) -> list[Figure]:
     space.gateways(2)
     served = [len(client) for client in clients]
     return [
-        Figure("best served client over worst served", "x", [max(served) / max(min(served), 1)], 2),
+        Figure("best served client over worst served", "×", [max(served) / max(min(served), 1)], 2),
         Figure("longest request (8 in turn take 0.4 s)", "s", [max(map(max, clients))], 1),
     ]
 

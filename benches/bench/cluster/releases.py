@@ -18,12 +18,21 @@ def all_to(revision: str) -> Json:
 
 
 def traffic_edit(space: Namespace) -> list[Figure]:
-    """From sending the edit to the API server until both gateways answer from the other Revision."""
-    callers = [space.caller(gateway, "app") for gateway in space.gateways()]
+    create_two_revisions(space)
+    return [Figure("a traffic edit is live", "ms", edit_times(space, 10), 100)]
+
+
+def create_two_revisions(space: Namespace) -> None:
+    space.gateways()
     space.create_service("app", {"min-scale": 1})
     space.wait_ready("app")
     space.edit_service("app", {"spec": with_env("VERSION", "2") | all_to("app-00002")})
     space.wait_ready("app")
+
+
+def edit_times(space: Namespace, pairs: int) -> list[float]:
+    """Milliseconds from sending an edit to the API server until both gateways answer from the other Revision."""
+    callers = [space.caller(gateway, "app") for gateway in space.gateways()]
 
     def switch_to(revision: str) -> float:
         time.sleep(1)
@@ -32,7 +41,7 @@ def traffic_edit(space: Namespace) -> list[Figure]:
         wait_for("the edit", lambda: all(it.get()["env"]["K_REVISION"] == revision for it in callers), every=0.002)
         return (time.monotonic() - start) * 1000
 
-    return [Figure("a traffic edit is live", "ms", [switch_to(name) for name in ["app-00001", "app-00002"] * 10], 100)]
+    return [switch_to(name) for name in ["app-00001", "app-00002"] * pairs]
 
 
 def rollback(space: Namespace) -> list[Figure]:

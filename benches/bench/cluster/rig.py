@@ -16,6 +16,7 @@ Address = tuple[str, int]
 
 APP_IMAGE = "dev.local/testapp:test"
 SYSTEM = "tidegate-system"
+TIDEGATE = f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/tidegate"
 SERVING = "/apis/serving.knative.dev/v1"
 
 
@@ -63,13 +64,16 @@ class Namespace:
     def path(self, group: str, rest: str) -> str:
         return f"{group}/namespaces/{self.name}/{rest}"
 
-    def create_service(self, name: str, scaling: Json, limit: int = 0) -> None:
+    def create_service(
+        self, name: str, scaling: Json, limit: int = 0, image: str = APP_IMAGE, own: Json | None = None
+    ) -> None:
+        """`scaling` has the Revision's autoscaling annotations, and `own` the Service's annotations."""
         annotations = {f"autoscaling.knative.dev/{key}": str(value) for key, value in scaling.items()}
-        spec = {"containerConcurrency": limit, "containers": [{"image": APP_IMAGE}]}
+        spec = {"containerConcurrency": limit, "containers": [{"image": image}]}
         service = {
             "apiVersion": "serving.knative.dev/v1",
             "kind": "Service",
-            "metadata": {"name": name},
+            "metadata": {"name": name, "annotations": own or {}},
             "spec": {"template": {"metadata": {"annotations": annotations}, "spec": spec}},
         }
         self.call("POST", self.path(SERVING, "services"), service)
@@ -90,16 +94,29 @@ class Namespace:
 
     def gateways(self, count: int = 2) -> list[Address]:
         """Scales Tidegate, and gives the public listener of each pod."""
-        self.call(
-            "PATCH", f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/tidegate/scale", {"spec": {"replicas": count}}
-        )
+        self.call("PATCH", f"{TIDEGATE}/scale", {"spec": {"replicas": count}})
 
         def settled() -> list[Address] | None:
-            pods = self.call("GET", f"/api/v1/namespaces/{SYSTEM}/pods")["items"]
+            pods = self.system_pods()
             serving = [pod for pod in pods if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]]
             return [(pod["status"]["podIP"], 8080) for pod in serving] if len(pods) == len(serving) == count else None
 
-        return wait_for("the gateways", settled, every=0.2)
+        return wait_for("the gateways", settled, every=0.2, seconds=300)
+
+    def system_pods(self) -> list[Json]:
+        return list(self.call("GET", f"/api/v1/namespaces/{SYSTEM}/pods")["items"])
+
+    def replace_gateways(self, pod_spec: Json | None = None) -> None:
+        """Rolls Tidegate's pods, with this change to them, and waits until only two new ones are left."""
+        old = {pod["metadata"]["uid"] for pod in self.system_pods()}
+        stamp = {"annotations": {"kubectl.kubernetes.io/restartedAt": str(time.time())}}
+        self.call("PATCH", TIDEGATE, {"spec": {"template": {"metadata": stamp, "spec": pod_spec or {}}}})
+
+        def gone() -> bool:
+            return not old & {pod["metadata"]["uid"] for pod in self.system_pods()}
+
+        wait_for("the old gateways to go", gone, every=0.5, seconds=600)
+        self.gateways()
 
 
 def object_of(line: bytes) -> Json:
@@ -128,7 +145,7 @@ def namespace() -> Iterator[Namespace]:
             finally:
                 space.call("DELETE", f"/api/v1/namespaces/{space.name}")
                 pods = space.path("/api/v1", "pods")
-                wait_for("the pods to go", lambda: not space.call("GET", pods)["items"], every=0.5)
+                wait_for("the pods to go", lambda: not space.call("GET", pods)["items"], every=0.5, seconds=300)
                 time.sleep(2)
         finally:
             proxy.terminate()

@@ -34,7 +34,7 @@ def cold_start(space: Namespace) -> list[Figure]:
     return [
         Figure("cold start, bare Deployment", "s", bare),
         Figure("cold start, Tidegate", "s", woken),
-        Figure("cold start, ratio of the medians", "x", [statistics.median(woken) / statistics.median(bare)], 1.15),
+        Figure("cold start, ratio of the medians", "×", [statistics.median(woken) / statistics.median(bare)], 1.15),
     ]
 
 

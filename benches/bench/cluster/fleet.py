@@ -1,0 +1,199 @@
+"""What hundreds and thousands of sleeping Services cost. The rows share one fleet, which only grows."""
+
+import random
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+from ..figure import Figure
+from ..rig import cpu_seconds, metric, wait_for
+from . import node, releases
+from .options import Options
+from .rig import SERVING, TIDEGATE, Caller, Json, Namespace, is_ready
+
+# Soon asleep again, so that woken pods do not pile up.
+SLEEPER = {"initial-scale": 0, "window": "6s"}
+PATIENCE = 1800
+
+
+def api_writes() -> int:
+    """By the API server's own count: to Knative's kinds, workloads and Services, which leaves out Leases."""
+    page = subprocess.run(["kubectl", "get", "--raw", "/metrics"], capture_output=True, text=True, check=True).stdout
+    lines = re.findall(r'^apiserver_request_total{(.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*)} (\S+)$', page, re.M)
+    ours = re.compile(r'group="(apps|[\w.]*knative\.dev)"|resource="(services|endpointslices|secrets)"')
+    if not (writes := sum(int(float(count)) for labels, count in lines if ours.search(labels))):
+        raise RuntimeError("the API server's metrics show no write at all")
+    return writes
+
+
+def answered_at(caller: Caller) -> float:
+    caller.get()
+    return time.monotonic()
+
+
+def is_routed(caller: Caller) -> bool:
+    """A request that may not wake the app is answered as soon as the route is there."""
+    return caller.send("/monitor")[0] == 200
+
+
+@dataclass
+class Fleet:
+    space: Namespace
+    options: Options
+    size: int = 0
+    woken: int = 0
+    baseline: dict[str, Figure] = field(default_factory=dict)
+    phases: random.Random = field(default_factory=partial(random.Random, 1))
+
+    def create(self, names: list[str]) -> None:
+        """One after another, as `kubectl apply` does."""
+        for name in names:
+            self.space.create_service(name, SLEEPER)
+
+    def grow(self, size: int) -> float:
+        """Returns the seconds until all new Services were Ready, but only once the cluster has come to rest."""
+        if not self.size:
+            self.space.replace_gateways()
+        waiting = {f"sleeper-{n}" for n in range(self.size, size)}
+        versions = self.space.watch(self.space.path(SERVING, "services?"))
+        start = time.monotonic()
+        with ThreadPoolExecutor(1) as applier:
+            applied = applier.submit(self.create, sorted(waiting))
+            try:
+                while waiting:
+                    if is_ready(service := next(versions)):
+                        waiting.discard(service["metadata"]["name"])
+            finally:
+                applied.result()
+        seconds = time.monotonic() - start
+        self.size = max(size, self.size)
+        self.settle()
+        return seconds
+
+    def settle(self) -> None:
+        """Kubernetes' Deployment controller is rate-limited, and a wake would queue behind its backlog."""
+
+        def at_rest() -> bool:
+            before = api_writes()
+            time.sleep(3)
+            pods = self.space.path("/api/v1", "pods?labelSelector=serving.knative.dev/service!=app")
+            return api_writes() == before and not self.space.call("GET", pods)["items"]
+
+        wait_for("the cluster to come to rest", at_rest, every=0, seconds=PATIENCE)
+
+    def idle(self) -> tuple[float, float, int, int]:
+        """Both pods' MiB and mCPU, and the writes by the API server's count and by the scalers'."""
+        pods = self.space.system_pods()
+        pids = node.pids(pods)
+
+        def own_writes() -> int:
+            pages = [node.ask((pod["status"]["podIP"], node.SCALER_ADMIN), "/metrics")[1].decode() for pod in pods]
+            if not all(pages):
+                raise RuntimeError("a scaler does not answer")
+            return round(sum(metric(page, "tidegate_scaler_writes_total") for page in pages))
+
+        seen, own, cpu = api_writes(), own_writes(), sum(map(cpu_seconds, pids))
+        time.sleep(self.options.idle_seconds)
+        millicores = 1000 * (sum(map(cpu_seconds, pids)) - cpu) / self.options.idle_seconds
+        return node.memory_mib(pids), millicores, api_writes() - seen, own_writes() - own
+
+    def wake(self) -> float:
+        """Seconds, from a random phase of the kubelet's cycle."""
+        self.woken += 1
+        caller = self.space.caller(self.space.gateways()[self.woken % 2], f"sleeper-{self.woken % self.size}")
+        time.sleep(1.5 + self.phases.random())
+        start = time.monotonic()
+        return answered_at(caller) - start
+
+    def start_up(self) -> tuple[float, float]:
+        """Adds a pod. Returns the seconds until its gateway is ready, and the CPU seconds that it has used."""
+        known = {pod["metadata"]["uid"] for pod in self.space.system_pods()}
+
+        def new_pod() -> Json:
+            return next((pod for pod in self.space.system_pods() if pod["metadata"]["uid"] not in known), {})
+
+        start = time.monotonic()
+        self.space.call("PATCH", f"{TIDEGATE}/scale", {"spec": {"replicas": 3}})
+        try:
+            ip = wait_for("the pod's address", lambda: new_pod().get("status", {}).get("podIP"), every=0.1)
+            wait_for("its gateway", lambda: node.ask((ip, node.GATEWAY_ADMIN), "/readyz")[0] == 200, seconds=300)
+            seconds = time.monotonic() - start
+            self.space.gateways(3)
+            return seconds, sum(map(cpu_seconds, node.pids([new_pod()])))
+        finally:
+            self.space.gateways(2)
+
+    def sleepers(self) -> Iterator[Figure]:
+        size = self.options.sleepers
+        yield Figure(f"{size:,} sleeping Services: all Ready", "s", [self.grow(size)], 40)
+        memory, millicores, _, _ = self.idle()
+        yield Figure(f"{size:,} sleeping Services: memory of both pods", "MiB", [memory], 120)
+        yield Figure(f"{size:,} sleeping Services: CPU of both pods", "mCPU", [millicores], 20)
+
+    def survey(self) -> dict[str, Figure]:
+        memory = node.memory_mib(node.pids(self.space.system_pods()))
+        title, rounds = f"{self.size:,} Services", self.options.rounds
+        edits = releases.edit_times(self.space, rounds)
+        wakes = [self.wake() for _ in range(2 * rounds)]
+        starts = [self.start_up() for _ in range(min(rounds, 3))]
+        return {
+            "memory": Figure(f"{title}: memory of both pods", "MiB", [memory]),
+            "start-up": Figure(f"{title}: a new pod is ready", "s", [seconds for seconds, _ in starts]),
+            "start-up CPU": Figure(f"{title}: its CPU time by then", "s", [cpu for _, cpu in starts]),
+            "edit": Figure(f"{title}: a traffic edit is live", "ms", edits, 100),
+            "wake": Figure(f"{title}: a wake", "s", wakes),
+        }
+
+    def hundreds(self) -> Iterator[Figure]:
+        """What `thousands` compares itself with."""
+        self.grow(self.options.sleepers)
+        releases.create_two_revisions(self.space)
+        self.baseline = self.survey()
+        yield from self.baseline.values()
+
+    def thousands(self) -> Iterator[Figure]:
+        small, large = self.options.sleepers, self.options.thousands
+        yield Figure(f"{large - self.size:,} more Services: all Ready", "s", [self.grow(large)])
+        yield Figure(f"{large:,} Services: CPU of both pods", "mCPU", [self.idle()[1]])
+        found = self.survey()
+        yield from found.values()
+        for name in ("memory", "start-up", "start-up CPU"):
+            growth = found[name].median / self.baseline[name].median
+            yield Figure(f"{large:,} Services over {small:,}: {name}", "×", [growth], large / small)
+        # The kubelet spreads wakes over a second, so two equal medians would fail a plain comparison half the time.
+        slower = found["wake"].median / self.baseline["wake"].quartiles[1]
+        yield Figure(f"Median wake at {large:,} over the upper quartile at {small:,}", "×", [slower], 1)
+
+    def churn(self) -> Iterator[Figure]:
+        """Idles, and then deletes a Service, adds one and wakes one, all at once."""
+        self.grow(self.options.crowd)
+        title = f"{self.size:,} Services"
+        _, _, seen, own = self.idle()
+        idle = f"{title}: writes in {self.options.idle_seconds:g} idle seconds"
+        yield Figure(f"{idle}, by the API server's count", "", [seen], 0)
+        yield Figure(f"{idle}, by the scalers' count", "", [own], 0)
+
+        gateways = self.space.gateways()
+        live, wakes = [], []
+        for round_ in range(self.options.rounds):
+            name = f"added-{round_}"
+            doomed = f"added-{round_ - 1}" if round_ else f"sleeper-{self.size - 1}"
+            sleeper = self.space.caller(gateways[round_ % 2], f"sleeper-{self.size - 2 - round_}")
+            time.sleep(1.5 + self.phases.random())
+            with ThreadPoolExecutor(1) as waker:
+                self.space.call("DELETE", self.space.path(SERVING, f"services/{doomed}"))
+                start = time.monotonic()
+                answered = waker.submit(answered_at, sleeper)
+                self.space.create_service(name, SLEEPER, own={"tidegate.dev/no-wake-paths": "/monitor"})
+                for gateway in gateways:
+                    wait_for("the new route", partial(is_routed, self.space.caller(gateway, name)), every=0.005)
+                live.append((time.monotonic() - start) * 1000)
+            wakes.append(answered.result() - start)
+        self.space.call("DELETE", self.space.path(SERVING, f"services/{name}"))
+        self.space.create_service(f"sleeper-{self.size - 1}", SLEEPER)
+        yield Figure(f"{title}: a new route is live, just after a deletion", "ms", live, 1000)
+        yield Figure(f"{title}: a wake at the same time", "s", wakes)

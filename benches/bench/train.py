@@ -1,0 +1,41 @@
+"""The load that trains a profile-guided build: every kind of request that is benchmarked, and some wakes."""
+
+from pathlib import Path
+
+from . import contestants, load, rig
+
+# In rough proportion to what a frontend sees. Counts, not times, so that a slow machine makes the same profile.
+REQUESTS = {
+    "get": 20_000,
+    "browser": 20_000,
+    "tls": 10_000,
+    "grpc": 5_000,
+    "post": 5_000,
+    "download": 100,
+    "upload": 100,
+    "connect": 3_000,
+}
+SLEEPERS, WOKEN = 100, 10
+
+
+def serve(keys: Path) -> None:
+    with contestants.build("TIDEGATE", keys) as (tidegate, _):
+        for name, requests in REQUESTS.items():
+            work = load.WORKS[name]
+            load.send(work, tidegate.doors[work.listener], requests)
+            print(f"{work.title}: {requests:,} requests", flush=True)
+
+
+def wake(folder: Path) -> None:
+    names = [f"app-{n}" for n in range(SLEEPERS)]
+    with rig.tidegate(folder) as tidegate:
+        tidegate.serve([rig.service(name, ["sh", "app.sh", "0"], folder, {"initial-scale": 0}) for name in names])
+        for name in names[:WOKEN]:
+            load.send(load.WORKS["browser"], load.Door(tidegate.port, rig.host(name)), 64)
+    print(f"Wakes: {WOKEN}")
+
+
+with rig.scratch_folder() as scratch:
+    contestants.make_certificate(scratch)
+    serve(scratch)
+    wake(scratch)
