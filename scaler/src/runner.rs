@@ -22,24 +22,28 @@ const BATCH: usize = 512;
 #[derive(Clone, Debug)]
 pub struct Config {
     engine: tidegate_core::Config,
-    /// It has no peers, so it always leads.
-    alone: bool,
 }
 
 impl Config {
     /// Beside the only gateway, outside any cluster.
     pub fn local() -> Self {
         Self {
-            engine: tidegate_core::Config { gateway: GatewayId("local".into()), internal_service: None },
-            alone: true,
+            engine: tidegate_core::Config {
+                gateway: GatewayId("local".into()),
+                alone: true,
+                internal_service: None,
+            },
         }
     }
 
     /// In the pod called `pod`, behind the Kubernetes Service `internal_service`.
     pub fn cluster(pod: String, internal_service: Key) -> Self {
-        let engine =
-            tidegate_core::Config { gateway: GatewayId(pod), internal_service: Some(internal_service) };
-        Self { engine, alone: false }
+        let engine = tidegate_core::Config {
+            gateway: GatewayId(pod),
+            alone: false,
+            internal_service: Some(internal_service),
+        };
+        Self { engine }
     }
 }
 
@@ -102,7 +106,7 @@ impl Scaler {
         let (notices, to_tell) = mpsc::unbounded_channel();
         let name = config.engine.gateway.clone();
         let observer = Observer(input.clone());
-        if config.alone {
+        if config.engine.alone {
             observer.observe(Observation::Gateways([(name.clone(), true)].into()));
             observer.observe(Observation::Leading(Some(Timestamp::MAX)));
         }

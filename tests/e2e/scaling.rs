@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -51,6 +52,18 @@ async fn the_instance_that_verifies_a_revision_goes_unless_a_request_has_come() 
     tidegate.wait_ready("unused").await;
     tidegate.wait_processes("unused", 0).await;
     assert_eq!(tidegate.get("used", "/").await.json()["pid"], first["pid"]);
+}
+
+#[tokio::test]
+async fn that_instance_goes_although_tidegate_was_suspended_while_it_started() {
+    let app = Service::new("app").scaling("window", "1h").env("APP_START_DELAY_MS", 3000);
+    let tidegate = Tidegate::start(documents(&[&app])).await;
+    tidegate.wait_processes("app", 1).await;
+    tidegate.signal(Signal::SIGSTOP);
+    sleep(Duration::from_secs(4)).await;
+    tidegate.signal(Signal::SIGCONT);
+    tidegate.wait_ready("app").await;
+    tidegate.wait_processes("app", 0).await;
 }
 
 #[tokio::test]

@@ -90,7 +90,8 @@ mod tests {
         let served =
             json!({"url": "http://shop.example", "traffic": [{"revisionName": "shop", "percent": 100}]});
         let mut now = time("2027-10-29T12:00:00Z");
-        let mut engine = Engine::new(Config { gateway: GatewayId("a".into()), internal_service: None });
+        let mut engine =
+            Engine::new(Config { gateway: GatewayId("a".into()), alone: true, internal_service: None });
         for observation in [
             object(
                 "Service",

@@ -23,8 +23,13 @@ pub(super) struct Lead {
 }
 
 impl Lead {
-    pub fn new(gateways: &BTreeMap<GatewayId, bool>, unlisted: &Unlisted, now: Timestamp) -> Self {
-        let fleet = Fleet::new(gateways, unlisted, now);
+    pub fn new(
+        config: &Config,
+        gateways: &BTreeMap<GatewayId, bool>,
+        unlisted: &Unlisted,
+        now: Timestamp,
+    ) -> Self {
+        let fleet = Fleet::new(gateways, unlisted, config.alone, now);
         Self { ledger: Ledger::new(fleet.ids(), now), fleet, activities: BTreeMap::new() }
     }
 

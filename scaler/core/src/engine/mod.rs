@@ -30,6 +30,9 @@ const RETRY_AFTER_PANIC: Duration = Duration::from_secs(10);
 pub struct Config {
     /// This scaler's gateway.
     pub gateway: GatewayId,
+    /// That is the only one, and in this process. It serves nothing before it is connected, and a report
+    /// of its can be late but not lost.
+    pub alone: bool,
     /// The Kubernetes Service of the gateways' internal listeners. Without one, Routes get none either.
     pub internal_service: Option<Key>,
 }
@@ -189,7 +192,7 @@ impl Engine {
             if let Some(ended) = &self.lead {
                 self.unlisted = ended.unlisted();
             }
-            self.lead = leads.then(|| Lead::new(&self.gateways, &self.unlisted, now));
+            self.lead = leads.then(|| Lead::new(&self.config, &self.gateways, &self.unlisted, now));
             self.plan_everything();
         }
         if let Some(lead) = &mut self.lead {

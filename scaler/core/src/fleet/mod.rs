@@ -32,6 +32,8 @@ pub(crate) struct Fleet {
     unbroken_since: Option<Timestamp>,
     /// The last time that load may have gone unreported. The wait for a gateway to start is no such time.
     last_gap: Option<Timestamp>,
+    /// Only a new connection loses load, however late a report comes.
+    lossless: bool,
 }
 
 /// What a scaler keeps of the fleet from one of its terms to the next: who, and when last heard.
@@ -88,10 +90,15 @@ impl Fleet {
     }
 
     /// The fleet at the start of a term. Those that only our last term knew of are awaited like the listed.
-    pub fn new(members: &BTreeMap<GatewayId, bool>, unlisted: &Unlisted, now: Timestamp) -> Self {
+    pub fn new(
+        members: &BTreeMap<GatewayId, bool>,
+        unlisted: &Unlisted,
+        lossless: bool,
+        now: Timestamp,
+    ) -> Self {
         let recent = unlisted.0.iter().filter(|(_, heard)| elapsed(*heard, now) < LISTING_TAKES);
         let gateways = recent.map(|(id, _)| (id.clone(), Gateway::new(now))).collect();
-        let mut fleet = Self { gateways, ..Self::default() };
+        let mut fleet = Self { gateways, lossless, ..Self::default() };
         fleet.set_members(members, now);
         fleet
     }
@@ -112,7 +119,7 @@ impl Fleet {
 
     /// Notes who has fallen silent or come back, and says whether that changes anything.
     pub fn review(&mut self, now: Timestamp) -> bool {
-        if self.alive().any(|gateway| elapsed(gateway.sampled, now) >= SILENT_AFTER) {
+        if !self.lossless && self.alive().any(|gateway| elapsed(gateway.sampled, now) >= SILENT_AFTER) {
             self.last_gap = Some(now);
         }
         let mut changed = false;
@@ -151,7 +158,7 @@ impl Fleet {
         let skipped = report.clock.as_secs() > next;
         if old.link != gateway.bulletin.link || skipped {
             self.unbroken_since = None;
-            if old.link != 0 || skipped {
+            if old.link != 0 && old.link != gateway.bulletin.link || skipped && !self.lossless {
                 self.last_gap = Some(now);
             }
             topics.push(Topic::Fleet);

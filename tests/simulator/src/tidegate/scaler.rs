@@ -47,6 +47,7 @@ impl World {
         trace!(self, "scaler {replica}: starts");
         let config = Config {
             gateway: gateway_id(replica),
+            alone: false,
             internal_service: Some(Key::new("tidegate-system", "tidegate-internal")),
         };
         let scaler = Scaler {
