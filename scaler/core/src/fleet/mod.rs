@@ -30,9 +30,7 @@ pub(crate) struct Fleet {
     gateways: BTreeMap<GatewayId, Gateway>,
     /// Since when every gateway has reported without a gap.
     unbroken_since: Option<Timestamp>,
-    /// The last time that load may have gone unreported. The wait for a gateway to start is no such time.
-    last_gap: Option<Timestamp>,
-    /// Only a new connection loses load, however late a report comes.
+    /// Its one gateway is in this process, so a report that is late has lost nothing.
     lossless: bool,
 }
 
@@ -119,9 +117,6 @@ impl Fleet {
 
     /// Notes who has fallen silent or come back, and says whether that changes anything.
     pub fn review(&mut self, now: Timestamp) -> bool {
-        if !self.lossless && self.alive().any(|gateway| elapsed(gateway.sampled, now) >= SILENT_AFTER) {
-            self.last_gap = Some(now);
-        }
         let mut changed = false;
         self.gateways.retain(|_, gateway| {
             let hearing = match elapsed(gateway.heard, now) {
@@ -155,12 +150,8 @@ impl Fleet {
 
         // Load is not reported again, so a new connection or a skipped second is a silence, however short.
         let next = old.report.clock.as_secs() + u64::from(report.second.is_some());
-        let skipped = report.clock.as_secs() > next;
-        if old.link != gateway.bulletin.link || skipped {
+        if old.link != gateway.bulletin.link || report.clock.as_secs() > next {
             self.unbroken_since = None;
-            if old.link != 0 && old.link != gateway.bulletin.link || skipped && !self.lossless {
-                self.last_gap = Some(now);
-            }
             topics.push(Topic::Fleet);
         }
         let mut samples = Vec::new();
@@ -206,7 +197,7 @@ impl Fleet {
 
     /// Whether every request since `time` has been reported, or is about to be.
     pub fn has_all_load_since(&self, view: &View, time: Timestamp) -> bool {
-        self.unbroken_since(view).is_some() && self.last_gap.is_none_or(|gap| gap <= time)
+        self.unbroken_since(view).is_some_and(|since| self.lossless || since <= time)
     }
 
     /// Whether every gateway serves this version of a Route or DomainMapping, or was found to before.

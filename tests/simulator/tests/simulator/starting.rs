@@ -24,14 +24,6 @@ fn a_silence_that_the_leader_slept_through_keeps_that_pod_for_a_whole_window() {
 }
 
 #[test]
-fn a_gateway_that_first_reports_after_that_pod_is_ready_does_not_keep_it() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a"));
-    scene.add_replica();
-    scene.wait_for_count(A, 0, secs(3));
-}
-
-#[test]
 fn one_request_keeps_that_pod_for_a_whole_window() {
     let mut scene = Scene::new();
     scene.deploy(&App::new("a"));
