@@ -11,5 +11,6 @@ mod node;
 mod off_hours;
 mod reserve;
 mod rollouts;
+mod takeover;
 mod webhook;
 mod workloads;

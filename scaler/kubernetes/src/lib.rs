@@ -4,6 +4,7 @@ mod certificates;
 mod election;
 mod errors;
 mod events;
+mod leftovers;
 mod members;
 mod mirror;
 mod objects;

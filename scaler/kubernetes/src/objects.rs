@@ -5,6 +5,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditi
 use kube::core::Request;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
+use serde_json::{Value, json};
 use tidegate_api::pages::named_by;
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, Key, Kind, KubeService, Object, Revision, Route,
@@ -75,6 +76,10 @@ pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube:
     let post = PostParams { field_manager: Some("tidegate".into()), ..PostParams::default() };
     let body = || serde_json::to_vec(object).map_err(kube::Error::SerdeError);
     let request = match verb {
+        Verb::Update if object.kind() == Kind::Configuration => {
+            let json = in_stored_spelling(client, object).await?;
+            collection.replace(&name, &post, json.to_string().into_bytes())
+        }
         Verb::Create => collection.create(&post, body()?),
         Verb::Update => collection.replace(&name, &post, body()?),
         Verb::UpdateStatus => collection.replace_subresource("status", &name, &post, body()?),
@@ -87,6 +92,19 @@ pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube:
     };
     // The result arrives by the watch, so the reply is not even parsed.
     client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+}
+
+/// Knative spells a template differently, as with `metadata: {}`. The API server compares bytes, so ours
+/// would be a new generation, and that a new Revision.
+async fn in_stored_spelling(client: &Client, object: &Object) -> kube::Result<Value> {
+    let Key { namespace, name } = object.key();
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource(object.kind()));
+    let (stored, mut json) = (api.get(&name).await?, json!(object));
+    let spelling = stored.data["spec"].clone();
+    if decode(object.kind(), stored).is_some_and(|stored| json!(stored)["spec"] == json["spec"]) {
+        json["spec"] = spelling;
+    }
+    Ok(json)
 }
 
 pub(crate) fn resource(kind: Kind) -> ApiResource {

@@ -18,7 +18,7 @@ use crate::pages::Pages;
 use crate::peers::Peers;
 use crate::workloads::Workloads;
 use crate::writer::Writer;
-use crate::{certificates, events, members, objects, rival, settings, webhook};
+use crate::{certificates, events, leftovers, members, objects, rival, settings, webhook};
 
 /// The Kubernetes Service in front of the gateways' internal listeners.
 const INTERNAL_SERVICE: &str = "tidegate-internal";
@@ -50,8 +50,8 @@ pub enum StartError {
     NoCluster(#[source] Box<kube::Error>),
     /// Two controllers would undo each other's writes.
     #[error(
-        "Knative's controller is running as Deployment {0}, and would fight Tidegate over every Service; \
-         remove Knative Serving's Deployments and webhook configurations, keeping its CRDs, and Tidegate will start"
+        "Knative is running as Deployment {0}, and would fight Tidegate over every Service; \
+         stop it as docs/migrating.md says, and Tidegate will start"
     )]
     KnativeIsRunning(Key),
     /// A port or the socket cannot be opened.
@@ -97,6 +97,7 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     let (workloads, upkeep) =
         Workloads::new(client.clone(), observer.clone(), settings.clone(), leading.clone());
     tasks.spawn(upkeep);
+    tasks.spawn(leftovers::clear(client.clone(), settings.clone(), leading.clone()));
     let pages = Pages::default();
     tasks.spawn(pages.clone().run(client.clone(), observer.clone(), settings.clone()));
     tokio::join!(

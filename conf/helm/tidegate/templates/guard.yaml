@@ -2,9 +2,9 @@
 {{- range (lookup "apps/v1" "Deployment" "" "").items }}
   {{- $labels := .metadata.labels | default dict }}
   {{- $isKnative := eq (get $labels "app.kubernetes.io/name") "knative-serving" }}
-  {{- $isController := eq (get $labels "app.kubernetes.io/component") "controller" }}
+  {{- $isController := has (get $labels "app.kubernetes.io/component") (list "controller" "autoscaler" "autoscaler-hpa") }}
   {{- if and $isKnative $isController (gt (int .spec.replicas) 0) }}
-    {{- $fact := printf "Knative's controller is running as Deployment %s/%s" .metadata.namespace .metadata.name }}
-    {{- fail (printf "%s, and would fight Tidegate over every Service. Remove it first: see docs/install.md." $fact) }}
+    {{- $fact := printf "Knative is running as Deployment %s/%s" .metadata.namespace .metadata.name }}
+    {{- fail (printf "%s, and would fight Tidegate over every Service. Stop it first: see docs/migrating.md." $fact) }}
   {{- end }}
 {{- end }}

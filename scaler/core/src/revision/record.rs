@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidegate_api::Revision;
 
+use crate::conditions::{READY, Verdict};
 use crate::objects::Reporting;
 use crate::view::View;
 
@@ -51,6 +52,8 @@ impl Record {
         let stage = match note(VERIFIED) {
             Some("true") => Stage::Verified,
             Some(_) => Stage::Unverified,
+            // Knative made it ready, and keeps no such note.
+            None if Verdict::stored(revision.common(), READY).is_ok() => Stage::Verified,
             None => Stage::Deploying,
         };
         let failure = |[count, at]: [&'static str; 2]| {

@@ -8,7 +8,7 @@ use super::health::{DEADLINE_EXCEEDED, Health};
 use super::record::{Record, Stage};
 use super::reserve::RESERVE_READY;
 use super::{Activity, Facts, is_stopped};
-use crate::conditions::{Conditions, Verdict};
+use crate::conditions::{Conditions, READY, Verdict};
 use crate::objects::Reporting;
 use crate::view::View;
 use crate::{FaultKind, Instance};
@@ -90,6 +90,10 @@ fn requirements(facts: &Facts, health: &Health) -> (Verdict, Verdict) {
         Some(fault) => (Verdict::failed(&fault.reason, &fault.message), container),
         // The cause of a failed start stays on show until a start succeeds.
         None if health.record.failure.is_some() => (stored(RESOURCES_AVAILABLE), stored(CONTAINER_HEALTHY)),
+        // So does Knative's verdict on a Revision that will not be tried again.
+        None if health.record.stage == Stage::Deploying && !facts.matters() && stored(READY).is_failed() => {
+            (stored(RESOURCES_AVAILABLE), stored(CONTAINER_HEALTHY))
+        }
         None => (resources, container),
     }
 }

@@ -16,6 +16,8 @@ const RENDERED: &str = "tidegate.dev/rendered";
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// Kept up by the Deployment controller.
 const ROLLOUT_NUMBER: &str = "deployment.kubernetes.io/revision";
+/// Label: Knative leaves a Deployment alone while this matches, so it would never put its sidecar back.
+const KNATIVE_HASH: &str = "serving.knative.dev/deployment-hash";
 /// Fields whose quantities the API server respells, as from `0.5` to `500m`.
 const RESPELT: &[&str] = &["requests", "limits", "sizeLimit", "divisor", "averageValue"];
 
@@ -96,6 +98,9 @@ impl Desired {
             for (key, value) in self.0["metadata"][map].as_object().into_iter().flatten() {
                 stored["metadata"][map][key] = value.clone();
             }
+        }
+        if let Some(labels) = stored["metadata"]["labels"].as_object_mut() {
+            labels.remove(KNATIVE_HASH);
         }
         let old = std::mem::replace(&mut stored["spec"], self.0["spec"].clone());
         if let Some(replicas) = old.get("replicas") {

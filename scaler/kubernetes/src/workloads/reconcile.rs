@@ -74,6 +74,12 @@ pub(super) async fn put(
         (Some(stored), Some(desired)) if is_ours(&stored) => {
             api.replace(&name, &PostParams::default(), &parse(desired.over(json!(stored)))?).await
         }
+        (Some(stored), Some(desired)) if is_knatives_hpa(&stored, kind) => {
+            let mut adopted = desired.over(json!(stored));
+            adopted["metadata"]["ownerReferences"] =
+                desired.fresh(kind)["metadata"]["ownerReferences"].take();
+            api.replace(&name, &PostParams::default(), &parse(adopted)?).await
+        }
         (Some(stored), Some(_)) if awaits_collection(&stored, &key.name) => return Err(Setback::Conflict),
         (Some(_), Some(_)) => {
             let message = format!(
@@ -90,6 +96,14 @@ pub(super) async fn put(
         (_, None) => return Ok(None),
     };
     written.map(|object| Some(Child::of(&object))).map_err(failed)
+}
+
+/// Knative's belongs to a PodAutoscaler, which has the Revision's name as it does.
+fn is_knatives_hpa(stored: &DynamicObject, kind: Kind) -> bool {
+    let mut owners = stored.metadata.owner_references.iter().flatten();
+    kind == Kind::Hpa
+        && owners
+            .any(|owner| owner.kind == "PodAutoscaler" && Some(&owner.name) == stored.metadata.name.as_ref())
 }
 
 /// It belonged to an earlier Revision of the same name, and Kubernetes is about to remove it.
