@@ -5,6 +5,7 @@ mod crds;
 mod gateway;
 mod hello;
 mod logging;
+mod migrate;
 mod run;
 mod scaler;
 mod supervisor;
@@ -37,6 +38,8 @@ enum Command {
     Stop(switch::Args),
     /// Switch them on again
     Resume(switch::Args),
+    /// Report what a move from Knative or ingress-nginx would meet; changes nothing
+    Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions
     #[command(hide = true)]
     Crds,
@@ -73,6 +76,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(args) => check::run(&args),
         Command::Stop(args) => switch::run(args, true),
         Command::Resume(args) => switch::run(args, false),
+        Command::Migrate(args) => migrate::run(&args),
         Command::Gateway(args) => gateway::run(args),
         Command::Scaler(args) => scaler::run(args),
         Command::Hello(args) => hello::run(args),

@@ -62,7 +62,7 @@ async fn install_yaml_is_accepted_by_a_client_side_apply() {
 }
 
 #[tokio::test]
-async fn the_chart_refuses_to_install_beside_knatives_controller() {
+async fn the_chart_refuses_to_install_beside_knatives_controller_or_autoscaler() {
     let space = Namespace::alone("rival").await;
     let labels =
         json!({"app.kubernetes.io/name": "knative-serving", "app.kubernetes.io/component": "controller"});
@@ -74,7 +74,13 @@ async fn the_chart_refuses_to_install_beside_knatives_controller() {
     let upgrade = format!("upgrade tidegate conf/helm/tidegate -n {SYSTEM} --reuse-values --dry-run=server");
     space.apply(controller).await;
     let beside_running = helm(&upgrade).await;
+    space
+        .kubectl("label --overwrite deployment/controller app.kubernetes.io/component=autoscaler")
+        .await
+        .text();
+    let beside_autoscaler = helm(&upgrade).await;
     space.kubectl("scale deployment/controller --replicas 0").await.text();
+    assert!(beside_autoscaler.refusal().contains("docs/migrating.md"));
     assert!(beside_running.refusal().contains(&format!("running as Deployment {}/controller", space.name)));
     helm(&upgrade).await.text();
 }

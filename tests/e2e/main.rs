@@ -6,6 +6,7 @@ mod dependencies;
 mod edits;
 mod gateway;
 mod harness;
+mod migrate;
 mod off_hours;
 mod probes;
 mod processes;

@@ -14,6 +14,7 @@ mod remote;
 mod rival;
 mod settings;
 mod start;
+mod survey;
 mod upkeep;
 mod webhook;
 mod workloads;
@@ -21,3 +22,4 @@ mod writer;
 
 pub use remote::{Remote, RemoteError};
 pub use start::{Config, Running, StartError, start};
+pub use survey::Survey;

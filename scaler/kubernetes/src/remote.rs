@@ -24,7 +24,7 @@ pub enum RemoteError {
 
 /// A connection to a cluster.
 pub struct Remote {
-    client: Client,
+    pub(crate) client: Client,
     /// The API server's URL.
     pub url: String,
     /// The context's namespace.

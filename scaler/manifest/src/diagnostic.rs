@@ -160,7 +160,7 @@ impl fmt::Display for Source {
 }
 
 /// Text from the input, which must neither steer nor flood the terminal.
-struct Printable<'a>(&'a str);
+pub struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -12,8 +12,10 @@ mod parse;
 mod scalar;
 mod schema;
 mod settings;
+mod survey;
 
-pub use diagnostic::{Diagnostic, Diagnostics, Position, Severity, Source};
+pub use diagnostic::{Diagnostic, Diagnostics, Position, Printable, Severity, Source};
 pub use files::files;
 pub use manifests::{Loaded, Manifests, load, load_partly, parse};
 pub use settings::{load_settings, parse_settings};
+pub use survey::{Document, survey};

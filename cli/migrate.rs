@@ -1,0 +1,131 @@
+//! `tidegate migrate`: what a move from Knative or ingress-nginx would meet. It only reads.
+
+use std::io::{Write, stderr, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::json;
+use tidegate_api::names;
+use tidegate_kubernetes::{Remote, RemoteError, Survey};
+use tidegate_manifest::Printable;
+use tidegate_migrate::{Input, Report};
+
+const READING_TAKES: Duration = Duration::from_secs(60);
+
+const EXAMPLES: &str = "\
+Examples:
+  tidegate migrate
+  tidegate migrate --context prod -n shop -o json
+  tidegate migrate services/ ingress.yaml
+  tidegate migrate -o values";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// YAML or JSON files, and folders of them [default: the cluster]
+    #[arg(value_name = "FILE|DIR", conflicts_with_all = ["namespace", "context"])]
+    paths: Vec<PathBuf>,
+    /// The one namespace to report on [default: all]
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+    /// The kubeconfig's context to read [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Where Knative's config-* ConfigMaps are
+    #[arg(long, value_name = "NAMESPACE", default_value = "knative-serving", value_parser = namespace)]
+    knative_namespace: String,
+    /// What to print
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// The report and the settings
+    #[default]
+    Text,
+    /// The same, for programs
+    Json,
+    /// The settings alone, for --settings
+    Settings,
+    /// The settings alone, for helm -f
+    Values,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (inputs, unread) = if args.paths.is_empty() { read_cluster(args)? } else { read_files(&args.paths)? };
+    let report = Report { unread, ..tidegate_migrate::review(&inputs, &args.knative_namespace) };
+    // The exit code is the verdict, even if the reader of the output has gone.
+    let _ = write!(stdout(), "{}", render(&report, args.output)?);
+    for why in &report.unread {
+        let _ = writeln!(stderr(), "{why}");
+    }
+    if matches!(args.output, Format::Settings | Format::Values) {
+        if report.objects.iter().all(|entry| entry.kind != "ConfigMap") {
+            let home = &args.knative_namespace;
+            anyhow::bail!(
+                "found no config-* ConfigMap in {home}; name Knative's namespace with --knative-namespace"
+            );
+        }
+        let _ = writeln!(stderr(), "{}; run it without -o for the report", report.summary());
+    }
+    Ok(if report.is_clear() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn render(report: &Report, format: Format) -> anyhow::Result<String> {
+    let (comments, settings) = (report.settings_comments(), serde_saphyr::to_string(&report.settings)?);
+    Ok(match format {
+        Format::Json => serde_json::to_string_pretty(report)? + "\n",
+        Format::Settings => comments + &settings,
+        Format::Values => comments + &serde_saphyr::to_string(&json!({"settings": report.settings}))?,
+        Format::Text if report.objects.is_empty() => "found no Knative object and no Ingress\n".into(),
+        Format::Text => {
+            let mut text: String = report.objects.iter().map(|entry| format!("{entry}\n")).collect();
+            if !report.settings.is_empty() {
+                text.push_str("\nsettings:\n");
+                text.extend(settings.lines().map(|line| format!("  {}\n", Printable(line))));
+            }
+            format!("{text}\n{}\n", report.summary())
+        }
+    })
+}
+
+fn read_files(paths: &[PathBuf]) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
+    let is_any = !tidegate_manifest::files(paths).is_empty();
+    ensure!(is_any, "no .yaml, .yml or .json file is in that folder; subfolders are not searched");
+    let (documents, errors) = tidegate_manifest::survey(paths);
+    Ok((documents.into_iter().map(Input::from).collect(), errors.iter().map(ToString::to_string).collect()))
+}
+
+fn read_cluster(args: &Args) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
+    let reading = async {
+        let cluster = Remote::connect(args.context.clone()).await.map_err(advise)?;
+        let survey = cluster.survey(args.namespace.as_deref(), &args.knative_namespace);
+        let survey = tokio::time::timeout(READING_TAKES, survey).await;
+        survey.with_context(|| format!("the cluster at {} does not answer", cluster.url))?.map_err(advise)
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let Survey { objects, forbidden } = runtime.block_on(reading)?;
+    let unread = forbidden.iter().map(|why| format!("error: the report is incomplete: {}", Printable(why)));
+    Ok((objects.into_iter().map(Input::stored).collect(), unread.collect()))
+}
+
+/// The other commands fall back on `tidegate run`, and this one on files.
+fn advise(error: RemoteError) -> anyhow::Error {
+    match error {
+        RemoteError::Config(why) => {
+            anyhow!("cannot use the kubeconfig: {why}; choose a --context, or name files")
+        }
+        RemoteError::Unreachable(why) => {
+            anyhow!("cannot reach the cluster: {why}; check the context, or name files")
+        }
+        other => other.into(),
+    }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_valid = names::is_label(text);
+    is_valid.then(|| text.into()).ok_or("use lower-case letters, digits and inner hyphens")
+}

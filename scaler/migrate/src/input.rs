@@ -1,0 +1,90 @@
+//! An object from a file or from a cluster.
+
+use serde_json::Value;
+use tidegate_api::{Finding, Findings, Key, Object, ObjectError};
+use tidegate_manifest::Document;
+
+use crate::{Entry, Remark, Standing};
+
+const SERVING_GROUP: &str = "serving.knative.dev/";
+
+/// Something to report on, or to pass over.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub(crate) json: Value,
+    /// Its file and line.
+    source: Option<String>,
+    /// `None` if it is of no kind that Tidegate serves.
+    pub(crate) object: Option<Result<Object, Findings>>,
+}
+
+impl From<Document> for Input {
+    fn from(Document { json, source, object }: Document) -> Self {
+        // The loader passes over children, which are as their controller stored them.
+        let child = || is_child(&json).then(|| Self::stored(json.clone()).object).flatten();
+        Self { object: object.or_else(child), source: Some(source.to_string()), json }
+    }
+}
+
+impl Input {
+    /// An object as an API server gave it.
+    pub fn stored(json: Value) -> Self {
+        let object = match Object::from_json(json.clone()) {
+            Ok(object) => Some(Ok(object)),
+            Err(ObjectError::UnknownKind { .. }) => None,
+            Err(ObjectError::Malformed { path, source }) => {
+                let errors = vec![Finding::new(path, source.to_string(), "correct the value")];
+                Some(Err(Findings { errors, warnings: Vec::new() }))
+            }
+        };
+        Self { json, source: None, object }
+    }
+
+    /// The text at a JSON pointer, or none.
+    pub(crate) fn text(&self, pointer: &str) -> &str {
+        self.json.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        let name = [self.text("/metadata/name"), self.text("/metadata/generateName")];
+        Key::new(
+            self.text("/metadata/namespace"),
+            name.into_iter().find(|it| !it.is_empty()).unwrap_or_default(),
+        )
+    }
+
+    pub(crate) fn is_serving(&self, kind: &str) -> bool {
+        self.text("/kind") == kind && self.text("/apiVersion").starts_with(SERVING_GROUP)
+    }
+
+    /// Whether one of Knative's objects makes it.
+    pub(crate) fn is_child(&self) -> bool {
+        is_child(&self.json)
+    }
+
+    /// Knative Eventing and Tekton use the same names in namespaces of their own.
+    pub(crate) fn is_knatives_config(&self, knative: &str) -> bool {
+        let Key { namespace, name } = self.key();
+        (self.text("/apiVersion"), self.text("/kind")) == ("v1", "ConfigMap")
+            && name.starts_with("config-")
+            && (namespace == knative || namespace.is_empty())
+    }
+
+    pub(crate) fn entry(&self, remarks: Vec<Remark>) -> Entry {
+        let Key { namespace, name } = self.key();
+        let standing = remarks.iter().map(|remark| remark.standing).max().unwrap_or(Standing::Supported);
+        Entry {
+            kind: self.text("/kind").into(),
+            namespace,
+            name,
+            source: self.source.clone(),
+            standing,
+            remarks,
+        }
+    }
+}
+
+fn is_child(json: &Value) -> bool {
+    let mut owners = json["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    owners.any(|owner| owner["apiVersion"].as_str().is_some_and(|it| it.starts_with(SERVING_GROUP)))
+}

@@ -1,0 +1,85 @@
+//! The verdict on a Knative object or an Ingress.
+
+use tidegate_api::{
+    Admit, Class, DomainMapping, Findings, Kind, Object, RevisionTemplate, Scaling, Settings, keys,
+};
+
+use crate::Standing::{Different, Refused};
+use crate::stored::{self, Children};
+use crate::{Entry, Input, Remark};
+
+const REPORTED: [Kind; 5] =
+    [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping];
+
+/// `None` for what is not part of a migration, and for children whose parent speaks for them.
+pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) -> Option<Entry> {
+    let mut object = match &input.object {
+        Some(Ok(object)) if REPORTED.contains(&object.kind()) => object.clone(),
+        Some(Err(findings)) => return Some(input.entry(remarks_of(findings).collect())),
+        _ => return None,
+    };
+    let is_routed = keys::label(object.meta(), keys::ROUTING_STATE) != Some("reserve");
+    if input.is_child() && !(object.kind() == Kind::Revision && is_routed) {
+        return None;
+    }
+    object.apply_defaults(None, settings);
+    let findings = object.validate(None, settings);
+    // A Route may pin a Revision that was made from an earlier template.
+    if input.is_child() && findings.is_ok() {
+        return None;
+    }
+    let mut remarks: Vec<_> = remarks_of(&findings).collect();
+    match &object {
+        Object::Service(service) => {
+            remarks.extend(template(&service.spec.template, settings));
+            remarks.extend(children.new_revision(input));
+            remarks.extend(stored::new_url(input, &service.metadata, settings));
+        }
+        Object::Configuration(configuration) => {
+            remarks.extend(template(&configuration.spec.template, settings))
+        }
+        Object::Route(route) => remarks.extend(stored::new_url(input, &route.metadata, settings)),
+        Object::DomainMapping(mapping) => remarks.extend(reference(mapping)),
+        _ => {}
+    }
+    Some(input.entry(remarks))
+}
+
+fn remarks_of(findings: &Findings) -> impl Iterator<Item = Remark> {
+    let errors = findings.errors.iter().map(|finding| Remark::of(Refused, finding));
+    errors.chain(findings.warnings.iter().map(|finding| Remark::of(Different, finding)))
+}
+
+/// What admission accepts in silence, because it differs only for someone who knows Knative.
+fn template(template: &RevisionTemplate, settings: &Settings) -> Vec<Remark> {
+    let containers = template.spec.pod.containers.iter().enumerate();
+    let unprobed = containers.filter(|(_, container)| container.readiness_probe.is_none());
+    let note =
+        "requests come sooner than under Knative; if they need this container, give it a readiness probe";
+    let mut remarks: Vec<_> = unprobed
+        .map(|(index, _)| Remark::new(Different, format!("spec.template.spec.containers[{index}]"), note))
+        .collect();
+    let annotations = template.metadata.annotations.clone().unwrap_or_default();
+    if Scaling::resolve(&annotations, 0, settings).class == Class::Other {
+        let subject = format!("spec.template.metadata.annotations[{}]", keys::CLASS);
+        let note =
+            "there is no PodAutoscaler; have that autoscaler scale the Deployment <revision>-deployment";
+        remarks.push(Remark::new(Different, subject, note));
+    }
+    remarks
+}
+
+fn reference(mapping: &DomainMapping) -> Option<Remark> {
+    let target = &mapping.spec.ref_;
+    let (standing, note) = match Kind::find(&target.api_version, &target.kind) {
+        Some(Kind::Service | Kind::Route) => return None,
+        Some(Kind::KubeService) => {
+            (Different, "unless it is a Route's own, it needs a selector, a cluster IP and port 80")
+        }
+        _ => (
+            Refused,
+            "this kind cannot be mapped; refer to a Knative Service, a Route or a Kubernetes Service",
+        ),
+    };
+    Some(Remark::new(standing, "spec.ref", note))
+}

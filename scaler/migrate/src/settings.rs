@@ -1,0 +1,163 @@
+//! Knative's `config-*` ConfigMaps as one settings document.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+use tidegate_api::Settings;
+
+use crate::Standing::{Different, Refused, Supported};
+use crate::{Entry, Input, Remark, domains};
+
+/// Where Knative's ConfigMaps keep their documentation.
+const EXAMPLE: &str = "_example";
+
+/// Defaults of Knative's that expose less than ours, by their ConfigMap. A move must not open them up.
+const STRICTER_DEFAULTS: [(&str, &str, &str); 2] = [
+    ("config-network", "autocreate-cluster-domain-claims", "false"),
+    ("config-features", "tag-header-based-routing", "disabled"),
+];
+
+const OWN_CERTIFICATES: &str = "Tidegate issues no certificates; name a TLS Secret for each host";
+const PLAIN_INSIDE: &str = "requests inside the cluster are not encrypted";
+/// Keys with no equivalent that protect something while they are on.
+const SAFEGUARDS: &[(&str, &str)] = &[
+    ("external-domain-tls", OWN_CERTIFICATES),
+    ("auto-tls", OWN_CERTIFICATES),
+    ("cluster-local-domain-tls", PLAIN_INSIDE),
+    ("system-internal-tls", PLAIN_INSIDE),
+    ("internal-encryption", PLAIN_INSIDE),
+    ("cluster-cert-secret", PLAIN_INSIDE),
+    ("certs-secret-name", "name this TLS Secret for each host that it covers"),
+    ("extauthz-host", "requests would reach the apps without this authorisation"),
+    ("runtime-class-name", "pods would get the default runtime; set runtimeClassName in each template"),
+];
+
+/// Why other keys have none, by how they begin.
+const REASONS: [(&str, &str); 7] = [
+    ("queue", "app pods have no sidecar"),
+    ("activator", "the gateway holds requests itself"),
+    ("ingress", "Tidegate is the only ingress"),
+    ("metrics", "Prometheus scrapes the admin port"),
+    ("request-metrics", "Prometheus scrapes the admin port"),
+    ("loglevel", "RUST_LOG chooses what is logged"),
+    ("zap", "RUST_LOG chooses what is logged"),
+];
+
+pub(crate) struct Converted {
+    pub entries: Vec<Entry>,
+    pub document: Map<String, Value>,
+    pub settings: Settings,
+}
+
+/// A setting, and the key of a ConfigMap that it comes from.
+pub(crate) struct Proposal {
+    pub setting: String,
+    pub value: Value,
+    pub subject: String,
+    pub note: String,
+}
+
+pub(crate) fn convert(config_maps: &[&Input], cluster_domain: Option<&str>) -> Converted {
+    let usual = Settings::default().network.cluster_domain;
+    let read: Vec<_> = config_maps.iter().map(|it| read(it, cluster_domain.unwrap_or(&usual))).collect();
+    let proposals = read.iter().flat_map(|(proposals, _)| proposals);
+    let mut document: Map<_, _> = proposals.map(|it| (it.setting.clone(), it.value.clone())).collect();
+    document.extend(cluster_domain.filter(|it| *it != usual).map(|it| ("cluster-domain".into(), it.into())));
+    let (settings, refusals) = accepted(&mut document);
+
+    let entries = config_maps.iter().zip(read).map(|(config_map, (proposals, mut remarks))| {
+        for Proposal { setting, value, subject, note } in proposals {
+            remarks.push(match (refusals.get(&setting), document.get(&setting)) {
+                (Some(why), _) => Remark::new(Refused, subject, why),
+                (_, Some(used)) if *used != value => {
+                    Remark::new(Different, subject, format!("a later ConfigMap sets {setting} to {used}"))
+                }
+                _ => Remark::new(Supported, subject, note),
+            });
+        }
+        remarks.sort_by(|a, b| a.subject.cmp(&b.subject));
+        config_map.entry(remarks)
+    });
+    Converted { entries: entries.collect(), document, settings }
+}
+
+/// Takes keys out of the document until it is accepted, and says why each went.
+fn accepted(document: &mut Map<String, Value>) -> (Settings, BTreeMap<String, String>) {
+    let mut refusals = BTreeMap::new();
+    loop {
+        let errors = match Settings::from_document(document) {
+            Ok(settings) => return (settings, refusals),
+            Err(findings) => findings.errors,
+        };
+        for error in errors.iter().take(1) {
+            // Of two that disagree, the one that is blamed may be a default.
+            let blamed = document.get_key_value(&error.path).map(|(key, _)| key);
+            let named =
+                || document.keys().filter(|key| error.to_string().contains(*key)).max_by_key(|key| key.len());
+            if let Some(key) = blamed.or_else(named).or(document.keys().next()).cloned() {
+                document.remove(&key);
+                refusals.insert(key, Remark::of(Refused, error).note);
+            }
+        }
+    }
+}
+
+/// The settings that a ConfigMap asks for, and remarks on its other keys.
+fn read(config_map: &Input, cluster_domain: &str) -> (Vec<Proposal>, Vec<Remark>) {
+    let name = config_map.key().name;
+    let data = match &config_map.json["data"] {
+        Value::Object(data) => data.iter().filter(|(key, _)| *key != EXAMPLE).collect(),
+        Value::Null => BTreeMap::new(),
+        _ => {
+            return (
+                Vec::new(),
+                vec![Remark::new(Refused, "data", "expected a map; write one \"key: value\" a line")],
+            );
+        }
+    };
+    if name == "config-domain" {
+        return domains::read(&data, cluster_domain);
+    }
+    let (mut proposals, mut remarks) = (Vec::new(), Vec::new());
+    for (&key, &value) in &data {
+        let setting = present_spelling(key);
+        if setting != *key && data.contains_key(&setting) {
+            remarks.push(Remark::new(Different, key, format!("has no effect: {setting} overrides it")));
+        } else if Settings::keys().any(|known| known == setting) {
+            let note = if setting == *key { String::new() } else { format!("becomes {setting}") };
+            proposals.push(Proposal { setting, value: value.clone(), subject: key.clone(), note });
+        } else {
+            remarks.push(without_equivalent(key, &setting, value));
+        }
+    }
+    for (_, key, value) in STRICTER_DEFAULTS.into_iter().filter(|(home, ..)| *home == name) {
+        if proposals.iter().all(|proposal| proposal.setting != key) {
+            let note = format!("is set to {value}, Knative's default");
+            proposals.push(Proposal { setting: key.into(), value: value.into(), subject: key.into(), note });
+        }
+    }
+    (proposals, remarks)
+}
+
+/// Knative still reads some keys in camel case, such as `domainTemplate` and `autoTLS`.
+fn present_spelling(key: &str) -> String {
+    let mut spelling = String::new();
+    let mut after_lower = false;
+    for letter in key.chars() {
+        spelling.extend((after_lower && letter.is_ascii_uppercase()).then_some('-'));
+        spelling.push(letter.to_ascii_lowercase());
+        after_lower = letter.is_ascii_lowercase();
+    }
+    spelling
+}
+
+fn without_equivalent(key: &str, spelling: &str, value: &Value) -> Remark {
+    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_ascii_lowercase());
+    let is_on = !["", "null", "false", "disabled"].contains(&text.as_str());
+    if let Some((_, loss)) = SAFEGUARDS.iter().find(|(safeguard, _)| is_on && *safeguard == spelling) {
+        return Remark::new(Refused, key, format!("has no equivalent: {loss}"));
+    }
+    let reason = REASONS.iter().find(|(start, _)| spelling.starts_with(start));
+    let reason = reason.map(|(_, reason)| format!(": {reason}")).unwrap_or_default();
+    Remark::new(Different, key, format!("has no equivalent{reason}"))
+}
