@@ -39,8 +39,8 @@ def draw(panels: dict[str, dict[str, Figure]], contestants: list[str]) -> str:
     width, height = COLUMNS * PANEL_WIDTH + MARGIN, TOP + math.ceil(len(panels) / COLUMNS) * panel_height
     heading = "CPU per request, and p99 latency, relative to nginx"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img"'
-        ' font-family="sans-serif" font-size="12" fill="#1f2328">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}"'
+        ' role="img" font-family="sans-serif" font-size="12" fill="#1f2328">',
         f"<title>{heading}</title>",
         f'<rect width="{width}" height="{height}" fill="#fff"/>',
         text(MARGIN, 24, heading, 'font-size="15" font-weight="bold"'),

@@ -131,21 +131,34 @@ def is_ready(thing: Json) -> bool:
     return any(it["type"] == "Ready" and it["status"] == "True" for it in conditions)
 
 
+def wait_for_earlier_pods(space: Namespace) -> None:
+    """Until the pods and Deployments of earlier benchmarks, which would disturb the next, are gone."""
+
+    def gone() -> bool:
+        going = space.call("GET", "/api/v1/namespaces?fieldSelector=status.phase=Terminating")["items"]
+        names = [it["metadata"]["name"] for it in going]
+        earlier = [Namespace(space.proxy, name) for name in names if name.startswith("bench-")]
+        kinds = [("/api/v1", "pods?limit=1"), ("/apis/apps/v1", "deployments?limit=1")]
+        return not any(it.call("GET", it.path(*kind))["items"] for it in earlier for kind in kinds)
+
+    if not gone():
+        wait_for("the earlier bench- namespaces to be deleted", gone, every=0.5, seconds=900)
+        time.sleep(2)
+
+
 @contextmanager
 def namespace() -> Iterator[Namespace]:
-    """A namespace for one benchmark. Its pods are gone before the next begins."""
+    """A namespace for one benchmark."""
     with subprocess.Popen(["kubectl", "proxy", "--port=0"], stdout=subprocess.PIPE, text=True) as proxy:
         try:
             assert proxy.stdout
             space = Namespace(("127.0.0.1", int(proxy.stdout.readline().rsplit(":", 1)[1])))
+            wait_for_earlier_pods(space)
             made = space.call("POST", "/api/v1/namespaces", {"metadata": {"generateName": "bench-"}})
             space.name = made["metadata"]["name"]
             try:
                 yield space
             finally:
                 space.call("DELETE", f"/api/v1/namespaces/{space.name}")
-                pods = space.path("/api/v1", "pods")
-                wait_for("the pods to go", lambda: not space.call("GET", pods)["items"], every=0.5, seconds=300)
-                time.sleep(2)
         finally:
             proxy.terminate()
