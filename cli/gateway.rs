@@ -19,6 +19,9 @@ pub struct Args {
     /// Where public routes are served
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
     listen: SocketAddr,
+    /// Where they are served with TLS [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    tls_listen: Option<SocketAddr>,
     /// Where cluster-local routes are served
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8081")]
     internal_listen: SocketAddr,
@@ -40,8 +43,13 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let config =
-        Config { listen: args.listen, internal_listen: Some(args.internal_listen), threads: args.threads };
+    let config = Config {
+        listen: args.listen,
+        tls_listen: args.tls_listen,
+        is_dialled_directly: false,
+        internal_listen: Some(args.internal_listen),
+        threads: args.threads,
+    };
     let gateway = Gateway::bind(config)?;
     let observed = gateway.clone();
     tokio::spawn(Admin::bind(args.admin_listen)?.serve(move || observed.is_ready()));

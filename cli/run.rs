@@ -28,6 +28,9 @@ pub struct Args {
     /// Where requests are served
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
+    /// Where they are served with TLS, by the certificates in the files and settings [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    tls_listen: Option<SocketAddr>,
     /// Where cluster-local Services and in-cluster names are served [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     internal_listen: Option<SocketAddr>,
@@ -55,8 +58,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new()?;
-    let Args { paths, listen, internal_listen, admin_listen, state_dir, settings, threads } = args;
-    let gateway = Gateway::bind(tidegate_gateway::Config { listen, internal_listen, threads })?;
+    let Args { paths, listen, tls_listen, internal_listen, admin_listen, state_dir, settings, threads } =
+        args;
+    let gateway = Gateway::bind(tidegate_gateway::Config {
+        listen,
+        tls_listen,
+        is_dialled_directly: true,
+        internal_listen,
+        threads,
+    })?;
     let admin = Admin::bind(admin_listen)?;
     let ports = Ports {
         public: gateway.address().port(),

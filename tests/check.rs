@@ -71,10 +71,10 @@ fn one_run_reports_the_faults_of_every_file() {
 fn warnings_and_unrelated_kinds_are_named_but_pass() {
     let app = APP.replace("name: app", "name: app\n  annotations: {serving.knative.dev/stoped: 'true'}");
     let outcome =
-        check(&[("all.yaml", &format!("{app}---\napiVersion: v1\nkind: Namespace\n"))], &["all.yaml"]);
+        check(&[("all.yaml", &format!("{app}---\napiVersion: v1\nkind: ServiceAccount\n"))], &["all.yaml"]);
     assert_eq!(outcome.code, Some(0));
     for words in
-        ["all.yaml:5:17: warning", "\"serving.knative.dev/stopped\"", "all.yaml:13:1: note: Namespace"]
+        ["all.yaml:5:17: warning", "\"serving.knative.dev/stopped\"", "all.yaml:13:1: note: ServiceAccount"]
     {
         assert!(outcome.stderr.contains(words), "{words}: {}", outcome.stderr);
     }

@@ -5,21 +5,23 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tidegate_activator::Activator;
-use tidegate_proto::{Listener, Pool, PoolId, PoolState, RouteId, Update, VirtualHost};
+use tidegate_proto::{Listener, OwnPort, Pool, PoolId, PoolState, RouteId, Update, VirtualHost};
 
 use crate::backend::Backend;
-use crate::table::{Rule, Table};
+use crate::table::{self, Rule, Table};
 
 type HostKey = (Listener, Arc<str>);
 
 pub(crate) struct Directory {
     activator: Arc<Activator>,
     routes: HashMap<RouteId, Vec<Site>>,
+    /// The ports of the routes that open any.
+    ports: BTreeMap<RouteId, Vec<OwnPort>>,
     /// The routes that name each host.
     owners: HashMap<HostKey, BTreeSet<RouteId>>,
     backends: HashMap<PoolId, Arc<Backend>>,
@@ -33,14 +35,13 @@ pub(crate) struct Directory {
 struct Site {
     hosts: Vec<HostKey>,
     rules: Vec<Arc<Rule>>,
+    created: i64,
 }
 
 impl Site {
     /// The pools to which its rules send requests.
     fn weighted(&self) -> impl Iterator<Item = (&PoolId, &Arc<Backend>)> {
-        let rules = self.rules.iter().filter(|rule| rule.source.stop.is_none());
-        let targets = rules.flat_map(|rule| rule.source.split.iter().zip(&rule.backends));
-        targets.filter(|(target, _)| target.weight > 0).map(|(target, backend)| (&target.pool, backend))
+        self.rules.iter().flat_map(|rule| rule.weighted())
     }
 }
 
@@ -49,6 +50,7 @@ impl Directory {
         Self {
             activator,
             routes: HashMap::new(),
+            ports: BTreeMap::new(),
             owners: HashMap::new(),
             backends: HashMap::new(),
             uses: HashMap::new(),
@@ -68,7 +70,10 @@ impl Directory {
     pub(crate) fn apply(&mut self, update: Update, published: &ArcSwap<Table>) {
         let Update { complete, mut routes, mut pools, .. } = update;
         if complete {
-            self.routes.keys().for_each(|id| _ = routes.entry(id.clone()).or_default());
+            self.routes
+                .keys()
+                .chain(self.ports.keys())
+                .for_each(|id| _ = routes.entry(id.clone()).or_default());
             self.backends.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
         }
 
@@ -83,20 +88,25 @@ impl Directory {
             self.vacant.remove(id);
         }
 
-        let (mut touched, mut retired) = (HashSet::new(), Vec::new());
+        let (mut touched, mut retired, mut ports_changed) = (HashSet::new(), Vec::new(), false);
         for (id, route) in routes {
-            let old = self.withdraw(&id);
-            let new: Vec<_> = route
-                .into_iter()
-                .flat_map(|route| route.hosts)
-                .map(|host| self.compile(host, &old))
-                .collect();
+            let (old, route) = (self.withdraw(&id), route.unwrap_or_default());
+            ports_changed |= self.ports.remove(&id).unwrap_or_default() != route.ports;
+            if !route.ports.is_empty() {
+                self.ports.insert(id.clone(), route.ports);
+            }
+            let new: Vec<_> =
+                route.hosts.into_iter().map(|host| self.compile(host, route.created, &old)).collect();
             touched.extend(old.iter().chain(&new).flat_map(|site| site.hosts.iter().cloned()));
             self.add(id, new);
             retired.extend(old);
         }
-        if !touched.is_empty() {
+        if !touched.is_empty() || ports_changed {
             let mut table = Table::clone(&published.load());
+            if ports_changed {
+                table.ports =
+                    Arc::new(self.ports.values().flatten().map(|port| (port.number, port.clone())).collect());
+            }
             for host in touched {
                 let rules = self.rules_of(&host);
                 table.set(host.0, host.1, rules);
@@ -167,22 +177,25 @@ impl Directory {
     }
 
     /// A rule that one of the same hosts had before is kept, with its plugins' state.
-    fn compile(&mut self, host: VirtualHost, old: &[Site]) -> Site {
-        let hosts: Vec<HostKey> = host.names.into_iter().map(|name| (host.listener, name.into())).collect();
+    fn compile(&mut self, host: VirtualHost, created: i64, old: &[Site]) -> Site {
+        let hosts: Vec<HostKey> =
+            host.names.iter().map(|name| (host.listener, table::key(name).into())).collect();
         let same_sites = old.iter().filter(|site| site.hosts.iter().any(|host| hosts.contains(host)));
         let known: HashMap<_, _> =
             same_sites.flat_map(|site| &site.rules).map(|rule| (&rule.source, rule)).collect();
         let rules = host.rules.into_iter().map(|source| match known.get(&source) {
             Some(&rule) => rule.clone(),
-            None => Arc::new(Rule::new(source, |id| self.backend(id))),
+            None => Arc::new(Rule::new(source, &mut |id| self.backend(id))),
         });
-        Site { rules: rules.collect(), hosts }
+        Site { rules: rules.collect(), hosts, created }
     }
 
-    /// In the order that breaks ties: by route id, then as written.
+    /// In the order that breaks ties: by age, by route id, then as written.
     fn rules_of(&self, host: &HostKey) -> Vec<Arc<Rule>> {
         let sites =
             self.owners.get(host).into_iter().flatten().filter_map(|id| self.routes.get(id)).flatten();
-        sites.filter(|site| site.hosts.contains(host)).flat_map(|site| site.rules.iter().cloned()).collect()
+        let mut sites: Vec<_> = sites.filter(|site| site.hosts.contains(host)).collect();
+        sites.sort_by_key(|site| site.created);
+        sites.into_iter().flat_map(|site| site.rules.iter().cloned()).collect()
     }
 }

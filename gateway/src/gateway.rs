@@ -19,6 +19,10 @@ use crate::shared::Shared;
 pub struct Config {
     /// Where public routes are served. Port 0 picks a free one.
     pub listen: SocketAddr,
+    /// Where they are served with TLS, if anywhere.
+    pub tls_listen: Option<SocketAddr>,
+    /// Whether clients dial that very port, so that redirects name it.
+    pub is_dialled_directly: bool,
     /// Where cluster-local routes are served, if anywhere.
     pub internal_listen: Option<SocketAddr>,
     /// How many worker threads; by default, one for each core.
@@ -49,6 +53,7 @@ pub struct Gateway {
     shared: Arc<Shared>,
     server: Arc<Server>,
     address: SocketAddr,
+    tls_address: Option<SocketAddr>,
     internal_address: Option<SocketAddr>,
 }
 
@@ -59,28 +64,45 @@ impl Gateway {
         // Pingora's own timers need a thread that wakes a hundred times a second, even when idle.
         pingora_timeout::fast_timeout::set_fast_timeout_to_tokio_threshold(Some(Default::default()));
 
-        let open = |listener, address, flag| {
-            Port::open(listener, address).map_err(|cause| Error::Listen { address, flag, cause })
+        let shared = Arc::new(Shared::new());
+        let open = |listener, tls, address, flag| {
+            Port::open(&shared, listener, tls, address).map_err(|cause| Error::Listen {
+                address,
+                flag,
+                cause,
+            })
         };
-        let public = open(Listener::Public, config.listen, "--listen")?;
+        let public = open(Listener::Public, false, config.listen, "--listen")?;
+        let tls = config.tls_listen.map(|at| open(Listener::Public, true, at, "--tls-listen")).transpose()?;
         let internal = config
             .internal_listen
-            .map(|address| open(Listener::Internal, address, "--internal-listen"))
+            .map(|at| open(Listener::Internal, false, at, "--internal-listen"))
             .transpose()?;
-        let (address, internal_address) = (public.address(), internal.as_ref().map(Port::address));
+        let address = public.address();
+        let [tls_address, internal_address] = [&tls, &internal].map(|port| port.as_ref().map(Port::address));
 
-        let shared = Arc::new(Shared::new());
+        if let Some(tls) = tls_address.filter(|_| config.is_dialled_directly) {
+            shared.https_port.get_or_init(|| tls.port());
+        }
         let threads = config.threads.or_else(|| std::thread::available_parallelism().ok());
-        let ports = [Some(public), internal].into_iter().flatten().collect();
-        let server =
-            Server::start(&shared, ports, threads.unwrap_or(NonZeroUsize::MIN)).map_err(Error::Workers)?;
+        let ports = [Some(public), tls, internal].into_iter().flatten().collect();
+        let server = Server::start(&shared, ports, address.ip(), threads.unwrap_or(NonZeroUsize::MIN))
+            .map_err(Error::Workers)?;
         metrics::register(&shared);
 
-        tracing::info!(listener = %"public", %address, "listening");
-        if let Some(address) = internal_address {
-            tracing::info!(listener = %"internal", %address, "listening");
+        for (listener, address) in
+            [("public", Some(address)), ("tls", tls_address), ("internal", internal_address)]
+        {
+            if let Some(address) = address {
+                tracing::info!(%listener, %address, "listening");
+            }
         }
-        Ok(Self { shared, server: Arc::new(server), address, internal_address })
+        Ok(Self { shared, server: Arc::new(server), address, tls_address, internal_address })
+    }
+
+    /// The address for TLS, with the real port.
+    pub fn tls_address(&self) -> Option<SocketAddr> {
+        self.tls_address
     }
 
     /// The public address, with the real port.

@@ -4,6 +4,7 @@
 //! [`Gateway::follow`], and goes on serving from that while the scaler is away.
 
 mod backend;
+mod certificates;
 mod directory;
 mod follow;
 mod gateway;
@@ -13,6 +14,7 @@ mod proxy;
 mod server;
 mod shared;
 mod table;
+mod traces;
 
 pub use follow::FollowError;
 pub use gateway::{Config, Error, Gateway};

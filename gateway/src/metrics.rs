@@ -27,6 +27,12 @@ const HOLD_DURATION: Name = ("tidegate_hold_duration_seconds", "The wait of the 
 const HELD: Name = ("tidegate_held_requests", "Requests waiting for a slot.");
 const RUNNING: Name = ("tidegate_running_requests", "Requests that have a slot.");
 const CONNECTIONS: Name = ("tidegate_open_connections", "Open client connections.");
+const REFUSED_CONNECTIONS: Name =
+    ("tidegate_refused_connections_total", "Client connections that were closed for being over a limit.");
+const CERTIFICATE_EXPIRY: Name = (
+    "tidegate_certificate_expiry_timestamp_seconds",
+    "When a certificate that is offered to clients expires.",
+);
 const ROUTES: Name = ("tidegate_routes", "Routes in the table.");
 const SCALER_CONNECTED: Name =
     ("tidegate_scaler_connected", "1 while the gateway is connected to its scaler.");
@@ -40,6 +46,9 @@ static OPEN_CONNECTIONS: LazyLock<IntGauge> =
     LazyLock::new(|| gauge(Opts::new(CONNECTIONS.0, CONNECTIONS.1), 0));
 static SCALERS: LazyLock<IntGauge> =
     LazyLock::new(|| gauge(Opts::new(SCALER_CONNECTED.0, SCALER_CONNECTED.1), 0));
+
+pub(crate) static CONNECTIONS_REFUSED: LazyLock<IntCounter> =
+    LazyLock::new(|| counter(Opts::new(REFUSED_CONNECTIONS.0, REFUSED_CONNECTIONS.1)));
 
 /// The series, with empty labels, of requests that reached no pool.
 pub(crate) static UNROUTED: LazyLock<PoolMetrics> = LazyLock::new(|| PoolMetrics::new(PoolLabels::default()));
@@ -67,6 +76,10 @@ pub(crate) fn register(shared: &Arc<Shared>) {
 
 pub(crate) fn connection_open() -> Raised {
     Raised::new(&OPEN_CONNECTIONS)
+}
+
+pub(crate) fn open_connections() -> i64 {
+    OPEN_CONNECTIONS.get()
 }
 
 pub(crate) fn scaler_connected() -> Raised {
@@ -158,6 +171,12 @@ impl Collector for GatewayCollector {
         let routes = gauge(Opts::new(ROUTES.0, ROUTES.1), routes as i64);
         let mut families =
             [OPEN_CONNECTIONS.collect(), SCALERS.collect(), routes.collect(), UNROUTED.collect()].concat();
+        families.extend(CONNECTIONS_REFUSED.collect());
+        for (source, expires) in shared.certificates.expiries() {
+            let opts =
+                Opts::new(CERTIFICATE_EXPIRY.0, CERTIFICATE_EXPIRY.1).const_label("certificate", source);
+            families.extend(gauge(opts, expires).collect());
+        }
         for backend in backends {
             let Some(metrics) = backend.metrics.load_full() else { continue };
             let (counted, (held, running)) = (metrics.collect(), backend.gate.occupancy());

@@ -3,14 +3,18 @@
 //! Pingora's own server is not used: it takes the process's signals, sleeps out its whole grace
 //! period, and survives a port that it could not open.
 
-mod client;
 mod connection;
+mod door;
+mod guests;
+mod own_ports;
 mod port;
+mod socket;
 mod tally;
 pub(crate) mod watchdog;
 mod worker;
 
 use std::io;
+use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +22,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::client::client_leaves;
+pub(crate) use self::door::Door;
 pub(crate) use self::port::Port;
+pub(crate) use self::socket::{Socket, client_leaves};
 pub(crate) use self::tally::{Tally, Token};
 use self::worker::Worker;
 use crate::shared::Shared;
@@ -36,7 +41,13 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn start(shared: &Arc<Shared>, ports: Vec<Port>, threads: NonZeroUsize) -> io::Result<Self> {
+    /// The ports of Gateways are opened at `own_address`.
+    pub(crate) fn start(
+        shared: &Arc<Shared>,
+        ports: Vec<Port>,
+        own_address: IpAddr,
+        threads: NonZeroUsize,
+    ) -> io::Result<Self> {
         let stop_workers = CancellationToken::new();
         let stop_on_failure = stop_workers.clone().drop_guard();
         let workers = (0..threads.get()).map(|n| Worker::start(n, shared.clone(), stop_workers.clone()));
@@ -49,6 +60,15 @@ impl Server {
         for port in ports {
             port.serve(server.workers.clone(), server.stop_accepting.clone(), server.open_ports.token())?;
         }
+        let Self { workers, stop_accepting, open_ports, .. } = &server;
+        let own = own_ports::follow(
+            shared.clone(),
+            own_address,
+            workers.clone(),
+            stop_accepting.clone(),
+            open_ports.clone(),
+        );
+        workers[0].runtime().spawn(own);
         Ok(server)
     }
 

@@ -1,58 +1,64 @@
 //! The route table that requests are matched against. A published one never changes.
 
 mod host;
+mod matcher;
 mod rule;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use pingora_http::RequestHeader;
-use tidegate_proto::Listener;
+use tidegate_plugin::path;
+use tidegate_proto::{Listener, OwnPort};
 
-pub(crate) use self::host::{authority, host_name};
-pub(crate) use self::rule::Rule;
+pub(crate) use self::host::{host_name, key, keys_for};
+pub(crate) use self::rule::{Mirror, Rule};
 
 /// The next table shares every shard with this one except those that an update touches.
 const SHARDS: usize = 128;
 
 type Shard = HashMap<Arc<str>, Arc<[Arc<Rule>]>>;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Table {
-    public: [Arc<Shard>; SHARDS],
-    internal: [Arc<Shard>; SHARDS],
-}
-
-impl Default for Table {
-    fn default() -> Self {
-        let empty = || std::array::from_fn(|_| Arc::default());
-        Self { public: empty(), internal: empty() }
-    }
+    listeners: BTreeMap<Listener, Arc<[Arc<Shard>; SHARDS]>>,
+    pub(crate) ports: Arc<BTreeMap<u16, OwnPort>>,
 }
 
 impl Table {
     /// The most specific rule for a request to `host`, as [`host_name`] gives it.
     pub(crate) fn find(&self, listener: Listener, host: &str, request: &RequestHeader) -> Option<&Arc<Rule>> {
-        let shards = match listener {
-            Listener::Public => &self.public,
-            Listener::Internal => &self.internal,
-        };
-        shards[shard_of(host)].get(host)?.iter().find(|rule| rule.matches(request))
+        let shards = self.listeners.get(&listener)?;
+        let (section, path) = (self.section(listener, host), path::plain(request.uri.path()));
+        let asked = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
+        let hosts = keys_for(listener, host).filter_map(|key| shards[shard_of(key)].get(key)).take(asked);
+        hosts.flat_map(|rules| rules.iter()).find(|rule| rule.when.matches(request, &path, section))
+    }
+
+    /// The port behind a Gateway's listener.
+    pub(crate) fn port(&self, listener: Listener) -> Option<&OwnPort> {
+        if let Listener::Own(number) = listener { self.ports.get(&number) } else { None }
+    }
+
+    /// The section of that port which a host belongs to.
+    pub(crate) fn section(&self, listener: Listener, host: &str) -> Option<&str> {
+        let sections = &self.port(listener)?.sections;
+        keys_for(listener, host)
+            .find_map(|covering| sections.iter().find(|it| key(it) == covering))
+            .map(String::as_str)
     }
 
     /// Replaces a host's rules. Among equally specific ones, the earlier wins.
     pub(crate) fn set(&mut self, listener: Listener, host: Arc<str>, mut rules: Vec<Arc<Rule>>) {
-        let shards = match listener {
-            Listener::Public => &mut self.public,
-            Listener::Internal => &mut self.internal,
-        };
+        let empty = || Arc::new(std::array::from_fn(|_| Arc::default()));
+        let shards = Arc::make_mut(self.listeners.entry(listener).or_insert_with(empty));
         let shard = Arc::make_mut(&mut shards[shard_of(&host)]);
-        if rules.is_empty() {
-            shard.remove(&host);
-        } else {
-            rules.sort_by_key(|rule| Reverse(rule.specificity()));
+        if !rules.is_empty() {
+            rules.sort_by_key(|rule| Reverse(rule.when.specificity()));
             shard.insert(host, rules.into());
+        } else if shard.remove(&host).is_some() && shards.iter().all(|shard| shard.is_empty()) {
+            self.listeners.remove(&listener);
         }
     }
 }

@@ -1,8 +1,16 @@
 //! The trait that plugins implement, and the context that they share.
 
-use std::net::IpAddr;
+use std::pin::Pin;
 
-use crate::{Refusal, RequestHeader, ResponseHeader};
+use http::{HeaderName, HeaderValue};
+
+use crate::{Origin, Refusal, RequestHeader, ResponseHeader};
+
+/// Headers, in order.
+pub type Headers = Vec<(HeaderName, HeaderValue)>;
+
+/// A verdict that takes time. One that admits gives headers for the app, which replace the client's.
+pub type Check = Pin<Box<dyn Future<Output = Result<Headers, Refusal>> + Send>>;
 
 /// A policy of one rule. Hooks run on the gateway's worker threads and must not block.
 pub trait Plugin: Send + Sync {
@@ -11,10 +19,15 @@ pub trait Plugin: Send + Sync {
         Ok(())
     }
 
+    /// Follows [`Self::on_request`]. The chain goes on once the verdict is in.
+    fn check(&self, _request: &RequestHeader, _context: &Context) -> Option<Check> {
+        None
+    }
+
     /// Edits the copy of the request that the app gets. It runs again if the request is retried.
     fn on_forward(&self, _request: &mut RequestHeader, _context: &Context) {}
 
-    /// Edits the head of the app's final response.
+    /// Edits the head of the final response, be it the app's or the gateway's.
     fn on_response(&self, _response: &mut ResponseHeader, _context: &Context) {}
 }
 
@@ -22,11 +35,17 @@ pub trait Plugin: Send + Sync {
 #[derive(Clone, Debug, Default)]
 pub struct Context {
     /// Where it came from.
-    pub client: Option<IpAddr>,
+    pub origin: Origin,
     /// Which entry of the rule's split serves it, once a plugin has chosen.
     pub target: Option<usize>,
     /// It must neither wake the app nor keep it awake.
     pub passive: bool,
     /// It gets the rule's waiting page in place of a long hold.
     pub impatient: bool,
+    /// Requests with the same value go to the same instance while that has room.
+    pub affinity: Option<u32>,
+    /// The most bytes that its body may have.
+    pub body_limit: Option<u64>,
+    /// Headers that are added to the response.
+    pub reply_headers: Headers,
 }

@@ -1,13 +1,17 @@
 //! What a plugin is.
 //!
 //! Each rule of the route table has its own chain of [`Plugin`]s, built when the rule changes. Their
-//! hooks are synchronous. A request that passes the chain goes on to the activator, the only step
-//! that may wait. Either can end the request with a [`Refusal`].
+//! hooks are synchronous, but for [`Plugin::check`]. A request that passes the chain goes on to the
+//! activator. Either can end the request with a [`Refusal`].
 
 mod hooks;
+mod origin;
+pub mod path;
 mod refusal;
+pub mod variables;
 
-pub use hooks::{Context, Plugin};
+pub use hooks::{Check, Context, Headers, Plugin};
+pub use origin::{Origin, authority, cookie, is_local, without_port};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use refusal::{Refusal, Subject};
 

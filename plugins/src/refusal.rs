@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
-use tidegate_proto::{PageId, Reopening, Stop};
+use http::{HeaderName, HeaderValue, StatusCode};
+use tidegate_proto::{PageId, Reopening, Stop, Unusable};
 
 /// Why a request gets no answer from an app. Callers see all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub struct Refusal {
     pub retry_after: Option<Duration>,
     /// The app that it speaks for, where the owner may have a page for it.
     pub subject: Option<Arc<Subject>>,
+    /// Further headers of the answer.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 /// What a stop page or a waiting page is about.
@@ -50,6 +52,15 @@ impl Refusal {
         "HeadersTooLarge",
         "The request's headers are too large.",
     );
+    /// The request's body is over the rule's limit.
+    pub const BODY_TOO_LARGE: Self =
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "BodyTooLarge", "The request's body is too large.");
+    /// The request came on a TLS connection that was made for another host.
+    pub const MISDIRECTED: Self =
+        Self::new(StatusCode::MISDIRECTED_REQUEST, "Misdirected", "This host needs a connection of its own.");
+    /// The back end has no instance, and is not one that Tidegate scales.
+    pub const NO_ENDPOINTS: Self =
+        Self::unavailable("NoEndpoints", "The app has no instance that is ready.").retry_in(1);
     /// No rule matches.
     pub const NO_ROUTE: Self =
         Self::new(StatusCode::NOT_FOUND, "NoRoute", "No app is served at this address.");
@@ -78,9 +89,46 @@ impl Refusal {
     /// `idleTimeoutSeconds` ran out.
     pub const IDLE_TIMEOUT: Self = Self::timeout("IdleTimeout", "The app was silent for too long.");
 
+    /// The rule's time for the whole request ran out.
+    pub const ROUTE_TIMEOUT: Self = Self::timeout("RouteTimeout", "The request did not finish in time.");
+    /// The rule's time for one attempt ran out, or its time for a silence.
+    pub const BACKEND_TIMEOUT: Self = Self::timeout("BackendTimeout", "The app took too long.");
+
     /// A refusal with a fixed message.
     pub const fn new(status: StatusCode, reason: &'static str, message: &'static str) -> Self {
-        Self { status, reason, message: Cow::Borrowed(message), retry_after: None, subject: None }
+        Self {
+            status,
+            reason,
+            message: Cow::Borrowed(message),
+            retry_after: None,
+            subject: None,
+            headers: Vec::new(),
+        }
+    }
+
+    /// The rule serves nobody. Its owner is told why; callers are not.
+    pub fn unusable(why: Unusable) -> Self {
+        match why {
+            Unusable::Blocked => {
+                Self::unavailable("Blocked", "The route is closed until its access rules are mended.")
+            }
+            Unusable::NoBackend => Self::unavailable("BackendMissing", "The route leads to no app."),
+            Unusable::Invalid => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "InvalidRoute", "The route is not valid.")
+            }
+        }
+    }
+
+    /// The same with one more header.
+    pub fn with(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.push((name, value));
+        self
+    }
+
+    /// Sends the client to `location`. One that no header can carry was made from a malformed request.
+    pub fn redirect(status: StatusCode, location: &str) -> Self {
+        let moved = Self::new(status, "Redirect", "See the Location header.");
+        location.parse().map_or(Self::BAD_REQUEST, |location| moved.with(http::header::LOCATION, location))
     }
 
     /// The app has been switched off.

@@ -1,10 +1,10 @@
 //! The loop that feeds the engine, and passes on what it decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::Key;
+use tidegate_api::{Key, Source};
 use tidegate_core::{Bulletin, Directive, Engine, GatewayId, Message, Notice, Observation, Output, Write};
 use tidegate_proto::Update;
 use tokio::sync::mpsc;
@@ -54,6 +54,8 @@ pub struct Backend {
     pub observer: Observer,
     /// What it is to do.
     pub writes: mpsc::UnboundedReceiver<Write>,
+    /// The sources that it is to observe, each time that they change.
+    pub sources: mpsc::UnboundedReceiver<BTreeSet<Source>>,
     /// What it is to tell users.
     pub notices: mpsc::UnboundedReceiver<Notice>,
 }
@@ -92,6 +94,7 @@ pub struct Scaler {
     link: Link,
     inputs: mpsc::UnboundedReceiver<Input>,
     writes: mpsc::UnboundedSender<Write>,
+    sources: mpsc::UnboundedSender<BTreeSet<Source>>,
     notices: mpsc::UnboundedSender<Notice>,
     gateway: Option<mpsc::Sender<Update>>,
     leader: Option<mpsc::Sender<Bulletin>>,
@@ -103,6 +106,7 @@ impl Scaler {
     pub fn new(config: Config) -> (Self, Backend) {
         let (input, inputs) = mpsc::unbounded_channel();
         let (writes, to_write) = mpsc::unbounded_channel();
+        let (sources, to_observe) = mpsc::unbounded_channel();
         let (notices, to_tell) = mpsc::unbounded_channel();
         let name = config.engine.gateway.clone();
         let observer = Observer(input.clone());
@@ -116,12 +120,13 @@ impl Scaler {
             link: Link { name, inputs: input },
             inputs,
             writes,
+            sources,
             notices,
             gateway: None,
             leader: None,
             followers: BTreeMap::new(),
         };
-        (scaler, Backend { observer, writes: to_write, notices: to_tell })
+        (scaler, Backend { observer, writes: to_write, sources: to_observe, notices: to_tell })
     }
 
     /// The way to give it connections.
@@ -185,6 +190,12 @@ impl Scaler {
         }
         for write in output.writes {
             let _ = self.writes.send(write);
+        }
+        if let Some(sources) = output.sources {
+            let _ = self.sources.send(sources);
+        }
+        for complaint in output.complaints {
+            tracing::warn!("the settings name a certificate that cannot be used: {complaint}");
         }
         for notice in output.notices {
             METRICS.wrong_victims.inc_by(u64::from(notice.reason == Notice::WRONG_VICTIM));

@@ -4,19 +4,28 @@
 //! than events, so a message can be repeated and a reconnect simply starts again from the whole
 //! state. On a socket, each message is one line of JSON.
 
+mod filter;
 mod ids;
 mod page;
 mod pool;
 mod report;
 mod route;
+mod tls;
 mod update;
 
+pub use filter::{
+    Affinity, BasicAuth, Cors, Filter, ForwardAuth, HeaderEdits, Mirror, PathEdit, RateLimit, Redirect,
+    Sources, StickyCookie, Unusable,
+};
 pub use ids::{EndpointId, PageId, PoolId, RouteId};
 pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Caller, Callers, Load, PoolReport, Report};
-pub use route::{HeaderMatch, Listener, Match, PathMatch, Route, Rule, Target, VirtualHost};
-pub use update::{GatewaySettings, Update};
+pub use route::{
+    Forwarding, Listener, Match, OwnPort, PathMatch, Retry, Route, Rule, Target, TextMatch, VirtualHost,
+};
+pub use tls::{BackendTls, Certificate, Private, Trust};
+pub use update::{EdgeSettings, GatewaySettings, Tracing, Update};
 
 /// The longest line that either side accepts.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -42,12 +42,12 @@ pub struct PoolLabels {
 }
 
 /// The protocol towards an instance, whatever the client spoke.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Protocol {
     /// HTTP/1.1.
     #[default]
     Http1,
-    /// Cleartext HTTP/2.
+    /// HTTP/2, in cleartext unless the rule asks for TLS.
     H2c,
 }
 
@@ -81,6 +81,8 @@ pub enum PoolState {
     Stopped(Stop),
     /// It has no instance and needs this stopped app, so they are refused at once, and do not count as load.
     DependencyStopped(String),
+    /// It has no instance, and nothing here can start one, so they are refused at once.
+    Empty,
     /// No instance can start, so they are refused at once, and do not count as load.
     Failing {
         /// One word, such as `ExitCode1`. Callers see it, so it holds no detail.

@@ -1,14 +1,23 @@
 //! The route table: which requests go to which pools.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{PoolId, Sleep, Stop};
+use crate::{BackendTls, Certificate, Filter, PoolId, Protocol, Sleep, Stop};
 
 /// Everything that one API object adds to the table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Route {
     /// The hosts that it serves.
     pub hosts: Vec<VirtualHost>,
+    /// The certificates that it brings.
+    pub certificates: Vec<Certificate>,
+    /// The ports that it opens.
+    pub ports: Vec<OwnPort>,
+    /// When its object was made, in seconds. The older of two equally specific rules wins.
+    pub created: i64,
 }
 
 /// Host names that share their rules.
@@ -18,46 +27,73 @@ pub struct Route {
 pub struct VirtualHost {
     /// Where the names are served. Each listener has a table of its own.
     pub listener: Listener,
-    /// Lower-case names without a port or a trailing dot.
+    /// Lower-case names without a port or a trailing dot. `*.example.com` is a wildcard, and `*` is any host.
     pub names: Vec<String>,
-    /// The most specific matching rule wins: an exact path, then the longest prefix, then the most
-    /// headers. Ties go to the lowest route id, then to the earliest rule.
+    /// The most specific matching rule wins: an exact path, the longest path, a method, the most headers, the
+    /// most query parameters. Ties go to the oldest route, the lowest route id, and the earliest rule.
     pub rules: Vec<Rule>,
 }
 
-/// A port of the gateway.
+/// A table of the gateway, and the ports that lead to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Listener {
-    /// Reachable from outside.
+    /// Reachable from outside, with and without TLS. A wildcard stands for one label, and only the closest
+    /// host is asked, since hosts have owners.
     Public,
-    /// Reachable only from inside the cluster.
+    /// The same, reachable only from inside the cluster.
     Internal,
+    /// The [`OwnPort`] with this number. A wildcard stands for any number of labels, and a request that no
+    /// rule of the closest host matches goes on to the next.
+    Own(u16),
+}
+
+/// A port that is opened for one Gateway.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OwnPort {
+    /// The number that is bound.
+    pub number: u16,
+    /// The number that clients dial.
+    pub public: u16,
+    /// Whether it speaks TLS.
+    pub tls: bool,
+    /// Host names that divide it. A request belongs to the closest; see [`Match::section`].
+    pub sections: Vec<String>,
 }
 
 /// What to do with the requests that match.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Rule {
     /// Which requests.
     pub when: Match,
-    /// Headers to take off the request.
-    pub remove_headers: Vec<String>,
-    /// Headers to set on the request afterwards, replacing the client's.
-    pub set_headers: Vec<(String, String)>,
+    /// Rules that share the requests by weight. If there are any, the fields below are not used.
+    pub branches: Vec<(u32, Rule)>,
+    /// What is checked and edited, in order.
+    pub filters: Vec<Filter>,
     /// Answer with the stop page instead of forwarding.
     pub stop: Option<Stop>,
     /// Which requests may not wake the pools, and which get a waiting page.
     pub sleep: Option<Sleep>,
     /// The pools that share the requests.
     pub split: Vec<Target>,
+    /// How they are sent there.
+    pub forwarding: Forwarding,
 }
 
 /// Conditions that must all hold. The default matches every request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Match {
-    /// The path, without the query.
+    /// The path, decoded and normalised, without the query.
     pub path: Option<PathMatch>,
-    /// Request headers.
-    pub headers: Vec<HeaderMatch>,
+    /// The method.
+    pub method: Option<String>,
+    /// Request headers, by names in any case.
+    pub headers: Vec<(String, TextMatch)>,
+    /// Query parameters. The first of each name counts.
+    pub query: Vec<(String, TextMatch)>,
+    /// The section of an [`OwnPort`] that the request must belong to.
+    pub section: Option<String>,
 }
 
 /// A condition on the path.
@@ -67,15 +103,19 @@ pub enum PathMatch {
     Exact(String),
     /// Whole leading segments: `/a` matches `/a` and `/a/b`, but not `/ab`.
     Prefix(String),
+    /// Leading characters: `/a` matches `/ab` too.
+    Start(String),
+    /// A regular expression. Against other paths, it counts as this long.
+    Pattern(String, usize),
 }
 
-/// A header that must have exactly this value.
+/// A condition on a value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HeaderMatch {
-    /// Its name, in any case.
-    pub name: String,
-    /// Its value.
-    pub value: String,
+pub enum TextMatch {
+    /// The whole value.
+    Exact(String),
+    /// A regular expression.
+    Pattern(String),
 }
 
 /// One pool's share of a rule.
@@ -85,4 +125,51 @@ pub struct Target {
     pub pool: PoolId,
     /// Its share, out of the sum of the rule's weights.
     pub weight: u32,
+}
+
+/// Where a rule departs from what its pools say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Forwarding {
+    /// The port of each instance.
+    pub port: Option<u16>,
+    /// What is spoken there.
+    pub protocol: Option<Protocol>,
+    /// TLS around it.
+    pub tls: Option<BackendTls>,
+    /// The longest wait for a connection.
+    pub connect_timeout: Option<Duration>,
+    /// From the request's arrival to the end of its response.
+    pub request_timeout: Option<Duration>,
+    /// The same for each attempt, from when it is forwarded.
+    pub attempt_timeout: Option<Duration>,
+    /// How long the app may be silent while nothing is being sent to it.
+    pub read_timeout: Option<Duration>,
+    /// How long a request's body may stand still.
+    pub send_timeout: Option<Duration>,
+    /// When the request is tried again.
+    pub retry: Option<Retry>,
+}
+
+/// Further attempts, after these statuses, a broken connection or an attempt's timeout.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Retry {
+    /// The statuses.
+    pub statuses: Vec<u16>,
+    /// How many attempts may follow the first.
+    pub attempts: u32,
+    /// The pause before each.
+    pub backoff: Duration,
+}
+
+impl Rule {
+    /// A rule that sends every request to one pool.
+    pub fn to(pool: PoolId) -> Self {
+        Self { split: vec![Target { pool, weight: 1 }], ..Self::default() }
+    }
+
+    /// A rule that does nothing but run `filter`, which answers.
+    pub fn answering(filter: Filter) -> Self {
+        Self { filters: vec![filter], ..Self::default() }
+    }
 }

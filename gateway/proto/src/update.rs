@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{Page, PageId, Pool, PoolId, Route, RouteId};
@@ -37,4 +38,56 @@ pub struct GatewaySettings {
     pub max_held_total: u32,
     /// Whether each request is logged.
     pub access_log: bool,
+    /// How clients are met.
+    #[serde(default)]
+    pub edge: EdgeSettings,
+    /// Where traces go, if anywhere.
+    #[serde(default)]
+    pub tracing: Option<Tracing>,
+}
+
+/// How clients are met.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EdgeSettings {
+    /// The peers whose word on the client is taken.
+    pub trusted_proxies: Vec<IpNet>,
+    /// Whether those may start a connection with a PROXY protocol header.
+    pub proxy_protocol: bool,
+    /// How many client connections may be open.
+    pub max_connections: u32,
+    /// How many of them may come from one address; 0 is no limit.
+    pub max_connections_per_client: u32,
+    /// The `max-age` of `Strict-Transport-Security`, in seconds; 0 sends none.
+    pub hsts_max_age: u32,
+    /// Whether it covers subdomains.
+    pub hsts_include_subdomains: bool,
+    /// Whether text responses are compressed.
+    pub compression: bool,
+    /// The port that redirects to HTTPS name; `None` is 443.
+    pub https_port: Option<u16>,
+}
+
+impl Default for EdgeSettings {
+    fn default() -> Self {
+        Self {
+            trusted_proxies: Vec::new(),
+            proxy_protocol: false,
+            max_connections: 50_000,
+            max_connections_per_client: 0,
+            hsts_max_age: 0,
+            hsts_include_subdomains: false,
+            compression: false,
+            https_port: None,
+        }
+    }
+}
+
+/// An OpenTelemetry collector.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tracing {
+    /// The URL that takes traces as OTLP over HTTP.
+    pub endpoint: String,
+    /// How many of each million requests start a trace. One that comes with a trace follows its caller's choice.
+    pub per_million: u32,
 }

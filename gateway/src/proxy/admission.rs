@@ -1,26 +1,25 @@
 //! From a request's head to a slot: the rule, its plugins, and the wait.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::Duration;
 
 use futures::future::OptionFuture;
+use http::header::{UPGRADE, USER_AGENT};
+use http::uri::{PathAndQuery, Uri};
+use pingora_core::protocols::http::ServerSession;
 use pingora_http::RequestHeader;
-use pingora_proxy::Session;
-use tidegate_activator::{Denial, Permit, Transfer};
-use tidegate_plugin::Refusal;
-use tidegate_proto::Listener;
+use tidegate_activator::{Denial, Permit, Transfer, Wish};
+use tidegate_plugin::{Context, Origin, Refusal, authority, path};
+use tidegate_proto::Caller;
+use tokio::time::sleep_until;
 
-use super::exchange::Exchange;
+use super::MAX_HEAD_BYTES;
+use super::exchange::{Exchange, Setback};
 use crate::server::client_leaves;
 use crate::shared::Shared;
 use crate::table::{self, Rule};
 
-/// A held request keeps its head in memory. HTTP/2 has the same limit from Pingora.
-const MAX_HEAD_BYTES: usize = 64 << 10;
-/// The ports open just before the first table comes, and a request in between should not fail.
-const FIRST_TABLE: Duration = Duration::from_secs(3);
+/// How many characters of a path or a user agent a sample keeps.
+const SAMPLED: usize = 100;
 
 /// Why a request goes no further.
 pub(super) enum Halt {
@@ -37,75 +36,124 @@ impl From<Refusal> for Halt {
 /// On success, the exchange has its rule and its permit.
 pub(super) async fn admit(
     shared: &Shared,
-    listener: Listener,
-    session: &mut Session,
+    session: &mut ServerSession,
     exchange: &mut Exchange,
 ) -> Result<(), Halt> {
     if session.as_http1().is_some_and(|h1| h1.get_headers_raw_bytes().len() > MAX_HEAD_BYTES) {
         return Err(Refusal::HEADERS_TOO_LARGE.into());
+    } else if !shared.is_ready() {
+        return Err(Refusal::NOT_READY.into());
     }
-    if !shared.is_ready() {
-        Box::pin(tokio::time::timeout(FIRST_TABLE, shared.ready())).await.map_err(|_| Refusal::NOT_READY)?;
-    }
-    route(shared, listener, session, exchange, None).await
+    resolve_path(session.req_header_mut())?;
+    route(shared, session, exchange, None).await
 }
 
-/// Trades the slot of an instance that could not be reached for another.
+/// Takes the dot segments out of the request's path.
+pub(super) fn resolve_path(request: &mut RequestHeader) -> Result<(), Refusal> {
+    let Some(mut target) = path::resolve(request.uri.path()).map_err(|_| Refusal::BAD_REQUEST)? else {
+        return Ok(());
+    };
+    target.extend(request.uri.query().into_iter().flat_map(|query| ["?", query]));
+    let mut parts = request.uri.clone().into_parts();
+    parts.path_and_query = PathAndQuery::try_from(target).ok();
+    request.set_uri(Uri::from_parts(parts).map_err(|_| Refusal::BAD_REQUEST)?);
+    Ok(())
+}
+
+/// Trades the slot of an attempt that has failed for another.
 pub(super) async fn readmit(
     shared: &Shared,
-    listener: Listener,
-    session: &mut Session,
+    session: &mut ServerSession,
     exchange: &mut Exchange,
 ) -> Result<(), Halt> {
     let permit = exchange.permit.take().ok_or(Refusal::NO_BACKEND)?;
-    match wait(session, exchange, permit.exchange()).await? {
-        None => Ok(()),
-        moved => route(shared, listener, session, exchange, moved).await,
-    }
+    let moved = match exchange.setback.take() {
+        Some(Setback::Retry(pause)) => {
+            drop(permit);
+            patiently(session, exchange, tokio::time::sleep(pause)).await?;
+            enter(session, exchange, None).await?
+        }
+        _ => wait(session, exchange, permit.exchange()).await?,
+    };
+    if moved.is_some() { route(shared, session, exchange, moved).await } else { Ok(()) }
 }
 
 /// Follows the table for as long as updates move the request on.
 async fn route(
     shared: &Shared,
-    listener: Listener,
-    session: &mut Session,
+    session: &mut ServerSession,
     exchange: &mut Exchange,
     mut moved: Option<Transfer>,
 ) -> Result<(), Halt> {
     loop {
-        let rule = find_rule(shared, listener, session.req_header())?;
-        if exchange.has_tried(&rule) {
+        let rule = find_rule(shared, session.req_header(), exchange)?;
+        if exchange.rule.as_ref().is_some_and(|tried| Arc::ptr_eq(tried, &rule)) {
             return Err(Refusal::NO_BACKEND.into());
         }
-        let gate = exchange.route(rule, session.req_header())?;
-        let passive = exchange.context.passive;
-        moved = wait(session, exchange, gate.admit(moved, passive)).await?;
+        exchange.context = Context { origin: exchange.context.origin, ..Context::default() };
+        exchange.vouched.clear();
+        exchange.rule = Some(rule.clone());
+        for plugin in &rule.plugins {
+            plugin.on_request(session.req_header(), &mut exchange.context)?;
+            if let Some(check) = plugin.check(session.req_header(), &exchange.context) {
+                let vouched = Box::pin(patiently(session, exchange, check)).await??;
+                exchange.vouched.extend(vouched);
+            }
+        }
+        moved = enter(session, exchange, moved).await?;
         if moved.is_none() {
             return Ok(());
         }
     }
 }
 
-fn find_rule(shared: &Shared, listener: Listener, request: &RequestHeader) -> Result<Arc<Rule>, Refusal> {
-    let host = table::authority(request).and_then(table::host_name).ok_or(Refusal::BAD_REQUEST)?;
-    shared.table.load().find(listener, &host, request).cloned().ok_or(Refusal::NO_ROUTE)
+fn find_rule(
+    shared: &Shared,
+    request: &RequestHeader,
+    exchange: &mut Exchange,
+) -> Result<Arc<Rule>, Refusal> {
+    let host = authority(request).and_then(table::host_name).ok_or(Refusal::BAD_REQUEST)?;
+    let (table, listener) = (shared.table.load(), exchange.listener);
+    if let Some(port) = table.port(listener) {
+        exchange.context.origin.port = Some(port.public);
+        let section = table.section(listener, &host).ok_or(Refusal::NO_ROUTE)?;
+        let dialled = exchange.server_name.as_deref().unwrap_or_default();
+        if port.tls && table.section(listener, dialled) != Some(section) {
+            return Err(Refusal::MISDIRECTED);
+        }
+    }
+    table.find(listener, &host, request).map(|rule| rule.choose().clone()).ok_or(Refusal::NO_ROUTE)
 }
 
-/// Gives the exchange its permit, unless the request has to move.
+/// Gets the exchange a permit of the pool that its plugins chose, unless the request has to move.
+async fn enter(
+    session: &mut ServerSession,
+    exchange: &mut Exchange,
+    moved: Option<Transfer>,
+) -> Result<Option<Transfer>, Halt> {
+    let Context { passive, affinity, origin, .. } = exchange.context;
+    let gate = &exchange.backend().ok_or(Refusal::NO_BACKEND)?.gate;
+    let admitted = gate.admit(moved, Wish { passive, affinity }, &|| describe(session.req_header(), &origin));
+    match admitted {
+        Ok(permit) => exchange.permit = Some(permit),
+        Err(admission) => return Box::pin(wait(session, exchange, admission)).await,
+    }
+    Ok(None)
+}
+
 async fn wait(
-    session: &mut Session,
+    session: &mut ServerSession,
     exchange: &mut Exchange,
     admission: impl Future<Output = Result<Permit, Denial>>,
 ) -> Result<Option<Transfer>, Halt> {
-    let mut admission = pin!(admission);
+    let mut admission = std::pin::pin!(admission);
     let verdict = match futures::poll!(&mut admission) {
-        Poll::Ready(verdict) => verdict,
-        Poll::Pending => {
+        std::task::Poll::Ready(verdict) => verdict,
+        std::task::Poll::Pending => {
             exchange.held = true;
             tokio::select! {
                 biased;
-                () = client_leaves(session) => return Err(Halt::ClientLeft),
-                verdict = admission => verdict,
+                verdict = patiently(session, exchange, admission) => verdict?,
                 Some(page) = OptionFuture::from(exchange.waiting_page()) => return Err(page.into()),
             }
         }
@@ -116,4 +164,34 @@ async fn wait(
         Err(Denial::Moved(transfer)) => return Ok(Some(transfer)),
     }
     Ok(None)
+}
+
+/// Waits for as long as the client and the rule's timeout do.
+async fn patiently<T>(
+    session: &mut ServerSession,
+    exchange: &Exchange,
+    event: impl Future<Output = T>,
+) -> Result<T, Halt> {
+    let limit = exchange.rule.as_ref().and_then(|rule| rule.source.forwarding.request_timeout);
+    let deadline = limit.and_then(|limit| exchange.arrived.checked_add(limit)).map(sleep_until);
+    tokio::select! {
+        biased;
+        () = client_leaves(session) => Err(Halt::ClientLeft),
+        outcome = event => Ok(outcome),
+        Some(()) = OptionFuture::from(deadline) => Err(Refusal::ROUTE_TIMEOUT.into()),
+    }
+}
+
+fn describe(request: &RequestHeader, origin: &Origin) -> Caller {
+    let short = |text: &str| text.chars().take(SAMPLED).collect();
+    Caller {
+        method: short(if request.headers.contains_key(UPGRADE) {
+            "WebSocket"
+        } else {
+            request.method.as_str()
+        }),
+        path: short(request.uri.path()),
+        agent: short(request.headers.get(USER_AGENT).and_then(|it| it.to_str().ok()).unwrap_or_default()),
+        client: origin.client.map(|client| client.to_string()).unwrap_or_default(),
+    }
 }

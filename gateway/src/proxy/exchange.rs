@@ -1,88 +1,118 @@
-//! The state of one request, and its record in the metrics and the access log.
+//! The state of one request, and what is done to it on its way, whichever lane it takes.
 
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
+use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::StatusCode;
-use http::header::USER_AGENT;
-use pingora_error::Error;
-use pingora_http::RequestHeader;
-use pingora_proxy::Session;
-use tidegate_activator::{Gate, Permit};
-use tidegate_plugin::{Context, Plugin, Refusal};
+use http::header::STRICT_TRANSPORT_SECURITY;
+use http::{HeaderValue, StatusCode, Version};
+use pingora_core::protocols::http::ServerSession;
+use pingora_error::{Error, ErrorSource, ErrorType, Result};
+use pingora_http::{RequestHeader, ResponseHeader};
+use tidegate_activator::{Permit, Slot};
+use tidegate_plugin::{Context, Headers, Refusal};
+use tidegate_proto::{Listener, Protocol, Retry};
 use tokio::time::Instant;
 
+use super::compression::Compressor;
+use super::mirror::Copy;
+use super::record::Record;
 use super::websocket::Frames;
+use super::{Dialling, UpstreamSocket, headers, origin};
 use crate::backend::Backend;
-use crate::metrics::{PoolMetrics, UNROUTED};
-use crate::server::{Token, watchdog};
-use crate::table::{self, Rule};
+use crate::metrics::PoolMetrics;
+use crate::server::watchdog::{self, Clocks, Times};
+use crate::server::{Door, Token};
+use crate::shared::Shared;
+use crate::table::Rule;
+
+/// How often a request is sent again after a pooled connection died under it.
+const RESENDS: u8 = 2;
 
 /// It is recorded when it is dropped, so every request counts once, however it ends.
 pub(crate) struct Exchange {
+    pub(super) listener: Listener,
+    pub(super) server_name: Option<Box<str>>,
+    /// The peer, if it is a trusted proxy.
+    proxy: Option<IpAddr>,
+    pub(super) id: HeaderValue,
     pub(super) context: Context,
+    pub(super) rule: Option<Arc<Rule>>,
+    /// What the rule's checks have to tell the app.
+    pub(super) vouched: Headers,
     pub(super) permit: Option<Permit>,
+    pub(super) arrived: Instant,
     pub(super) held: bool,
-    /// The permit's instance could not be reached.
-    pub(super) unreachable: bool,
-    pub(super) resends: u8,
+    pub(super) forwarded: Option<Instant>,
+    /// It has taken the direct lane.
+    pub(super) direct: bool,
+    pub(super) setback: Option<Setback>,
+    resends: u8,
+    retries: u32,
+    /// In this attempt.
+    bytes_received: u64,
+    pub(super) bytes_sent: usize,
     pub(super) status: Option<StatusCode>,
     pub(super) refusal: Option<Refusal>,
-    pub(super) bytes_sent: usize,
     pub(super) websocket: Option<Frames>,
-    rule: Option<Arc<Rule>>,
-    arrived: Instant,
-    forwarded: Option<Instant>,
-    /// Kept only for the access log.
-    request: Option<Box<RequestHeader>>,
+    compressor: Option<Box<Compressor>>,
+    copy: Option<Box<Copy>>,
+    pub(super) record: Option<Box<Record>>,
     _in_progress: Token,
 }
 
+/// Why a request needs another slot.
+pub(super) enum Setback {
+    /// Its instance could not be reached.
+    Unreachable,
+    /// Its rule has it tried again, after this pause.
+    Retry(Duration),
+}
+
 impl Exchange {
-    pub(super) fn new(in_progress: Token) -> Self {
+    pub(super) fn new(shared: &Shared, in_progress: Token, door: &Door, request: &RequestHeader) -> Self {
+        let settings = shared.settings.load();
+        let (origin, is_trusted) = origin::of(door, request, &settings.edge);
         Self {
-            context: Context::default(),
+            listener: door.listener,
+            server_name: door.server_name.as_ref().filter(|_| door.listener != Listener::Public).cloned(),
+            proxy: is_trusted.then_some(door.peer),
+            id: headers::request_id(request),
+            context: Context { origin, ..Context::default() },
+            rule: None,
+            vouched: Vec::new(),
             permit: None,
+            arrived: Instant::now(),
             held: false,
-            unreachable: false,
+            forwarded: None,
+            direct: false,
+            setback: None,
             resends: 0,
+            retries: 0,
+            bytes_received: 0,
+            bytes_sent: 0,
             status: None,
             refusal: None,
-            bytes_sent: 0,
             websocket: None,
-            rule: None,
-            arrived: Instant::now(),
-            forwarded: None,
-            request: None,
+            compressor: None,
+            copy: None,
+            record: Record::begin(&settings, request),
             _in_progress: in_progress,
         }
     }
 
-    pub(super) fn begin(&mut self, session: &Session, access_log: bool) {
-        self.context.client =
-            session.client_addr().and_then(|peer| peer.as_inet()).map(|peer| peer.ip().to_canonical());
-        self.request = access_log.then(|| Box::new(session.req_header().clone()));
+    pub(super) fn backend(&self) -> Option<&Arc<Backend>> {
+        self.rule.as_ref()?.backends.get(self.context.target?)
     }
 
-    pub(super) fn has_tried(&self, rule: &Arc<Rule>) -> bool {
-        self.rule.as_ref().is_some_and(|tried| Arc::ptr_eq(tried, rule))
+    pub(super) fn destination(&self) -> Option<(&Dialling, &Slot)> {
+        Some((&self.rule.as_ref()?.dialling, self.permit.as_ref()?.slot()))
     }
 
-    /// Runs the rule's plugins, and returns the gate of the pool that they choose.
-    pub(super) fn route(&mut self, rule: Arc<Rule>, request: &RequestHeader) -> Result<Arc<Gate>, Refusal> {
-        self.context = Context { client: self.context.client, ..Context::default() };
-        let rule = self.rule.insert(rule);
-        rule.plugins.iter().try_for_each(|plugin| plugin.on_request(request, &mut self.context))?;
-        self.backend().map(|backend| backend.gate.clone()).ok_or(Refusal::NO_BACKEND)
-    }
-
-    /// Notes the status that a forwarded request gets, which counts towards its app's error rate.
-    pub(super) fn answered(&mut self, status: StatusCode) {
-        if let (None, Some(permit)) = (self.status.replace(status), &self.permit) {
-            permit.answered(status);
-        }
+    pub(super) fn protocol(&self) -> Option<Protocol> {
+        self.destination().map(|(dialling, slot)| dialling.protocol(slot))
     }
 
     /// For a held request that is owed the waiting page: gives it when it is due. An app that is merely busy
@@ -102,92 +132,188 @@ impl Exchange {
         }))
     }
 
-    pub(super) fn plugins(&self) -> impl Iterator<Item = &dyn Plugin> {
-        self.rule.iter().flat_map(|rule| &rule.plugins).map(AsRef::as_ref)
-    }
-
-    /// Returns when the request's clocks started, which sending it again does not change.
-    pub(super) fn connected(&mut self) -> Option<(Instant, &Permit)> {
-        let permit = self.permit.as_mut()?;
+    /// Starts the request's clocks.
+    pub(super) fn connected(&mut self, upstream: UpstreamSocket, has_body: bool) {
+        let (Some(permit), Some(rule)) = (&mut self.permit, &self.rule) else { return };
         permit.connected();
-        Some((*self.forwarded.get_or_insert_with(Instant::now), permit))
+        self.bytes_received = 0;
+        let attempted = Instant::now();
+        let times =
+            Times { arrived: self.arrived, forwarded: *self.forwarded.get_or_insert(attempted), attempted };
+        watchdog::forwarded(Clocks::new(times, permit, &rule.source.forwarding, has_body, upstream));
     }
 
-    pub(super) fn connect_failed(&mut self) {
-        self.unreachable = true;
-        self.forwarded = None;
+    /// Says whether the request is to wait for another instance. All of a pool's would fail a handshake alike.
+    pub(super) fn connect_failed(&mut self, error: &Error) -> bool {
+        use ErrorType::{HandshakeError, InvalidCert, TLSHandshakeFailure};
         self.with_metrics(PoolMetrics::count_connect_failure);
+        if matches!(error.etype(), HandshakeError | InvalidCert | TLSHandshakeFailure) {
+            self.permit.iter_mut().for_each(Permit::connected);
+            return false;
+        }
+        tracing::debug!(%error, "cannot connect; holding the request again");
+        (self.setback, self.forwarded) = (Some(Setback::Unreachable), None);
+        true
     }
 
-    /// At most once a second, since an app that fails one request often fails thousands.
-    pub(super) fn log_upstream_error(&self, error: &Error) {
-        static LAST_LOGGED: AtomicU64 = AtomicU64::new(0);
-        let second = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        if LAST_LOGGED.swap(second, Ordering::Relaxed) != second {
-            self.with_metrics(|PoolMetrics { labels, .. }| {
-                let address =
-                    self.permit.as_ref().map(|permit| tracing::field::display(permit.slot().address));
-                // What the app sent can be part of the error, so it is cut short and quoted.
-                let error: String = error.to_string().trim().chars().take(300).collect();
-                tracing::warn!(
-                    namespace = labels.namespace,
-                    revision = labels.revision,
-                    address,
-                    error,
-                    "the app failed a request"
-                );
-            });
+    /// Makes `request`, the copy of `original` without its hop-by-hop headers, into what the app gets.
+    pub(super) fn edit_request(
+        &mut self,
+        original: &RequestHeader,
+        request: &mut RequestHeader,
+        has_body: bool,
+    ) -> Result<()> {
+        headers::edit_request(original, request, &self.context.origin, self.proxy)?;
+        request.insert_header("X-Request-Id", &self.id)?;
+        self.record.iter().try_for_each(|record| record.pass_on(request))?;
+        let Some(rule) = &self.rule else { return Ok(()) };
+        rule.plugins.iter().for_each(|plugin| plugin.on_forward(request, &self.context));
+        self.vouched.iter().try_for_each(|(name, value)| request.append_header(name, value).map(drop))?;
+        if !rule.mirrors.is_empty() {
+            self.copy = (self.resends == 0 && self.retries == 0)
+                .then(|| Copy::begin(&rule.mirrors, request))
+                .flatten();
+            self.copy.take_if(|_| !has_body).into_iter().for_each(|copy| copy.send());
+        }
+        Ok(())
+    }
+
+    /// Sees a part of the request's body. A WebSocket's frames come this way too, and have no limit.
+    pub(super) fn pass_input(&mut self, part: Option<&Bytes>, is_last: bool) -> Result<()> {
+        let part = part.map_or(&[][..], |part| part);
+        watchdog::saw_input(is_last);
+        self.bytes_received += part.len() as u64;
+        if self.websocket.is_none()
+            && self.context.body_limit.is_some_and(|limit| self.bytes_received > limit)
+        {
+            self.refusal = Some(Refusal::BODY_TOO_LARGE);
+            return Err(Error::new_down(ErrorType::ReadError));
+        }
+        self.copy.take_if(|copy| !copy.record(part));
+        self.copy.take_if(|_| is_last).into_iter().for_each(|copy| copy.send());
+        Ok(())
+    }
+
+    /// Makes the head of the app's response into what the client gets. It fails if the rule asks for another try.
+    pub(super) fn edit_response(
+        &mut self,
+        shared: &Shared,
+        session: &mut ServerSession,
+        response: &mut ResponseHeader,
+    ) -> Result<()> {
+        if self.retry(session).is_some_and(|retry| retry.statuses.contains(&response.status.as_u16())) {
+            return Err(Error::new_up(ErrorType::HTTPStatus(response.status.as_u16())));
+        }
+        let upgrades = response.status == StatusCode::SWITCHING_PROTOCOLS;
+        let interim = response.status.is_informational() && !upgrades;
+        let client_version = session.req_header().version;
+        headers::edit_response(response, client_version);
+        session.set_ignore_info_resp(client_version == Version::HTTP_10);
+        // Otherwise `100 Continue` counts as an answer given before the upload ended.
+        session.set_close_on_response_before_downstream_finish(!interim);
+        if interim {
+            return Ok(());
+        }
+        watchdog::saw_output(!upgrades);
+        self.answered(response.status);
+        self.websocket = upgrades.then(Default::default);
+        // An HTTP/2 app's response can end without a last part, which a compressor needs.
+        if shared.settings.load().edge.compression && self.protocol() == Some(Protocol::Http1) {
+            self.compressor = Compressor::begin(session.req_header(), response)?;
+        }
+        self.finish_head(shared, session, response)
+    }
+
+    /// What every final response gets, be it the app's or the gateway's.
+    pub(super) fn finish_head(
+        &self,
+        shared: &Shared,
+        session: &mut ServerSession,
+        response: &mut ResponseHeader,
+    ) -> Result<()> {
+        if self.context.origin.secure
+            && let Some(hsts) = &shared.settings.load().hsts
+            && !response.headers.contains_key(STRICT_TRANSPORT_SECURITY)
+        {
+            response.insert_header(STRICT_TRANSPORT_SECURITY, hsts)?;
+        }
+        self.rule
+            .iter()
+            .flat_map(|rule| &rule.plugins)
+            .for_each(|plugin| plugin.on_response(response, &self.context));
+        if !shared.allows_keep_alive() {
+            session.set_keepalive(None);
+        }
+        self.context
+            .reply_headers
+            .iter()
+            .try_for_each(|(name, value)| response.append_header(name, value).map(drop))
+    }
+
+    pub(super) fn compresses(&self) -> bool {
+        self.compressor.is_some()
+    }
+
+    /// Sees a part of the response's body, and may replace it.
+    pub(super) fn pass_output(&mut self, part: &mut Option<Bytes>, is_last: bool) {
+        watchdog::saw_output(true);
+        match (&mut self.websocket, &mut self.compressor, &part) {
+            (Some(frames), _, Some(bytes)) => frames.observe(bytes),
+            (Some(frames), _, None) if watchdog::timed_out().is_some() => *part = frames.close(),
+            (None, Some(compressor), _) => {
+                *part = Some(compressor.pass(part.as_deref().unwrap_or_default(), is_last))
+            }
+            _ => {}
         }
     }
 
-    fn backend(&self) -> Option<&Arc<Backend>> {
-        self.rule.as_ref()?.backends.get(self.context.target?)
+    /// What must be sent before a response that the app has not finished can be ended in good order.
+    pub(super) fn last_output(&mut self) -> Option<Bytes> {
+        let trailer = self.compressor.as_mut().map(|compressor| compressor.pass(&[], true));
+        trailer.or_else(|| self.websocket.as_mut()?.close())
     }
 
-    fn with_metrics(&self, record: impl FnOnce(&PoolMetrics)) {
-        let metrics = self.backend().map(|backend| backend.metrics.load());
-        record(metrics.as_ref().and_then(|metrics| metrics.as_deref()).unwrap_or(&UNROUTED));
+    /// Notes the status that a forwarded request gets, which counts towards its app's error rate.
+    pub(super) fn answered(&mut self, status: StatusCode) {
+        if let (None, Some(permit)) = (self.status.replace(status), &self.permit) {
+            permit.answered(status);
+        }
     }
-}
 
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        // A timeout can end a request without an answer: a WebSocket, or one whose client does not read.
-        self.refusal = self.refusal.take().or_else(watchdog::timed_out);
-        let now = Instant::now();
-        let held = self.held.then(|| self.forwarded.unwrap_or(now) - self.arrived);
-        self.with_metrics(|metrics| {
-            metrics.count_request(self.status);
-            if let Some(refusal) = &self.refusal {
-                metrics.count_refusal(refusal.reason);
-            }
-            if let Some(held) = held {
-                metrics.observe_hold(held);
-            }
-            if let Some(forwarded) = self.forwarded {
-                metrics.observe_request(now - forwarded);
-            }
-            if let Some(request) = &self.request {
-                tracing::info!(
-                    target: "access",
-                    client = self.context.client.map(tracing::field::display),
-                    method = request.method.as_str(),
-                    host = table::authority(request),
-                    // Without the query, which often holds secrets.
-                    path = request.uri.path(),
-                    protocol = ?request.version,
-                    user_agent = request.headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
-                    status = self.status.map(u16::from),
-                    reason = self.refusal.as_ref().map(|refusal| refusal.reason),
-                    bytes = self.bytes_sent,
-                    seconds = (now - self.arrived).as_secs_f64(),
-                    held_seconds = held.map(|held| held.as_secs_f64()),
-                    namespace = metrics.labels.namespace,
-                    service = metrics.labels.service,
-                    revision = metrics.labels.revision,
-                    "request",
-                );
-            }
-        });
+    /// Says whether a request that has failed on its way is sent again.
+    pub(super) fn tries_again(&mut self, session: &ServerSession, error: &mut Error, reused: bool) -> bool {
+        error.retry.decide_reuse(reused);
+        let timeout = watchdog::timed_out();
+        let is_apps_fault = timeout
+            .as_ref()
+            .map_or(*error.esource() == ErrorSource::Upstream, |it| *it == Refusal::BACKEND_TIMEOUT);
+        if error.retry() && timeout.is_none() && self.resends < RESENDS && self.is_replayable(session) {
+            self.resends += 1;
+        } else if let Some(retry) = self.retry(session).filter(|_| is_apps_fault) {
+            self.setback = Some(Setback::Retry(retry.backoff));
+            self.retries += 1;
+        } else {
+            return false;
+        }
+        watchdog::admitting();
+        true
+    }
+
+    pub(super) fn ended(&mut self, session: &ServerSession) {
+        self.permit = None;
+        self.bytes_sent = session.body_bytes_sent();
+    }
+
+    /// The rule's terms for another attempt, if one is left.
+    fn retry(&self, session: &ServerSession) -> Option<&Retry> {
+        let retry = self.rule.as_ref()?.source.forwarding.retry.as_ref()?;
+        (self.retries < retry.attempts && self.is_replayable(session)).then_some(retry)
+    }
+
+    /// The app may have acted on the request, so it is sent again only if that can do no harm.
+    fn is_replayable(&self, session: &ServerSession) -> bool {
+        session.req_header().method.is_idempotent()
+            && !session.retry_buffer_truncated()
+            && self.status.is_none()
     }
 }

@@ -1,5 +1,6 @@
 //! The headers that the gateway adds and removes for every app.
 
+use std::cell::Cell;
 use std::fmt::Write;
 use std::net::IpAddr;
 
@@ -11,26 +12,70 @@ use http::header::{
 use http::{HeaderName, HeaderValue, StatusCode, Version};
 use pingora_error::{ErrorType, OrErr, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
+use tidegate_plugin::{Origin, authority};
 
-use crate::table;
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const LONGEST_ID: usize = 128;
 
-/// Edits `request`, the copy of `original` from which Pingora has taken the hop-by-hop headers.
+/// The client's id for a request if that is fit for a log, and else a new one.
+pub(super) fn request_id(request: &RequestHeader) -> HeaderValue {
+    thread_local! {
+        static LAST: Cell<u128> = Cell::new(rand::random());
+    }
+    let is_fit = |id: &&HeaderValue| {
+        (1..=LONGEST_ID).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
+    };
+    request.headers.get(REQUEST_ID).filter(is_fit).cloned().unwrap_or_else(|| {
+        // An odd step visits every value before any comes again.
+        let id = LAST.get().wrapping_add(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
+        LAST.set(id);
+        let mut digits = [0; 32];
+        for (pair, byte) in digits.chunks_exact_mut(2).zip(id.to_be_bytes()) {
+            pair.copy_from_slice(
+                &[byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]),
+            );
+        }
+        HeaderValue::from_bytes(&digits).expect("digits are valid in a header")
+    })
+}
+
+/// Edits `request`, the copy of `original` without its hop-by-hop headers. `proxy` is the peer, if it is trusted.
 pub(super) fn edit_request(
     original: &RequestHeader,
     request: &mut RequestHeader,
-    client: Option<IpAddr>,
+    origin: &Origin,
+    proxy: Option<IpAddr>,
 ) -> Result<()> {
     // Between two HTTP/2 peers, Pingora leaves the proxy's credentials in.
-    let forged = |name: &&HeaderName| {
-        **name == PROXY_AUTHORIZATION || matches!(name.as_str(), "x-real-ip" | "x-forwarded-port")
+    let forged = |name: &&HeaderName| match name.as_str() {
+        "x-real-ip" | "x-forwarded-port" => proxy.is_none(),
+        _ => **name == PROXY_AUTHORIZATION,
     };
     for name in original.headers.keys().filter(forged) {
         request.remove_header(name);
     }
     if original.version == Version::HTTP_2 && request.version != Version::HTTP_2 {
-        join_cookies(request)?;
+        join(request, COOKIE, "; ", None)?;
     }
-    set_forwarding(request, client, table::authority(original).unwrap_or_default())
+    set_forwarding(request, origin, authority(original).unwrap_or_default())?;
+    if let Some(proxy) = proxy {
+        for name in
+            [FORWARDED_FOR, FORWARDED_HOST].into_iter().filter(|name| original.headers.contains_key(name))
+        {
+            request.remove_header(&name);
+            original
+                .headers
+                .get_all(&name)
+                .iter()
+                .try_for_each(|line| request.append_header(&name, line).map(drop))?;
+        }
+        if original.headers.contains_key(FORWARDED_FOR) {
+            join(request, FORWARDED_FOR, ", ", Some(proxy.to_string()))?;
+        }
+    }
+    Ok(())
 }
 
 /// Removes the hop-by-hop headers, which Pingora passes on in responses.
@@ -57,17 +102,20 @@ pub(super) fn edit_response(response: &mut ResponseHeader, client_version: Versi
     }
 }
 
-/// HTTP/2 may send each cookie as a field of its own, which HTTP/1.1 does not allow.
-fn join_cookies(request: &mut RequestHeader) -> Result<()> {
-    let cookies: Vec<_> = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-    if cookies.len() > 1 {
-        request.insert_header(COOKIE, cookies.join(&b"; "[..]))?;
+/// Makes one line of a header's lines, and `last`. HTTP/2 may send each cookie as a field of its own, which
+/// HTTP/1.1 does not allow.
+fn join(request: &mut RequestHeader, name: HeaderName, separator: &str, last: Option<String>) -> Result<()> {
+    let lines = request.headers.get_all(&name).iter().map(HeaderValue::as_bytes);
+    let lines: Vec<_> = lines.chain(last.as_ref().map(String::as_bytes)).collect();
+    if lines.len() > 1 {
+        request.insert_header(name, lines.join(separator.as_bytes()))?;
     }
     Ok(())
 }
 
 /// The three values that vary are slices of one string.
-fn set_forwarding(request: &mut RequestHeader, client: Option<IpAddr>, host: &str) -> Result<()> {
+fn set_forwarding(request: &mut RequestHeader, origin: &Origin, host: &str) -> Result<()> {
+    let client = origin.client;
     let mut line = String::with_capacity(host.len() + 80);
     let (open, close) =
         if client.is_some_and(|client| client.is_ipv6()) { ("for=\"[", "]\"") } else { ("for=", "") };
@@ -80,14 +128,14 @@ fn set_forwarding(request: &mut RequestHeader, client: Option<IpAddr>, host: &st
     let quote = if host.contains(':') { "\"" } else { "" };
     line.extend([close, ";host=", quote]);
     let host_span = line.len()..line.len() + host.len();
-    line.extend([host, quote, ";proto=http"]);
+    line.extend([host, quote, ";proto=", origin.scheme()]);
 
     let line = Bytes::from(line);
     let value =
         |bytes| HeaderValue::from_maybe_shared(bytes).or_err(ErrorType::InvalidHTTPHeader, "in the host");
     request.insert_header("X-Forwarded-For", value(line.slice(client_span))?)?;
     request.insert_header("X-Forwarded-Host", value(line.slice(host_span))?)?;
-    request.insert_header("X-Forwarded-Proto", HeaderValue::from_static("http"))?;
+    request.insert_header("X-Forwarded-Proto", HeaderValue::from_static(origin.scheme()))?;
     request.insert_header(FORWARDED, value(line)?)
 }
 
@@ -102,7 +150,8 @@ mod tests {
             ("fd00::1", "app.test:8080", "for=\"[fd00::1]\";host=\"app.test:8080\";proto=http"),
         ] {
             let mut request = RequestHeader::build("GET", b"/", None).unwrap();
-            set_forwarding(&mut request, client.parse().ok(), host).unwrap();
+            set_forwarding(&mut request, &Origin { client: client.parse().ok(), ..Origin::default() }, host)
+                .unwrap();
             assert_eq!(request.headers[FORWARDED], expected);
             assert_eq!(request.headers["x-forwarded-for"], client);
             assert_eq!(request.headers["x-forwarded-host"], host);

@@ -1,59 +1,159 @@
 //! Connections to instances.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::net::SocketAddr;
 use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use nix::sys::socket::{Shutdown, shutdown};
-use pingora_core::protocols::l4::socket::SocketAddr;
+use pingora_core::protocols::l4::socket::SocketAddr as PingoraAddr;
+use pingora_core::protocols::tls::CaType;
 use pingora_core::protocols::{Digest, SocketDigest};
+use pingora_core::server::configuration::ServerConf;
 use pingora_core::upstreams::peer::HttpPeer;
+use pingora_core::utils::tls::{WrappedX509, parse_x509};
+use pingora_error::{ErrorType, OrErr, Result};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use tidegate_activator::Slot;
-use tidegate_proto::Protocol;
+use tidegate_proto::{BackendTls, Forwarding, Protocol, Trust};
+use tokio::net::TcpStream;
+
+use crate::server::Socket;
 
 /// Instances are near, so one that takes longer is set aside.
 const CONNECT: Duration = Duration::from_secs(1);
 /// Shorter than any common server's keep-alive, so that an app never closes a connection just as a
 /// request is sent on it.
-const IDLE: Duration = Duration::from_secs(1);
+pub(super) const IDLE: Duration = Duration::from_secs(1);
+/// Idle connections that Pingora keeps for one worker. Fewer than its peak of requests would double its cost.
+const IDLE_CONNECTIONS: usize = 4096;
 /// As much of an HTTP/2 app's response as waits in memory for a slow client.
 const H2_WINDOW: u32 = 1 << 20;
+/// Stands in where the rule names no server. It is not sent, because it is an address.
+const NAMELESS: &str = "0.0.0.0";
 
-pub(super) fn peer(slot: &Slot) -> Box<HttpPeer> {
-    let mut peer = Box::new(HttpPeer::new(slot.address, false, String::new()));
-    // Addresses are reused, and a new instance must not inherit the connections of a dead one.
-    peer.group_key = BuildHasherDefault::<DefaultHasher>::new().hash_one(&slot.endpoint);
-    peer.options.connection_timeout = Some(CONNECT);
-    peer.options.idle_timeout = Some(IDLE);
-    if slot.protocol == Protocol::H2c {
-        peer.options.set_http_version(2, 2);
-        // A request has its connection to itself while it runs, so that a timeout can cut it.
-        peer.options.max_h2_streams = 1;
-        peer.options.h2_stream_window_size = Some(H2_WINDOW);
-    }
-    peer
+static SYSTEM_AUTHORITIES: LazyLock<Arc<CaType>> =
+    LazyLock::new(|| authorities(rustls_native_certs::load_native_certs().certs));
+/// Pingora wants an authority even where it checks nothing. Nobody has this one's key.
+static NO_AUTHORITY: LazyLock<Arc<CaType>> =
+    LazyLock::new(|| authorities(rcgen::generate_simple_self_signed([]).map(|made| made.cert.der().clone())));
+
+/// How a rule reaches the instances of its pools.
+pub(crate) struct Dialling {
+    port: Option<u16>,
+    protocol: Option<Protocol>,
+    timeout: Duration,
+    tls: Option<(BackendTls, Arc<CaType>)>,
 }
 
-/// The socket that Pingora is using for a request.
+impl Dialling {
+    pub(crate) fn new(forwarding: &Forwarding) -> Self {
+        let tls = forwarding.tls.clone().map(|tls| {
+            let trusted = match &tls.trust {
+                Trust::Anyone => NO_AUTHORITY.clone(),
+                Trust::System => SYSTEM_AUTHORITIES.clone(),
+                Trust::Only(pem) => authorities(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()),
+            };
+            (tls, trusted)
+        });
+        let timeout = forwarding.connect_timeout.unwrap_or(CONNECT);
+        Self { port: forwarding.port, protocol: forwarding.protocol, timeout, tls }
+    }
+
+    pub(super) fn protocol(&self, slot: &Slot) -> Protocol {
+        self.protocol.unwrap_or(slot.protocol)
+    }
+
+    /// The instance's address, if it speaks cleartext HTTP/1.1.
+    pub(super) fn plain_address(&self, slot: &Slot) -> Option<SocketAddr> {
+        (self.tls.is_none() && self.protocol(slot) == Protocol::Http1).then(|| self.address(slot))
+    }
+
+    pub(super) async fn connect(&self, address: SocketAddr) -> Result<Box<Socket>> {
+        let connecting = tokio::time::timeout(self.timeout, TcpStream::connect(address));
+        let stream =
+            connecting.await.or_err(ErrorType::ConnectTimedout, "")?.or_err(ErrorType::ConnectError, "")?;
+        stream.set_nodelay(true).ok();
+        Ok(Box::new(Socket::plain(stream)))
+    }
+
+    pub(super) fn peer(&self, slot: &Slot) -> Box<HttpPeer> {
+        let tls = self.tls.as_ref().map(|(tls, _)| tls);
+        let name = tls.map_or("", |tls| if tls.server_name.is_empty() { NAMELESS } else { &tls.server_name });
+        let mut peer = Box::new(HttpPeer::new(self.address(slot), tls.is_some(), name.into()));
+        // Addresses are reused, and a new instance must not inherit the connections of a dead one. Nor may a
+        // rule inherit those that another has trusted.
+        peer.group_key = BuildHasherDefault::<DefaultHasher>::new().hash_one((&slot.endpoint, tls));
+        peer.options.connection_timeout = Some(self.timeout);
+        peer.options.idle_timeout = Some(IDLE);
+        peer.options.verify_cert = tls.is_some_and(|tls| tls.trust != Trust::Anyone);
+        peer.options.ca = self.tls.as_ref().map(|(_, trusted)| trusted.clone());
+        if self.protocol(slot) == Protocol::H2c {
+            peer.options.set_http_version(2, 2);
+            // A request has its connection to itself while it runs, so that a timeout can cut it.
+            peer.options.max_h2_streams = 1;
+            peer.options.h2_stream_window_size = Some(H2_WINDOW);
+        }
+        peer
+    }
+
+    fn address(&self, slot: &Slot) -> SocketAddr {
+        SocketAddr::new(slot.address.ip(), self.port.unwrap_or(slot.address.port()))
+    }
+}
+
+pub(super) fn conf() -> ServerConf {
+    ServerConf {
+        threads: 1,
+        upstream_keepalive_pool_size: IDLE_CONNECTIONS,
+        // The hold deadline ends the attempts to connect, not their number.
+        max_retries: usize::MAX,
+        // Each peer brings its authorities. Pingora would load the system's, and panic at a bad one.
+        ca_file: Some("/dev/null".into()),
+        ..ServerConf::default()
+    }
+}
+
+/// Pingora panics at a certificate that it cannot parse, so each is tried with its parser first.
+fn authorities(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Arc<CaType> {
+    let parsed = |der: CertificateDer| {
+        let is_sound = rustls::RootCertStore::empty().add(der.clone()).is_ok();
+        let wrap = || WrappedX509::new(der.to_vec(), parse_x509);
+        (is_sound && x509_parser::parse_x509_certificate(&der).is_ok()).then(wrap)
+    };
+    certificates.into_iter().filter_map(parsed).collect()
+}
+
+/// The socket that a request is using.
 pub(crate) struct UpstreamSocket {
     fd: RawFd,
+    /// Where the socket can close before the request ends, as an HTTP/2 connection can.
     digest: Option<Arc<SocketDigest>>,
 }
 
 impl UpstreamSocket {
-    pub(super) fn new(fd: RawFd, digest: Option<&Digest>) -> Self {
-        Self { fd, digest: digest.and_then(|digest| digest.socket_digest.clone()) }
+    /// One that stays open for as long as the request is forwarded.
+    pub(super) fn own(fd: RawFd) -> Self {
+        Self { fd, digest: None }
+    }
+
+    pub(super) fn shared(fd: RawFd, digest: Option<&Digest>) -> Self {
+        let digest = digest.and_then(|digest| digest.socket_digest.clone());
+        Self { fd: if digest.is_some() { fd } else { -1 }, digest }
     }
 
     /// Shuts the socket down, which cancels the request at the app and fails it in Pingora.
     ///
-    /// An HTTP/2 connection may have closed already, and its descriptor may be another socket's by
-    /// now, so both ends are compared first. Only this thread can close it in between.
+    /// If it has closed already, its descriptor may be another socket's by now, so both ends are compared
+    /// first. Only this thread can close it in between.
     pub(crate) fn cut(&self) {
-        let Some(digest) = &self.digest else { return };
-        let [local, peer] = [false, true].map(|peer| SocketAddr::from_raw_fd(self.fd, peer));
-        if local.as_ref() == digest.local_addr() && peer.as_ref() == digest.peer_addr() {
+        let [local, peer] = [false, true].map(|peer| PingoraAddr::from_raw_fd(self.fd, peer));
+        let is_same = |digest: &Arc<SocketDigest>| {
+            local.as_ref() == digest.local_addr() && peer.as_ref() == digest.peer_addr()
+        };
+        if self.digest.as_ref().is_none_or(is_same) {
             shutdown(self.fd, Shutdown::Both).ok();
         }
     }

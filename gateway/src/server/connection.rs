@@ -1,90 +1,110 @@
-//! One client connection, from telling its protocol to its last request.
+//! One client connection, from its first byte to its last request.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
+use http::StatusCode;
 use pingora_core::apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, ServerApp};
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::protocols::http::v2::server::{H2Options, default_h2_options};
 use pingora_core::server::ShutdownWatch;
-use pingora_proxy::HttpProxy;
+use pingora_error::ErrorType;
 use tokio::net::TcpStream;
 
-use super::client::Client;
+use super::door::{Door, Entrance};
+use super::guests::{self, Guest};
 use super::tally::Token;
-use super::watchdog;
-use crate::proxy::Proxy;
+use super::{Socket, watchdog};
+use crate::proxy::{Lanes, MAX_HEAD_BYTES, Reuse, Unread, http1_session};
 
-const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const H2_STREAMS: u32 = 100;
 /// As much of its body as a held HTTP/2 request can have in memory.
 const H2_STREAM_WINDOW: u32 = 64 << 10;
 
-/// Serves the connections of one listener on one worker.
-pub(super) struct Service {
-    proxy: Arc<HttpProxy<Proxy>>,
-    h2: HttpServerOptions,
-    goodbye: ShutdownWatch,
+/// The streams of one HTTP/2 connection.
+struct Streams {
+    lanes: Arc<Lanes>,
+    door: Door,
+    options: HttpServerOptions,
 }
 
-impl Service {
-    pub(super) fn new(proxy: Proxy, goodbye: ShutdownWatch) -> Self {
-        let mut h2 = HttpServerOptions::default();
-        h2.h2c = true;
-        h2.h2_idle_timeout = Some(watchdog::IDLE_CONNECTION);
-        Self { proxy: Arc::new(proxy.into_pingora()), h2, goodbye }
+pub(super) async fn serve(
+    lanes: Arc<Lanes>,
+    entrance: Entrance,
+    (stream, peer): (std::net::TcpStream, SocketAddr),
+    unsettled: Token,
+) -> Option<()> {
+    let mut stream = TcpStream::from_std(stream).ok()?;
+    stream.set_nodelay(true).ok();
+    let opening = async {
+        watchdog::await_request();
+        lanes.shared.await_first_table().await;
+        let settings = lanes.shared.settings.load_full();
+        let peer = entrance.peer(&mut stream, peer.ip().to_canonical(), &settings.edge).await?;
+        let Some(guest) = Guest::admit(peer, &settings.edge) else {
+            guests::turn_away(stream, entrance.tls.is_some()).await;
+            return None;
+        };
+        Some((entrance.open(stream, peer).await?, guest))
+    };
+    let ((socket, door, is_h2), _guest) = watchdog::supervise(opening).await??;
+    if is_h2 {
+        let mut options = HttpServerOptions::default();
+        options.h2c = true;
+        options.h2_idle_timeout = Some(watchdog::IDLE_CONNECTION);
+        let goodbye = lanes.goodbye.clone();
+        Arc::new(Streams { lanes, door, options }).process_new(Box::new(socket), &goodbye).await.map(drop)
+    } else {
+        watchdog::supervise(serve_h1(&lanes, &door, Box::new(socket), unsettled)).await?
     }
+}
 
-    pub(super) async fn serve(
-        self: Arc<Self>,
-        stream: std::net::TcpStream,
-        peer: SocketAddr,
-        unsettled: Token,
-    ) {
-        let Ok(stream) = TcpStream::from_std(stream) else { return };
-        stream.set_nodelay(true).ok();
-        let Some(Some(is_h2)) = watchdog::supervise(speaks_h2(&stream)).await else { return };
-        let client = Box::new(Client::new(stream, peer));
-        if is_h2 {
-            self.process_new(client, &self.goodbye).await;
-        } else {
-            watchdog::supervise(self.serve_h1(client, unsettled)).await;
+async fn serve_h1(lanes: &Lanes, door: &Door, socket: Box<Socket>, unsettled: Token) -> Option<()> {
+    let (mut next, mut unsettled) = (Reuse { socket, unread: None }, Some(unsettled));
+    loop {
+        let Reuse { mut socket, unread } = next;
+        watchdog::await_request();
+        let start = match unread {
+            Some(pipelined) => pipelined,
+            None => Unread::Bytes(socket.first_bytes().await?),
+        };
+        let mut arrived = 0;
+        if let Unread::Bytes(bytes) = &start {
+            watchdog::saw_request_bytes();
+            arrived = bytes.len();
         }
+        let session = read_head(socket, start).await?;
+        next = lanes.serve(session, door, arrived).await?;
+        unsettled.take();
     }
+}
 
-    async fn serve_h1(&self, client: Box<Client>, unsettled: Token) -> Option<()> {
-        let (mut next, mut unsettled) = (ReusedHttpStream::new(client, None), Some(unsettled));
-        loop {
-            let serving = {
-                let (stream, settings) = next.consume();
-                let mut session = ServerSession::new_http1(stream);
-                if let Some(settings) = settings {
-                    settings.apply_to_session(&mut session);
-                }
-                // Pingora's timeouts apply to each read. The watchdog has deadlines instead.
-                session.set_keepalive(Some(0));
-                session.set_read_timeout(None);
-                session.set_pipelining_enabled(true);
-                watchdog::await_request();
-                self.proxy.process_new_http(session, &self.goodbye)
-            };
-            next = serving.await?;
-            unsettled.take();
-        }
-    }
+async fn read_head(socket: Box<Socket>, start: Unread) -> Option<ServerSession> {
+    socket.allow(MAX_HEAD_BYTES);
+    let mut session = http1_session(socket, start);
+    let read = session.read_request().await;
+    let is_too_long = Socket::of(&session)?.allow(usize::MAX) == 0;
+    let status = match read {
+        Ok(has_request) => return has_request.then_some(session),
+        Err(_) if is_too_long => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+        Err(error) if *error.etype() == ErrorType::InvalidHTTPHeader => StatusCode::BAD_REQUEST,
+        Err(_) => return None,
+    };
+    Box::pin(crate::proxy::reject(session, status)).await;
+    None
 }
 
 /// Pingora runs an HTTP/2 connection, and calls this for each stream.
 #[async_trait]
-impl HttpServerApp for Service {
+impl HttpServerApp for Streams {
     async fn process_new_http(
         self: &Arc<Self>,
         session: ServerSession,
-        goodbye: &ShutdownWatch,
+        _: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        watchdog::supervise(self.proxy.process_new_http(session, goodbye)).await.flatten()
+        watchdog::supervise(self.lanes.serve(session, &self.door, 0)).await;
+        None
     }
 
     fn h2_options(&self) -> Option<H2Options> {
@@ -96,21 +116,6 @@ impl HttpServerApp for Service {
     }
 
     fn server_options(&self) -> Option<&HttpServerOptions> {
-        Some(&self.h2)
-    }
-}
-
-/// Decides at the first byte that differs from the preface; Pingora would wait for all 24.
-async fn speaks_h2(stream: &TcpStream) -> Option<bool> {
-    watchdog::await_request();
-    let mut start = [0; H2_PREFACE.len()];
-    loop {
-        let length = stream.peek(&mut start).await.ok().filter(|&length| length > 0)?;
-        watchdog::saw_request_bytes();
-        if !H2_PREFACE.starts_with(&start[..length]) || length == start.len() {
-            return Some(start == H2_PREFACE);
-        }
-        // The socket stays readable while peeked bytes are in it, so there is no event to wait for.
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        Some(&self.options)
     }
 }

@@ -10,24 +10,33 @@ use tidegate_proto::Listener;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use super::door::Entrance;
 use super::tally::Token;
 use super::worker::Worker;
+use crate::shared::Shared;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) struct Port {
-    listener: Listener,
+    entrance: Entrance,
     socket: std::net::TcpListener,
     address: SocketAddr,
 }
 
 impl Port {
-    pub(crate) fn open(listener: Listener, address: SocketAddr) -> io::Result<Self> {
+    pub(crate) fn open(
+        shared: &Shared,
+        listener: Listener,
+        tls: bool,
+        address: SocketAddr,
+    ) -> io::Result<Self> {
         let socket = std::net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
         // The standard backlog would drop most of a burst.
         listen(&socket, Backlog::MAXALLOWABLE)?;
-        Ok(Self { listener, address: socket.local_addr()?, socket })
+        let entrance =
+            Entrance { listener, tls: tls.then(|| shared.certificates.config(listener)).transpose()? };
+        Ok(Self { entrance, address: socket.local_addr()?, socket })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -43,10 +52,10 @@ impl Port {
     ) -> io::Result<()> {
         let runtime = workers[0].runtime().clone();
         let _entered = runtime.enter();
-        let (listener, socket) = (self.listener, TcpListener::from_std(self.socket)?);
+        let (entrance, socket) = (self.entrance, TcpListener::from_std(self.socket)?);
         let hand_over = move |(stream, peer)| {
             if let Some(worker) = workers.iter().min_by_key(|worker| worker.connections()) {
-                worker.serve(listener, stream, peer);
+                worker.serve(entrance.clone(), stream, peer);
             }
         };
         runtime.spawn(async move {

@@ -1,9 +1,11 @@
 //! Deadlines for a connection or stream, from waiting for a request to the end of its response.
 //!
 //! Pingora's timeouts apply to single reads, and nothing can interrupt its forwarding loop. So the
-//! watchdog polls the work and keeps the time beside it, in the same task. When one of Knative's
+//! watchdog polls the work and keeps the time beside it, in the same task. When one of a request's
 //! timeouts or the instance's time to drain runs out, it cuts the connection to the app: the loop
 //! fails, and the proxy still has the client to answer. Any other deadline simply drops the work.
+
+mod clocks;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -12,13 +14,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
-use tidegate_activator::{Permit, Recall};
 use tidegate_plugin::Refusal;
-use tidegate_proto::Timeouts;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep};
 
-use crate::proxy::UpstreamSocket;
+pub(crate) use self::clocks::{Clocks, Times};
 
 /// Longer than the 60 s after which most load balancers close their side.
 pub(super) const IDLE_CONNECTION: Duration = Duration::from_secs(75);
@@ -45,15 +45,6 @@ enum Phase {
         until: Instant,
         timeout: Option<Refusal>,
     },
-}
-
-struct Clocks {
-    upstream: UpstreamSocket,
-    recall: Recall,
-    timeouts: Timeouts,
-    forwarded: Instant,
-    last_output: Instant,
-    response_started: bool,
 }
 
 /// Runs `work`, unless it misses a deadline that it has set with the functions below.
@@ -99,26 +90,24 @@ pub(crate) fn admitting() {
     enter(Phase::Admitting);
 }
 
-/// Starts Knative's three clocks, as of `at`.
-pub(crate) fn forwarded(at: Instant, permit: &Permit, upstream: UpstreamSocket) {
-    enter(Phase::Forwarded(Clocks {
-        upstream,
-        recall: permit.recall(),
-        timeouts: permit.slot().timeouts,
-        forwarded: at,
-        last_output: at,
-        response_started: false,
-    }));
+pub(crate) fn forwarded(clocks: Clocks) {
+    enter(Phase::Forwarded(clocks));
 }
 
 /// Notes output from the app. The head of a WebSocket does not yet start its response.
 pub(crate) fn saw_output(starts_response: bool) {
     with(|phase| {
         if let Phase::Forwarded(clocks) = phase {
-            clocks.response_started |= starts_response;
-            if clocks.timeouts.idle.is_some() {
-                clocks.last_output = Instant::now();
-            }
+            clocks.saw_output(starts_response);
+        }
+    });
+}
+
+/// Notes a part of the request's body.
+pub(crate) fn saw_input(is_last: bool) {
+    with(|phase| {
+        if let Phase::Forwarded(clocks) = phase {
+            clocks.saw_input(is_last);
         }
     });
 }
@@ -169,24 +158,5 @@ impl Phase {
             clocks.upstream.cut();
         }
         *self = Self::Answering { until: Instant::now() + LAST_WORDS, timeout };
-    }
-}
-
-impl Clocks {
-    fn first(&self) -> Option<(Instant, &'static Refusal)> {
-        let Timeouts { total, response_start, idle } = self.timeouts;
-        let clocks = [
-            (self.forwarded, Some(total), const { &Refusal::REQUEST_TIMEOUT }),
-            (
-                self.forwarded,
-                response_start.filter(|_| !self.response_started),
-                const { &Refusal::RESPONSE_START_TIMEOUT },
-            ),
-            (self.last_output, idle, const { &Refusal::IDLE_TIMEOUT }),
-        ];
-        let running = clocks
-            .into_iter()
-            .filter_map(|(from, limit, timeout)| Some((from.checked_add(limit?)?, timeout)));
-        running.min_by_key(|&(due, _)| due)
     }
 }

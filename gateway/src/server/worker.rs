@@ -4,21 +4,20 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, mpsc};
 
-use tidegate_proto::Listener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Service;
+use super::connection;
+use super::door::Entrance;
 use super::tally::Tally;
 use crate::metrics;
-use crate::proxy::Proxy;
+use crate::proxy::Lanes;
 use crate::shared::Shared;
 
 pub(super) struct Worker {
     runtime: Handle,
-    public: Arc<Service>,
-    internal: Arc<Service>,
+    lanes: Arc<Lanes>,
     goodbye: watch::Sender<bool>,
     connections: Tally,
     /// Connections that are neither closed nor past an HTTP/1 request.
@@ -43,17 +42,9 @@ impl Worker {
 
     fn new(runtime: Handle, shared: &Arc<Shared>) -> Self {
         let (goodbye, requests) = (watch::Sender::new(false), Tally::default());
-        let service = |listener| {
-            Arc::new(Service::new(
-                Proxy::new(shared.clone(), listener, requests.clone()),
-                goodbye.subscribe(),
-            ))
-        };
-        let (public, internal) = (service(Listener::Public), service(Listener::Internal));
         Self {
             runtime,
-            public,
-            internal,
+            lanes: Arc::new(Lanes::new(shared.clone(), requests.clone(), goodbye.subscribe())),
             goodbye,
             connections: Tally::default(),
             unsettled: Tally::default(),
@@ -65,15 +56,12 @@ impl Worker {
         &self.runtime
     }
 
-    pub(super) fn serve(&self, listener: Listener, stream: TcpStream, peer: SocketAddr) {
-        let service = match listener {
-            Listener::Public => self.public.clone(),
-            Listener::Internal => self.internal.clone(),
-        };
+    pub(super) fn serve(&self, entrance: Entrance, stream: TcpStream, peer: SocketAddr) {
+        let lanes = self.lanes.clone();
         let (open, unsettled) =
             ((self.connections.token(), metrics::connection_open()), self.unsettled.token());
         self.runtime.spawn(async move {
-            service.serve(stream, peer, unsettled).await;
+            connection::serve(lanes, entrance, (stream, peer), unsettled).await;
             drop(open);
         });
     }

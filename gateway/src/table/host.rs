@@ -2,23 +2,12 @@
 
 use std::borrow::Cow;
 
-use http::header::HOST;
-use pingora_http::RequestHeader;
-
-/// The host and port as the client wrote them. Pingora has checked that the two sources agree.
-pub(crate) fn authority(request: &RequestHeader) -> Option<&str> {
-    match request.uri.authority() {
-        Some(authority) => Some(authority.as_str()),
-        None => request.headers.get(HOST)?.to_str().ok(),
-    }
-}
+use tidegate_plugin::without_port;
+use tidegate_proto::Listener;
 
 /// The name in lower case, without a port or a trailing dot. What passes is safe inside quotes.
 pub(crate) fn host_name(authority: &str) -> Option<Cow<'_, str>> {
-    let (name, port) = match authority.rsplit_once(':') {
-        Some(parts) if !authority.ends_with(']') => parts,
-        _ => (authority, ""),
-    };
+    let (name, port) = without_port(authority);
     let name_is_valid = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
         None => name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_')),
@@ -32,6 +21,18 @@ pub(crate) fn host_name(authority: &str) -> Option<Cow<'_, str>> {
     } else {
         name.into()
     })
+}
+
+/// A name of a route as tables keep it: a wildcard without its `*`.
+pub(crate) fn key(name: &str) -> &str {
+    name.strip_prefix('*').unwrap_or(name)
+}
+
+/// The [`key`]s that cover `host`, the closest first.
+pub(crate) fn keys_for(listener: Listener, host: &str) -> impl Iterator<Item = &str> {
+    let depth = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
+    let wildcards = host.match_indices('.').take(depth).map(|(dot, _)| &host[dot..]);
+    std::iter::once(host).chain(wildcards).chain([""])
 }
 
 #[cfg(test)]

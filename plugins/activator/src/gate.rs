@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidegate_plugin::Refusal;
-use tidegate_proto::{EndpointId, Pool, PoolId, PoolReport};
+use tidegate_proto::{Caller, EndpointId, Pool, PoolId, PoolReport};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{Activator, Arrival, Denial, Moment, Permit, Queue, Recall, Slot, Ticket, Transfer};
+use crate::witness::Witness;
+use crate::{Activator, Arrival, Denial, Moment, Permit, Queue, Recall, Slot, Ticket, Transfer, Wish};
 
 /// The way into one pool.
 #[derive(Debug)]
@@ -31,6 +32,7 @@ struct State {
     /// How many held requests the activator has on this gate's account.
     counted: u32,
     listed: bool,
+    witness: Witness,
     /// When the timer task wakes, while there is one.
     timer: Option<Duration>,
 }
@@ -76,27 +78,34 @@ impl Gate {
         self.change(|state, _| state.queue.set_routed(routed));
     }
 
-    /// Waits for a slot. Dropping the future takes the request out of the queue.
-    pub async fn admit(
+    /// Takes a slot, or a place in the queue, which the future waits in and gives up when it is dropped.
+    /// `describe` is called if the request is taken as a sample.
+    pub fn admit(
         self: &Arc<Self>,
         transfer: Option<Transfer>,
-        passive: bool,
-    ) -> Result<Permit, Denial> {
-        let at_once = self.change(|state, now| {
+        wish: Wish,
+        describe: &dyn Fn() -> Caller,
+    ) -> Result<Permit, impl Future<Output = Result<Permit, Denial>> + use<>> {
+        let outcome = self.change(|state, now| {
             let arrived = transfer.as_ref().map_or(now.clock, |transfer| transfer.arrived);
-            match state.queue.arrive_since(now, arrived, passive, |held| self.activator.reserve(held)) {
-                Arrival::Run(slot) => Ok(state.start(slot)),
-                Arrival::Refused(refusal) => Ok(Verdict::Denied(denial(refusal, arrived), None)),
-                Arrival::Held(ticket) => {
-                    state.counted += 1;
-                    Err(self.enlist(state, ticket))
-                }
+            let (ticket, outcome) =
+                match state.queue.arrive_since(now, arrived, wish, |held| self.activator.reserve(held)) {
+                    Arrival::Refused(refusal) => return Err(Err(denial(refusal, arrived))),
+                    Arrival::Run(slot) => (slot.ticket, Ok((state.start(&slot), slot))),
+                    Arrival::Held(ticket) => {
+                        state.counted += 1;
+                        (ticket, Err(Ok(self.enlist(state, ticket))))
+                    }
+                };
+            if !wish.passive {
+                state.witness.arrived(ticket, outcome.is_err() && !state.queue.is_awake(), describe);
             }
+            outcome
         });
         drop(transfer);
-        match at_once {
-            Ok(verdict) => self.carry_out(verdict).await,
-            Err(waiter) => waiter.wait().await,
+        match outcome {
+            Ok((recall, slot)) => Ok(Permit::new(self.clone(), slot, recall)),
+            Err(waiter) => Err(async { waiter?.wait().await }),
         }
     }
 
@@ -116,7 +125,9 @@ impl Gate {
     }
 
     pub(crate) fn answered(&self, is_error: bool) {
-        self.state.lock().queue.answered(is_error);
+        let mut state = self.state.lock();
+        state.queue.answered(is_error);
+        state.witness.answered(|| self.activator.now().clock);
     }
 
     pub(crate) async fn exchange(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
@@ -137,8 +148,12 @@ impl Gate {
     }
 
     pub(crate) fn report(&self, load_since: Option<Duration>) -> Option<(PoolId, PoolReport)> {
-        let mut state = self.state.lock();
-        Some((self.id.clone(), state.queue.report(self.activator.now(), load_since)?))
+        let State { queue, witness, running, waiters, .. } = &mut *self.state.lock();
+        let report = queue.report(self.activator.now(), load_since)?;
+        Some((
+            self.id.clone(),
+            PoolReport { callers: witness.report(load_since.is_some(), running, waiters), ..report },
+        ))
     }
 
     pub(crate) fn stays_listed(&self) -> bool {
@@ -212,7 +227,10 @@ impl State {
         let mut last_turn = None;
         while let Some((ticket, outcome)) = self.queue.poll(now) {
             let verdict = match outcome.map_err(|refusal| denial(refusal, ticket.arrived)) {
-                Ok(slot) => self.start(slot),
+                Ok(slot) => {
+                    let recall = self.start(&slot);
+                    Verdict::Run(slot, recall)
+                }
                 Err(Denial::Moved(transfer)) => {
                     let (turn, turn_ended) = oneshot::channel();
                     let transfer = Transfer { _turn: Some(turn), ..transfer };
@@ -227,10 +245,10 @@ impl State {
         }
     }
 
-    fn start(&mut self, slot: Slot) -> Verdict {
+    fn start(&mut self, slot: &Slot) -> Recall {
         let recall = Recall::default();
         self.running.insert(slot.ticket, (slot.endpoint.clone(), recall.clone()));
-        Verdict::Run(slot, recall)
+        recall
     }
 
     fn finish(&mut self, now: Moment, slot: Slot) {

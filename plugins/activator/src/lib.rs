@@ -10,8 +10,9 @@ mod fixtures;
 mod gate;
 mod permit;
 mod queue;
+mod witness;
 
 pub use activator::Activator;
 pub use gate::Gate;
 pub use permit::{Denial, Permit, Recall, Transfer};
-pub use queue::{Arrival, Moment, Queue, Slot, Ticket};
+pub use queue::{Arrival, Moment, Queue, Slot, Ticket, Wish};

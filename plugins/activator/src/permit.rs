@@ -67,7 +67,7 @@ impl Permit {
 
     /// Counts the response's status towards the pool's error rate.
     pub fn answered(&self, status: StatusCode) {
-        if !self.slot().ticket.passive {
+        if !self.slot().ticket.wish.passive {
             self.gate.answered(status.is_server_error());
         }
     }

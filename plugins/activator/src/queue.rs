@@ -5,6 +5,7 @@ mod meter;
 mod pace;
 #[cfg(test)]
 mod properties;
+mod ring;
 #[cfg(test)]
 mod tests;
 
@@ -36,7 +37,16 @@ pub struct Moment {
 pub struct Ticket {
     pub(crate) arrived: Duration,
     number: u64,
-    pub(crate) passive: bool,
+    pub(crate) wish: Wish,
+}
+
+/// What a request asks of a pool, beyond a slot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Wish {
+    /// It neither wakes the pool nor counts as its load.
+    pub passive: bool,
+    /// Requests with the same value go to the same instance while that has room.
+    pub affinity: Option<u32>,
 }
 
 /// A request's right to run on an instance. It must be handed back to the queue exactly once.
@@ -116,6 +126,7 @@ impl Queue {
                 PoolState::Serving => None,
                 PoolState::Stopped(stop) => Some(Refusal::stopped(stop)),
                 PoolState::DependencyStopped(name) => Some(Refusal::dependency_stopped(name)),
+                PoolState::Empty => Some(Refusal::NO_ENDPOINTS),
                 PoolState::Failing { reason, retry_after } => {
                     Some(Refusal::start_failed(reason, *retry_after))
                 }
@@ -136,27 +147,26 @@ impl Queue {
     /// Takes a new request. If it has to wait, `find_room` is told how many already do here, and
     /// says whether the gateway can hold one more.
     pub fn arrive(&mut self, now: Moment, find_room: impl FnOnce(u32) -> bool) -> Arrival {
-        self.arrive_since(now, now.clock, false, find_room)
+        self.arrive_since(now, now.clock, Wish::default(), find_room)
     }
 
     /// Takes a request from another queue. Its place and its deadline follow from when it `arrived` there.
-    /// A `passive` one neither wakes the pool nor counts as its load.
     pub fn arrive_since(
         &mut self,
         now: Moment,
         arrived: Duration,
-        passive: bool,
+        wish: Wish,
         find_room: impl FnOnce(u32) -> bool,
     ) -> Arrival {
-        let max_held = match self.serving(passive) {
+        let max_held = match self.serving(wish.passive) {
             Ok(terms) => terms.hold.max_held,
             Err(refusal) => return Arrival::Refused(refusal),
         };
-        if !passive {
+        if !wish.passive {
             self.meter.count_arrival();
         }
         self.tickets += 1;
-        let ticket = Ticket { number: self.tickets, arrived, passive };
+        let ticket = Ticket { number: self.tickets, arrived, wish };
         if self.waiters.is_empty()
             && let Some(slot) = self.occupy(now, ticket, u32::MAX)
         {
@@ -208,7 +218,7 @@ impl Queue {
     /// The verdict on the oldest held request, if it need wait no longer.
     pub fn poll(&mut self, now: Moment) -> Option<(Ticket, Result<Slot, Refusal>)> {
         let ticket = *self.waiters.first()?;
-        let verdict = match self.serving(ticket.passive) {
+        let verdict = match self.serving(ticket.wish.passive) {
             Err(refusal) => Err(refusal),
             Ok(terms) if now.clock >= ticket.arrived.saturating_add(terms.hold.timeout) => {
                 Err(Refusal::HOLD_TIMEOUT)
@@ -284,23 +294,23 @@ impl Queue {
     }
 
     fn enter(&mut self, now: Moment, ticket: Ticket) {
-        if ticket.passive { self.passive += 1 } else { self.meter.enter(now.clock) }
+        if ticket.wish.passive { self.passive += 1 } else { self.meter.enter(now.clock) }
     }
 
     fn exit(&mut self, now: Moment, ticket: Ticket) {
-        if ticket.passive { self.passive -= 1 } else { self.meter.exit(now.clock) }
+        if ticket.wish.passive { self.passive -= 1 } else { self.meter.exit(now.clock) }
     }
 
     fn hold(&mut self, now: Moment, ticket: Ticket) {
         self.news |=
             self.waiters.is_empty() || !self.instances.iter().any(|instance| instance.is_usable(now));
         self.waiters.insert(ticket);
-        self.passive_held += u32::from(ticket.passive);
+        self.passive_held += u32::from(ticket.wish.passive);
     }
 
     fn unhold(&mut self, ticket: Ticket) -> bool {
         let was_held = self.waiters.remove(&ticket);
-        self.passive_held -= u32::from(was_held && ticket.passive);
+        self.passive_held -= u32::from(was_held && ticket.wish.passive);
         if was_held && self.waiters.is_empty() {
             self.news = true;
             self.pace = None;
@@ -310,7 +320,7 @@ impl Queue {
 
     fn occupy(&mut self, now: Moment, ticket: Ticket, share: u32) -> Option<Slot> {
         let &Terms { protocol, timeouts, .. } = self.terms.as_ref()?;
-        let (endpoint, trial) = self.instances.occupy(now, share)?;
+        let (endpoint, trial) = self.instances.occupy(now, share, ticket.wish.affinity)?;
         Some(Slot {
             endpoint: endpoint.id.clone(),
             address: endpoint.address,

@@ -36,11 +36,14 @@ impl Answer {
         let status = own_status.unwrap_or(match request.method {
             Method::GET | Method::HEAD => refusal.status,
             // A success would pass off a write that was dropped as done.
-            _ if refusal.status.is_success() => StatusCode::SERVICE_UNAVAILABLE,
+            _ if *refusal == Refusal::ASLEEP => StatusCode::SERVICE_UNAVAILABLE,
             _ => refusal.status,
         });
         let wording = Wording { refusal, request, status, now: SystemTime::now() };
-        let body = wording.body(format, page) + if is_waiting { RELOAD } else { "" };
+        let body = match status {
+            StatusCode::NO_CONTENT => String::new(),
+            _ => wording.body(format, page) + if is_waiting { RELOAD } else { "" },
+        };
 
         let (mut head, ()) = Response::new(()).into_parts();
         if format == Format::Grpc {
@@ -51,8 +54,11 @@ impl Answer {
             name_reason(&mut head.headers, refusal);
         }
         let headers = &mut head.headers;
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static(format.content_type()));
-        headers.insert(CONTENT_LENGTH, body.len().into());
+        headers.extend(refusal.headers.iter().cloned());
+        if status != StatusCode::NO_CONTENT {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(format.content_type()));
+            headers.insert(CONTENT_LENGTH, body.len().into());
+        }
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if is_waiting || !headers.contains_key(CACHE_CONTROL) {
             headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -76,11 +82,14 @@ pub fn grpc_trailers(refusal: &Refusal) -> HeaderMap {
     let code: u16 = match refusal.status {
         StatusCode::GATEWAY_TIMEOUT => 4, // DEADLINE_EXCEEDED
         StatusCode::FORBIDDEN => 7,       // PERMISSION_DENIED
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => 8, // RESOURCE_EXHAUSTED
-        StatusCode::NOT_FOUND => 12,                                                      // UNIMPLEMENTED
+        StatusCode::TOO_MANY_REQUESTS
+        | StatusCode::PAYLOAD_TOO_LARGE
+        | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => 8, // RESOURCE_EXHAUSTED
+        StatusCode::NOT_FOUND => 12,      // UNIMPLEMENTED
         StatusCode::OK | StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => 14, // UNAVAILABLE
-        StatusCode::UNAUTHORIZED => 16,                                                   // UNAUTHENTICATED
-        _ => 13,                                                                          // INTERNAL
+        StatusCode::UNAUTHORIZED => 16,   // UNAUTHENTICATED
+        _ if refusal.reason == "InvalidRoute" => 14,
+        _ => 13, // INTERNAL
     };
     let encode = |byte: u8| match byte {
         b' '..=b'~' if byte != b'%' => char::from(byte).to_string(),

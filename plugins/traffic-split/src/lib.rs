@@ -1,10 +1,10 @@
-//! Shares a rule's requests between its pools, and marks those that go to a tag.
+//! Shares a rule's requests between its pools, and keeps related requests on one instance.
 //!
 //! The scaler compiles tag hosts and the tag header into ordinary rules, so a tag needs no more
-//! here than a [`Split`] with one target and the rule's [`HeaderEdits`].
+//! here than a [`Split`] with one target.
 
-mod headers;
 mod split;
+mod sticky;
 
-pub use headers::HeaderEdits;
 pub use split::Split;
+pub use sticky::Sticky;

@@ -24,7 +24,8 @@ impl Split {
         Self::new(&rule.split.iter().map(|target| target.weight).collect::<Vec<_>>())
     }
 
-    fn new(weights: &[u32]) -> Option<Self> {
+    /// Shares by these weights, unless all are zero.
+    pub fn new(weights: &[u32]) -> Option<Self> {
         let unit = weights.iter().fold(0, |unit, &weight| gcd(unit, weight.into()));
         let mut length = 0;
         let mut arc_ends = Vec::with_capacity(weights.len());
@@ -37,9 +38,14 @@ impl Split {
         Some(Self { arc_ends, length, stride, requests: AtomicU64::new(0) })
     }
 
-    fn next(&self) -> usize {
+    /// The position of the weight whose turn it is.
+    pub fn next(&self) -> usize {
         // With a single target, spare the threads a shared write.
-        let turn = if self.length == 1 { 0 } else { self.requests.fetch_add(1, Ordering::Relaxed) };
+        self.at(if self.length == 1 { 0 } else { self.requests.fetch_add(1, Ordering::Relaxed) })
+    }
+
+    /// The position of the weight that has this turn.
+    pub fn at(&self, turn: u64) -> usize {
         let place = u128::from(turn) * u128::from(self.stride) % u128::from(self.length);
         self.arc_ends.partition_point(|&end| u128::from(end) <= place)
     }
@@ -47,7 +53,7 @@ impl Split {
 
 impl Plugin for Split {
     fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
-        context.target = Some(self.next());
+        context.target = Some(context.affinity.map_or_else(|| self.next(), |key| self.at(key.into())));
         Ok(())
     }
 }

@@ -75,6 +75,10 @@ pub const SERVICE_ONLY: &[&str] = &[
     NO_WAKE_USER_AGENTS,
     WAKE_WITH,
 ];
+/// Annotation: the workload behind a Kubernetes Service that Tidegate is to scale.
+pub const SCALE_TARGET: &str = "tidegate.dev/scale-target";
+/// Annotation: `Redirected` sends plain HTTP to HTTPS.
+pub const HTTP_PROTOCOL: &str = "networking.knative.dev/http-protocol";
 /// Annotation: how long an instance may take to start.
 pub const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
 /// Annotation: how long it takes to move traffic to a new Revision.
@@ -165,6 +169,7 @@ pub fn older_spelling(key: &str) -> Option<&'static str> {
         BURST_CAPACITY => "autoscaling.knative.dev/targetBurstCapacity",
         AGGREGATION => "autoscaling.knative.dev/metricAggregationAlgorithm",
         ROLLOUT_DURATION => "serving.knative.dev/rolloutDuration",
+        HTTP_PROTOCOL => "networking.knative.dev/httpOption",
         _ => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! Knative's resource types, the cluster-wide settings, and the one set of defaults and validation rules
+//! The resource types, the cluster-wide settings, and the one set of defaults and validation rules
 //! that `tidegate check`, the local back end, the webhook and the controller share.
 
 mod admit;
@@ -6,18 +6,23 @@ mod crds;
 pub mod dependencies;
 pub mod duration;
 mod findings;
+pub mod gateway;
 pub mod keys;
 mod limits;
 pub mod names;
+pub mod nginx;
 mod no_wake;
 mod object;
 pub mod pages;
 mod reserve;
 mod resources;
 mod rollout;
+pub mod scaled;
 mod scaling;
 mod schedule;
+mod selector;
 mod settings;
+mod source;
 mod summary;
 mod value;
 
@@ -32,5 +37,8 @@ pub use resources::*;
 pub use rollout::{RolloutPolicy, Surge};
 pub use scaling::{Aggregation, Class, Metric, Scaling};
 pub use schedule::{Period, Schedule};
+pub use selector::selects;
 pub use settings::*;
+pub use source::{Material, Source};
 pub use summary::{CLOSED, STOPPED, Summary};
+pub use tidegate_plugin::is_local;

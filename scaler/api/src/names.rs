@@ -69,3 +69,8 @@ fn head(text: &str, bytes: usize) -> &str {
 fn md5(text: &str) -> String {
     Md5::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }
+
+/// Whether HTTP can carry this header.
+pub fn is_header(name: &str, value: &str) -> bool {
+    http::HeaderName::try_from(name).is_ok() && http::HeaderValue::try_from(value).is_ok()
+}

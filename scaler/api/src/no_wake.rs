@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_proto::NoWake;
 
-use crate::value::Parsed;
+use crate::value::{Parsed, items};
 use crate::{Settings, keys};
 
 /// Every request to the Service is matched against each of them.
@@ -32,7 +32,7 @@ pub(crate) fn paths(text: &str) -> Parsed<Vec<String>> {
 }
 
 pub(crate) fn patterns(text: &str) -> Parsed<Vec<String>> {
-    let all: Vec<_> = text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+    let all: Vec<_> = items(text).map(String::from).collect();
     let fits = all.len() <= MOST_PATTERNS && all.iter().all(|it| it.len() <= LONGEST_PATTERN);
     fits.then_some(all)
         .ok_or_else(|| format!("at most {MOST_PATTERNS} patterns of {LONGEST_PATTERN} bytes each"))

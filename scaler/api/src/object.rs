@@ -8,7 +8,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{ClusterDomainClaim, Configuration, DomainMapping, KubeService, Revision, Route, Service};
+use crate::gateway::{self, BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
+use crate::{
+    ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, KubeService,
+    Namespace, Revision, Route, Service,
+};
 
 /// Identifies an object among those of its kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,7 +67,7 @@ pub enum ObjectError {
 
 macro_rules! kinds {
     ($($kind:ident: $name:literal in $api_version:literal),+ $(,)?) => {
-        /// The kinds of resource that Tidegate serves, and the Kubernetes Services that it keeps for Routes.
+        /// The kinds of resource that Tidegate serves, and those that they refer to.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
             $(#[doc = concat!("See [`", stringify!($kind), "`].")] $kind),+
@@ -136,17 +140,35 @@ kinds! {
     DomainMapping: "DomainMapping" in "serving.knative.dev/v1beta1",
     ClusterDomainClaim: "ClusterDomainClaim" in "networking.internal.knative.dev/v1alpha1",
     KubeService: "Service" in "v1",
+    EndpointSlice: "EndpointSlice" in "discovery.k8s.io/v1",
+    Namespace: "Namespace" in "v1",
+    Ingress: "Ingress" in "networking.k8s.io/v1",
+    IngressClass: "IngressClass" in "networking.k8s.io/v1",
+    GatewayClass: "GatewayClass" in "gateway.networking.k8s.io/v1",
+    Gateway: "Gateway" in "gateway.networking.k8s.io/v1",
+    HttpRoute: "HTTPRoute" in "gateway.networking.k8s.io/v1",
+    GrpcRoute: "GRPCRoute" in "gateway.networking.k8s.io/v1",
+    ReferenceGrant: "ReferenceGrant" in "gateway.networking.k8s.io/v1beta1",
+    BackendTlsPolicy: "BackendTLSPolicy" in "gateway.networking.k8s.io/v1",
 }
 
 impl Kind {
     /// The kind with this `apiVersion` and `kind`, if it is one of ours.
     pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| kind.api_version() == api_version && kind.name() == name)
+        // Gateway API serves the same fields under both of its versions.
+        let is_either = matches!(api_version.split_once('/'), Some((gateway::GROUP, "v1" | "v1beta1")));
+        let fits = |kind: &Self| kind.api_version() == api_version || is_either && kind.is_gateway_api();
+        Self::ALL.iter().copied().filter(fits).find(|kind| kind.name() == name)
     }
 
     /// Whether objects of this kind live in a namespace.
     pub fn is_namespaced(self) -> bool {
-        self != Self::ClusterDomainClaim
+        !matches!(self, Self::ClusterDomainClaim | Self::Namespace | Self::IngressClass | Self::GatewayClass)
+    }
+
+    /// Whether it is one of Gateway API's, which a cluster need not have.
+    pub fn is_gateway_api(self) -> bool {
+        self.api_version().starts_with(gateway::GROUP)
     }
 }
 

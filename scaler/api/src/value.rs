@@ -3,7 +3,10 @@
 //! Each gives the value, or says what would have been accepted. One reader serves both validation and use, so
 //! the two cannot disagree.
 
+use std::net::IpAddr;
 use std::time::Duration;
+
+use ipnet::IpNet;
 
 use crate::duration;
 
@@ -13,6 +16,38 @@ pub(crate) type Parsed<T> = Result<T, String>;
 /// Kubernetes keeps counts in 32 signed bits.
 const LARGEST_COUNT: u32 = i32::MAX as u32;
 const HOUR: Duration = Duration::from_secs(3600);
+
+/// Pairs each key with a function that reads its text into a field.
+macro_rules! table {
+    (|$target:ident, $text:ident| $($key:literal => $set:expr,)+) => {
+        &[$(($key, |#[allow(unused_variables, reason = "some values are only checked")] $target, $text| {
+            $set;
+            Ok(())
+        })),+]
+    };
+}
+pub(crate) use table;
+
+/// The parts between commas.
+pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// At least one, since an empty allow list would let everyone in.
+pub(crate) fn ranges(text: &str) -> Parsed<Vec<IpNet>> {
+    let range = |item: &str| item.parse().ok().or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from));
+    let all = items(text).map(range).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
+    all.ok_or_else(|| "addresses or ranges, such as 192.0.2.7, 10.0.0.0/8".into())
+}
+
+/// Knative's `http-protocol`: whether plain HTTP is redirected.
+pub(crate) fn redirected(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "redirected" => Ok(true),
+        "enabled" => Ok(false),
+        _ => Err("Enabled or Redirected".into()),
+    }
+}
 
 pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {

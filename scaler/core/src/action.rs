@@ -94,4 +94,8 @@ pub struct Notice {
 impl Notice {
     /// The reason given when the back end removes another instance than the one that was drained.
     pub const WRONG_VICTIM: &str = "WrongVictim";
+
+    pub(crate) fn warning(about: impl Into<Object>, reason: &str, message: impl Into<String>) -> Self {
+        Self { about: about.into(), warning: true, reason: reason.into(), message: message.into() }
+    }
 }

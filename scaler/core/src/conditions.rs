@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use tidegate_api::{Condition, ConditionStatus, Findings, STOPPED, Status, stored_time};
 
 pub(crate) const READY: &str = "Ready";
 pub(crate) const INGRESS_READY: &str = "IngressReady";
 pub(crate) const PAGES_READY: &str = "PagesReady";
+pub(crate) const ACCESS_READY: &str = "AccessReady";
+pub(crate) const CERTIFICATE_READY: &str = "CertificateReady";
 pub(crate) const CERTIFICATE_PROVISIONED: &str = "CertificateProvisioned";
 
 /// A condition without its name and time.
@@ -79,6 +81,30 @@ pub(crate) fn is_current(meta: &ObjectMeta, status: Option<&Status>) -> bool {
     status.is_some_and(|status| status.observed_generation == meta.generation)
 }
 
+/// Conditions in Kubernetes' own form, which needs a reason: a verdict without one gets its name. A condition
+/// keeps its time for as long as its status stays.
+pub(crate) fn standard<'n>(
+    verdicts: impl IntoIterator<Item = (&'n str, Verdict)>,
+    old: &[meta::Condition],
+    owner: &ObjectMeta,
+    now: Timestamp,
+) -> Vec<meta::Condition> {
+    let condition = |(name, Verdict { status, reason, message }): (&str, Verdict)| {
+        let status = format!("{status:?}");
+        let unchanged = old.iter().find(|it| it.type_ == name && it.status == status);
+        meta::Condition {
+            last_transition_time: unchanged
+                .map_or_else(|| stored_time(now), |it| it.last_transition_time.clone()),
+            observed_generation: owner.generation,
+            reason: if reason.is_empty() { name.rsplit('/').next().unwrap_or(name).into() } else { reason },
+            type_: name.into(),
+            status,
+            message,
+        }
+    };
+    verdicts.into_iter().map(condition).collect()
+}
+
 /// Builds the status that follows `old`. A condition that has not changed keeps its time.
 pub(crate) struct Conditions<'a> {
     old: Option<&'a Status>,
@@ -111,6 +137,11 @@ impl<'a> Conditions<'a> {
         self.add(name, "Warning", verdict)
     }
 
+    /// Likewise, for one that is there only while something is wrong.
+    pub fn warn_if(self, name: &str, fault: Option<Verdict>) -> Self {
+        fault.into_iter().fold(self, |conditions, fault| conditions.warn(name, fault))
+    }
+
     /// Adds `Stopped`, only while it holds: `kn` counts conditions that are not True against an object.
     pub fn stopped(self, stopped: bool) -> Self {
         if stopped { self.inform(STOPPED, Verdict::ok()) } else { self }
@@ -125,6 +156,11 @@ impl<'a> Conditions<'a> {
         });
         let ready = worst.map_or_else(Verdict::ok, Verdict::from);
         self.with_ready(ready, meta)
+    }
+
+    /// The conditions alone, with no `Ready`.
+    pub fn finish(self) -> Vec<Condition> {
+        self.list
     }
 
     pub fn with_ready(self, ready: Verdict, meta: &ObjectMeta) -> Status {

@@ -6,29 +6,28 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Key, Revision, Route, Service, dependencies, keys};
+use tidegate_api::{Key, Kind, Revision, Route, dependencies, keys, scaled};
 
 use crate::conditions::Verdict;
 use crate::objects::service_is_stopped;
-use crate::revision;
 use crate::view::View;
 use crate::world::Link;
+use crate::{hours, revision};
 
 pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
 
 /// Whether the Revision has a share of the traffic of a Service that some app which is up wakes with.
 pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
-    let services = revision::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
-    services
-        .flat_map(|service| view.linked::<Service>(Link::WakesWith(service)))
-        .map(|dependent| Key::of(&dependent.metadata))
-        .any(|dependent| is_up(view, &dependent) && cycle(view, &dependent).is_none())
+    let routes = revision::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
+    let apps = routes.chain(scaled::service_of(revision));
+    apps.flat_map(|app| [Kind::Service, Kind::KubeService].map(|kind| Link::WakesWith(kind, app.clone())))
+        .flat_map(|link| view.linked_keys(link))
+        .any(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
 }
 
 /// The nearest stopped Service among those that the Revision's own needs, directly or not.
 pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
-    let service =
-        Key::new(Key::of(&revision.metadata).namespace, keys::label(&revision.metadata, keys::SERVICE)?);
+    let service = Key::of(hours::service_of(view, &revision.metadata)?);
     first_stopped(view, &service).filter(|_| cycle(view, &service).is_none())
 }
 
@@ -47,7 +46,9 @@ pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
     if let Err(refusal) = check(view, &service) {
         return Some(refusal);
     }
-    if let Some(name) = names.iter().find(|name| view.beside::<Service>(&service, name).is_none()) {
+    if let Some(name) =
+        names.iter().find(|name| hours::app(view, &Key::new(&service.namespace, **name)).is_none())
+    {
         let message = format!(
             "There is no Service {name:?} in this namespace. Create it, or correct {}.",
             keys::WAKE_WITH
@@ -64,10 +65,10 @@ pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
 
 /// Reserved instances do not count, or the dependencies of their app would never sleep.
 fn is_up(view: &View, service: &Key) -> bool {
-    view.linked::<Revision>(Link::RevisionOf(service.clone())).into_iter().any(|revision| {
-        let scale = view.workload(&Key::of(&revision.metadata)).and_then(|workload| workload.scale.as_ref());
-        scale.is_some_and(|scale| scale.replicas > 0)
-    })
+    let revisions = view.linked_keys(Link::RevisionOf(service.clone())).into_iter().cloned();
+    revisions
+        .chain([scaled::stand_in(service)])
+        .any(|key| view.workload(&key).is_some_and(|it| it.replicas() > 0))
 }
 
 fn cycle(view: &View, service: &Key) -> Option<String> {
@@ -75,8 +76,12 @@ fn cycle(view: &View, service: &Key) -> Option<String> {
 }
 
 fn first_stopped(view: &View, service: &Key) -> Option<String> {
-    let is_goal =
-        |name: &str| view.beside::<Route>(service, name).is_some_and(|route| is_stopped(view, route));
+    let is_goal = |name: &str| match view.beside::<Route>(service, name) {
+        Some(route) => is_stopped(view, route),
+        None => {
+            hours::app(view, &Key::new(&service.namespace, name)).is_some_and(|app| hours::is_off(view, app))
+        }
+    };
     dependencies::chain(&service.name, |name| needs(view, service, name), is_goal)?.pop().map(str::to_owned)
 }
 
@@ -91,7 +96,5 @@ fn is_stopped(view: &View, route: &Route) -> bool {
 }
 
 fn needs<'w>(view: &View<'w>, beside: &Key, name: &str) -> BTreeSet<&'w str> {
-    view.beside::<Service>(beside, name)
-        .map(|service| dependencies::of(&service.metadata))
-        .unwrap_or_default()
+    hours::app(view, &Key::new(&beside.namespace, name)).map(dependencies::of).unwrap_or_default()
 }

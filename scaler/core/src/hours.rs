@@ -3,17 +3,40 @@
 //! Every scaler works this out from the Service and the time, so none of it waits for a leader.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Key, Period, Revision, Scaling, Schedule, Service, is_stopped, keys, pages};
-use tidegate_proto::{Reopening, Stop};
+use tidegate_api::scaled::{self, ScaleTarget};
+use tidegate_api::{
+    Key, KubeService, Period, Revision, Scaling, Schedule, Service, is_stopped, keys, no_wake, pages,
+};
+use tidegate_proto::{NoWake, Reopening, Sleep, Stop, Waiting};
 
 use crate::feed::page_id;
 use crate::time::elapsed;
 use crate::view::View;
 
-/// The metadata of the Service that an object belongs to.
+/// The metadata of the Service that an object belongs to: Knative's, or the Kubernetes one that it stands in for.
 pub(crate) fn service_of<'w>(view: &View<'w>, meta: &ObjectMeta) -> Option<&'w ObjectMeta> {
-    let service = view.beside::<Service>(&Key::of(meta), keys::label(meta, keys::SERVICE)?)?;
-    Some(&service.metadata)
+    let key = Key::of(meta);
+    match scaled::service_of(&key) {
+        Some(service) => Some(&view.get::<KubeService>(&service)?.metadata),
+        None => Some(&view.beside::<Service>(&key, keys::label(meta, keys::SERVICE)?)?.metadata),
+    }
+}
+
+/// The metadata of the Knative Service with this key, or else of the Kubernetes Service that we scale.
+pub(crate) fn app<'w>(view: &View<'w>, key: &Key) -> Option<&'w ObjectMeta> {
+    let knative = view.get::<Service>(key).map(|it| &it.metadata);
+    knative.or_else(|| {
+        Some(&view.get::<KubeService>(key).filter(|it| ScaleTarget::annotated(it).is_some())?.metadata)
+    })
+}
+
+/// How requests treat an app that may be asleep, where that is not as usual.
+pub(crate) fn sleep(view: &View, app: &ObjectMeta) -> Option<Sleep> {
+    let settings = view.settings();
+    let after = settings.sleep.waiting_page_delay;
+    let waiting = pages::waiting_page(app).map(|page| Waiting { after, page: page.as_ref().map(page_id) });
+    let (name, no_wake) = (app.name.clone().unwrap_or_default(), no_wake(app, settings));
+    (waiting.is_some() || no_wake != NoWake::default()).then_some(Sleep { name, no_wake, waiting })
 }
 
 /// A Service's schedule and its present period. The planner runs again whenever that may have changed.

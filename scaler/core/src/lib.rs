@@ -3,19 +3,26 @@
 //! A driver hands the [`Engine`] what it observes, calls [`Engine::step`] with the time, and carries
 //! out the [`Output`]. Kubernetes, local processes and the simulator are three such drivers.
 
+mod access;
 mod action;
 mod autoscaler;
+mod backends;
+mod claims;
 mod conditions;
 mod dependencies;
 mod engine;
 mod feed;
 mod fleet;
+mod gateways;
 mod hours;
+mod ingress;
+mod links;
 mod objects;
 mod observation;
 mod peer;
 mod revision;
 mod rollout;
+mod scaled;
 mod time;
 mod view;
 mod workload;
@@ -25,7 +32,7 @@ pub use action::{Action, Notice, Write, WriteId, deletion_cost};
 pub use engine::{Config, Engine, Output};
 pub use observation::{Message, Observation, WriteError};
 pub use peer::{Bulletin, Directive, GatewayId};
-pub use workload::{Fault, FaultKind, Instance, Phase, Scale, Tier, Workload};
+pub use workload::{Fault, FaultKind, Foreign, Instance, Phase, Scale, Tier, Workload};
 
 /// The same cases on every run, so that a failure is never a matter of luck.
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidegate_api::pages::PageError;
-use tidegate_api::{Key, Kind, Object, Settings};
+use tidegate_api::{Key, Kind, Material, Object, Settings, Source};
 use tidegate_proto::{Page, Report};
 
 use crate::{Bulletin, Directive, GatewayId, Workload, WriteId};
@@ -23,6 +23,8 @@ pub enum Observation {
     Workload(Key, Option<Workload>),
     /// The page in the ConfigMap with this key; `None` once nothing names it.
     Page(Key, Option<Result<Page, PageError>>),
+    /// What a source holds that [`Output::sources`](crate::Output) has asked for.
+    Material(Source, Material),
     /// The gateways that are running, this scaler's own included, and whether each is ready.
     Gateways(BTreeMap<GatewayId, bool>),
     /// This scaler leads until the given time, or does not lead.

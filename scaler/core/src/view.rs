@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::pages::PageError;
-use tidegate_api::{Key, Kind, Settings};
+use tidegate_api::{Key, Kind, Material, Settings, Source};
 use tidegate_proto::PoolId;
 
 use crate::Workload;
@@ -24,6 +24,7 @@ pub(crate) enum Topic {
     Linked(Link),
     Workload(Key),
     Page(Key),
+    Material(Source),
     /// What the gateways report of a pool, as the leader hears it.
     Load(PoolId),
     /// What the gateways have applied.
@@ -75,6 +76,24 @@ impl<'w> View<'w> {
     pub fn page(&self, key: &Key) -> Option<&'w Result<(), PageError>> {
         self.watch(Topic::Page(key.clone()));
         self.world.pages.get(key)
+    }
+
+    /// `None` until the back end, which is asked for it because of this very call, has answered.
+    pub fn material(&self, source: &Source) -> Option<&'w Material> {
+        self.watch(Topic::Material(source.clone()));
+        self.world.materials.get(source)?.as_ref()
+    }
+
+    /// The Kubernetes Service of the gateways' internal listeners; `None` without a cluster.
+    pub fn home(&self) -> Option<&'w Key> {
+        self.world.home.as_ref()
+    }
+
+    /// The keys that [`Self::linked`] would look up.
+    pub fn linked_keys(&self, link: Link) -> Vec<&'w Key> {
+        let keys = self.world.linked(&link).collect();
+        self.watch(Topic::Linked(link));
+        keys
     }
 
     /// Whether `wait` has gone by since `start`.

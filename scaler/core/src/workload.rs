@@ -1,5 +1,6 @@
 //! What a back end tells the core about the instances of a Revision.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
@@ -24,6 +25,21 @@ pub struct Workload {
     /// Its [reserved](tidegate_api::Reserve) instances, which are scaled apart from the fields above.
     /// A back end makes this once they are enabled, and keeps it from then on.
     pub reserved: Option<Box<Workload>>,
+    /// Set if it is a user's own Deployment or StatefulSet.
+    pub foreign: Option<Box<Foreign>>,
+}
+
+/// What matters about a workload that Tidegate scales but has not made.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Foreign {
+    /// Its instances go from the highest number down, whatever their marks.
+    pub is_ordered: bool,
+    /// An HPA or KEDA scales it.
+    pub is_autoscaled: bool,
+    /// Who last set its count, unless we did.
+    pub other_writer: Option<String>,
+    /// The named ports of its template.
+    pub ports: BTreeMap<String, u16>,
 }
 
 /// The two sizes that a Revision's instances come in.
@@ -127,6 +143,10 @@ impl Workload {
     /// Whether a reserved instance takes requests.
     pub(crate) fn serves_from_reserve(&self) -> bool {
         self.reserved.iter().flat_map(|it| &it.instances).any(|it| it.is_usable() && it.draining.is_none())
+    }
+
+    pub(crate) fn is_autoscaled(&self) -> bool {
+        self.foreign.as_ref().is_some_and(|it| it.is_autoscaled)
     }
 
     pub(crate) fn replicas(&self) -> u32 {

@@ -3,11 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
 use tidegate_api::pages::PageError;
-use tidegate_api::{Key, Kind, Object, Settings, dependencies, keys};
+use tidegate_api::{
+    ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, Kind,
+    KubeService, Material, Namespace, Object, Revision, Route, Service, Settings, Source,
+};
 
 use crate::Workload;
-use crate::objects::{controller, host_of};
+pub(crate) use crate::links::Link;
+use crate::links::links_of;
 
 #[derive(Debug, Default)]
 pub(crate) struct World {
@@ -15,23 +20,12 @@ pub(crate) struct World {
     pub workloads: BTreeMap<Key, Workload>,
     /// Whether each named ConfigMap makes a page. The pages themselves are in the feed.
     pub pages: BTreeMap<Key, Result<(), PageError>>,
+    /// The sources that some planner reads, each with what it holds once that is known.
+    pub materials: BTreeMap<Source, Option<Material>>,
+    /// The Kubernetes Service of the gateways' internal listeners, if there is a cluster.
+    pub home: Option<Key>,
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     links: BTreeMap<Link, BTreeSet<Key>>,
-}
-
-/// A way to find objects other than by name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Link {
-    /// The Revisions of a Configuration.
-    RevisionOf(Key),
-    /// The Routes whose spec or status names a Configuration or a Revision.
-    RouteTo(Kind, Key),
-    /// The Routes that serve a host.
-    RouteAt(String),
-    /// The Kubernetes Services of a Route.
-    AliasOf(Key),
-    /// The Services that name a Service as their dependency.
-    WakesWith(Key),
 }
 
 impl World {
@@ -67,36 +61,6 @@ impl World {
     }
 }
 
-fn links_of(object: &Object) -> Vec<Link> {
-    let meta = object.meta();
-    let beside = |name: &str| Key::new(meta.namespace.clone().unwrap_or_default(), name);
-    match object {
-        Object::Service(_) => {
-            dependencies::of(meta).into_iter().map(|name| Link::WakesWith(beside(name))).collect()
-        }
-        Object::Revision(_) => {
-            Vec::from_iter(keys::label(meta, keys::CONFIGURATION).map(|name| Link::RevisionOf(beside(name))))
-        }
-        Object::KubeService(_) => {
-            Vec::from_iter(controller(meta, Kind::Route).map(|owner| Link::AliasOf(beside(&owner.name))))
-        }
-        Object::Route(route) => {
-            let served = route.status.iter().flat_map(|status| &status.traffic);
-            let targets = route.spec.traffic.iter().chain(served.clone()).flat_map(|target| {
-                let to = |kind, name: &Option<String>| Some(Link::RouteTo(kind, beside(name.as_ref()?)));
-                [
-                    to(Kind::Revision, &target.revision_name),
-                    to(Kind::Configuration, &target.configuration_name),
-                ]
-            });
-            let urls = route.status.iter().map(|status| &status.url).chain(served.map(|target| &target.url));
-            let hosts = urls.flatten().map(|url| Link::RouteAt(host_of(url).to_owned()));
-            targets.flatten().chain(hosts).collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
 /// A type of which the world holds objects.
 pub(crate) trait Stored: Sized {
     const KIND: Kind;
@@ -106,7 +70,7 @@ pub(crate) trait Stored: Sized {
 
 macro_rules! stored {
     ($($kind:ident),+) => {$(
-        impl Stored for tidegate_api::$kind {
+        impl Stored for $kind {
             const KIND: Kind = Kind::$kind;
 
             fn unwrap(object: &Object) -> Option<&Arc<Self>> {
@@ -117,3 +81,5 @@ macro_rules! stored {
 }
 
 stored!(Service, Configuration, Revision, Route, DomainMapping, ClusterDomainClaim, KubeService);
+stored!(EndpointSlice, Namespace, Ingress, IngressClass);
+stored!(GatewayClass, Gateway, HttpRoute, GrpcRoute, ReferenceGrant, BackendTlsPolicy);

@@ -13,6 +13,7 @@ mod peers;
 mod remote;
 mod rival;
 mod settings;
+mod sources;
 mod start;
 mod survey;
 mod upkeep;

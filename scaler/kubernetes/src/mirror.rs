@@ -5,13 +5,17 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::StreamExt;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Resource};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
-use tidegate_api::Key;
+use tidegate_api::{Key, gateway};
 
 /// Short, because routing is stale until the watch is back.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How soon a kind that has been installed is noticed.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// Small pages keep a listing from swelling our memory.
 const PAGE: u32 = 100;
 
@@ -33,7 +37,8 @@ where
     let mut known = BTreeSet::new();
     let mut unlisted = BTreeSet::new();
     let mut failing = false;
-    let mut events = watcher::watcher(api, config.page_size(PAGE)).boxed();
+    let watch = || watcher::watcher(api.clone(), config.clone().page_size(PAGE)).boxed();
+    let mut events = watch();
     while let Some(event) = events.next().await {
         let was_failing = std::mem::replace(&mut failing, event.is_err());
         match event {
@@ -45,8 +50,11 @@ where
                 let key = Key::of(object.meta());
                 unlisted.remove(&key);
                 known.insert(key);
-                // Often half of an object's size. A write that leaves it out does not clear it.
-                object.meta_mut().managed_fields = None;
+                // Often half of an object's size. A write that leaves it out does not clear it. Who has set
+                // a workload's replicas is of use, and no workload is written back from here.
+                let managers = &mut object.meta_mut().managed_fields;
+                managers.iter_mut().for_each(|all| all.retain(sets_replicas));
+                managers.take_if(|all| all.is_empty());
                 apply(Change::Put(object));
             }
             Ok(Event::Delete(object)) => {
@@ -60,6 +68,16 @@ where
                     apply(Change::Gone(key));
                 }
                 apply(Change::Listed);
+            }
+            // The kind is not installed, which Gateway API's need not be.
+            Err(
+                watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
+            ) if status.code == 404 && api.resource_url().contains(gateway::GROUP) => {
+                std::mem::take(&mut known).into_iter().for_each(|key| apply(Change::Gone(key)));
+                apply(Change::Listed);
+                tokio::time::sleep(LOOK_AGAIN).await;
+                events = watch();
             }
             Err(error) => {
                 if !was_failing {
@@ -93,4 +111,33 @@ pub(crate) async fn start<K>(
         run(&what, api, config, apply).await;
     });
     let _ = first_listing.await;
+}
+
+/// Hands each state of one object to `apply`, for ever. `None` says that it does not exist.
+pub(crate) async fn one<K>(client: Client, key: &Key, mut apply: impl FnMut(Option<K>))
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + Debug
+        + Send
+        + 'static,
+{
+    let only = watcher::Config::default().fields(&format!("metadata.name={}", key.name));
+    let mut exists = false;
+    let what = format!("{} {key}", K::kind(&()));
+    run(&what, Api::namespaced(client, &key.namespace), only, |change| {
+        let object = match change {
+            Change::Listed if exists => return,
+            Change::Gone(_) | Change::Listed => None,
+            Change::Put(object) => Some(object),
+        };
+        exists = object.is_some();
+        apply(object);
+    })
+    .await;
+}
+
+fn sets_replicas(manager: &ManagedFieldsEntry) -> bool {
+    manager.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:replicas").is_some())
 }

@@ -1,27 +1,35 @@
 //! Reads and writes the objects that the engine plans.
 
 use futures::future::join_all;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditions};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, PostParams,
+    Preconditions,
+};
 use kube::core::Request;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
+use tidegate_api::gateway::{self, GatewayClass, GatewayClassSpec};
 use tidegate_api::pages::named_by;
-use tidegate_api::{
-    ClusterDomainClaim, Configuration, DomainMapping, Key, Kind, KubeService, Object, Revision, Route,
-    Service,
-};
+use tidegate_api::{Key, Kind, Object};
 use tidegate_core::Observation;
 use tidegate_scaler::Observer;
 
 use crate::mirror::{self, Change};
 use crate::pages::Pages;
-use crate::workloads::Workloads;
+use crate::workloads::{UsersWorkloads, Workloads};
 
 /// Passes every object on from now on, and returns once those that exist have been.
-pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Workloads, pages: &Pages) {
+pub(crate) async fn watch(
+    client: &Client,
+    observer: &Observer,
+    workloads: &Workloads,
+    users: &UsersWorkloads,
+    pages: &Pages,
+) {
     let watches = Kind::ALL.iter().map(|&kind| {
         let (observer, workloads, pages) = (observer.clone(), workloads.clone(), pages.clone());
+        let (users, client) = (users.clone(), client.clone());
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind));
         mirror::start(format!("{kind}s"), api, watcher::Config::default(), move |change| match change {
             Change::Put(object) => {
@@ -29,8 +37,11 @@ pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Work
                 if let Object::Revision(revision) = &object {
                     workloads.revision(revision.clone());
                 }
-                if kind == Kind::Service {
-                    pages.name(object.key(), named_by(object.meta()).collect());
+                if let Object::KubeService(service) = &object {
+                    users.service(&object.key(), Some(service));
+                }
+                if matches!(kind, Kind::Service | Kind::KubeService) {
+                    pages.name((kind, object.key()), named_by(object.meta()).collect());
                 }
                 observer.observe(Observation::Object(object));
             }
@@ -38,16 +49,37 @@ pub(crate) async fn watch(client: &Client, observer: &Observer, workloads: &Work
                 if kind == Kind::Revision {
                     workloads.revision_gone(&key);
                 }
-                if kind == Kind::Service {
-                    pages.name(key.clone(), Vec::new());
+                if kind == Kind::KubeService {
+                    users.service(&key, None);
                 }
+                pages.name((kind, key.clone()), Vec::new());
                 observer.observe(Observation::ObjectGone(kind, key));
             }
             Change::Listed if kind == Kind::Revision => workloads.revisions_listed(),
+            Change::Listed if kind == Kind::GatewayClass => drop(tokio::spawn(offer_class(client.clone()))),
             Change::Listed => {}
         })
     });
     join_all(watches).await;
+}
+
+/// The chart cannot make the GatewayClass, whose kind may be installed later. This fails if it exists already.
+async fn offer_class(client: Client) {
+    let class = GatewayClass {
+        api_version: Kind::GatewayClass.api_version().into(),
+        kind: Kind::GatewayClass.name().into(),
+        metadata: ObjectMeta { name: Some(gateway::CLASS.into()), ..ObjectMeta::default() },
+        spec: GatewayClassSpec { controller_name: gateway::CONTROLLER.into(), ..GatewayClassSpec::default() },
+        status: None,
+    };
+    let api = Api::<DynamicObject>::all_with(client.clone(), &resource(Kind::GatewayClass));
+    if api
+        .list_metadata(&ListParams::default())
+        .await
+        .is_ok_and(|all| all.iter().all(|it| it.metadata.name != class.metadata.name))
+    {
+        write(&client, Verb::Create, &class.into()).await.ok();
+    }
 }
 
 /// Objects are decoded one by one, so that one which makes no sense cannot stall its kind's watch.
@@ -108,13 +140,10 @@ async fn in_stored_spelling(client: &Client, object: &Object) -> kube::Result<Va
 }
 
 pub(crate) fn resource(kind: Kind) -> ApiResource {
-    match kind {
-        Kind::Service => ApiResource::erase::<Service>(&()),
-        Kind::Configuration => ApiResource::erase::<Configuration>(&()),
-        Kind::Revision => ApiResource::erase::<Revision>(&()),
-        Kind::Route => ApiResource::erase::<Route>(&()),
-        Kind::DomainMapping => ApiResource::erase::<DomainMapping>(&()),
-        Kind::ClusterDomainClaim => ApiResource::erase::<ClusterDomainClaim>(&()),
-        Kind::KubeService => ApiResource::erase::<KubeService>(&()),
-    }
+    let (group, version) = kind.api_version().rsplit_once('/').unwrap_or(("", kind.api_version()));
+    let plural = match kind.name().to_ascii_lowercase() {
+        name if name.ends_with('s') => name + "es",
+        name => name.replace("policy", "policie") + "s",
+    };
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind.name()), &plural)
 }

@@ -4,24 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::watcher;
-use kube::{Api, Client};
+use kube::Client;
 use tidegate_api::pages::{self, PageError};
-use tidegate_api::{Key, Settings};
+use tidegate_api::{Key, Kind, Settings};
 use tidegate_core::Observation;
 use tidegate_scaler::Observer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::mirror::{self, Change};
+use crate::mirror;
 
 /// The ConfigMaps of each Service that names any.
 #[derive(Clone, Default)]
-pub(crate) struct Pages(watch::Sender<BTreeMap<Key, Vec<Key>>>);
+pub(crate) struct Pages(watch::Sender<BTreeMap<(Kind, Key), Vec<Key>>>);
 
 impl Pages {
     /// Notes what a Service names now; one that is gone names nothing.
-    pub fn name(&self, service: Key, config_maps: Vec<Key>) {
+    pub fn name(&self, service: (Kind, Key), config_maps: Vec<Key>) {
         self.0.send_if_modified(|named| match config_maps.is_empty() {
             true => named.remove(&service).is_some(),
             false => named.insert(service, config_maps.clone()) != Some(config_maps),
@@ -55,16 +54,8 @@ impl Pages {
 }
 
 async fn follow(client: Client, observer: Observer, key: Key) {
-    let api = Api::<ConfigMap>::namespaced(client, &key.namespace);
-    let only = watcher::Config::default().fields(&format!("metadata.name={}", key.name));
-    let mut exists = false;
-    mirror::run(&format!("ConfigMap {key}"), api, only, move |change| {
-        let page = match change {
-            Change::Listed if exists => return,
-            Change::Gone(_) | Change::Listed => Err(PageError::Missing),
-            Change::Put(config_map) => pages::read(&config_map.data.unwrap_or_default()),
-        };
-        exists = page != Err(PageError::Missing);
+    mirror::one(client, &key, |config_map: Option<ConfigMap>| {
+        let page = config_map.map_or(Err(PageError::Missing), |it| pages::read(&it.data.unwrap_or_default()));
         observer.observe(Observation::Page(key.clone(), Some(page)));
     })
     .await;

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::election::Election;
 use crate::pages::Pages;
 use crate::peers::Peers;
-use crate::workloads::Workloads;
+use crate::workloads::{UsersWorkloads, Workloads};
 use crate::writer::Writer;
 use crate::{certificates, events, leftovers, members, objects, rival, settings, webhook};
 
@@ -81,7 +81,7 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     let peer_listener = listen_on(peer_listen, "--peer-listen").await?;
     refuse_beside_knative(&client).await?;
 
-    let (scaler, Backend { observer, writes, notices }) =
+    let (scaler, Backend { observer, writes, sources, notices }) =
         Scaler::new(tidegate_scaler::Config::cluster(pod.clone(), Key::new(&namespace, INTERNAL_SERVICE)));
     let election = Election::new(&client, &namespace, &pod, &observer, scaler.clock());
     let link = scaler.link();
@@ -98,13 +98,16 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
         Workloads::new(client.clone(), observer.clone(), settings.clone(), leading.clone());
     tasks.spawn(upkeep);
     tasks.spawn(leftovers::clear(client.clone(), settings.clone(), leading.clone()));
+    let users = UsersWorkloads::new(client.clone(), observer.clone());
+    tasks.spawn(crate::sources::run(client.clone(), observer.clone(), sources));
     let pages = Pages::default();
     tasks.spawn(pages.clone().run(client.clone(), observer.clone(), settings.clone()));
     tokio::join!(
-        objects::watch(&client, &observer, &workloads, &pages),
+        objects::watch(&client, &observer, &workloads, &users, &pages),
         workloads.synced(),
         webhook::start(&client, webhook_listener, certificates.clone(), settings),
     );
+    users.synced().await;
     observer.observe(Observation::Synced);
     tracing::info!("in step with the cluster");
 
@@ -116,7 +119,7 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
         peer_listen.port(),
         election.look.clone(),
     ));
-    tasks.spawn(Writer { client: client.clone(), workloads, observer, leading }.run(writes));
+    tasks.spawn(Writer { client: client.clone(), workloads, users, observer, leading }.run(writes));
     tasks.spawn(events::publish(client, pod, notices));
     tasks.spawn(feed_gateways(gateway_listener, link));
     Ok(Running { election, tasks })

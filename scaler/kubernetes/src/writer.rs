@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use tidegate_api::scaled;
 use tidegate_core::{Action, Observation, Tier, Write, WriteError};
 use tidegate_scaler::Observer;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::errors::write_error;
 use crate::objects::{self, Verb};
-use crate::workloads::Workloads;
+use crate::workloads::{Marking, UsersWorkloads, Workloads};
 
 const URGENT_AT_ONCE: usize = 32;
 const OTHERS_AT_ONCE: usize = 8;
@@ -22,6 +23,7 @@ const WRITE_TAKES: Duration = Duration::from_secs(15);
 pub(crate) struct Writer {
     pub client: Client,
     pub workloads: Workloads,
+    pub users: UsersWorkloads,
     pub observer: Observer,
     pub leading: watch::Receiver<bool>,
 }
@@ -52,13 +54,17 @@ impl Writer {
         }
         let (verb, object) = match action {
             Action::Scale { revision, tier, replicas, version } => {
-                return self.workloads.scale(revision, *tier, *replicas, version).await;
+                return match scaled::service_of(revision) {
+                    Some(service) => self.users.scale(&service, *replicas, version).await,
+                    None => self.workloads.scale(revision, *tier, *replicas, version).await,
+                };
             }
             Action::Mark { revision, tier, instance, name, draining, replaces, version } => {
-                return self
-                    .workloads
-                    .mark(revision, *tier, instance, name, (*replaces, *draining), version)
-                    .await;
+                let marking = Marking { instance, name, from: *replaces, to: *draining };
+                return match scaled::service_of(revision) {
+                    Some(service) => self.users.mark(&service, marking, version).await,
+                    None => self.workloads.mark(revision, *tier, marking, version).await,
+                };
             }
             Action::Create(object) => (Verb::Create, object),
             Action::Update(object) => (Verb::Update, object),

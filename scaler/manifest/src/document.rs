@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
 use tidegate_api::{
-    ClusterDomainClaim, Configuration, DomainMapping, Finding, Findings, Kind, Object, ObjectError, Revision,
-    Route, Service, closest, keys,
+    ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Finding, Findings, Ingress,
+    IngressClass, Kind, KubeService, Namespace, Object, ObjectError, Revision, Route, Service, closest, keys,
 };
 
 use crate::node::{Content, Node};
@@ -77,7 +78,7 @@ pub(crate) fn classify(root: &Node) -> Result<Class, Finding> {
     let has_template = root.get("spec").is_some_and(|spec| spec.get("template").is_some());
     match (Kind::find(api_version, kind), api_version, kind) {
         (Some(Kind::KubeService), ..) if has_template => Err(wrong_version(api_version, Kind::Service)),
-        (Some(ours), ..) if ours != Kind::KubeService => Ok(Class::Ours(ours)),
+        (Some(ours), ..) => Ok(Class::Ours(ours)),
         (_, "v1", "ConfigMap") => Ok(Class::ConfigMap),
         (_, "v1", "Secret") => Ok(Class::Secret),
         _ => near_miss(api_version, kind).map_or_else(|| unrelated("Tidegate does not read this kind"), Err),
@@ -149,7 +150,17 @@ pub(crate) fn object(root: &Node, kind: Kind) -> Result<Object, Findings> {
         Kind::Route => schema!(Route),
         Kind::DomainMapping => schema!(DomainMapping),
         Kind::ClusterDomainClaim => schema!(ClusterDomainClaim),
-        Kind::KubeService => schema!(tidegate_api::KubeService),
+        Kind::KubeService => schema!(KubeService),
+        Kind::EndpointSlice => schema!(EndpointSlice),
+        Kind::Namespace => schema!(Namespace),
+        Kind::Ingress => schema!(Ingress),
+        Kind::IngressClass => schema!(IngressClass),
+        Kind::GatewayClass => schema!(GatewayClass),
+        Kind::Gateway => schema!(Gateway),
+        Kind::HttpRoute => schema!(HttpRoute),
+        Kind::GrpcRoute => schema!(GrpcRoute),
+        Kind::ReferenceGrant => schema!(ReferenceGrant),
+        Kind::BackendTlsPolicy => schema!(BackendTlsPolicy),
     };
     Object::from_json(json(root, schema, kind.is_namespaced())?).map_err(|error| match error {
         ObjectError::Malformed { path, source } => malformed(&path, &source),

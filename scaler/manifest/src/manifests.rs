@@ -67,7 +67,7 @@ struct Loader<'a> {
     settings: &'a Settings,
     manifests: Manifests,
     diagnostics: Diagnostics,
-    declared: BTreeMap<(&'static str, Key), Source>,
+    declared: BTreeMap<(String, Key), Source>,
     /// How many objects have had each `generateName`.
     generated: BTreeMap<String, i64>,
 }
@@ -152,7 +152,7 @@ impl<'a> Loader<'a> {
             return Err(findings);
         }
         self.diagnostics.add(source, &findings);
-        self.declare(kind.name(), object.meta_mut(), source)?;
+        self.declare(&kind.to_string(), object.meta_mut(), source)?;
         written.meta_mut().name.clone_from(&object.meta().name);
         self.manifests.objects.push(Loaded { object, written, source: source.clone() });
         Ok(())
@@ -178,12 +178,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Claims the object's name. A `generateName` gets a count, so that reading again gives the same name.
-    fn declare(
-        &mut self,
-        kind: &'static str,
-        meta: &mut ObjectMeta,
-        source: &Source,
-    ) -> Result<Key, Findings> {
+    fn declare(&mut self, kind: &str, meta: &mut ObjectMeta, source: &Source) -> Result<Key, Findings> {
         if meta.name.as_deref().is_none_or(str::is_empty) {
             let missing =
                 || refusal(Finding::new("metadata.name", "missing field", format!("name the {kind}")));
@@ -194,7 +189,7 @@ impl<'a> Loader<'a> {
             meta.name = Some(names::child(prefix, &count.to_string()));
         }
         let key = Key::of(meta);
-        match self.declared.insert((kind, key.clone()), source.clone()) {
+        match self.declared.insert((kind.into(), key.clone()), source.clone()) {
             None => Ok(key),
             Some(other) => {
                 let message = format!("{kind} {key} is already declared at {other}");

@@ -3,24 +3,30 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidegate_api::{Finding, Key, Kind, Object, Settings, Summary, keys};
 use tidegate_core::{Action, Observation, Write};
 use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings};
 use tidegate_scaler::Backend;
 use tokio::sync::{mpsc, watch};
+use tokio::time::MissedTickBehavior;
 use tracing::{error, info, warn};
 
 use crate::announce::{self, Announcer, Ports};
 use crate::apply::Plan;
 use crate::input::{Files, Input};
 use crate::instance::Surroundings;
+use crate::materials::Materials;
 use crate::pages::Pages;
 use crate::remote::{Command, Remote, RemoteError};
 use crate::saver::Saver;
 use crate::state::{Folder, State, StateError};
 use crate::store::Store;
 use crate::supervisor::{Event, Supervisor};
+
+/// How soon a certificate that has been renewed in its folder is served.
+const FOLDERS_EVERY: Duration = Duration::from_secs(1);
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -57,6 +63,7 @@ pub struct Local {
     commands: mpsc::Receiver<Command>,
     remote: Remote,
     pages: Pages,
+    materials: Materials,
     paths: Vec<PathBuf>,
     settings: Arc<Settings>,
     surroundings: watch::Sender<Surroundings>,
@@ -87,6 +94,7 @@ impl Local {
             commands,
             remote: Remote(remote),
             pages: Pages::default(),
+            materials: Materials::default(),
             paths: files.identity(),
             settings: input.settings.clone(),
             surroundings,
@@ -123,12 +131,19 @@ impl Local {
     /// Serves until `shutdown` resolves. Then it stops every instance and saves the state.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         tokio::pin!(shutdown);
+        let mut folders_due = tokio::time::interval(FOLDERS_EVERY);
+        folders_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if !*self.addressed.borrow() {
                 self.addressed.send_replace(self.store.objects().all(has_address));
             }
             tokio::select! {
                 Some(write) = self.core.writes.recv() => self.execute(write),
+                Some(sources) = self.core.sources.recv() => {
+                    self.materials = Materials(sources);
+                    self.show_materials();
+                }
+                _ = folders_due.tick(), if self.materials.has_folders() => self.show_materials(),
                 Some(event) = self.events.recv() => self.supervisor.note(event),
                 Some(notice) = self.core.notices.recv() => announce::notice(notice),
                 Some(input) = self.edits.recv() => if let Err(refusal) = self.apply(&input).await {
@@ -239,12 +254,18 @@ impl Local {
         let pages =
             self.pages.review(&self.store, &self.settings, &self.surroundings.borrow().sources.config_maps);
         pages.into_iter().for_each(|page| self.core.observer.observe(page));
+        self.show_materials();
         self.publish();
         for object in self.store.objects() {
             if let Object::Revision(revision) = object {
                 self.supervisor.adopt(revision, &self.settings);
             }
         }
+    }
+
+    fn show_materials(&self) {
+        let materials = self.materials.read(&self.surroundings.borrow().sources);
+        materials.into_iter().for_each(|material| self.core.observer.observe(material));
     }
 
     /// Passes on what has changed in the store, and returns whether anything had.

@@ -10,6 +10,7 @@ mod input;
 mod instance;
 mod keeper;
 mod limits;
+mod materials;
 mod output;
 mod pages;
 mod remote;

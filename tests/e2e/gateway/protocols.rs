@@ -14,11 +14,12 @@ async fn either_client_protocol_reaches_either_app_protocol_with_bodies_intact()
     let checksum = sha256(&bytes);
     for client in Client::BOTH {
         for (service, protocol) in [("plain", "HTTP/1.1"), ("h2c", "HTTP/2.0")] {
-            let upload = request("PUT", service, "/a%20b/../c?status=201").body(body(bytes.clone())).unwrap();
+            let upload =
+                request("PUT", service, "/a%20b/x/..//c?status=201&p=/..").body(body(bytes.clone())).unwrap();
             let reply = client.send(&tidegate, upload).await;
             assert_eq!(reply.verdict(), (201, ""));
             assert_eq!(reply.json()["protocol"], protocol);
-            assert_eq!(reply.json()["uri"], "/a%20b/../c?status=201");
+            assert_eq!(reply.json()["uri"], "/a%20b//c?status=201&p=/..");
             assert_eq!(reply.json()["body_sha256"], checksum);
 
             for path in ["/download?bytes=3000001", "/download?bytes=3000001&chunked"] {

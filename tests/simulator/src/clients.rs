@@ -126,7 +126,7 @@ impl World {
         self.requests[id].pool = Some(pool.clone());
         let waited = self.now - self.requests[id].arrived;
         let Some((gate, now)) = self.gate(replica, &pool) else { return };
-        match gate.queue.arrive_since(now, now.clock - waited, false, |_| true) {
+        match gate.queue.arrive_since(now, now.clock - waited, Default::default(), |_| true) {
             Arrival::Run(slot) => self.forward(id, slot),
             Arrival::Refused(refusal) => self.refuse(id, &refusal),
             Arrival::Held(ticket) => {

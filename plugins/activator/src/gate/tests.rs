@@ -17,14 +17,14 @@ fn gate(activator: &Arc<Activator>, name: &str, pool: &Pool) -> Arc<Gate> {
 
 /// Starts a request, and returns it unless it was refused.
 async fn hold(gate: &Arc<Gate>) -> Option<Admitting<'_>> {
-    let mut admitting: Admitting = Box::pin(gate.admit(None, false));
+    let mut admitting: Admitting = Box::pin(admit(gate));
     futures::poll!(&mut admitting).is_pending().then_some(admitting)
 }
 
 #[tokio::test]
 async fn a_slot_given_to_a_request_that_is_leaving_goes_to_the_next() {
     let gate = gate(&Activator::new(), "app", &pool("a", Some(1)));
-    let running = gate.admit(None, false).await.unwrap();
+    let running = admit(&gate).await.unwrap();
     let (leaving, next) = (hold(&gate).await.unwrap(), hold(&gate).await.unwrap());
     drop(running);
     drop(leaving);
@@ -76,7 +76,7 @@ async fn a_report_visits_a_gate_only_until_it_is_idle_again() {
     let activator = Activator::new();
     let gates = ["busy", "idle"].map(|name| gate(&activator, name, &pool("a", None)));
     for _ in 0..2 {
-        drop(gates[0].admit(None, false).await.unwrap());
+        drop(admit(&gates[0]).await.unwrap());
         let report = activator.report(Some(Duration::ZERO));
         assert_eq!(report.keys().collect::<Vec<_>>(), [&PoolId::new("busy")]);
         assert!(activator.report(None).is_empty());
@@ -93,4 +93,11 @@ async fn a_moved_request_waits_until_the_one_before_it_has_been_routed() {
     assert!(futures::poll!(&mut second).is_pending());
     drop(first);
     assert!(matches!(second.await, Err(Denial::Moved(_))));
+}
+
+async fn admit(gate: &Arc<Gate>) -> Result<Permit, Denial> {
+    match gate.admit(None, Wish::default(), &Caller::default) {
+        Ok(permit) => Ok(permit),
+        Err(waiting) => waiting.await,
+    }
 }

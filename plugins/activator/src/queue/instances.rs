@@ -5,6 +5,7 @@ use std::time::Duration;
 use tidegate_proto::{Endpoint, EndpointId};
 
 use super::Moment;
+use super::ring::Ring;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(20);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
@@ -14,6 +15,8 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
 pub(super) struct Instances {
     all: Vec<Instance>,
     turns: u64,
+    /// Made when a request first asks for it.
+    ring: Option<Ring>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +38,7 @@ struct Aside {
 
 impl Instances {
     pub(super) fn replace(&mut self, endpoints: &[Endpoint]) {
+        self.ring = None;
         self.all.iter_mut().for_each(|instance| instance.listed = false);
         for endpoint in endpoints.iter().cloned() {
             match self.position(&endpoint.id) {
@@ -54,11 +58,24 @@ impl Instances {
         self.all.iter()
     }
 
-    /// Starts a request on the least-loaded instance with room; equals take turns. `share` stands in
-    /// for a limit where there is none. Also says whether the request is a trial.
-    pub(super) fn occupy(&mut self, now: Moment, share: u32) -> Option<(&Endpoint, bool)> {
+    /// Starts a request on the instance of its `affinity`, or else on the least-loaded one with room; equals
+    /// take turns. `share` stands in for a limit where there is none. Also says whether the request is a trial.
+    pub(super) fn occupy(
+        &mut self,
+        now: Moment,
+        share: u32,
+        affinity: Option<u32>,
+    ) -> Option<(&Endpoint, bool)> {
+        let favourite = affinity.and_then(|key| {
+            let serving = || self.all.iter().filter(|it| it.in_service());
+            let ring = self.ring.get_or_insert_with(|| Ring::new(serving().map(|it| it.endpoint.address)));
+            ring.find(key, |address| {
+                serving().any(|it| it.endpoint.address == address && it.has_room(now, share))
+            })
+        });
         let open = self.all.iter_mut().filter(|instance| instance.has_room(now, share));
-        let chosen = open.min_by_key(|instance| (instance.running, instance.last_turn))?;
+        let chosen =
+            open.min_by_key(|it| (Some(it.endpoint.address) != favourite, it.running, it.last_turn))?;
         self.turns += 1;
         chosen.last_turn = self.turns;
         chosen.running += 1;

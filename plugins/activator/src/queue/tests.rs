@@ -5,6 +5,8 @@ use tidegate_proto::Stop;
 use super::*;
 use crate::fixtures::{HOLD_TIMEOUT_MS, at, pool};
 
+const PASSIVE: Wish = Wish { passive: true, affinity: None };
+
 fn queue(pool: &Pool) -> Queue {
     let mut queue = Queue::default();
     queue.configure(Some(pool));
@@ -222,7 +224,7 @@ fn a_request_ending_is_news_only_if_the_scaler_waits_for_it() {
 fn a_request_from_another_queue_keeps_its_age() {
     let mut queue = queue(&pool("", None));
     hold(&mut queue, 500, 1);
-    let Arrival::Held(older) = queue.arrive_since(at(600), at(100).clock, false, |_| true) else {
+    let Arrival::Held(older) = queue.arrive_since(at(600), at(100).clock, Wish::default(), |_| true) else {
         panic!("not held")
     };
     assert_eq!(queue.poll(at(HOLD_TIMEOUT_MS + 100)), Some((older, Err(Refusal::HOLD_TIMEOUT))));
@@ -233,10 +235,10 @@ fn a_request_from_another_queue_keeps_its_age() {
 fn a_passive_request_takes_a_slot_but_is_no_load_and_waits_only_for_a_pool_that_is_up() {
     let mut queue = Queue::default();
     queue.configure(Some(&pool("a", Some(1))));
-    let Arrival::Run(slot) = queue.arrive_since(at(0), at(0).clock, true, |_| true) else {
+    let Arrival::Run(slot) = queue.arrive_since(at(0), at(0).clock, PASSIVE, |_| true) else {
         panic!("not run")
     };
-    let Arrival::Held(second) = queue.arrive_since(at(0), at(0).clock, true, |_| true) else {
+    let Arrival::Held(second) = queue.arrive_since(at(0), at(0).clock, PASSIVE, |_| true) else {
         panic!("not held")
     };
     let report = queue.report(at(1000), Some(Duration::ZERO)).unwrap();
@@ -254,5 +256,5 @@ fn a_passive_request_takes_a_slot_but_is_no_load_and_waits_only_for_a_pool_that_
 
     queue.configure(Some(&Pool { broken: Some("ExitCode1".into()), ..pool("", None) }));
     let refusal = Refusal::start_failed("ExitCode1", BROKEN_RETRY);
-    assert_eq!(queue.arrive_since(at(2000), at(2000).clock, true, |_| true), Arrival::Refused(refusal));
+    assert_eq!(queue.arrive_since(at(2000), at(2000).clock, PASSIVE, |_| true), Arrival::Refused(refusal));
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::scaled::ScaleTarget;
 use crate::scaling::Given;
 use crate::value::{self, Parsed};
 use crate::{
@@ -25,10 +26,10 @@ enum Support {
 use Support::{NoEffect, On, Written};
 
 const REVISION: &[Kind] = &[Kind::Revision];
+const KUBE_SERVICE: &[Kind] = &[Kind::KubeService];
 const ROUTING: &[Kind] = &[Kind::Service, Kind::Route];
-const NOT_YET: Support = NoEffect("this release does not implement it");
 const NO_SIDECAR: Support = NoEffect("app pods have no sidecar");
-const NO_TLS: Support = NoEffect("this release serves plain HTTP only");
+const NO_ISSUING: Support = NoEffect("Tidegate issues no certificates; name them in the settings");
 const ONE_INGRESS: Support = NoEffect("Tidegate is the only ingress");
 
 const KNOWN: &[(&str, Support)] = &[
@@ -80,16 +81,20 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::WAITING_PAGE, On(&[Kind::Service], pages::switch_or_name)),
     (keys::NO_WAKE_PATHS, On(&[Kind::Service], |text| no_wake::paths(text).map(drop))),
     (keys::NO_WAKE_USER_AGENTS, On(&[Kind::Service], |text| no_wake::patterns(text).map(drop))),
-    ("tidegate.dev/scale-target", NOT_YET),
+    (keys::SCALE_TARGET, On(KUBE_SERVICE, |text| ScaleTarget::parse(text).map(drop))),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
-    ("networking.knative.dev/http-protocol", NO_TLS),
-    ("networking.knative.dev/httpOption", NO_TLS),
-    ("networking.knative.dev/certificate-class", NO_TLS),
-    ("networking.knative.dev/certificate.class", NO_TLS),
-    ("networking.knative.dev/disable-external-domain-tls", NO_TLS),
-    ("networking.knative.dev/disable-auto-tls", NO_TLS),
-    ("networking.knative.dev/disableAutoTLS", NO_TLS),
+    (
+        keys::HTTP_PROTOCOL,
+        On(&[Kind::Service, Kind::Configuration, Kind::Route, Kind::DomainMapping], |text| {
+            value::redirected(text).map(drop)
+        }),
+    ),
+    ("networking.knative.dev/certificate-class", NO_ISSUING),
+    ("networking.knative.dev/certificate.class", NO_ISSUING),
+    ("networking.knative.dev/disable-external-domain-tls", NO_ISSUING),
+    ("networking.knative.dev/disable-auto-tls", NO_ISSUING),
+    ("networking.knative.dev/disableAutoTLS", NO_ISSUING),
     ("networking.knative.dev/ingress-class", ONE_INGRESS),
     ("networking.knative.dev/ingress.class", ONE_INGRESS),
 ];
@@ -113,14 +118,20 @@ pub(super) fn validate(
     settings: &Settings,
     out: &mut Findings,
 ) {
+    let is_scaled = matches!(kind, Kind::Revision | Kind::KubeService);
     for (key, text) in annotations {
         let path = format!("{path}[{key}]");
         let known = KNOWN.iter().find(|(name, _)| name == key || keys::older_spelling(name) == Some(key));
         match known {
-            _ if kind != Kind::Revision && key.starts_with(keys::AUTOSCALING_PREFIX) => {
+            _ if !is_scaled && key.starts_with(keys::AUTOSCALING_PREFIX) => {
                 misplaced(key, REVISION, path, out)
             }
-            Some((_, On(kinds, _))) if !kinds.contains(&kind) => misplaced(key, kinds, path, out),
+            Some((name, On(..))) if kind == Kind::KubeService && !works_on_kube_service(name) => {
+                out.warn(path, "has no effect on a Kubernetes Service", "remove it");
+            }
+            Some((_, On(kinds, _))) if kind != Kind::KubeService && !kinds.contains(&kind) => {
+                misplaced(key, kinds, path, out)
+            }
             Some((name, On(..))) if annotations.get(*name).is_some_and(|winner| winner != text) => {
                 out.warn(path, format!("has no effect: {name} overrides it"), "remove it");
             }
@@ -132,9 +143,16 @@ pub(super) fn validate(
             None => unknown(key, kind, path, out),
         }
     }
-    if kind == Kind::Revision {
+    if is_scaled {
         scaling_agrees(annotations, path, settings, out);
     }
+}
+
+fn works_on_kube_service(key: &str) -> bool {
+    let limits = [keys::MAX_HELD, keys::HOLD_TIMEOUT, keys::DRAIN_TIMEOUT, keys::PROGRESS_DEADLINE];
+    let of_an_app = keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED]);
+    (key.starts_with(keys::AUTOSCALING_PREFIX) || of_an_app.into_iter().any(|it| *it == key))
+        && ![keys::STOP_REVISION, keys::CLASS, keys::INITIAL_SCALE].contains(&key)
 }
 
 impl Support {
@@ -148,6 +166,7 @@ impl Support {
 fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
     let (place, fix) = match kinds {
         REVISION => ("the revision template", "move it to spec.template.metadata.annotations"),
+        KUBE_SERVICE => ("a Kubernetes Service", "move it to the Service in front of the Deployment"),
         _ => ("the Service", "move it to the Service's own metadata.annotations"),
     };
     // What Knative lets through, we must let through too.

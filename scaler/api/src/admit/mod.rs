@@ -4,6 +4,7 @@ mod annotations;
 mod container;
 mod defaults;
 mod fields;
+mod ingress;
 mod metadata;
 mod pod;
 mod probes;
@@ -19,7 +20,7 @@ pub use annotations::known_annotations;
 
 use crate::{
     Configuration, DomainMapping, Findings, Kind, Object, Revision, RevisionTemplate, Route, Service,
-    Settings, TrafficTarget, dependencies, keys, names, reserve,
+    Settings, TrafficTarget, dependencies, keys, names, nginx, reserve,
 };
 
 /// What happens to an object on its way in. `old` is the stored object that it replaces, if any.
@@ -45,6 +46,7 @@ impl Admit for Service {
         metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Service, settings, &mut out);
         template(&self.spec.template, old.map(|old| &old.spec.template), &self.metadata, settings, &mut out);
         traffic::validate(&self.spec.traffic, Kind::Service, &mut out);
+        nginx::validate(&self.metadata, true, &mut out);
         if self.metadata.name.as_deref().is_some_and(|name| dependencies::of(&self.metadata).contains(name)) {
             let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
             out.error(path, "a Service cannot wake with itself", "remove its own name");
@@ -112,6 +114,7 @@ impl Admit for Route {
         let mut out = Findings::default();
         metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Route, settings, &mut out);
         traffic::validate(&self.spec.traffic, Kind::Route, &mut out);
+        nginx::validate(&self.metadata, true, &mut out);
         out
     }
 }
@@ -151,12 +154,8 @@ impl Admit for DomainMapping {
         {
             out.invalid("spec.ref.namespace", namespace, "the DomainMapping's own namespace");
         }
-        if self.spec.tls.is_some() {
-            out.warn(
-                "spec.tls",
-                "has no effect: this release serves plain HTTP only",
-                "terminate TLS in front of Tidegate",
-            );
+        if let Some(tls) = self.spec.tls.as_ref().filter(|tls| !names::is_subdomain(&tls.secret_name)) {
+            out.invalid("spec.tls.secretName", &tls.secret_name, "the name of a Secret in this namespace");
         }
         out
     }
@@ -201,7 +200,7 @@ impl Admit for Object {
             Self::DomainMapping(new) => {
                 Arc::make_mut(new).apply_defaults(same_kind!(DomainMapping, old), settings)
             }
-            Self::ClusterDomainClaim(_) | Self::KubeService(_) => {}
+            _ => {}
         }
     }
 
@@ -217,7 +216,17 @@ impl Admit for Object {
                 out.invalid("spec.namespace", &claim.spec.namespace, "the name of a namespace");
                 out
             }
-            Self::ClusterDomainClaim(_) | Self::KubeService(_) => Findings::default(),
+            Self::KubeService(service) => {
+                let (mut out, meta) = (Findings::default(), &service.metadata);
+                if let Some(all) =
+                    meta.annotations.as_ref().filter(|all| all.contains_key(keys::SCALE_TARGET))
+                {
+                    annotations::validate(all, Kind::KubeService, "metadata.annotations", settings, &mut out);
+                }
+                out
+            }
+            Self::Ingress(ingress) => ingress::validate(ingress),
+            _ => Findings::default(),
         }
     }
 }

@@ -15,7 +15,9 @@ pub use domain_mapping::{
     ClusterDomainClaim, ClusterDomainClaimSpec, DomainMapping, DomainMappingSpec, DomainMappingStatus,
     Reference, SecretTls,
 };
-pub use k8s_openapi::api::core::v1::Service as KubeService;
+pub use k8s_openapi::api::core::v1::{Namespace, Service as KubeService};
+pub use k8s_openapi::api::discovery::v1::EndpointSlice;
+pub use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 pub use revision::{ContainerStatus, DEFAULT_PORT, Revision, RevisionSpec, RevisionStatus, RevisionTemplate};
 pub use route::{Route, RouteSpec, RouteStatus, TrafficTarget};
 pub use service::{Service, ServiceSpec, ServiceStatus};

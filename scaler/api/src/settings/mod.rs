@@ -10,12 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use tidegate_proto::NoWake;
+use tidegate_proto::{EdgeSettings, NoWake, Tracing};
 
 pub use features::{Features, Gate, SecurePodDefaults};
 pub use network::{HostError, NetworkSettings};
 
-use crate::{Class, Key};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::{Class, Key, Source, keys, value};
 
 /// The settings. [`Settings::from_document`] reads them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +30,10 @@ pub struct Settings {
     pub gc: GcSettings,
     /// Host names.
     pub network: NetworkSettings,
+    /// Certificates, and who is sent to them.
+    pub tls: TlsSettings,
+    /// How clients are met.
+    pub edge: EdgeSettings,
     /// How workloads are made.
     pub deployment: DeploymentSettings,
     /// What users may ask for.
@@ -233,9 +239,40 @@ impl Default for SleepSettings {
     }
 }
 
-/// The part of Knative's `config-observability` that applies.
+/// The certificates that belong to no one object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TlsSettings {
+    /// `default-certificate`: for names that have no other.
+    pub default_certificate: Option<Source>,
+    /// `certificates`: each for the names that it lists.
+    pub certificates: Vec<Source>,
+    /// `http-protocol`
+    pub redirect: bool,
+}
+
+impl TlsSettings {
+    /// Whether plain HTTP to a Route or DomainMapping is redirected.
+    pub fn redirects(&self, meta: &ObjectMeta) -> bool {
+        let own = keys::annotation(meta, keys::HTTP_PROTOCOL).and_then(|text| value::redirected(text).ok());
+        own.unwrap_or(self.redirect)
+    }
+}
+
+/// The part of Knative's `config-observability` that applies.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LoggingSettings {
     /// `logging.enable-request-log`
     pub enable_request_log: bool,
+    /// `tracing-endpoint`
+    pub tracing_endpoint: Option<String>,
+    /// `tracing-sampling-rate`; `None` is 1.
+    pub tracing_sampling_rate: Option<f64>,
+}
+
+impl LoggingSettings {
+    /// Where traces go, if anywhere.
+    pub fn tracing(&self) -> Option<Tracing> {
+        let per_million = (self.tracing_sampling_rate.unwrap_or(1.0) * 1e6).round() as u32;
+        Some(Tracing { endpoint: self.tracing_endpoint.clone()?, per_million })
+    }
 }

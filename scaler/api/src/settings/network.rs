@@ -24,6 +24,10 @@ pub struct NetworkSettings {
     pub autocreate_cluster_domain_claims: bool,
     /// `rollout-duration`
     pub rollout_duration: Duration,
+    /// `shared-hosts`: any namespace may serve these by an Ingress.
+    pub shared_hosts: Vec<String>,
+    /// `publish-addresses`: for the status of Ingresses, in place of the Service's.
+    pub publish_addresses: Vec<String>,
     pub(super) domain_template: Template,
     pub(super) tag_template: Template,
 }
@@ -77,6 +81,8 @@ impl Default for NetworkSettings {
             default_external_scheme: "http".into(),
             autocreate_cluster_domain_claims: true,
             rollout_duration: Duration::ZERO,
+            shared_hosts: Vec::new(),
+            publish_addresses: Vec::new(),
             domain_template: Template::default_domain(),
             tag_template: Template::default_tag(),
         }

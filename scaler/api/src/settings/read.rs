@@ -108,6 +108,13 @@ impl Settings {
         );
         let most_kept = gc.max_non_active.map_or(u64::MAX, u64::from);
         at_most("min-non-active-revisions", gc.min_non_active.into(), "max-non-active-revisions", most_kept);
+        if self.edge.proxy_protocol && self.edge.trusted_proxies.is_empty() {
+            findings.error(
+                "proxy-protocol",
+                "no peer is trusted to use it",
+                "list the load balancer under trusted-proxies",
+            );
+        }
         if autoscaler.initial_scale == 0 && !autoscaler.allow_zero_initial_scale {
             findings.error(
                 "initial-scale",

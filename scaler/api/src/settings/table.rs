@@ -7,19 +7,10 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::template::Template;
 use super::{SecurePodDefaults, Settings};
-use crate::value::{self, Parsed};
-use crate::{Class, names, no_wake, pages};
+use crate::value::{self, Parsed, items, table};
+use crate::{Class, Source, names, no_wake, pages};
 
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
-
-macro_rules! table {
-    (|$settings:ident, $text:ident| $($key:literal => $set:expr,)+) => {
-        &[$(($key, |$settings, $text| {
-            $set;
-            Ok(())
-        })),+]
-    };
-}
 
 /// Every key but the feature gates and `domains`.
 pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
@@ -30,6 +21,21 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
     "default-external-scheme" => s.network.default_external_scheme = scheme(text)?,
     "autocreate-cluster-domain-claims" => s.network.autocreate_cluster_domain_claims = value::boolean(text)?,
     "rollout-duration" => s.network.rollout_duration = seconds(text, 0).or_else(|_| value::whole_seconds(text))?,
+    "shared-hosts" => s.network.shared_hosts = items(text).map(host_pattern).collect::<Parsed<_>>()?,
+    "publish-addresses" => s.network.publish_addresses = items(text).map(address).collect::<Parsed<_>>()?,
+    "default-certificate" => s.tls.default_certificate = Some(Source::parse(text)?),
+    "certificates" => s.tls.certificates = items(text).map(Source::parse).collect::<Parsed<_>>()?,
+    "http-protocol" => s.tls.redirect = value::redirected(text)?,
+    "https-port" => s.edge.https_port = Some(text.parse().ok().filter(|&port| port > 0).ok_or("a port")?),
+    "hsts-max-age" => s.edge.hsts_max_age = value::count(text)?,
+    "hsts-include-subdomains" => s.edge.hsts_include_subdomains = value::boolean(text)?,
+    "trusted-proxies" => s.edge.trusted_proxies = unless("", text, value::ranges)?.unwrap_or_default(),
+    "proxy-protocol" => s.edge.proxy_protocol = value::boolean(text)?,
+    "max-connections" => s.edge.max_connections = value::count_from(text, 1)?,
+    "max-connections-per-client" => s.edge.max_connections_per_client = value::count(text)?,
+    "compression" => s.edge.compression = value::boolean(text)?,
+    "tracing-endpoint" => s.logging.tracing_endpoint = unless("", text, collector)?,
+    "tracing-sampling-rate" => s.logging.tracing_sampling_rate = Some(value::between(text, 0.0, 1.0)?),
     "max-held" => s.holding.max_held = value::count_from(text, 1)?,
     "max-held-total" => s.holding.max_held_total = value::count_from(text, 1)?,
     "stop-page" => s.sleep.stop_page = Some(pages::qualified_name(text)?),
@@ -88,6 +94,25 @@ pub(super) fn host(text: &str) -> Parsed<String> {
     names::is_host(&host).then_some(host).ok_or_else(|| "a domain name, such as example.com".into())
 }
 
+fn host_pattern(text: &str) -> Parsed<String> {
+    match text.strip_prefix("*.") {
+        Some(domain) => host(domain).map(|domain| format!("*.{domain}")),
+        None if text == "*" => Ok(text.into()),
+        None => host(text),
+    }
+}
+
+fn address(text: &str) -> Parsed<String> {
+    let ip = text.parse::<std::net::IpAddr>().map(|ip| ip.to_string());
+    ip.or_else(|_| host(text)).map_err(|_| "IP addresses or host names".into())
+}
+
+fn collector(text: &str) -> Parsed<String> {
+    let is_url =
+        text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    is_url.then(|| text.into()).ok_or_else(|| "a URL, such as http://collector:4318/v1/traces".into())
+}
+
 pub(super) fn gate(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "enabled" | "allowed" | "true" => Ok(true),
@@ -130,7 +155,7 @@ fn certificates(text: &str) -> Parsed<String> {
 }
 
 fn list(text: &str) -> BTreeSet<String> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect()
+    items(text).map(String::from).collect()
 }
 
 /// `None` for the given word, else what `parse` reads.
@@ -138,7 +163,9 @@ fn unless<T>(word: &str, text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Opt
     if text.eq_ignore_ascii_case(word) {
         return Ok(None);
     }
-    parse(text).map(Some).map_err(|expected| format!("{expected}, or {word}"))
+    parse(text)
+        .map(Some)
+        .map_err(|expected| format!("{expected}, or {}", if word.is_empty() { "nothing" } else { word }))
 }
 
 fn resource(amounts: &mut BTreeMap<String, Quantity>, name: &str, text: &str) -> Parsed<()> {

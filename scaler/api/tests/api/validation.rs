@@ -225,7 +225,6 @@ fn what_has_no_effect_is_named_in_a_warning() {
         (with_annotations("serving.knative.dev/window: 6s"), "autoscaling.knative.dev/window"),
         (with_annotations("a/min-scale: '1', a/minScale: '2'"), "remove"),
         (with_annotations("queue.sidecar.serving.knative.dev/cpu-resource-limit: '1'"), "remove"),
-        (service("metadata: {annotations: {tidegate.dev/scale-target: x}}"), "remove"),
         (with_annotations("serving.knative.dev/rollout-duration: 60s"), "the Service's own"),
         (service("metadata: {annotations: {networking.knative.dev/visibility: cluster-local}}"), "label"),
         (
@@ -242,6 +241,13 @@ fn what_has_no_effect_is_named_in_a_warning() {
     }
     let others = with_annotations("client.knative.dev/user-image: a, example.com/window: b, note: c");
     assert_eq!(check(others, &Settings::default()), Findings::default());
+}
+
+#[test]
+fn a_knative_service_cannot_scale_another_workload() {
+    let found =
+        check(service("metadata: {annotations: {tidegate.dev/scale-target: x}}"), &Settings::default());
+    assert_only(&found.errors, "scale-target]");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tidegate_api::{Key, Kind};
+use tidegate_api::{Key, Kind, Source};
 
 use crate::view::Topic;
 
@@ -19,12 +19,26 @@ pub(super) enum Planner {
     FeedPool,
     FeedRoute,
     FeedMapping,
+    FeedService,
+    FeedIngress,
+    FeedGateway,
+    FeedHttpRoute,
+    FeedGrpcRoute,
+    /// It has no object, and the default key.
+    FeedSettings,
     Route,
     Service,
     Configuration,
     Mapping,
     Claim,
     Retention,
+    KubeService,
+    Ingress,
+    GatewayClass,
+    Gateway,
+    HttpRoute,
+    GrpcRoute,
+    BackendTls,
 }
 
 impl Planner {
@@ -36,7 +50,14 @@ impl Planner {
             Kind::Route => &[Self::Route, Self::FeedRoute],
             Kind::DomainMapping => &[Self::Mapping, Self::FeedMapping],
             Kind::ClusterDomainClaim => &[Self::Claim],
-            Kind::KubeService => &[],
+            Kind::KubeService => &[Self::FeedService, Self::KubeService],
+            Kind::Ingress => &[Self::FeedIngress, Self::Ingress],
+            Kind::GatewayClass => &[Self::GatewayClass],
+            Kind::Gateway => &[Self::FeedGateway, Self::Gateway],
+            Kind::HttpRoute => &[Self::FeedHttpRoute, Self::HttpRoute],
+            Kind::GrpcRoute => &[Self::FeedGrpcRoute, Self::GrpcRoute],
+            Kind::BackendTlsPolicy => &[Self::BackendTls],
+            Kind::EndpointSlice | Kind::Namespace | Kind::IngressClass | Kind::ReferenceGrant => &[],
         }
     }
 
@@ -93,6 +114,13 @@ impl Agenda {
         }
         self.alarms.extend(alarm.map(|alarm| (alarm, task.clone())));
         self.waiting.insert(task, (topics, alarm));
+    }
+
+    /// The sources that some planner reads.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let from_first = self.readers.range(Topic::Material(Source::Secret(Key::default()))..);
+        from_first
+            .map_while(|(topic, _)| if let Topic::Material(source) = topic { Some(source) } else { None })
     }
 
     pub fn next_alarm(&self) -> Option<Timestamp> {

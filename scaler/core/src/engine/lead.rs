@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use tidegate_api::gateway::{GrpcMatch, HttpMatch};
 use tidegate_api::{Key, Revision};
 use tidegate_proto::PoolId;
 
 use super::Config;
-use super::agenda::{Agenda, Planner};
+use super::agenda::{Agenda, Planner, Task};
 use crate::feed::pool_id;
 use crate::fleet::{Fleet, Ledger, Unlisted};
 use crate::objects::{configuration, mapping, retention, route, service};
 use crate::revision::{self, Activity};
 use crate::view::{Topic, View};
-use crate::{Action, Bulletin, Directive, GatewayId, Notice};
+use crate::{Action, Bulletin, Directive, GatewayId, Notice, claims, gateways, ingress, scaled};
 
 #[derive(Debug)]
 pub(super) struct Lead {
     fleet: Fleet,
     ledger: Ledger,
     activities: BTreeMap<PoolId, Activity>,
+    /// The warnings that each planner gave last time, which are not given again.
+    warned: BTreeMap<Task, Vec<String>>,
 }
 
 impl Lead {
@@ -30,7 +33,7 @@ impl Lead {
         now: Timestamp,
     ) -> Self {
         let fleet = Fleet::new(gateways, unlisted, config.alone, now);
-        Self { ledger: Ledger::new(fleet.ids(), now), fleet, activities: BTreeMap::new() }
+        Self { ledger: Ledger::new(fleet.ids(), now), fleet, activities: BTreeMap::new(), warned: BTreeMap::new() }
     }
 
     pub fn unlisted(&self) -> Unlisted {
@@ -86,14 +89,39 @@ impl Lead {
                 route::plan(view, key, &self.fleet, &self.activities, config.internal_service.as_ref())
             }
             Planner::Mapping => mapping::plan(view, key, &self.fleet),
-            Planner::Claim => mapping::plan_claim(view, key),
-            Planner::Revision => self.plan_revision(view, key, notices),
+            Planner::Claim => claims::plan_release(view, key),
+            Planner::KubeService => {
+                let (mut actions, warnings) = scaled::plan(view, key);
+                actions.extend(gateways::address::plan_release(view, key));
+                self.warn((planner, key.clone()), warnings, notices);
+                actions
+            }
+            Planner::Ingress => {
+                let (actions, warnings) = ingress::plan(view, key);
+                self.warn((planner, key.clone()), warnings, notices);
+                actions
+            }
+            Planner::GatewayClass => Vec::from_iter(gateways::class::plan(view, key)),
+            Planner::Gateway => gateways::gateway::plan(view, key),
+            Planner::HttpRoute => Vec::from_iter(gateways::route::plan::<HttpMatch>(view, key)),
+            Planner::GrpcRoute => Vec::from_iter(gateways::route::plan::<GrpcMatch>(view, key)),
+            Planner::BackendTls => Vec::from_iter(gateways::backend_tls::plan(view, key)),
+            Planner::Revision => scaled::translate(view, key, self.plan_revision(view, key, notices)),
             Planner::Slots => {
                 self.ledger.plan(view, key, &self.fleet);
                 Vec::new()
             }
-            Planner::Wake | Planner::FeedPool | Planner::FeedRoute | Planner::FeedMapping => Vec::new(),
+            // Every scaler runs the others.
+            _ => Vec::new(),
         }
+    }
+
+    fn warn(&mut self, task: Task, warnings: Vec<Notice>, notices: &mut Vec<Notice>) {
+        let before = self.warned.remove(&task).unwrap_or_default();
+        if !warnings.is_empty() {
+            self.warned.insert(task, warnings.iter().map(|it| it.message.clone()).collect());
+        }
+        notices.extend(warnings.into_iter().filter(|it| !before.contains(&it.message)));
     }
 
     fn plan_revision(&mut self, view: &View, key: &Key, notices: &mut Vec<Notice>) -> Vec<Action> {

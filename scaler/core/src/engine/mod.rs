@@ -5,12 +5,13 @@ mod lanes;
 mod lead;
 mod notices;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::{Key, Kind, Object};
+use tidegate_api::gateway::{GrpcMatch, HttpMatch};
+use tidegate_api::{Key, Kind, Object, Source};
 use tidegate_proto::Update;
 
 use self::agenda::{Agenda, Planner, Task};
@@ -18,12 +19,16 @@ use self::lanes::Lanes;
 use self::lead::Lead;
 use crate::feed::Feed;
 use crate::fleet::Unlisted;
+use crate::time::elapsed;
 use crate::view::{Topic, View};
 use crate::world::World;
-use crate::{Action, Bulletin, Directive, GatewayId, Message, Notice, Observation, Write};
+use crate::{Action, Bulletin, Directive, GatewayId, Message, Notice, Observation, Write, scaled};
 
 /// How soon a planner that panicked is tried again.
 const RETRY_AFTER_PANIC: Duration = Duration::from_secs(10);
+
+/// How long a gateway's first table waits for the certificates and passwords that it needs.
+const SOURCES_TAKE: Duration = Duration::from_secs(5);
 
 /// What an engine has to know about its surroundings.
 #[derive(Clone, Debug)]
@@ -42,8 +47,12 @@ pub struct Config {
 pub struct Output {
     /// For the back end.
     pub writes: Vec<Write>,
+    /// The sources that the back end is to observe from now on, if they have changed.
+    pub sources: Option<BTreeSet<Source>>,
     /// For the objects' owners.
     pub notices: Vec<Notice>,
+    /// For the log: faults in what the settings refer to.
+    pub complaints: Vec<String>,
     /// For this scaler's gateway.
     pub update: Option<Update>,
     /// For the leader, in order, if that is another scaler.
@@ -59,7 +68,8 @@ pub struct Output {
 pub struct Engine {
     config: Config,
     world: World,
-    synced: bool,
+    /// When everything that existed at start-up had been observed.
+    synced: Option<Timestamp>,
     gateways: BTreeMap<GatewayId, bool>,
     unlisted: Unlisted,
     leads_until: Option<Timestamp>,
@@ -73,10 +83,12 @@ pub struct Engine {
 impl Engine {
     /// An engine that knows nothing yet.
     pub fn new(config: Config) -> Self {
+        let mut world = World::default();
+        world.home.clone_from(&config.internal_service);
         Self {
             config,
-            world: World::default(),
-            synced: false,
+            world,
+            synced: None,
             gateways: BTreeMap::new(),
             unlisted: Unlisted::default(),
             leads_until: None,
@@ -114,6 +126,14 @@ impl Engine {
                 };
                 self.agenda.touch([Topic::Page(key)]);
             }
+            Observation::Material(source, material) => {
+                if let Some(known) =
+                    self.world.materials.get_mut(&source).filter(|it| it.as_ref() != Some(&material))
+                {
+                    *known = Some(material);
+                    self.agenda.touch([Topic::Material(source)]);
+                }
+            }
             Observation::Gateways(gateways) => {
                 self.gateways = gateways;
                 if let Some(lead) = &mut self.lead {
@@ -121,7 +141,7 @@ impl Engine {
                 }
             }
             Observation::Leading(until) => self.leads_until = until,
-            Observation::Synced => self.synced = true,
+            Observation::Synced => _ = self.synced.get_or_insert(now),
             Observation::Outcome(id, outcome) => {
                 self.output.notices.extend(self.lanes.answer(id, outcome, &self.world, now));
             }
@@ -155,13 +175,18 @@ impl Engine {
     /// Makes every decision that is due. Call it after taking anything in, at [`Self::next_step`],
     /// and at least once a second.
     pub fn step(&mut self, now: Timestamp) -> Output {
-        if self.synced {
+        if let Some(synced) = self.synced {
             self.review_lead(now);
             self.lanes.reopen(&self.world, now).into_iter().for_each(|task| self.agenda.add(task));
             self.run_due_tasks(now);
             self.send_directives();
             self.run_due_tasks(now);
-            self.output.update = self.feed.flush(&self.world.settings);
+            self.review_sources();
+            let lacks_sources = self.world.materials.values().any(Option::is_none);
+            if !(self.feed.is_restarting() && lacks_sources && elapsed(synced, now) < SOURCES_TAKE) {
+                self.output.update = self.feed.flush(&self.world.settings);
+            }
+            self.output.notices.iter_mut().for_each(|notice| scaled::readdress(notice, &self.world));
         }
         std::mem::take(&mut self.output)
     }
@@ -177,17 +202,37 @@ impl Engine {
     }
 
     fn store(&mut self, kind: Kind, key: Key, object: Option<Object>) {
+        if kind == Kind::KubeService {
+            let (key, stand_in) =
+                (tidegate_api::scaled::stand_in(&key), object.as_ref().and_then(scaled::stand_in));
+            if stand_in.is_some() || self.world.get(Kind::Revision, &key).is_some() {
+                self.store(Kind::Revision, key, stand_in);
+            }
+        }
         let links = self.world.set(kind, &key, object);
         self.agenda.add_object(kind, &key);
         self.agenda.touch(links.into_iter().map(Topic::Linked).chain([Topic::Object(kind, key)]));
     }
 
+    fn review_sources(&mut self) {
+        if !self.agenda.sources().eq(self.world.materials.keys()) {
+            let known = &mut self.world.materials;
+            *known = self
+                .agenda
+                .sources()
+                .map(|source| (source.clone(), known.remove(source).flatten()))
+                .collect();
+            self.output.sources = Some(known.keys().cloned().collect());
+        }
+    }
+
     fn plan_everything(&mut self) {
+        self.agenda.add((Planner::FeedSettings, Key::default()));
         self.world.keys().for_each(|(kind, key)| self.agenda.add_object(kind, key));
     }
 
     fn review_lead(&mut self, now: Timestamp) {
-        let leads = self.synced && self.leads_until.is_some_and(|until| now < until);
+        let leads = self.synced.is_some() && self.leads_until.is_some_and(|until| now < until);
         if leads != self.is_leading() {
             if let Some(ended) = &self.lead {
                 self.unlisted = ended.unlisted();
@@ -225,6 +270,12 @@ impl Engine {
                 (Planner::FeedPool, _) => feed.plan_pool(&view, key),
                 (Planner::FeedRoute, _) => feed.plan_route(&view, key),
                 (Planner::FeedMapping, _) => feed.plan_mapping(&view, key),
+                (Planner::FeedService, _) => feed.plan_service(&view, key),
+                (Planner::FeedIngress, _) => feed.plan_ingress(&view, key),
+                (Planner::FeedGateway, _) => feed.plan_gateway(&view, key),
+                (Planner::FeedHttpRoute, _) => feed.plan_gateway_route::<HttpMatch>(&view, key),
+                (Planner::FeedGrpcRoute, _) => feed.plan_gateway_route::<GrpcMatch>(&view, key),
+                (Planner::FeedSettings, _) => feed.plan_settings(&view, &mut output.complaints),
                 (Planner::Wake, None) => return Vec::from_iter(feed.plan_wake(&view, key)),
                 (_, Some(lead)) => return lead.plan(*planner, &view, key, config, &mut output.notices),
                 (_, None) => {}
@@ -239,7 +290,7 @@ impl Engine {
         output.writes.extend(self.lanes.admit(&task, actions, world));
 
         let (topics, alarm) = view.finish();
-        if planner.kind().and_then(|kind| world.get(kind, key)).is_some() {
+        if planner.kind().is_none_or(|kind| world.get(kind, key).is_some()) {
             self.agenda.wait(task, topics, alarm);
         }
     }

@@ -2,7 +2,7 @@
 
 use tidegate_api::{Key, Kind, Object, Status};
 
-use crate::conditions::{PAGES_READY, READY, Verdict};
+use crate::conditions::{ACCESS_READY, CERTIFICATE_READY, PAGES_READY, READY, Verdict};
 use crate::dependencies::DEPENDENCIES_READY;
 use crate::objects::Reporting;
 use crate::revision::RESERVE_READY;
@@ -11,7 +11,8 @@ use crate::{Action, Notice, WriteError};
 
 /// What to say if the action succeeds.
 pub(super) fn of_success(action: &Action, world: &World) -> Vec<Notice> {
-    let asides = [DEPENDENCIES_READY, PAGES_READY, RESERVE_READY].map(|name| of_aside(action, world, name));
+    let asides = [ACCESS_READY, CERTIFICATE_READY, DEPENDENCIES_READY, PAGES_READY, RESERVE_READY]
+        .map(|name| of_aside(action, world, name));
     let mut notices =
         Vec::from_iter(of_progress(action, world).into_iter().chain(asides.into_iter().flatten()));
     notices.dedup_by(|a, b| a.message == b.message);

@@ -1,8 +1,10 @@
 //! What a scaler tells its own gateway, and what it passes on to the leader. Every scaler does this.
 
+mod edge;
 mod pages;
 mod pools;
 mod routes;
+mod services;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,6 +14,8 @@ use tidegate_proto::{
     EndpointId, GatewaySettings, Page, PageId, Pool, PoolId, Report, Route, RouteId, Update,
 };
 
+pub(crate) use self::routes::rules_of;
+pub(crate) use self::services::port_pool_id;
 use crate::peer::Applied;
 use crate::view::Topic;
 use crate::{Bulletin, Directive};
@@ -38,6 +42,8 @@ pub(crate) struct Feed {
     called: BTreeSet<PoolId>,
     /// The instances of each pool that are in `applied.draining`.
     marked: BTreeMap<PoolId, Vec<EndpointId>>,
+    /// The pools of each Kubernetes Service that has any.
+    ports: BTreeMap<Key, Vec<PoolId>>,
 }
 
 pub(crate) fn pool_id(revision: &Key) -> PoolId {
@@ -66,6 +72,11 @@ impl Feed {
         self.next.routes = self.routes.iter().map(|(id, route)| (id.clone(), Some(route.clone()))).collect();
         self.next.pools = self.pools.iter().map(|(id, pool)| (id.clone(), Some(pool.clone()))).collect();
         self.next.pages = self.pages.iter().map(|(id, page)| (id.clone(), Some(page.clone()))).collect();
+    }
+
+    /// Whether the next update is the whole state.
+    pub fn is_restarting(&self) -> bool {
+        self.next.complete
     }
 
     /// Takes in a report. Returns what it changes, and the bulletin to make of it.
@@ -110,6 +121,8 @@ impl Feed {
         let settings = Some(GatewaySettings {
             max_held_total: settings.holding.max_held_total,
             access_log: settings.logging.enable_request_log,
+            edge: settings.edge.clone(),
+            tracing: settings.logging.tracing(),
         });
         let settled = self.next.routes.is_empty()
             && self.next.pools.is_empty()

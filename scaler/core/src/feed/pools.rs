@@ -1,13 +1,9 @@
 //! A Revision and its instances as a pool of the gateway.
 
-use std::net::SocketAddr;
+use tidegate_api::{Key, Limits, Revision, keys, scaled};
+use tidegate_proto::{Endpoint, Hold, Pool, PoolId, PoolLabels, PoolState, Protocol, Stop, Timeouts};
 
-use tidegate_api::{Key, Limits, Revision, keys};
-use tidegate_proto::{
-    Endpoint, EndpointId, Hold, Pool, PoolId, PoolLabels, PoolState, Protocol, Stop, Timeouts,
-};
-
-use super::{Feed, pool_id};
+use super::{Feed, pool_id, services};
 use crate::conditions::{READY, Verdict};
 use crate::objects::Reporting;
 use crate::revision::{self, Record};
@@ -71,16 +67,16 @@ impl Feed {
             })
             .collect();
         let started = workload.live().filter(|instance| instance.is_usable()).count() as u32;
-        let Key { namespace, name } = Key::of(&revision.metadata);
+        let key = Key::of(&revision.metadata);
+        let is_stand_in = scaled::service_of(&key).is_some();
         let ready = Verdict::stored(revision.common(), READY);
+        let own =
+            Timeouts { total: limits.timeout, response_start: limits.response_start, idle: limits.idle };
+        let name = if is_stand_in { String::new() } else { key.name };
         Pool {
-            labels: PoolLabels { namespace, service: app_name(revision), revision: name },
+            labels: PoolLabels { namespace: key.namespace, service: app_name(revision), revision: name },
             protocol: if revision.spec.is_h2c() { Protocol::H2c } else { Protocol::Http1 },
-            timeouts: Timeouts {
-                total: limits.timeout,
-                response_start: limits.response_start,
-                idle: limits.idle,
-            },
+            timeouts: if is_stand_in { services::TIMEOUTS } else { own },
             hold: Hold { max_held: limits.max_held, timeout: limits.hold_timeout },
             state: state(view, revision, workload),
             starting: workload.replicas().saturating_sub(started),
@@ -91,30 +87,10 @@ impl Feed {
     }
 }
 
-/// An ordinary Kubernetes Service, with the default limits of a Revision.
-pub(super) fn plain(view: &View, service: Key, address: SocketAddr) -> Pool {
-    let settings = view.settings();
-    let timeout = settings.defaults.timeout;
-    Pool {
-        labels: PoolLabels { namespace: service.namespace, service: service.name, revision: String::new() },
-        protocol: Protocol::Http1,
-        timeouts: Timeouts { total: timeout, response_start: None, idle: None },
-        hold: Hold { max_held: settings.holding.max_held, timeout },
-        state: PoolState::Serving,
-        endpoints: vec![Endpoint {
-            id: EndpointId::new(address.to_string()),
-            address,
-            slots: None,
-            draining: false,
-            expired: false,
-        }],
-        starting: 0,
-        contended: false,
-        broken: None,
-    }
-}
-
 fn app_name(revision: &Revision) -> String {
+    if let Some(service) = scaled::service_of(&Key::of(&revision.metadata)) {
+        return service.name;
+    }
     let owner =
         [keys::SERVICE, keys::CONFIGURATION].into_iter().find_map(|key| keys::label(&revision.metadata, key));
     owner.or(revision.metadata.name.as_deref()).unwrap_or_default().to_owned()

@@ -4,18 +4,20 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{DomainMapping, Gate, Key, Revision, Route, Status, TrafficTarget, no_wake, pages};
+use tidegate_api::nginx::Policy;
+use tidegate_api::{DomainMapping, Gate, Key, Revision, Route, Status, TrafficTarget};
 use tidegate_proto::{
-    self as proto, HeaderMatch, Listener, Match, PoolId, RouteId, Rule, Sleep, Stop, Target, VirtualHost,
-    Waiting,
+    self as proto, Filter, HeaderEdits, Listener, Match, PoolId, RouteId, Rule, Stop, Target, TextMatch,
+    VirtualHost,
 };
 
-use super::{Feed, mapping_id, page_id, pool_id, pools, route_id};
+use super::{Feed, mapping_id, pool_id, route_id, services};
+use crate::access::{self, Guards};
 use crate::conditions::{INGRESS_READY, READY, Verdict};
-use crate::objects::mapping::{DOMAIN_CLAIMED, Destination, destination};
+use crate::objects::mapping::{DOMAIN_CLAIMED, Destination, certificate_source, destination};
 use crate::objects::{Reporting, host_of, hosts, traffic};
 use crate::view::View;
-use crate::{hours, revision};
+use crate::{backends, hours, revision};
 
 const TAG_HEADER: &str = "Knative-Serving-Tag";
 const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
@@ -30,7 +32,7 @@ impl Feed {
         if route.status.as_ref().is_some_and(|status| !status.traffic.is_empty()) {
             self.acknowledge(&id, &route.metadata, route.common());
         }
-        self.put_route(id, (!hosts.is_empty()).then_some(proto::Route { hosts }));
+        self.put_route(id, (!hosts.is_empty()).then(|| proto::Route { hosts, ..Default::default() }));
     }
 
     pub fn plan_mapping(&mut self, view: &View, key: &Key) {
@@ -46,20 +48,38 @@ impl Feed {
                     let Some(splits) = Splits::of(view, route) else { return };
                     (splits.rules(tag, Listener::Public), None)
                 }
+                Some((_, Destination::Scaled(service))) => {
+                    let port = backends::ports(service).find(|port| port.port == 80);
+                    (Vec::from_iter(port.map(|port| backends::of_port(view, service, port))), None)
+                }
                 Some((mapping, Destination::Address(address))) => {
-                    let rule =
-                        Rule { split: vec![Target { pool: own_pool.clone(), weight: 1 }], ..Rule::default() };
                     let service = Key::new(&key.namespace, &mapping.spec.ref_.name);
-                    (vec![rule], Some(pools::plain(view, service, address)))
+                    (
+                        vec![Rule::to(own_pool.clone())],
+                        Some(services::pool(view, &service, [(address, "")].into())),
+                    )
                 }
             };
         self.put_pool(own_pool, pool);
         let Some(mapping) = mapping.filter(|_| !rules.is_empty()) else { return self.put_route(id, None) };
         self.acknowledge(&id, &mapping.metadata, mapping.common());
-        let on = |listener| VirtualHost { listener, names: vec![key.name.clone()], rules: rules.clone() };
-        let inside = (!hosts::is_cluster_name(view, &key.name)).then(|| on(Listener::Internal));
-        let hosts = [on(Listener::Public)].into_iter().chain(inside).collect();
-        self.put_route(id, Some(proto::Route { hosts }));
+        let names = || vec![key.name.clone()];
+        let public = VirtualHost {
+            listener: Listener::Public,
+            names: names(),
+            rules: secured(view, &mapping.metadata, rules.clone()),
+        };
+        let inside = VirtualHost { listener: Listener::Internal, names: names(), rules };
+        let hosts = [public]
+            .into_iter()
+            .chain((!hosts::is_cluster_name(view, &key.name)).then_some(inside))
+            .collect();
+        let certificate =
+            certificate_source(mapping).map(|it| access::certificate(view, &it, Listener::Public, names()));
+        self.put_route(
+            id,
+            Some(proto::Route { hosts, certificates: Vec::from_iter(certificate), ..Default::default() }),
+        );
     }
 
     /// Lets the leader know, if it is waiting for the gateways to serve this version of an object.
@@ -68,6 +88,19 @@ impl Feed {
             self.applied.routed.extend(meta.resource_version.clone().map(|version| (id.clone(), version)));
         }
     }
+}
+
+/// The rules of a Route or one of its tags, for other objects that lead to it. `None` is as for [`Splits::of`].
+pub(crate) fn rules_of(view: &View, route: &Route, tag: Option<&str>) -> Option<Vec<Rule>> {
+    Some(Splits::of(view, route)?.rules(tag, Listener::Public))
+}
+
+/// The rules behind a redirect to HTTPS, if their object asks for one.
+fn secured(view: &View, meta: &ObjectMeta, mut rules: Vec<Rule>) -> Vec<Rule> {
+    if view.settings().tls.redirects(meta) {
+        rules.iter_mut().for_each(|rule| rule.filters.insert(0, Filter::RequireHttps));
+    }
+    rules
 }
 
 /// A Route's traffic, as it is to be served now.
@@ -111,7 +144,7 @@ impl<'a> Splits<'a> {
             }
             if !self.is_cluster_local(host) {
                 inside.push(host.to_owned());
-                let public = self.rules(tag, Listener::Public);
+                let public = secured(self.view, &self.route.metadata, self.rules(tag, Listener::Public));
                 hosts.push(VirtualHost {
                     listener: Listener::Public,
                     names: vec![host.to_owned()],
@@ -144,12 +177,14 @@ impl<'a> Splits<'a> {
             Some(service) => vec![self.while_stopped(service)],
             None => self.while_open(tag, listener),
         };
-        let sleep = self.sleep(service.unwrap_or(&self.route.metadata));
+        let app = service.unwrap_or(&self.route.metadata);
+        let (sleep, guards) = (hours::sleep(self.view, app), Guards::of(self.view, app, &Policy::of(app)));
         for rule in &mut rules {
             if let Some(stop) = self.stop_of(&rule.split) {
                 (rule.stop, rule.split) = (Some(stop), Vec::new());
             }
             rule.sleep.clone_from(&sleep);
+            rule.filters.splice(..0, guards.by_address.iter().chain(&guards.by_identity).cloned());
         }
         rules
     }
@@ -161,10 +196,7 @@ impl<'a> Splits<'a> {
                 && !Verdict::stored(revision.common(), READY).is_failed()
         };
         match hours::stop_revision(self.view, service).filter(can_serve) {
-            Some(revision) => Rule {
-                split: vec![Target { pool: pool_id(&Key::of(&revision.metadata)), weight: 1 }],
-                ..Rule::default()
-            },
+            Some(revision) => Rule::to(pool_id(&Key::of(&revision.metadata))),
             None => Rule { stop: Some(hours::stop(self.view, service)), ..Rule::default() },
         }
     }
@@ -179,29 +211,19 @@ impl<'a> Splits<'a> {
         revision::is_stopped(self.view, revision).then(|| hours::stop(self.view, app))
     }
 
-    fn sleep(&self, app: &ObjectMeta) -> Option<Sleep> {
-        let settings = self.view.settings();
-        let after = settings.sleep.waiting_page_delay;
-        let waiting =
-            pages::waiting_page(app).map(|page| Waiting { after, page: page.as_ref().map(page_id) });
-        let no_wake = no_wake(app, settings);
-        (waiting.is_some() || no_wake != proto::NoWake::default()).then(|| Sleep {
-            name: self.key.name.clone(),
-            no_wake,
-            waiting,
-        })
-    }
-
     fn while_open(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
         if self.traffic.is_empty() {
             return Vec::new();
         }
         let by_header = self.view.settings().features.allows(Gate::TagHeaderBasedRouting);
         let header = |name: &str, value: &str| Vec::from_iter(by_header.then(|| (name.into(), value.into())));
+        let edits = |remove, set| {
+            let edits = HeaderEdits { remove, set, add: Vec::new() };
+            Vec::from_iter((edits != HeaderEdits::default()).then_some(Filter::RequestHeaders(edits)))
+        };
         let shares = || self.traffic.iter().map(|it| (it, it.percent.unwrap_or(0).clamp(0, 100) as u32));
         let tagged = |tag: &str| Rule {
-            remove_headers: vec![DEFAULT_ROUTE_HEADER.into()],
-            set_headers: header(TAG_HEADER, tag),
+            filters: edits(vec![DEFAULT_ROUTE_HEADER.into()], header(TAG_HEADER, tag)),
             // During a rollout a tag stands for several Revisions.
             split: self.split(
                 shares()
@@ -221,12 +243,12 @@ impl<'a> Splits<'a> {
         let tags = self.tagged().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
         let mut rules: Vec<_> = tags
             .map(|tag| {
-                let headers = vec![HeaderMatch { name: TAG_HEADER.into(), value: tag.into() }];
+                let headers = vec![(TAG_HEADER.into(), TextMatch::Exact(tag.into()))];
                 Rule { when: Match { headers, ..Match::default() }, ..tagged(tag) }
             })
             .collect();
         rules.push(Rule {
-            set_headers: header(DEFAULT_ROUTE_HEADER, "true"),
+            filters: edits(Vec::new(), header(DEFAULT_ROUTE_HEADER, "true")),
             split: self.split(shares()),
             ..Rule::default()
         });

@@ -71,7 +71,13 @@ fn alias(existing: &KubeService, route: &Route, gateway: &str) -> KubeService {
         ..existing.metadata.clone()
     };
     let spec = existing.spec.clone().filter(|spec| spec.external_name.as_deref() == Some(gateway));
-    let spec = spec.unwrap_or_else(|| ServiceSpec {
+    let spec = spec.unwrap_or_else(|| leading_to(gateway));
+    KubeService { metadata, spec: Some(spec), status: existing.status.clone() }
+}
+
+/// The spec of a Service that is another name for `gateway`.
+pub(crate) fn leading_to(gateway: &str) -> ServiceSpec {
+    ServiceSpec {
         type_: Some("ExternalName".into()),
         external_name: Some(gateway.into()),
         ports: Some(vec![ServicePort {
@@ -81,6 +87,5 @@ fn alias(existing: &KubeService, route: &Route, gateway: &str) -> KubeService {
             ..ServicePort::default()
         }]),
         ..ServiceSpec::default()
-    });
-    KubeService { metadata, spec: Some(spec), status: existing.status.clone() }
+    }
 }

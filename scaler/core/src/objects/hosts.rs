@@ -1,11 +1,9 @@
 //! The host names of a Route and its tags.
 
-use std::sync::Arc;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Key, Kind, KubeService, NetworkSettings, Route, keys};
 
-use super::{Strings, controller, is_owned_by};
+use super::{Strings, controller, is_owned_by, seniority};
 use crate::conditions::Verdict;
 use crate::view::View;
 use crate::world::Link;
@@ -56,8 +54,7 @@ pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<Strin
     let host = host.map_err(|error| Verdict::failed("ErrorConfig", error.to_string()))?;
     // Whoever serves a host keeps it. If two took it at once, the older does.
     let holders = view.linked::<Route>(Link::RouteAt(host.clone()));
-    let seniority = |it: &&&Arc<Route>| (it.metadata.creation_timestamp.clone(), Key::of(&it.metadata));
-    match holders.iter().min_by_key(seniority).map(|it| Key::of(&it.metadata)) {
+    match holders.iter().min_by_key(|it| seniority(&it.metadata)).map(|it| Key::of(&it.metadata)) {
         Some(holder) if holder != key => {
             let message =
                 format!("Route {holder} already serves {host}. Change this name or tag, or that one.");

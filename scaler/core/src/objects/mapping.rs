@@ -2,20 +2,19 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::scaled::ScaleTarget;
 use tidegate_api::{
-    Addressable, Admit, ClusterDomainClaim, ClusterDomainClaimSpec, DomainMapping, DomainMappingStatus, Key,
-    Kind, KubeService, Route, keys,
+    Addressable, Admit, DomainMapping, DomainMappingStatus, Key, Kind, KubeService, Route, Source,
 };
 
 use super::route::{no_certificate, not_routed_yet};
-use super::{Reporting, controller, inherit, is_alive};
-use crate::Action;
-use crate::conditions::{CERTIFICATE_PROVISIONED, Conditions, INGRESS_READY, Verdict};
+use super::{Reporting, controller, is_alive};
+use crate::conditions::{CERTIFICATE_PROVISIONED, CERTIFICATE_READY, Conditions, INGRESS_READY, Verdict};
 use crate::feed::mapping_id;
 use crate::fleet::Fleet;
 use crate::view::View;
 use crate::world::Link;
+use crate::{Action, access, backends, claims};
 
 pub(crate) const DOMAIN_CLAIMED: &str = "DomainClaimed";
 
@@ -23,7 +22,9 @@ pub(crate) const DOMAIN_CLAIMED: &str = "DomainClaimed";
 pub(crate) enum Destination<'w> {
     /// A Route, or one of its tags.
     Route(&'w Route, Option<&'w str>),
-    /// An ordinary Kubernetes Service.
+    /// A Kubernetes Service whose workload we scale.
+    Scaled(&'w KubeService),
+    /// Any other Kubernetes Service.
     Address(SocketAddr),
 }
 
@@ -41,55 +42,41 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
     let routed = claimed.is_ok()
         && resolved.is_ok()
         && fleet.serves(view, &mapping_id(key), &stored.metadata, stored.common());
-    let certificate = match &mapping.spec.tls {
-        Some(_) => {
-            Verdict::ok_because("HTTPDowngrade", "spec.tls has no effect: it is served over plain HTTP.")
-        }
-        None => no_certificate(),
+    let source = certificate_source(&mapping);
+    let fault = source.as_ref().and_then(|source| access::certificate_fault(view, source));
+    let certificate = match source {
+        Some(_) => Verdict::ok_because("CertificateExternallyProvided", ""),
+        None => no_certificate(view),
     };
     let common = Conditions::after(stored.common(), view.now)
         .require(DOMAIN_CLAIMED, claimed.err().unwrap_or_else(Verdict::ok))
         .require("ReferenceResolved", resolved.err().unwrap_or_else(Verdict::ok))
         .require(INGRESS_READY, if routed { Verdict::ok() } else { not_routed_yet() })
         .require(CERTIFICATE_PROVISIONED, certificate)
+        .warn_if(CERTIFICATE_READY, fault.map(|why| Verdict::failed("InvalidCertificate", why)))
         .sum_up(&stored.metadata);
-    let url = Some(format!("{}://{}", view.settings().network.default_external_scheme, key.name));
+    let scheme =
+        if mapping.spec.tls.is_some() { "https" } else { &view.settings().network.default_external_scheme };
+    let url = Some(format!("{scheme}://{}", key.name));
     let address = Some(Addressable { url: url.clone() });
     actions.extend(stored.report(DomainMappingStatus { common, url, address }));
     actions
 }
 
-/// Releases a claim that was made for a mapping which is gone. An administrator's claims stay.
-pub(crate) fn plan_claim(view: &View, key: &Key) -> Vec<Action> {
-    let abandoned = view.get::<ClusterDomainClaim>(key).filter(|claim| {
-        keys::label(&claim.metadata, keys::DOMAIN_MAPPING_NAMESPACE).is_some()
-            && view.get::<DomainMapping>(&Key::new(&claim.spec.namespace, &key.name)).is_none()
-    });
-    Vec::from_iter(abandoned.map(|claim| Action::Delete(claim.clone().into())))
-}
-
 fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), Verdict> {
     let host = &key.name;
-    let taken = |why: String| Err(Verdict::failed("DomainAlreadyClaimed", why));
     if !view.linked::<Route>(Link::RouteAt(host.clone())).is_empty() {
-        return taken(format!("{host} is the host of a Route. Map another name."));
+        return Err(claims::taken(format!("{host} is the host of a Route. Map another name.")));
     }
-    match view.get::<ClusterDomainClaim>(&Key::new("", host)) {
-        Some(claim) if claim.spec.namespace == key.namespace => Ok(()),
-        Some(_) => {
-            taken(format!("{host} belongs to another namespace, by the ClusterDomainClaim of that name."))
-        }
-        None if view.settings().network.autocreate_cluster_domain_claims => {
-            let labels = inherit(&None, &[], &[(keys::DOMAIN_MAPPING_NAMESPACE, Some(&key.namespace))]);
-            let metadata = ObjectMeta { name: Some(host.clone()), labels, ..ObjectMeta::default() };
-            let spec = ClusterDomainClaimSpec { namespace: key.namespace.clone() };
-            actions.push(Action::Create(ClusterDomainClaim { metadata, spec }.into()));
-            Err(Verdict::pending("Claiming", format!("Claiming {host}.")))
-        }
-        None => taken(format!(
-            "Ask an administrator for a ClusterDomainClaim that gives {host} to this namespace."
-        )),
-    }
+    claims::hold(view, &key.namespace, host, actions)
+}
+
+/// Where the certificate of a mapping that brings its own is kept.
+pub(crate) fn certificate_source(mapping: &DomainMapping) -> Option<Source> {
+    Some(Source::Secret(Key::new(
+        Key::of(&mapping.metadata).namespace,
+        &mapping.spec.tls.as_ref()?.secret_name,
+    )))
 }
 
 pub(crate) fn destination<'w>(view: &View<'w>, mapping: &DomainMapping) -> Result<Destination<'w>, Verdict> {
@@ -102,16 +89,14 @@ pub(crate) fn destination<'w>(view: &View<'w>, mapping: &DomainMapping) -> Resul
         Some(Kind::Service | Kind::Route) => Ok(Destination::Route(route(&key.name)?, None)),
         Some(Kind::KubeService) => {
             let service = view.get::<KubeService>(&key).ok_or_else(|| failed("was not found"))?;
-            let Some(owner) = controller(&service.metadata, Kind::Route) else {
-                let address =
-                    address_of(service).ok_or_else(|| failed("needs a selector, a cluster IP and port 80"));
-                return address.map(Destination::Address);
-            };
-            let route = route(&owner.name)?;
-            let mut tags = route.spec.traffic.iter().filter_map(|target| target.tag.as_deref());
-            let tag =
-                tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name);
-            Ok(Destination::Route(route, tag))
+            if controller(&service.metadata, Kind::Route).is_some() {
+                let (route, tag) = backends::aliased(view, service).ok_or_else(|| failed("was not found"))?;
+                return Ok(Destination::Route(route, tag));
+            }
+            let address =
+                address_of(service).ok_or_else(|| failed("needs a selector, a cluster IP and port 80"))?;
+            let is_scaled = ScaleTarget::of(service).is_some();
+            Ok(if is_scaled { Destination::Scaled(service) } else { Destination::Address(address) })
         }
         _ => Err(failed("cannot be mapped. Refer to a Knative Service, a Route or a Kubernetes Service")),
     }

@@ -7,13 +7,14 @@ pub(crate) mod mapping;
 pub(crate) mod retention;
 pub(crate) mod route;
 pub(crate) mod service;
-mod stopping;
+pub(crate) mod stopping;
 pub(crate) mod traffic;
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use tidegate_api::{Configuration, DomainMapping, Kind, Revision, Route, Service, Status};
+use tidegate_api::{Configuration, DomainMapping, Key, Kind, KubeService, Revision, Route, Service, Status};
 
 use crate::conditions::Verdict;
 use crate::view::View;
@@ -122,4 +123,23 @@ pub(crate) fn inherit(
 
 pub(crate) fn host_of(url: &str) -> &str {
     url.split_once("://").map_or(url, |(_, host)| host)
+}
+
+pub(crate) fn created(meta: &ObjectMeta) -> Timestamp {
+    meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+}
+
+/// Orders objects that compete: the older first, and then by name.
+pub(crate) fn seniority(meta: &ObjectMeta) -> (Timestamp, Key) {
+    (created(meta), Key::of(meta))
+}
+
+/// Where a Service is reached: at its load balancer, else at its external IPs, else inside the cluster.
+pub(crate) fn addresses_of(service: &KubeService) -> Vec<String> {
+    let balancers =
+        service.status.iter().filter_map(|it| it.load_balancer.as_ref()?.ingress.as_ref()).flatten();
+    let balancers = balancers.filter_map(|it| it.ip.clone().or_else(|| it.hostname.clone())).collect();
+    let spec = service.spec.clone().unwrap_or_default();
+    let choices = [Some(balancers), spec.external_ips, spec.cluster_ips];
+    choices.into_iter().flatten().find(|all: &Vec<String>| !all.is_empty()).unwrap_or_default()
 }

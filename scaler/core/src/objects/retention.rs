@@ -11,7 +11,7 @@ use tidegate_api::{
 
 use super::configuration::{is_latest, revisions_of};
 use super::route::is_switching;
-use super::{controller, inherit, is_alive, is_owned_by, service_is_stopped};
+use super::{controller, created, inherit, is_alive, is_owned_by, service_is_stopped};
 use crate::feed::pool_id;
 use crate::fleet::Fleet;
 use crate::rollout::Lines;
@@ -172,7 +172,7 @@ fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc
         |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|it| view.has_waited(since, it));
     let is_stale = |revision: &Revision| {
         (gc.retain_since_create.is_some() || gc.retain_since_last_active.is_some())
-            && outlived(created(revision), gc.retain_since_create)
+            && outlived(created(&revision.metadata), gc.retain_since_create)
             && outlived(last_active(revision), gc.retain_since_last_active)
     };
     let spare = unrouted.len().saturating_sub(gc.min_non_active as usize);
@@ -196,11 +196,7 @@ fn has_drained(view: &View, fleet: &Fleet, revision: &Revision) -> bool {
                 .has_waited(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)
 }
 
-fn created(revision: &Revision) -> Timestamp {
-    revision.metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
-}
-
 fn last_active(revision: &Revision) -> Timestamp {
     let modified = keys::annotation(&revision.metadata, keys::ROUTING_STATE_MODIFIED);
-    modified.and_then(|text| text.parse().ok()).unwrap_or_else(|| created(revision))
+    modified.and_then(|text| text.parse().ok()).unwrap_or_else(|| created(&revision.metadata))
 }

@@ -66,7 +66,7 @@ pub(crate) fn plan(
     let common = Conditions::after(stored.common(), view.now)
         .require("AllTrafficAssigned", assigned)
         .require(INGRESS_READY, ingress)
-        .require(CERTIFICATE_PROVISIONED, no_certificate())
+        .require(CERTIFICATE_PROVISIONED, no_certificate(view))
         .sum_up(&stored.metadata);
     let common = Status { annotations: progress.lines.annotations(), ..common };
     let inside = format!("http://{}", hosts::cluster_host(&view.settings().network, key, None));
@@ -86,6 +86,13 @@ pub(super) fn not_routed_yet() -> Verdict {
     Verdict::pending("IngressNotConfigured", "Waiting for every gateway to serve it.")
 }
 
-pub(super) fn no_certificate() -> Verdict {
+pub(super) fn no_certificate(view: &View) -> Verdict {
+    let tls = &view.settings().tls;
+    if tls.default_certificate.is_some() || !tls.certificates.is_empty() {
+        return Verdict::ok_because(
+            "CertificateExternallyProvided",
+            "It is served with the certificates in the settings.",
+        );
+    }
     Verdict::ok_because("TLSNotEnabled", "It is served over plain HTTP.")
 }

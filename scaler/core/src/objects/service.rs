@@ -7,10 +7,10 @@ use tidegate_api::{
 };
 
 use super::{Reporting, child_of, configuration, inherit, is_alive, is_owned_by, not_owned, stopping};
-use crate::Action;
-use crate::conditions::{Conditions, Verdict};
+use crate::conditions::{ACCESS_READY, Conditions, Verdict};
 use crate::dependencies::{self, DEPENDENCIES_READY};
 use crate::view::View;
+use crate::{Action, access};
 
 const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
     keys::LAST_APPLIED,
@@ -155,8 +155,9 @@ impl<'a> Plan<'a> {
         let conditions = Conditions::after(self.service.common(), self.view.now)
             .require("ConfigurationsReady", configuration_ready.clone())
             .require("RoutesReady", route_ready)
-            .inform_if(DEPENDENCIES_READY, dependencies::verdict(self.view, meta));
-        let (conditions, annotations) = stopping::report(self.view, &self.service, conditions);
+            .inform_if(DEPENDENCIES_READY, dependencies::verdict(self.view, meta))
+            .warn_if(ACCESS_READY, access::fault(self.view, meta));
+        let (conditions, annotations) = stopping::report(self.view, meta, self.service.common(), conditions);
         // When a Revision fails the Route only notes its absence; the Configuration has the cause.
         let common = match configuration_ready.is_failed() {
             true => conditions.with_ready(configuration_ready, meta),

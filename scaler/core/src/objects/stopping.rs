@@ -1,19 +1,20 @@
 //! What a Service's status says of its stop, its schedule and its pages.
 
-use tidegate_api::{CLOSED, Period, STOPPED, Service, is_stopped, keys, pages};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{CLOSED, Period, STOPPED, Status, is_stopped, keys, pages};
 
-use super::{Reporting, Strings};
+use super::Strings;
 use crate::conditions::{Conditions, PAGES_READY, Verdict};
 use crate::hours;
 use crate::view::View;
 
 /// Adds the conditions, each only while it has something to say, and gives the status's annotations.
-pub(super) fn report<'a>(
+pub(crate) fn report<'a>(
     view: &View,
-    service: &Service,
+    meta: &ObjectMeta,
+    stored: Option<&Status>,
     mut to: Conditions<'a>,
 ) -> (Conditions<'a>, Strings) {
-    let meta = &service.metadata;
     let mut annotations = Strings::new();
     let mut stopped =
         is_stopped(meta).then(|| Verdict::ok_because("Manual", "It stays stopped until it is resumed."));
@@ -35,10 +36,7 @@ pub(super) fn report<'a>(
     if let Some(stopped) = stopped {
         to = to.inform(STOPPED, stopped);
     }
-    if let Some(fault) = page_fault(view, service) {
-        to = to.warn(PAGES_READY, fault);
-    }
-    (to, annotations)
+    (to.warn_if(PAGES_READY, page_fault(view, meta, stored)), annotations)
 }
 
 fn change(from: Period, to: Period) -> &'static str {
@@ -50,13 +48,12 @@ fn change(from: Period, to: Period) -> &'static str {
     }
 }
 
-fn page_fault(view: &View, service: &Service) -> Option<Verdict> {
-    let meta = &service.metadata;
+fn page_fault(view: &View, meta: &ObjectMeta, stored: Option<&Status>) -> Option<Verdict> {
     for key in pages::stop_page(meta, view.settings()).into_iter().chain(pages::waiting_page(meta).flatten())
     {
         match view.page(&key) {
             // It is being fetched, as after a restart, so the last word stands.
-            None => return Some(Verdict::stored(service.common(), PAGES_READY)).filter(Verdict::is_failed),
+            None => return Some(Verdict::stored(stored, PAGES_READY)).filter(Verdict::is_failed),
             Some(Ok(_)) => {}
             Some(Err(error)) => {
                 let reason = if *error == pages::PageError::Missing { "PageMissing" } else { "PageInvalid" };

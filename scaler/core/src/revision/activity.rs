@@ -7,6 +7,7 @@ use tidegate_proto::{EndpointId, Load};
 
 use super::Facts;
 use super::answers::{Answers, Tally};
+use super::contest::Contest;
 use super::record::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Situation};
 use crate::fleet::Sample;
@@ -24,6 +25,7 @@ pub(crate) struct Activity {
     pub(super) untouched: bool,
     pub(super) known: bool,
     tally: Tally,
+    pub(super) contest: Contest,
     pub(super) resizing: BTreeMap<Tier, Resizing>,
 }
 

@@ -6,6 +6,7 @@ use tidegate_api::{Class, Scaling};
 
 use super::record::{Record, Stage};
 use super::{Activity, Facts};
+use crate::scaled;
 
 /// How long the instance that verified a new Revision waits for a first request.
 const VERIFIER_STAYS: Duration = Duration::from_secs(3);
@@ -46,6 +47,20 @@ pub(super) fn wanted(facts: &Facts, activity: &mut Activity, record: Record) -> 
         Class::Other if replicas == 0 && (asked_for || record.stage == Stage::Deploying) => floor,
         Class::Hpa | Class::Other => replicas,
     }
+}
+
+/// What becomes of the wanted count where others have a say in the workload.
+pub(super) fn within_ownership(facts: &Facts, activity: &mut Activity, wanted: u32) -> u32 {
+    let Facts { view, workload, .. } = facts;
+    let replicas = facts.replicas();
+    activity.contest.follow(view, workload);
+    let wanted = match replicas {
+        _ if scaled::is_released(view, facts.key) => replicas.max(1),
+        _ if !workload.is_autoscaled() || facts.stopped => wanted,
+        0 | 1 => wanted.min(1),
+        _ => replicas,
+    };
+    if activity.contest.verdict(view).is_some() { wanted.max(replicas) } else { wanted }
 }
 
 fn autoscaled(facts: &Facts, activity: &mut Activity, floor: u32) -> u32 {

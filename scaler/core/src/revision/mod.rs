@@ -2,6 +2,7 @@
 
 mod activity;
 mod answers;
+mod contest;
 mod count;
 mod health;
 mod record;
@@ -16,7 +17,7 @@ use tidegate_proto::PoolId;
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::answers::Answers;
-pub(crate) use self::record::{LONGEST_REFUSAL, Record, Stage};
+pub(crate) use self::record::{Failure, LONGEST_REFUSAL, Record, Stage};
 pub(crate) use self::reserve::RESERVE_READY;
 use self::reserve::Reserved;
 use crate::conditions::Verdict;
@@ -27,7 +28,7 @@ use crate::objects::{Reporting, Strings, configuration, is_alive, service_is_sto
 use crate::rollout::Terms;
 use crate::view::View;
 use crate::world::Link;
-use crate::{Action, Instance, Notice, Tier, Workload, dependencies, hours};
+use crate::{Action, Instance, Notice, Tier, Workload, dependencies, hours, scaled};
 
 /// Everything that the decisions about one Revision rest on.
 struct Facts<'a> {
@@ -71,6 +72,7 @@ pub(crate) fn plan(
     let reserved = Reserved::of(&facts);
     let health = health::assess(&facts, activity, reserved.as_ref().and_then(Reserved::failure));
     let needed = count::wanted(&facts, activity, health.record);
+    let needed = count::within_ownership(&facts, activity, needed);
     let handing_over = reserved.as_ref().is_some_and(|it| it.is_awaited(activity, health.record));
     let wanted = needed.max(facts.replicas().min(handing_over.into()));
     let in_reserve = reserved.as_ref().map_or(0, |it| it.wanted(needed));
@@ -94,8 +96,9 @@ pub(crate) fn plan(
 
 /// Whether the Revision is stopped, by its own annotation or with its Service.
 pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
-    tidegate_api::is_stopped(&revision.metadata)
-        || service_is_stopped(view, &revision.metadata) && !hours::is_stop_revision(view, revision)
+    let is_off = tidegate_api::is_stopped(&revision.metadata)
+        || service_is_stopped(view, &revision.metadata) && !hours::is_stop_revision(view, revision);
+    is_off && !scaled::is_released(view, &Key::of(&revision.metadata))
 }
 
 pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {

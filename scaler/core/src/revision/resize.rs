@@ -76,6 +76,13 @@ impl<'a> Resize<'a> {
         if excess == 0 {
             return Vec::new();
         }
+        if self.workload.foreign.as_ref().is_some_and(|it| it.is_ordered) {
+            let mut all: Vec<_> = self.workload.live().collect();
+            // Their names differ only in the number at the end.
+            all.sort_by_key(|it| Reverse((it.name.len(), &it.name)));
+            all.truncate(excess);
+            return all;
+        }
         // Any that is not ready may be the one to go, so all of those are drained.
         let (mut ready, mut victims): (Vec<_>, Vec<_>) =
             self.workload.live().partition(|it| it.phase == Phase::Ready);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tidegate_api::{Revision, RevisionStatus, Status};
 
+use super::contest::SCALE_CONTESTED;
 use super::health::{DEADLINE_EXCEEDED, Health};
 use super::record::{Record, Stage};
 use super::reserve::RESERVE_READY;
@@ -49,6 +50,7 @@ pub(super) fn of(
         .require(CONTAINER_HEALTHY, container)
         .inform(ACTIVE, active(facts, activity, health, wanted))
         .inform_if(RESERVE_READY, reserve)
+        .inform_if(SCALE_CONTESTED, activity.contest.verdict(facts.view))
         .stopped(facts.stopped);
     let common = match unverified {
         true => conditions.with_ready(never_started(), &revision.metadata),

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use serde_json::json;
 use tidegate_api::Key;
@@ -23,7 +23,7 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// Annotation: the scale version at which a drain was last cancelled.
 pub(super) const DRAIN_CANCELLED: &str = "tidegate.dev/drain-cancelled";
 /// How often a scale write is tried while only the Deployment's status keeps changing.
-const TRIES: usize = 5;
+pub(super) const TRIES: usize = 5;
 
 /// Each Deployment's scale version, with the latest `resourceVersion` that was seen to have it.
 pub(super) type Versions = Arc<Mutex<BTreeMap<(Key, Tier), (String, Option<String>)>>>;
@@ -31,6 +31,52 @@ pub(super) type Versions = Arc<Mutex<BTreeMap<(Key, Tier), (String, Option<Strin
 /// Changes with a Deployment's spec, and unlike its `resourceVersion` not with its status.
 pub(super) fn scale_version(meta: &ObjectMeta) -> String {
     format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), meta.generation.unwrap_or_default())
+}
+
+/// A change to a pod's drain mark.
+pub struct Marking<'a> {
+    pub instance: &'a EndpointId,
+    pub name: &'a str,
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+}
+
+impl Marking<'_> {
+    /// `fence` runs before a mark is cleared.
+    pub(super) async fn write(
+        self,
+        client: &Client,
+        namespace: &str,
+        fence: impl Future<Output = Result<(), WriteError>>,
+    ) -> Result<(), WriteError> {
+        let api = Api::<Pod>::namespaced(client.clone(), namespace);
+        let pod = api.get_metadata(self.name).await.map_err(write_error)?.metadata;
+        if mark_of(&pod) != self.from {
+            return Err(WriteError::Conflict);
+        }
+        if self.to.is_none() {
+            fence.await?;
+        }
+        // The UID keeps the patch off another pod of the same name, and the version off a later mark.
+        let patch = Patch::Merge(json!({"metadata": {
+            "uid": self.instance.as_str(),
+            "resourceVersion": pod.resource_version,
+            "annotations": {
+                DRAINING: self.to.map(|since| since.to_string()),
+                DELETION_COST: self.to.map(|mark| deletion_cost(mark).to_string()),
+            },
+        }}));
+        api.patch_metadata(self.name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
+    }
+}
+
+/// The body of a write to `/scale`.
+pub(super) fn scale(name: &str, resource_version: Option<String>, replicas: u32) -> Scale {
+    Scale {
+        metadata: ObjectMeta { name: Some(name.into()), resource_version, ..ObjectMeta::default() },
+        spec: Some(ScaleSpec { replicas: Some(i32::try_from(replicas).unwrap_or(i32::MAX)) }),
+        status: None,
+    }
 }
 
 impl Workloads {
@@ -52,11 +98,7 @@ impl Workloads {
                 Some(known) => Some(known),
                 None => self.still_at(revision, tier, version).await?.resource_version,
             };
-            let scale = Scale {
-                metadata: ObjectMeta { name: Some(name.clone()), resource_version, ..ObjectMeta::default() },
-                spec: Some(ScaleSpec { replicas: Some(i32::try_from(replicas).unwrap_or(i32::MAX)) }),
-                status: None,
-            };
+            let scale = scale(&name, resource_version, replicas);
             match api.replace_scale(&name, &PostParams::default(), &scale).await.map_err(write_error) {
                 Err(WriteError::Conflict) => {}
                 other => return other.map(drop),
@@ -70,27 +112,10 @@ impl Workloads {
         &self,
         revision: &Key,
         tier: Tier,
-        instance: &EndpointId,
-        name: &str,
-        (replaces, draining): (Option<Timestamp>, Option<Timestamp>),
+        marking: Marking<'_>,
         version: &str,
     ) -> Result<(), WriteError> {
-        let api = Api::<Pod>::namespaced(self.client.clone(), &revision.namespace);
-        let pod = api.get_metadata(name).await.map_err(write_error)?.metadata;
-        if mark_of(&pod) != replaces {
-            return Err(WriteError::Conflict);
-        }
-        // The UID keeps the patch off another pod of the same name, and the version off a later mark.
-        let mut metadata = json!({"uid": instance.as_str(), "resourceVersion": pod.resource_version});
-        if draining.is_none() {
-            self.move_version_on(revision, tier, version).await?;
-        }
-        metadata["annotations"] = json!({
-            DRAINING: draining.map(|since| since.to_string()),
-            DELETION_COST: draining.map(|mark| deletion_cost(mark).to_string()),
-        });
-        let patch = Patch::Merge(json!({"metadata": metadata}));
-        api.patch_metadata(name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
+        marking.write(&self.client, &revision.namespace, self.move_version_on(revision, tier, version)).await
     }
 
     /// A change to a Deployment's annotations raises its generation, and starts no rollout.

@@ -13,6 +13,7 @@ mod pods;
 mod reconcile;
 mod render;
 mod tracker;
+mod users;
 mod watch;
 
 use std::sync::Arc;
@@ -23,8 +24,10 @@ use tidegate_scaler::Observer;
 use tokio::sync::mpsc;
 use tokio::sync::watch::{Receiver, channel};
 
+pub use self::actions::Marking;
 use self::actions::Versions;
 use self::tracker::{Event, Tracker};
+pub use self::users::UsersWorkloads;
 
 /// A handle on the workloads of all Revisions.
 #[derive(Clone)]

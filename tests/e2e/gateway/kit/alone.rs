@@ -128,5 +128,6 @@ pub fn route(service: &str, pool: &str) -> Route {
             names: vec![host(service)],
             rules: vec![rule],
         }],
+        ..Route::default()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidegate_activator::{Moment, Queue, Ticket};
-use tidegate_proto::{Listener, Pool, PoolId, Route, RouteId, Rule, Update};
+use tidegate_proto::{Listener, Pool, PoolId, Route, RouteId, Rule, TextMatch, Update};
 
 use super::reports::Connection;
 use crate::world::trace;
@@ -39,9 +39,10 @@ impl Gateway {
         let rules = hosts
             .filter(|it| it.listener == listener && it.names.contains(&call.host))
             .flat_map(|it| &it.rules);
-        let sent =
-            |name: &String, value: &String| call.headers.iter().any(|it| (&it.0, &it.1) == (name, value));
-        let matching = rules.filter(|rule| rule.when.headers.iter().all(|it| sent(&it.name, &it.value)));
+        let sent = |(name, value): &(String, TextMatch)| {
+            call.headers.iter().any(|it| it.0 == *name && TextMatch::Exact(it.1.clone()) == *value)
+        };
+        let matching = rules.filter(|rule| rule.when.headers.iter().all(sent));
         matching.rev().max_by_key(|rule| rule.when.headers.len())
     }
 }

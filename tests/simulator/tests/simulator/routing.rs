@@ -48,7 +48,10 @@ fn the_tag_header_selects_a_target_only_when_the_feature_is_on() {
 
     let scene = canary(json!({"tag-header-based-routing": "enabled"}));
     assert_eq!(scene.split(&with_tag(call("a"), "old")), "a-00001=90");
-    let set = |call: Call| scene.rule(0, &call).unwrap().set_headers.clone();
+    let set = |call: Call| match &scene.rule(0, &call).unwrap().filters[..] {
+        [tidegate_proto::Filter::RequestHeaders(edits)] => edits.set.clone(),
+        other => panic!("{other:?}"),
+    };
     assert_eq!(
         set(with_tag(call("a"), "unknown")),
         [("Knative-Serving-Default-Route".into(), "true".into())]

@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::api::ObjectMeta;
-use tidegate_api::keys;
+use tidegate_api::{is_local, keys};
 use tidegate_core::{Fault, Instance, Phase, Tier};
 use tidegate_proto::EndpointId;
 
@@ -76,8 +76,16 @@ pub(super) enum Finding {
 }
 
 impl Seen {
-    /// `None` for a pod that has ended for good. It lingers, but counts for nothing.
+    /// A Revision's pod.
     pub fn of(pod: &Pod) -> Option<Self> {
+        let owner = |label, tier| Some((keys::label(&pod.metadata, label)?.to_owned(), tier));
+        let (revision_uid, tier) =
+            owner(keys::REVISION_UID, Tier::Full).or_else(|| owner(keys::RESERVED_FOR, Tier::Reserved))?;
+        Some(Self { revision_uid, tier, ..Self::of_any(pod)? })
+    }
+
+    /// `None` for a pod that has ended for good. It lingers, but counts for nothing.
+    pub fn of_any(pod: &Pod) -> Option<Self> {
         let (meta, none) = (&pod.metadata, PodStatus::default());
         let status = pod.status.as_ref().unwrap_or(&none);
         if matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
@@ -90,16 +98,13 @@ impl Seen {
             containers.iter().all(|it| it.state.as_ref().is_some_and(|state| state.running.is_some()));
         let troubles = Troubles::of(status);
         let alone = pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1);
-        let owner = |label, tier| Some((keys::label(meta, label)?.to_owned(), tier));
-        let (revision_uid, tier) =
-            owner(keys::REVISION_UID, Tier::Full).or_else(|| owner(keys::RESERVED_FOR, Tier::Reserved))?;
         Some(Self {
             id: EndpointId::new(meta.uid.clone()?),
-            revision_uid,
-            tier,
+            revision_uid: String::new(),
+            tier: Tier::Full,
             name: meta.name.clone()?,
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
-            ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).filter(is_routable),
+            ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).filter(|&ip| !is_local(ip)),
             scheduled: pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             lost_readiness: changed.zip(status.start_time.as_ref()).is_some_and(|(changed, began)| {
@@ -179,13 +184,4 @@ impl Tracked {
             fault: fault.flatten(),
         }
     }
-}
-
-/// Neither a probe nor a request may be sent to the gateway's own pod or to its node's link.
-fn is_routable(ip: &IpAddr) -> bool {
-    let link_local = match ip.to_canonical() {
-        IpAddr::V4(ip) => ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_unicast_link_local(),
-    };
-    !link_local && !ip.to_canonical().is_loopback() && !ip.to_canonical().is_unspecified()
 }

@@ -1,0 +1,51 @@
+//! Certificates, towards clients and towards apps.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Listener;
+
+/// Text that must stay out of logs.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Private(pub String);
+
+impl fmt::Debug for Private {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(private)")
+    }
+}
+
+/// A certificate, and the names that it is offered for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Certificate {
+    /// Where it is offered.
+    pub listener: Listener,
+    /// As in [`VirtualHost::names`](crate::VirtualHost). With none, it is offered for those that it lists itself.
+    pub names: Vec<String>,
+    /// Where it comes from.
+    pub source: String,
+    /// The chain and the key, as PEM. While there are none, the last ones from the same source serve.
+    pub pem: Option<(String, Private)>,
+}
+
+/// TLS towards an app.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BackendTls {
+    /// The name that is asked for, and that the app's certificate must have. It may be empty.
+    pub server_name: String,
+    /// Who must have signed that certificate.
+    pub trust: Trust,
+}
+
+/// The signers of an app's certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Trust {
+    /// Nothing is checked.
+    Anyone,
+    /// The authorities that the gateway's system trusts.
+    System,
+    /// These, as PEM.
+    Only(String),
+}

@@ -1,0 +1,98 @@
+//! The headers that a rule removes, sets and adds, such as `Knative-Serving-Tag`.
+
+use http::{HeaderName, HeaderValue};
+use tidegate_plugin::{Context, Headers, Plugin, RequestHeader, ResponseHeader};
+use tidegate_proto::HeaderEdits;
+
+/// Edits the request that the app gets.
+#[derive(Debug)]
+pub struct RequestHeaders(Edits);
+
+/// Edits the response that the client gets.
+#[derive(Debug)]
+pub struct ResponseHeaders(Edits);
+
+#[derive(Debug)]
+struct Edits {
+    remove: Vec<HeaderName>,
+    set: Headers,
+    add: Headers,
+}
+
+/// Pingora's two kinds of head share their methods, but no trait.
+macro_rules! edit {
+    ($head:ident, $edits:expr) => {{
+        for name in &$edits.remove {
+            $head.remove_header(name);
+        }
+        // Only parsing can fail, and that is done.
+        for (name, value) in &$edits.set {
+            $head.insert_header(name, value).ok();
+        }
+        for (name, value) in &$edits.add {
+            $head.append_header(name, value).ok();
+        }
+    }};
+}
+
+impl From<&HeaderEdits> for RequestHeaders {
+    fn from(edits: &HeaderEdits) -> Self {
+        Self(Edits::new(edits))
+    }
+}
+
+impl From<&HeaderEdits> for ResponseHeaders {
+    fn from(edits: &HeaderEdits) -> Self {
+        Self(Edits::new(edits))
+    }
+}
+
+impl Plugin for RequestHeaders {
+    fn on_forward(&self, request: &mut RequestHeader, _context: &Context) {
+        edit!(request, self.0);
+    }
+}
+
+impl Plugin for ResponseHeaders {
+    fn on_response(&self, response: &mut ResponseHeader, _context: &Context) {
+        edit!(response, self.0);
+    }
+}
+
+impl Edits {
+    /// An edit that is not valid HTTP is logged and left out.
+    fn new(edits: &HeaderEdits) -> Self {
+        let pairs = |pairs: &[(String, String)]| -> Headers {
+            pairs.iter().filter_map(|(name, value)| parse(name).zip(parse::<HeaderValue>(value))).collect()
+        };
+        let remove = edits.remove.iter().filter_map(|name| parse(name)).collect();
+        Self { remove, set: pairs(&edits.set), add: pairs(&edits.add) }
+    }
+}
+
+fn parse<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.parse()
+        .inspect_err(|_| tracing::warn!(text, "a rule's header is not valid HTTP; leaving it out"))
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edits_replace_what_the_client_sent_and_skip_invalid_ones() {
+        let edits = HeaderEdits {
+            remove: vec!["Secret".into()],
+            set: vec![("Tag".into(), "blue".into()), ("Bad".into(), "a\r\nb: c".into())],
+            add: Vec::new(),
+        };
+        let mut request = RequestHeader::build("GET", b"/", None).unwrap();
+        for name in ["secret", "tag", "tag"] {
+            request.append_header(name, "from the client").unwrap();
+        }
+        RequestHeaders::from(&edits).on_forward(&mut request, &Context::default());
+        assert_eq!(request.headers.len(), 1);
+        assert_eq!(request.headers["tag"], "blue");
+    }
+}

@@ -1,0 +1,98 @@
+//! The nginx variables that annotations may use, such as `$host` and `$request_uri`.
+
+use std::borrow::Cow;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::{Origin, RequestHeader, authority, cookie, path, without_port};
+
+/// The first variable in `text` that [`expand`] does not know.
+pub fn unknown(text: &str) -> Option<String> {
+    let request = RequestHeader::build_no_case("GET", b"/", None).ok()?;
+    let mut first = None;
+    substitute(text, |name| {
+        if value(name, &request, &Origin::default()).is_none() {
+            first.get_or_insert_with(|| name.to_owned());
+        }
+        Cow::Borrowed("")
+    });
+    first
+}
+
+/// Puts each variable's value in its place. Values are not expanded again.
+pub fn expand(text: &str, request: &RequestHeader, origin: &Origin) -> String {
+    substitute(text, |name| value(name, request, origin).unwrap_or_default())
+}
+
+/// Escapes `text` for use as the value of a query parameter.
+pub fn escape(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+fn substitute<'v>(text: &str, mut value: impl FnMut(&str) -> Cow<'v, str>) -> String {
+    let mut pieces = text.split('$');
+    let mut result = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let braced = piece.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let end = piece.find(|it: char| !it.is_ascii_alphanumeric() && it != '_').unwrap_or(piece.len());
+        let (name, rest) = braced.unwrap_or_else(|| piece.split_at(end));
+        result.push_str(&value(name));
+        result.push_str(rest);
+    }
+    result
+}
+
+fn value<'r>(name: &str, request: &'r RequestHeader, origin: &Origin) -> Option<Cow<'r, str>> {
+    let target = || request.uri.path_and_query().map_or("/", |it| it.as_str());
+    let query = request.uri.query().unwrap_or_default();
+    let text = |bytes: Option<&'r [u8]>| String::from_utf8_lossy(bytes.unwrap_or_default());
+    Some(match name {
+        "scheme" | "pass_access_scheme" => origin.scheme().into(),
+        "host" => without_port(authority(request).unwrap_or_default()).0.to_ascii_lowercase().into(),
+        "http_host" | "best_http_host" => authority(request).unwrap_or_default().into(),
+        "request_uri" => target().into(),
+        "escaped_request_uri" => escape(target()).into(),
+        "uri" => path::escape(&path::plain(request.uri.path())).into_owned().into(),
+        "args" | "query_string" => query.into(),
+        "is_args" => if query.is_empty() { "" } else { "?" }.into(),
+        "request_method" => request.method.as_str().into(),
+        "remote_addr" | "binary_remote_addr" => {
+            origin.client.map(|it| it.to_string()).unwrap_or_default().into()
+        }
+        _ => match name.split_once('_')? {
+            ("http", header) => text(request.headers.get(header.replace('_', "-")).map(|it| it.as_bytes())),
+            ("cookie", name) => text(cookie(request, name)),
+            ("arg", name) => query
+                .split('&')
+                .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+                .unwrap_or_default()
+                .into(),
+            _ => return None,
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_are_replaced_once() {
+        let mut request = RequestHeader::build("GET", b"/a%20b?user=$host&x=1", None).unwrap();
+        request.insert_header("host", "App.test:8080").unwrap();
+        request.insert_header("x-team", "blue").unwrap();
+        request.insert_header("cookie", "a=1; id=7").unwrap();
+        let expanded = expand(
+            "$scheme://${host}x$request_uri $arg_user $http_x_team $cookie_id",
+            &request,
+            &Origin::default(),
+        );
+        assert_eq!(expanded, "http://app.testx/a%20b?user=$host&x=1 $host blue 7");
+    }
+
+    #[test]
+    fn an_unknown_variable_is_named() {
+        assert_eq!(unknown("https://$host/$server_port").as_deref(), Some("server_port"));
+        assert_eq!(unknown("https://$host/?rd=$escaped_request_uri"), None);
+    }
+}

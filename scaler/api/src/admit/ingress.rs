@@ -1,0 +1,51 @@
+//! The rules for an Ingress that an API server would apply, for files that have none, and its annotations.
+
+use k8s_openapi::api::networking::v1::IngressBackend;
+
+use crate::{Findings, Ingress, names, nginx};
+
+const PATH_TYPES: [&str; 3] = ["Exact", "Prefix", "ImplementationSpecific"];
+
+pub(super) fn validate(ingress: &Ingress) -> Findings {
+    let (mut out, spec) = (Findings::default(), ingress.spec.clone().unwrap_or_default());
+    nginx::validate(&ingress.metadata, false, &mut out);
+    if spec.default_backend.is_none() && spec.rules.iter().flatten().next().is_none() {
+        out.error("spec", "it routes nothing", "add rules, or a defaultBackend");
+    }
+    spec.default_backend.iter().for_each(|it| backend(it, "spec.defaultBackend", &mut out));
+    for (at, tls) in spec.tls.iter().flatten().enumerate() {
+        for (index, name) in tls.hosts.iter().flatten().enumerate() {
+            host(name, &format!("spec.tls[{at}].hosts[{index}]"), &mut out);
+        }
+    }
+    for (at, rule) in spec.rules.iter().flatten().enumerate() {
+        rule.host.iter().for_each(|name| host(name, &format!("spec.rules[{at}].host"), &mut out));
+        for (index, path) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
+            let at = format!("spec.rules[{at}].http.paths[{index}]");
+            if !PATH_TYPES.contains(&path.path_type.as_str()) {
+                out.invalid(
+                    format!("{at}.pathType"),
+                    &path.path_type,
+                    "Exact, Prefix or ImplementationSpecific",
+                );
+            }
+            if let Some(text) = path.path.as_ref().filter(|it| !it.is_empty() && !it.starts_with('/')) {
+                out.invalid(format!("{at}.path"), text, "a path that starts with /");
+            }
+            backend(&path.backend, &format!("{at}.backend"), &mut out);
+        }
+    }
+    out
+}
+
+fn host(name: &str, at: &str, out: &mut Findings) {
+    if !name.is_empty() && !names::is_host(name.strip_prefix("*.").unwrap_or(name)) {
+        out.invalid(at, name, "a host name in lower case, with no port; it may start with *.");
+    }
+}
+
+fn backend(backend: &IngressBackend, at: &str, out: &mut Findings) {
+    if backend.service.is_some() == backend.resource.is_some() {
+        out.error(at, "it must name one back end", "give either service or resource");
+    }
+}

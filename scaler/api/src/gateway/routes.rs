@@ -1,0 +1,158 @@
+//! HTTPRoute and GRPCRoute, which differ only in what they match.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::Value;
+
+use super::{ObjectRef, Resource};
+
+pub type AnyRoute<Match> = Resource<RouteSpec<Match>, RouteStatus>;
+pub type HttpRoute = AnyRoute<HttpMatch>;
+pub type GrpcRoute = AnyRoute<GrpcMatch>;
+
+data! {
+    pub struct RouteSpec<Match: Default> {
+        pub parent_refs: Vec<ObjectRef>,
+        pub hostnames: Vec<String>,
+        pub rules: Vec<RouteRule<Match>>,
+        pub use_default_gateways: Option<Value>,
+    }
+
+    pub struct RouteRule<Match: Default> {
+        pub name: Option<String>,
+        pub matches: Vec<Match>,
+        pub filters: Vec<RouteFilter>,
+        pub backend_refs: Vec<BackendRef>,
+        pub timeouts: RouteTimeouts,
+        pub retry: Option<RouteRetry>,
+        pub session_persistence: Option<Value>,
+    }
+
+    pub struct HttpMatch {
+        pub path: Option<ValueMatch>,
+        pub headers: Vec<ValueMatch>,
+        pub query_params: Vec<ValueMatch>,
+        pub method: Option<String>,
+    }
+
+    pub struct GrpcMatch {
+        pub method: Option<MethodMatch>,
+        pub headers: Vec<ValueMatch>,
+    }
+
+    pub struct ValueMatch {
+        #[serde(rename = "type")]
+        pub type_: Option<String>,
+        pub name: String,
+        pub value: Option<String>,
+    }
+
+    pub struct MethodMatch {
+        #[serde(rename = "type")]
+        pub type_: Option<String>,
+        pub service: Option<String>,
+        pub method: Option<String>,
+    }
+
+    pub struct BackendRef {
+        #[serde(flatten)]
+        pub to: ObjectRef,
+        pub weight: Option<u32>,
+        pub filters: Vec<RouteFilter>,
+    }
+
+    pub struct RouteTimeouts {
+        pub request: Option<String>,
+        pub backend_request: Option<String>,
+    }
+
+    pub struct RouteRetry {
+        pub codes: Vec<u16>,
+        pub attempts: Option<u32>,
+        pub backoff: Option<String>,
+    }
+
+    pub struct RouteFilter {
+        #[serde(rename = "type")]
+        pub type_: String,
+        pub request_header_modifier: Option<HeaderModifier>,
+        pub response_header_modifier: Option<HeaderModifier>,
+        pub request_redirect: Option<RedirectFilter>,
+        pub url_rewrite: Option<RewriteFilter>,
+        pub request_mirror: Option<MirrorFilter>,
+        pub cors: Option<CorsFilter>,
+        pub external_auth: Option<Value>,
+        pub extension_ref: Option<Value>,
+    }
+
+    pub struct HeaderModifier {
+        pub set: Vec<Header>,
+        pub add: Vec<Header>,
+        pub remove: Vec<String>,
+    }
+
+    pub struct Header {
+        pub name: String,
+        pub value: String,
+    }
+
+    pub struct RedirectFilter {
+        pub scheme: Option<String>,
+        pub hostname: Option<String>,
+        pub path: Option<PathModifier>,
+        pub port: Option<u16>,
+        pub status_code: Option<u16>,
+    }
+
+    pub struct RewriteFilter {
+        pub hostname: Option<String>,
+        pub path: Option<PathModifier>,
+    }
+
+    pub struct PathModifier {
+        #[serde(rename = "type")]
+        pub type_: String,
+        pub replace_full_path: Option<String>,
+        pub replace_prefix_match: Option<String>,
+    }
+
+    pub struct MirrorFilter {
+        pub backend_ref: ObjectRef,
+        pub percent: Option<u32>,
+        pub fraction: Option<Fraction>,
+    }
+
+    pub struct Fraction {
+        pub numerator: u32,
+        pub denominator: Option<u32>,
+    }
+
+    pub struct CorsFilter {
+        pub allow_origins: Vec<String>,
+        pub allow_credentials: bool,
+        pub allow_methods: Vec<String>,
+        pub allow_headers: Vec<String>,
+        pub expose_headers: Vec<String>,
+        pub max_age: Option<u32>,
+    }
+
+    pub struct RouteStatus {
+        pub parents: Vec<ParentStatus>,
+    }
+
+    pub struct ParentStatus {
+        pub parent_ref: ObjectRef,
+        pub controller_name: String,
+        pub conditions: Vec<Condition>,
+    }
+}
+
+impl<Match: Default> RouteSpec<Match> {
+    /// Everything that requests or their copies are sent to.
+    pub fn backends(&self) -> impl Iterator<Item = &ObjectRef> {
+        self.rules.iter().flat_map(|rule| {
+            let filters = rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|it| &it.filters));
+            let mirrors = filters.filter_map(|filter| Some(&filter.request_mirror.as_ref()?.backend_ref));
+            rule.backend_refs.iter().map(|it| &it.to).chain(mirrors)
+        })
+    }
+}

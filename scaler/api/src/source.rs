@@ -1,0 +1,150 @@
+//! Secrets and ConfigMaps that routes refer to: certificates, authorities and passwords.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use tidegate_proto::Private;
+
+use crate::value::Parsed;
+use crate::{Key, pages};
+
+/// Far more than any chain needs, and every gateway keeps every one.
+const LONGEST_PEM: usize = 64 << 10;
+
+/// Where [`Material`] is kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// A Secret.
+    Secret(Key),
+    /// A ConfigMap.
+    ConfigMap(Key),
+    /// A folder whose files stand for a Secret's keys. Only the settings can name one.
+    Folder(PathBuf),
+}
+
+/// What a [`Source`] holds. Its errors complete a sentence that starts with the source's name.
+#[derive(Clone, Default)]
+pub struct Material {
+    /// `None` if the source does not exist.
+    entries: Option<BTreeMap<String, String>>,
+    certificate: OnceLock<Result<(String, Private), String>>,
+}
+
+impl Source {
+    pub(crate) fn parse(text: &str) -> Parsed<Self> {
+        if text.starts_with(['/', '.']) {
+            return Ok(Self::Folder(text.into()));
+        }
+        let expected =
+            "a Secret as namespace/name or, with `tidegate run`, a folder that starts with / or ./";
+        pages::qualified_name(text).map(Self::Secret).map_err(|_| expected.into())
+    }
+
+    /// Its name without its kind.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Secret(key) | Self::ConfigMap(key) => key.to_string(),
+            Self::Folder(path) => path.display().to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self {
+            Self::Secret(_) => "Secret",
+            Self::ConfigMap(_) => "ConfigMap",
+            Self::Folder(_) => "Folder",
+        };
+        write!(f, "{kind} {}", self.name())
+    }
+}
+
+impl Material {
+    /// The keys of a certificate and its private key: in a Secret, and in a folder that certbot keeps.
+    pub const CERTIFICATE_KEYS: [[&str; 2]; 2] = [["tls.crt", "tls.key"], ["fullchain.pem", "privkey.pem"]];
+
+    /// `None` stands for a source that does not exist.
+    pub fn new(entries: Option<BTreeMap<String, String>>) -> Self {
+        Self { entries, certificate: OnceLock::new() }
+    }
+
+    /// The same for a Secret.
+    pub fn of_secret(secret: Option<&Secret>) -> Self {
+        let text = |(key, bytes): (&String, &ByteString)| {
+            (key.clone(), String::from_utf8_lossy(&bytes.0).into_owned())
+        };
+        Self::new(secret.map(|secret| secret.data.iter().flatten().map(text).collect()))
+    }
+
+    /// All of its keys and values.
+    pub fn entries(&self) -> Result<&BTreeMap<String, String>, String> {
+        self.entries.as_ref().ok_or_else(|| "does not exist; create it".into())
+    }
+
+    /// The value of one key.
+    pub fn entry(&self, key: &str) -> Result<&str, String> {
+        self.entries()?.get(key).map(String::as_str).ok_or_else(|| format!("has no key {key}; add it"))
+    }
+
+    /// A chain, and the key that belongs to it.
+    pub fn certificate(&self) -> Result<&(String, Private), &String> {
+        self.certificate.get_or_init(|| self.read_certificate()).as_ref()
+    }
+
+    /// The certificates under `ca.crt`.
+    pub fn authorities(&self) -> Result<&str, String> {
+        let pem = self.entry("ca.crt")?;
+        let (usable, _) = rustls::RootCertStore::empty().add_parsable_certificates(certificates(pem));
+        if usable > 0 {
+            Ok(pem)
+        } else {
+            Err("has no certificate under ca.crt; put one there, as PEM".into())
+        }
+    }
+
+    fn read_certificate(&self) -> Result<(String, Private), String> {
+        let [usual, other] = Self::CERTIFICATE_KEYS;
+        let [chain_key, key_key] = if self.entry(other[0]).is_ok() { other } else { usual };
+        let (pem, key) = (self.entry(chain_key)?, self.entry(key_key)?);
+        let chain = certificates(pem);
+        if chain.is_empty() || pem.len() + key.len() > LONGEST_PEM {
+            return Err(format!(
+                "has no usable certificate under {chain_key}; put a chain there, as PEM of up to 64 KiB"
+            ));
+        }
+        let private = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| {
+            format!("has no private key under {key_key}; put one there, as PEM with no password")
+        })?;
+        let provider = CryptoProvider::get_default().ok_or("cannot be checked without cryptography")?;
+        CertifiedKey::from_der(chain, private, provider).map_err(|error| {
+            format!("has a certificate and a key that cannot be used together ({error}); issue it again")
+        })?;
+        Ok((pem.into(), Private(key.into())))
+    }
+}
+
+impl PartialEq for Material {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries == other.entries
+    }
+}
+
+impl fmt::Debug for Material {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.entries.iter().flat_map(BTreeMap::keys)).finish()
+    }
+}
+
+/// None at all if any is damaged.
+fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().unwrap_or_default()
+}

@@ -1,0 +1,138 @@
+//! What an Ingress or a Gateway API route can lead to, as a rule that matches every request.
+
+use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidegate_api::scaled::{self, ScaleTarget};
+use tidegate_api::{Key, Kind, KubeService, Route};
+use tidegate_proto::{Forwarding, Protocol, Rule};
+
+use crate::feed::{self, pool_id, port_pool_id};
+use crate::hours;
+use crate::objects::controller;
+use crate::view::View;
+
+/// The group of Knative's Services and Routes.
+pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
+
+/// Why there is no rule.
+#[derive(Debug)]
+pub(crate) enum Unresolved {
+    /// Our watches are behind one another, and the last rule should serve meanwhile.
+    Pending,
+    /// A sentence for the owner.
+    Missing(String),
+}
+
+/// A Knative Service or Route, or one of its tags.
+pub(crate) fn knative(view: &View, key: &Key) -> Result<Rule, Unresolved> {
+    let missing =
+        || Unresolved::Missing(format!("There is no Knative Service {key}. Create it, or correct the name."));
+    of_route(view, view.get::<Route>(key).ok_or_else(missing)?, None)
+}
+
+/// One port of a Kubernetes Service. That may be a Knative Service's name, which has no other port.
+pub(crate) fn service<'w>(
+    view: &View<'w>,
+    key: &Key,
+    port: Option<IntOrString>,
+) -> Result<(Rule, Option<&'w ServicePort>), Unresolved> {
+    let missing = |why: &str| Unresolved::Missing(format!("Service {key} {why}."));
+    let Some(service) = view.get::<KubeService>(key) else {
+        // Without a cluster, a Route has no Kubernetes Service.
+        let route = view
+            .get::<Route>(key)
+            .ok_or_else(|| missing("does not exist. Create it, or correct the name"))?;
+        return Ok((of_route(view, route, None)?, None));
+    };
+    if let Some((route, tag)) = aliased(view, service) {
+        return Ok((of_route(view, route, tag)?, None));
+    }
+    if service.spec.as_ref().is_some_and(|spec| spec.external_name.is_some()) {
+        return Err(missing("is an ExternalName, which could lead anywhere. Use a Service with endpoints"));
+    }
+    let is_meant = |it: &&ServicePort| match &port {
+        Some(IntOrString::Int(number)) => it.port == *number,
+        Some(IntOrString::String(name)) => it.name.as_ref() == Some(name),
+        None => false,
+    };
+    let port =
+        ports(service).find(is_meant).ok_or_else(|| missing("has no such TCP port. Name one that it has"))?;
+    Ok((of_port(view, service, port), Some(port)))
+}
+
+/// The rule for a port that the Service has.
+pub(crate) fn of_port(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
+    let key = Key::of(&service.metadata);
+    let protocol =
+        matches!(port.app_protocol.as_deref(), Some("kubernetes.io/h2c" | "grpc")).then_some(Protocol::H2c);
+    let plain = Rule {
+        forwarding: Forwarding { protocol, ..Forwarding::default() },
+        ..Rule::to(port_pool_id(&key, port))
+    };
+    let stand_in = scaled::stand_in(&key);
+    let workload =
+        view.workload(&stand_in).filter(|it| it.scale.is_some() && ScaleTarget::of(service).is_some());
+    let target_port = match port.target_port.as_ref().unwrap_or(&IntOrString::Int(port.port)) {
+        IntOrString::Int(number) => u16::try_from(*number).ok(),
+        IntOrString::String(name) => workload.and_then(|it| it.foreign.as_ref()?.ports.get(name).copied()),
+    };
+    // Whatever is wrong with the annotation, the Service's pods still serve.
+    if workload.is_none() || target_port.is_none() {
+        return plain;
+    }
+    let meta = &service.metadata;
+    Rule {
+        stop: hours::is_off(view, meta).then(|| hours::stop(view, meta)),
+        sleep: hours::sleep(view, meta),
+        forwarding: Forwarding { port: target_port, ..plain.forwarding },
+        ..Rule::to(pool_id(&stand_in))
+    }
+}
+
+pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort> {
+    let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    all.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"))
+}
+
+/// The Route, and the tag of it, that a Kubernetes Service is the name of.
+pub(crate) fn aliased<'w>(view: &View<'w>, service: &KubeService) -> Option<(&'w Route, Option<&'w str>)> {
+    let (key, owner) = (Key::of(&service.metadata), controller(&service.metadata, Kind::Route)?);
+    let route = view.beside::<Route>(&key, &owner.name)?;
+    let mut tags = route.spec.traffic.iter().filter_map(|target| target.tag.as_deref());
+    Some((route, tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name)))
+}
+
+fn of_route(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
+    let mut rules = feed::rules_of(view, route, tag).ok_or(Unresolved::Pending)?;
+    // The last is the one without conditions.
+    let why = || format!("Knative Service {} has no Revision to serve from yet.", Key::of(&route.metadata));
+    rules.pop().ok_or_else(|| Unresolved::Missing(why()))
+}
+
+/// `outer`'s conditions and filters, in front of what `backend` does.
+pub(crate) fn behind(outer: &Rule, backend: Rule) -> Rule {
+    let (own, its) = (&outer.forwarding, backend.forwarding);
+    let forwarding = Forwarding {
+        port: its.port,
+        protocol: own.protocol.or(its.protocol),
+        tls: own.tls.clone().or(its.tls),
+        ..own.clone()
+    };
+    Rule {
+        when: outer.when.clone(),
+        filters: [outer.filters.clone(), backend.filters].concat(),
+        forwarding,
+        ..backend
+    }
+}
+
+/// A rule that shares its requests between `branches`, unless only one has any weight.
+pub(crate) fn weighted(mut branches: Vec<(u32, Rule)>) -> Option<Rule> {
+    branches.retain(|(weight, _)| *weight > 0);
+    let first = &branches.first()?.1;
+    Some(if branches.len() == 1 {
+        first.clone()
+    } else {
+        Rule { when: first.when.clone(), branches, ..Rule::default() }
+    })
+}

@@ -1,0 +1,50 @@
+//! Ingresses, Gateway API and the certificates of the settings, on their way to the gateway.
+
+use tidegate_api::gateway::AnyRoute;
+use tidegate_api::{Ingress, Key};
+use tidegate_proto::{Listener, Route, RouteId};
+
+use super::Feed;
+use crate::gateways::{self, Matching};
+use crate::view::View;
+use crate::world::Stored;
+use crate::{access, ingress};
+
+impl Feed {
+    pub fn plan_ingress(&mut self, view: &View, key: &Key) {
+        let ours = view.get::<Ingress>(key).filter(|it| ingress::is_ours(view, it));
+        let compiled = ours.map(|it| ingress::compile(view, it));
+        if !compiled.as_ref().is_some_and(|it| it.is_pending) {
+            self.put_route(RouteId::new(format!("ingress/{key}")), compiled.map(|it| it.route));
+        }
+    }
+
+    pub fn plan_gateway(&mut self, view: &View, key: &Key) {
+        self.put_route(RouteId::new(format!("gateway/{key}")), gateways::gateway::compile(view, key));
+    }
+
+    pub fn plan_gateway_route<M: Matching>(&mut self, view: &View, key: &Key)
+    where
+        AnyRoute<M>: Stored,
+    {
+        if let Ok(route) =
+            view.get::<AnyRoute<M>>(key).map_or(Ok(None), |it| gateways::route::compile(view, it))
+        {
+            self.put_route(RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND)), route);
+        }
+    }
+
+    pub fn plan_settings(&mut self, view: &View, complaints: &mut Vec<String>) {
+        let tls = &view.settings().tls;
+        let listed = tls.certificates.iter().map(|source| (source, Vec::new()));
+        let mut certificates = Vec::new();
+        for (source, names) in
+            listed.chain(tls.default_certificate.iter().map(|source| (source, vec!["*".into()])))
+        {
+            complaints.extend(access::certificate_fault(view, source));
+            certificates.push(access::certificate(view, source, Listener::Public, names));
+        }
+        let route = (!certificates.is_empty()).then(|| Route { certificates, ..Route::default() });
+        self.put_route(RouteId::new("settings"), route);
+    }
+}

@@ -1,0 +1,153 @@
+//! A Gateway's own address: a Kubernetes Service that leads to ports of its own in the shared pods.
+//!
+//! The Service stands beside those pods, so that Kubernetes keeps its endpoints whoever leads. Its target ports
+//! are the only record of which port is whose.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use k8s_openapi::api::core::v1::{ServicePort, ServiceSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidegate_api::gateway::Gateway;
+use tidegate_api::{Key, Kind, KubeService, keys};
+
+use super::class::our_gateway;
+use crate::Action;
+use crate::ingress::PUBLIC_SERVICE;
+use crate::objects::{Strings, child_of, seniority};
+use crate::view::View;
+use crate::world::Link;
+
+/// Annotation: the Gateway that a Service is for.
+const GATEWAY: &str = "tidegate.dev/gateway";
+/// Above the pods' fixed ports, and below those that the kernel hands out.
+const TARGETS: Range<u16> = 10_000..30_000;
+
+/// The ports of a Gateway's Service, each with the one that it leads to.
+pub(crate) fn targets(service: &KubeService) -> impl Iterator<Item = (u16, u16)> {
+    let spec = service.spec.iter().filter(|_| keys::annotation(&service.metadata, GATEWAY).is_some());
+    spec.flat_map(|spec| spec.ports.iter().flatten()).filter_map(|port| match port.target_port {
+        Some(IntOrString::Int(target)) => Some((port.port.try_into().ok()?, target.try_into().ok()?)),
+        _ => None,
+    })
+}
+
+pub(super) fn service<'w>(view: &View<'w>, gateway: &Gateway) -> Option<&'w KubeService> {
+    view.beside::<KubeService>(view.home()?, &service_name(gateway)).map(|it| &**it)
+}
+
+/// The ports that are bound for a Gateway, by those that its listeners name. Where two want one, the older has it.
+pub(super) fn ports(view: &View, gateway: &Gateway) -> BTreeMap<u16, u16> {
+    if view.home().is_none() {
+        let is_first = |port: &u16| {
+            let rivals = view.linked::<Gateway>(Link::ListensOn(*port));
+            rivals.iter().all(|rival| seniority(&rival.metadata) >= seniority(&gateway.metadata))
+        };
+        return gateway
+            .spec
+            .listeners
+            .iter()
+            .map(|it| it.port)
+            .filter(is_first)
+            .map(|port| (port, port))
+            .collect();
+    }
+    let Some(service) = service(view, gateway) else { return BTreeMap::new() };
+    let is_first = |(_, target): &(u16, u16)| {
+        TARGETS.contains(target)
+            && users(view, *target).all(|rival| seniority(&rival.metadata) >= seniority(&service.metadata))
+    };
+    targets(service).filter(is_first).collect()
+}
+
+/// The write that gives the Gateway's Service these ports. It is like the Service `tidegate` in all else.
+pub(super) fn plan(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Option<Action> {
+    let (model, stored) = (view.beside::<KubeService>(view.home()?, PUBLIC_SERVICE)?, service(view, gateway));
+    if wanted.is_empty() {
+        return stored.map(|stored| Action::Delete(stored.clone().into()));
+    }
+    let mut service = stored.cloned().unwrap_or_else(|| blank(model, gateway));
+    let infrastructure = &gateway.spec.infrastructure;
+    let own = Strings::from([(GATEWAY.into(), Key::of(&gateway.metadata).to_string())]);
+    service
+        .metadata
+        .annotations
+        .get_or_insert_default()
+        .extend(infrastructure.annotations.clone().into_iter().chain(own));
+    for (key, value) in &infrastructure.labels {
+        service.metadata.labels.get_or_insert_default().insert(key.clone(), value.clone());
+    }
+
+    let (mut bound, spec) = (ports(view, gateway), service.spec.get_or_insert_default());
+    let old = spec.ports.take().unwrap_or_default();
+    for &port in wanted {
+        let target = bound.get(&port).copied().or_else(|| free_target(view, gateway, &bound))?;
+        bound.insert(port, target);
+        let kept = old.iter().find(|it| it.port == i32::from(port)).cloned();
+        let kept = kept.unwrap_or_else(|| ServicePort {
+            name: Some(format!("port-{port}")),
+            port: port.into(),
+            ..Default::default()
+        });
+        spec.ports
+            .get_or_insert_default()
+            .push(ServicePort { target_port: Some(IntOrString::Int(target.into())), ..kept });
+    }
+    match stored {
+        None => Some(Action::Create(service.into())),
+        Some(stored) => (*stored != service).then(|| Action::Update(service.into())),
+    }
+}
+
+/// Deletes the Service of a Gateway that is gone, or no longer ours.
+pub(crate) fn plan_release(view: &View, key: &Key) -> Option<Action> {
+    let service = view
+        .get::<KubeService>(key)
+        .filter(|_| view.home().is_some_and(|it| it.namespace == key.namespace))?;
+    let (namespace, name) = keys::annotation(&service.metadata, GATEWAY)?.split_once('/')?;
+    let is_used =
+        our_gateway(view, &Key::new(namespace, name)).is_some_and(|it| service_name(it) == key.name);
+    (!is_used).then(|| Action::Delete(service.clone().into()))
+}
+
+fn blank(model: &KubeService, gateway: &Gateway) -> KubeService {
+    let like = model.spec.clone().unwrap_or_default();
+    let spec = ServiceSpec {
+        type_: like.type_,
+        selector: like.selector,
+        external_traffic_policy: like.external_traffic_policy,
+        ip_family_policy: like.ip_family_policy,
+        load_balancer_class: like.load_balancer_class,
+        load_balancer_source_ranges: like.load_balancer_source_ranges,
+        ..ServiceSpec::default()
+    };
+    KubeService {
+        metadata: child_of(Kind::KubeService, &model.metadata, &service_name(gateway)),
+        spec: Some(spec),
+        status: None,
+    }
+}
+
+/// The UID tells Gateways of one name in different namespaces apart.
+fn service_name(gateway: &Gateway) -> String {
+    let name = Key::of(&gateway.metadata).name.replace('.', "-");
+    format!("gateway-{name:.40}-{}", uid_digits(gateway))
+}
+
+fn uid_digits(gateway: &Gateway) -> String {
+    gateway.metadata.uid.iter().flat_map(|uid| uid.chars()).filter(char::is_ascii_hexdigit).take(12).collect()
+}
+
+/// Each Gateway starts its search elsewhere, since those that are made together cannot see one another's choice.
+fn free_target(view: &View, gateway: &Gateway, own: &BTreeMap<u16, u16>) -> Option<u16> {
+    let start = usize::from_str_radix(&uid_digits(gateway), 16).unwrap_or(0) % TARGETS.len();
+    let mut candidates = TARGETS.skip(start).chain(TARGETS.take(start));
+    candidates
+        .find(|target| own.values().all(|taken| taken != target) && users(view, *target).next().is_none())
+}
+
+fn users<'w>(view: &View<'w>, target: u16) -> impl Iterator<Item = &'w KubeService> + use<'w> {
+    let home = view.home().map(|home| &home.namespace);
+    let all = view.linked::<KubeService>(Link::LeadsTo(target)).into_iter();
+    all.map(|it| &**it).filter(move |it| it.metadata.namespace.as_ref() == home)
+}

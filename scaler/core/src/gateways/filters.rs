@@ -1,0 +1,129 @@
+//! Gateway API's filters, timeouts and retries, as the gateway's.
+
+use std::time::Duration;
+
+use tidegate_api::duration;
+use tidegate_api::gateway::{
+    CorsFilter, Header, HeaderModifier, MirrorFilter, PathModifier, RouteFilter, RouteRule,
+};
+use tidegate_api::names::is_header;
+use tidegate_proto::{Cors, Filter, Forwarding, HeaderEdits, Match, PathEdit, PathMatch, Redirect, Retry};
+
+/// Whoever could edit these could make one message pass for two.
+const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
+const MOST_RETRIES: u32 = 10;
+const USUAL_BACKOFF: Duration = Duration::from_millis(25);
+
+/// `mirror` resolves a mirror's back end. The error says what is wrong, and what to do.
+pub(super) fn compile(
+    filters: &[RouteFilter],
+    when: &Match,
+    mut mirror: impl FnMut(&MirrorFilter) -> Option<Filter>,
+) -> Result<Vec<Filter>, String> {
+    let mut compiled = Vec::new();
+    for filter in filters {
+        let lacking = || format!("a filter of the type {} lacks its field; add it", filter.type_);
+        let path =
+            |modifier: &Option<PathModifier>| modifier.as_ref().map(|it| path_edit(it, when)).transpose();
+        match filter.type_.as_str() {
+            "RequestHeaderModifier" => compiled.push(Filter::RequestHeaders(edits(
+                filter.request_header_modifier.as_ref().ok_or_else(lacking)?,
+            )?)),
+            "ResponseHeaderModifier" => compiled.push(Filter::ResponseHeaders(edits(
+                filter.response_header_modifier.as_ref().ok_or_else(lacking)?,
+            )?)),
+            "RequestRedirect" => {
+                let to = filter.request_redirect.clone().ok_or_else(lacking)?;
+                let status =
+                    Some(to.status_code.unwrap_or(302)).filter(|code| matches!(code, 301..=303 | 307 | 308));
+                let status = status.ok_or(
+                    "a redirect has another status than 301, 302, 303, 307 or 308; use one of those",
+                )?;
+                let path = path(&to.path)?;
+                compiled.push(Filter::Redirect(Redirect {
+                    status,
+                    scheme: to.scheme,
+                    host: to.hostname,
+                    port: to.port,
+                    path,
+                    location: None,
+                }));
+            }
+            "URLRewrite" => {
+                let to = filter.url_rewrite.as_ref().ok_or_else(lacking)?;
+                compiled.extend(to.hostname.clone().map(Filter::RewriteHost));
+                compiled.extend(path(&to.path)?.map(Filter::RewritePath));
+            }
+            "RequestMirror" => compiled.extend(mirror(filter.request_mirror.as_ref().ok_or_else(lacking)?)),
+            "CORS" => compiled.push(Filter::Cors(cors(filter.cors.clone().ok_or_else(lacking)?))),
+            other => return Err(format!("Tidegate has no filter of the type {other}; remove it")),
+        }
+    }
+    Ok(compiled)
+}
+
+pub(super) fn forwarding<M: Default>(rule: &RouteRule<M>) -> Result<Forwarding, String> {
+    if rule.session_persistence.is_some() {
+        return Err("Tidegate has no sessionPersistence; remove it, or use an Ingress with affinity".into());
+    }
+    let read = |text: &Option<String>| {
+        let parse = |text| {
+            duration::parse(text).ok_or_else(|| format!("{text:?} is no duration; write one such as 10s"))
+        };
+        text.as_deref().map(parse).transpose()
+    };
+    let retry = rule.retry.as_ref().map(|retry| {
+        let attempts = retry.attempts.unwrap_or(1).min(MOST_RETRIES);
+        read(&retry.backoff).map(|backoff| Retry {
+            statuses: retry.codes.clone(),
+            attempts,
+            backoff: backoff.unwrap_or(USUAL_BACKOFF),
+        })
+    });
+    Ok(Forwarding {
+        request_timeout: read(&rule.timeouts.request)?.filter(|it| !it.is_zero()),
+        attempt_timeout: read(&rule.timeouts.backend_request)?.filter(|it| !it.is_zero()),
+        retry: retry.transpose()?,
+        ..Forwarding::default()
+    })
+}
+
+pub(super) fn per_million(mirror: &MirrorFilter) -> u32 {
+    let fraction = mirror.fraction.as_ref().map(|it| (it.numerator, it.denominator.unwrap_or(100)));
+    let (part, whole) = fraction.unwrap_or((mirror.percent.unwrap_or(100), 100));
+    (u64::from(part.min(whole)) * 1_000_000 / u64::from(whole.max(1))) as u32
+}
+
+fn edits(modifier: &HeaderModifier) -> Result<HeaderEdits, String> {
+    let pairs = |all: &[Header]| all.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
+    let edits =
+        HeaderEdits { remove: modifier.remove.clone(), set: pairs(&modifier.set), add: pairs(&modifier.add) };
+    let given = edits.set.iter().chain(&edits.add).map(|(name, value)| (name, value.as_str()));
+    let is_unfit = |(name, value): &(&String, &str)| {
+        !is_header(name, value) || FRAMING.contains(&&*name.to_ascii_lowercase())
+    };
+    match given.chain(edits.remove.iter().map(|name| (name, ""))).find(is_unfit) {
+        Some((name, _)) => Err(format!("the header {name:?} cannot be edited so; remove it from the filter")),
+        None => Ok(edits),
+    }
+}
+
+fn path_edit(modifier: &PathModifier, when: &Match) -> Result<PathEdit, String> {
+    match (&modifier.replace_full_path, &modifier.replace_prefix_match, &when.path) {
+        (Some(whole), ..) => Ok(PathEdit::Whole(whole.clone())),
+        (_, Some(to), Some(PathMatch::Prefix(from))) => Ok(PathEdit::Prefix(from.clone(), to.clone())),
+        _ => Err("a prefix is replaced where none is matched; use a PathPrefix match".into()),
+    }
+}
+
+fn cors(filter: CorsFilter) -> Cors {
+    Cors {
+        origins: filter.allow_origins,
+        methods: filter.allow_methods,
+        headers: filter.allow_headers,
+        exposed: filter.expose_headers,
+        credentials: filter.allow_credentials,
+        max_age: filter.max_age.unwrap_or(5),
+        literal_wildcard: false,
+    }
+}

@@ -1,0 +1,143 @@
+//! A Gateway: the ports and certificates that it adds to the table, and its status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use tidegate_api::Key;
+use tidegate_api::gateway::{
+    Address, GROUP, Gateway, GatewayStatus, GrpcMatch, HttpMatch, Listener, ListenerStatus, RouteKind,
+};
+use tidegate_proto::{self as proto, OwnPort, Route};
+
+use super::class::our_gateway;
+use super::{ACCEPTED, PROGRAMMED, RESOLVED_REFS, address, attachment, listeners, verdict};
+use crate::conditions::{Verdict, standard};
+use crate::objects::{addresses_of, created, is_alive};
+use crate::view::View;
+use crate::{Action, access};
+
+/// The listeners that are served.
+pub(super) fn served(gateway: &Gateway) -> impl Iterator<Item = &Listener> {
+    let all = gateway.spec.listeners.iter().filter(|_| listeners::check_gateway(gateway).is_ok());
+    all.filter(|listener| listeners::check(gateway, listener).is_ok())
+}
+
+pub(crate) fn compile(view: &View, key: &Key) -> Option<Route> {
+    let gateway = our_gateway(view, key)?;
+    let (bound, mut ports, mut certificates) = (address::ports(view, gateway), BTreeMap::new(), Vec::new());
+    for listener in served(gateway) {
+        let Some(&number) = bound.get(&listener.port) else { continue };
+        let section = listeners::section(listener).to_owned();
+        for source in listeners::certificates(view, gateway, listener).into_iter().flatten() {
+            certificates.push(access::certificate(
+                view,
+                &source,
+                proto::Listener::Own(number),
+                vec![section.clone()],
+            ));
+        }
+        let blank = OwnPort {
+            number,
+            public: listener.port,
+            tls: listeners::has_tls(listener),
+            sections: Vec::new(),
+        };
+        ports.entry(number).or_insert(blank).sections.push(section);
+    }
+    let created = created(&gateway.metadata).as_second();
+    Some(Route { ports: ports.into_values().collect(), certificates, created, hosts: Vec::new() })
+}
+
+pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
+    let Some(gateway) = our_gateway(view, key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
+    let wanted: BTreeSet<_> = served(gateway).map(|listener| listener.port).collect();
+    let mut actions = Vec::from_iter(address::plan(view, gateway, &wanted));
+
+    let sources =
+        served(gateway).flat_map(|listener| listeners::certificates(view, gateway, listener)).flatten();
+    // Counting reads them all, so that they are fetched together.
+    if sources.filter(|source| view.material(source).is_none()).count() == 0 {
+        let status = Some(status(view, gateway));
+        actions.extend(
+            (status != gateway.status)
+                .then(|| Action::UpdateStatus(Gateway { status, ..gateway.clone() }.into())),
+        );
+    }
+    actions
+}
+
+fn status(view: &View, gateway: &Gateway) -> GatewayStatus {
+    let old = gateway.status.clone().unwrap_or_default();
+    let addresses = address::service(view, gateway).map(addresses_of).unwrap_or_default();
+    let (bound, valid) = (address::ports(view, gateway), served(gateway).count());
+    let accepted = match listeners::check_gateway(gateway) {
+        Err(refusal) => refusal,
+        Ok(()) if valid == gateway.spec.listeners.len() => Verdict::ok(),
+        Ok(()) if valid > 0 => {
+            Verdict::ok_because("ListenersNotValid", "Some listeners are not served; see their status.")
+        }
+        Ok(()) => Verdict::failed("ListenersNotValid", "No listener can be served; see their status."),
+    };
+    let programmed = match served(gateway).all(|listener| bound.contains_key(&listener.port)) {
+        _ if accepted.is_failed() => Verdict::failed("Invalid", &accepted.message),
+        true => Verdict::ok(),
+        false if view.home().is_some() => {
+            Verdict::failed("AddressNotAssigned", "Its Kubernetes Service is not ready yet.")
+        }
+        false => {
+            Verdict::failed("AddressNotUsable", "An older Gateway has one of its ports. Choose another.")
+        }
+    };
+    let typed = |value: String| {
+        let type_ = if value.parse::<IpAddr>().is_ok() { "IPAddress" } else { "Hostname" };
+        Address { type_: Some(type_.into()), value }
+    };
+    GatewayStatus {
+        addresses: addresses.into_iter().map(typed).collect(),
+        listeners: gateway
+            .spec
+            .listeners
+            .iter()
+            .map(|it| of_listener(view, gateway, it, &programmed, &old))
+            .collect(),
+        conditions: standard(
+            [(ACCEPTED, accepted), (PROGRAMMED, programmed)],
+            &old.conditions,
+            &gateway.metadata,
+            view.now,
+        ),
+    }
+}
+
+fn of_listener(
+    view: &View,
+    gateway: &Gateway,
+    listener: &Listener,
+    whole: &Verdict,
+    old: &GatewayStatus,
+) -> ListenerStatus {
+    let accepted = listeners::check(gateway, listener);
+    let certified = listeners::check_certificates(view, gateway, listener);
+    let programmed = match accepted.as_ref().and(certified.as_ref()) {
+        Err(fault) => Verdict::failed("Invalid", &fault.message),
+        Ok(()) if whole.is_ok() => Verdict::ok(),
+        Ok(()) => Verdict::failed("Pending", &whole.message),
+    };
+    let verdicts = [
+        (ACCEPTED, verdict(&accepted)),
+        (PROGRAMMED, programmed),
+        (RESOLVED_REFS, verdict(&certified.and(listeners::check_kinds(listener)))),
+    ];
+    let conflicted = listeners::conflict(gateway, listener).map(|conflict| ("Conflicted", conflict));
+    let old = old.listeners.iter().find(|it| it.name == listener.name).map_or(&[][..], |it| &it.conditions);
+    let kinds = listeners::kinds(listener)
+        .into_iter()
+        .map(|kind| RouteKind { group: Some(GROUP.into()), kind: kind.name().into() });
+    ListenerStatus {
+        name: listener.name.clone(),
+        supported_kinds: kinds.collect(),
+        attached_routes: attachment::count::<HttpMatch>(view, gateway, listener)
+            + attachment::count::<GrpcMatch>(view, gateway, listener),
+        conditions: standard(verdicts.into_iter().chain(conflicted), old, &gateway.metadata, view.now),
+    }
+}

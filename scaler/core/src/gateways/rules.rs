@@ -1,0 +1,116 @@
+//! The rules of an HTTPRoute or a GRPCRoute, with their back ends.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidegate_api::gateway::{MirrorFilter, ObjectRef, RouteRule};
+use tidegate_api::{Key, Kind};
+use tidegate_proto::{Filter, Forwarding, Match, Mirror, Rule, Unusable};
+
+use super::{Matching, backend_tls, filters, permit};
+use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind, weighted};
+use crate::conditions::Verdict;
+use crate::view::View;
+
+pub(super) struct Rules<'a> {
+    view: &'a View<'a>,
+    kind: Kind,
+    namespace: String,
+    pub rules: Vec<Rule>,
+    /// Something that they lead to has not been seen yet.
+    pub is_pending: bool,
+    /// The first reference that leads nowhere.
+    pub unresolved: Option<Verdict>,
+    /// A sentence for each rule that cannot be served as written.
+    pub unsupported: Vec<String>,
+}
+
+impl<'a> Rules<'a> {
+    pub fn compile<M: Matching>(view: &'a View<'a>, kind: Kind, route: Key, given: &[RouteRule<M>]) -> Self {
+        let namespace = route.namespace;
+        let mut all = Self {
+            view,
+            kind,
+            namespace,
+            rules: Vec::new(),
+            is_pending: false,
+            unresolved: None,
+            unsupported: Vec::new(),
+        };
+        let (everything, no_rule) = ([M::default()], [RouteRule::default()]);
+        for (at, rule) in if given.is_empty() { &no_rule } else { given }.iter().enumerate() {
+            let mut fault = None;
+            for when in if rule.matches.is_empty() { &everything[..] } else { &rule.matches } {
+                let Ok(when) = when.compile().map_err(|why| fault = Some(why)) else { continue };
+                // The filter that is missing may be the one that keeps strangers out.
+                let compiled = all.rule(rule, &when).map_err(|why| fault = Some(why));
+                all.rules.push(compiled.unwrap_or_else(|()| Rule { when, ..invalid() }));
+            }
+            all.unsupported.extend(fault.map(|why| format!("Dropped Rule {at}: {why}.")));
+        }
+        all
+    }
+
+    fn rule<M: Matching>(&mut self, rule: &RouteRule<M>, when: &Match) -> Result<Rule, String> {
+        let outer = Rule {
+            when: when.clone(),
+            filters: filters::compile(&rule.filters, when, |it| self.mirror::<M>(it))?,
+            forwarding: Forwarding { protocol: M::PROTOCOL, ..filters::forwarding(rule)? },
+            ..Rule::default()
+        };
+        let mut branches = Vec::new();
+        for backend in &rule.backend_refs {
+            let mut own = outer.clone();
+            own.filters.extend(filters::compile(&backend.filters, when, |it| self.mirror::<M>(it))?);
+            branches.push((
+                backend.weight.unwrap_or(1),
+                behind(&own, self.backend(&backend.to).unwrap_or_else(invalid)),
+            ));
+        }
+        Ok(weighted(branches).unwrap_or_else(|| behind(&outer, invalid())))
+    }
+
+    /// Copies go to the Revision with the largest share. They would pass no access rule, so a guarded app gets none.
+    fn mirror<M: Matching>(&mut self, mirror: &MirrorFilter) -> Option<Filter> {
+        let rule = self
+            .backend(&mirror.backend_ref)
+            .filter(|it| it.filters.iter().all(|it| matches!(it, Filter::RequestHeaders(_))))?;
+        let pool = rule.split.iter().max_by_key(|target| target.weight)?.pool.clone();
+        let forwarding = Forwarding { protocol: M::PROTOCOL.or(rule.forwarding.protocol), ..rule.forwarding };
+        Some(Filter::Mirror(Mirror { pool, forwarding, per_million: filters::per_million(mirror) }))
+    }
+
+    fn backend(&mut self, reference: &ObjectRef) -> Option<Rule> {
+        let resolved = self.resolve(reference).and_then(|found| match found {
+            Ok(rule) => Ok(Some(rule)),
+            Err(Unresolved::Missing(why)) => Err(Verdict::failed("BackendNotFound", why)),
+            Err(Unresolved::Pending) => Ok(None),
+        });
+        self.is_pending |= matches!(resolved, Ok(None));
+        resolved.map_err(|fault| _ = self.unresolved.get_or_insert(fault)).ok()?
+    }
+
+    fn resolve(&self, reference: &ObjectRef) -> Result<Result<Rule, Unresolved>, Verdict> {
+        let (kind, key) = (reference.group_and_kind("", "Service"), reference.key(&self.namespace));
+        if !matches!(kind, ("", "Service") | (KNATIVE_GROUP, "Service" | "Route")) {
+            let message =
+                format!("{} {key} cannot be a back end. Name a Kubernetes Service or a Knative one.", kind.1);
+            return Err(Verdict::failed("InvalidKind", message));
+        }
+        permit(self.view, self.kind, &self.namespace, kind, &key)?;
+        if kind.0 == KNATIVE_GROUP {
+            return Ok(backends::knative(self.view, &key));
+        }
+        let found =
+            backends::service(self.view, &key, reference.port.map(|port| IntOrString::Int(port.into())));
+        Ok(found.map(|(rule, port)| {
+            match port.and_then(|port| backend_tls::of(self.view, &key, port.name.as_deref())) {
+                None => rule,
+                Some(None) => invalid(),
+                Some(tls) => Rule { forwarding: Forwarding { tls, ..rule.forwarding }, ..rule },
+            }
+        }))
+    }
+}
+
+fn invalid() -> Rule {
+    Rule::answering(Filter::Unusable(Unusable::Invalid))
+}

@@ -1,0 +1,168 @@
+//! A Kubernetes Service whose workload we scale.
+//!
+//! A Revision that exists only in the [`World`] stands in for the workload, so it is scaled, drained and stopped
+//! by the same planners as any other. That Revision's status is kept in the Service's conditions.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::scaled::{self, CONDITION_PREFIX, MANAGED, ScaleTarget};
+use tidegate_api::{
+    Admit, Condition, ConditionStatus, Key, Kind, KubeService, Object, Revision, RevisionStatus, Status,
+    keys, names,
+};
+
+use crate::conditions::{self, Conditions, Verdict};
+use crate::dependencies::{self, DEPENDENCIES_READY};
+use crate::objects::{Reporting, aliases, child_of, hosts, is_alive, is_owned_by, stopping};
+use crate::revision::{Failure, Record, Stage};
+use crate::view::View;
+use crate::world::World;
+use crate::{Action, Instance, Notice};
+
+/// The condition that keeps the [`Record`]'s failure.
+const START_FAILED: &str = "StartFailed";
+const KPA: &str = "kpa.autoscaling.knative.dev";
+
+pub(crate) fn stand_in(object: &Object) -> Option<Object> {
+    let Object::KubeService(service) = object else { return None };
+    ScaleTarget::of(service)?;
+    let Key { namespace, name } = scaled::stand_in(&object.key());
+    let mut annotations = service.metadata.annotations.clone().unwrap_or_default();
+    annotations.remove(keys::LAST_APPLIED);
+    annotations.insert(keys::CLASS.into(), KPA.into());
+    let metadata = ObjectMeta {
+        name: Some(name),
+        namespace: Some(namespace),
+        uid: service.metadata.uid.clone(),
+        annotations: Some(annotations),
+        ..ObjectMeta::default()
+    };
+    let status = Some(RevisionStatus { common: stored_status(service), ..RevisionStatus::default() });
+    Some(Revision { metadata, status, ..Revision::default() }.into())
+}
+
+/// Whether this is the stand-in of a workload that is no longer to be scaled, and has to be left running.
+pub(crate) fn is_released(view: &View, revision: &Key) -> bool {
+    let service = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key));
+    service.is_some_and(|service| ScaleTarget::of(service) != ScaleTarget::annotated(service))
+}
+
+/// Turns what was planned for a stand-in into writes to its Service.
+pub(crate) fn translate(view: &View, revision: &Key, actions: Vec<Action>) -> Vec<Action> {
+    let Some(service) = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key)) else {
+        return actions;
+    };
+    let Some(workload) = view.workload(revision) else { return Vec::new() };
+    let is_running = workload.replicas() > 0
+        && workload.live().all(|instance| instance.draining.is_none())
+        && (workload.live().any(Instance::is_usable) || workload.cannot_start());
+    let is_over = is_released(view, revision) && (is_running || workload.scale.is_none());
+    let translated = actions.into_iter().filter_map(|action| match action {
+        Action::UpdateStatus(Object::Revision(_)) if is_over => report(view, service, BTreeMap::new()),
+        Action::UpdateStatus(Object::Revision(planned)) => {
+            report(view, service, verdicts(view, service, &planned))
+        }
+        other => Some(other),
+    });
+    translated.collect()
+}
+
+/// What is said of a stand-in is said to its Service.
+pub(crate) fn readdress(notice: &mut Notice, world: &World) {
+    if let Some(service) =
+        scaled::service_of(&notice.about.key()).and_then(|key| world.get(Kind::KubeService, &key))
+    {
+        notice.about = service.clone();
+    }
+}
+
+/// Makes the Service's second name, and gives the warnings about its annotations.
+pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
+    let Some(service) = view.get::<KubeService>(key).filter(|it| is_alive(&it.metadata)) else {
+        return Default::default();
+    };
+    let findings = Object::from(service.clone()).validate(None, view.settings());
+    let warnings = findings.errors.iter().chain(&findings.warnings).map(|finding| {
+        let message = format!("{}: {}; {}.", finding.path, finding.message, finding.fix);
+        Notice::warning(service.clone(), "AnnotationIgnored", message)
+    });
+    let alias = alias_key(key);
+    let lacks_alias = ScaleTarget::annotated(service).is_some() && view.get::<KubeService>(&alias).is_none();
+    let created = view.home().filter(|_| lacks_alias).map(|home| KubeService {
+        metadata: child_of(Kind::KubeService, &service.metadata, &alias.name),
+        spec: Some(aliases::leading_to(&hosts::cluster_host(&view.settings().network, home, None))),
+        status: None,
+    });
+    (Vec::from_iter(created.map(|alias| Action::Create(alias.into()))), warnings.collect())
+}
+
+/// The hosts by which pods reach the Service through the gateway. They outlast the annotation, as callers may.
+pub(crate) fn inside_names(view: &View, service: &KubeService) -> Vec<String> {
+    let key = alias_key(&Key::of(&service.metadata));
+    if !view.get::<KubeService>(&key).is_some_and(|alias| is_owned_by(&alias.metadata, &service.metadata)) {
+        return Vec::new();
+    }
+    let short = format!("{}.{}", key.name, key.namespace);
+    vec![format!("{short}.svc"), short, hosts::cluster_host(&view.settings().network, &key, None)]
+}
+
+fn alias_key(service: &Key) -> Key {
+    Key::new(&service.namespace, names::child(&service.name, "-tidegate"))
+}
+
+fn verdicts(view: &View, service: &KubeService, planned: &Revision) -> BTreeMap<String, Verdict> {
+    let meta = &service.metadata;
+    let of_app =
+        Conditions::after(None, view.now).inform_if(DEPENDENCIES_READY, dependencies::verdict(view, meta));
+    let of_app = stopping::report(view, meta, Some(&stored_status(service)), of_app).0.finish();
+    let all = planned.common().into_iter().flat_map(|status| &status.conditions).chain(&of_app);
+    let failure = Record::of(planned).failure.map(|Failure { count, at }| {
+        (START_FAILED, Verdict::ok_because("", format!("{count} in a row, the last at {at}")))
+    });
+    let named = all.map(|it| (it.type_.as_str(), Verdict::from(it))).chain(failure);
+    let managed =
+        ScaleTarget::of(service).map(|target| (MANAGED.into(), Verdict::ok_because("", target.to_string())));
+    named.map(|(name, verdict)| (format!("{CONDITION_PREFIX}{name}"), verdict)).chain(managed).collect()
+}
+
+/// The write that makes these our conditions, unless they are already.
+fn report(view: &View, service: &KubeService, verdicts: BTreeMap<String, Verdict>) -> Option<Action> {
+    let old = scaled::conditions(service);
+    let named = verdicts.iter().map(|(name, verdict)| (name.as_str(), verdict.clone()));
+    let others = old.iter().filter(|it| !it.type_.starts_with(CONDITION_PREFIX)).cloned();
+    let new: Vec<_> = others.chain(conditions::standard(named, old, &service.metadata, view.now)).collect();
+    if new.len() == old.len() && new.iter().all(|condition| old.contains(condition)) {
+        return None;
+    }
+    let mut updated = service.clone();
+    updated.status.get_or_insert_default().conditions = Some(new);
+    Some(Action::UpdateStatus(updated.into()))
+}
+
+fn stored_status(service: &KubeService) -> Status {
+    let ours = scaled::conditions(service).iter().filter_map(|it| {
+        let name = it.type_.strip_prefix(CONDITION_PREFIX)?;
+        let status = [ConditionStatus::True, ConditionStatus::False]
+            .into_iter()
+            .find(|known| format!("{known:?}") == it.status);
+        Some(Condition {
+            type_: name.into(),
+            status: status.unwrap_or_default(),
+            severity: String::new(),
+            reason: if it.reason == name { String::new() } else { it.reason.clone() },
+            message: it.message.clone(),
+            last_transition_time: Some(it.last_transition_time.clone()),
+        })
+    });
+    let status = Status { conditions: ours.collect(), ..Status::default() };
+    let failure = status.condition(START_FAILED).and_then(|it| {
+        let mut words = it.message.split(' ');
+        Some(Failure { count: words.next()?.parse().ok()?, at: words.next_back()?.parse().ok()? })
+    });
+    // It was running before we came, so there is nothing to verify.
+    Status {
+        annotations: Record { stage: Stage::Verified, failure, reserve_failure: None }.annotations(),
+        ..status
+    }
+}

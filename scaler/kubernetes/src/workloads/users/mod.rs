@@ -1,0 +1,151 @@
+//! The Deployments and StatefulSets that users have given us to scale. We write nothing to them but `/scale`.
+//!
+//! They carry no label of ours, so each namespace that has any is watched whole, and no other is.
+
+mod space;
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use kube::api::{ApiResource, DynamicObject, PostParams};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tidegate_api::scaled::{self, ScaleTarget};
+use tidegate_api::{Key, KubeService};
+use tidegate_core::{Observation, WriteError};
+use tidegate_scaler::Observer;
+use tokio::task::JoinSet;
+
+use self::space::{FIELD_MANAGER, Space};
+use super::actions::{self, Marking, TRIES, scale_version};
+use crate::errors::write_error;
+use crate::mirror::{self, Change};
+
+/// A handle on the workloads of all Services that name a `scale-target`.
+#[derive(Clone)]
+pub struct UsersWorkloads {
+    client: Client,
+    observer: Observer,
+    /// By namespace. Dropping a set ends its watches.
+    spaces: Arc<Mutex<BTreeMap<String, (Space, JoinSet<()>)>>>,
+}
+
+impl UsersWorkloads {
+    pub fn new(client: Client, observer: Observer) -> Self {
+        Self { client, observer, spaces: Arc::default() }
+    }
+
+    /// Takes the present state of any Kubernetes Service.
+    pub fn service(&self, key: &Key, service: Option<&KubeService>) {
+        let claim =
+            service.and_then(|it| Some((it.metadata.creation_timestamp.clone(), ScaleTarget::of(it)?)));
+        if claim.is_some() {
+            self.spaces
+                .lock()
+                .entry(key.namespace.clone())
+                .or_insert_with(|| (Space::default(), self.watch(&key.namespace)));
+        }
+        self.change(&key.namespace, |space| space.set_service(&key.name, claim));
+        self.spaces.lock().retain(|_, (space, _)| !space.is_unused());
+    }
+
+    /// Waits until the workload of each Service so far has been observed.
+    pub async fn synced(&self) {
+        while !self.spaces.lock().values().all(|(space, _)| space.is_listed()) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Sets the replica count, unless the workload is no longer at `version`.
+    pub async fn scale(&self, service: &Key, replicas: u32, version: &str) -> Result<(), WriteError> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
+        for _ in 0..TRIES {
+            let (api, name, resource_version) = self.still_at(service, version).await?;
+            let scale = actions::scale(&name, resource_version, replicas);
+            match api.replace_scale(&name, &params, &scale).await.map_err(write_error) {
+                Err(WriteError::Conflict) => {}
+                other => return other.map(drop),
+            }
+        }
+        Err(WriteError::Conflict)
+    }
+
+    /// Clearing a mark moves the version on for this scaler alone, since the workload is not ours to annotate.
+    pub async fn mark(&self, service: &Key, marking: Marking<'_>, version: &str) -> Result<(), WriteError> {
+        let fence = async {
+            self.still_at(service, version).await?;
+            self.change(&service.namespace, |space| space.cancel_drain(&service.name));
+            Ok(())
+        };
+        marking.write(&self.client, &service.namespace, fence).await
+    }
+
+    /// Gives the workload's API, name and `resourceVersion`.
+    async fn still_at(
+        &self,
+        service: &Key,
+        version: &str,
+    ) -> Result<(Api<DynamicObject>, String, Option<String>), WriteError> {
+        let known = self
+            .spaces
+            .lock()
+            .get(&service.namespace)
+            .and_then(|(space, _)| space.target_at(&service.name, version));
+        let (target, stored) = known.ok_or(WriteError::Conflict)?;
+        let resource = if target.is_stateful {
+            ApiResource::erase::<StatefulSet>(&())
+        } else {
+            ApiResource::erase::<Deployment>(&())
+        };
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &service.namespace, &resource);
+        let meta = api.get_metadata(&target.name).await.map_err(write_error)?.metadata;
+        (scale_version(&meta) == stored)
+            .then_some((api, target.name, meta.resource_version))
+            .ok_or(WriteError::Conflict)
+    }
+
+    fn watch(&self, namespace: &str) -> JoinSet<()> {
+        let mut watches = JoinSet::new();
+        watches.spawn(self.clone().follow(namespace.into(), Space::set_deployment));
+        watches.spawn(self.clone().follow(namespace.into(), Space::set_stateful_set));
+        watches.spawn(self.clone().follow(namespace.into(), Space::set_autoscaler));
+        watches.spawn(self.clone().follow(namespace.into(), Space::set_pod));
+        watches
+    }
+
+    async fn follow<K>(self, namespace: String, set: fn(&mut Space, String, Option<K>))
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+            + Clone
+            + DeserializeOwned
+            + Debug
+            + Send
+            + 'static,
+    {
+        let (api, what) = (Api::<K>::namespaced(self.client.clone(), &namespace), K::plural(&()));
+        let apply = |change: Change<K>| {
+            self.change(&namespace, |space| match change {
+                Change::Put(object) => set(space, Key::of(object.meta()).name, Some(object)),
+                Change::Gone(key) => set(space, key.name, None),
+                Change::Listed => space.listed(&what),
+            });
+        };
+        mirror::run(&format!("the {what} of {namespace}"), api, watcher::Config::default(), apply).await;
+    }
+
+    fn change(&self, namespace: &str, edit: impl FnOnce(&mut Space)) {
+        let mut spaces = self.spaces.lock();
+        let Some((space, _)) = spaces.get_mut(namespace) else { return };
+        edit(space);
+        for (service, workload) in space.take_changes() {
+            self.observer
+                .observe(Observation::Workload(scaled::stand_in(&Key::new(namespace, service)), workload));
+        }
+    }
+}

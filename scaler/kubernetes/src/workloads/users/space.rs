@@ -1,0 +1,185 @@
+//! All that is known of one namespace's workloads, and what follows from it. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time};
+use tidegate_api::scaled::ScaleTarget;
+use tidegate_api::{keys, selects};
+use tidegate_core::{Fault, FaultKind, Foreign, Scale, Workload};
+
+use crate::workloads::actions::scale_version;
+use crate::workloads::pods::{Seen, Tracked};
+
+pub(super) const FIELD_MANAGER: &str = "tidegate";
+/// Deployments, StatefulSets, HPAs and pods.
+const WATCHES: usize = 4;
+
+/// When a Service was made, and what it names.
+pub(super) type Claim = (Option<Time>, ScaleTarget);
+
+/// Everything is by name.
+#[derive(Default)]
+pub(super) struct Space {
+    listed: BTreeSet<String>,
+    services: BTreeMap<String, Claim>,
+    targets: BTreeMap<ScaleTarget, Target>,
+    autoscalers: BTreeMap<String, ScaleTarget>,
+    pods: BTreeMap<String, (BTreeMap<String, String>, Tracked)>,
+    /// How many drains of each Service's workload have been cancelled here.
+    cancelled: BTreeMap<String, u64>,
+    observed: BTreeMap<String, Workload>,
+}
+
+struct Target {
+    replicas: u32,
+    version: String,
+    selector: LabelSelector,
+    is_a_revisions: bool,
+    foreign: Foreign,
+}
+
+impl Space {
+    pub fn set_service(&mut self, name: &str, claim: Option<Claim>) {
+        set(&mut self.services, name.into(), claim);
+        self.cancelled.retain(|service, _| self.services.contains_key(service));
+    }
+
+    pub fn set_deployment(&mut self, name: String, deployment: Option<Deployment>) {
+        let target = deployment.and_then(|it| {
+            it.spec.map(|spec| Target::new(&it.metadata, spec.replicas, spec.selector, &spec.template))
+        });
+        set(&mut self.targets, ScaleTarget { is_stateful: false, name }, target);
+    }
+
+    pub fn set_stateful_set(&mut self, name: String, stateful: Option<StatefulSet>) {
+        let target = stateful.and_then(|it| {
+            it.spec.map(|spec| Target::new(&it.metadata, spec.replicas, spec.selector, &spec.template))
+        });
+        set(&mut self.targets, ScaleTarget { is_stateful: true, name }, target);
+    }
+
+    /// KEDA scales through an HPA too.
+    pub fn set_autoscaler(&mut self, name: String, autoscaler: Option<HorizontalPodAutoscaler>) {
+        let target = autoscaler
+            .and_then(|it| Some(it.spec?.scale_target_ref))
+            .filter(|it| matches!(&*it.kind, "Deployment" | "StatefulSet"));
+        set(
+            &mut self.autoscalers,
+            name,
+            target.map(|it| ScaleTarget { is_stateful: it.kind == "StatefulSet", name: it.name }),
+        );
+    }
+
+    pub fn set_pod(&mut self, name: String, pod: Option<Pod>) {
+        let before = self.pods.remove(&name).map(|(_, tracked)| tracked);
+        let Some((seen, pod)) = pod.and_then(|pod| Some((Seen::of_any(&pod)?, pod))) else { return };
+        let mut tracked =
+            before.filter(|it| it.seen.id == seen.id).unwrap_or_else(|| Tracked::new(seen.clone()));
+        tracked.update(seen);
+        self.pods.insert(name, (pod.metadata.labels.unwrap_or_default(), tracked));
+    }
+
+    pub fn listed(&mut self, what: &str) {
+        self.listed.insert(what.into());
+    }
+
+    pub fn cancel_drain(&mut self, service: &str) {
+        *self.cancelled.entry(service.into()).or_default() += 1;
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.listed.len() == WATCHES
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.services.is_empty()
+    }
+
+    /// The Service's workload and the API server's part of its version, if the whole is still `version`.
+    pub fn target_at(&self, service: &str, version: &str) -> Option<(ScaleTarget, String)> {
+        let (_, named) = self.services.get(service)?;
+        let is_current = self.observed.get(service)?.scale.as_ref()?.version == version;
+        Some((named.clone(), self.targets.get(named).filter(|_| is_current)?.version.clone()))
+    }
+
+    /// The workloads that differ from when this was last called.
+    pub fn take_changes(&mut self) -> Vec<(String, Option<Workload>)> {
+        let known = self.services.keys().filter(|_| self.is_listed());
+        let now: BTreeMap<_, _> = known.map(|service| (service.clone(), self.workload(service))).collect();
+        let before = std::mem::replace(&mut self.observed, now);
+        let names: BTreeSet<_> = before.keys().chain(self.observed.keys()).collect();
+        let changed = names.into_iter().filter(|name| before.get(*name) != self.observed.get(*name));
+        changed.map(|name| (name.clone(), self.observed.get(name).cloned())).collect()
+    }
+
+    fn workload(&self, service: &str) -> Workload {
+        let (_, named) = &self.services[service];
+        let unusable = |reason: &str, why: String| {
+            let message =
+                format!("{named} {why}, so the Service is served as it is. Correct {}.", keys::SCALE_TARGET);
+            Workload {
+                fault: Some(Fault { kind: FaultKind::Resources, reason: reason.into(), message }),
+                ..Workload::default()
+            }
+        };
+        let claimants = self.services.iter().filter(|(_, (_, other))| other == named);
+        let first = claimants.min_by_key(|(name, (made, _))| (made, *name)).map_or(service, |(name, _)| name);
+        let target = match self.targets.get(named) {
+            None => return unusable("TargetNotFound", "does not exist".into()),
+            Some(_) if first != service => {
+                return unusable("TargetInUse", format!("is scaled for the Service {first}"));
+            }
+            Some(target) if target.is_a_revisions => {
+                return unusable("TargetInUse", "belongs to a Revision".into());
+            }
+            Some(target) => target,
+        };
+        let pods = self.pods.values().filter(|(labels, _)| selects(&target.selector, labels));
+        let version = format!("{}/{}", target.version, self.cancelled.get(service).unwrap_or(&0));
+        let is_autoscaled = self.autoscalers.values().any(|scaled| scaled == named);
+        Workload {
+            scale: Some(Scale { replicas: target.replicas, version }),
+            // Each route brings the port.
+            instances: pods.map(|(_, pod)| pod.instance(0)).collect(),
+            foreign: Some(Box::new(Foreign {
+                is_ordered: named.is_stateful,
+                is_autoscaled,
+                ..target.foreign.clone()
+            })),
+            ..Workload::default()
+        }
+    }
+}
+
+impl Target {
+    /// Only the managers of `replicas` are left in `meta`.
+    fn new(
+        meta: &ObjectMeta,
+        replicas: Option<i32>,
+        selector: LabelSelector,
+        template: &PodTemplateSpec,
+    ) -> Self {
+        let writers = || meta.managed_fields.iter().flatten().filter_map(|it| it.manager.clone());
+        let other_writer = writers().next().filter(|_| writers().all(|it| it != FIELD_MANAGER));
+        let ports =
+            template.spec.iter().flat_map(|pod| &pod.containers).flat_map(|it| it.ports.iter().flatten());
+        let ports = ports.filter_map(|port| Some((port.name.clone()?, port.container_port.try_into().ok()?)));
+        Self {
+            replicas: replicas.unwrap_or(1).try_into().unwrap_or(0),
+            version: scale_version(meta),
+            selector,
+            is_a_revisions: keys::label(meta, keys::REVISION).is_some(),
+            foreign: Foreign { other_writer, ports: ports.collect(), ..Foreign::default() },
+        }
+    }
+}
+
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}

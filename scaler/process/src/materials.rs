@@ -1,0 +1,36 @@
+//! Shows the core the Secrets, ConfigMaps and certificate folders that it asks for.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use tidegate_api::{Material, Source};
+use tidegate_core::Observation;
+
+use crate::instance::env::Sources;
+
+/// The sources that the core has asked for.
+#[derive(Default)]
+pub(crate) struct Materials(pub BTreeSet<Source>);
+
+impl Materials {
+    /// Whether any has to be read again from time to time, as nothing says when it is renewed.
+    pub fn has_folders(&self) -> bool {
+        self.0.iter().any(|source| matches!(source, Source::Folder(_)))
+    }
+
+    pub fn read(&self, files: &Sources) -> Vec<Observation> {
+        let read = |source: &Source| match source {
+            Source::Secret(key) => Material::new(files.secrets.get(&key.to_string()).cloned()),
+            Source::ConfigMap(key) => Material::new(files.config_maps.get(&key.to_string()).cloned()),
+            Source::Folder(path) => folder(path),
+        };
+        self.0.iter().map(|source| Observation::Material(source.clone(), read(source))).collect()
+    }
+}
+
+fn folder(path: &Path) -> Material {
+    let names = Material::CERTIFICATE_KEYS.into_iter().flatten();
+    let files = names.filter_map(|name| Some((name.to_owned(), fs::read_to_string(path.join(name)).ok()?)));
+    Material::new(path.is_dir().then(|| files.collect()))
+}
