@@ -16,8 +16,22 @@ settings: {}
 service:
   type: LoadBalancer
   annotations: {}
-  # Further fields of the Service's spec, such as externalTrafficPolicy or loadBalancerSourceRanges.
+  # Local keeps the clients' addresses. See docs/bare-metal.md.
+  externalTrafficPolicy: ""
+  # 0 lets Kubernetes choose.
+  nodePorts: {http: 0, https: 0}
+  # Further fields of the Service's spec, such as loadBalancerSourceRanges.
   spec: {}
+
+# Serves on the ports of each node that runs a pod. The namespace must then allow privileged pods.
+hostPorts:
+  enabled: false
+  http: 80
+  https: 443
+
+ingressClass:
+  # Whether Ingresses that name no class are served.
+  default: false
 
 crds:
   # Turn this off if something else manages the CustomResourceDefinitions. Uninstalling never deletes them.

@@ -9,8 +9,9 @@ spec:
   replicas: {{ .Values.replicas }}
   strategy:
     rollingUpdate:
-      maxSurge: 1
-      maxUnavailable: 0
+      {{- /* A node has room for one pod with host ports, so the old one must go first. */}}
+      maxSurge: {{ ternary 0 1 .Values.hostPorts.enabled }}
+      maxUnavailable: {{ ternary 1 0 .Values.hostPorts.enabled }}
   selector:
     matchLabels:
       {{- include "tidegate.labels" . | nindent 6 }}
@@ -97,6 +98,7 @@ spec:
             - gateway
             - --socket=/run/tidegate/link.sock
             - --listen={{ .Values.bindAddress }}:8080
+            - --tls-listen={{ .Values.bindAddress }}:8444
             - --internal-listen={{ .Values.bindAddress }}:8081
             - --admin-listen={{ .Values.bindAddress }}:9090
             - --log-format={{ .Values.logFormat }}
@@ -104,7 +106,8 @@ spec:
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: http, containerPort: 8080{{ if .Values.hostPorts.enabled }}, hostPort: {{ .Values.hostPorts.http }}{{ end }}}
+            - {name: https, containerPort: 8444{{ if .Values.hostPorts.enabled }}, hostPort: {{ .Values.hostPorts.https }}{{ end }}}
             - {name: internal, containerPort: 8081}
             - {name: admin, containerPort: 9090}
           readinessProbe:

@@ -14,7 +14,11 @@ spec:
   selector:
     {{- include "tidegate.labels" . | nindent 4 }}
   ports:
-    - {name: http, port: 80, targetPort: 8080}
+    - {name: http, port: 80, targetPort: 8080{{ with .Values.service.nodePorts.http }}, nodePort: {{ . }}{{ end }}}
+    - {name: https, port: 443, targetPort: 8444{{ with .Values.service.nodePorts.https }}, nodePort: {{ . }}{{ end }}}
+  {{- with .Values.service.externalTrafficPolicy }}
+  externalTrafficPolicy: {{ . }}
+  {{- end }}
   {{- with .Values.service.spec }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
