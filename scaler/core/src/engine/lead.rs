@@ -33,7 +33,12 @@ impl Lead {
         now: Timestamp,
     ) -> Self {
         let fleet = Fleet::new(gateways, unlisted, config.alone, now);
-        Self { ledger: Ledger::new(fleet.ids(), now), fleet, activities: BTreeMap::new(), warned: BTreeMap::new() }
+        Self {
+            ledger: Ledger::new(fleet.ids(), now),
+            fleet,
+            activities: BTreeMap::new(),
+            warned: BTreeMap::new(),
+        }
     }
 
     pub fn unlisted(&self) -> Unlisted {
