@@ -7,6 +7,7 @@ mod dependencies;
 mod gateways;
 mod harness;
 mod install;
+mod migrate;
 mod node;
 mod off_hours;
 mod reserve;

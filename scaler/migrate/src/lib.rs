@@ -2,6 +2,7 @@
 //! Knative's ConfigMaps into settings. It judges by the rules of admission, and does no I/O.
 
 mod domains;
+mod ingress;
 mod input;
 mod objects;
 mod report;

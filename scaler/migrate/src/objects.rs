@@ -6,17 +6,20 @@ use tidegate_api::{
 
 use crate::Standing::{Different, Refused};
 use crate::stored::{self, Children};
-use crate::{Entry, Input, Remark};
+use crate::{Entry, Input, Remark, ingress};
 
-const REPORTED: [Kind; 5] =
-    [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping];
+const REPORTED: [Kind; 6] =
+    [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping, Kind::Ingress];
 
 /// `None` for what is not part of a migration, and for children whose parent speaks for them.
 pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) -> Option<Entry> {
+    if Kind::find(input.text("/apiVersion"), input.text("/kind")).is_some_and(|it| !REPORTED.contains(&it)) {
+        return None;
+    }
     let mut object = match &input.object {
-        Some(Ok(object)) if REPORTED.contains(&object.kind()) => object.clone(),
+        Some(Ok(object)) => object.clone(),
         Some(Err(findings)) => return Some(input.entry(remarks_of(findings).collect())),
-        _ => return None,
+        None => return ingress::retired(input).map(|remark| input.entry(vec![remark])),
     };
     let is_routed = keys::label(object.meta(), keys::ROUTING_STATE) != Some("reserve");
     if input.is_child() && !(object.kind() == Kind::Revision && is_routed) {
@@ -40,6 +43,7 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
         }
         Object::Route(route) => remarks.extend(stored::new_url(input, &route.metadata, settings)),
         Object::DomainMapping(mapping) => remarks.extend(reference(mapping)),
+        Object::Ingress(it) => ingress::review(it, &mut remarks),
         _ => {}
     }
     Some(input.entry(remarks))

@@ -1,5 +1,6 @@
 //! `tidegate migrate` on files.
 
+mod ingresses;
 mod objects;
 mod settings;
 

@@ -34,6 +34,7 @@ fn each_object_gets_its_own_verdict() {
         annotated("classed", "autoscaling.knative.dev/class"),
         pair,
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "unrelated"}}),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"newField": 1}}),
         json!({"apiVersion": "serving.knative.dev/v1beta1", "kind": "DomainMapping",
                "metadata": {"name": "events.example.com"}, "spec": {"ref": broker}}),
     ]);
