@@ -40,7 +40,7 @@ pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
     let mut response = match path.as_str() {
         "/download" => streams::download(&query, in_flight),
         "/events" => streams::events(&query, in_flight),
-        "/echo" => streams::echo(&query, request, in_flight),
+        "/echo" | "/test.Echo/Say" => streams::echo(&query, request, in_flight),
         "/ws" => streams::websocket(&query, request, in_flight),
         _ => json(&describe(&app, peer, request).await?),
     }?;

@@ -17,7 +17,7 @@
 //! | any other | Reads the body, then describes the request and the process in JSON (see `describe`). |
 //! | `/download?bytes=N` | N bytes, where byte i is `i % 251`. `chunked` omits the length; `stall=MS` pauses halfway. |
 //! | `/events?count=N&every=MS` | Server-sent events `data: 0`, `data: 1`, and so on, the first at once. |
-//! | `/echo` | Streams the body back as it arrives, as gRPC, with the trailer `grpc-status` (`grpc-status=N`, or 0). |
+//! | `/echo`, `/test.Echo/Say` | Streams the body back as it arrives, as gRPC, with the trailer `grpc-status` (`grpc-status=N`, or 0). |
 //! | `/ws` | A WebSocket that echoes. `greet=MS` also sends `hello` after that long. |
 //! | `/stats` | The counters, without being counted. |
 //! | `/ready`, `/ready/off`, `/ready/on` | 200 or 503, and its switch. Not counted. |

@@ -4,6 +4,7 @@ mod answers;
 mod following;
 mod holding;
 pub mod kit;
+mod lanes;
 mod observing;
 mod protocols;
 mod retries;

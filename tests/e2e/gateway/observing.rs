@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tidegate_proto::{PoolId, Update};
+use tidegate_proto::{Listener, PoolId, Private, Route, RouteId, Update};
 use tokio::net::TcpSocket;
 
 use super::kit::{Alone, App, pool};
-use crate::harness::{Service, Setup, Tidegate, body, request};
+use crate::harness::{Certificate, Service, Setup, Tidegate, body, request};
 
 const REQUESTS: &str = "tidegate_requests_total";
 
@@ -18,7 +18,13 @@ async fn the_docs_list_exactly_the_metrics_and_labels_that_are_exported() {
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let mut unreachable = pool(&[closed.local_addr().unwrap()]);
     unreachable.hold.timeout = Duration::from_millis(50);
-    let gateway = Alone::serving([("app", app.pool()), ("unreachable", unreachable)]).await;
+    let mut gateway = Alone::serving([("app", app.pool()), ("unreachable", unreachable)]).await;
+    let made = Certificate::new(&["app.test"]);
+    let (listener, pem) = (Listener::Public, Some((made.pem, Private(made.key))));
+    let certificate =
+        tidegate_proto::Certificate { listener, names: vec![], source: "default/app".into(), pem };
+    let route = Route { certificates: vec![certificate], ..Route::default() };
+    gateway.update(Update { routes: [(RouteId::new("tls"), Some(route))].into(), ..Update::default() }).await;
     tokio::join!(gateway.get("app", "/"), gateway.get("unreachable", "/"));
     gateway.wait_metric(REQUESTS, 2).await;
 

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::soon;
@@ -63,7 +64,15 @@ pub fn body(bytes: impl Into<Bytes>) -> Body {
 
 /// Sends a request over HTTP/1.1 and returns at the response's head.
 pub async fn open(address: SocketAddr, request: Request<Body>) -> hyper::Result<Response<Incoming>> {
-    let (mut sender, connection) = http1::handshake(connect(address).await).await?;
+    open_on(connect(address).await.into_inner(), request).await
+}
+
+/// Likewise on a connection that is open already.
+pub async fn open_on(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Body>,
+) -> hyper::Result<Response<Incoming>> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
     soon("a response", sender.send_request(request)).await
 }

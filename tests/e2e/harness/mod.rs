@@ -8,17 +8,21 @@
 
 #![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
 
+mod certificates;
 mod client;
 mod load;
 mod observe;
 mod requests;
+mod routes;
 mod run;
 mod service;
 mod wait;
 
-pub use client::{Body, Reply, body, host, open, open_h2, request};
+pub use certificates::Certificate;
+pub use client::{Body, Reply, body, host, open, open_h2, open_on, request};
 pub use load::Load;
 pub use observe::{condition, is_alive};
+pub use routes::{Ingress, gateway_object, gateway_with, http_route, in_namespace, nginx};
 pub use run::{Setup, Tidegate};
 pub use service::{Service, documents, testapp};
 pub use wait::{DEADLINE, eventually, soon};

@@ -50,7 +50,12 @@ impl Tidegate {
     pub async fn wait_object(&self, kind: &str, name: &str, test: impl Fn(&Value) -> bool) -> Value {
         let current =
             |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
-        let wanted = async || self.object(kind, name).filter(|object| current(object) && test(object));
+        self.wait_stored(kind, name, |object| current(object) && test(object)).await
+    }
+
+    /// For the kinds that have no `status.observedGeneration`.
+    pub async fn wait_stored(&self, kind: &str, name: &str, test: impl Fn(&Value) -> bool) -> Value {
+        let wanted = async || self.object(kind, name).filter(&test);
         eventually(&format!("the {kind} {name}"), wanted).await
     }
 

@@ -123,9 +123,22 @@ impl Tidegate {
 
     /// Replaces `apps/app.yaml`, and waits until the edit has been taken and stored.
     pub async fn edit(&self, app: impl Display) {
+        self.load("apps/app.yaml", app).await;
+    }
+
+    /// Waits until the gateway has the routes of every Ingress that has been loaded. Asking those could wake an
+    /// app, so it adds one more, and asks that.
+    pub async fn wait_ingresses(&self) {
+        let host = format!("fence{}.test", self.logs().len());
+        let fence = super::Ingress::to(&host, "none").with("temporal-redirect", "http://nowhere.test");
+        self.load("apps/fence.yaml", fence).await;
+        eventually("the routes", async || (self.get(&host, "/").await.status == 302).then_some(())).await;
+    }
+
+    async fn load(&self, name: &str, text: impl Display) {
         let loads = || self.logs().matches("loaded ").count();
         let before = loads();
-        self.write("apps/app.yaml", app);
+        self.write(name, text);
         eventually("the edit to be loaded", async || (loads() > before).then_some(())).await;
     }
 
@@ -162,7 +175,8 @@ impl Tidegate {
         eventually("readiness", async || self.admin("/readyz").await.status.is_success().then_some(())).await;
     }
 
-    async fn listener(&mut self, name: &str) -> SocketAddr {
+    /// The address of the listener that the log calls `name`.
+    pub async fn listener(&mut self, name: &str) -> SocketAddr {
         eventually("a listener", async || {
             assert_eq!(self.child.try_wait().unwrap(), None, "Tidegate has exited");
             let logs = self.logs().replace('"', "");

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::Map;
-use tidegate_api::{Settings, known_annotations};
+use tidegate_api::{Settings, known_annotations, nginx};
 
 const SETTINGS: &str = include_str!("../../../../docs/settings.md");
+const INGRESS: &str = include_str!("../../../../docs/ingress.md");
 const ANNOTATIONS: &str = include_str!("../../../../docs/annotations.md");
 
 /// The first two cells of each table row that starts with a name.
@@ -39,4 +40,11 @@ fn every_documented_default_is_the_default() {
 fn the_annotations_page_lists_exactly_the_annotations_that_are_known() {
     let listed: BTreeSet<_> = rows(ANNOTATIONS).flat_map(|(keys, _)| code_spans(keys)).collect();
     assert_eq!(listed, known_annotations().collect());
+}
+
+#[test]
+fn the_ingress_page_lists_exactly_the_nginx_annotations_that_have_an_effect() {
+    let (_, tables) = INGRESS.split_once("## Annotations").unwrap();
+    let listed: BTreeSet<_> = rows(tables).flat_map(|(keys, _)| code_spans(keys)).collect();
+    assert_eq!(listed, nginx::known().collect());
 }

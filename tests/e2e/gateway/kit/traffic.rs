@@ -25,9 +25,17 @@ impl Client {
 
     /// Returns at the response's head.
     pub async fn open(self, tidegate: &Tidegate, request: Request<Body>) -> Response<Incoming> {
+        self.try_open(tidegate, request).await.unwrap()
+    }
+
+    pub async fn try_open(
+        self,
+        tidegate: &Tidegate,
+        request: Request<Body>,
+    ) -> hyper::Result<Response<Incoming>> {
         match self {
-            Self::Http1 => open(tidegate.address, request).await.unwrap(),
-            Self::Http2 => open_h2(tidegate.address, request).await.unwrap(),
+            Self::Http1 => open(tidegate.address, request).await,
+            Self::Http2 => open_h2(tidegate.address, request).await,
         }
     }
 

@@ -1,0 +1,264 @@
+//! Gateways and their listeners, what routes match and lead to, and the status of both.
+
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use super::*;
+use crate::gateway::kit::{App, GRPC};
+use crate::harness::{
+    Load, condition, gateway_object, gateway_with, http_route, in_namespace, open_h2, open_on, request,
+};
+
+/// A port for a listener. It is below those that the kernel hands out, so no other test can take it meanwhile.
+pub(super) fn free_port() -> SocketAddr {
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 100) as u16 * 100;
+    let mut ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Ordering::Relaxed));
+    ports
+        .find_map(|port| std::net::TcpListener::bind(("127.0.0.1", port)).ok())
+        .unwrap()
+        .local_addr()
+        .unwrap()
+}
+
+/// Serves the documents beside a Gateway with one listener, and waits until that is open.
+pub(super) async fn behind_gateway(parts: &[&dyn std::fmt::Display]) -> (Tidegate, SocketAddr) {
+    let address = free_port();
+    let listener = json!({"name": "http", "port": address.port(), "protocol": "HTTP", "allowedRoutes": {"namespaces": {"from": "All"}}});
+    let tidegate =
+        serve(Setup::new().file("apps/gateway.yaml", gateway_with(json!([listener]))), parts).await;
+    eventually("the listener", async || tokio::net::TcpStream::connect(address).await.ok()).await;
+    (tidegate, address)
+}
+
+pub(super) fn to(name: &str) -> Value {
+    json!([{"name": name, "port": 80}])
+}
+
+/// The reason of one of a route's conditions, for its first parent.
+async fn wait_reason(tidegate: &Tidegate, route: &str, type_: &str, reason: &str) {
+    let has = |route: &Value| {
+        condition(&json!({"status": route["status"]["parents"][0]}), type_)["reason"] == reason
+    };
+    tidegate.wait_stored("HTTPRoute", route, has).await;
+}
+
+#[tokio::test]
+async fn the_most_specific_match_wins() {
+    let when = |matches: Value, name| json!({"name": name, "matches": matches, "backendRefs": to(name)});
+    let rules = json!([
+        when(json!([]), "rest"),
+        when(json!([{"queryParams": [{"name": "v", "value": "a b"}]}]), "query"),
+        when(
+            json!([{"headers": [{"name": "Beta", "type": "RegularExpression", "value": "y|yes"}]}]),
+            "header"
+        ),
+        when(json!([{"method": "PUT"}]), "method"),
+        when(
+            json!([{"path": {"type": "Exact", "value": "/a"}}, {"path": {"type": "RegularExpression", "value": "/[0-9]+"}}]),
+            "path"
+        ),
+    ]);
+    let apps = documents(&[&app("rest"), &app("query"), &app("header"), &app("method"), &app("path")]);
+    let (tidegate, address) = behind_gateway(&[&http_route("all", rules), &apps]).await;
+    for (method, path, beta, expected) in [
+        ("GET", "/1x?v=c&v=a+b", "yet", "rest"),
+        ("GET", "/?v=a%20b", "no", "query"),
+        ("GET", "/?v=a+b", "yes", "header"),
+        ("PUT", "/?v=a+b", "yes", "method"),
+        ("PUT", "/a", "yes", "path"),
+        ("PUT", "/12", "yes", "path"),
+    ] {
+        assert_eq!(
+            who(&send(address, request(method, "any.test", path).header("beta", beta)).await),
+            expected,
+            "{method} {path}"
+        );
+    }
+    assert_eq!(tidegate.get("any.test", "/").await.status, 404);
+}
+
+#[tokio::test]
+async fn each_side_of_a_split_wakes_alone_and_keeps_its_own_stop_page() {
+    let split = |weights: [u32; 2]| {
+        let sides = ["blue", "green"].iter().zip(weights);
+        let refs = sides.map(|(name, weight)| json!({"group": "serving.knative.dev", "kind": "Service", "name": name, "weight": weight}));
+        http_route("shop", json!([{"backendRefs": refs.collect::<Vec<_>>()}]))
+    };
+    let (tidegate, address) = behind_gateway(&[&split([1, 0]), &app("blue"), &app("green")]).await;
+    let ask = || request("GET", "shop.test", "/");
+    let next_four = async || {
+        let mut answers = Vec::new();
+        for _ in 0..4 {
+            answers.push(who(&send(address, ask()).await));
+        }
+        answers.sort();
+        answers
+    };
+    assert_eq!(next_four().await, ["blue"; 4]);
+    assert_asleep(&tidegate, "green");
+    tidegate.edit(documents(&[&split([3, 1]), &app("blue"), &app("green")])).await;
+    wait_for(address, "green", ask).await;
+    assert_eq!(next_four().await, ["blue", "blue", "blue", "green"]);
+    tidegate
+        .edit(documents(&[
+            &split([3, 1]),
+            &app("blue"),
+            &app("green").annotation("serving.knative.dev/stopped", true),
+        ]))
+        .await;
+    assert_eq!(wait_for(address, "503", ask).await.text(), "green is stopped.\n");
+}
+
+#[tokio::test]
+async fn listeners_keep_their_hosts_certificates_and_namespaces_apart() {
+    let (address, [wide, narrow]) =
+        (free_port(), ["*.shop.test", "pay.shop.test"].map(|name| Certificate::new(&[name])));
+    let listener = |name, hostname| json!({"name": name, "hostname": hostname, "port": address.port(), "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": name}]}});
+    let gateway = gateway_with(
+        json!([listener("wide", "*.shop.test"), listener("narrow", "pay.shop.test"), {"name": "raw", "port": 9, "protocol": "TCP"}]),
+    );
+    let route = |name, mut parent: Value, hostnames: &[&str]| {
+        (parent["name"], parent["namespace"]) = ("web".into(), "default".into());
+        gateway_object(
+            "HTTPRoute",
+            name,
+            json!({"parentRefs": [parent], "hostnames": hostnames, "rules": [{"backendRefs": to("web")}]}),
+        )
+    };
+    let routes = documents(&[
+        &route("shop", json!({"sectionName": "wide", "port": address.port()}), &[]),
+        &route("wrong-port", json!({"port": 1}), &[]),
+        &route("wrong-host", json!({}), &["other.test"]),
+        &in_namespace(route("stranger", json!({}), &[]), "other"),
+    ]);
+    let tidegate = serve(
+        Setup::new(),
+        &[&gateway, &routes, &wide.secret("wide"), &narrow.secret("narrow"), &app("web")],
+    )
+    .await;
+    let ask = async |certificate: &Certificate, name, host| {
+        let stream =
+            eventually(name, async || certificate.connect(address, name, "http/1.1").await.ok()).await;
+        who(&Reply::read(open_on(stream, request("GET", host, "/").body(body("")).unwrap()).await.unwrap())
+            .await)
+    };
+    assert_eq!(ask(&wide, "a.shop.test", "b.c.shop.test").await, "web");
+    assert_eq!(ask(&wide, "a.shop.test", "pay.shop.test").await, "421");
+    assert_eq!(ask(&narrow, "pay.shop.test", "pay.shop.test").await, "404");
+
+    for (route, reason) in [
+        ("shop", "Accepted"),
+        ("wrong-port", "NoMatchingParent"),
+        ("wrong-host", "NoMatchingListenerHostname"),
+    ] {
+        wait_reason(&tidegate, route, "Accepted", reason).await;
+    }
+    let gateway =
+        tidegate.wait_stored("Gateway", "web", |it| condition(it, "Programmed")["status"] == "True").await;
+    assert_eq!(condition(&gateway, "Accepted")["reason"], "ListenersNotValid");
+    let listeners = gateway["status"]["listeners"].as_array().unwrap().iter();
+    let told: Vec<_> =
+        listeners.map(|it| json!([it["attachedRoutes"], it["conditions"][0]["reason"]])).collect();
+    assert_eq!(json!(told), json!([[1, "Accepted"], [0, "Accepted"], [0, "UnsupportedProtocol"]]));
+
+    tidegate.edit(app("web")).await;
+    eventually("the port to close", async || tokio::net::TcpStream::connect(address).await.err()).await;
+}
+
+#[tokio::test]
+async fn another_namespaces_back_end_needs_its_grant() {
+    let route =
+        http_route("shop", json!([{"backendRefs": [{"name": "api", "namespace": "other", "port": 80}]}]));
+    let api = in_namespace(app("api").0, "other");
+    let from = json!({"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "namespace": "default"});
+    let grant = gateway_object(
+        "ReferenceGrant",
+        "shop",
+        json!({"from": [from], "to": [{"group": "", "kind": "Service", "name": "api"}]}),
+    );
+    let (tidegate, address) = behind_gateway(&[&route, &api]).await;
+    let ask = || request("GET", "shop.test", "/");
+    wait_reason(&tidegate, "shop", "ResolvedRefs", "RefNotPermitted").await;
+    assert_eq!(send(address, ask()).await.status, 500);
+    tidegate.edit(documents(&[&route, &api, &in_namespace(grant, "other")])).await;
+    wait_for(address, "api", ask).await;
+    tidegate.edit(documents(&[&route, &api])).await;
+    wait_for(address, "500", ask).await;
+}
+
+#[tokio::test]
+async fn a_filter_that_tidegate_lacks_closes_its_rule_alone() {
+    let guarded = json!({"matches": [{"path": {"value": "/admin"}}], "filters": [{"type": "ExternalAuth", "externalAuth": {}}], "backendRefs": to("web")});
+    let (tidegate, address) =
+        behind_gateway(&[&http_route("shop", json!([guarded, {"backendRefs": to("web")}])), &app("web")])
+            .await;
+    wait_reason(&tidegate, "shop", "PartiallyInvalid", "UnsupportedValue").await;
+    assert_eq!(send(address, request("GET", "shop.test", "/admin")).await.status, 500);
+    assert_eq!(who(&send(address, request("GET", "shop.test", "/")).await), "web");
+}
+
+#[tokio::test]
+async fn grpc_calls_are_routed_by_service_method_and_header() {
+    let server = App::start().await;
+    let rule = |matched: Value| json!({"matches": [matched], "backendRefs": to("echo")});
+    let rules = [
+        rule(json!({"method": {"service": "test.Echo", "method": "Say"}})),
+        rule(json!({"method": {"service": "test.Open"}})),
+        rule(json!({"method": {"method": "Ping"}, "headers": [{"name": "team", "value": "blue"}]})),
+    ];
+    let route =
+        gateway_object("GRPCRoute", "calls", json!({"parentRefs": [{"name": "web"}], "rules": rules}));
+    let (_tidegate, address) = behind_gateway(&[&route, &plain_at("echo", server.address)]).await;
+    let call = async |path, team| {
+        let call = request("POST", "any.test", path).header("content-type", GRPC).header("team", team);
+        Reply::read(open_h2(address, call.body(body("hi")).unwrap()).await.unwrap()).await
+    };
+    assert_eq!(call("/test.Echo/Say", "red").await.trailers["grpc-status"], "0");
+    assert_eq!(call("/test.Open/Any", "red").await.json()["protocol"], "HTTP/2.0");
+    assert_eq!(call("/test.Other/Ping", "blue").await.json()["uri"], "/test.Other/Ping");
+    for path in ["/test.Echo/Shout", "/test.Other/Ping"] {
+        assert_eq!(call(path, "red").await.header("grpc-status"), Some("12"), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_backend_tls_policy_is_followed_to_the_letter() {
+    let (server, certificate) = (Mock::new().await, Certificate::new(&["vault.inside"]));
+    let common = documents(&[
+        &http_route("vault", json!([{"backendRefs": to("vault")}])),
+        &plain_at("vault", server.address()),
+    ]);
+    tokio::spawn(serve_tls(server, certificate.clone()));
+    let files = |hostname: &str, authority: &str| {
+        let validation = json!({"hostname": hostname, "caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]});
+        let policy = json!({"targetRefs": [{"group": "", "kind": "Service", "name": "vault"}], "validation": validation});
+        let ca = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": {"ca.crt": authority}});
+        documents(&[&common, &gateway_object("BackendTLSPolicy", "vault", policy), &ca])
+    };
+    let (tidegate, address) = behind_gateway(&[&files("vault.inside", &certificate.pem)]).await;
+    let ask = || request("GET", "vault.test", "/");
+    assert_eq!(wait_for(address, "200", ask).await.text(), "vault.inside");
+    let impostor = Certificate::new(&["vault.inside"]).pem;
+    for (hostname, authority, expected) in [
+        ("vault.inside", &*impostor, "502"),
+        ("vault.inside", "junk", "500"),
+        ("other.inside", &certificate.pem, "502"),
+    ] {
+        tidegate.edit(files(hostname, authority)).await;
+        wait_for(address, expected, ask).await;
+    }
+}
+
+#[tokio::test]
+async fn edits_under_load_fail_no_request() {
+    let files = |side| {
+        documents(&[&http_route("shop", json!([{"backendRefs": to(side)}])), &app("blue"), &app("green")])
+    };
+    let (tidegate, address) = behind_gateway(&[&files("blue")]).await;
+    let load = Load::start(address, "shop.test", "/?sleep=5", 4);
+    for side in ["green", "blue"].into_iter().cycle().take(6) {
+        tidegate.edit(files(side)).await;
+        wait_for(address, side, || request("GET", "shop.test", "/")).await;
+    }
+    load.finish().await.assert_flawless();
+}
