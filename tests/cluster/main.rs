@@ -4,6 +4,7 @@
 
 mod autoscalers;
 mod dependencies;
+mod edge;
 mod gateways;
 mod harness;
 mod install;

@@ -71,6 +71,11 @@ pub async fn helm(arguments: &str) -> Output {
     soon(arguments, run(command("helm", arguments), String::new())).await
 }
 
+/// Runs a client such as `curl`, with `input` on its standard input.
+pub async fn program(name: &str, arguments: &str, input: impl Display) -> Output {
+    soon(arguments, run(command(name, arguments), input.to_string())).await
+}
+
 pub async fn tidegate(arguments: &str) -> Output {
     soon(arguments, run(command(env!("CARGO_BIN_EXE_tidegate"), arguments), String::new())).await
 }

@@ -1,0 +1,7 @@
+//! Tidegate as the cluster's ingress.
+
+mod bare_metal;
+mod clients;
+mod existing;
+mod gateway_api;
+mod ingress;

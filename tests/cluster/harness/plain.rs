@@ -1,0 +1,106 @@
+//! An ordinary workload of the test app with its Kubernetes Service, and requests for it by any host.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+
+use super::{Namespace, Reply, app_image, body, eventually, open, request};
+
+#[derive(Clone)]
+pub struct Plain {
+    pub workload: Value,
+    pub service: Value,
+}
+
+impl Plain {
+    /// It calls itself by its name in `K_REVISION`.
+    pub fn new(kind: &str, name: &str) -> Self {
+        let labels = json!({"app": name});
+        let container = json!({
+            "name": "app",
+            "image": app_image(),
+            "env": [{"name": "K_REVISION", "value": name}],
+            "ports": [{"name": "web", "containerPort": 8080}],
+            "readinessProbe": {"httpGet": {"path": "/ready", "port": "web"}, "periodSeconds": 1},
+        });
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+        let ports = json!([{"name": "http", "port": 80, "targetPort": "web"}]);
+        let object = |version, kind, spec| json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        Self {
+            workload: object("apps/v1", kind, spec),
+            service: object("v1", "Service", json!({"selector": labels, "ports": ports})),
+        }
+    }
+
+    pub fn deployment(name: &str) -> Self {
+        Self::new("Deployment", name)
+    }
+
+    /// Such as `deployment/wiki`.
+    pub fn target(&self) -> String {
+        let [kind, name] =
+            [&self.workload["kind"], &self.workload["metadata"]["name"]].map(|it| it.as_str().unwrap());
+        format!("{}/{name}", kind.to_lowercase())
+    }
+
+    /// It sleeps after six idle seconds.
+    pub fn scaled(self) -> Self {
+        let target = self.target();
+        self.annotation("tidegate.dev/scale-target", &target)
+            .annotation("autoscaling.knative.dev/window", "6s")
+    }
+
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.service["metadata"]["annotations"][key] = value.into();
+        self
+    }
+}
+
+impl fmt::Display for Plain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n{}", self.workload, self.service)
+    }
+}
+
+impl Namespace {
+    /// A host that no other test uses, and that Tidegate does not generate.
+    pub fn own_host(&self, label: &str) -> String {
+        format!("{label}.{}.test", self.name)
+    }
+
+    /// Waits until this app's name or this refusal's reason is the answer five times running, since every
+    /// gateway learns for itself.
+    pub async fn wait_answer(&self, address: SocketAddr, host: &str, path: &str, expected: &str) {
+        eventually(&format!("{expected} at {host}{path}"), async || {
+            for _ in 0..5 {
+                tokio::net::TcpStream::connect(address).await.ok()?;
+                let reply = open(address, request("GET", host, path).body(body("")).unwrap()).await.ok()?;
+                (author(&Reply::read(reply).await) == expected).then_some(())?;
+            }
+            Some(())
+        })
+        .await;
+    }
+
+    pub async fn wait_replicas(&self, workload: &str, replicas: u32) {
+        self.wait_for(workload, |it| it["spec"]["replicas"] == replicas).await;
+    }
+
+    /// The message of a Warning Event with this reason.
+    pub async fn wait_warning(&self, reason: &str) -> String {
+        eventually(reason, async || {
+            let events = self.object(&format!("events --field-selector type=Warning,reason={reason}")).await;
+            Some(events["items"][0]["message"].as_str()?.to_owned())
+        })
+        .await
+    }
+}
+
+fn author(reply: &Reply) -> String {
+    match reply.header("tidegate-reason") {
+        Some(reason) => reason.to_owned(),
+        None => reply.json()["env"]["K_REVISION"].as_str().unwrap().to_owned(),
+    }
+}
