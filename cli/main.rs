@@ -4,22 +4,25 @@ mod check;
 mod crds;
 mod gateway;
 mod hello;
+mod help;
 mod logging;
 mod migrate;
+mod place;
 mod run;
 mod scaler;
+mod status;
 mod supervisor;
 mod switch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = help::TIDEGATE)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,12 +34,22 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve Knative YAML with local processes, and no cluster
+    #[command(after_help = help::RUN)]
     Run(run::Args),
     /// Find mistakes in YAML and JSON files; needs no cluster
+    #[command(after_help = help::CHECK)]
     Check(check::Args),
+    /// List apps with their state, pods, requests, split and URL
+    #[command(after_help = help::STATUS)]
+    Status(status::StatusArgs),
+    /// Say what keeps an app awake, what last woke it, or why it fails or its rollout waits
+    #[command(after_help = help::WHY)]
+    Why(status::WhyArgs),
     /// Switch Services or Revisions off, whatever their traffic
+    #[command(after_help = help::STOP)]
     Stop(switch::Args),
     /// Switch them on again
+    #[command(after_help = help::RESUME)]
     Resume(switch::Args),
     /// Report what a move from Knative or ingress-nginx would meet; changes nothing
     Migrate(migrate::Args),
@@ -44,11 +57,20 @@ enum Command {
     #[command(hide = true)]
     Crds,
     /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
+    #[command(after_help = help::GATEWAY)]
     Gateway(gateway::Args),
     /// Run the controller and autoscaler against Kubernetes: the other container of that pod
+    #[command(after_help = help::SCALER)]
     Scaler(scaler::Args),
     /// Serve a greeting on $PORT: the app that the examples run
+    #[command(after_help = help::HELLO)]
     Hello(hello::Args),
+    /// Print the script with which a shell completes these commands
+    #[command(after_help = help::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Watch over one app for `run`
     #[command(name = tidegate_process::KEEPER_SUBCOMMAND, hide = true)]
     Keep,
@@ -74,6 +96,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::run(args),
         Command::Crds => crds::run(),
         Command::Check(args) => check::run(&args),
+        Command::Status(args) => status::status(args),
+        Command::Why(args) => status::why(args),
+        Command::Completions { shell } => help::completions(shell, &Cli::command()),
         Command::Stop(args) => switch::run(args, true),
         Command::Resume(args) => switch::run(args, false),
         Command::Migrate(args) => migrate::run(&args),

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
-use tidegate_api::names;
 use tidegate_kubernetes::{Remote, RemoteError, Survey};
 use tidegate_manifest::Printable;
 use tidegate_migrate::{Input, Report};
+
+use crate::place::namespace;
 
 const READING_TAKES: Duration = Duration::from_secs(60);
 
@@ -123,9 +124,4 @@ fn advise(error: RemoteError) -> anyhow::Error {
         }
         other => other.into(),
     }
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_valid = names::is_label(text);
-    is_valid.then(|| text.into()).ok_or("use lower-case letters, digits and inner hyphens")
 }

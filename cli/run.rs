@@ -34,7 +34,7 @@ pub struct Args {
     /// Where cluster-local Services and in-cluster names are served [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     internal_listen: Option<SocketAddr>,
-    /// Where /metrics, /healthz and /readyz are served, and `stop` and `resume` are taken
+    /// Where the dashboard, /metrics, /healthz and /readyz are served, and commands such as `status` are taken
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9090")]
     admin_listen: SocketAddr,
     /// Where Revisions are kept between runs
@@ -76,8 +76,12 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let local = Local::start(Options { paths, settings, state_dir, ports }, backend).await?;
 
     let remote = local.remote();
-    let admin =
-        admin.with_control(move |method, path| crate::switch::admin::serve(remote.clone(), method, path));
+    let (asked, scraped) = (scaler.link(), scaler.link());
+    info!("the dashboard is at http://{}", admin.address());
+    let admin = admin
+        .with_control(move |method, path| crate::place::admin::serve(remote.clone(), method, path))
+        .with_dashboard(move || crate::place::admin::serve_overview(asked.clone(), ports))
+        .with_metrics(move || scraped.clone().metrics());
     let watched = gateway.clone();
     tokio::spawn(admin.serve(move || watched.is_ready()));
     tokio::spawn(connect(gateway.clone(), scaler.link(), local.addressed()));

@@ -9960,6 +9960,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
+  # Only Events tell when an image was pulled, which is one phase of a cold start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -10041,6 +10045,20 @@ rules:
     resources: [leases]
     verbs: [create]
 ---
+# Source: tidegate/templates/status.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tidegate-status
+  namespace: tidegate-system
+  labels:
+    app.kubernetes.io/name: tidegate
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["https:tidegate-webhook:443"]
+    verbs: [get]
+---
 # Source: tidegate/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -10057,6 +10075,24 @@ subjects:
   - kind: ServiceAccount
     name: tidegate
     namespace: tidegate-system
+---
+# Source: tidegate/templates/status.yaml
+# Lets `tidegate status` and `why` ask for live figures. They are told only of apps whose UIDs they name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tidegate-status
+  namespace: tidegate-system
+  labels:
+    app.kubernetes.io/name: tidegate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tidegate-status
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:authenticated
 ---
 # Source: tidegate/templates/services.yaml
 apiVersion: v1

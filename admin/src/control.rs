@@ -21,18 +21,23 @@ pub(crate) type Control =
 /// A page in the user's browser is on this machine too. It cannot leave out the headers that give it away,
 /// except where it counts as our own origin, by DNS rebinding, and then `Host` holds its own name.
 pub(crate) fn objection(peer: IpAddr, headers: &HeaderMap) -> Option<&'static str> {
-    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_address =
-        |host: &str| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     if !peer.to_canonical().is_loopback() {
         Some("commands are taken over loopback only; run this one on the machine that Tidegate runs on")
     } else if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
         Some("commands are not taken from browsers; use `tidegate stop` and `tidegate resume`")
-    } else if !host.is_some_and(|host| is_address(host.host())) {
+    } else if !is_addressed_plainly(headers) {
         Some("commands must be addressed to an IP address or localhost")
     } else {
         None
     }
+}
+
+/// Whether `Host` is one that no DNS server has a say in.
+pub(crate) fn is_addressed_plainly(headers: &HeaderMap) -> bool {
+    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    host.is_some_and(|it| {
+        it.host() == "localhost" || it.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The admin port: `/metrics` from Prometheus's default registry, `/healthz` and `/readyz`; and, where a
-//! handler is given, commands under `/control/`.
+//! handler is given, the dashboard and commands under `/control/`.
 
 mod control;
+mod dashboard;
 mod routes;
 mod server;
 

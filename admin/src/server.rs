@@ -10,10 +10,11 @@ use http::{Method, Request};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus::proto::MetricFamily;
 use tokio::net::TcpListener;
 
-use crate::control::{Control, Outcome};
-use crate::routes;
+use crate::control::Outcome;
+use crate::routes::{self, Extras};
 
 /// Why the admin port could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +28,7 @@ pub struct Error {
 pub struct Admin {
     listener: TcpListener,
     address: SocketAddr,
-    control: Option<Control>,
+    extras: Extras,
 }
 
 impl Admin {
@@ -39,7 +40,7 @@ impl Admin {
             Ok(Self {
                 address: listener.local_addr()?,
                 listener: TcpListener::from_std(listener)?,
-                control: None,
+                extras: Extras::default(),
             })
         };
         let admin = open().map_err(|cause| Error { address, cause })?;
@@ -54,28 +55,45 @@ impl Admin {
 
     /// Hands the method and the rest of the path of each request under `/control/` to `handler`, unless it
     /// comes from another machine or a browser. Without this, the port changes nothing.
-    pub fn with_control<F>(self, handler: impl Fn(Method, String) -> F + Send + Sync + 'static) -> Self
+    pub fn with_control<F>(mut self, handler: impl Fn(Method, String) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        Self { control: Some(Arc::new(move |method, path| Box::pin(handler(method, path)))), ..self }
+        self.extras.control = Some(Arc::new(move |method, path| Box::pin(handler(method, path))));
+        self
+    }
+
+    /// Serves the dashboard to callers on loopback. `overview` gives its JSON, or a sentence on why not.
+    pub fn with_dashboard<F>(mut self, overview: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, String>> + Send + 'static,
+    {
+        self.extras.overview = Some(Box::new(move || Box::pin(overview())));
+        self
+    }
+
+    /// Adds these to the default registry's metrics at each scrape.
+    pub fn with_metrics<F>(mut self, metrics: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Vec<MetricFamily>> + Send + 'static,
+    {
+        self.extras.metrics = Some(Box::new(move || Box::pin(metrics())));
+        self
     }
 
     /// Serves for ever. `/readyz` asks `ready` each time.
     pub async fn serve(self, ready: impl Fn() -> bool + Send + Sync + 'static) {
-        let ready = Arc::new(ready);
+        let (ready, extras) = (Arc::new(ready), Arc::new(self.extras));
         loop {
             let Ok((stream, peer)) = self.listener.accept().await else {
                 // Out of descriptors, most likely: trying again at once would only spin.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (ready, control) = (ready.clone(), self.control.clone());
+            let (ready, extras) = (ready.clone(), extras.clone());
             let service = service_fn(move |request: Request<_>| {
-                let (request, ready, control) = (request.map(drop), ready.clone(), control.clone());
-                async move {
-                    Ok::<_, Infallible>(routes::answer(request, peer.ip(), &*ready, control.as_ref()).await)
-                }
+                let (request, ready, extras) = (request.map(drop), ready.clone(), extras.clone());
+                async move { Ok::<_, Infallible>(routes::answer(request, peer.ip(), &*ready, &extras).await) }
             });
             // The timer turns on hyper's deadline for request heads.
             tokio::spawn(

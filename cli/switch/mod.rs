@@ -1,7 +1,5 @@
 //! `tidegate stop` and `tidegate resume`.
 
-pub mod admin;
-mod place;
 mod progress;
 mod selector;
 
@@ -10,11 +8,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use tidegate_api::{Kind, Summary, closest, duration, names};
+use tidegate_api::{Kind, Summary, closest, duration};
 use tokio::time::{Instant, sleep};
 
-use self::place::Place;
 use self::selector::Selector;
+use crate::place::{self, Place};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -23,7 +21,7 @@ pub struct Args {
     #[command(flatten)]
     choice: Choice,
     /// The namespace [default: the context's, or else "default"]
-    #[arg(short, long, value_parser = namespace)]
+    #[arg(short, long, value_parser = place::namespace)]
     namespace: Option<String>,
     #[command(flatten)]
     place: place::Args,
@@ -142,10 +140,6 @@ fn title(it: &Summary) -> String {
 /// A reader that has gone away must not leave the work half done.
 fn say(line: String) {
     let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    names::is_label(text).then(|| text.into()).ok_or("expected lower-case letters, digits and dashes")
 }
 
 fn limit(text: &str) -> Result<Duration, &'static str> {

@@ -1,6 +1,8 @@
 //! What both back ends share around the core: the loop that runs it, its links, and the prober.
 
+mod app_metrics;
 mod clock;
+mod cold_starts;
 mod link;
 mod metrics;
 pub mod prober;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tidegate_core::overview::{Overview, Query};
 use tidegate_core::{GatewayId, Message};
 use tidegate_proto::MAX_MESSAGE_BYTES;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::{Framed, LinesCodec, LinesCodecError};
 
@@ -50,7 +51,17 @@ pub enum LinkError {
 #[derive(Serialize, Deserialize)]
 struct Greeting {
     protocol: u32,
-    gateway: GatewayId,
+    #[serde(flatten)]
+    purpose: Purpose,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Purpose {
+    /// It reports for this gateway from now on.
+    Gateway(GatewayId),
+    /// It wants one line with an overview.
+    Overview(Query),
 }
 
 impl Link {
@@ -65,7 +76,7 @@ impl Link {
     /// Reports to the leader and takes its grants.
     pub async fn follow(&self, leader: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
         let mut lines = lines(leader);
-        let greeting = Greeting { protocol: PEER_PROTOCOL, gateway: self.name.clone() };
+        let greeting = Greeting { protocol: PEER_PROTOCOL, purpose: Purpose::Gateway(self.name.clone()) };
         lines.send(serde_json::to_string(&greeting)?).await?;
         self.exchange(lines, Peer::Leader, Message::Directive, PEER_SILENCE).await
     }
@@ -74,13 +85,39 @@ impl Link {
     pub async fn lead(&self, follower: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
         let mut lines = lines(follower);
         let Some(line) = timeout(PEER_SILENCE, lines.next()).await.map_err(silent)? else { return Ok(()) };
-        let Greeting { protocol, gateway } = serde_json::from_str(&line?)?;
+        let Greeting { protocol, purpose } = serde_json::from_str(&line?)?;
         if protocol != PEER_PROTOCOL {
             return Err(LinkError::Protocol(protocol));
         }
+        let gateway = match purpose {
+            Purpose::Gateway(gateway) => gateway,
+            Purpose::Overview(query) => {
+                let answer = serde_json::to_string(&self.overview(query).await)?;
+                return Ok(timeout(PEER_SILENCE, lines.send(answer)).await.map_err(silent)??);
+            }
+        };
         let peer = |outbox| Peer::Follower(gateway.clone(), outbox);
         self.exchange(lines, peer, |bulletin| Message::Bulletin(gateway.clone(), bulletin), PEER_SILENCE)
             .await
+    }
+
+    /// What every app is doing, if this scaler leads.
+    pub async fn overview(&self, query: Query) -> Option<Overview> {
+        let (reply, answer) = oneshot::channel();
+        self.inputs.send(Input::Question(query, reply)).ok()?;
+        answer.await.ok()?
+    }
+
+    /// Asks another scaler for the same.
+    pub async fn ask(
+        leader: impl AsyncRead + AsyncWrite,
+        query: Query,
+    ) -> Result<Option<Overview>, LinkError> {
+        let mut lines = lines(leader);
+        let greeting = Greeting { protocol: PEER_PROTOCOL, purpose: Purpose::Overview(query) };
+        lines.send(serde_json::to_string(&greeting)?).await?;
+        let Some(line) = timeout(PEER_SILENCE, lines.next()).await.map_err(silent)? else { return Ok(None) };
+        Ok(serde_json::from_str(&line?)?)
     }
 
     async fn exchange<Out: Serialize, In: DeserializeOwned>(

@@ -45,7 +45,9 @@ impl Metrics {
     }
 }
 
-fn registered<C: Collector + Clone + 'static>(metric: prometheus::Result<C>) -> prometheus::Result<C> {
+pub(crate) fn registered<C: Collector + Clone + 'static>(
+    metric: prometheus::Result<C>,
+) -> prometheus::Result<C> {
     let metric = metric?;
     prometheus::register(Box::new(metric.clone()))?;
     Ok(metric)

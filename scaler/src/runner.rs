@@ -1,17 +1,19 @@
 //! The loop that feeds the engine, and passes on what it decides.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Source};
+use tidegate_core::overview::{Overview, Query};
 use tidegate_core::{Bulletin, Directive, Engine, GatewayId, Message, Notice, Observation, Output, Write};
 use tidegate_proto::Update;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use crate::metrics::METRICS;
-use crate::{Clock, Link};
+use crate::{Clock, Link, cold_starts};
 
 /// The longest time between two steps of the engine.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -76,6 +78,7 @@ pub(crate) enum Input {
     Observation(Observation),
     Message(Message),
     Connected(Peer),
+    Question(Query, oneshot::Sender<Option<Overview>>),
 }
 
 /// The other end of a connection, and the way to it.
@@ -163,6 +166,12 @@ impl Scaler {
                 self.engine.observe(observation, now);
             }
             Input::Message(message) => self.engine.receive(message, now),
+            Input::Question(query, reply) => {
+                // Explaining is not worth the scaler's life.
+                let overview = catch_unwind(AssertUnwindSafe(|| self.engine.overview(&query, now)));
+                METRICS.panics.inc_by(overview.is_err().into());
+                let _ = reply.send(overview.ok().flatten());
+            }
             Input::Connected(Peer::Gateway(outbox)) => {
                 self.gateway = Some(outbox);
                 self.engine.receive(Message::GatewayConnected, now);
@@ -200,6 +209,9 @@ impl Scaler {
         for notice in output.notices {
             METRICS.wrong_victims.inc_by(u64::from(notice.reason == Notice::WRONG_VICTIM));
             let _ = self.notices.send(notice);
+        }
+        for (revision, start) in &output.cold_starts {
+            cold_starts::record(revision, start);
         }
         for object in output.panicked {
             METRICS.panics.inc();

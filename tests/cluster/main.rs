@@ -13,6 +13,7 @@ mod node;
 mod off_hours;
 mod reserve;
 mod rollouts;
+mod status;
 mod takeover;
 mod webhook;
 mod workloads;

@@ -17,3 +17,4 @@ mod rollouts;
 mod running;
 mod scaling;
 mod state;
+mod status;

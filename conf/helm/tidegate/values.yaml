@@ -50,6 +50,19 @@ scaler:
       cpu: 20m
       memory: 32Mi
 
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor: false
+  alerts: false
+  # The labels by which your Prometheus selects them.
+  labels: {}
+  # A ConfigMap with the dashboard, labelled for Grafana's sidecar.
+  grafana: false
+
+# Who gets live figures from `tidegate status` and `why`, for the apps that they may list.
+statusReaders:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+
 # "[::]" takes IPv4 and IPv6. Use 0.0.0.0 on nodes whose kernel has no IPv6.
 bindAddress: "[::]"
 # text or json

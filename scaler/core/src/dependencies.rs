@@ -18,11 +18,17 @@ pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
 
 /// Whether the Revision has a share of the traffic of a Service that some app which is up wakes with.
 pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
+    needed_by(view, revision).next().is_some()
+}
+
+/// Those apps.
+pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator<Item = Key> + use<'v> {
     let routes = revision::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
     let apps = routes.chain(scaled::service_of(revision));
     apps.flat_map(|app| [Kind::Service, Kind::KubeService].map(|kind| Link::WakesWith(kind, app.clone())))
         .flat_map(|link| view.linked_keys(link))
-        .any(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
+        .filter(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
+        .cloned()
 }
 
 /// The nearest stopped Service among those that the Revision's own needs, directly or not.

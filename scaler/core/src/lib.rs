@@ -19,6 +19,7 @@ mod ingress;
 mod links;
 mod objects;
 mod observation;
+pub mod overview;
 mod peer;
 mod revision;
 mod rollout;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tidegate_api::pages::PageError;
 use tidegate_api::{Key, Kind, Material, Object, Settings, Source};
-use tidegate_proto::{Page, Report};
+use tidegate_proto::{EndpointId, Page, Report};
 
 use crate::{Bulletin, Directive, GatewayId, Workload, WriteId};
 
@@ -21,6 +21,8 @@ pub enum Observation {
     ObjectGone(Kind, Key),
     /// The workload of the Revision with this key; `None` when it has none.
     Workload(Key, Option<Workload>),
+    /// An image is now on the node of this pod. It only serves to time a cold start.
+    ImagePulled(EndpointId),
     /// The page in the ConfigMap with this key; `None` once nothing names it.
     Page(Key, Option<Result<Page, PageError>>),
     /// What a source holds that [`Output::sources`](crate::Output) has asked for.

@@ -73,6 +73,10 @@ pub struct Instance {
     pub address: Option<SocketAddr>,
     /// How far it has come.
     pub phase: Phase,
+    /// Whether it has been given a node. A process never is.
+    pub scheduled: bool,
+    /// Whether the back end says that its programs run.
+    pub running: bool,
     /// The mark set by [`Action::Mark`](crate::Action), exactly as it was given. A marked instance
     /// is the first ready one to go when the count falls.
     pub draining: Option<Timestamp>,

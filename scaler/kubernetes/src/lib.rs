@@ -8,8 +8,10 @@ mod leftovers;
 mod members;
 mod mirror;
 mod objects;
+mod overviews;
 mod pages;
 mod peers;
+mod pulls;
 mod remote;
 mod rival;
 mod settings;
@@ -21,6 +23,7 @@ mod webhook;
 mod workloads;
 mod writer;
 
+pub use overviews::Overviews;
 pub use remote::{Remote, RemoteError};
 pub use start::{Config, Running, StartError, start};
 pub use survey::Survey;

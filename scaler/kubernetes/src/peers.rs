@@ -9,6 +9,7 @@ use tidegate_scaler::Link;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::certificates::Bundle;
@@ -82,13 +83,16 @@ impl Peers {
     }
 
     async fn talk_to(&self, address: SocketAddr) -> io::Result<()> {
+        self.link.follow(self.dial(address).await?).await.map_err(io::Error::other)
+    }
+
+    pub async fn dial(&self, address: SocketAddr) -> io::Result<TlsStream<TcpStream>> {
         let bundle = self.certificates.borrow().clone();
         let connect = async {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
             TlsConnector::from(bundle.peer_client.clone()).connect(bundle.peer_name.clone(), stream).await
         };
-        let stream = timeout(HANDSHAKE_TAKES, connect).await??;
-        self.link.follow(stream).await.map_err(io::Error::other)
+        timeout(HANDSHAKE_TAKES, connect).await?
     }
 }

@@ -1,4 +1,6 @@
-//! A cluster as the user's own credentials reach it, for `tidegate stop` and `resume`.
+//! A cluster as the user's own credentials reach it, for the commands that users run.
+
+mod overview;
 
 use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::config::KubeConfigOptions;

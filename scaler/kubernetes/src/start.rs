@@ -14,11 +14,12 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::election::Election;
+use crate::overviews::Overviews;
 use crate::pages::Pages;
 use crate::peers::Peers;
 use crate::workloads::{UsersWorkloads, Workloads};
 use crate::writer::Writer;
-use crate::{certificates, events, leftovers, members, objects, rival, settings, webhook};
+use crate::{certificates, events, leftovers, members, objects, pulls, rival, settings, webhook};
 
 /// The Kubernetes Service in front of the gateways' internal listeners.
 const INTERNAL_SERVICE: &str = "tidegate-internal";
@@ -68,6 +69,8 @@ pub enum StartError {
 
 /// A scaler that has seen the whole cluster.
 pub struct Running {
+    /// The way to ask what every app is doing.
+    pub overviews: Overviews,
     election: Election,
     tasks: JoinSet<()>,
 }
@@ -102,16 +105,19 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     tasks.spawn(crate::sources::run(client.clone(), observer.clone(), sources));
     let pages = Pages::default();
     tasks.spawn(pages.clone().run(client.clone(), observer.clone(), settings.clone()));
+    let peers = Peers { link: link.clone(), certificates: certificates.clone() };
+    let overviews =
+        Overviews::new(peers.clone(), election.leader.subscribe(), addresses.clone(), peer_listen.port());
     tokio::join!(
         objects::watch(&client, &observer, &workloads, &users, &pages),
         workloads.synced(),
-        webhook::start(&client, webhook_listener, certificates.clone(), settings),
+        webhook::start(&client, webhook_listener, certificates.clone(), settings, overviews.clone()),
     );
     users.synced().await;
     observer.observe(Observation::Synced);
     tracing::info!("in step with the cluster");
 
-    let peers = Peers { link: link.clone(), certificates };
+    tasks.spawn(pulls::follow(client.clone(), observer.clone()));
     tasks.spawn(peers.clone().accept(peer_listener));
     tasks.spawn(peers.follow(
         election.leader.subscribe(),
@@ -122,7 +128,7 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     tasks.spawn(Writer { client: client.clone(), workloads, users, observer, leading }.run(writes));
     tasks.spawn(events::publish(client, pod, notices));
     tasks.spawn(feed_gateways(gateway_listener, link));
-    Ok(Running { election, tasks })
+    Ok(Running { overviews, election, tasks })
 }
 
 impl Running {

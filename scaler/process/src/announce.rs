@@ -18,6 +18,13 @@ pub struct Ports {
     pub internal: Option<u16>,
 }
 
+impl Ports {
+    /// A URL from an object's status as it is reached here, if it is served at all.
+    pub fn url(self, url: &str, cluster_local: bool) -> Option<String> {
+        Some(with_port(url, if cluster_local { self.internal? } else { self.public }))
+    }
+}
+
 pub(crate) struct Announcer {
     ports: Ports,
     /// The last thing said about each object that is ready.

@@ -164,6 +164,7 @@ impl Supervisor {
             Some(_) if !instance.is_live() => return,
             Some(Status { address, phase, fault }) => {
                 (instance.address, instance.phase, instance.fault) = (address, phase, fault);
+                instance.running = address.is_some();
             }
         }
         self.publish(&group.0);
@@ -205,6 +206,8 @@ impl Supervisor {
             created,
             address: None,
             phase: Phase::Starting,
+            scheduled: false,
+            running: false,
             draining: None,
             fault: None,
         };

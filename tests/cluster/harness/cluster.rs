@@ -104,7 +104,7 @@ pub(super) async fn webhook_answers() {
 }
 
 /// Every program gets the named kubeconfig, so none can fall back on the current context.
-pub(super) fn command(program: &str, arguments: &str) -> Command {
+pub fn command(program: &str, arguments: &str) -> Command {
     let mut command = Command::new(program);
     command.args(arguments.split_whitespace()).env("KUBECONFIG", variable("TIDEGATE_TEST_KUBECONFIG"));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);

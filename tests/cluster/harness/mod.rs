@@ -29,7 +29,7 @@ pub use app::{App, pod_of};
 pub use certificates::Certificate;
 pub use client::{Body, Reply, body, open, open_h2, open_on, request};
 pub use cluster::{
-    DOMAIN, Output, SYSTEM, app_image, deploy, gateway, helm, kubectl, kubectl_with, program, system_object,
+    DOMAIN, Output, SYSTEM, app_image, command, deploy, gateway, helm, kubectl, kubectl_with, program, system_object,
     tidegate,
 };
 pub use load::Load;

@@ -8,6 +8,7 @@
 
 #![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
 
+mod browser;
 mod certificates;
 mod client;
 mod load;
@@ -18,6 +19,7 @@ mod run;
 mod service;
 mod wait;
 
+pub use browser::Browser;
 pub use certificates::Certificate;
 pub use client::{Body, Reply, body, host, open, open_h2, open_on, request};
 pub use load::Load;

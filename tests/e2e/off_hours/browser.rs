@@ -1,130 +1,13 @@
-//! The built-in pages in headless Chromium. Screenshots are left in `target/tmp`.
+//! The built-in pages in headless Chromium.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::path::Path;
-use std::process::Stdio;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{SinkExt, StreamExt};
-use serde_json::{Value, json};
-use tempfile::TempDir;
-use tokio::net::TcpStream;
-use tokio::process::{Child, Command};
-use tokio_tungstenite::{WebSocketStream, client_async};
+use serde_json::json;
 
 use super::schedules::{hours_from, minute_after};
 use super::waiting::WAITING_PAGE;
 use crate::gateway::kit::Turnstile;
-use crate::harness::{Service, Setup, documents, eventually, host, soon};
+use crate::harness::{Browser, Service, Setup, documents, host};
 
-/// Whether the page fits and fetched nothing, and the luminances of its background and its fainter text.
-const INSPECT: &str = r"(() => {
-    const linear = value => ((value / 255 + 0.055) / 1.055) ** 2.4;
-    const luminance = colour => colour.match(/\d+/g).slice(0, 3)
-        .reduce((sum, value, at) => sum + linear(value) * [0.2126, 0.7152, 0.0722][at], 0);
-    const style = selector => getComputedStyle(document.querySelector(selector));
-    const root = document.documentElement;
-    return [root.scrollWidth <= root.clientWidth && !performance.getEntriesByType('resource').length,
-        luminance(style('body').backgroundColor), luminance(style('p').color)];
-})()";
-
-/// One tab, driven over the DevTools protocol.
-struct Browser {
-    socket: WebSocketStream<TcpStream>,
-    session: Value,
-    calls: u64,
-    _process: Child,
-    _profile: TempDir,
-}
-
-impl Browser {
-    async fn start() -> Self {
-        let profile = TempDir::new().unwrap();
-        let process = Command::new("chromium")
-            .args([
-                "--headless",
-                "--no-sandbox",
-                "--disable-gpu",
-                "--remote-debugging-port=0",
-                "--no-first-run",
-            ])
-            .args(["--disable-background-networking", "--disable-component-update", "--no-proxy-server"])
-            .arg("--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-            .arg(format!("--user-data-dir={}", profile.path().display()))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()
-            .expect("this test needs `chromium` on PATH; on Debian, apt-get install chromium");
-        let (address, path) = eventually("Chromium's DevTools port", async || {
-            let text = fs::read_to_string(profile.path().join("DevToolsActivePort")).ok()?;
-            let (port, path) = text.split_once('\n')?;
-            Some((SocketAddr::from(([127, 0, 0, 1], port.parse().ok()?)), path.to_owned()))
-        })
-        .await;
-        let stream = TcpStream::connect(address).await.unwrap();
-        let (socket, _) =
-            soon("DevTools", client_async(format!("ws://{address}{path}"), stream)).await.unwrap();
-        let mut browser =
-            Self { socket, session: Value::Null, calls: 0, _process: process, _profile: profile };
-        let tab = browser.call("Target.createTarget", json!({"url": "about:blank"})).await;
-        let attach = json!({"targetId": tab["targetId"], "flatten": true});
-        browser.session = browser.call("Target.attachToTarget", attach).await["sessionId"].take();
-        browser
-    }
-
-    /// The result, which is null if the call failed, as one does when the page reloads under it.
-    async fn call(&mut self, method: &str, params: Value) -> Value {
-        self.calls += 1;
-        let mut call = json!({"id": self.calls, "method": method, "params": params});
-        if !self.session.is_null() {
-            call["sessionId"] = self.session.clone();
-        }
-        self.socket.send(call.to_string().into()).await.unwrap();
-        loop {
-            let message = soon(method, self.socket.next()).await.unwrap().unwrap();
-            let mut message: Value = serde_json::from_slice(&message.into_data()).unwrap();
-            if message["id"] == self.calls {
-                return message["result"].take();
-            }
-        }
-    }
-
-    /// Evaluates a script until it gives something other than null or false.
-    async fn wait_for(&mut self, script: &str) -> Value {
-        eventually(script, async || {
-            let mut outcome =
-                self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true})).await;
-            Some(outcome["result"]["value"].take()).filter(|value| !value.is_null() && *value != false)
-        })
-        .await
-    }
-
-    async fn check_looks(&mut self, name: &str) {
-        for (scheme, width) in [("light", 1000), ("dark", 1000), ("light", 320)] {
-            let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-            self.call("Emulation.setEmulatedMedia", media).await;
-            let screen = json!({"width": width, "height": 600, "deviceScaleFactor": 1, "mobile": false});
-            self.call("Emulation.setDeviceMetricsOverride", screen).await;
-            let (sound, ground, text): (bool, f64, f64) =
-                serde_json::from_value(self.wait_for(INSPECT).await).unwrap();
-            let contrast = (ground.max(text) + 0.05) / (ground.min(text) + 0.05);
-            assert!(sound && contrast >= 4.5, "{name}, {scheme}, {width}: contrast {contrast}");
-            assert_eq!(ground < text, scheme == "dark");
-
-            let shoot = async || {
-                self.call("Page.captureScreenshot", json!({})).await["data"].as_str().map(String::from)
-            };
-            let png = BASE64_STANDARD.decode(eventually("a screenshot", shoot).await).unwrap();
-            fs::write(
-                Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{scheme}-{width}.png")),
-                png,
-            )
-            .unwrap();
-        }
-    }
-}
+const FETCHED_NOTHING: &str = "!performance.getEntriesByType('resource').length";
 
 #[tokio::test]
 #[ignore = "needs chromium on PATH"]
@@ -143,7 +26,8 @@ async fn the_pages_are_legible_in_light_and_dark_and_the_waiting_page_reloads_in
 
     browser.call("Page.navigate", json!({"url": url("shop", "/")})).await;
     browser.wait_for("/shop is closed\\.\\s+It reopens on /.test(document.body.innerText)").await;
-    browser.check_looks("closed").await;
+    browser.check_looks("closed", 1000).await;
+    browser.wait_for(FETCHED_NOTHING).await;
 
     browser.call("Page.navigate", json!({"url": url("wiki", "/plain?a=b")})).await;
     let reloaded = "performance.getEntriesByType('navigation')[0].type == 'reload'";
@@ -152,7 +36,8 @@ async fn the_pages_are_legible_in_light_and_dark_and_the_waiting_page_reloads_in
     let deep = url("wiki", "/a/b?c=d%20e#f");
     browser.call("Page.navigate", json!({"url": deep})).await;
     browser.wait_for("document.title == 'wiki is starting.'").await;
-    browser.check_looks("starting").await;
+    browser.check_looks("starting", 1000).await;
+    browser.wait_for(FETCHED_NOTHING).await;
     turnstile.let_one_through().await;
     assert_eq!(
         browser.wait_for("JSON.parse(document.querySelector('pre').innerText).uri").await,

@@ -10,7 +10,7 @@ use crate::harness::{Reply, Service, Setup, Tidegate, body, documents, open, req
 
 impl Tidegate {
     /// Runs the binary against this run's admin port, and gives its output or its error.
-    pub(super) fn command(&self, line: &str) -> impl Future<Output = Result<String, String>> + use<> {
+    pub fn command(&self, line: &str) -> impl Future<Output = Result<String, String>> + use<> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
         command.args(line.split(' ')).arg("--admin").arg(self.admin_address.to_string()).kill_on_drop(true);
         async move {

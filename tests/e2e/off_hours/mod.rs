@@ -4,7 +4,7 @@ mod browser;
 mod commands;
 mod monitors;
 mod pages;
-mod schedules;
+pub mod schedules;
 mod waiting;
 
 use serde_json::{Value, json};

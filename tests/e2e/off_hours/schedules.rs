@@ -12,7 +12,7 @@ use crate::harness::{Service, Tidegate, condition, documents};
 const ZONE: &str = "Asia/Kolkata";
 
 /// A whole minute, at least this many seconds from now.
-pub(super) fn minute_after(seconds: i64) -> Timestamp {
+pub fn minute_after(seconds: i64) -> Timestamp {
     Timestamp::from_second((Timestamp::now().as_second() + seconds) / 60 * 60 + 60).unwrap()
 }
 
@@ -21,7 +21,7 @@ fn local(time: Timestamp, format: &str) -> String {
 }
 
 /// Every day, the six hours from `start`.
-pub(super) fn hours_from(start: Timestamp) -> String {
+pub fn hours_from(start: Timestamp) -> String {
     let end = start + SignedDuration::from_hours(6);
     format!("Mon-Sun {}-{} {ZONE}", local(start, "%H:%M"), local(end, "%H:%M"))
 }

@@ -100,6 +100,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [list, watch]
+  # Only Events tell when an image was pulled, which is one phase of a cold start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

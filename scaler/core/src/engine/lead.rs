@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tidegate_api::gateway::{GrpcMatch, HttpMatch};
 use tidegate_api::{Key, Revision};
-use tidegate_proto::PoolId;
+use tidegate_proto::{EndpointId, PoolId};
 
 use super::Config;
 use super::agenda::{Agenda, Planner, Task};
 use crate::feed::pool_id;
 use crate::fleet::{Fleet, Ledger, Unlisted};
 use crate::objects::{configuration, mapping, retention, route, service};
+use crate::overview::{self, ColdStart, Leader, Live, Overview, Query};
 use crate::revision::{self, Activity};
 use crate::view::{Topic, View};
+use crate::world::World;
 use crate::{Action, Bulletin, Directive, GatewayId, Notice, claims, gateways, ingress, scaled};
 
 #[derive(Debug)]
@@ -23,6 +25,9 @@ pub(super) struct Lead {
     activities: BTreeMap<PoolId, Activity>,
     /// The warnings that each planner gave last time, which are not given again.
     warned: BTreeMap<Task, Vec<String>>,
+    since: Timestamp,
+    /// Those that have ended since the last step, each with its Revision.
+    pub cold_starts: Vec<(Key, ColdStart)>,
 }
 
 impl Lead {
@@ -37,6 +42,8 @@ impl Lead {
             ledger: Ledger::new(fleet.ids(), now),
             fleet,
             activities: BTreeMap::new(),
+            since: now,
+            cold_starts: Vec::new(),
             warned: BTreeMap::new(),
         }
     }
@@ -65,13 +72,30 @@ impl Lead {
 
     pub fn hear(&mut self, from: &GatewayId, bulletin: Bulletin, agenda: &mut Agenda, now: Timestamp) {
         agenda.touch(self.ledger.hear(from, &bulletin).then_some(Topic::Fleet));
+        for (pool, report) in &bulletin.report.pools {
+            if let Some(activity) = self.activities.get_mut(pool) {
+                activity.diary.hear(report, bulletin.report.clock, now);
+            }
+        }
         let (topics, samples) = self.fleet.hear(from, bulletin, now);
         agenda.touch(topics);
         for (pool, sample) in samples {
             if let Some(activity) = self.activities.get_mut(&pool) {
+                activity.diary.traffic.count(sample.0, &sample.1, now);
                 activity.samples.push(sample);
             }
         }
+    }
+
+    pub fn image_pulled(&mut self, instance: &EndpointId, now: Timestamp) {
+        self.activities.values_mut().for_each(|activity| activity.diary.image_pulled(instance, now));
+    }
+
+    pub fn overview(&self, world: &World, query: &Query, now: Timestamp) -> Overview {
+        let (gateways, silent_gateways) = self.fleet.census();
+        let live = Live { fleet: &self.fleet, activities: &self.activities };
+        let leader = Some(Leader { since: self.since, gateways, silent_gateways });
+        Overview { at: now, leader, apps: overview::apps(world, Some(live), query, now) }
     }
 
     pub fn directives(&mut self) -> Vec<(GatewayId, Directive)> {
@@ -135,6 +159,9 @@ impl Lead {
             self.activities.remove(&pool);
             return revision::plan(view, key, &self.fleet, &mut Activity::default(), notices);
         }
-        revision::plan(view, key, &self.fleet, self.activities.entry(pool).or_default(), notices)
+        let activity = self.activities.entry(pool).or_default();
+        let actions = revision::plan(view, key, &self.fleet, activity, notices);
+        self.cold_starts.extend(activity.diary.finished.drain(..).map(|start| (key.clone(), start)));
+        actions
     }
 }

@@ -19,6 +19,7 @@ use self::lanes::Lanes;
 use self::lead::Lead;
 use crate::feed::Feed;
 use crate::fleet::Unlisted;
+use crate::overview::{ColdStart, Overview, Query};
 use crate::time::elapsed;
 use crate::view::{Topic, View};
 use crate::world::World;
@@ -59,6 +60,8 @@ pub struct Output {
     pub bulletins: Vec<Bulletin>,
     /// For other scalers.
     pub directives: Vec<(GatewayId, Directive)>,
+    /// The cold starts that have ended, each with its Revision.
+    pub cold_starts: Vec<(Key, ColdStart)>,
     /// Objects whose planner panicked, which is a bug. All others were planned as usual.
     pub panicked: Vec<Key>,
 }
@@ -119,6 +122,7 @@ impl Engine {
                 self.agenda.add_object(Kind::Revision, &key);
                 self.agenda.touch([Topic::Workload(key)]);
             }
+            Observation::ImagePulled(pod) => self.lead.iter_mut().for_each(|it| it.image_pulled(&pod, now)),
             Observation::Page(key, page) => {
                 match self.feed.put_page(&key, page) {
                     Some(outcome) => self.world.pages.insert(key.clone(), outcome),
@@ -181,6 +185,7 @@ impl Engine {
             self.run_due_tasks(now);
             self.send_directives();
             self.run_due_tasks(now);
+            self.output.cold_starts.extend(self.lead.iter_mut().flat_map(|it| it.cold_starts.drain(..)));
             self.review_sources();
             let lacks_sources = self.world.materials.values().any(Option::is_none);
             if !(self.feed.is_restarting() && lacks_sources && elapsed(synced, now) < SOURCES_TAKE) {
@@ -199,6 +204,11 @@ impl Engine {
     /// Whether it acts as the leader.
     pub fn is_leading(&self) -> bool {
         self.lead.is_some()
+    }
+
+    /// What every app is doing, and why. Only the leader knows.
+    pub fn overview(&self, query: &Query, now: Timestamp) -> Option<Overview> {
+        self.lead.as_ref().map(|lead| lead.overview(&self.world, query, now))
     }
 
     fn store(&mut self, kind: Kind, key: Key, object: Option<Object>) {

@@ -189,6 +189,11 @@ impl Fleet {
         demand
     }
 
+    /// How many gateways are alive, and how many of those are silent.
+    pub fn census(&self) -> (u32, u32) {
+        (self.alive().count() as u32, self.alive().filter(|it| it.hearing == Hearing::Silent).count() as u32)
+    }
+
     /// Since when no gateway has missed a report; `None` while one is missing.
     pub fn unbroken_since(&self, view: &View) -> Option<Timestamp> {
         view.watch(Topic::Fleet);

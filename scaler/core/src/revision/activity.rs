@@ -8,6 +8,7 @@ use tidegate_proto::{EndpointId, Load};
 use super::Facts;
 use super::answers::{Answers, Tally};
 use super::contest::Contest;
+use super::diary::Diary;
 use super::record::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Situation};
 use crate::fleet::Sample;
@@ -19,6 +20,7 @@ use crate::{Tier, Workload};
 pub(crate) struct Activity {
     /// Load that has been reported since the last plan.
     pub samples: Vec<Sample>,
+    pub diary: Diary,
     /// `None` while it has no instances and no load.
     pub(super) spell: Option<Spell>,
     /// We have known it since before it was verified, and it has had no request.

@@ -4,6 +4,8 @@ mod activity;
 mod answers;
 mod contest;
 mod count;
+mod diary;
+mod explain;
 mod health;
 mod record;
 mod reserve;
@@ -17,6 +19,7 @@ use tidegate_proto::PoolId;
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::answers::Answers;
+pub(crate) use self::explain::explain;
 pub(crate) use self::record::{Failure, LONGEST_REFUSAL, Record, Stage};
 pub(crate) use self::reserve::RESERVE_READY;
 use self::reserve::Reserved;
@@ -76,6 +79,7 @@ pub(crate) fn plan(
     let handing_over = reserved.as_ref().is_some_and(|it| it.is_awaited(activity, health.record));
     let wanted = needed.max(facts.replicas().min(handing_over.into()));
     let in_reserve = reserved.as_ref().map_or(0, |it| it.wanted(needed));
+    activity.diary.follow(&facts, wanted, health.record);
 
     let mut actions = Vec::new();
     for (tier, wanted) in [(Tier::Full, wanted), (Tier::Reserved, in_reserve)] {

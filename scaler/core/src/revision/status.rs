@@ -16,7 +16,7 @@ use crate::{FaultKind, Instance};
 
 const RESOURCES_AVAILABLE: &str = "ResourcesAvailable";
 const CONTAINER_HEALTHY: &str = "ContainerHealthy";
-const ACTIVE: &str = "Active";
+pub(super) const ACTIVE: &str = "Active";
 const NOTABLE: Duration = Duration::from_secs(1);
 
 /// The back end has made nothing for it: not yet, or because of `refusal`.

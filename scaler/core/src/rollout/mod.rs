@@ -5,6 +5,7 @@
 
 mod begin;
 mod budget;
+mod explain;
 mod shift;
 mod state;
 mod terms;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use tidegate_api::{Class, Configuration, Key, Kind, Revision, RolloutPolicy, Route, Service, keys};
 use tidegate_proto::PoolId;
 
+pub(crate) use self::explain::explain;
 pub(crate) use self::state::Lines;
 use self::state::{Line, Rejection};
 pub(crate) use self::terms::Terms;

@@ -17,6 +17,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use crate::certificates::Bundle;
+use crate::overviews::Overviews;
 
 /// Routing must not wait long on a webhook that the cluster can do without.
 const REGISTRATION_TAKES: Duration = Duration::from_secs(10);
@@ -27,9 +28,10 @@ pub async fn start(
     listener: TcpListener,
     certificates: watch::Receiver<Arc<Bundle>>,
     settings: watch::Receiver<Arc<Settings>>,
+    overviews: Overviews,
 ) {
     let (done, registered) = oneshot::channel();
-    tokio::spawn(server::serve(listener, certificates.clone(), settings));
+    tokio::spawn(server::serve(listener, certificates.clone(), settings, overviews));
     tokio::spawn(registration::maintain(client.clone(), certificates, done));
     if timeout(REGISTRATION_TAKES, registered).await.is_err() {
         tracing::warn!("the webhook is not registered yet; until it is, faults show only in conditions");

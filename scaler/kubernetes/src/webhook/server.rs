@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::review;
 use crate::certificates::Bundle;
+use crate::overviews::{self, Overviews};
 
 const MOST_CONNECTIONS: usize = 256;
 const MOST_REVIEWS_AT_ONCE: usize = 8;
@@ -33,6 +34,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 struct Reviewer {
     settings: watch::Receiver<Arc<Settings>>,
+    overviews: Overviews,
     turns: Semaphore,
 }
 
@@ -40,8 +42,9 @@ pub(super) async fn serve(
     listener: TcpListener,
     certificates: watch::Receiver<Arc<Bundle>>,
     settings: watch::Receiver<Arc<Settings>>,
+    overviews: Overviews,
 ) {
-    let reviewer = Arc::new(Reviewer { settings, turns: Semaphore::new(MOST_REVIEWS_AT_ONCE) });
+    let reviewer = Arc::new(Reviewer { settings, overviews, turns: Semaphore::new(MOST_REVIEWS_AT_ONCE) });
     let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(place) = connections.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -87,6 +90,7 @@ impl Reviewer {
         let decide = match (request.method(), request.uri().path()) {
             (&Method::POST, "/default") => review::default,
             (&Method::POST, "/validate") => review::validate,
+            (&Method::GET, overviews::PATH) => return self.overviews.for_user(request.uri().query()).await,
             _ => return Err(StatusCode::NOT_FOUND),
         };
         let _turn = self.turns.acquire().await;

@@ -158,6 +158,8 @@ impl Cache {
             created: pod.created,
             address: pod.address,
             phase,
+            scheduled: pod.address.is_some(),
+            running: pod.address.is_some(),
             draining: pod.mark,
             fault: pod.fault.clone().filter(|_| phase != Phase::Probed),
         }

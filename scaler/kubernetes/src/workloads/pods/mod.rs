@@ -36,6 +36,7 @@ pub(super) struct Seen {
     created: Timestamp,
     ip: Option<IpAddr>,
     scheduled: bool,
+    running: bool,
     ready: bool,
     /// Its Ready condition has changed since it started, so it was True once.
     lost_readiness: bool,
@@ -106,6 +107,7 @@ impl Seen {
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).filter(|&ip| !is_local(ip)),
             scheduled: pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()),
+            running: running && !containers.is_empty(),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             lost_readiness: changed.zip(status.start_time.as_ref()).is_some_and(|(changed, began)| {
                 changed.0.duration_since(began.0) > SignedDuration::from_secs(1)
@@ -180,6 +182,8 @@ impl Tracked {
             created: seen.created,
             address: seen.ip.map(|ip| SocketAddr::new(ip, port)),
             phase,
+            scheduled: seen.scheduled,
+            running: seen.running,
             draining: seen.draining,
             fault: fault.flatten(),
         }

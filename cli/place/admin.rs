@@ -12,7 +12,9 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tidegate_admin::Outcome;
 use tidegate_api::{Key, Kind, Summary};
-use tidegate_process::{Remote, RemoteError};
+use tidegate_core::overview::{Overview, Query};
+use tidegate_process::{Ports, Remote, RemoteError};
+use tidegate_scaler::Link;
 use tokio::net::TcpStream;
 
 const LARGEST_ANSWER: usize = 64 << 20;
@@ -40,15 +42,29 @@ pub async fn serve(backend: Remote, method: Method, path: String) -> Outcome {
     }
 }
 
+/// The overview as JSON, with URLs that work on this machine.
+pub async fn serve_overview(link: Link, ports: Ports) -> Result<String, String> {
+    let mut overview = link.overview(Query::default()).await.ok_or("Tidegate is still starting")?;
+    for app in &mut overview.apps {
+        app.url = app.url.take().and_then(|url| ports.url(&url, app.cluster_local));
+    }
+    serde_json::to_string(&overview).map_err(|error| error.to_string())
+}
+
+pub(super) async fn overview(address: SocketAddr) -> anyhow::Result<Overview> {
+    let json = call(address, Method::GET, "overview.json").await?;
+    serde_json::from_slice(&json).with_context(|| format!("{address} is not the admin port of Tidegate"))
+}
+
 pub(super) async fn list(address: SocketAddr, namespace: &str) -> anyhow::Result<Vec<Summary>> {
-    let json = call(address, Method::GET, namespace).await?;
+    let json = call(address, Method::GET, &format!("control/{namespace}")).await?;
     serde_json::from_slice(&json)
         .with_context(|| format!("{address} is not the admin port of `tidegate run`"))
 }
 
 pub(super) async fn switch(address: SocketAddr, it: &Summary, off: bool) -> anyhow::Result<()> {
     let kind = if it.is_revision { "revisions" } else { "services" };
-    let path = format!("{}/{kind}/{}/stopped", it.namespace, it.name);
+    let path = format!("control/{}/{kind}/{}/stopped", it.namespace, it.name);
     call(address, if off { Method::PUT } else { Method::DELETE }, &path).await.map(drop)
 }
 
@@ -58,7 +74,7 @@ async fn call(address: SocketAddr, method: Method, path: &str) -> anyhow::Result
     })?;
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
-    let request = Request::builder().method(method).uri(format!("/control/{path}"));
+    let request = Request::builder().method(method).uri(format!("/{path}"));
     let response =
         sender.send_request(request.header("host", address.to_string()).body(String::new())?).await?;
     let status = response.status();

@@ -1,22 +1,23 @@
 //! Where a command acts: on a cluster, or on a `tidegate run`.
 
+pub mod admin;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 use std::{env, fmt};
 
 use anyhow::Context;
-use tidegate_api::Summary;
+use tidegate_api::{Summary, names};
+use tidegate_core::overview::Overview;
 use tidegate_kubernetes::Remote;
 use tokio::time::timeout;
-
-use super::admin;
 
 const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9090);
 const CALL_TAKES: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[group(id = "place", multiple = false)]
-pub(super) struct Args {
+pub struct Args {
     /// The kubeconfig's context to act on [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
@@ -28,7 +29,7 @@ pub(super) struct Args {
     admin: Option<SocketAddr>,
 }
 
-pub(super) enum Place {
+pub enum Place {
     Cluster(Remote),
     Local(SocketAddr),
 }
@@ -63,6 +64,22 @@ impl Place {
         }
     }
 
+    /// The apps of a namespace or of all, and why live figures are missing, if they are.
+    pub async fn overview(
+        &self,
+        namespace: Option<&str>,
+        system: &str,
+    ) -> anyhow::Result<(Overview, Option<String>)> {
+        match self {
+            Self::Cluster(cluster) => self.call(cluster.overview(namespace, system)).await,
+            Self::Local(address) => {
+                let mut overview = self.call(admin::overview(*address)).await?;
+                overview.apps.retain(|app| namespace.is_none_or(|namespace| app.namespace == namespace));
+                Ok((overview, None))
+            }
+        }
+    }
+
     async fn call<T, E: Into<anyhow::Error>>(
         &self,
         call: impl Future<Output = Result<T, E>>,
@@ -81,6 +98,11 @@ impl fmt::Display for Place {
             Self::Local(address) => write!(f, "the local Tidegate at {address}"),
         }
     }
+}
+
+/// Reads the value of a flag that names a namespace.
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    names::is_label(text).then(|| text.into()).ok_or("expected lower-case letters, digits and dashes")
 }
 
 fn has_credentials() -> bool {

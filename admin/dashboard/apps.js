@@ -1,0 +1,102 @@
+// The rows of the table: one for each app, and below an open one its Revisions and their reasons.
+
+import { bar, history, pods, rate, sparkline, timeline } from "./charts.js";
+import { count, element, set, sum } from "./elements.js";
+
+const SHADES = 4;
+
+/** In the order in which they are listed: what needs attention comes first. */
+export const STATES = new Map([
+  ["Failing", "failing"],
+  ["RollingOut", "rolling out"],
+  ["Starting", "starting"],
+  ["Awake", "awake"],
+  ["Draining", "draining"],
+  ["Reserved", "in reserve"],
+  ["Asleep", "asleep"],
+  ["Closed", "closed"],
+  ["Stopped", "stopped"],
+  ["Unknown", "unknown"],
+]);
+
+/**
+ * @param {App} app
+ * @param {boolean} isOpen
+ * @param {string} now
+ */
+export function rows(app, isOpen, now) {
+  const name = set(element("button.name", app.name, element("span.faint", app.namespace)), {
+    "data-open": app.uid,
+    "aria-expanded": isOpen,
+  });
+  const row = element("tr.app", element("td", name), ...figures(app.state, app.revisions), split(app));
+  if (!isOpen) return [row];
+  const link = app.url?.match(/^https?:\/\//) ? set(element("a", app.url), { href: app.url }) : app.url;
+  return [
+    row,
+    detail(link !== null && element("p", link), reasons(app.reasons)),
+    ...app.revisions.flatMap((revision, index) => revisionRows(revision, index, now)),
+  ].filter((made) => made.textContent);
+}
+
+/**
+ * @param {Revision} revision
+ * @param {number} index
+ * @param {string} now
+ */
+function revisionRows(revision, index, now) {
+  const { name, state, percent, tags, errors, coldStart } = revision;
+  const failed = { kind: "Errors", text: `${count(errors, "answer")} in the last minute had a 5xx status.` };
+  const share = element(
+    "span.legend",
+    element(`i.shade${index % SHADES}`),
+    [`${percent}%`, ...tags].join(" · "),
+  );
+  return [
+    element("tr.revision", element("td", name), ...figures(state, [revision]), element("td", share)),
+    detail(
+      reasons(errors > 0 ? [...revision.reasons, failed] : revision.reasons),
+      coldStart && timeline(coldStart, "Last woken", now),
+    ),
+  ];
+}
+
+/**
+ * @param {string} state
+ * @param {Revision[]} revisions
+ */
+function figures(state, revisions) {
+  const requests = history(revisions);
+  /** @param {number} value */
+  const figure = (value) => element(value > 0 ? "td.figure" : "td.figure.faint", String(value));
+  const traffic = element("div.traffic", sparkline(requests), requests.some(Boolean) && rate(requests));
+  return [
+    element("td", element(`span.state.${state}`, STATES.get(state) ?? state)),
+    element("td", traffic),
+    element("td", pods(revisions)),
+    figure(sum(revisions, (it) => it.running)),
+    figure(sum(revisions, (it) => it.held)),
+  ];
+}
+
+/** @param {App} app */
+function split(app) {
+  const parts = app.revisions.map(({ name, percent }, index) => ({
+    kind: `shade${index % SHADES}`,
+    size: percent,
+    title: `${percent}% ${name}`,
+  }));
+  const shares = parts.map((part) => part.size).filter(Boolean);
+  const words = shares.length > 1 ? shares.join(" / ") : shares.length ? "100%" : "none";
+  return element("td", element("div.split", shares.length > 1 && bar(parts), element("span.faint", words)));
+}
+
+/** @param {Reason[]} list */
+function reasons(list) {
+  return list.length > 0 && element("ul", ...list.map((reason) => element("li", reason.text)));
+}
+
+/** @param {...import("./elements.js").Child} children */
+function detail(...children) {
+  return element("tr.detail", set(element("td", element("div", ...children)), { colspan: 7 }));
+}

@@ -1,0 +1,101 @@
+// The pictures: traffic, shares of a whole, pods and cold-start timelines.
+
+import { duration, element, number, set, since, sum } from "./elements.js";
+
+const SECONDS = 60;
+/** A rate is the mean of this many seconds. */
+const RATE_OVER = 10;
+const MOST_DOTS = 8;
+
+/**
+ * The requests of each second, over all these Revisions.
+ * @param {Revision[]} revisions
+ */
+export function history(revisions) {
+  const busy = revisions.filter((revision) => revision.requests.length > 0);
+  return Array.from({ length: SECONDS }, (_, second) => sum(busy, (it) => it.requests[second] ?? 0));
+}
+
+/** @param {number[]} requests */
+export function rate(requests) {
+  return number(sum(requests.slice(-RATE_OVER), (it) => it) / RATE_OVER);
+}
+
+/** @param {number[]} requests */
+export function sparkline(requests) {
+  /** @param {string} tag */
+  const shape = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  const peak = Math.max(2, ...requests);
+  const line = requests
+    .map((value, second) => `${second},${(19 - (value / peak) * 18).toFixed(1)}`)
+    .join(" ");
+  const chart = set(shape("svg"), {
+    class: requests.some(Boolean) ? "sparkline" : "sparkline flat",
+    viewBox: `0 0 ${SECONDS - 1} 20`,
+    preserveAspectRatio: "none",
+    "aria-hidden": true,
+  });
+  chart.append(
+    set(shape("polygon"), { points: `0,20 ${line} ${SECONDS - 1},20` }),
+    set(shape("polyline"), { points: line }),
+  );
+  return chart;
+}
+
+/** @param {{ kind: string, size: number, title: string }[]} parts `kind` is the class that colours it. */
+export function bar(parts) {
+  const whole = sum(parts, (part) => part.size);
+  const segments = parts
+    .filter((part) => part.size > 0)
+    .map(({ kind, size, title }) => {
+      const segment = set(element("i"), { class: kind, title });
+      segment.style.flexGrow = ((100 * size) / whole).toFixed(1);
+      return segment;
+    });
+  return element("div.bar", ...segments);
+}
+
+/** @param {Revision[]} revisions */
+export function pods(revisions) {
+  const ready = sum(revisions, (it) => it.readyPods);
+  const desired = sum(revisions, (it) => it.desiredPods);
+  const reserved = sum(revisions, (it) => it.reservedPods);
+  const dots = Array.from({ length: Math.min(MOST_DOTS, Math.max(ready, desired)) }, (_, index) =>
+    element(index < ready ? "i.up" : "i"),
+  );
+  return element(
+    "span.pods",
+    element(ready + desired > 0 ? "span" : "span.faint", `${ready}/${desired}`),
+    ...dots,
+    reserved > 0 && element("span.faint", `+${reserved} reserved`),
+  );
+}
+
+/**
+ * @param {ColdStart} start
+ * @param {string} title
+ * @param {string} now
+ */
+export function timeline(start, title, now) {
+  const whole = sum(start.phases, (lap) => lap.seconds);
+  const outcome = { ready: duration(whole), failed: "failed", abandoned: "called off", open: "under way" };
+  const laps = start.phases.map(({ phase, seconds }) => ({
+    kind: phase,
+    size: seconds,
+    title: `${phase.replace("_", " ")} ${duration(seconds)}`,
+  }));
+  return element(
+    "div.timeline",
+    element(
+      "div.heading",
+      element("b", title),
+      element(`b.${start.ending}`, outcome[start.ending ?? "open"]),
+    ),
+    element("p.faint", `${since(start.began, now)} ago, by ${start.cause}`),
+    bar(laps),
+    element(
+      "p.legend",
+      ...laps.map((lap) => element("span", set(element("i"), { class: lap.kind }), lap.title)),
+    ),
+  );
+}

@@ -1,0 +1,86 @@
+//! The examples in each command's `--help`, and `tidegate completions`.
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use clap::Command;
+use clap_complete::Shell;
+
+pub const TIDEGATE: &str = "Examples:
+  tidegate run app.yaml    # serve it, with no cluster
+  tidegate status          # see what every app is doing
+  tidegate why shop        # and why one of them is awake";
+
+pub const RUN: &str = "Examples:
+  tidegate run app.yaml
+  tidegate run apps/ --listen 0.0.0.0:80 --settings settings.yaml";
+
+pub const CHECK: &str = "Examples:
+  tidegate check app.yaml
+  tidegate check apps/ --settings settings.yaml";
+
+pub const STATUS: &str = "Examples:
+  tidegate status                        # the apps of the context's namespace
+  tidegate status -A --watch             # those of every namespace, kept up to date
+  tidegate status shop -n team -o json
+  tidegate status --local                # those of `tidegate run`";
+
+pub const WHY: &str = "Examples:
+  tidegate why shop
+  tidegate why shop -n team --context production
+  tidegate why shop --local -o json";
+
+pub const STOP: &str = "Examples:
+  tidegate stop shop --wait
+  tidegate stop revision/shop-00002
+  tidegate stop -l team=red -n staging";
+
+pub const RESUME: &str = "Examples:
+  tidegate resume shop --wait
+  tidegate resume --all -n staging";
+
+pub const GATEWAY: &str = "Examples:
+  tidegate gateway --socket /run/tidegate/link.sock --threads 4";
+
+pub const SCALER: &str = "Examples:
+  tidegate scaler --socket /run/tidegate/link.sock --pod tidegate-0 --namespace tidegate-system";
+
+pub const HELLO: &str = "Examples:
+  tidegate hello --target Ada --port 3000";
+
+pub const COMPLETIONS: &str = "Examples:
+  tidegate completions bash > ~/.local/share/bash-completion/completions/tidegate
+  tidegate completions zsh > ~/.zfunc/_tidegate
+  tidegate completions fish > ~/.config/fish/completions/tidegate.fish";
+
+pub fn completions(shell: Shell, whole: &Command) -> anyhow::Result<ExitCode> {
+    // The generator would offer hidden subcommands too.
+    let visible = whole.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let command = Command::new("tidegate").version(env!("CARGO_PKG_VERSION"));
+    let mut command = command.args(whole.get_arguments().cloned()).subcommands(visible);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "tidegate", &mut script);
+    stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use crate::Cli;
+
+    #[test]
+    fn every_command_has_examples_and_each_of_them_parses() {
+        let whole = Cli::command();
+        for command in whole.get_subcommands().filter(|it| !it.is_hide_set()).chain([&whole]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  tidegate ")).collect();
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let words = example.split_whitespace().take_while(|word| !["#", ">", "|"].contains(word));
+                Cli::try_parse_from(words).map(drop).unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A Revision's recent requests: how many, from whom, and which of them has been open longest.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_proto::{Caller, Load};
+
+use crate::time::elapsed;
+
+/// How many seconds of load are kept.
+const SECONDS: i64 = 60;
+const MOST_CALLERS: usize = 8;
+/// Gateways name their oldest request every second, so one that goes unnamed for this long has ended.
+const ENDED_AFTER: Duration = Duration::from_millis(2500);
+
+#[derive(Debug, Default)]
+pub(crate) struct Traffic {
+    /// Arrivals and errors, for each second that had any.
+    seconds: BTreeMap<i64, (u32, u32)>,
+    /// When a request last arrived or ran.
+    pub last_busy: Option<Timestamp>,
+    regulars: Vec<Regular>,
+    oldest: Option<Open>,
+}
+
+/// A caller, and how often it has turned up in the gateways' samples.
+#[derive(Debug)]
+pub(crate) struct Regular {
+    pub caller: Caller,
+    pub last: Timestamp,
+    first: Timestamp,
+    samples: u32,
+}
+
+/// A request that has not ended.
+#[derive(Debug)]
+pub(crate) struct Open {
+    pub since: Timestamp,
+    pub caller: Option<Caller>,
+    named: Timestamp,
+}
+
+impl Traffic {
+    pub fn count(&mut self, second: i64, load: &Load, now: Timestamp) {
+        if load.arrivals > 0 || load.concurrency > 0.0 {
+            self.last_busy = Some(now);
+        }
+        if load.arrivals > 0 || load.errors > 0 {
+            let (arrivals, errors) = self.seconds.entry(second).or_default();
+            (*arrivals, *errors) =
+                (arrivals.saturating_add(load.arrivals), errors.saturating_add(load.errors));
+        }
+        while self.seconds.first_key_value().is_some_and(|(oldest, _)| *oldest < second - SECONDS - 1) {
+            self.seconds.pop_first();
+        }
+    }
+
+    pub fn saw(&mut self, caller: &Caller, now: Timestamp) {
+        if let Some(regular) = self.regulars.iter_mut().find(|it| it.caller == *caller) {
+            (regular.last, regular.samples) = (now, regular.samples.saturating_add(1));
+            return;
+        }
+        // Passers-by make room for one another, so that they do not crowd out a poller.
+        if self.regulars.len() == MOST_CALLERS {
+            self.regulars.sort_by_key(|it| Reverse((it.is_due_back(now), it.last)));
+            self.regulars.pop();
+        }
+        self.regulars.push(Regular { caller: caller.clone(), first: now, last: now, samples: 1 });
+    }
+
+    /// Takes one gateway's oldest request, unless another has an older one.
+    pub fn saw_open(&mut self, since: Timestamp, caller: Option<&Caller>, now: Timestamp) {
+        let is_younger = |than: &Open| elapsed(than.since, since) > Duration::from_secs(1);
+        if !self.oldest(now).is_some_and(is_younger) {
+            self.oldest = Some(Open { since, caller: caller.cloned(), named: now });
+        }
+    }
+
+    pub fn forget_callers(&mut self) {
+        self.regulars = Vec::new();
+    }
+
+    pub fn oldest(&self, now: Timestamp) -> Option<&Open> {
+        self.oldest.as_ref().filter(|open| elapsed(open.named, now) < ENDED_AFTER)
+    }
+
+    /// Those seen lately, the most frequent first.
+    pub fn callers(&self, within: Duration, now: Timestamp) -> Vec<&Regular> {
+        let mut callers: Vec<_> = self.regulars.iter().filter(|it| elapsed(it.last, now) <= within).collect();
+        callers.sort_by_key(|it| Reverse((it.samples, it.last)));
+        callers
+    }
+
+    /// The arrivals of each second that every gateway has had time to report, and the errors of all of them.
+    pub fn history(&self, now: Timestamp) -> (Vec<u32>, u32) {
+        let seconds = now.as_second() - SECONDS..now.as_second();
+        if self.seconds.range(seconds.clone()).next().is_none() {
+            return (Vec::new(), 0);
+        }
+        let of = |second| self.seconds.get(&second).copied().unwrap_or_default();
+        let errors = seconds.clone().map(|second| of(second).1).fold(0, u32::saturating_add);
+        (seconds.map(|second| of(second).0).collect(), errors)
+    }
+}
+
+impl Regular {
+    /// The mean time between its samples, once there are enough to call it a habit.
+    pub fn interval(&self) -> Option<Duration> {
+        (self.samples >= 3).then(|| elapsed(self.first, self.last) / (self.samples - 1))
+    }
+
+    fn is_due_back(&self, now: Timestamp) -> bool {
+        self.samples > 1 && elapsed(self.last, now) < elapsed(self.first, self.last) * 3 / (self.samples - 1)
+    }
+}

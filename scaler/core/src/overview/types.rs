@@ -1,0 +1,176 @@
+//! What operators are shown. This is the JSON of `tidegate status` and of the dashboard.
+//!
+//! The command may be of another release than the scaler, so every field has a default.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::ColdStart;
+
+/// Which apps to describe.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Query {
+    /// Those with these UIDs, or else all.
+    pub uids: Option<BTreeSet<String>>,
+}
+
+/// Apps at one instant, over all gateways.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Overview {
+    /// The instant.
+    pub at: Timestamp,
+    /// `None` if it was made from the objects alone, with no word from the leader.
+    pub leader: Option<Leader>,
+    /// By namespace and name.
+    pub apps: Vec<App>,
+}
+
+/// Where the live figures come from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Leader {
+    /// When it took the lead. It remembers nothing from before.
+    pub since: Timestamp,
+    /// The gateways that it knows of.
+    pub gateways: u32,
+    /// Those of them whose requests are missing from the figures.
+    pub silent_gateways: u32,
+}
+
+/// Something that users call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct App {
+    /// The kind of its object.
+    pub kind: AppKind,
+    /// That object's namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// Where it answers.
+    pub url: Option<String>,
+    /// Whether that is on the internal listener alone.
+    pub cluster_local: bool,
+    /// The gist of it.
+    pub state: State,
+    /// What concerns it as a whole.
+    pub reasons: Vec<Reason>,
+    /// The Revisions that have traffic or pods, and the newest.
+    pub revisions: Vec<AppRevision>,
+    /// What all its Revisions have saved, those that are not listed included.
+    pub saved_pod_seconds: f64,
+}
+
+/// The objects that can be apps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AppKind {
+    /// A Knative Service.
+    #[default]
+    Service,
+    /// A Knative Route that belongs to no Service.
+    Route,
+    /// A Kubernetes Service with a scale target.
+    KubernetesService,
+}
+
+/// One Revision of an app, or the workload that it scales.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AppRevision {
+    /// Its name.
+    pub name: String,
+    /// Its share of the app's traffic.
+    pub percent: u32,
+    /// Its tags.
+    pub tags: Vec<String>,
+    /// The gist of it.
+    pub state: State,
+    /// Full-size pods that take requests.
+    pub ready_pods: u32,
+    /// Those that it should have.
+    pub desired_pods: u32,
+    /// Reserved pods that take requests.
+    pub reserved_pods: u32,
+    /// Requests that a pod is answering.
+    pub running: u32,
+    /// Requests that wait for one.
+    pub held: u32,
+    /// The requests of each of the last 60 seconds, oldest first; empty if there were none.
+    pub requests: Vec<u32>,
+    /// The 5xx answers in that time.
+    pub errors: u32,
+    /// Why it is as it is.
+    pub reasons: Vec<Reason>,
+    /// The start from zero that is under way, or else the last.
+    pub cold_start: Option<ColdStart>,
+    /// How such starts have ended.
+    pub cold_starts: Endings,
+    /// For how long it had no pod, where it would otherwise have kept one.
+    pub saved_pod_seconds: f64,
+}
+
+/// A count for each [`Ending`](super::Ending).
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "the fields are named after the variants")]
+pub struct Endings {
+    pub ready: u64,
+    pub failed: u64,
+    pub abandoned: u64,
+}
+
+/// What an app or a Revision is doing. Of an app's Revisions, the one that comes first here speaks for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum State {
+    /// It cannot start, or its last change was refused or undone.
+    Failing,
+    /// Traffic is on its way to a new Revision.
+    RollingOut,
+    /// It has a ready pod.
+    Awake,
+    /// It is about to.
+    Starting,
+    /// Its last pods are finishing their requests.
+    Draining,
+    /// Only reserved pods run.
+    Reserved,
+    /// It has no pod, and a request wakes it.
+    Asleep,
+    /// It was switched off by hand.
+    Stopped,
+    /// It is outside its opening hours.
+    Closed,
+    /// Nothing is known of it.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// One part of the answer to "why?".
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reason {
+    /// One word, for programs.
+    pub kind: String,
+    /// Sentences, for people. They may quote what callers sent and apps printed.
+    pub text: String,
+}
+
+impl Reason {
+    pub(crate) fn new(kind: &str, text: impl Into<String>) -> Self {
+        Self { kind: kind.into(), text: text.into() }
+    }
+}
+
+impl App {
+    /// Adds up a figure of its Revisions.
+    pub fn sum(&self, of: impl Fn(&AppRevision) -> u32) -> u32 {
+        self.revisions.iter().map(of).fold(0, u32::saturating_add)
+    }
+}

@@ -1,0 +1,73 @@
+//! The overview as any scaler gets it: from its own engine if that leads, and else from the leader.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::StatusCode;
+use tidegate_core::overview::{Overview, Query};
+use tidegate_scaler::Link;
+use tokio::sync::{Semaphore, watch};
+
+use crate::members::Addresses;
+use crate::peers::Peers;
+
+/// Where the webhook's port answers `tidegate status`, with `?uids=A,B`.
+pub(crate) const PATH: &str = "/overview";
+pub(crate) const MOST_UIDS: usize = 100;
+
+const NO_LEADER: &str = "no scaler leads just now; try again in a few seconds";
+
+/// A handle for asking.
+#[derive(Clone)]
+pub struct Overviews {
+    peers: Peers,
+    leader: watch::Receiver<Option<String>>,
+    addresses: watch::Receiver<Addresses>,
+    port: u16,
+    /// Users take turns, since the engine that answers them also wakes apps.
+    turn: Arc<Semaphore>,
+}
+
+impl Overviews {
+    pub(crate) fn new(
+        peers: Peers,
+        leader: watch::Receiver<Option<String>>,
+        addresses: watch::Receiver<Addresses>,
+        port: u16,
+    ) -> Self {
+        Self { peers, leader, addresses, port, turn: Arc::new(Semaphore::new(1)) }
+    }
+
+    /// This pod's own scaler.
+    pub fn link(&self) -> &Link {
+        &self.peers.link
+    }
+
+    /// The overview, or a sentence on why there is none.
+    pub async fn get(&self, query: Query) -> Result<Overview, String> {
+        if let Some(overview) = self.link().overview(query.clone()).await {
+            return Ok(overview);
+        }
+        let leader = self.leader.borrow().clone().ok_or(NO_LEADER)?;
+        let ip = *self.addresses.borrow().get(&leader).ok_or(NO_LEADER)?;
+        let unreachable = |error: &dyn std::error::Error| format!("cannot ask the leader {leader}: {error}");
+        let stream = self.peers.dial(SocketAddr::new(ip, self.port)).await.map_err(|it| unreachable(&it))?;
+        Ok(Link::ask(stream, query).await.map_err(|error| unreachable(&error))?.ok_or(NO_LEADER)?)
+    }
+
+    /// The caller has proved nothing, so it hears only of apps whose UIDs it knows. The API server
+    /// tells those to whoever may read the app's namespace.
+    pub(crate) async fn for_user(&self, query: Option<&str>) -> Result<String, StatusCode> {
+        let list = query.and_then(|it| it.strip_prefix("uids=")).ok_or(StatusCode::BAD_REQUEST)?;
+        // The API server's proxy encodes the query afresh.
+        let uids: BTreeSet<_> = list.replace("%2C", ",").split(',').map(String::from).collect();
+        if uids.len() > MOST_UIDS {
+            return Err(StatusCode::URI_TOO_LONG);
+        }
+        let _turn = self.turn.acquire().await;
+        let overview =
+            self.get(Query { uids: Some(uids) }).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        serde_json::to_string(&overview).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}

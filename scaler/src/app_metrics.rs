@@ -1,0 +1,72 @@
+//! The metrics of each Revision. They are read off the overview at each scrape, so only the leader has
+//! them, and a series goes when its Revision has neither traffic nor pods.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use prometheus::proto::MetricFamily;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry};
+use tidegate_core::overview::{AppKind, Ending, Endings, Overview, Query};
+use tokio::time::timeout;
+
+use crate::Link;
+
+/// A scaler that is this busy is better scraped in part than not at all.
+const ANSWER_TAKES: Duration = Duration::from_secs(5);
+
+impl Link {
+    /// What this scaler adds to the default registry's metrics.
+    pub async fn metrics(self) -> Vec<MetricFamily> {
+        let overview = timeout(ANSWER_TAKES, self.overview(Query::default())).await.ok().flatten();
+        overview.and_then(|overview| families(&overview).ok()).unwrap_or_default()
+    }
+}
+
+fn families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>> {
+    let registry = Registry::new();
+    let labels = |more: &[&'static str]| [&["namespace", "service", "revision"], more].concat();
+    let gauge = |name, help, labels: &[&str]| {
+        let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
+        registry.register(Box::new(gauge.clone())).map(|()| gauge)
+    };
+    let counter = |name, help, labels: &[&str]| {
+        let counter = CounterVec::new(Opts::new(name, help), labels)?;
+        registry.register(Box::new(counter.clone())).map(|()| counter)
+    };
+    let desired = gauge("tidegate_desired_pods", "The pods that a Revision should have.", &labels(&[]))?;
+    let ready = gauge("tidegate_ready_pods", "Those that take requests.", &labels(&[]))?;
+    let reserved = gauge("tidegate_reserved_pods", "Reserved pods that take requests.", &labels(&[]))?;
+    let last = gauge("tidegate_last_cold_start_seconds", "The last start, by phase.", &labels(&["phase"]))?;
+    let starts = counter("tidegate_cold_starts_total", "Starts from zero.", &labels(&["outcome"]))?;
+    let saved = counter("tidegate_saved_pod_seconds_total", "Time spent with no pod.", &labels(&[]))?;
+    let silent = gauge("tidegate_silent_gateways", "Gateways that the leader does not hear.", &[])?;
+    overview
+        .leader
+        .iter()
+        .for_each(|it| silent.with_label_values::<&str>(&[]).set(it.silent_gateways.into()));
+
+    // A Route may share a Revision with a Service, whose name the gateways' series have.
+    let mut apps = Vec::from_iter(&overview.apps);
+    apps.sort_by_key(|app| app.kind == AppKind::Route);
+    let mut listed = BTreeSet::new();
+    for (app, revision) in apps.into_iter().flat_map(|app| app.revisions.iter().map(move |it| (app, it))) {
+        if !listed.insert((&app.namespace, &revision.name)) {
+            continue;
+        }
+        let names = [app.namespace.as_str(), &app.name, &revision.name];
+        let and = |value| [names[0], names[1], names[2], value];
+        desired.with_label_values(&names).set(revision.desired_pods.into());
+        ready.with_label_values(&names).set(revision.ready_pods.into());
+        reserved.with_label_values(&names).set(revision.reserved_pods.into());
+        saved.with_label_values(&names).inc_by(revision.saved_pod_seconds);
+        let Endings { ready, failed, abandoned } = revision.cold_starts;
+        for (outcome, count) in [("ready", ready), ("failed", failed), ("abandoned", abandoned)] {
+            starts.with_label_values(&and(outcome)).inc_by(count as f64);
+        }
+        let succeeded = revision.cold_start.iter().filter(|start| start.ending == Some(Ending::Ready));
+        for lap in succeeded.flat_map(|start| &start.phases) {
+            last.with_label_values(&and(&lap.phase)).set(lap.seconds);
+        }
+    }
+    Ok(registry.gather())
+}

@@ -1,0 +1,92 @@
+//! `tidegate status` and `why` with a user's own rights, and the dashboard of a scaler that does not lead.
+
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::harness::{
+    App, Namespace, Reply, SYSTEM, body, command, eventually, gateways, kubectl, leader, open, request, soon,
+    tidegate,
+};
+
+/// A kubeconfig whose context `user` may view this namespace and nothing else.
+async fn viewer(space: &Namespace) -> NamedTempFile {
+    space.kubectl("create serviceaccount user").await.text();
+    space
+        .kubectl(&format!("create rolebinding user --clusterrole view --serviceaccount {}:user", space.name))
+        .await
+        .text();
+    let token = space.kubectl("create token user").await.text();
+    let mut config = kubectl("config view --minify --flatten -o json").await.json();
+    let context = json!({"cluster": config["clusters"][0]["name"], "user": "user", "namespace": space.name});
+    config["users"] = json!([{"name": "user", "user": {"token": token.trim()}}]);
+    config["contexts"] = json!([{"name": "user", "context": context}]);
+    config["current-context"] = "user".into();
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    file
+}
+
+async fn overview_at(address: SocketAddr) -> Reply {
+    let request = request("GET", "127.0.0.1", "/overview.json").body(body("")).unwrap();
+    Reply::read(open(address, request).await.unwrap()).await
+}
+
+#[tokio::test]
+async fn a_viewer_of_one_namespace_sees_its_apps_over_all_gateways_and_no_others() {
+    let space = App::asleep().env("APP_START_DELAY_MS", "3000").deploy("status").await;
+    let config = viewer(&space).await;
+    // Its standard output and error.
+    let run = async |line: &str| {
+        let mut command = command(env!("CARGO_BIN_EXE_tidegate"), &format!("{line} --context user"));
+        let output = soon(line, command.env("KUBECONFIG", config.path()).output()).await.unwrap();
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    let pods = gateways(2).await;
+    let (leader, follower) = leader(&pods).await;
+    let stream = |address| {
+        let request = request("GET", &space.host("app"), "/events?count=1000&every=500");
+        open(address, request.body(body("")).unwrap())
+    };
+    let _streams = (stream(follower.address()).await.unwrap(), stream(leader.address()).await.unwrap());
+
+    let revision = eventually("both streams and the whole start", async || {
+        let overview: Value = serde_json::from_str(&run("status -o json").await[0]).ok()?;
+        assert_eq!(overview["apps"].as_array().unwrap().len(), 1);
+        let revision = overview["apps"][0]["revisions"][0].clone();
+        (revision["running"] == 2 && revision["coldStarts"]["ready"] == 1).then_some(revision)
+    })
+    .await;
+    let phases = revision["coldStart"]["phases"].as_array().unwrap();
+    let names = ["scale_write", "scheduled", "image_pulled", "started", "ready", "first_byte"];
+    assert_eq!(Vec::from_iter(phases.iter().map(|it| &it["phase"])), names);
+    assert!(phases[..5].iter().map(|it| it["seconds"].as_f64().unwrap()).sum::<f64>() >= 3.0, "{revision}");
+    let [why, _] = run("why app").await;
+    eprintln!("{why}");
+    assert!(why.contains("ago by GET /events from ") && why.contains("image pulled"), "{why}");
+
+    for line in ["status -A", "why app -n default"] {
+        assert!(run(line).await[1].contains("forbidden"), "{line}");
+    }
+    let [table, note] = run("status --tidegate-namespace elsewhere").await;
+    assert!(table.contains("app    awake   1/1    -         -      100% app-00001"), "{table}");
+    assert!(note.contains("--tidegate-namespace"), "{note}");
+    let proxy =
+        format!("get --raw /api/v1/namespaces/{SYSTEM}/services/https:tidegate-webhook:443/proxy/overview");
+    assert_eq!(kubectl(&format!("{proxy}?uids=app,,*")).await.json()["apps"], json!([]));
+    kubectl(&proxy).await.refusal();
+    assert!(tidegate("status -A").await.text().contains(&space.host("app")));
+
+    assert!(leader.metric(9091, "tidegate_ready_pods").await >= Some(1.0));
+    assert_eq!(follower.metric(9091, "tidegate_ready_pods").await, Some(0.0));
+    assert_eq!(overview_at(SocketAddr::new(leader.ip, 9091)).await.status, 403);
+    let mut forward =
+        command("kubectl", &format!("-n {SYSTEM} port-forward {} :9091", follower.name)).spawn().unwrap();
+    let mut lines = BufReader::new(forward.stdout.take().unwrap()).lines();
+    let line = soon("the forwarded port", lines.next_line()).await.unwrap().unwrap();
+    let overview = overview_at(line.split(' ').nth(2).unwrap().parse().unwrap()).await.json();
+    let ours = overview["apps"].as_array().unwrap().iter().find(|app| app["namespace"] == *space.name);
+    assert_eq!([&overview["leader"]["gateways"], &ours.unwrap()["revisions"][0]["running"]], [2, 2]);
+}

@@ -1,0 +1,34 @@
+//! What operators see: `tidegate status` and `why`, the dashboard and the scaler's metrics.
+
+mod commands;
+mod dashboard;
+mod metrics;
+mod why;
+
+use serde_json::Value;
+
+use crate::harness::{Tidegate, eventually};
+
+impl Tidegate {
+    /// Runs a command until its output holds all of `parts`.
+    async fn wait_output(&self, line: &str, parts: &[&str]) -> String {
+        let mut last = Err(String::new());
+        eventually(&format!("`{line}` to say {parts:?}"), async || {
+            let output = self.command(line).await;
+            if std::mem::replace(&mut last, output.clone()) != output {
+                eprintln!("{}", output.as_ref().unwrap_or_else(|error| error));
+            }
+            output.ok().filter(|output| parts.iter().all(|part| output.contains(part)))
+        })
+        .await
+    }
+
+    /// An app's JSON, once it passes `test`.
+    async fn wait_app(&self, name: &str, test: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("the app {name}"), async || {
+            let output = self.command(&format!("why {name} -o json")).await.ok()?;
+            Some(serde_json::from_str::<Value>(&output).unwrap()["apps"][0].take()).filter(&test)
+        })
+        .await
+    }
+}
