@@ -14,11 +14,7 @@ pub(super) fn render(overview: &Overview) -> String {
             app.namespace.clone(),
             app.name.clone(),
             text::state(app.state).into(),
-            text::pods(
-                app.sum(|it| it.ready_pods),
-                app.sum(|it| it.desired_pods),
-                app.sum(|it| it.reserved_pods),
-            ),
+            text::pods(overview, app, &app.revisions),
             live(app.sum(|it| it.running)),
             live(app.sum(|it| it.held)),
             split(app),

@@ -1,6 +1,6 @@
 //! What the table and the explanation write alike.
 
-use tidegate_core::overview::State;
+use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State};
 use tidegate_manifest::Printable;
 
 /// Text from callers and apps must not steer the terminal.
@@ -23,7 +23,13 @@ pub(super) fn state(state: State) -> &'static str {
     }
 }
 
-pub(super) fn pods(ready: u32, desired: u32, reserved: u32) -> String {
-    let reserved = if reserved > 0 { format!(" +{reserved} reserved") } else { String::new() };
-    format!("{ready}/{desired}{reserved}")
+/// The pods of some of an app's Revisions. Of a Kubernetes Service, only the leader knows them.
+pub(super) fn pods(overview: &Overview, app: &App, revisions: &[AppRevision]) -> String {
+    if overview.leader.is_none() && app.kind == AppKind::KubernetesService {
+        return "-".into();
+    }
+    let sum = |of: fn(&AppRevision) -> u32| revisions.iter().map(of).fold(0, u32::saturating_add);
+    let reserved = Some(sum(|it| it.reserved_pods)).filter(|count| *count > 0);
+    let reserved = reserved.map(|count| format!(" +{count} reserved")).unwrap_or_default();
+    format!("{}/{}{reserved}", sum(|it| it.ready_pods), sum(|it| it.desired_pods))
 }

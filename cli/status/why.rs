@@ -17,7 +17,7 @@ fn of_app(app: &App, overview: &Overview) -> Vec<String> {
     let mut lines = vec![format!("{}/{} is {}.", app.namespace, app.name, text::state(app.state))];
     lines.extend(app.reasons.iter().flat_map(item));
     for revision in &app.revisions {
-        lines.extend([String::new(), heading(revision, overview.leader.is_some())]);
+        lines.extend([String::new(), heading(overview, app, revision)]);
         lines.extend(revision.reasons.iter().flat_map(item));
         match (&revision.cold_start, &overview.leader) {
             (Some(start), _) => lines.extend(timeline(start, overview.at)),
@@ -31,10 +31,13 @@ fn of_app(app: &App, overview: &Overview) -> Vec<String> {
     lines.iter().map(|line| printable(line)).collect()
 }
 
-fn heading(it: &AppRevision, is_live: bool) -> String {
-    let (state, pods) = (text::state(it.state), text::pods(it.ready_pods, it.desired_pods, it.reserved_pods));
-    let requests =
-        if is_live { format!(", {} running, {} held", it.running, it.held) } else { String::new() };
+fn heading(overview: &Overview, app: &App, it: &AppRevision) -> String {
+    let (state, pods) = (text::state(it.state), text::pods(overview, app, std::slice::from_ref(it)));
+    let requests = if overview.leader.is_some() {
+        format!(", {} running, {} held", it.running, it.held)
+    } else {
+        String::new()
+    };
     format!("{} is {state}: {}% of the traffic, {pods} pods{requests}", it.name, it.percent)
 }
 

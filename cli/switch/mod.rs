@@ -36,7 +36,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Choice {
-    /// Services, or Revisions as revision/NAME
+    /// Services, Knative's or those with a scale target, or Revisions as revision/NAME
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// The Services whose labels match, as in team=shop,tier!=db
@@ -121,11 +121,11 @@ impl Choice {
 fn named<'a>(text: &str, found: &'a [Summary]) -> anyhow::Result<&'a Summary> {
     let (kind, name) = match text.split_once('/') {
         None => (Kind::Service, text),
-        Some(("service" | "ksvc", name)) => (Kind::Service, name),
+        Some(("service" | "ksvc" | "svc", name)) => (Kind::Service, name),
         Some(("revision" | "rev", name)) => (Kind::Revision, name),
         Some(_) => bail!("{text:?} is neither NAME nor revision/NAME; a namespace goes after -n"),
     };
-    let of_kind = || found.iter().filter(move |it| it.kind() == kind);
+    let of_kind = || found.iter().filter(move |it| it.is_revision == (kind == Kind::Revision));
     of_kind().find(|it| it.name == name).with_context(|| {
         let similar = closest(name, of_kind().map(|it| it.name.as_str()));
         let hint = similar.map(|it| format!("; did you mean {it:?}?")).unwrap_or_default();

@@ -50,10 +50,11 @@ fn families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>> {
     apps.sort_by_key(|app| app.kind == AppKind::Route);
     let mut listed = BTreeSet::new();
     for (app, revision) in apps.into_iter().flat_map(|app| app.revisions.iter().map(move |it| (app, it))) {
-        if !listed.insert((&app.namespace, &revision.name)) {
+        let is_revision = app.kind != AppKind::KubernetesService;
+        if is_revision && !listed.insert((&app.namespace, &revision.name)) {
             continue;
         }
-        let names = [app.namespace.as_str(), &app.name, &revision.name];
+        let names = [app.namespace.as_str(), &app.name, if is_revision { &revision.name } else { "" }];
         let and = |value| [names[0], names[1], names[2], value];
         desired.with_label_values(&names).set(revision.desired_pods.into());
         ready.with_label_values(&names).set(revision.ready_pods.into());

@@ -7,8 +7,8 @@ use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::{
-    App, Namespace, Reply, SYSTEM, body, command, eventually, gateways, kubectl, leader, open, request, soon,
-    tidegate,
+    App, Namespace, Reply, SYSTEM, app_image, body, command, eventually, gateways, kubectl, leader, open,
+    request, soon, tidegate,
 };
 
 /// A kubeconfig whose context `user` may view this namespace and nothing else.
@@ -89,4 +89,46 @@ async fn a_viewer_of_one_namespace_sees_its_apps_over_all_gateways_and_no_others
     let overview = overview_at(line.split(' ').nth(2).unwrap().parse().unwrap()).await.json();
     let ours = overview["apps"].as_array().unwrap().iter().find(|app| app["namespace"] == *space.name);
     assert_eq!([&overview["leader"]["gateways"], &ours.unwrap()["revisions"][0]["running"]], [2, 2]);
+}
+
+#[tokio::test]
+async fn a_deployment_behind_an_ingress_is_an_app_to_every_command() {
+    let space = Namespace::new("status-plain").await;
+    let (host, labels) = (format!("{}.test", space.name), json!({"app": "web"}));
+    let container =
+        json!({"name": "web", "image": app_image(), "readinessProbe": {"tcpSocket": {"port": 8080}}});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let rule =
+        json!({"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
+    let annotations = json!({"tidegate.dev/scale-target": "deployment/web"});
+    for manifest in [
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"},
+            "spec": {"selector": {"matchLabels": labels}, "template": pod}}),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "annotations": annotations},
+            "spec": {"selector": labels, "ports": [{"port": 80, "targetPort": 8080}]}}),
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"},
+            "spec": {"ingressClassName": "tidegate", "rules": [rule]}}),
+    ] {
+        space.apply(manifest).await;
+    }
+    let run = async |line: &str| tidegate(&format!("{line} -n {}", space.name)).await.text();
+    let wait_output = async |line: &str, part: &str| {
+        eventually(part, async || run(line).await.contains(part).then_some(())).await;
+    };
+    wait_output(
+        "status",
+        &format!("web    awake   1/1    0         0      100% deployment/web   http://{host}\n"),
+    )
+    .await;
+
+    assert!(run("stop web --wait").await.ends_with("/web is stopped\n"));
+    assert_eq!(space.object("deployment/web").await["spec"]["replicas"], 0);
+    wait_output("why web", "It was stopped by hand").await;
+    wait_output("status --tidegate-namespace elsewhere", "web    stopped   -").await;
+    assert!(run("resume --all --wait").await.ends_with("/web is ready\n"));
+
+    let visit = || space.send(request("GET", &host, "/cart").body(body("")).unwrap());
+    eventually("an answer", async || (visit().await.status == 200).then_some(())).await;
+    wait_output("why web", "ago by GET /cart from ").await;
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ConditionStatus, Key, Kind, Object, is_stopped, keys};
+use crate::scaled::{self, CONDITION_PREFIX, ScaleTarget};
+use crate::{ConditionStatus, Key, Kind, KubeService, Object, is_stopped, keys};
 
 /// The condition that an object has while it is stopped.
 pub const STOPPED: &str = "Stopped";
@@ -17,6 +18,9 @@ pub const CLOSED: &str = "Closed";
 pub struct Summary {
     /// Whether it is a Revision.
     pub is_revision: bool,
+    /// What it scales, if it is a Kubernetes Service. Those are never local, so this does not travel.
+    #[serde(skip)]
+    pub scale_target: Option<ScaleTarget>,
     /// Its namespace.
     pub namespace: String,
     /// Its name.
@@ -46,12 +50,14 @@ impl Summary {
                 let status = revision.status.clone().unwrap_or_default();
                 (status.common, status.actual_replicas, status.desired_replicas)
             }
+            Object::KubeService(service) => return Self::of_scaled(service),
             _ => return None,
         };
         let (meta, Key { namespace, name }) = (object.meta(), object.key());
         let ready = status.condition("Ready").cloned().unwrap_or_default();
         Some(Self {
             is_revision: object.kind() == Kind::Revision,
+            scale_target: None,
             namespace,
             name,
             labels: meta.labels.clone().unwrap_or_default(),
@@ -64,9 +70,36 @@ impl Summary {
         })
     }
 
+    /// Its status has no counts, so those are left for the caller to read off the workload.
+    fn of_scaled(service: &KubeService) -> Option<Self> {
+        let (meta, Key { namespace, name }) = (&service.metadata, Key::of(&service.metadata));
+        let condition = |name| {
+            scaled::conditions(service)
+                .iter()
+                .find(|it| it.type_.strip_prefix(CONDITION_PREFIX) == Some(name))
+        };
+        Some(Self {
+            scale_target: Some(ScaleTarget::annotated(service)?),
+            namespace,
+            name,
+            labels: meta.labels.clone().unwrap_or_default(),
+            switched_off: is_stopped(meta),
+            stopped: condition(STOPPED).map(|it| (it.reason.clone(), it.message.clone())),
+            unready: match condition("Ready") {
+                Some(ready) => (ready.status != "True").then(|| ready.reason.clone()),
+                None => Some("Unknown".into()),
+            },
+            ..Self::default()
+        })
+    }
+
     /// Its kind.
     pub fn kind(&self) -> Kind {
-        if self.is_revision { Kind::Revision } else { Kind::Service }
+        match self.scale_target {
+            Some(_) => Kind::KubeService,
+            None if self.is_revision => Kind::Revision,
+            None => Kind::Service,
+        }
     }
 
     /// Its namespace and name.

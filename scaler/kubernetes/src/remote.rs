@@ -2,10 +2,12 @@
 
 mod overview;
 
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
 use serde_json::json;
+use tidegate_api::scaled::ScaleTarget;
 use tidegate_api::{Key, Kind, Summary, keys};
 
 use crate::objects::{decode, resource};
@@ -47,14 +49,34 @@ impl Remote {
         Ok(Self { client: Client::try_from(config).map_err(|error| unusable(&error))?, url, namespace })
     }
 
-    /// The Services and Revisions of a namespace.
+    /// The Services and Revisions of a namespace, and its Kubernetes Services that have a scale target.
     pub async fn list(&self, namespace: &str) -> Result<Vec<Summary>, RemoteError> {
         let mut all = Vec::new();
-        for kind in [Kind::Service, Kind::Revision] {
-            let list = self.api(kind, namespace).list(&ListParams::default()).await?;
+        for kind in [Kind::Service, Kind::Revision, Kind::KubeService] {
+            let list = self.api(kind, namespace).list(&ListParams::default()).await.map(|list| list.items);
+            let list = if kind == Kind::KubeService { unless_forbidden(list)? } else { list? };
             all.extend(list.into_iter().filter_map(|object| Summary::of(&decode(kind, object)?)));
         }
+        for it in &mut all {
+            let Some(target) = &it.scale_target else { continue };
+            (it.instances, it.desired) = unless_forbidden(self.counts(namespace, target).await)?;
+        }
         Ok(all)
+    }
+
+    /// A workload's ready and desired pods.
+    async fn counts(&self, namespace: &str, target: &ScaleTarget) -> kube::Result<(i32, i32)> {
+        let (client, name) = (self.client.clone(), &target.name);
+        let (ready, desired) = if target.is_stateful {
+            let set =
+                Api::<StatefulSet>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
+            (set.status.and_then(|it| it.ready_replicas), set.spec.and_then(|it| it.replicas))
+        } else {
+            let set =
+                Api::<Deployment>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
+            (set.status.and_then(|it| it.ready_replicas), set.spec.and_then(|it| it.replicas))
+        };
+        Ok((ready.unwrap_or(0), desired.unwrap_or(0)))
     }
 
     /// Sets or removes the annotation that stops an object.
@@ -68,6 +90,14 @@ impl Remote {
 
     fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), namespace, &resource(kind))
+    }
+}
+
+/// For kinds that a user of Knative's Services need not have any right to.
+fn unless_forbidden<T: Default>(read: kube::Result<T>) -> kube::Result<T> {
+    match read {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(T::default()),
+        other => other,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Every app as operators see it: what it is doing, and why. It is worked out when someone asks.
 
+mod address;
 mod cold_start;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{CLOSED, Key, Kind, Object, Revision, Route, STOPPED, Service, Status};
+use tidegate_api::scaled::{self, ScaleTarget};
+use tidegate_api::{CLOSED, Key, Kind, KubeService, Object, Revision, Route, STOPPED, Service, Status, keys};
 use tidegate_proto::PoolId;
 
 pub use self::cold_start::{ColdStart, Ending, Lap};
@@ -19,7 +21,8 @@ pub(crate) use self::cold_start::{Step, Stopwatch};
 pub(crate) use self::traffic::Traffic;
 pub use self::types::{App, AppKind, AppRevision, Endings, Leader, Overview, Query, Reason, State};
 pub use self::words::span;
-use crate::conditions::{READY, Verdict};
+use crate::conditions::{PAGES_READY, READY, Verdict};
+use crate::dependencies::DEPENDENCIES_READY;
 use crate::feed::pool_id;
 use crate::fleet::Fleet;
 use crate::objects::{Reporting, controller};
@@ -39,7 +42,7 @@ impl Overview {
     /// What the objects alone say: states, splits and pods, but nothing of requests.
     pub fn of_objects(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
         let mut world = World::default();
-        for object in objects {
+        for object in objects.into_iter().flat_map(|it| [crate::scaled::stand_in(&it), Some(it)]).flatten() {
             world.set(object.kind(), &object.key(), Some(object));
         }
         Self { at: now, leader: None, apps: apps(&world, None, &Query::default(), now) }
@@ -52,6 +55,7 @@ impl AppKind {
         match kind {
             Kind::Service => Some(Self::Service),
             Kind::Route if controller(meta, Kind::Service).is_none() => Some(Self::Route),
+            Kind::KubeService => keys::annotation(meta, keys::SCALE_TARGET).map(|_| Self::KubernetesService),
             _ => None,
         }
     }
@@ -64,7 +68,12 @@ pub(crate) fn apps(world: &World, live: Option<Live>, query: &Query, now: Timest
         query.uids.as_ref().is_none_or(|uids| uids.contains(&uid)).then(|| {
             let Key { namespace, name } = key.clone();
             let app = App { kind, namespace, name, uid, ..App::default() };
-            Describer { view: View::new(world, now), live, key, app }.describe()
+            let describer = Describer { view: View::new(world, now), live, key, app };
+            if kind == AppKind::KubernetesService {
+                describer.describe_scaled()
+            } else {
+                describer.describe()
+            }
         })
     });
     let mut apps: Vec<_> = apps.collect();
@@ -90,6 +99,27 @@ impl Describer<'_> {
         self.app.state = self.state(status, !rollouts.is_empty());
         status.into_iter().for_each(|status| self.add_conditions(status));
         self.app.reasons.extend(rollouts);
+        self.app
+    }
+
+    fn describe_scaled(mut self) -> App {
+        let Some(service) = self.view.get::<KubeService>(self.key) else { return self.app };
+        let stand_in = self.view.get::<Revision>(&scaled::stand_in(self.key));
+        let Some((stand_in, target)) = stand_in.zip(ScaleTarget::of(service)) else {
+            let text = format!("Its {} is neither deployment/NAME nor statefulset/NAME.", keys::SCALE_TARGET);
+            return App {
+                state: State::Failing,
+                reasons: vec![Reason::new("InvalidSpec", text)],
+                ..self.app
+            };
+        };
+        let public = address::public(&self.view, self.key);
+        self.app.cluster_local = public.is_none();
+        self.app.url = public.or_else(|| address::inside(&self.view, service));
+        let workload = AppRevision { name: target.to_string(), percent: 100, ..self.explain(stand_in) };
+        self.app.revisions.push(workload);
+        self.app.state = self.state(stand_in.common(), false);
+        stand_in.common().into_iter().for_each(|status| self.add_conditions(status));
         self.app
     }
 
@@ -140,7 +170,7 @@ impl Describer<'_> {
                 (STOPPED, CLOSED) => format!("It is outside its opening hours. {}", verdict.message),
                 (STOPPED, _) => "It was stopped by hand, and stays so until `tidegate resume`.".into(),
                 (READY, _) if verdict.is_failed() || self.app.revisions.is_empty() => verdict.message,
-                _ if verdict.is_failed() && !condition.severity.is_empty() => verdict.message,
+                (DEPENDENCIES_READY | PAGES_READY, _) if verdict.is_failed() => verdict.message,
                 _ => continue,
             };
             // A Service repeats its Revision's failure, which is told with that Revision.

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use tidegate_api::{Class, Key, Period, Revision, duration, keys};
+use tidegate_api::{Class, Key, Period, Revision, duration, keys, scaled};
 
+use super::contest::SCALE_CONTESTED;
 use super::record::Stage;
+use super::reserve::RESERVE_READY;
 use super::status::ACTIVE;
 use super::{Activity, Facts, is_stopped};
 use crate::conditions::{READY, Verdict};
@@ -33,13 +35,17 @@ pub(crate) fn explain(view: &View, revision: &Revision, live: Option<(&Fleet, &A
     };
     let (ready, active) =
         (Verdict::stored(revision.common(), READY), Verdict::stored(revision.common(), ACTIVE));
-    if ready.is_failed() {
-        it.reasons.push(Reason::new(&ready.reason, &ready.message));
-    }
-    if active.reason == "Draining" {
-        it.reasons.push(Reason::new(&active.reason, &active.message));
-    }
-    if tidegate_api::is_stopped(&revision.metadata) && hours::service_of(view, &revision.metadata).is_some() {
+    let [reserve, contest] =
+        [RESERVE_READY, SCALE_CONTESTED].map(|name| Verdict::stored(revision.common(), name));
+    let conditions = [
+        (&ready, ready.is_failed()),
+        (&active, active.reason == "Draining"),
+        (&reserve, reserve.is_failed()),
+        (&contest, contest.is_ok()),
+    ];
+    let notable = conditions.into_iter().filter(|(_, is_notable)| *is_notable);
+    it.reasons.extend(notable.map(|(verdict, _)| Reason::new(&verdict.reason, &verdict.message)));
+    if tidegate_api::is_stopped(&revision.metadata) && scaled::service_of(&key).is_none() {
         it.reasons.push(Reason::new("Stopped", "It was stopped by hand, and traffic does not wake it."));
     }
 
@@ -56,6 +62,8 @@ pub(crate) fn explain(view: &View, revision: &Revision, live: Option<(&Fleet, &A
         (1.., _) => State::Awake,
         (0, 1..) => State::Starting,
         _ if it.reserved_pods > 0 => State::Reserved,
+        // A Kubernetes Service's status has no counts.
+        _ if facts.is_none() && active.is_ok() => State::Awake,
         _ if ready.is_pending() => State::Starting,
         _ => State::Asleep,
     };
@@ -102,6 +110,7 @@ fn reasons(it: &AppRevision, facts: &Facts, activity: &Activity) -> Vec<Reason> 
 fn starting(it: &AppRevision, facts: &Facts) -> Reason {
     let any = |test: fn(&Instance) -> bool| facts.live().any(test);
     let awaited = match facts.workload.scale {
+        None if scaled::service_of(facts.key).is_some() => "its workload to be found",
         None => "its workload, which is made once its image tags are resolved",
         Some(_) if facts.terms.ceiling == 0 => "an older Revision to give up a pod",
         Some(_) if any(|it| it.running || it.phase == Phase::Unready) => {
@@ -129,7 +138,7 @@ fn awake(it: &AppRevision, facts: &Facts, activity: &Activity) -> Vec<Reason> {
         reasons
             .push(Reason::new("Rollout", format!("A rollout keeps {pods} up for the traffic that it gets.")));
     }
-    if scaling.class != Class::Kpa {
+    if scaling.class != Class::Kpa || facts.workload.is_autoscaled() && facts.replicas() > 1 {
         reasons.push(Reason::new("OtherAutoscaler", "Another autoscaler sets its number of pods."));
     } else if facts.fleet.unbroken_since(view).is_none() {
         let text = "A gateway is not reporting, and nothing scales down while its load is unknown.";

@@ -9,7 +9,7 @@ use tidegate_api::Kind;
 use tidegate_core::overview::{AppKind, Overview};
 use tokio::time::timeout;
 
-use super::{Remote, RemoteError};
+use super::{Remote, RemoteError, unless_forbidden};
 use crate::objects::{decode, resource};
 use crate::overviews::{MOST_UIDS, PATH};
 
@@ -68,12 +68,8 @@ impl Remote {
     }
 }
 
-/// A user who may list Knative's Services, but not some other kind, still sees those.
 fn or_none<T>(kind: Kind, listed: kube::Result<Vec<T>>) -> kube::Result<Vec<T>> {
-    match listed {
-        Err(kube::Error::Api(status)) if status.code == 403 && kind != Kind::Service => Ok(Vec::new()),
-        other => other,
-    }
+    if kind == Kind::Service { listed } else { unless_forbidden(listed) }
 }
 
 fn excuse(error: kube::Error, system: &str) -> String {
