@@ -1,9 +1,14 @@
 //! The dashboard: who may load it, and what it shows in headless Chromium.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
+use tokio::time::{sleep, timeout};
 
-use crate::harness::{Browser, Load, Reply, Service, Tidegate, body, documents, host, open, request};
+use crate::harness::{
+    Browser, DEADLINE, Load, Reply, Service, Setup, Tidegate, body, documents, host, open, request,
+};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 const ROWS: &str = "[...document.querySelectorAll('tr.app')]";
@@ -96,7 +101,15 @@ async fn it_follows_traffic_rollouts_and_wakes_and_shows_text_as_text() {
 async fn it_pages_searches_and_filters_a_thousand_apps() {
     let apps: String =
         (0..1000).map(|n| format!("---\n{}\n", Service::new(&format!("app-{n:03}")).asleep())).collect();
-    let tidegate = Tidegate::start(apps).await;
+    let mut tidegate = Setup::new().app(apps).spawn();
+    tidegate.wait_listening().await;
+    let settled = async {
+        while tidegate.logs().matches(" is ready at ").count() < 1000 {
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    // This is real work for a debug build on a loaded machine.
+    timeout(DEADLINE * 10, settled).await.unwrap();
     let mut browser = Browser::on_dashboard(&tidegate).await;
     browser.wait_text("#states", "^1,000 asleep$").await;
     assert_eq!(browser.wait_for(&format!("{ROWS}.length")).await, 50);
@@ -104,7 +117,6 @@ async fn it_pages_searches_and_filters_a_thousand_apps() {
     browser.wait_text("#pages", "51–100 of 1,000").await;
     browser.wait_text("#rows", "^app-050").await;
 
-    tidegate.wait_ready("app-777").await;
     tidegate.get("app-777", "/").await;
     browser.click("1 awake").await;
     browser
