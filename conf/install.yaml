@@ -9933,7 +9933,10 @@ rules:
     resources: [deployments]
     verbs: [get, list, watch, create, update, patch]
   - apiGroups: [apps]
-    resources: [deployments/scale]
+    resources: [statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments/scale, statefulsets/scale]
     verbs: [get, update]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
@@ -9949,6 +9952,28 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [services/status, services/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, ingressclasses]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [update]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, httproutes, grpcroutes, referencegrants, backendtlspolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, httproutes/status, grpcroutes/status, backendtlspolicies/status]
+    verbs: [update]
+  # The chart cannot make the class tidegate, since Gateway API may be installed after it.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    verbs: [create]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -9956,9 +9981,9 @@ rules:
   - apiGroups: [""]
     resources: [secrets, serviceaccounts, configmaps]
     verbs: [get]
-  # Stop pages and waiting pages. Each is watched by name, which RBAC cannot know beforehand.
+  # Pages, certificates and passwords. Each is watched by name, which RBAC cannot know beforehand.
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, secrets]
     verbs: [list, watch]
   # Only Events tell when an image was pulled, which is one phase of a cold start.
   - apiGroups: [""]
@@ -10108,6 +10133,7 @@ spec:
     app.kubernetes.io/name: tidegate
   ports:
     - {name: http, port: 80, targetPort: 8080}
+    - {name: https, port: 443, targetPort: 8444}
 ---
 # Source: tidegate/templates/services.yaml
 # Each Route's name inside the cluster leads here. Cluster-local Services answer here alone.
@@ -10243,11 +10269,13 @@ spec:
             - gateway
             - --socket=/run/tidegate/link.sock
             - --listen=[::]:8080
+            - --tls-listen=[::]:8444
             - --internal-listen=[::]:8081
             - --admin-listen=[::]:9090
             - --log-format=text
           ports:
             - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8444}
             - {name: internal, containerPort: 8081}
             - {name: admin, containerPort: 9090}
           readinessProbe:
@@ -10276,6 +10304,18 @@ spec:
                   items: [{key: ca.crt, path: ca.crt}]
               - downwardAPI:
                   items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+---
+# Source: tidegate/templates/ingress-class.yaml
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: tidegate
+  labels:
+    app.kubernetes.io/name: tidegate
+  annotations:
+    ingressclass.kubernetes.io/is-default-class: "false"
+spec:
+  controller: tidegate.dev/ingress-controller
 ---
 # Source: tidegate/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
