@@ -10,7 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import compare, instructions, memory, reserve, rig, routes, wake
+from . import compare, instructions, memory, reserve, rig, routes, streams, wake
 from .contestants import BUILDS
 from .figure import Report
 from .options import Names, Options, count, duration
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "routes": routes.measure,
     "memory": memory.measure,
     "instructions": instructions.measure,
+    "streams": streams.measure,
     "wake": wake.measure,
     "reserve": reserve.measure,
 }

@@ -23,8 +23,9 @@ async fn install_definitions() {
             "metadata": {"name": name, "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
             "spec": {"group": "gateway.networking.k8s.io", "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]},
         });
-        let made = kubectl_with("create -f -", definition).await;
-        assert!(made.is_success || made.stderr.contains("AlreadyExists"), "{}", made.stderr);
+        if !kubectl(&format!("get crd {name}")).await.is_success {
+            kubectl_with("create -f -", definition).await.text();
+        }
         kubectl(&format!("wait --for condition=Established crd/{name}")).await.text();
     }
 }
