@@ -80,6 +80,7 @@ impl Gate {
 
     /// Takes a slot, or a place in the queue, which the future waits in and gives up when it is dropped.
     /// `describe` is called if the request is taken as a sample.
+    #[expect(clippy::result_large_err, reason = "it is a future, which the caller boxes as it awaits it")]
     pub fn admit(
         self: &Arc<Self>,
         transfer: Option<Transfer>,

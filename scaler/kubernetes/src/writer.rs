@@ -28,15 +28,28 @@ pub(crate) struct Writer {
     pub leading: watch::Receiver<bool>,
 }
 
+struct Queues {
+    urgent: Semaphore,
+    others: Semaphore,
+}
+
+impl Queues {
+    fn new() -> Self {
+        Self { urgent: Semaphore::new(URGENT_AT_ONCE), others: Semaphore::new(OTHERS_AT_ONCE) }
+    }
+
+    fn of(&self, action: &Action) -> &Semaphore {
+        if action.is_urgent() { &self.urgent } else { &self.others }
+    }
+}
+
 impl Writer {
     pub async fn run(self, mut writes: mpsc::UnboundedReceiver<Write>) {
-        let urgent = Arc::new(Semaphore::new(URGENT_AT_ONCE));
-        let others = Arc::new(Semaphore::new(OTHERS_AT_ONCE));
+        let queues = Arc::new(Queues::new());
         while let Some(Write { id, action }) = writes.recv().await {
-            let queue = if action.is_urgent() { urgent.clone() } else { others.clone() };
-            let writer = self.clone();
+            let (writer, queues) = (self.clone(), queues.clone());
             tokio::spawn(async move {
-                let _turn = queue.acquire().await;
+                let _turn = queues.of(&action).acquire().await;
                 let outcome = timeout(WRITE_TAKES, writer.carry_out(&action)).await;
                 let outcome = outcome.unwrap_or_else(|_| Err(WriteError::Unavailable("no answer".into())));
                 if let Err(WriteError::Refused(why) | WriteError::Unavailable(why)) = &outcome {
@@ -72,5 +85,22 @@ impl Writer {
             Action::Delete(object) => (Verb::Delete, object),
         };
         objects::write(&self.client, verb, object).await.map_err(write_error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidegate_api::{Key, Service};
+
+    use super::*;
+
+    #[test]
+    fn a_wake_goes_ahead_of_a_backlog() {
+        let (queues, status) = (Queues::new(), Action::UpdateStatus(Service::default().into()));
+        let under_way = Vec::from_iter((0..500).filter_map(|_| queues.of(&status).try_acquire().ok()));
+        assert_eq!(under_way.len(), OTHERS_AT_ONCE);
+        let revision = Key::new("default", "app-00001");
+        let wake = Action::Scale { revision, tier: Tier::Full, replicas: 1, version: String::new() };
+        assert!(queues.of(&wake).try_acquire().is_ok());
     }
 }

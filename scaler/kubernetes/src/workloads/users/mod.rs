@@ -32,9 +32,12 @@ use crate::mirror::{self, Change};
 pub struct UsersWorkloads {
     client: Client,
     observer: Observer,
-    /// By namespace. Dropping a set ends its watches.
-    spaces: Arc<Mutex<BTreeMap<String, (Space, JoinSet<()>)>>>,
+    /// By namespace.
+    spaces: Arc<Mutex<BTreeMap<String, Watched>>>,
 }
+
+/// Dropping the set ends the watches.
+type Watched = (Space, JoinSet<()>);
 
 impl UsersWorkloads {
     pub fn new(client: Client, observer: Observer) -> Self {
