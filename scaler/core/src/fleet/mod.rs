@@ -19,7 +19,7 @@ use crate::view::{Topic, View};
 use crate::{Bulletin, GatewayId};
 
 /// A gateway reports every second. After this long it is silent, and its load is unknown.
-const SILENT_AFTER: Duration = Duration::from_secs(3);
+pub(crate) const SILENT_AFTER: Duration = Duration::from_secs(3);
 /// A gateway that has not been heard for this long, and is not ready either, is taken for dead.
 const LOST_AFTER: Duration = Duration::from_secs(30);
 /// For this long after a gateway has started, the back end's list may still tell of the time before.

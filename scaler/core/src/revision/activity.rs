@@ -64,6 +64,8 @@ pub(super) struct Spell {
     pub short_since: Option<Timestamp>,
     /// Since when it has had them.
     pub active_since: Option<Timestamp>,
+    /// When it was last seen to have a request.
+    pub busy_at: Option<Timestamp>,
     /// Since when it has needed no instance.
     pub idle_since: Option<Timestamp>,
 }
@@ -110,6 +112,9 @@ impl Activity {
         let waiting = short && !(from_reserve && facts.replicas() == 0);
         spell.short_since = waiting.then(|| spell.short_since.unwrap_or(view.now));
         spell.active_since = (!short).then(|| spell.active_since.unwrap_or(view.now));
+        if demand.total() > 0 {
+            spell.busy_at = Some(view.now);
+        }
 
         for (second, load) in samples {
             spell.autoscaler.record(second, load, scaling);
@@ -161,6 +166,7 @@ impl Spell {
             decision: 0,
             short_since: None,
             active_since: None,
+            busy_at: None,
             idle_since: None,
         }
     }

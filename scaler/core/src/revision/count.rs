@@ -6,6 +6,7 @@ use tidegate_api::{Class, Scaling};
 
 use super::record::{Record, Stage};
 use super::{Activity, Facts};
+use crate::fleet::SILENT_AFTER;
 use crate::scaled;
 
 /// How long the instance that verified a new Revision waits for a first request.
@@ -93,6 +94,10 @@ fn autoscaled(facts: &Facts, activity: &mut Activity, floor: u32) -> u32 {
     }
     if decision > 0 {
         return decision;
+    }
+    // A request that has just ended is in no sample yet. Its report comes by then, or there is a silence.
+    if spell.busy_at.is_some_and(|at| !view.has_waited(at, SILENT_AFTER)) {
+        return 1;
     }
     let idle_since = *spell.idle_since.insert(idle_since.unwrap_or(view.now));
     u32::from(!view.has_waited(idle_since, last_instance_stays(scaling)))
