@@ -69,7 +69,7 @@ pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
             actions.extend(relabel(view, revision, RoutingState::Active, &routes));
         } else if state == RoutingState::Reserve {
             let name = revision.metadata.name.as_deref().unwrap_or_default();
-            let needed = followed || rollouts.iter().any(|lines| lines.falls_back_on(name));
+            let needed = followed || rollouts.iter().any(|lines| lines.may_send_to(name));
             unrouted.extend((!needed).then_some(revision));
         } else if !(state == RoutingState::Pending && followed || may_have_traffic(view, revision)) {
             actions.extend(relabel(view, revision, RoutingState::Reserve, &routes));

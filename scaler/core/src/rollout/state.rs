@@ -85,9 +85,10 @@ impl Lines {
         json.map(|json| (ROLLOUTS.to_owned(), json)).into_iter().collect()
     }
 
-    /// Whether traffic may yet return to this Revision.
-    pub fn falls_back_on(&self, revision: &str) -> bool {
-        self.0.values().filter_map(|line| line.rollout.as_ref()).any(|rollout| rollout.fallback == revision)
+    /// Whether traffic may yet go or return to this Revision.
+    pub fn may_send_to(&self, revision: &str) -> bool {
+        let mut rollouts = self.0.values().filter_map(|line| line.rollout.as_ref());
+        rollouts.any(|rollout| rollout.to == revision || rollout.fallback == revision)
     }
 }
 

@@ -48,9 +48,12 @@ impl Terms {
         }
 
         let is_next = as_goal.is_some() || is_latest(revision, scene.configuration);
+        // The budget stays although the Revision that it replaces has been deleted.
+        let replaces = scene.serving().any(|serving| serving != name)
+            || as_goal.is_some_and(|rollout| rollout.budget.is_some() && rollout.is_shifting());
         if line.rejection(name).is_some() {
             self.ceiling = 0;
-        } else if is_next && scene.serving().any(|serving| serving != name) {
+        } else if is_next && replaces {
             let policy = scene.policy(revision);
             if policy.skip_min_scale || policy.surge.is_some() {
                 self.min_percent = 0;

@@ -107,3 +107,15 @@ fn a_route_that_freezes_in_mid_rollout_keeps_an_instance_where_its_traffic_goes(
     scene.pass(secs(15));
     assert_eq!(scene.fetch(call("a")), "a-00002");
 }
+
+#[test]
+fn a_rollout_under_a_budget_ends_although_the_old_revision_is_deleted() {
+    let mut scene = Scene::new();
+    let app = App::new("a").with(keys::MIN_SCALE, 1).annotation(keys::ROLLOUT_SURGE, "0");
+    scene.deploy(&app);
+    scene.submit(&app.with(keys::INITIAL_SCALE, 2).0);
+    scene.delete(Kind::Revision, &key("a-00001"));
+    scene.pass(secs(20));
+    assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "True");
+    assert_eq!(scene.fetch(call("a")), "a-00002");
+}
