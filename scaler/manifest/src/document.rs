@@ -110,6 +110,14 @@ fn near_miss(api_version: &str, kind: &str) -> Option<Finding> {
     if api_version == "v1" {
         return closest(kind, ["ConfigMap", "Secret"]).map(misspelt);
     }
+    // These are real, and a letter or two from one of ours.
+    if ["TCPRoute", "TLSRoute", "UDPRoute"].contains(&kind) {
+        return None;
+    }
+    let siblings = Kind::ALL.iter().filter(|ours| ours.api_version() == api_version);
+    if let Some(meant) = closest(kind, siblings.map(|ours| ours.name())) {
+        return Some(misspelt(meant));
+    }
     let serving = || Kind::ALL.iter().copied().filter(|kind| kind.api_version().starts_with(SERVING_GROUP));
     let group = api_version.split('/').next().unwrap_or_default();
     closest(group, [SERVING_GROUP.trim_end_matches('/'), "knative.dev"])?;

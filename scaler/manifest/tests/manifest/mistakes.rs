@@ -102,3 +102,23 @@ fn a_bad_setting_names_its_line() {
     assert!(text.starts_with("settings.yaml:2:1: error: kubernetes.podspec-hostpid"), "{text}");
     assert_eq!(parse("# nothing yet\n"), Ok(Default::default()));
 }
+
+#[test]
+fn a_misspelt_kind_of_route_is_an_error_and_a_kind_that_is_not_ours_is_none() {
+    let parse = |group: &str, kind: &str| {
+        let text = format!("apiVersion: {group}networking.k8s.io/v1\nkind: {kind}\nmetadata: {{name: web}}");
+        tidegate_manifest::parse(&text, "web.yaml", &tidegate_api::Settings::default())
+            .err()
+            .map(|it| it.to_string())
+    };
+    for (group, kind, meant) in
+        [("", "Ingres", "Ingress"), ("", "INGRESS", "Ingress"), ("gateway.", "HttpRoute", "HTTPRoute")]
+    {
+        assert!(parse(group, kind).unwrap().contains(&format!("did you mean {meant:?}")), "{kind}");
+    }
+    for (group, kind) in
+        [("", "NetworkPolicy"), ("", "IPAddress"), ("gateway.", "TCPRoute"), ("gateway.", "ListenerSet")]
+    {
+        assert_eq!(parse(group, kind), None, "{kind}");
+    }
+}
