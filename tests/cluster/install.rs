@@ -28,6 +28,7 @@ async fn the_scaler_may_do_its_work_and_no_more() {
         ("update ksvc", "no"),
         ("delete ksvc", "no"),
         ("list secrets", "no"),
+        ("watch secrets", "no"),
         ("create secrets", "no"),
         ("create pods", "no"),
         ("patch mutatingwebhookconfigurations/another", "no"),

@@ -10,7 +10,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::harness::{App, Certificate, Ingress, Namespace, body, eventually, program, soon};
+use crate::harness::{App, Certificate, Ingress, Namespace, body, eventually, gateways, program, soon};
 
 /// A sleeping app that speaks HTTP/1.1 at the host `web` and another that speaks h2c at `grpc`.
 struct Site {
@@ -41,9 +41,11 @@ impl Site {
         let mut secret = certificate.secret("site");
         secret["type"] = "kubernetes.io/tls".into();
         self.space.apply(secret).await;
-        for host in [&self.web, &self.grpc].repeat(10) {
-            eventually("the certificate", async || certificate.connect(self.address, host, "h2").await.ok())
-                .await;
+        for pod in gateways(2).await {
+            for host in [&self.web, &self.grpc] {
+                let offered = async || certificate.connect((pod.ip, 8444).into(), host, "h2").await.ok();
+                eventually("the certificate", offered).await;
+            }
         }
         certificate
     }
