@@ -9977,13 +9977,13 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  # To pin tags with a pod's pull secrets, and to name what a pod is missing.
+  # For certificates and passwords, to pin tags with a pod's pull secrets, and to name what a pod is missing.
   - apiGroups: [""]
     resources: [secrets, serviceaccounts, configmaps]
     verbs: [get]
-  # Pages, certificates and passwords. Each is watched by name, which RBAC cannot know beforehand.
+  # Pages and authorities. Each is watched by name, which RBAC cannot know beforehand.
   - apiGroups: [""]
-    resources: [configmaps, secrets]
+    resources: [configmaps]
     verbs: [list, watch]
   # Only Events tell when an image was pulled, which is one phase of a cold start.
   - apiGroups: [""]

@@ -59,7 +59,7 @@ def documents(port: int, protocol: str) -> list[rig.Document]:
     backend = {"service": {"name": "app", "port": {"number": 80}}}
     metadata = {"name": "app", "labels": {"kubernetes.io/service-name": "app"}}
     endpoints = {"addressType": "IPv4", "ports": [{"port": port}], "endpoints": [{"addresses": ["127.0.0.1"]}]}
-    kinds = [
+    kinds: list[tuple[str, str, rig.Document]] = [
         ("v1", "Service", {"spec": {"ports": [{"port": 80, "appProtocol": protocol}]}}),
         ("discovery.k8s.io/v1", "EndpointSlice", endpoints),
         ("networking.k8s.io/v1", "Ingress", {"spec": {"ingressClassName": "tidegate", "defaultBackend": backend}}),
