@@ -191,7 +191,8 @@ async fn watching<T>(session: &mut ServerSession, read: impl Future<Output = Res
     tokio::select! {
         biased;
         read = read => read.map_err(Error::into_up),
-        _ = session.read_body_or_idle(true) => Err(Error::new_down(ErrorType::ConnectionClosed)),
+        // With `true` Pingora would set up its body reader late, and lose a byte of a pipelined request.
+        _ = session.read_body_or_idle(false) => Err(Error::new_down(ErrorType::ConnectionClosed)),
     }
 }
 

@@ -47,6 +47,28 @@ async fn pipelined_requests_are_answered_in_order() {
 }
 
 #[tokio::test]
+async fn a_request_that_comes_while_another_runs_loses_nothing_in_either_lane() {
+    let app = Mock::new().await;
+    let gateway = Alone::serving([("app", app.pool())]).await;
+    for header in ["Accept: */*", "Content-Length: 0", "TE: trailers"] {
+        let mut client = Wire::to(&gateway).await;
+        client.request("GET /first", &[header]).await;
+        for path in ["/first", "/next"] {
+            let mut upstream = app.accept().await;
+            let head = upstream.head().await;
+            assert!(head.starts_with(&format!("get {path} ")), "{header}: {head}");
+            if path == "/first" {
+                client.request("GET /next", &[]).await;
+                // Time for the gateway to notice it before the answer.
+                sleep(Duration::from_millis(100)).await;
+            }
+            upstream.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").await;
+            assert!(client.head().await.starts_with("http/1.1 200"));
+        }
+    }
+}
+
+#[tokio::test]
 async fn http_1_0_works_on_either_side() {
     let app = Mock::new().await;
     let gateway = Alone::serving([("app", app.pool())]).await;
