@@ -20,7 +20,7 @@ async fn set_stopped(space: &Namespace, stopped: bool) {
 }
 
 async fn wait_replicas(space: &Namespace, replicas: u32) {
-    space.wait_for("deployment/app-00001-deployment", |it| it["spec"]["replicas"] == replicas).await;
+    space.wait_replicas("deployment/app-00001-deployment", replicas).await;
 }
 
 /// KEDA's names, with no KEDA behind them.

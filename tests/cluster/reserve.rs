@@ -14,7 +14,7 @@ fn app(resources: Value) -> Value {
 }
 
 async fn wait_replicas(space: &Namespace, suffix: &str, replicas: u32) {
-    space.wait_for(&format!("deployment/app-00001-{suffix}"), |it| it["spec"]["replicas"] == replicas).await;
+    space.wait_replicas(&format!("deployment/app-00001-{suffix}"), replicas).await;
 }
 
 async fn is_served_from_reserve(space: &Namespace) -> bool {

@@ -12,7 +12,7 @@ const REVISION: &str = "revision/app-00001";
 const DEPLOYMENT: &str = "deployment/app-00001-deployment";
 
 async fn wait_replicas(space: &Namespace, count: u32) {
-    space.wait_for(DEPLOYMENT, |it| it["spec"]["replicas"] == count).await;
+    space.wait_replicas(DEPLOYMENT, count).await;
 }
 
 async fn wait_serving(space: &Namespace, count: u32) {
