@@ -2,6 +2,9 @@
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use futures::{SinkExt, StreamExt};
+use tokio_tungstenite::tungstenite::Message;
+
 use super::*;
 use crate::gateway::kit::{App, GRPC};
 use crate::harness::{
@@ -261,4 +264,23 @@ async fn edits_under_load_fail_no_request() {
         wait_for(address, side, || request("GET", "shop.test", "/")).await;
     }
     load.finish().await.assert_flawless();
+}
+
+#[tokio::test]
+async fn a_ports_app_protocol_chooses_h2c_or_carries_a_websocket() {
+    let backend = App::start().await;
+    let speaking = |name: &str| {
+        let port = format!(r#""port":80,"appProtocol":"kubernetes.io/{name}""#);
+        plain_at(name, backend.address).replacen(r#""port":80"#, &port, 1)
+    };
+    let sockets = json!({"matches": [{"path": {"value": "/ws"}}], "backendRefs": to("ws")});
+    let route = http_route("shop", json!([sockets, {"backendRefs": to("h2c")}]));
+    let (_tidegate, address) = behind_gateway(&[&route, &speaking("h2c"), &speaking("ws")]).await;
+
+    let reply = send(address, request("GET", "any.test", "/")).await;
+    assert_eq!(reply.json()["protocol"], "HTTP/2.0");
+    let stream = tokio::net::TcpStream::connect(address).await.unwrap();
+    let (mut socket, _) = tokio_tungstenite::client_async("ws://any.test/ws", stream).await.unwrap();
+    socket.send(Message::text("ping")).await.unwrap();
+    assert_eq!(socket.next().await.unwrap().unwrap(), Message::text("ping"));
 }
