@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::harness::{Service, Setup, Tidegate, documents, eventually, is_alive, testapp};
+use crate::harness::{Service, Setup, Tidegate, body, documents, eventually, is_alive, request, testapp};
 
 const STOPPED: &str = "serving.knative.dev/stopped";
 
@@ -131,7 +131,9 @@ async fn a_wake_without_its_secret_is_refused_and_recovers_once_it_is_there() {
 async fn a_crash_takes_its_descendants_along_and_the_app_is_restarted() {
     let tidegate = start_family("shop").await;
     let before = tidegate.processes("shop");
-    assert_eq!(tidegate.get("shop", "/exit?code=7").await.status, 502);
+    // A GET could be sent again, and end the restarted app too.
+    let exit = request("POST", "shop", "/exit?code=7").body(body("")).unwrap();
+    assert_eq!(tidegate.send(exit).await.status, 502);
     tidegate.wait_log("exited with code 7; restarting it").await;
     assert!(!before.iter().any(|&pid| is_alive(pid)));
     assert_eq!(tidegate.get("shop", "/").await.status, 200);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{App, REVISION, SERVICE, pod_of, wait_recovery, wait_replicas};
-use crate::harness::{Namespace, app_image, condition, eventually};
+use crate::harness::{Namespace, app_image, body, condition, eventually, request};
 
 const CREATE_SECRET: &str = "create secret generic key --from-literal TOKEN=t";
 
@@ -102,7 +102,9 @@ async fn a_restart_after_readiness_is_no_failed_start() {
     space.wait_for(&format!("pod/{pod}"), |it| condition(it, "Ready")["status"] == "True").await;
     let before = condition(&space.object(REVISION).await, "Ready");
 
-    assert_eq!(space.get("app", "/exit?code=1").await.status, 502);
+    // A GET would be sent again, and end the restarted app too.
+    let exit = request("POST", &space.host("app"), "/exit?code=1").body(body("")).unwrap();
+    assert_eq!(space.send(exit).await.status, 502);
     assert_eq!(pod_of(&space.get("app", "/").await), pod);
     space
         .wait_for(&format!("pod/{pod}"), |it| it["status"]["containerStatuses"][0]["restartCount"] == 1)
