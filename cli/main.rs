@@ -1,5 +1,6 @@
 //! The `tidegate` command: its subcommands, and what the whole process shares.
 
+mod allocator;
 mod check;
 mod crds;
 mod gateway;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 #[derive(Parser)]
 #[command(version, about, after_help = help::TIDEGATE)]
