@@ -10,7 +10,6 @@ mod direct;
 mod exchange;
 mod general;
 mod headers;
-mod idle;
 mod mirror;
 mod origin;
 mod record;
@@ -27,10 +26,9 @@ use pingora_core::server::ShutdownWatch;
 
 use self::admission::Halt;
 pub(crate) use self::answer::reject;
-use self::direct::Outcome;
+use self::direct::{Connections, Outcome};
 use self::exchange::Exchange;
 use self::general::General;
-use self::idle::Idle;
 pub(crate) use self::upstream::{Dialling, UpstreamSocket};
 use crate::server::{Door, Socket, Tally, watchdog};
 use crate::shared::Shared;
@@ -43,7 +41,7 @@ pub(crate) struct Lanes {
     pub(crate) shared: Arc<Shared>,
     pub(crate) goodbye: ShutdownWatch,
     requests: Tally,
-    idle: Arc<Idle>,
+    connections: Connections,
     general: General,
 }
 
@@ -62,7 +60,13 @@ pub(crate) enum Unread {
 
 impl Lanes {
     pub(crate) fn new(shared: Arc<Shared>, requests: Tally, goodbye: ShutdownWatch) -> Self {
-        Self { general: General::new(shared.clone()), shared, goodbye, requests, idle: Arc::default() }
+        Self {
+            general: General::new(shared.clone()),
+            shared,
+            goodbye,
+            requests,
+            connections: Connections::default(),
+        }
     }
 
     /// Serves a request of which `arrived` bytes have been read.

@@ -3,6 +3,7 @@
 //! Pingora's own server is not used: it takes the process's signals, sleeps out its whole grace
 //! period, and survives a port that it could not open.
 
+mod batched;
 mod connection;
 mod door;
 mod guests;

@@ -287,7 +287,8 @@ impl Exchange {
         let is_apps_fault = timeout
             .as_ref()
             .map_or(*error.esource() == ErrorSource::Upstream, |it| *it == Refusal::BACKEND_TIMEOUT);
-        if error.retry() && timeout.is_none() && self.resends < RESENDS && self.is_replayable(session) {
+        let is_harmless = self.is_replayable(session) || is_untouched(error) && self.is_whole(session);
+        if error.retry() && timeout.is_none() && self.resends < RESENDS && is_harmless {
             self.resends += 1;
         } else if let Some(retry) = self.retry(session).filter(|_| is_apps_fault) {
             self.setback = Some(Setback::Retry(retry.backoff));
@@ -312,8 +313,18 @@ impl Exchange {
 
     /// The app may have acted on the request, so it is sent again only if that can do no harm.
     fn is_replayable(&self, session: &ServerSession) -> bool {
-        session.req_header().method.is_idempotent()
-            && !session.retry_buffer_truncated()
-            && self.status.is_none()
+        session.req_header().method.is_idempotent() && self.is_whole(session)
     }
+
+    /// Whether all of the request is still at hand, and nothing has been answered.
+    fn is_whole(&self, session: &ServerSession) -> bool {
+        !session.retry_buffer_truncated() && self.status.is_none()
+    }
+}
+
+/// An HTTP/2 app can say that it has not begun on a request: it refuses the stream, or goes away short of it.
+fn is_untouched(error: &Error) -> bool {
+    error.root_cause().downcast_ref::<h2::Error>().is_some_and(|error| {
+        error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
 }

@@ -18,6 +18,8 @@ pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id"
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const LONGEST_ID: usize = 128;
+/// How many headers a request usually gains.
+const ADDED: usize = 7;
 
 /// The client's id for a request if that is fit for a log, and else a new one.
 pub(super) fn request_id(request: &RequestHeader) -> HeaderValue {
@@ -39,6 +41,24 @@ pub(super) fn request_id(request: &RequestHeader) -> HeaderValue {
         }
         HeaderValue::from_bytes(&digits).expect("digits are valid in a header")
     })
+}
+
+/// A copy to edit. A short head is cheaper to build anew than to let grow twice.
+pub(super) fn copy_with_room(original: &RequestHeader) -> Result<RequestHeader> {
+    let wanted = original.headers.len() + ADDED;
+    if !original.has_case() {
+        let mut parts = original.as_owned_parts();
+        parts.headers.reserve(ADDED);
+        return Ok(parts.into());
+    } else if original.headers.len() >= ADDED {
+        return Ok(original.clone());
+    }
+    let mut request = RequestHeader::build(&original.method, original.raw_path(), Some(wanted))?;
+    request.set_version(original.version);
+    for (name, value) in original.case_header_iter() {
+        request.append_header(name.clone(), value)?;
+    }
+    Ok(request)
 }
 
 /// Edits `request`, the copy of `original` without its hop-by-hop headers. `proxy` is the peer, if it is trusted.
@@ -84,11 +104,10 @@ pub(super) fn edit_response(response: &mut ResponseHeader, client_version: Versi
     if response.status == StatusCode::SWITCHING_PROTOCOLS {
         return;
     }
-    let lines = response.headers.get_all(CONNECTION);
-    let nominated = |name: &HeaderName| {
-        let mut tokens = lines.iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
-        tokens.any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
-    };
+    let lines = response.headers.get_all(CONNECTION).iter().filter(|line| *line != "keep-alive");
+    let tokens: Vec<_> = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).collect();
+    let nominated =
+        |name: &HeaderName| tokens.iter().any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_ref()));
     let unwanted = |name: &&HeaderName| match **name {
         // Pingora replaces this one.
         CONNECTION | CONTENT_LENGTH => false,
@@ -121,6 +140,12 @@ fn set_forwarding(request: &mut RequestHeader, origin: &Origin, host: &str) -> R
         if client.is_some_and(|client| client.is_ipv6()) { ("for=\"[", "]\"") } else { ("for=", "") };
     line.push_str(open);
     match client {
+        // `Display` would cost as much as two headers.
+        Some(IpAddr::V4(client)) => {
+            let mut digits = itoa::Buffer::new();
+            client.octets().into_iter().for_each(|octet| line.extend([digits.format(octet), "."]));
+            line.pop();
+        }
         Some(client) => _ = write!(line, "{client}"),
         None => line.push_str("unknown"),
     }

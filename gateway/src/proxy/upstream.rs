@@ -30,7 +30,7 @@ pub(super) const IDLE: Duration = Duration::from_secs(1);
 /// Idle connections that Pingora keeps for one worker. Fewer than its peak of requests would double its cost.
 const IDLE_CONNECTIONS: usize = 4096;
 /// As much of an HTTP/2 app's response as waits in memory for a slow client.
-const H2_WINDOW: u32 = 1 << 20;
+pub(super) const H2_WINDOW: u32 = 1 << 20;
 /// Stands in where the rule names no server. It is not sent, because it is an address.
 const NAMELESS: &str = "0.0.0.0";
 
@@ -66,13 +66,13 @@ impl Dialling {
         self.protocol.unwrap_or(slot.protocol)
     }
 
-    /// The instance's address, if it speaks cleartext HTTP/1.1.
+    /// The instance's address, unless it speaks TLS.
     pub(super) fn plain_address(&self, slot: &Slot) -> Option<SocketAddr> {
-        (self.tls.is_none() && self.protocol(slot) == Protocol::Http1).then(|| self.address(slot))
+        self.tls.is_none().then(|| self.address(slot))
     }
 
-    pub(super) async fn connect(&self, address: SocketAddr) -> Result<Box<Socket>> {
-        let connecting = tokio::time::timeout(self.timeout, TcpStream::connect(address));
+    pub(super) async fn connect(&self, slot: &Slot) -> Result<Box<Socket>> {
+        let connecting = tokio::time::timeout(self.timeout, TcpStream::connect(self.address(slot)));
         let stream =
             connecting.await.or_err(ErrorType::ConnectTimedout, "")?.or_err(ErrorType::ConnectError, "")?;
         stream.set_nodelay(true).ok();
@@ -134,6 +134,9 @@ pub(crate) struct UpstreamSocket {
 }
 
 impl UpstreamSocket {
+    /// For a request that sees to its own end.
+    pub(super) const NONE: Self = Self { fd: -1, digest: None };
+
     /// One that stays open for as long as the request is forwarded.
     pub(super) fn own(fd: RawFd) -> Self {
         Self { fd, digest: None }
@@ -141,7 +144,7 @@ impl UpstreamSocket {
 
     pub(super) fn shared(fd: RawFd, digest: Option<&Digest>) -> Self {
         let digest = digest.and_then(|digest| digest.socket_digest.clone());
-        Self { fd: if digest.is_some() { fd } else { -1 }, digest }
+        if digest.is_some() { Self { fd, digest } } else { Self::NONE }
     }
 
     /// Shuts the socket down, which cancels the request at the app and fails it in Pingora.
@@ -149,6 +152,9 @@ impl UpstreamSocket {
     /// If it has closed already, its descriptor may be another socket's by now, so both ends are compared
     /// first. Only this thread can close it in between.
     pub(crate) fn cut(&self) {
+        if self.fd == Self::NONE.fd {
+            return;
+        }
         let [local, peer] = [false, true].map(|peer| PingoraAddr::from_raw_fd(self.fd, peer));
         let is_same = |digest: &Arc<SocketDigest>| {
             local.as_ref() == digest.local_addr() && peer.as_ref() == digest.peer_addr()

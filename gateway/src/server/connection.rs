@@ -19,7 +19,8 @@ use super::{Socket, watchdog};
 use crate::proxy::{Lanes, MAX_HEAD_BYTES, Reuse, Unread, http1_session};
 
 const H2_STREAMS: u32 = 100;
-/// As much of its body as a held HTTP/2 request can have in memory.
+/// As much of its body as a held HTTP/2 request can have in memory. It must fit Pingora's buffer for
+/// retries, where the direct lane gathers it.
 const H2_STREAM_WINDOW: u32 = 64 << 10;
 
 /// The streams of one HTTP/2 connection.
@@ -36,7 +37,6 @@ pub(super) async fn serve(
     unsettled: Token,
 ) -> Option<()> {
     let mut stream = TcpStream::from_std(stream).ok()?;
-    stream.set_nodelay(true).ok();
     let opening = async {
         watchdog::await_request();
         lanes.shared.await_first_table().await;

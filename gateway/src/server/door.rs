@@ -11,6 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::batched::Batched;
 use super::{Socket, watchdog};
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -75,7 +76,7 @@ impl Entrance {
             return Some((Socket::plain(stream), door, is_h2));
         };
         watchdog::saw_request_bytes();
-        let stream = Box::pin(TlsAcceptor::from(config).accept(stream)).await.ok()?;
+        let stream = Box::pin(TlsAcceptor::from(config).accept(Batched::new(stream))).await.ok()?;
         let (_, session) = stream.get_ref();
         door.server_name = session.server_name().map(Into::into);
         let is_h2 = session.alpn_protocol() == Some(b"h2");

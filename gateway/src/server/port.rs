@@ -5,9 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::socket::{Backlog, listen};
+use mio::net::TcpListener;
+use nix::sys::socket::{Backlog, listen, setsockopt, sockopt};
 use tidegate_proto::Listener;
-use tokio::net::TcpListener;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio_util::sync::CancellationToken;
 
 use super::door::Entrance;
@@ -32,6 +34,8 @@ impl Port {
     ) -> io::Result<Self> {
         let socket = std::net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
+        // Its connections inherit this.
+        setsockopt(&socket, sockopt::TcpNoDelay, &true)?;
         // The standard backlog would drop most of a burst.
         listen(&socket, Backlog::MAXALLOWABLE)?;
         let entrance =
@@ -52,15 +56,18 @@ impl Port {
     ) -> io::Result<()> {
         let runtime = workers[0].runtime().clone();
         let _entered = runtime.enter();
-        let (entrance, socket) = (self.entrance, TcpListener::from_std(self.socket)?);
-        let hand_over = move |(stream, peer)| {
+        // Tokio's own listener would register each connection here, before it is given to a worker.
+        #[expect(unsafe_code, reason = "the descriptor must stay open, and the listener owns it")]
+        let socket = unsafe { AsyncFd::register(TcpListener::from_std(self.socket))? };
+        let hand_over = move |(stream, peer): (mio::net::TcpStream, _)| {
             if let Some(worker) = workers.iter().min_by_key(|worker| worker.connections()) {
-                worker.serve(entrance.clone(), stream, peer);
+                worker.serve(self.entrance.clone(), stream.into(), peer);
             }
         };
         runtime.spawn(async move {
-            while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
-                match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+            let accept = || socket.async_io(Interest::READABLE, TcpListener::accept);
+            while let Some(accepted) = stop.run_until_cancelled(accept()).await {
+                match accepted {
                     Ok(accepted) => hand_over(accepted),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
@@ -70,13 +77,10 @@ impl Port {
                 }
             }
             // Closing the socket would reset the connections that the kernel has already accepted.
-            if let Ok(socket) = socket.into_std() {
-                while let Ok((stream, peer)) = socket.accept() {
-                    if stream.set_nonblocking(true).is_ok() {
-                        hand_over((stream, peer));
-                    }
-                }
+            while let Ok(accepted) = socket.get_ref().accept() {
+                hand_over(accepted);
             }
+            drop(socket);
             drop(open);
         });
         Ok(())

@@ -18,42 +18,38 @@ use pingora_core::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
     TimingDigest, UniqueID,
 };
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
+use super::batched::Batched;
 use super::watchdog;
 use crate::proxy::MAX_HEAD_BYTES;
 
-/// Enough to send a small message's head and body in one call.
-const WRITE_BUFFER: usize = 2048;
 /// Enough for most heads, with a small body.
 const FIRST_READ: usize = 8192;
 
 /// Reads are not buffered, which keeps a held request's body in the kernel.
 #[derive(Debug)]
 pub(crate) struct Socket {
-    stream: BufWriter<Either<TcpStream, Box<TlsStream<TcpStream>>>>,
+    stream: Either<Batched, Box<TlsStream<Batched>>>,
     unflushed: bool,
-    /// The next flush is put off, because more is about to be written.
-    pub(crate) corked: bool,
     /// How many more bytes may be read. It bounds a request's head, for which Pingora allows 1 MiB.
     allowance: AtomicUsize,
 }
 
 impl Socket {
     pub(crate) fn plain(stream: TcpStream) -> Self {
-        Self::new(Either::Left(stream))
+        Self::new(Either::Left(Batched::new(stream)))
     }
 
-    pub(super) fn tls(stream: TlsStream<TcpStream>) -> Self {
+    pub(super) fn tls(stream: TlsStream<Batched>) -> Self {
         Self::new(Either::Right(Box::new(stream)))
     }
 
-    fn new(stream: Either<TcpStream, Box<TlsStream<TcpStream>>>) -> Self {
-        let stream = BufWriter::with_capacity(WRITE_BUFFER, stream);
-        Self { stream, unflushed: false, corked: false, allowance: AtomicUsize::new(usize::MAX) }
+    fn new(stream: Either<Batched, Box<TlsStream<Batched>>>) -> Self {
+        Self { stream, unflushed: false, allowance: AtomicUsize::new(usize::MAX) }
     }
 
     /// The socket of an HTTP/1 session.
@@ -89,10 +85,16 @@ impl Socket {
         self.tcp().try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
+    /// Has the kernel end the connection if what is sent is not acknowledged, as when a node has died.
+    pub(crate) fn close_when_unheard(&self) {
+        #[cfg(target_os = "linux")]
+        nix::sys::socket::setsockopt(self.tcp(), nix::sys::socket::sockopt::TcpUserTimeout, &5000).ok();
+    }
+
     fn tcp(&self) -> &TcpStream {
-        match self.stream.get_ref() {
-            Either::Left(plain) => plain,
-            Either::Right(tls) => tls.get_ref().0,
+        match &self.stream {
+            Either::Left(plain) => plain.tcp(),
+            Either::Right(tls) => tls.get_ref().0.tcp(),
         }
     }
 }
@@ -137,8 +139,8 @@ impl AsyncRead for Socket {
         if read.is_ready() && *allowance < MAX_HEAD_BYTES {
             watchdog::saw_request_bytes();
         } else if read.is_pending() && self.unflushed {
-            // Pingora flushes a response that has a length only at its end, but it watches the
-            // client whenever it has nothing to write.
+            // TLS may hold bytes back. Pingora flushes a response that has a length only at its end, but it
+            // watches the client whenever it has nothing to write.
             ready!(self.poll_flush(cx))?;
         }
         read
@@ -165,7 +167,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.unflushed && !std::mem::take(&mut self.corked) {
+        if self.unflushed {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
             self.unflushed = false;
         }

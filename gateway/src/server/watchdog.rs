@@ -64,7 +64,7 @@ pub(super) fn supervise<T>(work: impl Future<Output = T>) -> impl Future<Output 
                 ready!(unconstrained(alarm.as_mut()).poll_unpin(cx));
                 if due > alarm.deadline() {
                     alarm.as_mut().reset(due);
-                } else if with(Phase::time_out) != Some(true) {
+                } else if with(|phase| phase.time_out(cx)) != Some(true) {
                     return Poll::Ready(None);
                 }
             }
@@ -121,6 +121,11 @@ pub(crate) fn timed_out() -> Option<Refusal> {
     with(|phase| if let Phase::Answering { timeout, .. } = phase { timeout.clone() } else { None }).flatten()
 }
 
+/// Returns once there is such a timeout.
+pub(crate) async fn time_is_up() {
+    poll_fn(|_| timed_out().map_or(Poll::Pending, |_| Poll::Ready(()))).await
+}
+
 fn enter(next: Phase) {
     with(|phase| *phase = next);
 }
@@ -134,7 +139,7 @@ impl Phase {
     /// The next deadline. The task is also woken if the request is recalled.
     fn due(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
         if matches!(self, Self::Forwarded(clocks) if clocks.recall.poll(cx).is_ready()) {
-            self.cut(Some(Refusal::DRAIN_TIMEOUT));
+            self.cut(Some(Refusal::DRAIN_TIMEOUT), cx);
         }
         match self {
             Self::Idle { until } | Self::ReadingHead { until } | Self::Answering { until, .. } => {
@@ -146,14 +151,15 @@ impl Phase {
     }
 
     /// Returns whether the work may go on, to tell the client.
-    fn time_out(&mut self) -> bool {
+    fn time_out(&mut self, cx: &Context<'_>) -> bool {
         let Self::Forwarded(clocks) = self else { return false };
         let timeout = clocks.first().map(|(_, timeout)| timeout.clone());
-        self.cut(timeout);
+        self.cut(timeout, cx);
         true
     }
 
-    fn cut(&mut self, timeout: Option<Refusal>) {
+    fn cut(&mut self, timeout: Option<Refusal>, cx: &Context<'_>) {
+        cx.waker().wake_by_ref();
         if let Self::Forwarded(clocks) = self {
             clocks.upstream.cut();
         }

@@ -8,9 +8,9 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::connection;
 use super::door::Entrance;
 use super::tally::Tally;
+use super::{batched, connection};
 use crate::metrics;
 use crate::proxy::Lanes;
 use crate::shared::Shared;
@@ -42,6 +42,7 @@ impl Worker {
 
     fn new(runtime: Handle, shared: &Arc<Shared>) -> Self {
         let (goodbye, requests) = (watch::Sender::new(false), Tally::default());
+        batched::count_in(requests.clone());
         Self {
             runtime,
             lanes: Arc::new(Lanes::new(shared.clone(), requests.clone(), goodbye.subscribe())),

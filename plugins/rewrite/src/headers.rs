@@ -1,7 +1,8 @@
 //! The headers that a rule removes, sets and adds, such as `Knative-Serving-Tag`.
 
+use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
-use tidegate_plugin::{Context, Headers, Plugin, RequestHeader, ResponseHeader};
+use tidegate_plugin::{Context, Plugin, RequestHeader, ResponseHeader};
 use tidegate_proto::HeaderEdits;
 
 /// Edits the request that the app gets.
@@ -15,9 +16,12 @@ pub struct ResponseHeaders(Edits);
 #[derive(Debug)]
 struct Edits {
     remove: Vec<HeaderName>,
-    set: Headers,
-    add: Headers,
+    set: Lines,
+    add: Lines,
 }
+
+/// With the names as they were written.
+type Lines = Vec<(Bytes, HeaderValue)>;
 
 /// Pingora's two kinds of head share their methods, but no trait.
 macro_rules! edit {
@@ -27,10 +31,10 @@ macro_rules! edit {
         }
         // Only parsing can fail, and that is done.
         for (name, value) in &$edits.set {
-            $head.insert_header(name, value).ok();
+            $head.insert_header(name.clone(), value).ok();
         }
         for (name, value) in &$edits.add {
-            $head.append_header(name, value).ok();
+            $head.append_header(name.clone(), value).ok();
         }
     }};
 }
@@ -62,9 +66,10 @@ impl Plugin for ResponseHeaders {
 impl Edits {
     /// An edit that is not valid HTTP is logged and left out.
     fn new(edits: &HeaderEdits) -> Self {
-        let pairs = |pairs: &[(String, String)]| -> Headers {
-            pairs.iter().filter_map(|(name, value)| parse(name).zip(parse::<HeaderValue>(value))).collect()
+        let line = |(name, value): &(String, String)| {
+            parse::<HeaderName>(name).map(|_| name.clone().into()).zip(parse(value))
         };
+        let pairs = |pairs: &[(String, String)]| pairs.iter().filter_map(line).collect();
         let remove = edits.remove.iter().filter_map(|name| parse(name)).collect();
         Self { remove, set: pairs(&edits.set), add: pairs(&edits.add) }
     }

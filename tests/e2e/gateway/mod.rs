@@ -5,6 +5,7 @@ mod following;
 mod holding;
 pub mod kit;
 mod lanes;
+mod multiplexing;
 mod observing;
 mod protocols;
 mod retries;

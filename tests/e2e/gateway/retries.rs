@@ -15,13 +15,6 @@ use crate::harness::{body, eventually, host, request, soon};
 
 const CONNECT_FAILURES: &str = "tidegate_connect_failures_total";
 
-/// Each worker has its own connections, so tests of reuse have one worker.
-async fn one_worker(pool: Pool) -> Alone {
-    let mut gateway = Alone::start(&["--threads", "1"]).await;
-    gateway.set("app", pool).await;
-    gateway
-}
-
 /// A port that is ours, and refuses connections until it listens.
 fn closed_port() -> TcpSocket {
     let socket = TcpSocket::new_v4().unwrap();
@@ -72,7 +65,7 @@ fn serve(app: Mock, company: usize) -> Arc<Mutex<Seen>> {
 #[tokio::test]
 async fn a_request_that_an_app_dropped_is_sent_again_only_if_that_is_harmless() {
     let app = Mock::new().await;
-    let gateway = one_worker(app.pool()).await;
+    let gateway = Alone::one_worker(app.pool()).await;
     let seen = serve(app, 1);
     for (method, size, status, deliveries) in [
         ("POST", 1000, 502, 1),
@@ -116,7 +109,7 @@ async fn a_post_that_gets_an_invalid_http2_reply_is_not_sent_again() {
 #[tokio::test]
 async fn an_http2_upload_with_an_empty_last_frame_is_terminated_once() {
     let app = Mock::new().await;
-    let gateway = one_worker(app.pool()).await;
+    let gateway = Alone::one_worker(app.pool()).await;
     let seen = serve(app, 1);
     let (mut client, connection) =
         h2::client::handshake(TcpStream::connect(gateway.address).await.unwrap()).await.unwrap();
@@ -138,7 +131,7 @@ async fn an_http2_upload_with_an_empty_last_frame_is_terminated_once() {
 async fn connections_are_kept_for_a_whole_peak_of_requests() {
     const PEAK: usize = 150;
     let app = Mock::new().await;
-    let gateway = one_worker(app.pool()).await;
+    let gateway = Alone::one_worker(app.pool()).await;
     let seen = serve(app, PEAK);
     let mut clients = join_all((0..PEAK).map(|_| Wire::to(&gateway))).await;
     eventually("a peak that opens no connection", async || {
@@ -155,7 +148,7 @@ async fn connections_are_kept_for_a_whole_peak_of_requests() {
 #[tokio::test]
 async fn a_new_instance_at_an_old_address_gets_new_connections_and_idle_ones_close() {
     let app = Mock::new().await;
-    let mut gateway = one_worker(app.pool()).await;
+    let mut gateway = Alone::one_worker(app.pool()).await;
     let mut upstreams = Vec::new();
     for id in ["old", "new"] {
         gateway.set("app", Pool { endpoints: vec![endpoint(id, app.address())], ..app.pool() }).await;

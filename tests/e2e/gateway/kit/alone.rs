@@ -23,6 +23,13 @@ pub struct Alone {
 }
 
 impl Alone {
+    /// Serves `app`. Each worker has its own connections, so tests of reuse have one worker.
+    pub async fn one_worker(pool: Pool) -> Self {
+        let mut gateway = Self::start(&["--threads", "1"]).await;
+        gateway.set("app", pool).await;
+        gateway
+    }
+
     /// Serves each pool as the Service of its name.
     pub async fn serving<const N: usize>(pools: [(&str, Pool); N]) -> Self {
         let mut gateway = Self::start(&[]).await;

@@ -2,11 +2,13 @@
 
 mod alone;
 mod apps;
+mod frames;
 mod traffic;
 mod wire;
 
 pub use alone::{Alone, endpoint, pool, route};
 pub use apps::{App, Turnstile};
+pub use frames::{Callee, Caller, read_all};
 pub use traffic::{Client, GRPC, next_data, open_body, sha256, websocket};
 pub use wire::{Mock, Wire};
 

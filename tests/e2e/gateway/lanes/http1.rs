@@ -1,4 +1,4 @@
-//! The direct lane against the general one: for any exchange, both must put the same on the wire.
+//! With an HTTP/1.1 app.
 
 use http::Request;
 use http_body_util::BodyExt;
@@ -6,13 +6,11 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
-use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use super::kit::{Client, Mock};
-use crate::harness::{Ingress, Setup, Tidegate, body, documents, eventually, request};
-
-const CASES: usize = 300;
+use super::{CASES, assert_both_were_taken, serving};
+use crate::gateway::kit::{Client, Mock};
+use crate::harness::{Tidegate, body, request};
 
 #[derive(Clone, Debug)]
 struct Exchange {
@@ -157,20 +155,7 @@ impl Exchange {
 #[tokio::test]
 async fn both_lanes_behave_alike() {
     let server = Mock::new().await;
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": "web", "labels": {"kubernetes.io/service-name": "web"}},
-        "ports": [{"port": server.address().port()}], "endpoints": [{"addresses": ["127.0.0.1"]}],
-    });
-    let edited = Ingress::new("v1")
-        .path("web.test", "Prefix", "/v1/(.*)", "web")
-        .with("rewrite-target", "/$1")
-        .with("enable-cors", true);
-    let setup = Setup::new().app(documents(&[&service, &slice, &Ingress::to("web.test", "web"), &edited]));
-    let tidegate = setup.settings("{compression: true, logging.enable-request-log: true}").start().await;
-    tidegate.wait_ingresses().await;
-
+    let tidegate = serving(server.address(), "http").await;
     let mut runner = TestRunner::deterministic();
     for _ in 0..CASES {
         let exchange = exchanges().new_tree(&mut runner).unwrap().current();
@@ -183,15 +168,5 @@ async fn both_lanes_behave_alike() {
             format!("{general:?}")
         );
     }
-    let taken = |lane: &str| tidegate.logs().matches(&format!("lane=\"{lane}\"")).count();
-    eventually("every request to be logged", async || {
-        (taken("direct") + taken("general") == 2 * CASES).then_some(())
-    })
-    .await;
-    // A body that comes in a later packet than its head takes the general lane by itself.
-    assert!(
-        taken("direct") > CASES / 2 && taken("general") >= CASES,
-        "{} took the direct lane",
-        taken("direct")
-    );
+    assert_both_were_taken(&tidegate).await;
 }

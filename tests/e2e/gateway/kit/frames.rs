@@ -1,0 +1,102 @@
+//! HTTP/2 clients and apps that say what each stream does.
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::channel::mpsc::{UnboundedReceiver, unbounded};
+use h2::client::{ResponseFuture, SendRequest};
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::{Request, Response};
+use tidegate_proto::{Pool, Protocol};
+use tokio::net::TcpStream;
+
+use super::{Mock, pool};
+use crate::harness::{Tidegate, host, soon};
+
+/// A client's connection.
+pub struct Caller(SendRequest<Bytes>);
+
+/// An h2c app that the test plays.
+pub struct Callee {
+    pub address: std::net::SocketAddr,
+    calls: UnboundedReceiver<Call>,
+}
+
+/// A request, as the app has it.
+pub struct Call {
+    /// Counted from 0.
+    pub connection: usize,
+    pub request: Request<RecvStream>,
+    pub reply: SendResponse<Bytes>,
+}
+
+impl Caller {
+    pub async fn to(tidegate: &Tidegate) -> Self {
+        let stream = TcpStream::connect(tidegate.address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let (client, connection) = h2::client::handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        Self(client)
+    }
+
+    /// Sends only the head.
+    pub async fn open(&self, request: Request<()>) -> (ResponseFuture, SendStream<Bytes>) {
+        self.0.clone().ready().await.unwrap().send_request(request, false).unwrap()
+    }
+
+    /// Sends a whole POST to the Service `app`.
+    pub async fn post(&self, text: &str) -> ResponseFuture {
+        let (response, mut upload) =
+            self.open(Request::post(format!("http://{}/", host("app"))).body(()).unwrap()).await;
+        upload.send_data(text.to_owned().into(), true).unwrap();
+        response
+    }
+}
+
+impl Callee {
+    /// Takes so many streams on each connection.
+    pub async fn new(streams: u32) -> Self {
+        let (port, (sender, calls)) = (Mock::new().await, unbounded());
+        let address = port.address();
+        tokio::spawn(async move {
+            for connection in 0.. {
+                let (stream, sender) = (port.0.accept().await.unwrap().0, sender.clone());
+                stream.set_nodelay(true).unwrap();
+                tokio::spawn(async move {
+                    let opening =
+                        h2::server::Builder::new().max_concurrent_streams(streams).handshake(stream);
+                    let mut server = opening.await.unwrap();
+                    while let Some(Ok((request, reply))) = server.accept().await {
+                        sender.unbounded_send(Call { connection, request, reply }).ok();
+                    }
+                });
+            }
+        });
+        Self { address, calls }
+    }
+
+    pub fn pool(&self) -> Pool {
+        Pool { protocol: Protocol::H2c, ..pool(&[self.address]) }
+    }
+
+    pub async fn next(&mut self) -> Call {
+        soon("a call", self.calls.next()).await.unwrap()
+    }
+}
+
+impl Call {
+    /// Answers with the request's body.
+    pub async fn echo(mut self) {
+        let content = read_all(self.request.body_mut()).await.unwrap();
+        self.reply.send_response(Response::new(()), false).unwrap().send_data(content.into(), true).unwrap();
+    }
+}
+
+pub async fn read_all(stream: &mut RecvStream) -> Result<String, h2::Error> {
+    let mut content = Vec::new();
+    while let Some(part) = soon("more of a body", stream.data()).await.transpose()? {
+        stream.flow_control().release_capacity(part.len())?;
+        content.extend(part);
+    }
+    Ok(String::from_utf8(content).unwrap())
+}
