@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use nix::sys::socket::{Shutdown, shutdown};
+use nix::sys::socket::{self, Shutdown};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -90,6 +90,18 @@ impl Outgoing {
             }
         }
         Ok(())
+    }
+
+    /// Has the last bytes share a packet with the end of the stream. `send` meets whatever goes wrong here again.
+    #[cfg(target_os = "linux")]
+    fn send_with_the_end(&self, state: &mut State) {
+        let flags = nix::libc::MSG_MORE | nix::libc::MSG_NOSIGNAL;
+        let flags = socket::MsgFlags::from_bits_retain(flags);
+        if !state.unsent.is_empty()
+            && let Ok(sent) = socket::send(self.tcp().as_raw_fd(), &state.unsent, flags)
+        {
+            state.unsent.drain(..sent);
+        }
     }
 
     /// Fails only if the kernel has no room. Any other failure is kept for the next write.
@@ -187,8 +199,11 @@ impl AsyncWrite for Batched {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.outgoing.poll_sent(&mut self.outgoing.state.lock(), cx))?;
-        let closed = shutdown(self.tcp().as_raw_fd(), Shutdown::Write);
+        let state = &mut *self.outgoing.state.lock();
+        #[cfg(target_os = "linux")]
+        self.outgoing.send_with_the_end(state);
+        ready!(self.outgoing.poll_sent(state, cx))?;
+        let closed = socket::shutdown(self.tcp().as_raw_fd(), Shutdown::Write);
         Poll::Ready(closed.map_err(Into::into))
     }
 }

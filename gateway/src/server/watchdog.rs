@@ -9,7 +9,7 @@ mod clocks;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -47,10 +47,11 @@ enum Phase {
     },
 }
 
-/// Runs `work`, unless it misses a deadline that it has set with the functions below.
-pub(super) fn supervise<T>(work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
-    PHASE.scope(RefCell::new(Phase::Admitting), async {
-        let (mut work, mut alarm) = (pin!(work), pin!(sleep(IDLE_CONNECTION)));
+/// Runs `work`, unless it misses a deadline that it has set with the functions below. Taken by value, it would
+/// have room in the task twice.
+pub(super) fn supervise<T>(mut work: Pin<&mut impl Future<Output = T>>) -> impl Future<Output = Option<T>> {
+    PHASE.scope(RefCell::new(Phase::Admitting), async move {
+        let mut alarm = pin!(sleep(IDLE_CONNECTION));
         poll_fn(|cx| {
             if let Poll::Ready(output) = work.as_mut().poll(cx) {
                 return Poll::Ready(Some(output));
