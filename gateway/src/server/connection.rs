@@ -1,7 +1,6 @@
 //! One client connection, from its first byte to its last request.
 
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -38,7 +37,7 @@ pub(super) async fn serve(
     unsettled: Token,
 ) -> Option<()> {
     let mut stream = TcpStream::from_std(stream).ok()?;
-    let opening = async {
+    let opening = || async {
         watchdog::await_request();
         lanes.shared.await_first_table().await;
         let settings = lanes.shared.settings.load_full();
@@ -49,7 +48,7 @@ pub(super) async fn serve(
         };
         Some((entrance.open(stream, peer).await?, guest))
     };
-    let ((socket, door, is_h2), _guest) = watchdog::supervise(pin!(opening)).await??;
+    let ((socket, door, is_h2), _guest) = watchdog::supervise(opening).await??;
     if is_h2 {
         let mut options = HttpServerOptions::default();
         options.h2c = true;
@@ -57,7 +56,7 @@ pub(super) async fn serve(
         let goodbye = lanes.goodbye.clone();
         Arc::new(Streams { lanes, door, options }).process_new(Box::new(socket), &goodbye).await.map(drop)
     } else {
-        watchdog::supervise(pin!(serve_h1(&lanes, &door, Box::new(socket), unsettled))).await?
+        watchdog::supervise(|| serve_h1(&lanes, &door, Box::new(socket), unsettled)).await?
     }
 }
 
@@ -104,7 +103,7 @@ impl HttpServerApp for Streams {
         session: ServerSession,
         _: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        watchdog::supervise(pin!(self.lanes.serve(session, &self.door, 0))).await;
+        watchdog::supervise(|| self.lanes.serve(session, &self.door, 0)).await;
         None
     }
 

@@ -9,7 +9,7 @@ mod clocks;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -47,11 +47,11 @@ enum Phase {
     },
 }
 
-/// Runs `work`, unless it misses a deadline that it has set with the functions below. Taken by value, it would
-/// have room in the task twice.
-pub(super) fn supervise<T>(mut work: Pin<&mut impl Future<Output = T>>) -> impl Future<Output = Option<T>> {
-    PHASE.scope(RefCell::new(Phase::Admitting), async move {
-        let mut alarm = pin!(sleep(IDLE_CONNECTION));
+/// Runs work, unless it misses a deadline that it has set with the functions below. A future that was made
+/// beforehand would have room in the task twice.
+pub(super) fn supervise<F: Future>(begin: impl FnOnce() -> F) -> impl Future<Output = Option<F::Output>> {
+    PHASE.scope(RefCell::new(Phase::Admitting), async {
+        let (mut work, mut alarm) = (pin!(begin()), pin!(sleep(IDLE_CONNECTION)));
         poll_fn(|cx| {
             if let Poll::Ready(output) = work.as_mut().poll(cx) {
                 return Poll::Ready(Some(output));
