@@ -1,7 +1,7 @@
 //! `tidegate hello`: a tiny app, so that the examples need nothing beyond the build.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -20,12 +20,18 @@ pub struct Args {
     /// Whom to greet
     #[arg(long, env = "TARGET", default_value = "World")]
     target: String,
-    /// The address to listen on. In a cluster, give 0.0.0.0
-    #[arg(long, default_value = "127.0.0.1")]
+    /// The address to listen on; in a pod, 0.0.0.0 unless given
+    #[arg(long, default_value_t = default_address())]
     address: IpAddr,
     /// The port to listen on
     #[arg(long, env = "PORT", default_value_t = 8080)]
     port: u16,
+}
+
+/// The gateway dials a pod at its own address. Anywhere else, the network has no business with the app.
+fn default_address() -> IpAddr {
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    if is_in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into()
 }
 
 #[tokio::main(flavor = "current_thread")]

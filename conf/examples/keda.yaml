@@ -1,7 +1,5 @@
-# KEDA decides the scale, and is paused while the Service is stopped. It needs a cluster with KEDA.
-#
-#   kubectl apply -f conf/examples/keda.yaml
-#   kubectl annotate ksvc worker serving.knative.dev/stopped=true
+# KEDA decides the scale, and is paused while the Service is stopped. It needs a cluster with KEDA: see
+# docs/other-autoscalers.md.
 apiVersion: serving.knative.dev/v1
 kind: Service
 metadata:

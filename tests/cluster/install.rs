@@ -20,6 +20,16 @@ async fn the_pods_run_restricted_and_only_the_scaler_has_a_token() {
 }
 
 #[tokio::test]
+async fn the_first_example_runs_from_tidegates_own_image() {
+    let space = Namespace::new("example").await;
+    let image = std::env::var("TIDEGATE_TEST_IMAGE").unwrap();
+    let example = include_str!("../../conf/examples/hello.yaml");
+    space.apply(example.replace("image: tidegate", &format!("image: {image}"))).await;
+    space.wait_ready("ksvc/hello").await;
+    assert_eq!(space.get("hello", "/").await.text(), "Hello World!\n");
+}
+
+#[tokio::test]
 async fn the_scaler_may_do_its_work_and_no_more() {
     let space = Namespace::new("rbac").await;
     for (action, expected) in [
