@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{
-    Namespace, SYSTEM, app_image, deploy, eventually, helm, kubectl, service, system_object,
+    Namespace, SYSTEM, app_image, deploy, eventually, helm, kubectl, own_image, service, system_object,
 };
 
 #[tokio::test]
@@ -22,9 +22,8 @@ async fn the_pods_run_restricted_and_only_the_scaler_has_a_token() {
 #[tokio::test]
 async fn the_first_example_runs_from_tidegates_own_image() {
     let space = Namespace::new("example").await;
-    let image = std::env::var("TIDEGATE_TEST_IMAGE").unwrap();
     let example = include_str!("../../conf/examples/hello.yaml");
-    space.apply(example.replace("image: tidegate", &format!("image: {image}"))).await;
+    space.apply(example.replace("image: tidegate", &format!("image: {}", own_image()))).await;
     space.wait_ready("ksvc/hello").await;
     assert_eq!(space.get("hello", "/").await.text(), "Hello World!\n");
 }

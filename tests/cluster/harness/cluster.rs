@@ -48,6 +48,10 @@ pub fn app_image() -> String {
     variable("TIDEGATE_TEST_APP_IMAGE")
 }
 
+pub fn own_image() -> String {
+    variable("TIDEGATE_TEST_IMAGE")
+}
+
 /// Where the public listener is reached.
 pub async fn gateway() -> SocketAddr {
     if let Ok(address) = std::env::var("TIDEGATE_TEST_GATEWAY") {

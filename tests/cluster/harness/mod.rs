@@ -29,8 +29,8 @@ pub use app::{App, pod_of};
 pub use certificates::Certificate;
 pub use client::{Body, Reply, body, open, open_h2, open_on, request};
 pub use cluster::{
-    DOMAIN, Output, SYSTEM, app_image, command, deploy, gateway, helm, kubectl, kubectl_with, program,
-    system_object, tidegate,
+    DOMAIN, Output, SYSTEM, app_image, command, deploy, gateway, helm, kubectl, kubectl_with, own_image,
+    program, system_object, tidegate,
 };
 pub use load::Load;
 pub use namespace::{Namespace, condition, service};
