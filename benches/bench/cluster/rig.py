@@ -133,15 +133,15 @@ def is_ready(thing: Json) -> bool:
 
 def wait_for_earlier_pods(space: Namespace) -> None:
     """Until the pods and Deployments of earlier benchmarks, which would disturb the next, are gone."""
+    going = space.call("GET", "/api/v1/namespaces?fieldSelector=status.phase=Terminating")["items"]
+    names = [it["metadata"]["name"] for it in going]
+    earlier = [Namespace(space.proxy, name) for name in names if name.startswith("bench-")]
+    # Kubernetes deletes a namespace's pods first, and the rest only after half of their grace period.
+    for it in earlier:
+        it.call("DELETE", it.path(SERVING, "services"))
+        it.call("DELETE", it.path("/apis/apps/v1", "deployments"))
 
     def gone() -> bool:
-        going = space.call("GET", "/api/v1/namespaces?fieldSelector=status.phase=Terminating")["items"]
-        names = [it["metadata"]["name"] for it in going]
-        earlier = [Namespace(space.proxy, name) for name in names if name.startswith("bench-")]
-        # Kubernetes deletes a namespace's pods first, and the rest only after half of their grace period.
-        for it in earlier:
-            it.call("DELETE", it.path(SERVING, "services"))
-            it.call("DELETE", it.path("/apis/apps/v1", "deployments"))
         kinds = [("/api/v1", "pods?limit=1"), ("/apis/apps/v1", "deployments?limit=1")]
         return not any(it.call("GET", it.path(*kind))["items"] for it in earlier for kind in kinds)
 
