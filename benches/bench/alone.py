@@ -1,4 +1,4 @@
-"""`tidegate gateway` alone, with this module in the place of its scaler. gateway/proto defines the messages."""
+"""`tidegate gateway` alone, with this module in the place of its scaler. `protocol/` defines the messages."""
 
 import json
 import socket

@@ -19,10 +19,10 @@ pub use reserved::ReservedHeaders;
 
 /// Runs the guide's example as a test.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/writing-a-plugin.md")]
+#[doc = include_str!("../../../docs/writing-a-plugin.md")]
 struct Guide;
 
 /// Runs the example as the release 5bc0281 published it.
 #[cfg(doctest)]
-#[doc = include_str!("../../tests/releases/5bc0281/writing-a-plugin.md")]
+#[doc = include_str!("../../../tests/releases/5bc0281/writing-a-plugin.md")]
 struct GuideOf5bc0281;
