@@ -18,8 +18,10 @@ use release::Release;
 #[test]
 fn the_plugin_guide_of_every_release_is_a_doctest() {
     for release in Release::all() {
-        let attribute =
-            format!(r#"#[doc = include_str!("../../../tests/releases/{}/writing-a-plugin.md")]"#, release.name);
+        let attribute = format!(
+            r#"#[doc = include_str!("../../../tests/releases/{}/writing-a-plugin.md")]"#,
+            release.name
+        );
         let crate_root = include_str!("../../plugins/api/src/lib.rs");
         assert!(crate_root.contains(&attribute), "plugins/api/src/lib.rs lacks {attribute}");
     }

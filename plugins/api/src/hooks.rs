@@ -1,34 +1,71 @@
-//! The trait that plugins implement, and the context that they share.
+//! The trait that plugins implement, and the state that they share during a request.
 
 use std::pin::Pin;
 
-use http::{HeaderName, HeaderValue};
+use http::{Extensions, HeaderName, HeaderValue};
 
-use crate::{Origin, Refusal, RequestHeader, ResponseHeader};
+use crate::body::BodyFilter;
+use crate::decision::{Decision, Outcome};
+use crate::origin::Origin;
+use crate::refusal::Refusal;
+use crate::{RequestHeader, ResponseHeader};
 
 /// Headers, in order.
 pub type Headers = Vec<(HeaderName, HeaderValue)>;
 
-/// A verdict that takes time. One that admits gives headers for the app, which replace the client's in every spelling.
+/// An access check that takes time. If it passes, it gives headers for the app, which replace the client's in every
+/// spelling.
 pub type Check = Pin<Box<dyn Future<Output = Result<Headers, Refusal>> + Send>>;
 
-/// A policy of one rule. Hooks run on the gateway's worker threads and must not block.
+/// A policy of one rule. Its hooks are listed in the order in which they run, and each does nothing by default.
+///
+/// Hooks run on the gateway's worker threads, so they must not block. One that panics fails its request.
 pub trait Plugin: Send + Sync {
-    /// Runs before the request is held or counted, so a refusal wakes nothing and ends the chain.
+    /// Runs before the request is held or counted, so a refusal wakes nothing. It also ends the chain.
     fn on_request(&self, _request: &RequestHeader, _context: &mut Context) -> Result<(), Refusal> {
         Ok(())
     }
 
-    /// Follows [`Self::on_request`]. The chain goes on once the verdict is in.
+    /// Starts an access check. The chain goes on once the check has passed.
     fn check(&self, _request: &RequestHeader, _context: &Context) -> Option<Check> {
         None
     }
 
-    /// Edits the copy of the request that the app gets. It runs again if the request is retried.
+    /// May reply in the app's place, choose another back end, or store typed state for later hooks.
+    fn decide(&self, _request: &RequestHeader, _state: &mut RequestState) -> Decision {
+        Decision::Continue
+    }
+
+    /// Edits the copy of the request's head that the app gets. It runs again if the request is retried.
     fn on_forward(&self, _request: &mut RequestHeader, _context: &Context) {}
+
+    /// Runs after every plugin's [`Self::on_forward`], and may return a filter for the request's body.
+    ///
+    /// If the request has no body, the filter is called once with an empty last chunk, and its output is ignored.
+    fn request_body(
+        &self,
+        _request: &mut RequestHeader,
+        _state: &mut RequestState,
+    ) -> Option<Box<dyn BodyFilter>> {
+        None
+    }
 
     /// Edits the head of the final response, be it the app's or the gateway's.
     fn on_response(&self, _response: &mut ResponseHeader, _context: &Context) {}
+
+    /// Runs after every plugin's [`Self::on_response`] if the response is the app's, and may return a filter for its
+    /// body. The filter is not called for a response that cannot have a body, such as one to `HEAD`.
+    fn response_body(
+        &self,
+        _request: &RequestHeader,
+        _response: &mut ResponseHeader,
+        _state: &mut RequestState,
+    ) -> Option<Box<dyn BodyFilter>> {
+        None
+    }
+
+    /// Runs once when the request has ended in any way, even if an earlier plugin refused it.
+    fn on_end(&self, _request: &RequestHeader, _outcome: &Outcome, _state: &mut RequestState) {}
 }
 
 /// What is known about one request beyond its head.
@@ -48,4 +85,23 @@ pub struct Context {
     pub body_limit: Option<u64>,
     /// Headers that are added to the response.
     pub reply_headers: Headers,
+}
+
+/// All that a request's plugins share. It starts afresh if the request is routed again.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RequestState {
+    /// What the gateway itself acts on.
+    pub context: Context,
+    /// Plugins' own values, one of each type.
+    pub extensions: Extensions,
+    /// Headers for the app that replace the client's in every spelling, such as the name of a signed-in user.
+    pub auth_headers: Headers,
+}
+
+impl RequestState {
+    /// The state of a request that no plugin has seen yet.
+    pub fn new(origin: Origin) -> Self {
+        Self { context: Context { origin, ..Context::default() }, ..Self::default() }
+    }
 }

@@ -1,9 +1,13 @@
 //! What a plugin is.
 //!
-//! Each rule of the route table has its own chain of [`Plugin`]s, built when the rule changes. Their
-//! hooks are synchronous, but for [`Plugin::check`]. A request that passes the chain goes on to the
-//! activator. Either can end the request with a [`Refusal`].
+//! Each rule of the route table has its own chain of [`Plugin`]s, built when the rule changes. A request that passes
+//! the chain goes on to its pool's [`Admission`], which holds it until an instance has a slot.
 
+mod admission;
+mod backend;
+mod body;
+pub mod chain;
+mod decision;
 mod hooks;
 mod origin;
 pub mod path;
@@ -11,7 +15,11 @@ mod refusal;
 mod reserved;
 pub mod variables;
 
-pub use hooks::{Check, Context, Headers, Plugin};
+pub use admission::{Admission, AdmissionPermit, AdmissionRequest, Held, QueuePosition, Rejection};
+pub use backend::{Backend, Subrequest, SubrequestResponse};
+pub use body::BodyFilter;
+pub use decision::{BoxFuture, Decision, Outcome, Reply};
+pub use hooks::{Check, Context, Headers, Plugin, RequestState};
 pub use origin::{Origin, authority, cookie, is_local, without_port};
 pub use pingora_http::{RequestHeader, ResponseHeader};
 pub use refusal::{Refusal, Subject};

@@ -1,0 +1,76 @@
+//! What a plugin can decide about a request, and what it learns when the request ends.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use crate::backend::Backend;
+use crate::refusal::Refusal;
+
+/// A future that can be stored and sent between threads.
+pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// The result of [`Plugin::decide`](crate::Plugin::decide).
+#[non_exhaustive]
+pub enum Decision {
+    /// The next plugin runs.
+    Continue,
+    /// The client gets this reply, and no app is woken.
+    Reply(Reply),
+    /// The client gets an error page, and no app is woken.
+    Refuse(Refusal),
+    /// The request goes to this back end in place of the rule's. The rest of the chain still runs, and then the back
+    /// end's own plugins, so that no access rule is skipped.
+    Route(Arc<dyn Backend>),
+    /// The decision takes time. The future is dropped if the client leaves.
+    Wait(BoxFuture<Decision>),
+}
+
+/// A response that is no error, such as a redirect. Unlike a [`Refusal`], it is sent as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The HTTP status.
+    pub status: StatusCode,
+    /// One word for programs, sent as `Tidegate-Reason` and used as a metric label.
+    pub reason: &'static str,
+    /// Its headers. The gateway sets `Content-Length`.
+    pub headers: HeaderMap,
+    /// Its body.
+    pub body: Bytes,
+}
+
+impl Reply {
+    /// A reply with no headers and no body.
+    pub fn new(status: StatusCode, reason: &'static str) -> Self {
+        Self { status, reason, headers: HeaderMap::new(), body: Bytes::new() }
+    }
+
+    /// The same with one more header.
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.append(name, value);
+        self
+    }
+
+    /// The same with this body.
+    pub fn with_body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+}
+
+/// How a request ended.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The status that the client was sent, unless it left first.
+    pub status: Option<StatusCode>,
+    /// The reason of the refusal or reply, if the gateway answered the request or cut it short.
+    pub reason: Option<&'static str>,
+    /// The time from its arrival to its end.
+    pub duration: Duration,
+    /// The length of the response's body, as far as it was sent.
+    pub bytes_sent: u64,
+}
