@@ -5,6 +5,7 @@
 //! it; the [`Activator`] holds the little that all gates share.
 
 mod activator;
+mod admission;
 #[cfg(test)]
 mod fixtures;
 mod gate;

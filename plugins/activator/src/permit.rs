@@ -19,7 +19,7 @@ const HAS_SLOT: &str = "a permit has its slot until it is consumed";
 pub struct Permit {
     gate: Arc<Gate>,
     slot: Option<Slot>,
-    recall: Recall,
+    pub(crate) recall: Recall,
 }
 
 /// Tells a running request that its instance's time to drain is over.
