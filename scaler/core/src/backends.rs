@@ -3,14 +3,16 @@
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::scaled::{self, ScaleTarget};
-use tidegate_api::{Key, Kind, KubeService, Route};
+use tidegate_api::{Key, KubeService, Route};
 use tidegate_proto::{Forwarding, Protocol, Rule};
 
-use crate::access::Guards;
-use crate::feed::{self, pool_id, port_pool_id};
-use crate::hours;
-use crate::objects::controller;
-use crate::view::View;
+use crate::apps::schedule;
+use crate::engine::View;
+use crate::knative::aliases::aliased;
+use crate::knative::route_rules;
+use crate::model::{pool_id, port_pool_id};
+use crate::object::kube_service::ports;
+use crate::routing::access::Guards;
 
 /// The group of Knative's Services and Routes.
 pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
@@ -87,28 +89,15 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     }
     let meta = &service.metadata;
     Rule {
-        stop: hours::is_off(view, meta).then(|| hours::stop(view, meta)),
-        sleep: hours::sleep(view, meta),
+        stop: schedule::is_off(view, meta).then(|| schedule::stop(view, meta)),
+        sleep: schedule::sleep(view, meta),
         forwarding: Forwarding { port: target_port, ..plain.forwarding },
         ..Rule::to(pool_id(&stand_in))
     }
 }
 
-pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort> {
-    let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-    all.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"))
-}
-
-/// The Route, and the tag of it, that a Kubernetes Service is the name of.
-pub(crate) fn aliased<'w>(view: &View<'w>, service: &KubeService) -> Option<(&'w Route, Option<&'w str>)> {
-    let (key, owner) = (Key::of(&service.metadata), controller(&service.metadata, Kind::Route)?);
-    let route = view.beside::<Route>(&key, &owner.name)?;
-    let mut tags = route.spec.traffic.iter().filter_map(|target| target.tag.as_deref());
-    Some((route, tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name)))
-}
-
 fn of_route(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
-    let rule = feed::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
+    let rule = route_rules::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
     let why = || format!("Knative Service {} has no Revision to serve from yet.", Key::of(&route.metadata));
     rule.ok_or_else(|| Unresolved::Missing(why()))
 }

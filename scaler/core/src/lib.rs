@@ -1,42 +1,45 @@
 //! Every decision that the scaler makes, with no I/O and no clock.
 //!
-//! A driver hands the [`Engine`] what it observes, calls [`Engine::step`] with the time, and carries
-//! out the [`Output`]. Kubernetes, local processes and the simulator are three such drivers.
+//! A driver hands the [`Engine`] what it observes, calls [`Engine::step`] with the time, and carries out the
+//! [`Output`]. Kubernetes, local processes and the simulator are three such drivers.
+//!
+//! Modules are layered, and import only from the layers below them. From the top:
+//!
+//! - `manager`: the [`Engine`] itself, which connects every reconciler to the work queue.
+//! - `translate`, `overview`, `indexer`: the gateway's configuration, what operators see, and the store's indexes.
+//! - `ingress`, `gateway_api`, `existing`, `backends`, `knative`: the APIs that Tidegate serves.
+//! - `revision`, `rollout`, `autoscaler`, `replicas`: how many instances run, and which gateway may use them.
+//! - `routing`, `apps`: the checks and lookups that several of the above share.
+//! - `engine`: the store, the view, the work queue and the expectations.
+//! - `object`, `model`, and small helpers: plain types and functions.
 
-mod access;
-mod action;
+mod apps;
 mod autoscaler;
 mod backends;
-mod blocked;
-mod budget;
-mod claims;
-mod conditions;
-mod dependencies;
 mod engine;
-mod feed;
-mod fleet;
-mod gateways;
-mod hours;
+mod existing;
+mod gateway_api;
+mod indexer;
 mod ingress;
-mod links;
-mod objects;
-mod observation;
+mod knative;
+mod manager;
+mod model;
+mod object;
 pub mod overview;
-mod peer;
+mod replicas;
 mod revision;
 mod rollout;
-mod scaled;
+mod routing;
+mod text;
 mod time;
-mod view;
-mod workload;
-mod world;
+mod translate;
 
-pub use action::{Action, Notice, Write, WriteId, deletion_cost};
-pub use engine::{Config, Engine, Output};
-pub use fleet::QuorumChange;
-pub use observation::{Message, Observation, WriteError};
-pub use peer::{Bulletin, Directive, GatewayId};
-pub use workload::{Fault, FaultKind, Foreign, Instance, Phase, Scale, Tier, Workload};
+pub use manager::{Config, Engine, Output};
+pub use model::{
+    Action, Bulletin, Directive, Fault, FaultKind, Foreign, GatewayId, Instance, Message, Notice,
+    Observation, Phase, Scale, Tier, Workload, Write, WriteError, WriteId, deletion_cost,
+};
+pub use replicas::QuorumChange;
 
 /// The same cases on every run, so that a failure is never a matter of luck.
 #[cfg(test)]

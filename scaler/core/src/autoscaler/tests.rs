@@ -1,9 +1,13 @@
 //! Worked examples of Knative's algorithm.
 
-use proptest::prelude::*;
-use tidegate_api::Settings;
+use std::time::Duration;
 
-use super::*;
+use jiff::Timestamp;
+use proptest::prelude::*;
+use tidegate_api::{Scaling, Settings};
+use tidegate_proto::Load;
+
+use super::kpa::{Autoscaler, Situation, instances_for};
 
 struct Example {
     autoscaler: Autoscaler,

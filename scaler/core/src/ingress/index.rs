@@ -7,9 +7,9 @@ use k8s_openapi::api::networking::v1::HTTPIngressPath;
 use tidegate_api::nginx::Policy;
 use tidegate_api::{Ingress, Key};
 
-use super::{ANY_HOST, backends, host_of, hosts, rules, tls};
-use crate::claims;
-use crate::world::Link;
+use super::spec::{ANY_HOST, backends, host_of, hosts, rules, tls};
+use crate::engine::Link;
+use crate::routing::claims;
 
 pub(super) type PathsByHost<'i> = BTreeMap<&'i str, Vec<&'i HTTPIngressPath>>;
 

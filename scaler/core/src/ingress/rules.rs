@@ -1,19 +1,25 @@
 //! The paths of an Ingress, and its annotations, as rules.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::networking::v1::{HTTPIngressPath, IngressBackend};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::nginx::{self, Policy};
 use tidegate_api::{Ingress, Key};
-use tidegate_proto::{Affinity, Filter, Match, PathEdit, PathMatch, Redirect, Rule, StickyCookie, Unusable};
+use tidegate_proto::{
+    Affinity, Filter, Match, PathEdit, PathMatch, Redirect, Route, Rule, StickyCookie, Unusable,
+};
 
+use super::canary;
+use super::class::{self, is_ours};
 use super::index::{Certified, PathsByHost, path_key, paths_by_host};
-use super::{Compiled, canary, default_backend, host_of, is_ours, rules};
-use crate::access::Guards;
+use super::spec::{default_backend, host_of, rules};
 use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind};
-use crate::blocked::{self, ROUTE_BLOCKED};
-use crate::budget::Budget;
-use crate::view::View;
-use crate::world::Link;
+use crate::engine::{Link, View};
+use crate::model::Action;
+use crate::routing::access::Guards;
+use crate::routing::blocked::{self, ROUTE_BLOCKED};
+use crate::routing::size_limit::Budget;
 
 /// cert-manager routes a token under this path, in an Ingress of its own or in the app's.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
@@ -57,7 +63,7 @@ impl<'a> Compiler<'a> {
         }
         let has_tls = || {
             self.certified.covers(host)
-                || super::any(self.view, Link::CertifiedAt(Key::new(&self.namespace, host)))
+                || class::any(self.view, Link::CertifiedAt(Key::new(&self.namespace, host)))
         };
         let https = self.policy.force_ssl_redirect || self.policy.ssl_redirect && has_tls();
 
@@ -85,7 +91,7 @@ impl<'a> Compiler<'a> {
     fn review_canary(&mut self, host: &str, paths: &[&HTTPIngressPath]) {
         for path in paths {
             self.backend(&path.backend);
-            if !super::any(self.view, Link::MainAt(path_key(&self.namespace, host, path))) {
+            if !class::any(self.view, Link::MainAt(path_key(&self.namespace, host, path))) {
                 let path = path.path.as_deref().unwrap_or_default();
                 let message = format!(
                     "No other Ingress in this namespace serves {host}{path}, so the canary gets nothing."
@@ -227,4 +233,15 @@ fn on(path: PathMatch) -> Match {
 
 fn redirect(location: &str, status: u16) -> Filter {
     Filter::Redirect(Redirect { status, location: Some(location.into()), ..Redirect::default() })
+}
+
+#[derive(Default)]
+pub(crate) struct Compiled {
+    pub route: Route,
+    /// Something that it leads to has not been seen yet.
+    pub is_pending: bool,
+    /// The claims that it lacks.
+    pub claims: Vec<Action>,
+    /// Each a reason and a sentence.
+    pub warnings: BTreeSet<(&'static str, String)>,
 }

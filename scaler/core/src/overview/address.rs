@@ -4,9 +4,8 @@ use k8s_openapi::api::networking::v1::HTTPIngressPath;
 use tidegate_api::gateway::{GrpcRoute, HttpRoute};
 use tidegate_api::{Ingress, Key, Kind, KubeService};
 
-use crate::scaled;
-use crate::view::View;
-use crate::world::Link;
+use crate::engine::{Link, View};
+use crate::existing;
 
 /// The first host of an Ingress or a route that sends to it.
 pub(super) fn public(view: &View, service: &Key) -> Option<String> {
@@ -38,5 +37,5 @@ pub(super) fn public(view: &View, service: &Key) -> Option<String> {
 
 /// The name by which pods reach it through the gateway.
 pub(super) fn inside(view: &View, service: &KubeService) -> Option<String> {
-    scaled::inside_names(view, service).pop().map(|host| format!("http://{host}"))
+    existing::inside_names(view, service).pop().map(|host| format!("http://{host}"))
 }

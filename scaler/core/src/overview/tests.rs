@@ -7,11 +7,12 @@ use serde_json::json;
 use tidegate_api::{Key, Object};
 use tidegate_proto::{Caller, Callers, EndpointId, PoolReport, Report};
 
-use super::{AppRevision, ColdStart, Ending, Query, State, Traffic};
-use crate::feed::pool_id;
-use crate::{
-    Config, Engine, Fault, FaultKind, GatewayId, Instance, Message, Observation, Phase, Scale, Workload,
+use super::types::{AppRevision, Query, State};
+use crate::manager::{Config, Engine};
+use crate::model::{
+    Fault, FaultKind, GatewayId, Instance, Message, Observation, Phase, Scale, Workload, pool_id,
 };
+use crate::revision::{ColdStart, Ending, Traffic};
 
 /// A leader with one Revision, whose writes go nowhere.
 struct Scene {

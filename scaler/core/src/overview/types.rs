@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::ColdStart;
+use crate::revision::{ColdStart, Endings};
 
 /// Which apps to describe.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -116,16 +116,6 @@ pub struct AppRevision {
     pub cold_starts: Endings,
     /// For how long it had no pod, where it would otherwise have kept one.
     pub saved_pod_seconds: f64,
-}
-
-/// A count for each [`Ending`](super::Ending).
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[expect(missing_docs, reason = "the fields are named after the variants")]
-pub struct Endings {
-    pub ready: u64,
-    pub failed: u64,
-    pub abandoned: u64,
 }
 
 /// What an app or a Revision is doing. Of an app's Revisions, the one that comes first here speaks for it.

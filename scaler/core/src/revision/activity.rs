@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use tidegate_proto::{EndpointId, Load};
+use tidegate_proto::{Load, PoolId};
 
-use super::Facts;
-use super::answers::{Answers, Tally};
-use super::contest::Contest;
-use super::diary::Diary;
-use super::record::Stage;
+use super::context::Facts;
+use super::history::Diary;
+use super::replica_conflict::Contest;
+use super::resize::Resizing;
+use crate::apps::start_state::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Situation};
-use crate::fleet::Sample;
+use crate::engine::View;
+use crate::model::Tier;
+use crate::replicas::Sample;
+use crate::rollout::{Answers, RevisionMetrics, Tally};
 use crate::time::elapsed;
-use crate::view::View;
-use crate::{Tier, Workload};
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
@@ -24,31 +25,11 @@ pub(crate) struct Activity {
     /// `None` while it has no instances and no load.
     pub(super) spell: Option<Spell>,
     /// We have known it since before it was verified, and it has had no request.
-    pub(super) untouched: bool,
+    pub untouched: bool,
     pub(super) known: bool,
     tally: Tally,
     pub(super) contest: Contest,
     pub(super) resizing: BTreeMap<Tier, Resizing>,
-}
-
-/// The scale-downs of one tier.
-#[derive(Debug, Default)]
-pub(super) struct Resizing {
-    /// The last scale-down: the count that was asked for, and who was meant to go.
-    pub removal: Option<(u32, Vec<EndpointId>)>,
-    /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
-    pub drains: BTreeMap<EndpointId, Drain>,
-    /// The latest mark that may yet land although no drain wants it, be it ours or an earlier leader's.
-    pub stray_mark: Option<Timestamp>,
-    /// Since when there have been more instances than replicas.
-    pub surplus_since: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Drain {
-    pub mark: Timestamp,
-    /// When we first saw the mark in place. The drain timeout runs from then.
-    pub seen: Option<Timestamp>,
 }
 
 /// One stretch of being awake.
@@ -70,19 +51,24 @@ pub(super) struct Spell {
     pub idle_since: Option<Timestamp>,
 }
 
+impl RevisionMetrics for BTreeMap<PoolId, Activity> {
+    fn load(&self, view: &View, pool: &PoolId) -> Option<f64> {
+        self.get(pool)?.load(view)
+    }
+
+    fn answers(&self, pool: &PoolId, since: i64) -> Answers {
+        self.get(pool).map(|activity| activity.tally.since(since)).unwrap_or_default()
+    }
+}
+
 impl Activity {
     /// Its recent load, in its own metric. `None` while a new leader has too few samples to tell.
-    pub fn load(&self, view: &View) -> Option<f64> {
+    fn load(&self, view: &View) -> Option<f64> {
         let Some(spell) = &self.spell else { return Some(0.0) };
         spell
             .inherited
             .is_none_or(|since| elapsed(since, view.now) > PERIOD * 2)
             .then_some(spell.autoscaler.load())
-    }
-
-    /// Its latest answers, from the second `since` on.
-    pub fn answers(&self, since: i64) -> Answers {
-        self.tally.since(since)
     }
 
     /// Brings the windows and clocks up to date, and has the autoscaler evaluate when that is due.
@@ -136,23 +122,6 @@ impl Activity {
     /// Whether a reserved instance has had requests lately, which ask for a full-size one as held ones do.
     pub(super) fn leans_on_reserve(&self, facts: &Facts) -> bool {
         facts.workload.serves_from_reserve() && self.spell.as_ref().is_some_and(|spell| spell.decision > 0)
-    }
-}
-
-impl Resizing {
-    /// Once a scale-down is over, says so if the back end removed others than the drained instances.
-    pub fn wrong_victims(&mut self, workload: &Workload) -> Option<String> {
-        let (_, meant) = self.removal.take_if(|(replicas, _)| {
-            workload.replicas() == *replicas && workload.live().count() as u32 <= *replicas
-        })?;
-        let spared: Vec<_> =
-            workload.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
-        (!spared.is_empty()).then(|| {
-            format!(
-                "Another instance was removed in place of the drained {}, which serves again.",
-                spared.join(", ")
-            )
-        })
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::record::{Failure, Record, Stage};
-use super::{Activity, Facts};
-use crate::{Fault, FaultKind};
+use super::activity::Activity;
+use super::context::Facts;
+use crate::apps::start_state::{Failure, Record, Stage};
+use crate::model::{Fault, FaultKind};
 
 pub(super) const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 

@@ -2,11 +2,12 @@
 
 use tidegate_api::{Class, Reserve};
 
-use super::record::{Failure, Record, Stage};
-use super::{Activity, Facts, sharing_routes};
-use crate::conditions::Verdict;
-use crate::objects::Reporting;
-use crate::{Fault, FaultKind, Instance, Phase, Workload};
+use super::activity::Activity;
+use super::context::Facts;
+use crate::apps::revisions::sharing_routes;
+use crate::apps::start_state::{Failure, Record, Stage};
+use crate::model::{Fault, FaultKind, Instance, Phase, Workload};
+use crate::object::conditions::{Reporting, Verdict};
 
 pub(crate) const RESERVE_READY: &str = "ReserveReady";
 

@@ -1,14 +1,15 @@
 //! From the instances that there are to the number wanted: up at once, down by draining first.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidegate_proto::EndpointId;
 
-use super::Facts;
-use super::activity::{Drain, Resizing};
+use super::context::Facts;
+use crate::model::{Action, Instance, Phase, Scale, Tier, Workload};
 use crate::time::elapsed;
-use crate::{Action, Instance, Phase, Scale, Tier, Workload};
 
 /// How long the back end gets to remove drained instances before we assume that it has other plans.
 const REMOVAL_TAKES: Duration = Duration::from_secs(10);
@@ -158,5 +159,42 @@ impl<'a> Resize<'a> {
             replicas,
             version: self.scale.version.clone(),
         }
+    }
+}
+
+/// The scale-downs of one tier.
+#[derive(Debug, Default)]
+pub(super) struct Resizing {
+    /// The last scale-down: the count that was asked for, and who was meant to go.
+    pub removal: Option<(u32, Vec<EndpointId>)>,
+    /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
+    pub drains: BTreeMap<EndpointId, Drain>,
+    /// The latest mark that may yet land although no drain wants it, be it ours or an earlier leader's.
+    pub stray_mark: Option<Timestamp>,
+    /// Since when there have been more instances than replicas.
+    pub surplus_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Drain {
+    pub mark: Timestamp,
+    /// When we first saw the mark in place. The drain timeout runs from then.
+    pub seen: Option<Timestamp>,
+}
+
+impl Resizing {
+    /// Once a scale-down is over, says so if the back end removed others than the drained instances.
+    pub fn wrong_victims(&mut self, workload: &Workload) -> Option<String> {
+        let (_, meant) = self.removal.take_if(|(replicas, _)| {
+            workload.replicas() == *replicas && workload.live().count() as u32 <= *replicas
+        })?;
+        let spared: Vec<_> =
+            workload.live().filter(|it| meant.contains(&it.id)).map(|it| it.name.as_str()).collect();
+        (!spared.is_empty()).then(|| {
+            format!(
+                "Another instance was removed in place of the drained {}, which serves again.",
+                spared.join(", ")
+            )
+        })
     }
 }

@@ -4,21 +4,22 @@ use std::time::Duration;
 
 use tidegate_api::{Revision, RevisionStatus, Status};
 
-use super::contest::{self, SCALE_CONTESTED};
+use super::activity::Activity;
+use super::context::Facts;
 use super::health::{DEADLINE_EXCEEDED, Health};
-use super::record::{Record, Stage};
+use super::replica_conflict::{self, SCALE_CONTESTED};
 use super::reserve::RESERVE_READY;
-use super::{Activity, Facts, is_stopped};
-use crate::conditions::{Conditions, READY, Verdict};
-use crate::objects::Reporting;
-use crate::view::View;
-use crate::{FaultKind, Instance};
+use crate::apps::revisions::is_stopped;
+use crate::apps::start_state::{Record, Stage};
+use crate::engine::View;
+use crate::model::{FaultKind, Instance};
+use crate::object::conditions::{Conditions, READY, Reporting, Verdict};
 
 const RESOURCES_AVAILABLE: &str = "ResourcesAvailable";
 const CONTAINER_HEALTHY: &str = "ContainerHealthy";
-pub(super) const ACTIVE: &str = "Active";
+pub(crate) const ACTIVE: &str = "Active";
 /// The reason of `Active` while every instance waits out a long back-off.
-pub(super) const BACK_OFF: &str = "BackOff";
+pub(crate) const BACK_OFF: &str = "BackOff";
 const NOTABLE: Duration = Duration::from_secs(1);
 
 /// The back end has made nothing for it: not yet, or because of `refusal`.
@@ -54,7 +55,7 @@ pub(super) fn of(
         .inform_if(RESERVE_READY, reserve)
         .inform_if(
             SCALE_CONTESTED,
-            contest::with_keda(workload).or_else(|| activity.contest.verdict(facts.view)),
+            replica_conflict::with_keda(workload).or_else(|| activity.contest.verdict(facts.view)),
         )
         .stopped(facts.stopped);
     let common = match unverified {

@@ -1,22 +1,21 @@
 //! The start of a rollout: who has the traffic, and how many instances it will take to relieve them.
 
-use std::collections::BTreeMap;
-
 use tidegate_api::{Class, Key, Revision, Scaling};
-use tidegate_proto::PoolId;
 
+use super::budget;
+use super::context::Scene;
+use super::metrics::RevisionMetrics;
 use super::state::Rollout;
-use super::{Scene, budget};
+use crate::apps::revisions;
 use crate::autoscaler::instances_for;
-use crate::feed::pool_id;
-use crate::revision::{self, Activity};
+use crate::model::pool_id;
 
 /// `None` if there is nothing to move. A rollout that is superseded hands on its split and its budget.
 pub(super) fn towards(
     scene: &Scene,
     goal: &Revision,
     earlier: Option<Rollout>,
-    activities: &BTreeMap<PoolId, Activity>,
+    metrics: &dyn RevisionMetrics,
 ) -> Option<Rollout> {
     let to = Key::of(&goal.metadata).name;
     let mut from = match &earlier {
@@ -28,13 +27,12 @@ pub(super) fn towards(
     let fallback = proven.or(from.first().map(|(name, _)| name)).unwrap_or(&to).clone();
 
     let policy = scene.policy(goal);
-    let scaling = revision::scaling(scene.view, goal);
+    let scaling = revisions::scaling(scene.view, goal);
     let (need, budget) = match earlier.and_then(|it| Some((it.need, it.budget?))) {
         Some((need, budget)) => (need, Some(budget)),
         None if from.is_empty() => return None,
         None => {
-            let for_load =
-                from.iter().map(|(name, _)| relief(scene, name, &scaling, activities)).sum::<f64>();
+            let for_load = from.iter().map(|(name, _)| relief(scene, name, &scaling, metrics)).sum::<f64>();
             let for_load = for_load.ceil() as u32;
             match policy.surge.map(|surge| budget::draw_up(scene, &from, surge)) {
                 Some(budget) => {
@@ -53,11 +51,11 @@ pub(super) fn towards(
 
 /// How many instances it takes, scaled as `new` says, to serve what `old` serves for the latest targets.
 /// It is never more capacity than `old` has, which is all that the cluster is known to have room for.
-fn relief(scene: &Scene, old: &str, new: &Scaling, activities: &BTreeMap<PoolId, Activity>) -> f64 {
+fn relief(scene: &Scene, old: &str, new: &Scaling, metrics: &dyn RevisionMetrics) -> f64 {
     let Some(revision) = scene.revision(old) else { return 0.0 };
-    let scaling = revision::scaling(scene.view, revision);
+    let scaling = revisions::scaling(scene.view, revision);
     let ready = f64::from(scene.ready(old));
-    let load = activities.get(&pool_id(&scene.beside(old))).and_then(|activity| activity.load(scene.view));
+    let load = metrics.load(scene.view, &pool_id(&scene.beside(old)));
     let instances = match load {
         Some(load) if load <= 0.0 => 0.0,
         Some(load) if scaling.metric == new.metric => {

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use tidegate_api::{Key, Surge};
 
-use super::Scene;
+use super::context::Scene;
 use super::state::{Budget, Rollout};
-use crate::Workload;
-use crate::conditions::{INGRESS_READY, Verdict};
-use crate::objects::Reporting;
-use crate::objects::configuration::revisions_of;
-use crate::revision;
+use crate::apps::revisions::{self, revisions_of};
+use crate::model::Workload;
+use crate::object::conditions::{INGRESS_READY, Reporting, Verdict};
 
 /// What runs now, plus the surge. Instances that are wanted but not running prove no room.
 pub(super) fn draw_up(scene: &Scene, from: &[(String, u32)], surge: Surge) -> Budget {
@@ -19,7 +17,7 @@ pub(super) fn draw_up(scene: &Scene, from: &[(String, u32)], surge: Surge) -> Bu
         let name = Key::of(&revision.metadata).name;
         let replaced = from.iter().any(|(old, _)| *old == name);
         if replaced || scene.is_pinned(&name) {
-            let asleep = || revision::scaling(scene.view, revision).min.max(u32::from(replaced));
+            let asleep = || revisions::scaling(scene.view, revision).min.max(u32::from(replaced));
             let running = Some(scene.ready(&name)).filter(|ready| *ready > 0).unwrap_or_else(asleep);
             parts.insert(name, running);
         }

@@ -2,15 +2,16 @@
 
 use tidegate_api::{Key, Revision, Route, duration, keys};
 
+use crate::engine::View;
+
+use super::bounds::Terms;
+use super::context::Scene;
 use super::state::{Lines, Rollout};
-use super::{Scene, Terms};
-use crate::overview::Reason;
-use crate::overview::words::count;
-use crate::revision::{Record, Stage};
-use crate::view::View;
+use crate::apps::start_state::{Record, Stage};
+use crate::text::count;
 
 /// One reason for each rollout that still has traffic to move.
-pub(crate) fn explain(view: &View, route: &Route) -> Vec<Reason> {
+pub(crate) fn explain(view: &View, route: &Route) -> Vec<String> {
     let lines = Lines::of(route).0;
     let reasons = lines.iter().filter_map(|(configuration, line)| {
         let rollout = line.rollout.as_ref().filter(|rollout| rollout.is_shifting())?;
@@ -22,10 +23,7 @@ pub(crate) fn explain(view: &View, route: &Route) -> Vec<Reason> {
             Some(_) => delay(view, scene.as_ref(), rollout, goal),
         };
         let (to, share) = (&rollout.to, rollout.share());
-        Some(Reason::new(
-            "Rollout",
-            format!("The rollout has moved {share}% of its traffic to {to}. {delay}."),
-        ))
+        Some(format!("The rollout has moved {share}% of its traffic to {to}. {delay}."))
     });
     reasons.collect()
 }

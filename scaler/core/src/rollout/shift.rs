@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use tidegate_api::Revision;
 
+use super::budget;
+use super::context::Scene;
 use super::state::Rollout;
-use super::{Scene, budget};
-use crate::objects::configuration::generation;
-use crate::objects::service_is_stopped;
-use crate::revision::{self, Record, Stage};
+use crate::apps::revisions::{self, generation};
+use crate::apps::schedule::service_is_stopped;
+use crate::apps::start_state::{Record, Stage};
 
 /// Says whether the rollout has any business left.
 pub(super) fn step(scene: &Scene, rollout: &mut Rollout, goal: &Revision) -> bool {
@@ -51,7 +52,7 @@ pub(super) fn step(scene: &Scene, rollout: &mut Rollout, goal: &Revision) -> boo
 
     // The new Revision's own averages need a window to catch up, and its errors are watched as long.
     let lingers = rollout.need > 1 || policy.error_limit.is_some();
-    let window = revision::scaling(view, goal).window;
+    let window = revisions::scaling(view, goal).window;
     rollout.budget.is_some() || lingers && rollout.moved.is_some_and(|end| !view.has_waited(end, window))
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidegate_api::Route;
 
-use crate::objects::Reporting;
+use crate::object::conditions::Reporting;
 
 const ROLLOUTS: &str = "tidegate.dev/rollouts";
 

@@ -1,0 +1,84 @@
+//! Questions about a Revision that can be answered from stored objects alone.
+
+use std::sync::Arc;
+
+use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys};
+
+use super::lookup;
+use super::schedule::{self, service_is_stopped};
+use crate::engine::{Link, View};
+use crate::object::metadata::{Strings, is_owned_by};
+
+pub(crate) fn revisions_of<'w>(view: &View<'w>, configuration: &Configuration) -> Vec<&'w Arc<Revision>> {
+    let mut revisions = view.linked::<Revision>(Link::RevisionOf(Key::of(&configuration.metadata)));
+    revisions.retain(|revision| is_owned_by(&revision.metadata, &configuration.metadata));
+    revisions
+}
+
+pub(crate) fn chosen_name(configuration: &Configuration) -> Option<&str> {
+    configuration.spec.template.metadata.name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub(crate) fn generation(revision: &Revision) -> Option<i64> {
+    keys::label(&revision.metadata, keys::CONFIGURATION_GENERATION)?.parse().ok()
+}
+
+/// Whether a Revision is the one that its Configuration's present template asks for.
+pub(crate) fn is_latest(revision: &Revision, configuration: &Configuration) -> bool {
+    match chosen_name(configuration) {
+        Some(name) => revision.metadata.name.as_deref() == Some(name),
+        None => generation(revision) == configuration.metadata.generation,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RoutingState {
+    /// No Route has had a say yet.
+    Pending,
+    /// Some Route names it.
+    Active,
+    /// None does any more.
+    Reserve,
+}
+
+impl RoutingState {
+    pub fn of(revision: &Revision) -> Self {
+        let label = keys::label(&revision.metadata, keys::ROUTING_STATE);
+        [Self::Active, Self::Reserve]
+            .into_iter()
+            .find(|it| Some(it.label()) == label)
+            .unwrap_or(Self::Pending)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Active => "active",
+            Self::Reserve => "reserve",
+        }
+    }
+}
+
+/// Whether the Revision is stopped, by its own annotation or with its Service.
+pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
+    let is_off = tidegate_api::is_stopped(&revision.metadata)
+        || service_is_stopped(view, &revision.metadata) && !schedule::is_stop_revision(view, revision);
+    is_off && !lookup::is_released(view, &Key::of(&revision.metadata))
+}
+
+pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
+    let limit = Limits::resolve(revision, view.settings()).container_concurrency.unwrap_or(0);
+    let none = Strings::new();
+    let annotations = revision.metadata.annotations.as_ref().unwrap_or(&none);
+    schedule::warm(view, revision, Scaling::resolve(annotations, limit, view.settings()))
+}
+
+/// The Routes that give the Revision more than 0%.
+pub(crate) fn sharing_routes<'w>(view: &View<'w>, key: &Key) -> Vec<&'w Arc<Route>> {
+    let mut routes = view.linked::<Route>(Link::RouteTo(Kind::Revision, key.clone()));
+    routes.retain(|route| {
+        let mut served = route.status.iter().flat_map(|status| &status.traffic);
+        served.any(|target| target.revision_name.as_ref() == Some(&key.name) && target.percent > Some(0))
+    });
+    routes
+}

@@ -1,0 +1,100 @@
+//! What a Revision's status remembers, so that any scaler can carry on from it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::Revision;
+
+use crate::engine::View;
+use crate::object::conditions::{READY, Reporting, Verdict};
+
+const VERIFIED: &str = "tidegate.dev/verified";
+/// Where a failure's count and time are kept.
+const FAILURE: [&str; 2] = ["tidegate.dev/failed-starts", "tidegate.dev/failed-at"];
+const RESERVE_FAILURE: [&str; 2] = ["tidegate.dev/reserved-failed-starts", "tidegate.dev/reserved-failed-at"];
+
+/// However often a start has failed, a request brings about another after this long.
+pub(crate) const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
+/// And with no request, the next comes after this long.
+const LONGEST_REST: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub stage: Stage,
+    /// The last start failed.
+    pub failure: Option<Failure>,
+    /// Likewise for its reserved instances.
+    pub reserve_failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// It has not been ready yet.
+    Deploying,
+    /// It is ready because its initial scale is zero, and has never run.
+    Unverified,
+    /// It has reached its initial scale.
+    Verified,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    /// Failed starts in a row.
+    pub count: u32,
+    pub at: Timestamp,
+}
+
+impl Record {
+    pub fn of(revision: &Revision) -> Self {
+        let note = |key| revision.common().and_then(|status| status.annotations.get(key)).map(String::as_str);
+        let stage = match note(VERIFIED) {
+            Some("true") => Stage::Verified,
+            Some(_) => Stage::Unverified,
+            // Knative made it ready, and keeps no such note.
+            None if Verdict::stored(revision.common(), READY).is_ok() => Stage::Verified,
+            None => Stage::Deploying,
+        };
+        let failure = |[count, at]: [&'static str; 2]| {
+            Some(Failure { count: note(count)?.parse().ok()?, at: note(at)?.parse().ok()? })
+        };
+        Self { stage, failure: failure(FAILURE), reserve_failure: failure(RESERVE_FAILURE) }
+    }
+
+    pub fn annotations(self) -> BTreeMap<String, String> {
+        let mut notes = BTreeMap::new();
+        if self.stage != Stage::Deploying {
+            notes.insert(VERIFIED.into(), (self.stage == Stage::Verified).to_string());
+        }
+        for ([count, at], failure) in [(FAILURE, self.failure), (RESERVE_FAILURE, self.reserve_failure)] {
+            let Some(failure) = failure else { continue };
+            notes.insert(count.into(), failure.count.to_string());
+            notes.insert(at.into(), failure.at.to_string());
+        }
+        notes
+    }
+}
+
+impl Failure {
+    pub fn after(earlier: Option<Self>, now: Timestamp) -> Self {
+        Self { count: earlier.map_or(1, |it| it.count.saturating_add(1)), at: now }
+    }
+
+    /// For how long requests are refused and nothing is started.
+    pub fn refusal(self) -> Duration {
+        self.back_off().min(LONGEST_REFUSAL)
+    }
+
+    pub fn is_refusing(self, view: &View) -> bool {
+        !view.has_waited(self.at, self.refusal())
+    }
+
+    /// Whether to try again although no request asks for it, so that status recovers by itself.
+    pub fn is_due(self, view: &View) -> bool {
+        view.has_waited(self.at, self.back_off().min(LONGEST_REST))
+    }
+
+    fn back_off(self) -> Duration {
+        Duration::from_secs(2_u64.saturating_pow(self.count))
+    }
+}

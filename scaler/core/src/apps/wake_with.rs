@@ -1,0 +1,112 @@
+//! `wake-with`: which Revisions are needed by an app that is up, and what stands in an app's way.
+//!
+//! Each dependency looks only at its own dependents. Their counts rise before any instance is ready,
+//! so a whole chain starts together.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{Key, Kind, Revision, Route, dependencies, keys, scaled};
+
+use super::schedule::{self, service_is_stopped};
+use super::{lookup, revisions};
+use crate::engine::{Link, View};
+use crate::object::conditions::Verdict;
+
+pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
+const DEPENDENCY_STOPPED: &str = "DependencyStopped";
+
+/// Whether the Revision has a share of the traffic of a Service that some app which is up wakes with.
+pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
+    needed_by(view, revision).next().is_some()
+}
+
+/// Those apps.
+pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator<Item = Key> + use<'v> {
+    let routes = revisions::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
+    let apps = routes.chain(scaled::service_of(revision));
+    apps.flat_map(|app| [Kind::Service, Kind::KubeService].map(|kind| Link::WakesWith(kind, app.clone())))
+        .flat_map(|link| view.linked_keys(link))
+        .filter(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
+        .cloned()
+}
+
+/// The nearest stopped Service among those that the Revision's own needs, directly or not.
+pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
+    let service = Key::of(lookup::service_of(view, &revision.metadata)?);
+    first_stopped(view, &service).filter(|_| cycle(view, &service).is_none())
+}
+
+/// Refuses a Service that lies on a cycle.
+pub(crate) fn check(view: &View, service: &Key) -> Result<(), Verdict> {
+    let Some(cycle) = cycle(view, service) else { return Ok(()) };
+    let message =
+        format!("{} forms the cycle {cycle}, and has no effect. Remove one of those links.", keys::WAKE_WITH);
+    Err(Verdict::failed("DependencyCycle", message))
+}
+
+/// The condition of a Service that has dependencies.
+pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
+    let (service, names) = (Key::of(meta), dependencies::of(meta));
+    names.first()?;
+    if let Err(refusal) = check(view, &service) {
+        return Some(refusal);
+    }
+    if let Some(name) =
+        names.iter().find(|name| lookup::app(view, &Key::new(&service.namespace, **name)).is_none())
+    {
+        let message = format!(
+            "There is no Service {name:?} in this namespace. Create it, or correct {}.",
+            keys::WAKE_WITH
+        );
+        return Some(Verdict::failed("DependencyMissing", message));
+    }
+    // A stop is planned, so the condition stays True. Argo CD calls a Service with any False condition
+    // Degraded, and one with any Unknown condition Progressing.
+    Some(first_stopped(view, &service).map_or_else(Verdict::ok, |name| {
+        Verdict::ok_because(
+            DEPENDENCY_STOPPED,
+            format!("It needs {name:?}, which is stopped, so no request wakes it."),
+        )
+    }))
+}
+
+/// Whether this is the condition of an app that needs a stopped one. It is True, but its owner should hear of it.
+pub(crate) fn names_a_stop(verdict: &Verdict) -> bool {
+    verdict.reason == DEPENDENCY_STOPPED
+}
+
+/// Reserved instances do not count, or the dependencies of their app would never sleep.
+fn is_up(view: &View, service: &Key) -> bool {
+    let revisions = view.linked_keys(Link::RevisionOf(service.clone())).into_iter().cloned();
+    revisions
+        .chain([scaled::stand_in(service)])
+        .any(|key| view.workload(&key).is_some_and(|it| it.replicas() > 0))
+}
+
+fn cycle(view: &View, service: &Key) -> Option<String> {
+    dependencies::cycle(&service.name, |name| needs(view, service, name))
+}
+
+fn first_stopped(view: &View, service: &Key) -> Option<String> {
+    let is_goal = |name: &str| match view.beside::<Route>(service, name) {
+        Some(route) => is_stopped(view, route),
+        None => lookup::app(view, &Key::new(&service.namespace, name))
+            .is_some_and(|app| schedule::is_off(view, app)),
+    };
+    dependencies::chain(&service.name, |name| needs(view, service, name), is_goal)?.pop().map(str::to_owned)
+}
+
+/// As a whole, or in every Revision that has a share.
+fn is_stopped(view: &View, route: &Route) -> bool {
+    let key = Key::of(&route.metadata);
+    let shares = route.status.iter().flat_map(|status| &status.traffic).filter(|it| it.percent > Some(0));
+    let mut revisions =
+        shares.filter_map(|it| view.beside::<Revision>(&key, it.revision_name.as_ref()?)).peekable();
+    service_is_stopped(view, &route.metadata)
+        || revisions.peek().is_some() && revisions.all(|revision| revisions::is_stopped(view, revision))
+}
+
+fn needs<'w>(view: &View<'w>, beside: &Key, name: &str) -> BTreeSet<&'w str> {
+    lookup::app(view, &Key::new(&beside.namespace, name)).map(dependencies::of).unwrap_or_default()
+}

@@ -1,0 +1,125 @@
+//! Knative's pod autoscaler: from load samples to a number of instances.
+//!
+//! Minimum, maximum and the last step to zero are the business of [`crate::revision`].
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{Metric, Scaling};
+use tidegate_proto::Load;
+
+use super::window::Window;
+use crate::time::elapsed;
+
+/// How often the load is evaluated.
+pub(crate) const PERIOD: Duration = Duration::from_secs(2);
+
+/// A second with a request in it counts as at least this, so that no rounding hides the request.
+const LEAST_CONCURRENCY: f64 = 0.01;
+
+/// The autoscaler of one Revision.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Autoscaler {
+    stable: Window,
+    burst: Window,
+    /// The higher of the two averages at the last evaluation.
+    load: f64,
+    pub(super) panic: Option<Panic>,
+    /// Recent decisions in falling order, for the scale-down delay.
+    peaks: VecDeque<(Timestamp, u32)>,
+}
+
+/// While it lasts, the count only rises.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Panic {
+    renewed: Timestamp,
+    highest: u32,
+}
+
+/// What an evaluation knows besides the samples.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Situation {
+    pub ready: u32,
+    /// Some Route can send it traffic.
+    pub reachable: bool,
+    /// Requests waiting for the first instance. They count at once, ahead of any sample.
+    pub waking: u32,
+}
+
+impl Autoscaler {
+    /// Takes over `ready` instances whose history is unknown, and keeps them for a window.
+    pub fn new(ready: u32, now: Timestamp) -> Self {
+        Self { panic: (ready > 1).then_some(Panic { renewed: now, highest: ready }), ..Self::default() }
+    }
+
+    pub fn record(&mut self, second: i64, load: Load, scaling: &Scaling) {
+        let value = match scaling.metric {
+            Metric::Rps => f64::from(load.arrivals),
+            _ if load.arrivals > 0 => load.concurrency.max(LEAST_CONCURRENCY),
+            _ => load.concurrency,
+        };
+        self.stable.record(second, value, seconds(scaling.window));
+        self.burst.record(second, value, seconds(scaling.panic_window));
+    }
+
+    pub fn evaluate(&mut self, situation: Situation, scaling: &Scaling, now: Timestamp) -> u32 {
+        let waking = f64::from(match scaling.metric {
+            Metric::Rps => situation.waking.min(1),
+            _ => situation.waking,
+        });
+        let average = |window: &Window, length| {
+            window.average(now.as_second(), seconds(length), scaling.aggregation).max(waking)
+        };
+        let (stable, burst) =
+            (average(&self.stable, scaling.window), average(&self.burst, scaling.panic_window));
+        self.load = stable.max(burst);
+        let (stable, burst) = (instances_for(stable, scaling), instances_for(burst, scaling));
+
+        let ready = f64::from(situation.ready.max(1));
+        let least = if situation.reachable { (ready / scaling.max_down_rate) as u32 } else { 0 };
+        let most = (ready * scaling.max_up_rate).ceil() as u32;
+        let limited = |count: u32| {
+            let activation = scaling.activation.filter(|_| count > 0).unwrap_or(0);
+            count.max(least).min(most).max(activation)
+        };
+
+        if f64::from(burst) / ready >= scaling.panic_threshold {
+            self.panic.get_or_insert(Panic { renewed: now, highest: 0 }).renewed = now;
+        } else {
+            self.panic.take_if(|panic| elapsed(panic.renewed, now) > scaling.window);
+        }
+        let mut count = limited(stable);
+        if let Some(panic) = &mut self.panic {
+            panic.highest = panic.highest.max(count).max(limited(burst));
+            count = panic.highest;
+        }
+        if situation.reachable { self.delayed(count, scaling.down_delay, now) } else { count }
+    }
+
+    pub fn load(&self) -> f64 {
+        self.load
+    }
+
+    /// The highest of `count` and the decisions of the last `delay`.
+    pub(super) fn delayed(&mut self, count: u32, delay: Duration, now: Timestamp) -> u32 {
+        self.peaks.retain(|&(at, peak)| peak > count && elapsed(at, now) < delay);
+        self.peaks.push_back((now, count));
+        self.peaks.front().map_or(count, |&(_, peak)| peak)
+    }
+}
+
+pub(crate) fn instances_for(load: f64, scaling: &Scaling) -> u32 {
+    // The margin keeps 21 / (10 * 0.7) from rounding up to 4.
+    let count = |each: f64| (load / each.max(0.01) * (1.0 - 1e-12)).ceil() as u32;
+    let with_headroom = count(scaling.capacity * scaling.utilization);
+    if scaling.utilization_is_explicit {
+        return with_headroom;
+    }
+    // Headroom that nobody asked for must not start a second GPU for a single request.
+    with_headroom.min(count(scaling.capacity.min(1.0)))
+}
+
+fn seconds(length: Duration) -> i64 {
+    (length.as_secs() as i64).max(1)
+}

@@ -1,0 +1,156 @@
+//! A Gateway's own address: a Kubernetes Service that leads to ports of its own in the shared pods.
+//!
+//! The Service stands beside those pods, so that Kubernetes keeps its endpoints whoever leads. Its target ports
+//! are the only record of which port is whose.
+//!
+//! The one Gateway that the setting `shared-gateway` names has ports 80 and 443 of the Service `tidegate` instead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidegate_api::gateway::Gateway;
+use tidegate_api::{Key, Kind, KubeService, keys};
+
+use super::class::our_gateway;
+use super::inheritance;
+use crate::engine::{Link, View};
+use crate::model::Action;
+use crate::object::kube_service::PUBLIC_SERVICE;
+use crate::object::metadata::{child_of, seniority};
+
+/// Annotation: the Gateway that a Service is for.
+const GATEWAY: &str = "tidegate.dev/gateway";
+/// Above the pods' fixed ports, and below those that the kernel hands out.
+const TARGETS: Range<u16> = 10_000..30_000;
+/// Kept free for the webhook, since it is the one high port that a private GKE cluster lets the API server reach.
+const WEBHOOK_PORT: u16 = 10_250;
+
+/// The ports of a Gateway's Service, each with the one that it leads to.
+pub(crate) fn targets(service: &KubeService) -> impl Iterator<Item = (u16, u16)> {
+    let spec = service.spec.iter().filter(|_| keys::annotation(&service.metadata, GATEWAY).is_some());
+    spec.flat_map(|spec| spec.ports.iter().flatten()).filter_map(|port| match port.target_port {
+        Some(IntOrString::Int(target)) => Some((port.port.try_into().ok()?, target.try_into().ok()?)),
+        _ => None,
+    })
+}
+
+pub(super) fn service<'w>(view: &View<'w>, gateway: &Gateway) -> Option<&'w KubeService> {
+    view.beside::<KubeService>(view.home()?, &service_name(gateway)).map(|it| &**it)
+}
+
+/// The Service `tidegate`, if there is a cluster.
+pub(super) fn main_service<'w>(view: &View<'w>) -> Option<&'w KubeService> {
+    view.beside::<KubeService>(view.home()?, PUBLIC_SERVICE).map(|service| &**service)
+}
+
+/// The ports of a Gateway that the public listener serves.
+pub(super) fn shared_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
+    if view.settings().network.shared_gateway != Some(Key::of(&gateway.metadata)) {
+        return BTreeSet::new();
+    }
+    let listeners = gateway.spec.listeners.iter();
+    let fitting = listeners
+        .filter(|listener| matches!((listener.port, &*listener.protocol), (80, "HTTP") | (443, "HTTPS")));
+    fitting.map(|listener| listener.port).collect()
+}
+
+/// The ports that are bound for a Gateway, by those that its listeners name. Where two want one, the older has it.
+pub(super) fn ports(view: &View, gateway: &Gateway) -> BTreeMap<u16, u16> {
+    if view.home().is_none() {
+        let is_first = |port: &u16| {
+            let rivals = view.linked::<Gateway>(Link::ListensOn(*port));
+            rivals.iter().all(|rival| seniority(&rival.metadata) >= seniority(&gateway.metadata))
+        };
+        return gateway
+            .spec
+            .listeners
+            .iter()
+            .map(|it| it.port)
+            .filter(is_first)
+            .map(|port| (port, port))
+            .collect();
+    }
+    let shared = shared_ports(view, gateway).into_iter().map(|port| (port, port));
+    let Some(service) = service(view, gateway) else { return shared.collect() };
+    let is_first = |(_, target): &(u16, u16)| {
+        TARGETS.contains(target)
+            && *target != WEBHOOK_PORT
+            && users(view, *target).all(|rival| seniority(&rival.metadata) >= seniority(&service.metadata))
+    };
+    targets(service).filter(is_first).chain(shared).collect()
+}
+
+/// The write that gives the Gateway's Service these ports. It is like the Service `tidegate` in all else.
+pub(super) fn plan(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Option<Action> {
+    let (model, stored) = (main_service(view)?, service(view, gateway));
+    if wanted.is_empty() || stored.is_some_and(|stored| inheritance::has_wrong_class(stored, model)) {
+        return stored.map(|stored| Action::Delete(stored.clone().into()));
+    }
+    let mut service = stored.cloned().unwrap_or_else(|| blank(model, gateway));
+    inheritance::apply(&mut service, model, gateway, view.settings());
+    let annotations = service.metadata.annotations.get_or_insert_default();
+    annotations.insert(GATEWAY.into(), Key::of(&gateway.metadata).to_string());
+
+    let (mut bound, spec) = (ports(view, gateway), service.spec.get_or_insert_default());
+    let old = spec.ports.take().unwrap_or_default();
+    for &port in wanted {
+        let target = bound.get(&port).copied().or_else(|| free_target(view, gateway, &bound))?;
+        bound.insert(port, target);
+        let kept = old.iter().find(|it| it.port == i32::from(port)).cloned();
+        let kept = kept.unwrap_or_else(|| ServicePort {
+            name: Some(format!("port-{port}")),
+            port: port.into(),
+            ..Default::default()
+        });
+        spec.ports
+            .get_or_insert_default()
+            .push(ServicePort { target_port: Some(IntOrString::Int(target.into())), ..kept });
+    }
+    match stored {
+        None => Some(Action::Create(service.into())),
+        Some(stored) => (*stored != service).then(|| Action::Update(service.into())),
+    }
+}
+
+/// Deletes the Service of a Gateway that is gone, or no longer ours.
+pub(crate) fn plan_release(view: &View, key: &Key) -> Option<Action> {
+    let service = view
+        .get::<KubeService>(key)
+        .filter(|_| view.home().is_some_and(|it| it.namespace == key.namespace))?;
+    let (namespace, name) = keys::annotation(&service.metadata, GATEWAY)?.split_once('/')?;
+    let is_used =
+        our_gateway(view, &Key::new(namespace, name)).is_some_and(|it| service_name(it) == key.name);
+    (!is_used).then(|| Action::Delete(service.clone().into()))
+}
+
+fn blank(model: &KubeService, gateway: &Gateway) -> KubeService {
+    let metadata = child_of(Kind::KubeService, &model.metadata, &service_name(gateway));
+    KubeService { metadata, ..KubeService::default() }
+}
+
+/// The UID tells Gateways of one name in different namespaces apart.
+fn service_name(gateway: &Gateway) -> String {
+    let name = Key::of(&gateway.metadata).name.replace('.', "-");
+    format!("gateway-{name:.40}-{}", uid_digits(gateway))
+}
+
+fn uid_digits(gateway: &Gateway) -> String {
+    gateway.metadata.uid.iter().flat_map(|uid| uid.chars()).filter(char::is_ascii_hexdigit).take(12).collect()
+}
+
+/// Each Gateway starts its search elsewhere, since those that are made together cannot see one another's choice.
+fn free_target(view: &View, gateway: &Gateway, own: &BTreeMap<u16, u16>) -> Option<u16> {
+    let start = usize::from_str_radix(&uid_digits(gateway), 16).unwrap_or(0) % TARGETS.len();
+    let mut candidates =
+        TARGETS.skip(start).chain(TARGETS.take(start)).filter(|&target| target != WEBHOOK_PORT);
+    candidates
+        .find(|target| own.values().all(|taken| taken != target) && users(view, *target).next().is_none())
+}
+
+fn users<'w>(view: &View<'w>, target: u16) -> impl Iterator<Item = &'w KubeService> + use<'w> {
+    let home = view.home().map(|home| &home.namespace);
+    let all = view.linked::<KubeService>(Link::LeadsTo(target)).into_iter();
+    all.map(|it| &**it).filter(move |it| it.metadata.namespace.as_ref() == home)
+}

@@ -1,0 +1,104 @@
+//! Which listeners a route attaches to, and with which host names.
+
+use tidegate_api::gateway::{AnyRoute, GROUP, Gateway, Listener, ObjectRef};
+use tidegate_api::{Key, Namespace, selects};
+
+use super::class::our_gateway;
+use super::listeners;
+use super::matching::Matching;
+use crate::engine::{Link, Stored, View};
+use crate::object::conditions::Verdict;
+use crate::object::metadata::Strings;
+
+/// The Gateway that a parent reference names, if it is ours.
+pub(super) fn parent<'w>(view: &View<'w>, namespace: &str, reference: &ObjectRef) -> Option<&'w Gateway> {
+    let is_gateway = reference.group_and_kind(GROUP, "Gateway") == (GROUP, "Gateway");
+    is_gateway.then(|| our_gateway(view, &reference.key(namespace)))?
+}
+
+/// The listeners that take the route by this reference, each with the names that they have in common.
+pub(super) fn attach<'g, M: Matching>(
+    view: &View,
+    route: &AnyRoute<M>,
+    reference: &ObjectRef,
+    gateway: &'g Gateway,
+) -> Result<Vec<(&'g Listener, Vec<String>)>, Verdict>
+where
+    AnyRoute<M>: Stored,
+{
+    let namespace = Key::of(&route.metadata).namespace;
+    let mut chosen: Vec<_> =
+        gateway.spec.listeners.iter().map(|it| (it, common_names(it, &route.spec.hostnames))).collect();
+    let mut keep = |passes: &dyn Fn(&Listener, &[String]) -> bool, reason, message: &str| {
+        chosen.retain(|(listener, names)| passes(listener, names));
+        if chosen.is_empty() { Err(Verdict::failed(reason, message)) } else { Ok(()) }
+    };
+    keep(
+        &|it, _| {
+            reference.section_name.as_ref().is_none_or(|name| *name == it.name)
+                && reference.port.is_none_or(|port| port == it.port)
+        },
+        "NoMatchingParent",
+        "The Gateway has no listener with this sectionName and port.",
+    )?;
+    keep(
+        &|it, _| listeners::kinds(it).contains(&AnyRoute::<M>::KIND) && admits(view, gateway, it, &namespace),
+        "NotAllowedByListeners",
+        "No listener's allowedRoutes takes this kind of route from this namespace.",
+    )?;
+    keep(
+        &|_, names| !names.is_empty(),
+        "NoMatchingListenerHostname",
+        "No listener's hostname covers one of the route's.",
+    )?;
+    Ok(chosen)
+}
+
+/// How many routes of one kind are attached to a listener.
+pub(super) fn count<M: Matching>(view: &View, gateway: &Gateway, listener: &Listener) -> u32
+where
+    AnyRoute<M>: Stored,
+{
+    let key = Key::of(&gateway.metadata);
+    let is_attached = |route: &AnyRoute<M>| {
+        let namespace = Key::of(&route.metadata).namespace;
+        let ours = route
+            .spec
+            .parent_refs
+            .iter()
+            .filter(|it| it.key(&namespace) == key && parent(view, &namespace, it).is_some());
+        ours.flat_map(|reference| attach(view, route, reference, gateway))
+            .flatten()
+            .any(|(it, _)| it.name == listener.name)
+    };
+    let children = view.linked::<AnyRoute<M>>(Link::ChildOf(AnyRoute::<M>::KIND, key.clone()));
+    children.into_iter().filter(|route| is_attached(route)).count() as u32
+}
+
+fn admits(view: &View, gateway: &Gateway, listener: &Listener, namespace: &str) -> bool {
+    let allowed = &listener.allowed_routes.namespaces;
+    match (allowed.from.as_deref().unwrap_or("Same"), &allowed.selector) {
+        ("All", _) => true,
+        ("Same", _) => gateway.metadata.namespace.as_deref() == Some(namespace),
+        ("Selector", Some(selector)) => {
+            let own =
+                view.get::<Namespace>(&Key::new("", namespace)).and_then(|it| it.metadata.labels.clone());
+            let mut labels: Strings = own.unwrap_or_default();
+            labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
+            selects(selector, &labels)
+        }
+        _ => false,
+    }
+}
+
+/// Of two names that overlap, the narrower.
+fn common_names(listener: &Listener, asked: &[String]) -> Vec<String> {
+    let own = listeners::section(listener);
+    let covers = |wide: &str, narrow: &str| {
+        wide == narrow || wide.strip_prefix('*').is_some_and(|end| narrow.ends_with(end))
+    };
+    let common = asked.iter().filter_map(|name| {
+        if covers(own, name) { Some(name.as_str()) } else { covers(name, own).then_some(own) }
+    });
+    common.chain(asked.is_empty().then_some(own)).map(String::from).collect()
+}

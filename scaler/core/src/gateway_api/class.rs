@@ -1,0 +1,119 @@
+//! A GatewayClass: whether it is ours, and what it supports.
+
+use std::ops::RangeInclusive;
+
+use tidegate_api::Key;
+use tidegate_api::gateway::{CLASS, CONTROLLER, Feature, Gateway, GatewayClass, GatewayClassStatus};
+
+use super::conditions::{ACCEPTED, verdict};
+use crate::engine::View;
+use crate::model::Action;
+use crate::object::conditions::{Verdict, standard};
+
+const SUPPORTED_VERSION: &str = "SupportedVersion";
+/// The releases of Gateway API that are served in full, by their major and minor numbers.
+const SUPPORTED: RangeInclusive<(u32, u32)> = (1, 4)..=(1, 6);
+
+/// In the order that the specification asks for.
+const FEATURES: [&str; 36] = [
+    "BackendTLSPolicy",
+    "GRPCRoute",
+    "GRPCRouteNamedRouteRule",
+    "Gateway",
+    "GatewayAddressEmpty",
+    "GatewayHTTPListenerIsolation",
+    "GatewayHTTPSListenerDetectMisdirectedRequests",
+    "GatewayPort8080",
+    "HTTPRoute",
+    "HTTPRoute303RedirectStatusCode",
+    "HTTPRoute307RedirectStatusCode",
+    "HTTPRoute308RedirectStatusCode",
+    "HTTPRouteBackendProtocolH2C",
+    "HTTPRouteBackendProtocolWebSocket",
+    "HTTPRouteBackendRequestHeaderModification",
+    "HTTPRouteBackendTimeout",
+    "HTTPRouteCORS",
+    "HTTPRouteDestinationPortMatching",
+    "HTTPRouteHostRewrite",
+    "HTTPRouteMethodMatching",
+    "HTTPRouteNamedRouteRule",
+    "HTTPRouteParentRefPort",
+    "HTTPRoutePathRedirect",
+    "HTTPRoutePathRewrite",
+    "HTTPRoutePortRedirect",
+    "HTTPRouteQueryParamMatching",
+    "HTTPRouteRequestMirror",
+    "HTTPRouteRequestMultipleMirrors",
+    "HTTPRouteRequestPercentageMirror",
+    "HTTPRouteRequestTimeout",
+    "HTTPRouteResponseHeaderModification",
+    "HTTPRouteRetry",
+    "HTTPRouteRetryBackendTimeout",
+    "HTTPRouteRetryConnectionError",
+    "HTTPRouteSchemeRedirect",
+    "ReferenceGrant",
+];
+
+/// The Gateway with this key, if it is ours. Without a cluster there is no other controller.
+pub(crate) fn our_gateway<'w>(view: &View<'w>, key: &Key) -> Option<&'w Gateway> {
+    let gateway = view.get::<Gateway>(key)?;
+    let name = &gateway.spec.gateway_class_name;
+    let class = view.get::<GatewayClass>(&Key::new("", name));
+    let is_ours =
+        class.map_or(name == CLASS, |class| class.spec.controller_name == CONTROLLER && check(class).is_ok());
+    (is_ours || view.home().is_none()).then_some(gateway)
+}
+
+pub(crate) fn plan(view: &View, key: &Key) -> Option<Action> {
+    let class = view.get::<GatewayClass>(key).filter(|class| class.spec.controller_name == CONTROLLER)?;
+    let old = class.status.clone().unwrap_or_default();
+    let version = view.gateway_api_version();
+    let supported = version.map(|version| (SUPPORTED_VERSION, check_version(version)));
+    let verdicts = [(ACCEPTED, verdict(&check(class)))].into_iter().chain(supported);
+    let conditions = standard(verdicts, &old.conditions, &class.metadata, view.now);
+    // Older definitions have no such field, or one of another type.
+    let features = if version.is_some_and(is_too_old) { &[][..] } else { &FEATURES };
+    let supported_features: Vec<_> = features.iter().map(|&name| Feature { name: name.into() }).collect();
+
+    // If the conditions were stored and the features were not, the API server dropped them, and would again.
+    let has_features = old.supported_features.is_empty() || old.supported_features == supported_features;
+    if has_features && conditions == old.conditions {
+        return None;
+    }
+    let status = Some(GatewayClassStatus { conditions, supported_features });
+    Some(Action::UpdateStatus(GatewayClass { status, ..GatewayClass::clone(class) }.into()))
+}
+
+fn check_version(version: &str) -> Verdict {
+    let found = match version {
+        "" => "The CRDs of Gateway API do not state their release.".to_owned(),
+        version => format!("The CRDs are those of Gateway API {version:.40}."),
+    };
+    if release(version).is_some_and(|release| SUPPORTED.contains(&release)) {
+        return Verdict::ok_because(SUPPORTED_VERSION, found);
+    }
+    let effect = if is_too_old(version) {
+        "Routes are served, but BackendTLSPolicies are not read. Upgrade the CRDs."
+    } else {
+        "Routes are served, but fields of other releases are not read."
+    };
+    let ((first_major, first_minor), (last_major, last_minor)) = SUPPORTED.into_inner();
+    let range = format!("v{first_major}.{first_minor} to v{last_major}.{last_minor}");
+    Verdict::failed("UnsupportedVersion", format!("{found} Tidegate supports {range}. {effect}"))
+}
+
+fn is_too_old(version: &str) -> bool {
+    release(version).is_some_and(|release| release < *SUPPORTED.start())
+}
+
+/// The major and minor numbers of a version such as `v1.4.0-rc.1`.
+fn release(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.strip_prefix('v')?.split('.');
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+fn check(class: &GatewayClass) -> Result<(), Verdict> {
+    let refusal =
+        Verdict::failed("InvalidParameters", "Tidegate takes no parameters. Remove spec.parametersRef.");
+    class.spec.parameters_ref.as_ref().map_or(Ok(()), |_| Err(refusal))
+}

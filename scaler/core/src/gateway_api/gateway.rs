@@ -1,0 +1,206 @@
+//! A Gateway: the ports and certificates that it adds to the table, and its status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::Key;
+use tidegate_api::gateway::{
+    Address, GROUP, Gateway, GatewayStatus, GrpcMatch, HttpMatch, Listener, ListenerStatus, RouteKind,
+};
+use tidegate_proto::{self as proto, OwnPort, Route};
+
+use super::class::our_gateway;
+use super::conditions::{ACCEPTED, PROGRAMMED, RESOLVED_REFS, verdict};
+use super::{address, attachment, listeners, service_annotations};
+use crate::engine::View;
+use crate::model::Action;
+use crate::object::conditions::{Verdict, standard};
+use crate::object::kube_service::addresses_of;
+use crate::object::metadata::{created, is_alive};
+use crate::routing::access;
+
+/// The listeners that are served.
+pub(super) fn served(gateway: &Gateway) -> impl Iterator<Item = &Listener> {
+    let all = gateway.spec.listeners.iter().filter(|_| listeners::check_gateway(gateway).is_ok());
+    all.filter(|listener| listeners::check(gateway, listener).is_ok())
+}
+
+/// Only the Gateway's own planner reads its status. That counts its routes, so each new route would otherwise have
+/// all the others compiled again.
+pub(crate) fn differs_only_in_status(old: &Gateway, new: &Gateway) -> bool {
+    let unversioned =
+        |meta: &ObjectMeta| ObjectMeta { resource_version: None, managed_fields: None, ..meta.clone() };
+    old.spec == new.spec && unversioned(&old.metadata) == unversioned(&new.metadata)
+}
+
+pub(crate) fn compile(view: &View, key: &Key) -> Option<Route> {
+    let gateway = our_gateway(view, key)?;
+    let (bound, mut ports, mut route) = (address::ports(view, gateway), BTreeMap::new(), Route::default());
+    let shared_ports = address::shared_ports(view, gateway);
+    for listener in served(gateway) {
+        let Some(&number) = bound.get(&listener.port) else { continue };
+        let section = listeners::section(listener).to_owned();
+        let shared = shared_ports.contains(&listener.port);
+        let offered_on = if shared { proto::Listener::Public } else { proto::Listener::Own(number) };
+        for source in listeners::certificates(view, gateway, listener).into_iter().flatten() {
+            access::offer_certificate(view, &mut route, &source, offered_on, vec![section.clone()]);
+            // On the public listener a wildcard stands for one label, so deeper names need an offer of their own.
+            if shared {
+                access::offer_certificate(view, &mut route, &source, offered_on, Vec::new());
+            }
+        }
+        let blank = OwnPort {
+            number,
+            public: listener.port,
+            tls: listeners::has_tls(listener),
+            sections: Vec::new(),
+            shared,
+        };
+        ports.entry(number).or_insert(blank).sections.push(section);
+    }
+    let created = created(&gateway.metadata).as_second();
+    Some(Route { ports: ports.into_values().collect(), created, ..route })
+}
+
+pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
+    let Some(gateway) = our_gateway(view, key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
+    let mut actions = Vec::from_iter(address::plan(view, gateway, &own_ports(view, gateway)));
+
+    let sources =
+        served(gateway).flat_map(|listener| listeners::certificates(view, gateway, listener)).flatten();
+    // Counting reads them all, so that they are fetched together.
+    if sources.filter(|source| view.material(source).is_none()).count() == 0 {
+        let status = Some(status(view, gateway));
+        actions.extend(
+            (status != gateway.status)
+                .then(|| Action::UpdateStatus(Gateway { status, ..gateway.clone() }.into())),
+        );
+    }
+    actions
+}
+
+/// The ports for which the Gateway needs a Service of its own.
+fn own_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
+    let shared = address::shared_ports(view, gateway);
+    served(gateway).map(|listener| listener.port).filter(|port| !shared.contains(port)).collect()
+}
+
+/// The Gateway's addresses, and the name of a Service that it needs and that has none yet.
+fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
+    let mut services = Vec::new();
+    if let Some(main) = address::main_service(view)
+        && !address::shared_ports(view, gateway).is_empty()
+    {
+        let published = view.settings().network.publish_addresses.clone();
+        services.push((main, if published.is_empty() { addresses_of(main) } else { published }));
+    }
+    services.extend(address::service(view, gateway).map(|own| (own, addresses_of(own))));
+
+    let (mut all, mut pending) = (Vec::new(), None);
+    for (service, mut addresses) in services {
+        if addresses.is_empty() {
+            pending = Some(Key::of(&service.metadata));
+        }
+        addresses.retain(|address| !all.contains(address));
+        all.append(&mut addresses);
+    }
+    (all, pending)
+}
+
+/// A sentence on those of the Gateway's annotations that its Service does not get, if there are any.
+fn overruled_annotations(view: &View, gateway: &Gateway) -> Option<String> {
+    let keys = service_annotations::merge(address::main_service(view)?, gateway, view.settings()).overruled;
+    (!keys.is_empty()).then(|| {
+        format!(
+            "These annotations are ignored, since they could expose the Gateway more than the Service tidegate: \
+             {}. Remove them from spec.infrastructure.",
+            keys.join(", ")
+        )
+    })
+}
+
+fn status(view: &View, gateway: &Gateway) -> GatewayStatus {
+    let old = gateway.status.clone().unwrap_or_default();
+    let (addresses, pending) = addresses(view, gateway);
+    let (bound, valid) = (address::ports(view, gateway), served(gateway).count());
+    let mut accepted = match listeners::check_gateway(gateway) {
+        Err(refusal) => refusal,
+        Ok(()) if valid == gateway.spec.listeners.len() => Verdict::ok(),
+        Ok(()) if valid > 0 => {
+            Verdict::ok_because("ListenersNotValid", "Some listeners are not served; see their status.")
+        }
+        Ok(()) => Verdict::failed("ListenersNotValid", "No listener can be served; see their status."),
+    };
+    if let Some(remark) = overruled_annotations(view, gateway) {
+        accepted.message = format!("{} {remark}", accepted.message).trim_start().into();
+    }
+    let programmed = match served(gateway).all(|listener| bound.contains_key(&listener.port)) {
+        _ if accepted.is_failed() => Verdict::failed("Invalid", &accepted.message),
+        true => pending.map_or_else(Verdict::ok, |service| {
+            let message = format!(
+                "The Service {service} has no load balancer yet. See its Events or, if the cluster has no load \
+                 balancers to give, docs/bare-metal.md."
+            );
+            Verdict::failed("AddressNotAssigned", message)
+        }),
+        false if view.home().is_some() => {
+            Verdict::failed("AddressNotAssigned", "Its Kubernetes Service is not ready yet.")
+        }
+        false => {
+            Verdict::failed("AddressNotUsable", "An older Gateway has one of its ports. Choose another.")
+        }
+    };
+    let typed = |value: String| {
+        let type_ = if value.parse::<IpAddr>().is_ok() { "IPAddress" } else { "Hostname" };
+        Address { type_: Some(type_.into()), value }
+    };
+    GatewayStatus {
+        addresses: addresses.into_iter().map(typed).collect(),
+        listeners: gateway
+            .spec
+            .listeners
+            .iter()
+            .map(|it| of_listener(view, gateway, it, &programmed, &old))
+            .collect(),
+        conditions: standard(
+            [(ACCEPTED, accepted), (PROGRAMMED, programmed)],
+            &old.conditions,
+            &gateway.metadata,
+            view.now,
+        ),
+    }
+}
+
+fn of_listener(
+    view: &View,
+    gateway: &Gateway,
+    listener: &Listener,
+    whole: &Verdict,
+    old: &GatewayStatus,
+) -> ListenerStatus {
+    let accepted = listeners::check(gateway, listener);
+    let certified = listeners::check_certificates(view, gateway, listener);
+    let programmed = match accepted.as_ref().and(certified.as_ref()) {
+        Err(fault) => Verdict::failed("Invalid", &fault.message),
+        Ok(()) if whole.is_ok() => Verdict::ok(),
+        Ok(()) => Verdict::failed("Pending", &whole.message),
+    };
+    let verdicts = [
+        (ACCEPTED, verdict(&accepted)),
+        (PROGRAMMED, programmed),
+        (RESOLVED_REFS, verdict(&certified.and(listeners::check_kinds(listener)))),
+    ];
+    let conflicted = listeners::conflict(gateway, listener).map(|conflict| ("Conflicted", conflict));
+    let old = old.listeners.iter().find(|it| it.name == listener.name).map_or(&[][..], |it| &it.conditions);
+    let kinds = listeners::kinds(listener)
+        .into_iter()
+        .map(|kind| RouteKind { group: Some(GROUP.into()), kind: kind.name().into() });
+    ListenerStatus {
+        name: listener.name.clone(),
+        supported_kinds: kinds.collect(),
+        attached_routes: attachment::count::<HttpMatch>(view, gateway, listener)
+            + attachment::count::<GrpcMatch>(view, gateway, listener),
+        conditions: standard(verdicts.into_iter().chain(conflicted), old, &gateway.metadata, view.now),
+    }
+}

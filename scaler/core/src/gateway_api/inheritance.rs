@@ -1,0 +1,83 @@
+//! Keeps a Gateway's Service like the Service `tidegate`, through later changes of that one and of the Gateway.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::ServiceSpec;
+use serde::{Deserialize, Serialize};
+use tidegate_api::gateway::Gateway;
+use tidegate_api::{KubeService, Settings, keys};
+
+use super::service_annotations;
+use crate::object::metadata::Strings;
+
+/// Annotation: the [`Managed`] of a Gateway's Service, as JSON.
+const MANAGED: &str = "tidegate.dev/managed-keys";
+const LOAD_BALANCER: &str = "LoadBalancer";
+
+/// What Tidegate has set, and so removes once it is no longer wanted. What others have set stays.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Managed {
+    annotations: BTreeSet<String>,
+    labels: BTreeSet<String>,
+    source_ranges: bool,
+}
+
+/// Brings everything but the ports of the Gateway's `service` up to date. `main` is the Service `tidegate`.
+pub(super) fn apply(service: &mut KubeService, main: &KubeService, gateway: &Gateway, settings: &Settings) {
+    let record = keys::annotation(&service.metadata, MANAGED);
+    let mut before: Managed = record.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let merged = service_annotations::merge(main, gateway, settings);
+    // A Service with no record yet may still carry what is now overruled.
+    before.annotations.extend(merged.overruled);
+
+    let main = main.spec.clone().unwrap_or_default();
+    let labels = &gateway.spec.infrastructure.labels;
+    let managed = Managed {
+        annotations: merged.annotations.keys().cloned().collect(),
+        labels: labels.keys().cloned().collect(),
+        source_ranges: main.load_balancer_source_ranges.is_some(),
+    };
+    let mut annotations = merged.annotations;
+    annotations.insert(MANAGED.into(), serde_json::json!(managed).to_string());
+    replace(&mut service.metadata.annotations, &before.annotations, annotations);
+    replace(&mut service.metadata.labels, &before.labels, labels.clone());
+    copy_spec(service.spec.get_or_insert_default(), main, before.source_ranges);
+}
+
+/// The class of a load balancer cannot be changed, so such a Service has to be made again.
+pub(super) fn has_wrong_class(service: &KubeService, main: &KubeService) -> bool {
+    let (Some(own), Some(main)) = (&service.spec, &main.spec) else { return false };
+    is_load_balancer(own)
+        && main.load_balancer_class.is_some()
+        && own.load_balancer_class != main.load_balancer_class
+}
+
+fn copy_spec(spec: &mut ServiceSpec, main: ServiceSpec, manages_source_ranges: bool) {
+    // A cloud's webhook may have given the Service a class that `main` lacks. It stays for as long as the type does.
+    if spec.type_ != main.type_ {
+        spec.load_balancer_class = main.load_balancer_class.clone();
+    }
+    // Ranges that were put there by hand are a protection, and are not lifted.
+    if manages_source_ranges || main.load_balancer_source_ranges.is_some() || !is_load_balancer(&main) {
+        spec.load_balancer_source_ranges = main.load_balancer_source_ranges;
+    }
+    // The API server releases the node ports that a new type or policy has no use for.
+    spec.type_ = main.type_;
+    spec.external_traffic_policy = main.external_traffic_policy;
+    spec.allocate_load_balancer_node_ports = main.allocate_load_balancer_node_ports;
+    spec.ip_family_policy = main.ip_family_policy;
+    spec.selector = main.selector;
+}
+
+fn is_load_balancer(spec: &ServiceSpec) -> bool {
+    spec.type_.as_deref() == Some(LOAD_BALANCER)
+}
+
+fn replace(map: &mut Option<Strings>, old_keys: &BTreeSet<String>, new: Strings) {
+    let mut entries = map.take().unwrap_or_default();
+    entries.retain(|key, _| !old_keys.contains(key));
+    entries.extend(new);
+    // The API server stores an empty map as none.
+    *map = (!entries.is_empty()).then_some(entries);
+}

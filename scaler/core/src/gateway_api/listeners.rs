@@ -1,0 +1,144 @@
+//! What is right and wrong with a Gateway's spec, listener by listener.
+
+use tidegate_api::gateway::{GROUP, Gateway, Listener};
+use tidegate_api::{Key, Kind, Source};
+
+use super::reference_grants::permit;
+use crate::engine::View;
+use crate::object::conditions::Verdict;
+use crate::routing::access;
+
+const ROUTE_KINDS: [Kind; 2] = [Kind::HttpRoute, Kind::GrpcRoute];
+
+/// Passes a Gateway that can be served at all.
+pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), Verdict> {
+    let spec = &gateway.spec;
+    let refuse = |reason, message: &str| Err(Verdict::failed(reason, message));
+    let takes_listener_sets =
+        spec.allowed_listeners.as_ref().is_some_and(|it| it["namespaces"]["from"] != "None");
+    if spec.infrastructure.parameters_ref.is_some() {
+        refuse("InvalidParameters", "Tidegate takes no parameters. Remove spec.infrastructure.parametersRef.")
+    } else if spec
+        .addresses
+        .iter()
+        .any(|it| !it.value.is_empty() || it.type_.as_ref().is_some_and(|it| it != "IPAddress"))
+    {
+        refuse(
+            "UnsupportedAddress",
+            "Ask the load balancer for an address under spec.infrastructure.annotations instead.",
+        )
+    } else if spec.tls.is_some() {
+        refuse("Invalid", "Tidegate neither checks nor sends client certificates. Remove spec.tls.")
+    } else if takes_listener_sets || spec.default_scope.as_ref().is_some_and(|scope| scope != "None") {
+        refuse(
+            "Invalid",
+            "Tidegate has no ListenerSets and no default Gateways. Remove allowedListeners and defaultScope.",
+        )
+    } else {
+        Ok(())
+    }
+}
+
+/// Passes a listener that is served.
+pub(super) fn check(gateway: &Gateway, listener: &Listener) -> Result<(), Verdict> {
+    let tls = listener.tls.clone().unwrap_or_default();
+    if !is_http(listener) {
+        let message = format!("Tidegate does not serve {:?}. Use HTTP or HTTPS.", listener.protocol);
+        Err(Verdict::failed("UnsupportedProtocol", message))
+    } else if !tls.options.is_empty() || tls.mode.is_some_and(|mode| mode != "Terminate") {
+        Err(Verdict::failed(
+            "UnsupportedValue",
+            "Tidegate terminates TLS, and has no options for it. Remove them.",
+        ))
+    } else {
+        conflict(gateway, listener)
+            .map_or(Ok(()), |conflict| Err(Verdict::failed("PortUnavailable", conflict.message)))
+    }
+}
+
+/// `Conflicted`, if it holds.
+pub(super) fn conflict(gateway: &Gateway, listener: &Listener) -> Option<Verdict> {
+    let others =
+        gateway.spec.listeners.iter().filter(|it| it.name != listener.name && it.port == listener.port);
+    others.filter(|it| is_http(it) && is_http(listener)).find_map(|other| {
+        let (reason, what) = match other.protocol == listener.protocol {
+            true if other.hostname != listener.hostname => return None,
+            true => ("HostnameConflict", "the same hostname"),
+            false => ("ProtocolConflict", "another protocol"),
+        };
+        Some(Verdict::ok_because(
+            reason,
+            format!("Listener {:?} has this port with {what}. Change one of the two.", other.name),
+        ))
+    })
+}
+
+pub(super) fn has_tls(listener: &Listener) -> bool {
+    listener.protocol == "HTTPS"
+}
+
+/// The section of its port that a listener is.
+pub(super) fn section(listener: &Listener) -> &str {
+    listener.hostname.as_deref().unwrap_or("*")
+}
+
+/// The kinds of route that it takes.
+pub(super) fn kinds(listener: &Listener) -> Vec<Kind> {
+    let asked = &listener.allowed_routes.kinds;
+    let is_asked = |kind: &Kind| {
+        asked.is_empty()
+            || asked.iter().any(|it| it.kind == kind.name() && it.group.as_ref().is_none_or(|it| it == GROUP))
+    };
+    ROUTE_KINDS.into_iter().filter(|kind| is_http(listener) && is_asked(kind)).collect()
+}
+
+/// The Secrets that it names, each unless it may not.
+pub(super) fn certificates(
+    view: &View,
+    gateway: &Gateway,
+    listener: &Listener,
+) -> Vec<Result<Source, Verdict>> {
+    let namespace = Key::of(&gateway.metadata).namespace;
+    let named = listener.tls.iter().filter(|_| has_tls(listener)).flat_map(|tls| &tls.certificate_refs);
+    let sources = named.map(|reference| {
+        let (kind, key) = (reference.group_and_kind("", "Secret"), reference.key(&namespace));
+        if kind != ("", "Secret") {
+            return Err(invalid_certificate(format!("{} {key} is no Secret. Name one.", kind.1)));
+        }
+        permit(view, Kind::Gateway, &namespace, kind, &key).map(|()| Source::Secret(key))
+    });
+    sources.collect()
+}
+
+/// Passes a listener that has every certificate that it needs.
+pub(super) fn check_certificates(view: &View, gateway: &Gateway, listener: &Listener) -> Result<(), Verdict> {
+    let sources = certificates(view, gateway, listener);
+    if sources.is_empty() && has_tls(listener) {
+        return Err(invalid_certificate(
+            "HTTPS needs a certificate. Name a Secret under tls.certificateRefs.".into(),
+        ));
+    }
+    let check =
+        |source| access::certificate_fault(view, &source).map_or(Ok(()), |why| Err(invalid_certificate(why)));
+    sources.into_iter().try_for_each(|source| check(source?))
+}
+
+/// Passes a listener that asks for no kind of route that it cannot have.
+pub(super) fn check_kinds(listener: &Listener) -> Result<(), Verdict> {
+    let is_sound = listener.allowed_routes.kinds.len() <= kinds(listener).len();
+    let refusal = || {
+        Verdict::failed(
+            "InvalidRouteKinds",
+            "Tidegate serves HTTPRoute and GRPCRoute. Remove the other kinds.",
+        )
+    };
+    is_sound.then_some(()).ok_or_else(refusal)
+}
+
+fn is_http(listener: &Listener) -> bool {
+    matches!(listener.protocol.as_str(), "HTTP" | "HTTPS")
+}
+
+fn invalid_certificate(message: String) -> Verdict {
+    Verdict::failed("InvalidCertificateRef", message)
+}

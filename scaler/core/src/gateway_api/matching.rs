@@ -1,0 +1,131 @@
+//! The matches of HTTPRoutes and GRPCRoutes, as the gateway's.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use tidegate_api::gateway::{GrpcMatch, HttpMatch, MethodMatch, ValueMatch};
+use tidegate_api::nginx;
+use tidegate_proto::{Match, PathMatch, Protocol, TextMatch};
+
+use crate::routing::blocked;
+use crate::routing::size_limit::Budget;
+
+const PATTERN: &str = "RegularExpression";
+
+/// What tells the two kinds of route apart.
+pub(crate) trait Matching: Clone + Default + Serialize + 'static {
+    /// What the route's back ends speak, whatever their Services say.
+    const PROTOCOL: Option<Protocol>;
+
+    /// The error says what is wrong, and what to do.
+    fn compile(&self, budget: &Budget) -> Result<Match, String>;
+
+    /// Covers every path that it might have matched, for when it cannot be compiled.
+    fn widest_path(&self, is_guarded: bool) -> PathMatch;
+}
+
+impl Matching for HttpMatch {
+    const PROTOCOL: Option<Protocol> = None;
+
+    fn compile(&self, budget: &Budget) -> Result<Match, String> {
+        let ValueMatch { type_, value, .. } = self.path.clone().unwrap_or_default();
+        let text = value.unwrap_or_else(|| "/".into());
+        let path = match type_.as_deref().unwrap_or("PathPrefix") {
+            "PathPrefix" => PathMatch::Prefix(text),
+            "Exact" => PathMatch::Exact(text),
+            PATTERN => PathMatch::Pattern(whole(&text, budget)?, text.len()),
+            other => return Err(unknown(other)),
+        };
+        Ok(Match {
+            path: Some(path),
+            method: self.method.clone(),
+            headers: values(&self.headers, str::to_ascii_lowercase, budget)?,
+            query: values(&self.query_params, str::to_owned, budget)?,
+            section: None,
+        })
+    }
+
+    fn widest_path(&self, is_guarded: bool) -> PathMatch {
+        let ValueMatch { type_, value, .. } = self.path.clone().unwrap_or_default();
+        let text = value.unwrap_or_else(|| "/".into());
+        match type_.as_deref().unwrap_or("PathPrefix") {
+            "PathPrefix" => PathMatch::Prefix(text),
+            "Exact" => PathMatch::Exact(text),
+            _ => blocked::covering(&text, is_guarded),
+        }
+    }
+}
+
+impl Matching for GrpcMatch {
+    const PROTOCOL: Option<Protocol> = Some(Protocol::H2c);
+
+    fn compile(&self, budget: &Budget) -> Result<Match, String> {
+        let MethodMatch { type_, service, method } = self.method.clone().unwrap_or_default();
+        let literal = match type_.as_deref().unwrap_or("Exact") {
+            "Exact" => true,
+            PATTERN => false,
+            other => return Err(unknown(other)),
+        };
+        let part = |name: &Option<String>| match name {
+            Some(name) if literal => regex::escape(name),
+            Some(pattern) => format!("(?:{pattern})"),
+            None => "[^/]+".into(),
+        };
+        let path = match (&service, &method) {
+            (Some(service), Some(method)) if literal => PathMatch::Exact(format!("/{service}/{method}")),
+            (Some(service), None) if literal => PathMatch::Prefix(format!("/{service}")),
+            (None, None) => PathMatch::Prefix("/".into()),
+            // A service counts for more than any method does.
+            _ => PathMatch::Pattern(
+                whole(&format!("/{}/{}", part(&service), part(&method)), budget)?,
+                service.map_or(0, |it| it.len()) + 2,
+            ),
+        };
+        Ok(Match {
+            path: Some(path),
+            headers: values(&self.headers, str::to_ascii_lowercase, budget)?,
+            ..Match::default()
+        })
+    }
+
+    fn widest_path(&self, is_guarded: bool) -> PathMatch {
+        let MethodMatch { type_, service, .. } = self.method.clone().unwrap_or_default();
+        let path = format!("/{}", service.unwrap_or_default());
+        if type_.is_none_or(|type_| type_ == "Exact") {
+            PathMatch::Prefix(path)
+        } else {
+            blocked::covering(&path, is_guarded)
+        }
+    }
+}
+
+/// Only the first match of each name counts.
+fn values(
+    matches: &[ValueMatch],
+    normal: fn(&str) -> String,
+    budget: &Budget,
+) -> Result<Vec<(String, TextMatch)>, String> {
+    let mut seen = BTreeSet::new();
+    let firsts = matches.iter().filter(|it| seen.insert(normal(&it.name)));
+    let compiled = firsts.map(|it| {
+        let text = it.value.clone().unwrap_or_default();
+        match it.type_.as_deref().unwrap_or("Exact") {
+            "Exact" => Ok((normal(&it.name), TextMatch::Exact(text))),
+            PATTERN => Ok((normal(&it.name), TextMatch::Pattern(whole(&text, budget)?))),
+            other => Err(unknown(other)),
+        }
+    });
+    compiled.collect()
+}
+
+fn whole(pattern: &str, budget: &Budget) -> Result<String, String> {
+    let anchored = format!("^(?:{pattern})$");
+    match budget.check_pattern(&anchored) {
+        Ok(()) => Ok(anchored),
+        Err(error) => Err(format!("{pattern:?} is not valid; use {}", nginx::simpler_pattern(&error))),
+    }
+}
+
+fn unknown(type_: &str) -> String {
+    format!("a match has the unknown type {type_:?}; correct it")
+}

@@ -1,0 +1,115 @@
+//! An HTTPRoute or a GRPCRoute: what it adds to the table, and its status.
+
+use std::collections::BTreeSet;
+
+use tidegate_api::gateway::{AnyRoute, CONTROLLER, ParentStatus, RouteStatus};
+use tidegate_api::{Key, Object};
+use tidegate_proto::{Listener, Route, VirtualHost};
+
+use super::conditions::{ACCEPTED, RESOLVED_REFS};
+use super::matching::Matching;
+use super::rules::{Place, Rules};
+use super::{address, attachment, gateway, listeners};
+use crate::engine::{Stored, View};
+use crate::model::Action;
+use crate::object::conditions::{Verdict, standard};
+use crate::object::metadata::{created, is_alive};
+use crate::routing::access::Guards;
+use crate::routing::blocked::ROUTE_BLOCKED;
+use crate::routing::size_limit::{self, Budget};
+
+pub(crate) struct Compiled {
+    pub route: Route,
+    /// Something that it leads to has not been seen yet.
+    pub is_pending: bool,
+    /// Each a reason and a sentence.
+    pub warnings: Vec<(&'static str, String)>,
+}
+
+/// `None` if no Gateway of ours serves it.
+pub(crate) fn compile<M: Matching>(view: &View, route: &AnyRoute<M>) -> Option<Compiled>
+where
+    AnyRoute<M>: Stored,
+{
+    let (key, mut places) = (Key::of(&route.metadata), Vec::new());
+    for reference in &route.spec.parent_refs {
+        let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
+        let bound = address::ports(view, parent);
+        for (listener, names) in attachment::attach(view, route, reference, parent).unwrap_or_default() {
+            let port = bound
+                .get(&listener.port)
+                .filter(|_| gateway::served(parent).any(|it| it.name == listener.name));
+            places.extend(port.map(|&port| (parent, port, listeners::section(listener), names)));
+        }
+    }
+    if places.is_empty() {
+        return None;
+    }
+    let own_guards = Guards::of_object(view, &route.metadata);
+    let ((hosts, is_pending, mirrors), refusal) = size_limit::within(view, |budget| {
+        let (mut hosts, mut is_pending, mut mirrors) = (Vec::new(), false, BTreeSet::new());
+        for (parent, port, section, names) in &places {
+            let guards = &[&own_guards, &Guards::of_object(view, &parent.metadata)];
+            let place = Place { section: Some(section), guards, budget };
+            let compiled = Rules::compile(view, AnyRoute::<M>::KIND, &key, &route.spec.rules, place);
+            is_pending |= compiled.is_pending;
+            mirrors.extend(compiled.guarded_mirrors);
+            budget.charge(names);
+            hosts.push(VirtualHost {
+                listener: Listener::Own(*port),
+                names: names.clone(),
+                rules: compiled.rules,
+            });
+        }
+        (hosts, is_pending, mirrors)
+    });
+    let route = Route { hosts, created: created(&route.metadata).as_second(), ..Route::default() };
+    let mut warnings = Vec::from_iter(refusal.map(|why| (ROUTE_BLOCKED, why)));
+    for backend in mirrors {
+        let message = format!(
+            "{backend} gets no copies, since they would not pass its access rules. Mirror elsewhere."
+        );
+        warnings.push(("MirrorSkipped", message));
+    }
+    Some(Compiled { route, is_pending, warnings })
+}
+
+/// Other controllers' entries are left as they are.
+pub(crate) fn plan<M: Matching>(view: &View, key: &Key) -> Option<Action>
+where
+    AnyRoute<M>: Stored + Into<Object>,
+{
+    let route = view.get::<AnyRoute<M>>(key).filter(|it| is_alive(&it.metadata))?;
+    let old = route.status.clone().unwrap_or_default().parents;
+    let (ours, mut parents): (Vec<_>, Vec<_>) =
+        old.iter().cloned().partition(|it| it.controller_name == CONTROLLER);
+    let mut compiled = None;
+    for reference in &route.spec.parent_refs {
+        let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
+        let rules = compiled.get_or_insert_with(|| {
+            let anywhere = Place { section: None, guards: &[], budget: &Budget::default() };
+            Rules::compile(view, AnyRoute::<M>::KIND, key, &route.spec.rules, anywhere)
+        });
+        let dropped = rules.unsupported.join(" ");
+        let accepted = match attachment::attach(view, route, reference, parent) {
+            Err(refusal) => refusal,
+            Ok(_) if rules.unsupported.len() >= route.spec.rules.len().max(1) => {
+                Verdict::failed("UnsupportedValue", &dropped)
+            }
+            Ok(_) => Verdict::ok(),
+        };
+        let partly = (accepted.is_ok() && !dropped.is_empty())
+            .then(|| ("PartiallyInvalid", Verdict::ok_because("UnsupportedValue", dropped)));
+        let verdicts = [(ACCEPTED, accepted), (RESOLVED_REFS, rules.resolved_refs())];
+        let before = ours.iter().find(|it| it.parent_ref == *reference).map_or(&[][..], |it| &it.conditions);
+        let conditions = standard(verdicts.into_iter().chain(partly), before, &route.metadata, view.now);
+        parents.push(ParentStatus {
+            parent_ref: reference.clone(),
+            controller_name: CONTROLLER.into(),
+            conditions,
+        });
+    }
+    let is_settled = parents.len() == old.len() && parents.iter().all(|parent| old.contains(parent));
+    let updated = || AnyRoute { status: Some(RouteStatus { parents }), ..AnyRoute::clone(route) };
+    (!is_settled).then(|| Action::UpdateStatus(updated().into()))
+}

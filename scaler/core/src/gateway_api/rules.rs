@@ -1,0 +1,177 @@
+//! The rules of an HTTPRoute or a GRPCRoute, with their back ends.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidegate_api::gateway::{MirrorFilter, ObjectRef, RouteRule};
+use tidegate_api::{Key, Kind};
+use tidegate_proto::{Filter, Forwarding, Match, Mirror, Rule, Unusable};
+
+use super::matching::Matching;
+use super::reference_grants::permit;
+use super::{backend_tls, filters};
+use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind, weighted};
+use crate::engine::View;
+use crate::object::conditions::Verdict;
+use crate::routing::access::Guards;
+use crate::routing::size_limit::Budget;
+
+/// A condition's message is limited to 32 KiB.
+const MAX_REPORTED: usize = 32;
+
+pub(super) struct Rules<'a> {
+    view: &'a View<'a>,
+    kind: Kind,
+    namespace: String,
+    pub rules: Vec<Rule>,
+    /// Something that they lead to has not been seen yet.
+    pub is_pending: bool,
+    /// The references that lead nowhere.
+    unresolved: Vec<Verdict>,
+    /// A sentence for each rule that cannot be served as written.
+    pub unsupported: Vec<String>,
+    /// The back ends of mirrors that get no copies, because they have access rules.
+    pub guarded_mirrors: BTreeSet<Key>,
+}
+
+/// What a route's rules are compiled for.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    /// The section of the port that the listener is.
+    pub section: Option<&'a str>,
+    /// The access rules of the route and of the Gateway.
+    pub guards: &'a [&'a Guards],
+    pub budget: &'a Budget,
+}
+
+impl<'a> Rules<'a> {
+    pub fn compile<M: Matching>(
+        view: &'a View<'a>,
+        kind: Kind,
+        route: &Key,
+        given: &[RouteRule<M>],
+        place: Place,
+    ) -> Self {
+        let Place { section, guards, budget } = place;
+        let (namespace, section) = (route.namespace.clone(), section.map(String::from));
+        let mut all = Self {
+            view,
+            kind,
+            namespace,
+            rules: Vec::new(),
+            is_pending: false,
+            unresolved: Vec::new(),
+            unsupported: Vec::new(),
+            guarded_mirrors: BTreeSet::new(),
+        };
+        let (everything, no_rule) = ([M::default()], [RouteRule::default()]);
+        for (at, rule) in if given.is_empty() { &no_rule } else { given }.iter().enumerate() {
+            let mut fault = None;
+            for given in if rule.matches.is_empty() { &everything[..] } else { &rule.matches } {
+                match given.compile(budget) {
+                    Ok(when) => {
+                        let when = Match { section: section.clone(), ..when };
+                        let compiled = budget.admit(&when, || {
+                            // The filter that is missing may be the one that keeps strangers out.
+                            let compiled = all.rule(rule, &when).unwrap_or_else(|why| {
+                                fault = Some(why);
+                                Rule { when: when.clone(), ..invalid() }
+                            });
+                            [guards.iter().fold(compiled, |compiled, guards| guards.protect(compiled))]
+                        });
+                        all.rules.extend(compiled);
+                    }
+                    Err(why) => {
+                        fault = Some(why);
+                        // Gateway API drops such a rule, but its requests must not go to a less well guarded one.
+                        let is_guarded = guards.iter().any(|guards| !guards.is_empty());
+                        if is_guarded || budget.is_spent() {
+                            let path = Some(given.widest_path(is_guarded));
+                            let when = Match { path, section: section.clone(), ..Match::default() };
+                            all.rules
+                                .extend(budget.admit(&when, || [Rule { when: when.clone(), ..invalid() }]));
+                        }
+                    }
+                }
+            }
+            all.unsupported.extend(fault.map(|why| format!("Dropped Rule {at}: {why}.")));
+        }
+        all
+    }
+
+    /// `ResolvedRefs`, which has the reason of the first fault and the message of each.
+    pub fn resolved_refs(&self) -> Verdict {
+        let Some(first) = self.unresolved.first() else { return Verdict::ok() };
+        let mut seen = BTreeSet::new();
+        let messages =
+            self.unresolved.iter().map(|fault| fault.message.as_str()).filter(|it| seen.insert(*it));
+        Verdict::failed(&first.reason, messages.take(MAX_REPORTED).collect::<Vec<_>>().join(" "))
+    }
+
+    fn rule<M: Matching>(&mut self, rule: &RouteRule<M>, when: &Match) -> Result<Rule, String> {
+        let outer = Rule {
+            when: when.clone(),
+            filters: filters::compile(&rule.filters, when, |it| self.mirror::<M>(it))?,
+            forwarding: Forwarding { protocol: M::PROTOCOL, ..filters::forwarding(rule)? },
+            ..Rule::default()
+        };
+        let mut branches = Vec::new();
+        for backend in &rule.backend_refs {
+            let mut own = outer.clone();
+            own.filters.extend(filters::compile(&backend.filters, when, |it| self.mirror::<M>(it))?);
+            branches.push((
+                backend.weight.unwrap_or(1),
+                behind(&own, self.backend(&backend.to).unwrap_or_else(invalid)),
+            ));
+        }
+        Ok(weighted(branches).unwrap_or_else(|| behind(&outer, invalid())))
+    }
+
+    /// Copies go to the Revision with the largest share. They would pass no access rule, so a guarded app gets none.
+    fn mirror<M: Matching>(&mut self, mirror: &MirrorFilter) -> Option<Filter> {
+        let rule = self.backend(&mirror.backend_ref)?;
+        if rule.filters.iter().any(Filter::is_access_rule) {
+            self.guarded_mirrors.insert(mirror.backend_ref.key(&self.namespace));
+            return None;
+        }
+        let pool = rule.split.iter().max_by_key(|target| target.weight)?.pool.clone();
+        let forwarding = Forwarding { protocol: M::PROTOCOL.or(rule.forwarding.protocol), ..rule.forwarding };
+        Some(Filter::Mirror(Mirror { pool, forwarding, per_million: filters::per_million(mirror) }))
+    }
+
+    fn backend(&mut self, reference: &ObjectRef) -> Option<Rule> {
+        let resolved = self.resolve(reference).and_then(|found| match found {
+            Ok(rule) => Ok(Some(rule)),
+            Err(Unresolved::Missing(why)) => Err(Verdict::failed("BackendNotFound", why)),
+            Err(Unresolved::Pending) => Ok(None),
+        });
+        self.is_pending |= matches!(resolved, Ok(None));
+        resolved.map_err(|fault| self.unresolved.push(fault)).ok()?
+    }
+
+    fn resolve(&self, reference: &ObjectRef) -> Result<Result<Rule, Unresolved>, Verdict> {
+        let (kind, key) = (reference.group_and_kind("", "Service"), reference.key(&self.namespace));
+        if !matches!(kind, ("", "Service") | (KNATIVE_GROUP, "Service" | "Route")) {
+            let message =
+                format!("{} {key} cannot be a back end. Name a Kubernetes Service or a Knative one.", kind.1);
+            return Err(Verdict::failed("InvalidKind", message));
+        }
+        permit(self.view, self.kind, &self.namespace, kind, &key)?;
+        if kind.0 == KNATIVE_GROUP {
+            return Ok(backends::knative(self.view, &key));
+        }
+        let found =
+            backends::service(self.view, &key, reference.port.map(|port| IntOrString::Int(port.into())));
+        Ok(found.map(|(rule, port)| {
+            match port.and_then(|port| backend_tls::of(self.view, &key, port.name.as_deref())) {
+                None => rule,
+                Some(None) => invalid(),
+                Some(tls) => Rule { forwarding: Forwarding { tls, ..rule.forwarding }, ..rule },
+            }
+        }))
+    }
+}
+
+fn invalid() -> Rule {
+    Rule::answering(Filter::Unusable(Unusable::Invalid))
+}

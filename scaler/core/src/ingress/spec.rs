@@ -1,0 +1,57 @@
+//! Accessors for the hosts, rules and back ends in an Ingress's spec.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::networking::v1::{IngressBackend, IngressRule, IngressTLS};
+use tidegate_api::Ingress;
+use tidegate_api::nginx::Policy;
+
+/// The host of a rule that names none.
+pub(super) const ANY_HOST: &str = "*";
+
+/// Every host that it has rules, a redirect or a certificate for.
+pub(super) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
+    let twins = Policy::of(&ingress.metadata)
+        .www_redirect
+        .then(|| routed_hosts(ingress).into_iter().filter_map(twin));
+    let certified = tls(ingress).flat_map(|tls| tls.hosts.iter().flatten().cloned());
+    routed_hosts(ingress)
+        .into_iter()
+        .map(String::from)
+        .chain(twins.into_iter().flatten())
+        .chain(certified)
+        .collect()
+}
+
+pub(super) fn backends(ingress: &Ingress) -> impl Iterator<Item = &IngressBackend> {
+    let paths = rules(ingress).flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
+    paths.map(|path| &path.backend).chain(default_backend(ingress))
+}
+
+/// A default back end alone is for every host.
+pub(super) fn routed_hosts(ingress: &Ingress) -> BTreeSet<&str> {
+    let named: BTreeSet<_> = rules(ingress).map(host_of).collect();
+    if named.is_empty() { [ANY_HOST].into() } else { named }
+}
+
+pub(super) fn host_of(rule: &IngressRule) -> &str {
+    rule.host.as_deref().filter(|host| !host.is_empty()).unwrap_or(ANY_HOST)
+}
+
+/// The same host with, or without, `www.`.
+pub(super) fn twin(host: &str) -> Option<String> {
+    (!host.starts_with('*'))
+        .then(|| host.strip_prefix("www.").map_or_else(|| format!("www.{host}"), String::from))
+}
+
+pub(super) fn rules(ingress: &Ingress) -> impl Iterator<Item = &IngressRule> {
+    ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten())
+}
+
+pub(super) fn tls(ingress: &Ingress) -> impl Iterator<Item = &IngressTLS> {
+    ingress.spec.iter().flat_map(|spec| spec.tls.iter().flatten())
+}
+
+pub(super) fn default_backend(ingress: &Ingress) -> Option<&IngressBackend> {
+    ingress.spec.as_ref()?.default_backend.as_ref()
+}

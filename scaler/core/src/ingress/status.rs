@@ -1,0 +1,60 @@
+//! The reconciler of Ingresses, which claims their hosts, publishes their address and reports warnings.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::networking::v1::{
+    IngressLoadBalancerIngress, IngressLoadBalancerStatus, IngressStatus,
+};
+use tidegate_api::{Ingress, Key, KubeService};
+
+use super::class::is_ours;
+use super::hosts::compile;
+use super::rules::Compiled;
+use crate::engine::View;
+use crate::model::{Action, Notice};
+use crate::object::kube_service::{PUBLIC_SERVICE, addresses_of};
+use crate::object::metadata::is_alive;
+
+/// Also gives every warning that holds now.
+pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
+    let Some(ingress) = view.get::<Ingress>(key).filter(|it| is_alive(&it.metadata) && is_ours(view, it))
+    else {
+        return Default::default();
+    };
+    let Compiled { claims: mut actions, warnings, .. } = compile(view, ingress);
+    let stored = ingress
+        .status
+        .as_ref()
+        .and_then(|it| it.load_balancer.as_ref()?.ingress.as_deref())
+        .unwrap_or_default();
+    let addresses = addresses(view);
+    if actions.is_empty() && stored != addresses {
+        let status = Some(IngressStatus {
+            load_balancer: Some(IngressLoadBalancerStatus { ingress: Some(addresses) }),
+        });
+        actions.push(Action::UpdateStatus(Ingress { status, ..Ingress::clone(ingress) }.into()));
+    }
+    (
+        actions,
+        warnings
+            .into_iter()
+            .map(|(reason, message)| Notice::warning(ingress.clone(), reason, message))
+            .collect(),
+    )
+}
+
+fn addresses(view: &View) -> Vec<IngressLoadBalancerIngress> {
+    let mut all = view.settings().network.publish_addresses.clone();
+    if let Some(service) = view
+        .home()
+        .and_then(|home| view.beside::<KubeService>(home, PUBLIC_SERVICE))
+        .filter(|_| all.is_empty())
+    {
+        all = addresses_of(service);
+    }
+    let entry = |address: String| match address.parse::<IpAddr>() {
+        Ok(_) => IngressLoadBalancerIngress { ip: Some(address), ..Default::default() },
+        Err(_) => IngressLoadBalancerIngress { hostname: Some(address), ..Default::default() },
+    };
+    all.into_iter().map(entry).collect()
+}

@@ -1,0 +1,113 @@
+//! A DomainMapping: its claim on the host, what it points at, and whether every gateway serves it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use tidegate_api::scaled::ScaleTarget;
+use tidegate_api::{
+    Addressable, Admit, DomainMapping, DomainMappingStatus, Key, Kind, KubeService, Route, Source,
+};
+
+use super::aliases;
+use super::ingress_conditions::{no_certificate, not_routed_yet};
+use crate::engine::{Link, View};
+use crate::model::{Action, mapping_id};
+use crate::object::conditions::{
+    CERTIFICATE_PROVISIONED, CERTIFICATE_READY, Conditions, INGRESS_READY, Reporting, Verdict,
+};
+use crate::object::metadata::{controller, is_alive};
+use crate::replicas::Fleet;
+use crate::routing::{access, claims};
+
+pub(crate) const DOMAIN_CLAIMED: &str = "DomainClaimed";
+
+/// Where a mapping's requests go.
+pub(crate) enum Destination<'w> {
+    /// A Route, or one of its tags.
+    Route(&'w Route, Option<&'w str>),
+    /// A Kubernetes Service whose workload we scale.
+    Scaled(&'w KubeService),
+    /// Any other Kubernetes Service.
+    Address(SocketAddr),
+}
+
+pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
+    let Some(stored) = view.get::<DomainMapping>(key).filter(|it| is_alive(&it.metadata)) else {
+        return Vec::new();
+    };
+    let mut mapping = DomainMapping::clone(stored);
+    mapping.apply_defaults(None, view.settings());
+
+    let mut actions = Vec::new();
+    let claimed =
+        Verdict::check(mapping.validate(None, view.settings())).and_then(|()| claim(view, key, &mut actions));
+    let resolved = destination(view, &mapping).map(drop);
+    let routed = claimed.is_ok()
+        && resolved.is_ok()
+        && fleet.serves(view, &mapping_id(key), &stored.metadata, stored.common());
+    let source = certificate_source(&mapping);
+    let fault = source.as_ref().and_then(|source| access::certificate_fault(view, source));
+    let certificate = match source {
+        Some(_) => Verdict::ok_because("CertificateExternallyProvided", ""),
+        None => no_certificate(view),
+    };
+    let common = Conditions::after(stored.common(), view.now)
+        .require(DOMAIN_CLAIMED, claimed.err().unwrap_or_else(Verdict::ok))
+        .require("ReferenceResolved", resolved.err().unwrap_or_else(Verdict::ok))
+        .require(INGRESS_READY, if routed { Verdict::ok() } else { not_routed_yet() })
+        .require(CERTIFICATE_PROVISIONED, certificate)
+        .warn_if(CERTIFICATE_READY, fault.map(|why| Verdict::failed("InvalidCertificate", why)))
+        .sum_up(&stored.metadata);
+    let scheme =
+        if mapping.spec.tls.is_some() { "https" } else { &view.settings().network.default_external_scheme };
+    let url = Some(format!("{scheme}://{}", key.name));
+    let address = Some(Addressable { url: url.clone() });
+    actions.extend(stored.report(DomainMappingStatus { common, url, address }));
+    actions
+}
+
+fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), Verdict> {
+    let host = &key.name;
+    if !view.linked::<Route>(Link::RouteAt(host.clone())).is_empty() {
+        return Err(claims::taken(format!("{host} is the host of a Route. Map another name.")));
+    }
+    claims::hold(view, &key.namespace, host, actions)
+}
+
+/// Where the certificate of a mapping that brings its own is kept.
+pub(crate) fn certificate_source(mapping: &DomainMapping) -> Option<Source> {
+    Some(Source::Secret(Key::new(
+        Key::of(&mapping.metadata).namespace,
+        &mapping.spec.tls.as_ref()?.secret_name,
+    )))
+}
+
+pub(crate) fn destination<'w>(view: &View<'w>, mapping: &DomainMapping) -> Result<Destination<'w>, Verdict> {
+    let reference = &mapping.spec.ref_;
+    let key = Key::new(Key::of(&mapping.metadata).namespace, &reference.name);
+    let failed =
+        |why: &str| Verdict::failed("ResolveFailed", format!("{} {:?} {why}.", reference.kind, key.name));
+    let route = |name: &str| view.beside::<Route>(&key, name).ok_or_else(|| failed("was not found"));
+    match Kind::find(&reference.api_version, &reference.kind) {
+        Some(Kind::Service | Kind::Route) => Ok(Destination::Route(route(&key.name)?, None)),
+        Some(Kind::KubeService) => {
+            let service = view.get::<KubeService>(&key).ok_or_else(|| failed("was not found"))?;
+            if controller(&service.metadata, Kind::Route).is_some() {
+                let (route, tag) = aliases::aliased(view, service).ok_or_else(|| failed("was not found"))?;
+                return Ok(Destination::Route(route, tag));
+            }
+            let address =
+                address_of(service).ok_or_else(|| failed("needs a selector, a cluster IP and port 80"))?;
+            let is_scaled = ScaleTarget::of(service).is_some();
+            Ok(if is_scaled { Destination::Scaled(service) } else { Destination::Address(address) })
+        }
+        _ => Err(failed("cannot be mapped. Refer to a Knative Service, a Route or a Kubernetes Service")),
+    }
+}
+
+/// Without a selector a Service can lead anywhere, other namespaces and the gateway itself included.
+fn address_of(service: &KubeService) -> Option<SocketAddr> {
+    let spec = service.spec.as_ref()?;
+    let ip: IpAddr = spec.cluster_ip.as_ref()?.parse().ok()?;
+    let selects = spec.selector.as_ref().is_some_and(|selector| !selector.is_empty());
+    (selects && spec.ports.iter().flatten().any(|port| port.port == 80)).then(|| SocketAddr::new(ip, 80))
+}

@@ -1,0 +1,68 @@
+//! The host names of a Route and its tags.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{Key, Kind, KubeService, NetworkSettings, Route, keys};
+
+use crate::engine::{Link, View};
+use crate::object::conditions::Verdict;
+use crate::object::metadata::{Strings, controller, is_owned_by, seniority};
+
+/// The name by which pods reach a Route or one of its tags.
+pub(crate) fn cluster_host(network: &NetworkSettings, route: &Key, tag: Option<&str>) -> String {
+    format!("{}.{}.svc.{}", network.tagged_name(&route.name, tag), route.namespace, network.cluster_domain)
+}
+
+/// Whether that name is the Route's own. A tag can spell another Route's name: the owner of the
+/// Kubernetes Service then has it or, where there is none, the Route that is called so.
+pub(crate) fn has_cluster_name(view: &View, route: &Key, tag: Option<&str>) -> bool {
+    let name = view.settings().network.tagged_name(&route.name, tag);
+    match view.beside::<KubeService>(route, &name).and_then(|alias| controller(&alias.metadata, Kind::Route))
+    {
+        Some(owner) => owner.name == route.name,
+        None => tag.is_none() || view.beside::<Route>(route, &name).is_none(),
+    }
+}
+
+/// Whether pods mean a Route or a Kubernetes Service by this host, as in `<name>.<namespace>`.
+pub(crate) fn is_cluster_name(view: &View, host: &str) -> bool {
+    host.strip_suffix(".svc").unwrap_or(host).split_once('.').is_some_and(|(name, namespace)| {
+        let key = Key::new(namespace, name);
+        view.get::<Route>(&key).is_some() || view.get::<KubeService>(&key).is_some()
+    })
+}
+
+/// The URL for status: the public one, unless the Route or this tag is cluster-local.
+pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<String, Verdict> {
+    let network = &view.settings().network;
+    let key = Key::of(&route.metadata);
+    let none = Strings::new();
+    let labels = route.metadata.labels.as_ref().unwrap_or(&none);
+    let domain = network.domain_for(labels);
+
+    let alias = view.beside::<KubeService>(&key, &network.tagged_name(&key.name, tag));
+    let alias = alias.filter(|alias| is_owned_by(&alias.metadata, &route.metadata));
+    if is_cluster_local(&route.metadata)
+        || alias.is_some_and(|alias| is_cluster_local(&alias.metadata))
+        || domain.strip_prefix("svc.") == Some(&network.cluster_domain)
+    {
+        return Ok(format!("http://{}", cluster_host(network, &key, tag)));
+    }
+
+    let annotations = route.metadata.annotations.as_ref().unwrap_or(&none);
+    let host = network.host(&key.name, &key.namespace, tag, labels, annotations, domain);
+    let host = host.map_err(|error| Verdict::failed("ErrorConfig", error.to_string()))?;
+    // Whoever serves a host keeps it. If two took it at once, the older does.
+    let holders = view.linked::<Route>(Link::RouteAt(host.clone()));
+    match holders.iter().min_by_key(|it| seniority(&it.metadata)).map(|it| Key::of(&it.metadata)) {
+        Some(holder) if holder != key => {
+            let message =
+                format!("Route {holder} already serves {host}. Change this name or tag, or that one.");
+            Err(Verdict::failed("HostInUse", message))
+        }
+        _ => Ok(format!("{}://{host}", network.default_external_scheme)),
+    }
+}
+
+fn is_cluster_local(meta: &ObjectMeta) -> bool {
+    keys::label(meta, keys::VISIBILITY) == Some(keys::CLUSTER_LOCAL)
+}

@@ -1,0 +1,173 @@
+//! Which Revisions of a Configuration are routed to, and which of the others have been kept long enough.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidegate_api::{
+    Class, Configuration, Key, Kind, Limits, Revision, Route, Scaling, is_stopped, keys, stored_time,
+};
+
+use super::ingress_conditions::is_switching;
+use crate::apps::revisions::{self, RoutingState, is_latest, revisions_of};
+use crate::apps::schedule::{self, service_is_stopped};
+use crate::engine::{Link, View};
+use crate::model::{Action, Workload, pool_id};
+use crate::object::metadata::{controller, created, inherit, is_alive, is_owned_by};
+use crate::replicas::Fleet;
+use crate::rollout::Lines;
+
+pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
+    let Some(configuration) = tended(view, key) else { return Vec::new() };
+    let of_service = controller(&configuration.metadata, Kind::Service).is_some();
+    let followers = routes_to(view, Kind::Configuration, key.clone());
+    let rollouts: Vec<_> =
+        followers.iter().filter_map(|name| Some(Lines::of(view.beside::<Route>(key, name)?))).collect();
+    let latest_ready = configuration.status.as_ref().and_then(|it| it.latest_ready_revision_name.as_ref());
+
+    let mut actions = Vec::new();
+    let mut unrouted = Vec::new();
+    for revision in revisions_of(view, configuration).into_iter().filter(|it| is_alive(&it.metadata)) {
+        let latest = is_latest(revision, configuration);
+        let followed = latest || revision.metadata.name.as_ref() == latest_ready;
+        let mut routes = routes_to(view, Kind::Revision, Key::of(&revision.metadata));
+        if followed {
+            routes.extend(followers.iter().cloned());
+        }
+        let state = RoutingState::of(revision);
+        if !routes.is_empty() {
+            actions.extend(relabel(view, revision, RoutingState::Active, &routes));
+        } else if state == RoutingState::Reserve {
+            let name = revision.metadata.name.as_deref().unwrap_or_default();
+            let needed = followed || rollouts.iter().any(|lines| lines.may_send_to(name));
+            unrouted.extend((!needed).then_some(revision));
+        } else if !(state == RoutingState::Pending && followed || may_have_traffic(view, revision)) {
+            actions.extend(relabel(view, revision, RoutingState::Reserve, &routes));
+        }
+    }
+    if !service_is_stopped(view, &configuration.metadata) {
+        let expired =
+            expired(view, unrouted).into_iter().filter(|revision| has_drained(view, fleet, revision));
+        actions.extend(expired.map(|it| Action::Delete(it.clone().into())));
+    }
+
+    let mut routes = followers;
+    routes.extend(of_service.then(|| key.name.clone()));
+    let routes = joined(&routes);
+    if keys::annotation(&configuration.metadata, keys::ROUTES) != routes.as_deref() {
+        let mut updated = Configuration::clone(configuration);
+        let annotations = &mut updated.metadata.annotations;
+        *annotations = inherit(annotations, &[keys::ROUTES], &[(keys::ROUTES, routes.as_deref())]);
+        actions.push(Action::Update(updated.into()));
+    }
+    actions
+}
+
+/// Whether a Route asks for a Revision whose deletion may be on its way. Labelling the Revision active
+/// makes such a deletion fail, so the Route waits for that.
+pub(super) fn may_lose_a_target(view: &View, route: &Route) -> bool {
+    let key = Key::of(&route.metadata);
+    let names = route.spec.traffic.iter().filter_map(|target| {
+        target.revision_name.as_ref().or_else(|| {
+            let configuration = view.beside::<Configuration>(&key, target.configuration_name.as_ref()?)?;
+            configuration.status.as_ref()?.latest_ready_revision_name.as_ref()
+        })
+    });
+    names.filter_map(|name| view.beside::<Revision>(&key, name)).any(|revision| {
+        let owner = keys::label(&revision.metadata, keys::CONFIGURATION);
+        RoutingState::of(revision) == RoutingState::Reserve
+            && is_alive(&revision.metadata)
+            && owner
+                .and_then(|name| tended(view, &Key::new(&key.namespace, name)))
+                .is_some_and(|owner| is_owned_by(&revision.metadata, &owner.metadata))
+    })
+}
+
+/// The Configuration, unless it is going or its Service's Route is still to come.
+fn tended<'w>(view: &View<'w>, key: &Key) -> Option<&'w Arc<Configuration>> {
+    let configuration = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata))?;
+    let of_service = controller(&configuration.metadata, Kind::Service).is_some();
+    (!of_service || view.get::<Route>(key).is_some()).then_some(configuration)
+}
+
+fn routes_to(view: &View, kind: Kind, key: Key) -> BTreeSet<String> {
+    view.linked::<Route>(Link::RouteTo(kind, key)).iter().filter_map(|it| it.metadata.name.clone()).collect()
+}
+
+fn joined(routes: &BTreeSet<String>) -> Option<String> {
+    (!routes.is_empty()).then(|| Vec::from_iter(routes.iter().map(String::as_str)).join(","))
+}
+
+/// Whether a Route that used to name the Revision has yet to reach every gateway.
+fn may_have_traffic(view: &View, revision: &Revision) -> bool {
+    let key = Key::of(&revision.metadata);
+    let mut names =
+        keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|it| it.split(','));
+    names.any(|name| view.beside::<Route>(&key, name).is_some_and(|route| is_switching(route)))
+}
+
+fn relabel(
+    view: &View,
+    revision: &Revision,
+    state: RoutingState,
+    routes: &BTreeSet<String>,
+) -> Option<Action> {
+    let routes = joined(routes);
+    let moved = RoutingState::of(revision) != state;
+    if !moved && keys::annotation(&revision.metadata, keys::ROUTES) == routes.as_deref() {
+        return None;
+    }
+    let modified = moved.then(|| stored_time(view.now).0.to_string());
+    let mut updated = revision.clone();
+    let meta = &mut updated.metadata;
+    meta.labels = inherit(&meta.labels, &[], &[(keys::ROUTING_STATE, Some(state.label()))]);
+    let annotations =
+        [(keys::ROUTES, routes.as_deref()), (keys::ROUTING_STATE_MODIFIED, modified.as_deref())];
+    meta.annotations = inherit(&meta.annotations, &[keys::ROUTES], &annotations);
+    Some(Action::Update(updated.into()))
+}
+
+/// Knative's garbage collection: the stale ones down to the minimum, then the oldest down to the maximum.
+fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc<Revision>> {
+    let gc = &view.settings().gc;
+    let protected = |revision: &Revision| {
+        keys::annotation(&revision.metadata, keys::NO_GC).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+            || is_stopped(&revision.metadata)
+            || schedule::is_stop_revision(view, revision)
+    };
+    unrouted.retain(|revision| !protected(revision));
+    unrouted.sort_by_cached_key(|it| (last_active(it), revisions::generation(it)));
+
+    let outlived =
+        |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|it| view.has_waited(since, it));
+    let is_stale = |revision: &Revision| {
+        (gc.retain_since_create.is_some() || gc.retain_since_last_active.is_some())
+            && outlived(created(&revision.metadata), gc.retain_since_create)
+            && outlived(last_active(revision), gc.retain_since_last_active)
+    };
+    let spare = unrouted.len().saturating_sub(gc.min_non_active as usize);
+    let mut expired: Vec<_> = unrouted.extract_if(.., |revision| is_stale(revision)).take(spare).collect();
+    let surplus = gc.max_non_active.map_or(0, |max| unrouted.len().saturating_sub(max as usize));
+    expired.extend(&unrouted[..surplus]);
+    expired
+}
+
+/// Deleting a Revision takes its instances too. Those that another autoscaler keeps get the drain timeout.
+fn has_drained(view: &View, fleet: &Fleet, revision: &Revision) -> bool {
+    let key = Key::of(&revision.metadata);
+    // The watch may be behind, and nothing makes a deletion conditional on the pods, so the gateways are asked too.
+    let unused = || fleet.unbroken_since(view).is_some() && fleet.demand(view, &pool_id(&key)).total() == 0;
+    let workload = view.workload(&key);
+    let scaling =
+        Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, view.settings());
+    workload.is_none_or(|it| it.tiers().all(Workload::is_asleep)) && unused()
+        || scaling.class == Class::Other
+            && view
+                .has_waited(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)
+}
+
+fn last_active(revision: &Revision) -> Timestamp {
+    let modified = keys::annotation(&revision.metadata, keys::ROUTING_STATE_MODIFIED);
+    modified.and_then(|text| text.parse().ok()).unwrap_or_else(|| created(&revision.metadata))
+}

@@ -1,0 +1,232 @@
+//! Compiles the traffic in a Route's status into the gateway's virtual hosts and rules.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{Configuration, Gate, Key, Revision, Route, TrafficTarget, keys};
+use tidegate_proto::{Filter, HeaderEdits, Listener, Match, Rule, Stop, Target, TextMatch, VirtualHost};
+
+use super::{hosts, traffic};
+use crate::apps::{lookup, revisions, schedule};
+use crate::engine::View;
+use crate::model::{pool_id, revision_of};
+use crate::object::conditions::{READY, Reporting, Verdict};
+use crate::object::metadata::host_of;
+use crate::routing::access::Guards;
+use crate::routing::size_limit::{self, Budget};
+
+const TAG_HEADER: &str = "Knative-Serving-Tag";
+const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
+
+/// The rules of a Route or one of its tags, for a DomainMapping. `None` is as for [`Splits::of`].
+pub(crate) fn public_rules(view: &View, route: &Route, tag: Option<&str>) -> Option<Vec<Rule>> {
+    let splits = Splits::of(view, route)?;
+    Some(size_limit::within(view, |budget| splits.rules(tag, Listener::Public, budget)).0)
+}
+
+/// The one of those that has no conditions, if it has any, for the objects that bring their own.
+pub(crate) fn default_rule(view: &View, route: &Route, tag: Option<&str>) -> Option<Option<Rule>> {
+    let splits = Splits::of(view, route)?;
+    Some(splits.splits(tag, Listener::Public).pop().map(|rule| splits.complete(rule)))
+}
+
+/// Why a Route is closed, if it is over its budget.
+pub(crate) fn route_refusal(view: &View, route: &Route) -> Option<String> {
+    let splits = Splits::of(view, route)?;
+    size_limit::within(view, |budget| splits.hosts(budget)).1
+}
+
+/// The rules behind a redirect to HTTPS, if their object asks for one.
+pub(crate) fn secured(view: &View, meta: &ObjectMeta, mut rules: Vec<Rule>) -> Vec<Rule> {
+    if view.settings().tls.redirects(meta) {
+        rules.iter_mut().for_each(|rule| rule.filters.insert(0, Filter::RequireHttps));
+    }
+    rules
+}
+
+/// A Route's traffic, as it is to be served now.
+pub(crate) struct Splits<'a> {
+    view: &'a View<'a>,
+    route: &'a Route,
+    key: Key,
+    traffic: Cow<'a, [TrafficTarget]>,
+}
+
+impl<'a> Splits<'a> {
+    /// `None` while the Route names a Revision that our own watch has yet to deliver.
+    pub fn of(view: &'a View<'a>, route: &'a Route) -> Option<Self> {
+        let key = Key::of(&route.metadata);
+        let traffic = match route.status.as_ref().filter(|status| !status.traffic.is_empty()) {
+            Some(status) => Cow::Borrowed(status.traffic.as_slice()),
+            None => Cow::Owned(traffic::expected(view, route).unwrap_or_default()),
+        };
+        let mut names = traffic.iter().filter_map(|target| target.revision_name.as_ref());
+        let known = names.all(|name| view.beside::<Revision>(&key, name).is_some());
+        (known || Verdict::stored(route.common(), READY).is_failed()).then_some(Self {
+            view,
+            route,
+            key,
+            traffic,
+        })
+    }
+
+    pub fn hosts(&self, budget: &Budget) -> Vec<VirtualHost> {
+        let main = self.route.status.iter().map(|status| (None, &status.url));
+        let tags = self.tagged().map(|target| (target.tag.as_deref(), &target.url));
+        let mut hosts = Vec::new();
+        for (tag, url) in main.chain(tags) {
+            let rules = self.rules(tag, Listener::Internal, budget);
+            let Some(host) = url.as_deref().map(host_of).filter(|_| !rules.is_empty()) else { continue };
+            let network = &self.view.settings().network;
+            let short = format!("{}.{}", network.tagged_name(&self.key.name, tag), self.key.namespace);
+            let mut inside = Vec::new();
+            if hosts::has_cluster_name(self.view, &self.key, tag) {
+                inside = vec![format!("{short}.svc"), short, hosts::cluster_host(network, &self.key, tag)];
+            }
+            if !self.is_cluster_local(host) {
+                inside.push(host.to_owned());
+                let public =
+                    secured(self.view, &self.route.metadata, self.rules(tag, Listener::Public, budget));
+                hosts.push(VirtualHost {
+                    listener: Listener::Public,
+                    names: vec![host.to_owned()],
+                    rules: public,
+                });
+            }
+            hosts.push(VirtualHost { listener: Listener::Internal, names: inside, rules });
+        }
+        hosts
+    }
+
+    /// One target for each tag.
+    fn tagged(&self) -> impl Iterator<Item = &TrafficTarget> {
+        self.traffic
+            .chunk_by(|a, b| a.tag == b.tag)
+            .flat_map(|same| same.first())
+            .filter(|it| it.tag.is_some())
+    }
+
+    /// By its form alone, so that a gateway whose settings lag never makes it public.
+    fn is_cluster_local(&self, host: &str) -> bool {
+        host.split_once('.')
+            .is_some_and(|(_, rest)| rest.starts_with(&format!("{}.svc.", self.key.namespace)))
+    }
+
+    /// The rules of the main host, or of a tag's.
+    fn rules(&self, tag: Option<&str>, listener: Listener, budget: &Budget) -> Vec<Rule> {
+        let splits = self.splits(tag, listener).into_iter();
+        splits.flat_map(|rule| budget.admit(&rule.when.clone(), || [self.complete(rule)])).collect()
+    }
+
+    /// The same, with nothing but where they lead.
+    fn splits(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
+        let service = lookup::service_of(self.view, &self.route.metadata);
+        match service.filter(|service| schedule::is_off(self.view, service)) {
+            Some(service) => vec![self.while_stopped(service)],
+            None => self.while_open(tag, listener),
+        }
+    }
+
+    /// Adds the access rules and the pages.
+    fn complete(&self, mut rule: Rule) -> Rule {
+        let app = lookup::service_of(self.view, &self.route.metadata).unwrap_or(&self.route.metadata);
+        let behind: Vec<_> = rule.split.iter().flat_map(|target| self.guarded_behind(target)).collect();
+        for meta in behind.into_iter().chain([app]) {
+            rule = Guards::of_object(self.view, meta).protect(rule);
+        }
+        if let Some(stop) = self.stop_of(&rule.split) {
+            (rule.stop, rule.split) = (Some(stop), Vec::new());
+        }
+        Rule { sleep: schedule::sleep(self.view, app), ..rule }
+    }
+
+    /// A target's Revision, and its Configuration unless that merely copies a Service's annotations. Their access
+    /// rules hold for the whole split, since the Revision is chosen after them.
+    fn guarded_behind(&self, target: &Target) -> Vec<&'a ObjectMeta> {
+        let revision = revision_of(&target.pool).and_then(|key| self.view.get::<Revision>(&key));
+        let Some(meta) = revision.map(|revision| &revision.metadata) else { return Vec::new() };
+        let standalone =
+            keys::label(meta, keys::CONFIGURATION).filter(|_| keys::label(meta, keys::SERVICE).is_none());
+        let configuration = standalone.and_then(|name| self.view.beside::<Configuration>(&self.key, name));
+        [meta].into_iter().chain(configuration.map(|configuration| &configuration.metadata)).collect()
+    }
+
+    /// The `stop-revision` serves if it can, and else the stop page.
+    fn while_stopped(&self, service: &ObjectMeta) -> Rule {
+        let can_serve = |revision: &&Revision| {
+            !revisions::is_stopped(self.view, revision)
+                && !Verdict::stored(revision.common(), READY).is_failed()
+        };
+        match schedule::stop_revision(self.view, service).filter(can_serve) {
+            Some(revision) => Rule::to(pool_id(&Key::of(&revision.metadata))),
+            None => Rule { stop: Some(schedule::stop(self.view, service)), ..Rule::default() },
+        }
+    }
+
+    /// The stop page of a split that leads to stopped Revisions, which it does only if it has no others.
+    fn stop_of(&self, split: &[Target]) -> Option<Stop> {
+        let revision = self.view.get::<Revision>(&revision_of(&split.first()?.pool)?)?;
+        let app = lookup::service_of(self.view, &revision.metadata).unwrap_or(&self.route.metadata);
+        revisions::is_stopped(self.view, revision).then(|| schedule::stop(self.view, app))
+    }
+
+    fn while_open(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
+        if self.traffic.is_empty() {
+            return Vec::new();
+        }
+        let by_header = self.view.settings().features.allows(Gate::TagHeaderBasedRouting);
+        let header = |name: &str, value: &str| Vec::from_iter(by_header.then(|| (name.into(), value.into())));
+        let edits = |remove, set| {
+            let edits = HeaderEdits { remove, set, add: Vec::new() };
+            Vec::from_iter((edits != HeaderEdits::default()).then_some(Filter::RequestHeaders(edits)))
+        };
+        let shares = || self.traffic.iter().map(|it| (it, it.percent.unwrap_or(0).clamp(0, 100) as u32));
+        let tagged = |tag: &str| Rule {
+            filters: edits(vec![DEFAULT_ROUTE_HEADER.into()], header(TAG_HEADER, tag)),
+            // During a rollout a tag stands for several Revisions.
+            split: self.split(
+                shares()
+                    .filter(|(it, _)| it.tag.as_deref() == Some(tag))
+                    .map(|(it, share)| (it, share.max(1))),
+            ),
+            ..Rule::default()
+        };
+        if let Some(tag) = tag {
+            return vec![tagged(tag)];
+        }
+        // The header must not open a cluster-local tag to the outside.
+        let offered = |target: &TrafficTarget| {
+            let public = target.url.as_deref().is_some_and(|url| !self.is_cluster_local(host_of(url)));
+            public || listener == Listener::Internal
+        };
+        let tags = self.tagged().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
+        let mut rules: Vec<_> = tags
+            .map(|tag| {
+                let headers = vec![(TAG_HEADER.into(), TextMatch::Exact(tag.into()))];
+                Rule { when: Match { headers, ..Match::default() }, ..tagged(tag) }
+            })
+            .collect();
+        rules.push(Rule {
+            filters: edits(Vec::new(), header(DEFAULT_ROUTE_HEADER, "true")),
+            split: self.split(shares()),
+            ..Rule::default()
+        });
+        rules
+    }
+
+    /// Stopped Revisions leave their share to the others, if there are any.
+    fn split<'t>(&self, shares: impl Iterator<Item = (&'t TrafficTarget, u32)>) -> Vec<Target> {
+        let mut weights = BTreeMap::<Key, u32>::new();
+        for (target, weight) in shares.filter(|(_, weight)| *weight > 0) {
+            let name = target.revision_name.as_deref().unwrap_or_default();
+            *weights.entry(Key::new(&self.key.namespace, name)).or_default() += weight;
+        }
+        let stopped =
+            |key: &Key| self.view.get::<Revision>(key).is_some_and(|it| revisions::is_stopped(self.view, it));
+        if !weights.keys().all(stopped) {
+            weights.retain(|key, _| !stopped(key));
+        }
+        weights.into_iter().map(|(key, weight)| Target { pool: pool_id(&key), weight }).collect()
+    }
+}

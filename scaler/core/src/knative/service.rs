@@ -1,0 +1,189 @@
+//! A Service: its Configuration, its Route, and the status that sums them up.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{
+    Admit, Configuration, ConfigurationSpec, Key, Kind, Revision, Route, RouteSpec, Service, ServiceStatus,
+    Status, keys,
+};
+
+use super::{configuration, stop_status};
+use crate::apps::revisions;
+use crate::apps::wake_with::{self, DEPENDENCIES_READY};
+use crate::engine::View;
+use crate::model::Action;
+use crate::object::conditions::{ACCESS_READY, Conditions, Reporting, Verdict, not_owned};
+use crate::object::metadata::{child_of, inherit, is_alive, is_owned_by};
+use crate::routing::access;
+
+const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
+    keys::LAST_APPLIED,
+    keys::STOPPED,
+    keys::ROLLOUT_DURATION,
+    keys::ROLLOUT_SURGE,
+    keys::ROLLBACK_ERROR_RATE,
+    keys::SKIP_MIN_SCALE,
+];
+
+pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
+    let Some(stored) = view.get::<Service>(key).filter(|it| is_alive(&it.metadata)) else {
+        return Vec::new();
+    };
+    let mut service = Service::clone(stored);
+    service.apply_defaults(None, view.settings());
+    // Otherwise a change of settings would give every Service a new Revision.
+    if stored.spec.template.spec.has_defaults() {
+        service.spec.template = stored.spec.template.clone();
+    }
+    let mut plan = Plan { view, key, service, actions: Vec::new() };
+
+    let configuration = Verdict::check(plan.service.validate(None, view.settings()))
+        .and_then(|()| wake_with::check(view, key))
+        .and_then(|()| plan.configuration());
+    // The Route waits for the Configuration, so that it never names a Revision that is yet to be made.
+    let route = match &configuration {
+        Ok((configuration, _)) => plan.route(configuration),
+        Err(_) => Err(out_of_date(Kind::Route)),
+    };
+    let configuration = configuration.map_or_else(|verdict| verdict, |(_, ready)| ready);
+    let status = plan.status(configuration, route.unwrap_or_else(|verdict| verdict));
+    plan.actions.extend(stored.report(status));
+    plan.actions
+}
+
+struct Plan<'a> {
+    view: &'a View<'a>,
+    key: &'a Key,
+    /// With its defaults, which the stored one lacks if it slipped past the webhook.
+    service: Service,
+    actions: Vec<Action>,
+}
+
+impl<'a> Plan<'a> {
+    /// The Configuration and its readiness, once it has caught up with the Service.
+    fn configuration(&mut self) -> Result<(&'a Configuration, Verdict), Verdict> {
+        let meta = &self.service.metadata;
+        let existing = self.view.get::<Configuration>(self.key);
+        let routes = existing.and_then(|it| keys::annotation(&it.metadata, keys::ROUTES));
+        let metadata = ObjectMeta {
+            labels: inherit(
+                &meta.labels,
+                &[],
+                &[(keys::SERVICE, meta.name.as_deref()), (keys::SERVICE_UID, meta.uid.as_deref())],
+            ),
+            annotations: inherit(
+                &meta.annotations,
+                &[NOT_FOR_THE_CONFIGURATION, keys::SERVICE_ONLY].concat(),
+                &[(keys::ROUTES, routes.or(meta.name.as_deref()))],
+            ),
+            ..self.child(Kind::Configuration, existing.map(|it| &it.metadata))?
+        };
+        let spec = ConfigurationSpec { template: self.service.spec.template.clone() };
+        let Some(existing) = existing else {
+            self.actions.push(Action::Create(Configuration { metadata, spec, status: None }.into()));
+            return Err(out_of_date(Kind::Configuration));
+        };
+        let same_spec = existing.spec == spec;
+        if !same_spec || existing.metadata != metadata {
+            let status = existing.status.clone();
+            self.actions.push(Action::Update(Configuration { metadata, spec, status }.into()));
+        }
+        let ready =
+            existing.readiness().filter(|_| same_spec).ok_or_else(|| out_of_date(Kind::Configuration))?;
+        Ok((existing, ready))
+    }
+
+    fn route(&mut self, configuration: &Configuration) -> Result<Verdict, Verdict> {
+        self.check_revision_name(configuration)?;
+        let meta = &self.service.metadata;
+        let existing = self.view.get::<Route>(self.key);
+        let metadata = ObjectMeta {
+            labels: inherit(&meta.labels, &[], &[(keys::SERVICE, meta.name.as_deref())]),
+            annotations: inherit(
+                &meta.annotations,
+                &[&[keys::LAST_APPLIED, keys::STOPPED], keys::SERVICE_ONLY].concat(),
+                &[],
+            ),
+            ..self.child(Kind::Route, existing.map(|it| &it.metadata))?
+        };
+        let mut spec = RouteSpec { traffic: self.service.spec.traffic.clone() };
+        for target in spec.traffic.iter_mut().filter(|target| target.revision_name.is_none()) {
+            target.configuration_name = meta.name.clone();
+        }
+        let Some(existing) = existing else {
+            self.actions.push(Action::Create(Route { metadata, spec, status: None }.into()));
+            return Err(out_of_date(Kind::Route));
+        };
+        let same_spec = existing.spec == spec;
+        if !same_spec || existing.metadata != metadata {
+            self.actions
+                .push(Action::Update(Route { metadata, spec, status: existing.status.clone() }.into()));
+        }
+        let ready = existing.readiness().filter(|_| same_spec).ok_or_else(|| out_of_date(Kind::Route))?;
+        if ready.is_ok() && !follows_latest(existing, configuration) {
+            return Err(Verdict::pending(
+                "TrafficNotMigrated",
+                "Traffic is not yet migrated to the latest Revision.",
+            ));
+        }
+        Ok(ready)
+    }
+
+    /// A name that the user chose must not send traffic to some other Revision of that name.
+    fn check_revision_name(&self, configuration: &Configuration) -> Result<(), Verdict> {
+        let name = revisions::chosen_name(configuration);
+        match name.and_then(|name| self.view.beside::<Revision>(self.key, name)) {
+            Some(revision) if !configuration::stands_for(revision, configuration, self.view.settings()) => {
+                Err(Verdict::failed("RevisionNameTaken", configuration::name_taken(revision)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The metadata to build a child on: the existing child's, which must be ours, or else new.
+    fn child(&self, kind: Kind, existing: Option<&ObjectMeta>) -> Result<ObjectMeta, Verdict> {
+        match existing {
+            None => Ok(child_of(Kind::Service, &self.service.metadata, &self.key.name)),
+            Some(meta) if is_owned_by(meta, &self.service.metadata) => Ok(meta.clone()),
+            Some(_) => Err(not_owned(kind, &self.key.name)),
+        }
+    }
+
+    fn status(&self, configuration_ready: Verdict, route_ready: Verdict) -> ServiceStatus {
+        let meta = &self.service.metadata;
+        let configuration =
+            self.view.get::<Configuration>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
+        let configuration = configuration.and_then(|it| it.status.clone()).unwrap_or_default();
+        let route = self.view.get::<Route>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
+        let route = route.and_then(|it| it.status.clone()).unwrap_or_default();
+        let conditions = Conditions::after(self.service.common(), self.view.now)
+            .require("ConfigurationsReady", configuration_ready.clone())
+            .require("RoutesReady", route_ready)
+            .inform_if(DEPENDENCIES_READY, wake_with::verdict(self.view, meta))
+            .warn_if(ACCESS_READY, access::fault(self.view, meta));
+        let (conditions, annotations) =
+            stop_status::report(self.view, meta, self.service.common(), conditions);
+        // When a Revision fails the Route only notes its absence; the Configuration has the cause.
+        let common = match configuration_ready.is_failed() {
+            true => conditions.with_ready(configuration_ready, meta),
+            false => conditions.sum_up(meta),
+        };
+        ServiceStatus {
+            common: Status { annotations, ..common },
+            latest_created_revision_name: configuration.latest_created_revision_name,
+            latest_ready_revision_name: configuration.latest_ready_revision_name,
+            url: route.url,
+            address: route.address,
+            traffic: route.traffic,
+        }
+    }
+}
+
+fn follows_latest(route: &Route, configuration: &Configuration) -> bool {
+    let latest = configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_ref());
+    let served = route.status.iter().flat_map(|status| &status.traffic);
+    served.filter(|it| it.latest_revision == Some(true)).all(|it| it.revision_name.as_ref() == latest)
+}
+
+fn out_of_date(kind: Kind) -> Verdict {
+    Verdict::pending("OutOfDate", format!("Waiting for the {kind} to catch up with the Service."))
+}

@@ -1,0 +1,73 @@
+//! What a Service's status says of its stop, its schedule and its pages.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{CLOSED, Period, STOPPED, Status, is_stopped, keys, pages};
+
+use crate::apps::schedule;
+use crate::engine::View;
+use crate::object::conditions::{Conditions, PAGES_READY, Verdict};
+use crate::object::metadata::Strings;
+
+/// Adds the conditions, each only while it has something to say, and gives the status's annotations.
+pub(crate) fn report<'a>(
+    view: &View,
+    meta: &ObjectMeta,
+    stored: Option<&Status>,
+    mut to: Conditions<'a>,
+) -> (Conditions<'a>, Strings) {
+    let mut annotations = Strings::new();
+    let mut stopped =
+        is_stopped(meta).then(|| Verdict::ok_because("Manual", "It stays stopped until it is resumed."));
+    if let Some((schedule, period)) = schedule::schedule(view, meta) {
+        let next = schedule.next_change(view.now);
+        annotations.extend(next.map(|(at, _)| (keys::NEXT_CHANGE.into(), at.to_string())));
+        let message = next.map_or("No change is in sight.".into(), |(at, next)| {
+            format!("{} on {}.", change(period, next), schedule.describe(at))
+        });
+        let reason = match period {
+            Period::Closed => CLOSED,
+            Period::Open => "Open",
+            Period::Warm => "Warm",
+        };
+        let verdict = Verdict::ok_because(reason, message);
+        stopped = stopped.or_else(|| (period == Period::Closed).then(|| verdict.clone()));
+        to = to.inform("Scheduled", verdict);
+    }
+    if let Some(stopped) = stopped {
+        to = to.inform(STOPPED, stopped);
+    }
+    (to.warn_if(PAGES_READY, page_fault(view, meta, stored)), annotations)
+}
+
+fn change(from: Period, to: Period) -> &'static str {
+    match (from, to) {
+        (Period::Closed, _) => "It opens",
+        (_, Period::Closed) => "It closes",
+        (_, Period::Warm) => "Its warm hours begin",
+        (_, Period::Open) => "Its warm hours end",
+    }
+}
+
+fn page_fault(view: &View, meta: &ObjectMeta, stored: Option<&Status>) -> Option<Verdict> {
+    for key in pages::stop_page(meta, view.settings()).into_iter().chain(pages::waiting_page(meta).flatten())
+    {
+        match view.page(&key) {
+            // It is being fetched, as after a restart, so the last word stands.
+            None => return Some(Verdict::stored(stored, PAGES_READY)).filter(Verdict::is_failed),
+            Some(Ok(_)) => {}
+            Some(Err(error)) => {
+                let reason = if *error == pages::PageError::Missing { "PageMissing" } else { "PageInvalid" };
+                return Some(Verdict::failed(
+                    reason,
+                    format!("The built-in page serves: ConfigMap {key} {error}"),
+                ));
+            }
+        }
+    }
+    let name = keys::annotation(meta, keys::STOP_REVISION)?;
+    schedule::stop_revision(view, meta).is_none().then(|| {
+        let message =
+            format!("The stop page serves: stop-revision {name:?} is no Revision of this Service; name one");
+        Verdict::failed("StopRevisionMissing", message)
+    })
+}

@@ -1,0 +1,75 @@
+//! Warning Events for objects whose routes are blocked, or whose annotations are ignored.
+
+use std::sync::Arc;
+
+use tidegate_api::gateway::{AnyRoute, GrpcMatch, HttpMatch};
+use tidegate_api::{
+    Configuration, DomainMapping, Key, Kind, KubeService, Object, Revision, Route, keys, nginx, scaled,
+};
+
+use crate::engine::{Stored, View};
+use crate::gateway_api::matching::Matching;
+use crate::gateway_api::{class, route};
+use crate::knative::route_rules;
+use crate::model::Notice;
+use crate::routing::access::Guards;
+use crate::routing::blocked::{ROUTE_BLOCKED, complaint};
+use crate::translate;
+
+/// Each the reason and the message of an Event.
+type Warnings = Vec<(&'static str, String)>;
+
+/// What is wrong with the access rules or the size of an object that we serve. An Ingress and a Knative Service
+/// report this with their other faults.
+pub(crate) fn warnings(view: &View, kind: Kind, key: &Key) -> Vec<Notice> {
+    let Some((object, mut warnings)) = served(view, kind, key) else { return Vec::new() };
+    let meta = object.meta();
+    // These copy the annotations of their Knative Service, which reports them.
+    let is_copy =
+        matches!(kind, Kind::Route | Kind::Configuration) && keys::label(meta, keys::SERVICE).is_some();
+    if !is_copy {
+        warnings.extend(nginx::review_access(meta).iter().filter_map(complaint));
+        warnings.extend(Guards::of_object(view, meta).fault.map(|why| (ROUTE_BLOCKED, why)));
+    }
+    warnings.into_iter().map(|(reason, message)| Notice::warning(object.clone(), reason, message)).collect()
+}
+
+/// The object if we serve it, and the warnings that come of compiling it.
+fn served(view: &View, kind: Kind, key: &Key) -> Option<(Object, Warnings)> {
+    let (object, refusal) = match kind {
+        Kind::Configuration => (view.get::<Configuration>(key)?.clone().into(), None),
+        Kind::DomainMapping => {
+            let mapping = view.get::<DomainMapping>(key)?;
+            (mapping.clone().into(), translate::mapping_refusal(view, mapping))
+        }
+        Kind::Revision if scaled::service_of(key).is_none() => {
+            (view.get::<Revision>(key)?.clone().into(), None)
+        }
+        Kind::Route => {
+            let route = view.get::<Route>(key)?;
+            (route.clone().into(), route_rules::route_refusal(view, route))
+        }
+        Kind::KubeService => {
+            let service =
+                view.get::<KubeService>(key).filter(|service| translate::is_served(view, service))?;
+            (service.clone().into(), translate::service_refusal(view, key))
+        }
+        Kind::Gateway => {
+            class::our_gateway(view, key)?;
+            (view.get::<tidegate_api::gateway::Gateway>(key)?.clone().into(), None)
+        }
+        Kind::HttpRoute => return gateway_route::<HttpMatch>(view, key),
+        Kind::GrpcRoute => return gateway_route::<GrpcMatch>(view, key),
+        _ => return None,
+    };
+    Some((object, Vec::from_iter(refusal.map(|why| (ROUTE_BLOCKED, why)))))
+}
+
+fn gateway_route<M: Matching>(view: &View, key: &Key) -> Option<(Object, Warnings)>
+where
+    AnyRoute<M>: Stored,
+    Arc<AnyRoute<M>>: Into<Object>,
+{
+    let route = view.get::<AnyRoute<M>>(key)?;
+    Some((route.clone().into(), route::compile(view, route)?.warnings))
+}

@@ -1,0 +1,31 @@
+//! The IDs under which a gateway knows our objects' pools, routes and pages.
+
+use k8s_openapi::api::core::v1::ServicePort;
+use tidegate_api::Key;
+use tidegate_proto::{PageId, PoolId, RouteId};
+
+pub(crate) fn pool_id(revision: &Key) -> PoolId {
+    PoolId::new(format!("revision/{revision}"))
+}
+
+/// The inverse of [`pool_id`].
+pub(crate) fn revision_of(pool: &PoolId) -> Option<Key> {
+    let (namespace, name) = pool.as_str().strip_prefix("revision/")?.split_once('/')?;
+    Some(Key::new(namespace, name))
+}
+
+pub(crate) fn page_id(config_map: &Key) -> PageId {
+    PageId::new(config_map.to_string())
+}
+
+pub(crate) fn route_id(route: &Key) -> RouteId {
+    RouteId::new(format!("route/{route}"))
+}
+
+pub(crate) fn mapping_id(mapping: &Key) -> RouteId {
+    RouteId::new(format!("mapping/{mapping}"))
+}
+
+pub(crate) fn port_pool_id(service: &Key, port: &ServicePort) -> PoolId {
+    PoolId::new(format!("service/{service}:{}", port.port))
+}

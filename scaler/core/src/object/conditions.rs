@@ -1,0 +1,239 @@
+//! Conditions, and how they add up to `Ready`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
+use tidegate_api::{
+    Condition, ConditionStatus, Configuration, DomainMapping, Findings, Kind, Revision, Route, STOPPED,
+    Service, Status, stored_time,
+};
+
+use crate::model::Action;
+
+pub(crate) const READY: &str = "Ready";
+pub(crate) const INGRESS_READY: &str = "IngressReady";
+pub(crate) const PAGES_READY: &str = "PagesReady";
+pub(crate) const ACCESS_READY: &str = "AccessReady";
+pub(crate) const CERTIFICATE_READY: &str = "CertificateReady";
+pub(crate) const CERTIFICATE_PROVISIONED: &str = "CertificateProvisioned";
+
+/// A condition without its name and time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub status: ConditionStatus,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn ok() -> Self {
+        Self::ok_because("", "")
+    }
+
+    pub fn ok_because(reason: &str, message: impl Into<String>) -> Self {
+        Self { status: ConditionStatus::True, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn pending(reason: &str, message: impl Into<String>) -> Self {
+        Self { status: ConditionStatus::Unknown, ..Self::ok_because(reason, message) }
+    }
+
+    pub fn failed(reason: &str, message: impl Into<String>) -> Self {
+        Self { status: ConditionStatus::False, ..Self::ok_because(reason, message) }
+    }
+
+    /// Passes an object that validation accepts.
+    pub fn check(findings: Findings) -> Result<(), Self> {
+        if findings.is_ok() { Ok(()) } else { Err(Self::failed("InvalidSpec", findings.to_string())) }
+    }
+
+    /// The stored condition called `name`; Unknown if there is none.
+    pub fn stored(status: Option<&Status>, name: &str) -> Self {
+        status.and_then(|status| status.condition(name)).map(Self::from).unwrap_or_default()
+    }
+
+    /// An object's `Ready`, unless its status is about an earlier spec.
+    pub fn readiness(meta: &ObjectMeta, status: Option<&Status>) -> Option<Self> {
+        is_current(meta, status).then(|| Self::stored(status, READY))
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.status == ConditionStatus::True
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.status == ConditionStatus::Unknown
+    }
+
+    pub fn is_failed(&self) -> bool {
+        self.status == ConditionStatus::False
+    }
+}
+
+impl From<&Condition> for Verdict {
+    fn from(condition: &Condition) -> Self {
+        Self {
+            status: condition.status,
+            reason: condition.reason.clone(),
+            message: condition.message.clone(),
+        }
+    }
+}
+
+/// Whether a status describes the object's present spec.
+pub(crate) fn is_current(meta: &ObjectMeta, status: Option<&Status>) -> bool {
+    status.is_some_and(|status| status.observed_generation == meta.generation)
+}
+
+/// Conditions in Kubernetes' own form, which needs a reason: a verdict without one gets its name. A condition
+/// keeps its time for as long as its status stays.
+pub(crate) fn standard<'n>(
+    verdicts: impl IntoIterator<Item = (&'n str, Verdict)>,
+    old: &[meta::Condition],
+    owner: &ObjectMeta,
+    now: Timestamp,
+) -> Vec<meta::Condition> {
+    let condition = |(name, Verdict { status, reason, message }): (&str, Verdict)| {
+        let status = format!("{status:?}");
+        let unchanged = old.iter().find(|it| it.type_ == name && it.status == status);
+        meta::Condition {
+            last_transition_time: unchanged
+                .map_or_else(|| stored_time(now), |it| it.last_transition_time.clone()),
+            observed_generation: owner.generation,
+            reason: if reason.is_empty() { name.rsplit('/').next().unwrap_or(name).into() } else { reason },
+            type_: name.into(),
+            status,
+            message,
+        }
+    };
+    verdicts.into_iter().map(condition).collect()
+}
+
+/// Builds the status that follows `old`. A condition that has not changed keeps its time.
+pub(crate) struct Conditions<'a> {
+    old: Option<&'a Status>,
+    now: Timestamp,
+    list: Vec<Condition>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn after(old: Option<&'a Status>, now: Timestamp) -> Self {
+        Self { old, now, list: Vec::new() }
+    }
+
+    /// Adds a condition that `Ready` depends on.
+    pub fn require(self, name: &str, verdict: Verdict) -> Self {
+        self.add(name, "", verdict)
+    }
+
+    /// Adds one that it does not.
+    pub fn inform(self, name: &str, verdict: Verdict) -> Self {
+        self.add(name, "Info", verdict)
+    }
+
+    /// Likewise, for one that only some objects have.
+    pub fn inform_if(self, name: &str, verdict: Option<Verdict>) -> Self {
+        verdict.into_iter().fold(self, |conditions, verdict| conditions.inform(name, verdict))
+    }
+
+    /// Likewise, but it needs its owner's attention.
+    pub fn warn(self, name: &str, verdict: Verdict) -> Self {
+        self.add(name, "Warning", verdict)
+    }
+
+    /// Likewise, for one that is there only while something is wrong.
+    pub fn warn_if(self, name: &str, fault: Option<Verdict>) -> Self {
+        fault.into_iter().fold(self, |conditions, fault| conditions.warn(name, fault))
+    }
+
+    /// Adds `Stopped`, only while it holds: `kn` counts conditions that are not True against an object.
+    pub fn stopped(self, stopped: bool) -> Self {
+        if stopped { self.inform(STOPPED, Verdict::ok()) } else { self }
+    }
+
+    /// Adds `Ready`, which repeats the worst required condition and, among equals, the newest.
+    pub fn sum_up(self, meta: &ObjectMeta) -> Status {
+        let unhappy =
+            self.list.iter().filter(|it| it.severity.is_empty() && it.status != ConditionStatus::True);
+        let worst = unhappy.rev().max_by_key(|it| {
+            (it.status == ConditionStatus::False, it.last_transition_time.as_ref().map(|time| time.0))
+        });
+        let ready = worst.map_or_else(Verdict::ok, Verdict::from);
+        self.with_ready(ready, meta)
+    }
+
+    /// The conditions alone, with no `Ready`.
+    pub fn finish(self) -> Vec<Condition> {
+        self.list
+    }
+
+    pub fn with_ready(self, ready: Verdict, meta: &ObjectMeta) -> Status {
+        let mut conditions = self.require(READY, ready).list;
+        conditions.sort_by(|a, b| a.type_.cmp(&b.type_));
+        Status { observed_generation: meta.generation, annotations: BTreeMap::new(), conditions }
+    }
+
+    fn add(mut self, name: &str, severity: &str, verdict: Verdict) -> Self {
+        let unchanged =
+            self.old.and_then(|old| old.condition(name)).filter(|old| Verdict::from(*old) == verdict);
+        let since = unchanged.and_then(|old| old.last_transition_time.clone());
+        self.list.push(Condition {
+            type_: name.into(),
+            status: verdict.status,
+            severity: severity.into(),
+            reason: verdict.reason,
+            message: verdict.message,
+            last_transition_time: Some(since.unwrap_or_else(|| stored_time(self.now))),
+        });
+        self
+    }
+}
+
+/// An object that has a status with conditions.
+pub(crate) trait Reporting {
+    type Status;
+
+    fn common(&self) -> Option<&Status>;
+
+    /// The object's `Ready`, unless its status is about an earlier spec.
+    fn readiness(&self) -> Option<Verdict>;
+
+    /// The write that stores `status`, unless it is stored already.
+    fn report(&self, status: Self::Status) -> Option<Action>;
+}
+
+macro_rules! reporting {
+    ($($kind:ident: $status:ident),+) => {$(
+        impl Reporting for $kind {
+            type Status = tidegate_api::$status;
+
+            fn common(&self) -> Option<&Status> {
+                self.status.as_ref().map(|status| &status.common)
+            }
+
+            fn readiness(&self) -> Option<Verdict> {
+                Verdict::readiness(&self.metadata, self.common())
+            }
+
+            fn report(&self, status: Self::Status) -> Option<Action> {
+                let changed = self.status.as_ref() != Some(&status);
+                changed.then(|| Action::UpdateStatus(Self { status: Some(status), ..self.clone() }.into()))
+            }
+        }
+    )+};
+}
+
+reporting! {
+    Service: ServiceStatus,
+    Configuration: ConfigurationStatus,
+    Revision: RevisionStatus,
+    Route: RouteStatus,
+    DomainMapping: DomainMappingStatus
+}
+
+pub(crate) fn not_owned(kind: Kind, name: &str) -> Verdict {
+    let message =
+        format!("There is an existing {kind} {name:?} that we do not own. Delete it, or use another name.");
+    Verdict::failed("NotOwned", message)
+}

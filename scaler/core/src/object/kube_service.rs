@@ -1,0 +1,23 @@
+//! The ports and addresses of a Kubernetes Service.
+
+use k8s_openapi::api::core::v1::ServicePort;
+use tidegate_api::KubeService;
+
+pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort> {
+    let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    all.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"))
+}
+/// The Kubernetes Service in front of the gateways' public listeners.
+pub(crate) const PUBLIC_SERVICE: &str = "tidegate";
+
+/// Where a Service is reached: at its load balancer, else at its external IPs, else inside the cluster.
+/// One that waits for its load balancer has no address, or external-dns would publish its ClusterIP.
+pub(crate) fn addresses_of(service: &KubeService) -> Vec<String> {
+    let balancers =
+        service.status.iter().filter_map(|it| it.load_balancer.as_ref()?.ingress.as_ref()).flatten();
+    let balancers = balancers.filter_map(|it| it.ip.clone().or_else(|| it.hostname.clone())).collect();
+    let spec = service.spec.clone().unwrap_or_default();
+    let inside = spec.cluster_ips.filter(|_| spec.type_.as_deref() != Some("LoadBalancer"));
+    let choices = [Some(balancers), spec.external_ips, inside];
+    choices.into_iter().flatten().find(|all: &Vec<String>| !all.is_empty()).unwrap_or_default()
+}

@@ -1,0 +1,138 @@
+//! Keeps the slots of limited Revisions in use while the API server is away.
+//!
+//! A leader whose Lease runs out stops writing, but goes on granting slots as the *interim leader*. It cannot tell
+//! whether the API server is away for everyone, or whether another scaler has taken the Lease. Two rules keep two
+//! scalers from granting the same slot:
+//!
+//! 1. The Lease names a *quorum* of gateways. An interim leader lets no grant outlast, by more than a grant's usual
+//!    life, the last moment at which all of them still followed it.
+//! 2. The next leader therefore knows that the interim has ended once it is in that quorum itself, or has heard from
+//!    one of its members. Until then it reclaims no slot from a silent gateway, and leaves the quorum as it is, so
+//!    that the leader after it waits too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::gateways::{Fleet, Hearing};
+use crate::model::{Bulletin, GatewayId};
+use crate::time::{after, elapsed};
+
+/// An interim ends after this long. That bounds the wait of a leader which can reach none of the quorum.
+const MAX_INTERIM: Duration = Duration::from_secs(12 * 60);
+
+/// A change to the quorum that the Lease names, for the next renewal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QuorumChange {
+    /// The change applies only to a Lease that names this quorum.
+    pub from: BTreeSet<GatewayId>,
+    /// The quorum to write.
+    pub to: BTreeSet<GatewayId>,
+}
+
+/// What a leader knows of the quorum in the Lease.
+#[derive(Debug)]
+pub(crate) struct Quorum {
+    own: GatewayId,
+    /// As of the last renewal that was answered.
+    recorded: BTreeSet<GatewayId>,
+    /// A renewal whose answer was lost may have written it. There is one at a time, so the Lease names either this
+    /// or `recorded`.
+    change: Option<QuorumChange>,
+    /// No earlier leader renews a grant after this time.
+    earlier_interim_ends: Timestamp,
+}
+
+/// The time in which a leader grants slots although its Lease has run out.
+#[derive(Debug)]
+pub(crate) struct Interim {
+    /// When the Lease ran out.
+    pub began: Timestamp,
+    /// The gateways that were alive then, each with its link to its scaler.
+    links: BTreeMap<GatewayId, u64>,
+}
+
+impl Quorum {
+    /// At the start of a term, with the quorum that the Lease was found to name.
+    pub fn new(own: &GatewayId, recorded: &BTreeSet<GatewayId>, now: Timestamp) -> Self {
+        let earlier_interim_ends = if recorded.contains(own) { now } else { after(now, MAX_INTERIM) };
+        Self { own: own.clone(), recorded: recorded.clone(), change: None, earlier_interim_ends }
+    }
+
+    pub fn earlier_interim_ends(&self) -> Timestamp {
+        self.earlier_interim_ends
+    }
+
+    pub fn change(&self) -> Option<&QuorumChange> {
+        self.change.as_ref()
+    }
+
+    /// Takes in the quorum that a renewal has written.
+    pub fn record(&mut self, recorded: &BTreeSet<GatewayId>) {
+        if self.recorded != *recorded {
+            self.recorded.clone_from(recorded);
+            self.change = None;
+        }
+    }
+
+    /// Keeps the quorum in step with the fleet. Says whether an earlier interim has just been found to be over.
+    pub fn review(&mut self, fleet: &Fleet, now: Timestamp) -> bool {
+        if now < self.earlier_interim_ends {
+            let mut members = self.recorded.iter().filter_map(|id| fleet.gateways.get(id)).peekable();
+            let have_all_exited = members.peek().is_none();
+            let is_over = have_all_exited || members.any(|member| member.has_spoken());
+            if is_over {
+                self.earlier_interim_ends = now;
+            }
+            return is_over;
+        }
+        if self.change.is_none() {
+            let alive = fleet.links().map(|(id, _)| id);
+            let wanted: BTreeSet<&GatewayId> = alive.chain([&self.own]).collect();
+            if !wanted.iter().copied().eq(&self.recorded) {
+                let to = wanted.into_iter().cloned().collect();
+                self.change = Some(QuorumChange { from: self.recorded.clone(), to });
+            }
+        }
+        false
+    }
+
+    /// The interim after a Lease that ran out at `began`, unless a gateway that the Lease may name is gone.
+    pub fn begin_interim(&self, fleet: &Fleet, began: Timestamp) -> Option<Interim> {
+        let links: BTreeMap<_, _> = fleet.links().map(|(id, link)| (id.clone(), link)).collect();
+        let mut named = self.recorded.iter().chain(self.change.iter().flat_map(|change| &change.to));
+        let is_whole = self.recorded.contains(&self.own) && named.all(|id| links.contains_key(id));
+        // Another leader would take a gateway that Kubernetes does not list for one that has exited.
+        let are_all_listed = fleet.gateways.values().all(|gateway| gateway.ready.is_some());
+        (is_whole && are_all_listed).then_some(Interim { began, links })
+    }
+}
+
+impl Interim {
+    /// The gateways that must all follow the interim leader.
+    pub fn members(&self) -> impl Iterator<Item = &GatewayId> {
+        self.links.keys()
+    }
+
+    /// A new gateway gets no slots and ends nothing, provided that it would wait for this interim if it took the Lease.
+    pub fn ignores(&self, from: &GatewayId, bulletin: &Bulletin) -> bool {
+        bulletin.heeds_quorum && !self.links.contains_key(from)
+    }
+
+    /// Any other change to the fleet ends it, even the restart of a gateway. Another leader would take a restart for an exit, and
+    /// reclaim that gateway's slots at once.
+    pub fn is_over(&self, fleet: &Fleet, now: Timestamp) -> bool {
+        let links = self.links.iter().map(|(id, link)| (id, *link));
+        elapsed(self.began, now) >= MAX_INTERIM || !fleet.links().eq(links)
+    }
+}
+
+impl Fleet {
+    /// Each gateway that is not taken for dead, with its link to its scaler.
+    fn links(&self) -> impl Iterator<Item = (&GatewayId, u64)> {
+        let alive = self.gateways.iter().filter(|(_, gateway)| gateway.hearing != Hearing::Lost);
+        alive.map(|(id, gateway)| (id, gateway.bulletin.link))
+    }
+}

@@ -1,0 +1,114 @@
+//! The inputs to every decision about one Revision, gathered once for each run of the reconciler.
+
+use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys};
+use tidegate_proto::PoolId;
+
+use crate::apps::revisions::{self, RoutingState, is_stopped, scaling};
+use crate::apps::start_state::Record;
+use crate::apps::{schedule, wake_with};
+use crate::engine::{Link, View};
+use crate::model::{Instance, Workload, pool_id};
+use crate::replicas::{Demand, Fleet};
+use crate::rollout::Terms;
+
+/// Everything that the decisions about one Revision rest on.
+pub(crate) struct Facts<'a> {
+    pub view: &'a View<'a>,
+    pub fleet: &'a Fleet,
+    pub key: &'a Key,
+    pub pool: PoolId,
+    pub revision: &'a Revision,
+    pub workload: &'a Workload,
+    pub scaling: Scaling,
+    pub limits: Limits,
+    pub demand: Demand,
+    /// As stored, which is what the other scalers go by.
+    pub record: Record,
+    pub stopped: bool,
+    /// Some Route names it, or may be about to.
+    pub reachable: bool,
+    /// No new request can come to it.
+    pub retired: bool,
+    /// An app that is up wakes with it.
+    pub needed: bool,
+    pub terms: Terms,
+}
+
+/// Whether Routes list the Revision, but only at 0% and without a tag.
+fn has_no_share(view: &View, key: &Key) -> bool {
+    let routes = view.linked::<Route>(Link::RouteTo(Kind::Revision, key.clone()));
+    let served = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
+    let mut its_own = served.filter(|target| target.revision_name.as_ref() == Some(&key.name)).peekable();
+    its_own.peek().is_some() && its_own.all(|target| target.percent == Some(0) && target.tag.is_none())
+}
+
+impl<'a> Facts<'a> {
+    pub fn gather(
+        view: &'a View<'a>,
+        key: &'a Key,
+        fleet: &'a Fleet,
+        revision: &'a Revision,
+        workload: &'a Workload,
+    ) -> Self {
+        let pool = pool_id(key);
+        let stands_in = schedule::stands_in(view, revision);
+        let reachable = stands_in || RoutingState::of(revision) != RoutingState::Reserve;
+        Self {
+            scaling: scaling(view, revision),
+            limits: Limits::resolve(revision, view.settings()),
+            demand: fleet.demand(view, &pool),
+            record: Record::of(revision),
+            stopped: is_stopped(view, revision),
+            retired: !reachable || !stands_in && has_no_share(view, key),
+            needed: wake_with::is_needed(view, key),
+            terms: Terms::of(view, revision),
+            reachable,
+            view,
+            fleet,
+            key,
+            pool,
+            revision,
+            workload,
+        }
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.workload.replicas()
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &'a Instance> + Clone + use<'a> {
+        self.workload.live()
+    }
+
+    pub fn usable(&self) -> u32 {
+        self.live().filter(|instance| instance.is_usable()).count() as u32
+    }
+
+    /// The fewest instances that it keeps.
+    pub fn min(&self) -> u32 {
+        (u64::from(self.usual_min()) * u64::from(self.terms.min_percent)).div_ceil(100) as u32
+    }
+
+    pub fn usual_min(&self) -> u32 {
+        if self.reachable { self.scaling.min.max(u32::from(!self.scaling.scale_to_zero)) } else { 0 }
+    }
+
+    /// How many instances make it ready for the first time.
+    pub fn initial(&self) -> u32 {
+        let usual = self.capped(self.scaling.initial.max(self.usual_min()));
+        if self.terms.min_percent == 0 { usual.min(1) } else { usual }
+    }
+
+    pub fn capped(&self, count: u32) -> u32 {
+        count.min(self.scaling.max.unwrap_or(u32::MAX))
+    }
+
+    /// Whether anyone cares that it can start. The newest Revision is verified even if no Route names it.
+    pub fn matters(&self) -> bool {
+        let is_newest = || {
+            let name = keys::label(&self.revision.metadata, keys::CONFIGURATION)?;
+            Some(revisions::is_latest(self.revision, self.view.beside::<Configuration>(self.key, name)?))
+        };
+        self.reachable || is_newest() == Some(true)
+    }
+}

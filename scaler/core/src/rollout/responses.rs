@@ -1,0 +1,44 @@
+//! How a Revision has been answering, for the decision to undo a rollout.
+
+use std::collections::BTreeMap;
+
+use tidegate_proto::Load;
+
+/// How many seconds with answers are remembered, however long ago they were.
+const SECONDS: usize = 60;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Answers {
+    pub all: u64,
+    /// Those with a 5xx status.
+    pub errors: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tally(BTreeMap<i64, Answers>);
+
+impl Answers {
+    pub fn rate(self) -> f64 {
+        self.errors as f64 / self.all.max(1) as f64
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self { all: self.all + other.all, errors: self.errors + other.errors }
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, second: i64, load: &Load) {
+        if load.responses > 0 {
+            let answers = self.0.entry(second).or_default();
+            *answers = answers.and(Answers { all: load.responses.into(), errors: load.errors.into() });
+        }
+        if self.0.len() > SECONDS {
+            self.0.pop_first();
+        }
+    }
+
+    pub fn since(&self, second: i64) -> Answers {
+        self.0.range(second..).fold(Answers::default(), |sum, (_, answers)| sum.and(*answers))
+    }
+}

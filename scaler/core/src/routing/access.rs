@@ -1,0 +1,120 @@
+//! Access rules and certificates: the parts of a route that need Secrets.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::nginx::{self, Policy, Standing};
+use tidegate_api::{Key, Source};
+use tidegate_proto::{Certificate, Filter, ForwardAuth, Listener, RateLimit, Route, Rule, Unusable};
+
+use super::blocked::ROUTE_BLOCKED;
+use crate::engine::View;
+use crate::object::conditions::Verdict;
+
+/// The filters of an object's access rules. CORS goes between the two, since a preflight has no credentials.
+#[derive(Clone, Default)]
+pub(crate) struct Guards {
+    pub by_address: Vec<Filter>,
+    pub by_identity: Vec<Filter>,
+    /// Why the route is closed, where the annotations themselves are sound.
+    pub fault: Option<String>,
+}
+
+impl Guards {
+    pub fn of(view: &View, meta: &ObjectMeta, policy: &Policy) -> Self {
+        let closed =
+            |fault| Self { by_address: vec![Filter::Unusable(Unusable::Blocked)], fault, ..Self::default() };
+        if policy.is_blocked() {
+            return closed(None);
+        }
+        let (access, key, mut guards) = (&policy.access, Key::of(meta), Self::default());
+        if access.sources != Default::default() {
+            guards.by_address.push(Filter::Sources(access.sources.clone()));
+        }
+        guards.by_address.extend(access.rates.iter().filter(|(count, _)| *count > 0).map(
+            |&(count, period)| {
+                Filter::RateLimit(RateLimit {
+                    zone: format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), period.as_secs()),
+                    interval: period / count,
+                    burst: count.saturating_mul(access.burst_multiplier),
+                    exempt: access.unlimited.clone(),
+                })
+            },
+        ));
+        if let Some(secret) = &access.secret {
+            let source = Source::Secret(Key::new(key.namespace, secret.rsplit('/').next().unwrap_or(secret)));
+            match view.material(&source).map(|material| material.passwords(&source, access.secret_is_map)) {
+                Some(Ok(users)) => {
+                    guards.by_identity.push(Filter::PasswordFile { realm: access.realm.clone(), users })
+                }
+                Some(Err(why)) => return closed(Some(format!("The route is blocked: {source} {why}."))),
+                None => return closed(None),
+            }
+        }
+        if !access.forward.url.is_empty() {
+            let may_be_local = view.home().is_none();
+            guards
+                .by_identity
+                .push(Filter::ForwardAuth(ForwardAuth { may_be_local, ..access.forward.clone() }));
+        }
+        guards
+    }
+
+    /// The same for an object whose other annotations are not needed.
+    pub fn of_object(view: &View, meta: &ObjectMeta) -> Self {
+        if nginx::has_annotations(meta) { Self::of(view, meta, &view.policy(meta)) } else { Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_address.is_empty() && self.by_identity.is_empty()
+    }
+
+    /// Adds those that the rule lacks. Redirects and preflights need no credentials, so they go between the two.
+    pub fn protect(&self, mut rule: Rule) -> Rule {
+        if self.is_empty() {
+            return rule;
+        }
+        if !rule.branches.is_empty() {
+            let branches = rule.branches.into_iter().map(|(weight, branch)| (weight, self.protect(branch)));
+            return Rule { branches: branches.collect(), ..rule };
+        }
+        let [by_address, by_identity] = [&self.by_address, &self.by_identity]
+            .map(|guards| guards.iter().filter(|guard| !rule.filters.contains(guard)).cloned().collect());
+        // A rule's own checks by address stay in front of its redirects.
+        let (anonymous, others) = rule.filters.into_iter().partition(|filter| {
+            use Filter::{Cors, RateLimit, Redirect, RequireHttps, Sources, Unusable};
+            matches!(filter, Unusable(_) | Sources(_) | RateLimit(_) | RequireHttps | Redirect(_) | Cors(_))
+        });
+        let filters: [Vec<Filter>; 4] = [by_address, anonymous, by_identity, others];
+        rule.filters = filters.into_iter().flatten().collect();
+        rule
+    }
+}
+
+/// Why a Knative Service is closed, if it is.
+pub(crate) fn fault(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
+    let policy = Policy::of(meta);
+    let blocking = policy.remarks.iter().find(|remark| remark.standing == Standing::Blocks);
+    let message = blocking.and_then(|it| Some(format!("{} {}.", it.annotation, it.complaint()?)));
+    Some(Verdict::failed(ROUTE_BLOCKED, message.or_else(|| Guards::of(view, meta, &policy).fault)?))
+}
+
+/// Has the route offer the certificate of `source` for these names.
+pub(crate) fn offer_certificate(
+    view: &View,
+    route: &mut Route,
+    source: &Source,
+    listener: Listener,
+    names: Vec<String>,
+) {
+    if let Some(Ok(pem)) = view.material(source).map(|material| material.shared_certificate(source)) {
+        route.pems.insert(source.name(), pem);
+    }
+    route.certificates.push(Certificate { listener, names, source: source.name(), pem: None });
+}
+
+/// Why a source gives no certificate, once that is known.
+pub(crate) fn certificate_fault(view: &View, source: &Source) -> Option<String> {
+    let why = view.material(source)?.certificate().err()?;
+    Some(format!(
+        "{source} {why}. Meanwhile a gateway goes on with the last good certificate, if it has had one."
+    ))
+}

@@ -1,0 +1,69 @@
+//! Closed routes: which requests they cover, and what their owners are told.
+
+use tidegate_api::nginx::{Remark, Standing};
+use tidegate_proto::PathMatch;
+
+/// The reason of the Event.
+pub(crate) const ROUTE_BLOCKED: &str = "RouteBlocked";
+
+/// Stands in for a regular expression that cannot be used, and matches every path that it might have.
+///
+/// With `keeps_rank` it outranks all that the expression would have, or else its requests could go to a shorter
+/// path that is less well guarded. That also closes other objects' paths which it covers.
+pub(crate) fn covering(pattern: &str, keeps_rank: bool) -> PathMatch {
+    let body = pattern.strip_prefix('^').unwrap_or(pattern);
+    let end = body.find(|character| "\\.+*?()|[]{}^$".contains(character)).unwrap_or(body.len());
+    let (mut literal, rest) = (body[..end].to_owned(), &body[end..]);
+    if has_alternatives(rest) {
+        literal.clear();
+    } else if rest.starts_with(['?', '*', '{']) {
+        literal.pop();
+    }
+    let rank = if keeps_rank { pattern.len() } else { literal.trim_end_matches('/').len() };
+    PathMatch::StartAnyCase(literal, rank)
+}
+
+/// Whether a `|` stands outside all groups and classes.
+fn has_alternatives(pattern: &str) -> bool {
+    let (mut depth, mut is_in_class, mut characters) = (0, false, pattern.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => _ = characters.next(),
+            '[' | ']' => is_in_class = character == '[',
+            _ if is_in_class => {}
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            '|' if depth <= 0 => return true,
+            _ => {}
+        }
+    }
+    false
+}
+
+/// The reason and the message of the Event that an annotation calls for, if any.
+pub(crate) fn complaint(remark: &Remark) -> Option<(&'static str, String)> {
+    let reason = if remark.standing == Standing::Blocks { ROUTE_BLOCKED } else { "AnnotationIgnored" };
+    Some((reason, format!("{} {}.", remark.annotation, remark.complaint()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stand_in_covers_all_that_its_expression_could_match() {
+        for (pattern, expected) in [
+            ("/admin/(?!x)(a|b)", "/admin/"),
+            ("^/admins?/(?!x)", "/admin"),
+            ("/a[|(](?!x)", "/a"),
+            ("/a(?!x)|/b", ""),
+            (r"/a\((?!x)|/b", ""),
+        ] {
+            assert_eq!(
+                covering(pattern, true),
+                PathMatch::StartAnyCase(expected.into(), pattern.len()),
+                "{pattern}"
+            );
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Which namespace a host name belongs to, outside Gateway API.
+//!
+//! A Route's host is its namespace's. Any other goes to the first namespace that asks, by a ClusterDomainClaim.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{ClusterDomainClaim, ClusterDomainClaimSpec, Key, keys};
+
+use crate::engine::{Link, View};
+use crate::model::Action;
+use crate::object::conditions::Verdict;
+use crate::object::metadata::inherit;
+
+/// The name of a host's claim, which cannot hold a `*`.
+pub(crate) fn name(host: &str) -> String {
+    host.replacen('*', "any--host", 1)
+}
+
+/// Passes if `namespace` may serve `host` by an Ingress.
+pub(crate) fn share(
+    view: &View,
+    namespace: &str,
+    host: &str,
+    actions: &mut Vec<Action>,
+) -> Result<(), Verdict> {
+    if view.settings().network.shared_hosts.iter().any(|shared| shared == host) {
+        return Ok(());
+    }
+    match &view.linked_keys(Link::RouteAt(host.into()))[..] {
+        [] => hold(view, namespace, host, actions),
+        routes if routes.iter().all(|route| route.namespace == namespace) => Ok(()),
+        _ => Err(taken(format!("{host} is the host of a Knative Service in another namespace."))),
+    }
+}
+
+/// Passes if the host's claim names `namespace`, and makes that claim if there is none.
+pub(crate) fn hold(
+    view: &View,
+    namespace: &str,
+    host: &str,
+    actions: &mut Vec<Action>,
+) -> Result<(), Verdict> {
+    let name = name(host);
+    match view.get::<ClusterDomainClaim>(&Key::new("", &name)) {
+        Some(claim) if claim.spec.namespace == namespace => Ok(()),
+        Some(_) => {
+            Err(taken(format!("{host} belongs to another namespace, by the ClusterDomainClaim {name}.")))
+        }
+        None if view.settings().network.autocreate_cluster_domain_claims => {
+            let labels = inherit(&None, &[], &[(keys::DOMAIN_MAPPING_NAMESPACE, Some(namespace))]);
+            let metadata = ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() };
+            let spec = ClusterDomainClaimSpec { namespace: namespace.into() };
+            actions.push(Action::Create(ClusterDomainClaim { metadata, spec }.into()));
+            Err(Verdict::pending("Claiming", format!("Claiming {host}.")))
+        }
+        None => Err(taken(format!(
+            "Ask an administrator for a ClusterDomainClaim that gives {name} to this namespace."
+        ))),
+    }
+}
+
+pub(crate) fn taken(why: String) -> Verdict {
+    Verdict::failed("DomainAlreadyClaimed", why)
+}

@@ -1,0 +1,50 @@
+//! Ingresses, Gateway API and the certificates of the settings, on their way to the gateway.
+
+use tidegate_api::gateway::AnyRoute;
+use tidegate_api::{Ingress, Key};
+use tidegate_proto::{Listener, Route, RouteId};
+
+use super::translator::Feed;
+use crate::engine::{Stored, View};
+use crate::gateway_api::matching::Matching;
+use crate::gateway_api::{gateway, route};
+use crate::ingress;
+use crate::routing::access;
+
+impl Feed {
+    pub fn plan_ingress(&mut self, view: &View, key: &Key) {
+        let ours = view.get::<Ingress>(key).filter(|it| ingress::is_ours(view, it));
+        let compiled = ours.map(|it| ingress::compile(view, it));
+        if !compiled.as_ref().is_some_and(|it| it.is_pending) {
+            self.put_route(RouteId::new(format!("ingress/{key}")), compiled.map(|it| it.route));
+        }
+    }
+
+    pub fn plan_gateway(&mut self, view: &View, key: &Key) {
+        self.put_route(RouteId::new(format!("gateway/{key}")), gateway::compile(view, key));
+    }
+
+    pub fn plan_gateway_route<M: Matching>(&mut self, view: &View, key: &Key)
+    where
+        AnyRoute<M>: Stored,
+    {
+        let compiled = view.get::<AnyRoute<M>>(key).and_then(|route| route::compile(view, route));
+        if !compiled.as_ref().is_some_and(|compiled| compiled.is_pending) {
+            let id = RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND));
+            self.put_route(id, compiled.map(|compiled| compiled.route));
+        }
+    }
+
+    pub fn plan_settings(&mut self, view: &View, complaints: &mut Vec<String>) {
+        let tls = &view.settings().tls;
+        let listed = tls.certificates.iter().map(|source| (source, Vec::new()));
+        let mut route = Route::default();
+        for (source, names) in
+            listed.chain(tls.default_certificate.iter().map(|source| (source, vec!["*".into()])))
+        {
+            complaints.extend(access::certificate_fault(view, source));
+            access::offer_certificate(view, &mut route, source, Listener::Public, names);
+        }
+        self.put_route(RouteId::new("settings"), (!route.certificates.is_empty()).then_some(route));
+    }
+}

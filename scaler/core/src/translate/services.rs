@@ -1,0 +1,153 @@
+//! Kubernetes Services as pools of the gateway, and the names of those that we scale.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ServicePort;
+use tidegate_api::scaled::ScaleTarget;
+use tidegate_api::{EndpointSlice, Key, Kind, KubeService, is_local};
+use tidegate_proto::{
+    Endpoint, EndpointId, Hold, Listener, Pool, PoolLabels, PoolState, Protocol, Route, RouteId, Timeouts,
+    VirtualHost,
+};
+
+use super::translator::Feed;
+use crate::engine::{Link, View};
+use crate::knative::aliases;
+use crate::model::port_pool_id;
+use crate::object::kube_service;
+use crate::{backends, existing};
+
+/// Routes bring the timeouts of such an app. This one only keeps a forgotten request from lasting for ever.
+pub(super) const TIMEOUTS: Timeouts =
+    Timeouts { total: Duration::MAX, response_start: None, idle: Some(Duration::from_hours(24)) };
+/// Nothing will start an instance, so a request waits only for one that refuses connections to come back.
+const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
+/// A Service's budget. Each port's pool lists every endpoint, so this counts endpoints times ports.
+const MAX_ENDPOINTS: usize = 100_000;
+/// The kinds that send requests to a Service's endpoints.
+const ROUTE_KINDS: [Kind; 3] = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute];
+
+impl Feed {
+    pub fn plan_service(&mut self, view: &View, key: &Key) {
+        let service = view.get::<KubeService>(key);
+        let names = service.map(|service| existing::inside_names(view, service)).unwrap_or_default();
+        let used = service.filter(|_| !names.is_empty() || is_sent_to(view, key, &ROUTE_KINDS));
+        let is_refused = used.is_some() && service_refusal(view, key).is_some();
+        let pool_of =
+            |port| pool(view, key, if is_refused { BTreeMap::new() } else { endpoints(view, key, port) });
+        let ports = used.into_iter().flat_map(|service| kube_service::ports(service));
+        let pools: BTreeMap<_, _> = ports.map(|port| (port_pool_id(key, port), pool_of(port))).collect();
+        for gone in self.ports.remove(key).into_iter().flatten().filter(|id| !pools.contains_key(id)) {
+            self.put_pool(gone, None);
+        }
+        self.ports.extend((!pools.is_empty()).then(|| (key.clone(), pools.keys().cloned().collect())));
+        pools.into_iter().for_each(|(id, pool)| self.put_pool(id, Some(pool)));
+
+        let rule = service.filter(|_| !names.is_empty()).and_then(|service| {
+            let port = kube_service::ports(service)
+                .min_by_key(|port| port.port != 80 && port.name.as_deref() != Some("http"))?;
+            Some(backends::of_port(view, service, port))
+        });
+        let hosts =
+            rule.map(|rule| vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }]);
+        self.put_route(
+            RouteId::new(format!("service/{key}")),
+            hosts.map(|hosts| Route { hosts, ..Route::default() }),
+        );
+    }
+}
+
+/// Whether requests may be sent to it under its own access rules.
+pub(crate) fn is_served(view: &View, service: &KubeService) -> bool {
+    let key = Key::of(&service.metadata);
+    let is_reached = ScaleTarget::annotated(service).is_some()
+        || is_sent_to(view, &key, &ROUTE_KINDS)
+        || is_sent_to(view, &key, &[Kind::DomainMapping]);
+    is_reached && aliases::aliased(view, service).is_none()
+}
+
+/// Why a Service's endpoints are not used, if it is over its budget.
+pub(crate) fn service_refusal(view: &View, key: &Key) -> Option<String> {
+    let ports = kube_service::ports(view.get::<KubeService>(key)?).count();
+    let slices = view.linked::<EndpointSlice>(Link::SliceOf(key.clone()));
+    let endpoints = slices.iter().map(|slice| slice.endpoints.len()).sum::<usize>();
+    (ports * endpoints > MAX_ENDPOINTS).then(|| {
+        format!("Its endpoints are not used: with all its ports, they are more than {MAX_ENDPOINTS}. Split the Service.")
+    })
+}
+
+fn is_sent_to(view: &View, service: &Key, kinds: &[Kind]) -> bool {
+    kinds.iter().any(|kind| !view.linked_keys(Link::SendsTo(*kind, service.clone())).is_empty())
+}
+
+/// A pool that nothing here scales. Each address is given with what tells it from its next holder.
+pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &str>) -> Pool {
+    let endpoint = |(address, holder)| Endpoint {
+        id: EndpointId::new(format!("{address}/{holder}")),
+        address,
+        slots: None,
+        draining: false,
+        expired: false,
+    };
+    Pool {
+        labels: PoolLabels {
+            namespace: service.namespace.clone(),
+            service: service.name.clone(),
+            revision: String::new(),
+        },
+        protocol: Protocol::Http1,
+        timeouts: TIMEOUTS,
+        hold: Hold { max_held: view.settings().holding.max_held, timeout: HOLD_TIMEOUT },
+        state: if addresses.is_empty() { PoolState::Empty } else { PoolState::Serving },
+        endpoints: addresses.into_iter().map(endpoint).collect(),
+        starting: 0,
+        contended: false,
+        broken: None,
+    }
+}
+
+/// The ready endpoints or, as with kube-proxy, failing those the terminating ones that still serve.
+fn endpoints<'w>(view: &View<'w>, service: &Key, port: &ServicePort) -> BTreeMap<SocketAddr, &'w str> {
+    let (mut ready, mut last_resort) = (BTreeMap::new(), BTreeMap::new());
+    let family =
+        view.get::<KubeService>(service).and_then(|it| it.spec.as_ref()?.ip_families.as_ref()?.first());
+    let mut slices = view.linked::<EndpointSlice>(Link::SliceOf(service.clone()));
+    // A pod with two addresses must not get two shares.
+    let is_preferred =
+        |slice: &EndpointSlice| Some(&slice.address_type) == family && !slice.endpoints.is_empty();
+    if slices.iter().any(|slice| is_preferred(slice)) {
+        slices.retain(|slice| is_preferred(slice));
+    }
+    for slice in slices {
+        let name = port.name.as_deref().unwrap_or_default();
+        let target = slice.ports.iter().flatten().find(|it| it.name.as_deref().unwrap_or_default() == name);
+        let Some(number) = target.and_then(|it| u16::try_from(it.port?).ok()) else { continue };
+        for endpoint in &slice.endpoints {
+            let ip = endpoint.addresses.first().and_then(|text| text.parse::<IpAddr>().ok());
+            let Some(ip) = ip.filter(|&ip| may_be_dialled(view, ip)) else { continue };
+            let holder = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
+            let state = endpoint.conditions.clone().unwrap_or_default();
+            if state.ready != Some(false) {
+                ready.insert(SocketAddr::new(ip, number), holder);
+            } else if state.serving == Some(true) && state.terminating == Some(true) {
+                last_resort.insert(SocketAddr::new(ip, number), holder);
+            }
+        }
+    }
+    if ready.is_empty() { last_resort } else { ready }
+}
+
+/// In a cluster, a slice that a user wrote must not open this machine, nor the gateways' own other ports.
+fn may_be_dialled(view: &View, ip: IpAddr) -> bool {
+    let Some(home) = view.home() else { return true };
+    let is = |text: &String| text.parse().is_ok_and(|own: IpAddr| own.to_canonical() == ip.to_canonical());
+    let own_slices = view.linked::<EndpointSlice>(Link::SliceOf(home.clone()));
+    let mut own_pods = own_slices.iter().flat_map(|slice| &slice.endpoints).flat_map(|it| &it.addresses);
+    let services =
+        [home.name.as_str(), kube_service::PUBLIC_SERVICE].map(|name| view.beside::<KubeService>(home, name));
+    let mut own_services =
+        services.iter().flatten().filter_map(|it| it.spec.as_ref()?.cluster_ips.as_ref()).flatten();
+    !is_local(ip) && !own_pods.any(is) && !own_services.any(is)
+}

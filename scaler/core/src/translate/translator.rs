@@ -1,0 +1,157 @@
+//! What a scaler tells its own gateway, and what it passes on to the leader. Every scaler does this.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::Timestamp;
+use tidegate_api::{Key, Settings};
+use tidegate_proto::{
+    EndpointId, GatewaySettings, Page, PageId, Pool, PoolId, Report, Route, RouteId, Update,
+};
+
+use crate::engine::Topic;
+use crate::model::{Applied, Bulletin, Directive};
+
+/// Older updates are forgotten, so that a gateway which never answers costs no memory.
+const MOST_UNACKNOWLEDGED: usize = 256;
+
+#[derive(Debug, Default)]
+pub(crate) struct Feed {
+    routes: BTreeMap<RouteId, Route>,
+    pools: BTreeMap<PoolId, Pool>,
+    pub(super) pages: BTreeMap<PageId, Page>,
+    /// What the gateway will have taken to heart once it has applied everything so far.
+    pub(super) applied: Applied,
+    /// The same for each update that a report can still refer to.
+    sent: VecDeque<(u64, Applied)>,
+    /// The changes since the last update.
+    pub(super) next: Update,
+    settings: Option<GatewaySettings>,
+    link: u64,
+    /// The pools for which the gateway holds requests.
+    pub(super) holding: BTreeSet<PoolId>,
+    /// Those that had a request in the last second that it reported.
+    pub(super) called: BTreeSet<PoolId>,
+    /// The instances of each pool that are in `applied.draining`.
+    pub(super) marked: BTreeMap<PoolId, Vec<EndpointId>>,
+    /// The pools of each Kubernetes Service that has any.
+    pub(super) ports: BTreeMap<Key, Vec<PoolId>>,
+}
+
+impl Feed {
+    /// The gateway has connected, and is told everything again.
+    pub fn restart(&mut self, now: Timestamp) {
+        self.link = (self.link + 1).max(now.as_microsecond().unsigned_abs());
+        self.sent.clear();
+        self.settings = None;
+        self.next.complete = true;
+        self.next.routes = self.routes.iter().map(|(id, route)| (id.clone(), Some(route.clone()))).collect();
+        self.next.pools = self.pools.iter().map(|(id, pool)| (id.clone(), Some(pool.clone()))).collect();
+        self.next.pages = self.pages.iter().map(|(id, page)| (id.clone(), Some(page.clone()))).collect();
+    }
+
+    /// Whether the next update is the whole state.
+    pub fn is_restarting(&self) -> bool {
+        self.next.complete
+    }
+
+    /// Takes in a report. Returns what it changes, and the bulletin to make of it.
+    pub fn hear(&mut self, report: Report) -> (Vec<Topic>, Option<Bulletin>) {
+        let holding = report
+            .pools
+            .iter()
+            .filter(|(_, pool)| pool.held > pool.passive_held)
+            .map(|(id, _)| id.clone())
+            .collect();
+        let mut topics: Vec<_> =
+            self.holding.symmetric_difference(&holding).cloned().map(Topic::Share).collect();
+        self.holding = holding;
+        if report.second.is_some() {
+            let called = report.pools.iter().filter(|(_, pool)| pool.load.arrivals > 0);
+            let called = called.map(|(id, _)| id.clone()).collect();
+            topics.extend(self.called.symmetric_difference(&called).cloned().map(Topic::Share));
+            self.called = called;
+        }
+
+        self.sent.retain(|(version, _)| *version >= report.applied);
+        let applied = self.sent.front().filter(|(version, _)| *version == report.applied);
+        (topics, applied.map(|(_, applied)| Bulletin::new(report, self.link, applied.clone())))
+    }
+
+    /// Takes in the leader's word, and returns what it changes.
+    pub fn obey(&mut self, directive: Directive) -> Vec<Topic> {
+        self.applied.directive = Some(directive.serial);
+        let Some(grants) = directive.grants else { return Vec::new() };
+        let old = std::mem::replace(&mut self.applied.grants, grants).pools;
+        let new = &self.applied.grants.pools;
+        old.keys()
+            .chain(new.keys())
+            .filter(|id| old.get(id) != new.get(id))
+            .cloned()
+            .map(Topic::Share)
+            .collect()
+    }
+
+    /// The update to send, if there is a gateway and anything new to tell it or to have it acknowledge.
+    pub fn flush(&mut self, settings: &Settings) -> Option<Update> {
+        let settings = Some(GatewaySettings {
+            max_held_total: settings.holding.max_held_total,
+            access_log: settings.logging.enable_request_log,
+            edge: settings.edge.clone(),
+            tracing: settings.logging.tracing(),
+        });
+        let settled = self.next.routes.is_empty()
+            && self.next.pools.is_empty()
+            && self.next.pages.is_empty()
+            && self.settings == settings
+            && self.sent.back().is_some_and(|(_, applied)| *applied == self.applied);
+        if self.link == 0 || settled {
+            return None;
+        }
+        let version = self.next.version + 1;
+        let changes = std::mem::replace(&mut self.next, Update { version, ..Update::default() });
+        self.sent.push_back((version, self.applied.clone()));
+        if self.sent.len() > MOST_UNACKNOWLEDGED {
+            self.sent.pop_front();
+        }
+        let settings_changed = std::mem::replace(&mut self.settings, settings.clone()) != settings;
+        let slots_until = Some(self.applied.grants.expiry.on_link(self.link));
+        Some(Update { version, settings: settings.filter(|_| settings_changed), slots_until, ..changes })
+    }
+
+    /// The same while routes are still being compiled. Those change together, and so wait, as does the removal of
+    /// a pool or a page that an old route may use. A pool's new instance does not wait.
+    pub fn flush_pools(&mut self, settings: &Settings) -> Option<Update> {
+        let (_, last_applied) = self.sent.back().filter(|_| !self.is_restarting())?;
+        let routed = std::mem::replace(&mut self.applied.routed, last_applied.routed.clone());
+        let (routes, pages) = (std::mem::take(&mut self.next.routes), std::mem::take(&mut self.next.pages));
+        let removed_pools = self.next.pools.extract_if(.., |_, pool| pool.is_none()).collect();
+        let update = self.flush(settings);
+        (self.applied.routed, self.next.routes, self.next.pages) = (routed, routes, pages);
+        self.next.pools = removed_pools;
+        update
+    }
+
+    pub(super) fn put_route(&mut self, id: RouteId, route: Option<Route>) {
+        put(&mut self.routes, &mut self.next.routes, id, route);
+    }
+
+    pub(super) fn put_pool(&mut self, id: PoolId, pool: Option<Pool>) {
+        put(&mut self.pools, &mut self.next.pools, id, pool);
+    }
+}
+
+pub(super) fn put<K: Ord + Clone, V: PartialEq + Clone>(
+    table: &mut BTreeMap<K, V>,
+    changes: &mut BTreeMap<K, Option<V>>,
+    id: K,
+    value: Option<V>,
+) {
+    if table.get(&id) == value.as_ref() {
+        return;
+    }
+    match &value {
+        Some(value) => table.insert(id.clone(), value.clone()),
+        None => table.remove(&id),
+    };
+    changes.insert(id, value);
+}
