@@ -8,12 +8,13 @@ mod hello;
 mod help;
 mod logging;
 mod migrate;
-mod place;
+
 mod run;
 mod scaler;
 mod status;
+mod stop_resume;
 mod supervisor;
-mod switch;
+mod target;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -49,10 +50,10 @@ enum Command {
     Why(status::WhyArgs),
     /// Switch Services or Revisions off, whatever their traffic
     #[command(after_help = help::STOP)]
-    Stop(switch::Args),
+    Stop(stop_resume::Args),
     /// Switch them on again
     #[command(after_help = help::RESUME)]
-    Resume(switch::Args),
+    Resume(stop_resume::Args),
     /// Report what a move from Knative or ingress-nginx would meet; changes nothing
     Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions
@@ -101,8 +102,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => status::status(args),
         Command::Why(args) => status::why(args),
         Command::Completions { shell } => help::completions(shell, &Cli::command()),
-        Command::Stop(args) => switch::run(args, true),
-        Command::Resume(args) => switch::run(args, false),
+        Command::Stop(args) => stop_resume::run(args, true),
+        Command::Resume(args) => stop_resume::run(args, false),
         Command::Migrate(args) => migrate::run(&args),
         Command::Gateway(args) => gateway::run(args),
         Command::Scaler(args) => scaler::run(args),

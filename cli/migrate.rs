@@ -11,7 +11,7 @@ use tidegate_kubernetes::{Remote, RemoteError, Survey};
 use tidegate_manifest::Printable;
 use tidegate_migrate::{Input, Report};
 
-use crate::place::namespace;
+use crate::target::namespace;
 
 const READING_TAKES: Duration = Duration::from_secs(60);
 

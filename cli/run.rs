@@ -79,8 +79,8 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let (asked, scraped) = (scaler.link(), scaler.link());
     info!("the dashboard is at http://{}", admin.address());
     let admin = admin
-        .with_control(move |method, path| crate::place::admin::serve(remote.clone(), method, path))
-        .with_dashboard(move || crate::place::admin::serve_overview(asked.clone(), ports))
+        .with_control(move |method, path| crate::target::local::serve(remote.clone(), method, path))
+        .with_dashboard(move || crate::target::local::serve_overview(asked.clone(), ports))
         .with_metrics(move || scraped.clone().metrics());
     let watched = gateway.clone();
     let following = tokio::spawn(connect(gateway.clone(), scaler.link(), local.addressed()));

@@ -13,7 +13,7 @@ use tidegate_api::closest;
 use tidegate_core::overview::Overview;
 
 use self::text::printable;
-use crate::place::{self, Place};
+use crate::target::{self, Place};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// Each look at a cluster lists its objects.
@@ -43,10 +43,10 @@ pub struct WhyArgs {
 #[derive(clap::Args)]
 struct Common {
     /// The namespace [default: the context's]
-    #[arg(short, long, value_parser = place::namespace)]
+    #[arg(short, long, value_parser = target::namespace)]
     namespace: Option<String>,
     #[command(flatten)]
-    place: place::Args,
+    place: target::Args,
     /// Keep it up to date, until interrupted
     #[arg(short, long)]
     watch: bool,
@@ -55,7 +55,7 @@ struct Common {
     output: Format,
     /// Where in the cluster Tidegate is installed
     #[arg(long, value_name = "NAMESPACE", default_value = "tidegate-system", env = "TIDEGATE_NAMESPACE")]
-    #[arg(value_parser = place::namespace)]
+    #[arg(value_parser = target::namespace)]
     tidegate_namespace: String,
 }
 

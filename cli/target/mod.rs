@@ -1,6 +1,6 @@
 //! Where a command acts: on a cluster, or on a `tidegate run`.
 
-pub mod admin;
+pub mod local;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -53,14 +53,14 @@ impl Place {
     pub async fn list(&self, namespace: &str) -> anyhow::Result<Vec<Summary>> {
         match self {
             Self::Cluster(cluster) => self.call(cluster.list(namespace)).await,
-            Self::Local(address) => self.call(admin::list(*address, namespace)).await,
+            Self::Local(address) => self.call(local::list(*address, namespace)).await,
         }
     }
 
     pub async fn switch(&self, it: &Summary, off: bool) -> anyhow::Result<()> {
         match self {
             Self::Cluster(cluster) => self.call(cluster.switch(it.kind(), &it.key(), off)).await,
-            Self::Local(address) => self.call(admin::switch(*address, it, off)).await,
+            Self::Local(address) => self.call(local::switch(*address, it, off)).await,
         }
     }
 
@@ -73,7 +73,7 @@ impl Place {
         match self {
             Self::Cluster(cluster) => self.call(cluster.overview(namespace, system)).await,
             Self::Local(address) => {
-                let mut overview = self.call(admin::overview(*address)).await?;
+                let mut overview = self.call(local::overview(*address)).await?;
                 overview.apps.retain(|app| namespace.is_none_or(|namespace| app.namespace == namespace));
                 Ok((overview, None))
             }

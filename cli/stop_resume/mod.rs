@@ -12,7 +12,7 @@ use tidegate_api::{Kind, Summary, closest, duration};
 use tokio::time::{Instant, sleep};
 
 use self::selector::Selector;
-use crate::place::{self, Place};
+use crate::target::{self, Place};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -21,10 +21,10 @@ pub struct Args {
     #[command(flatten)]
     choice: Choice,
     /// The namespace [default: the context's, or else "default"]
-    #[arg(short, long, value_parser = place::namespace)]
+    #[arg(short, long, value_parser = target::namespace)]
     namespace: Option<String>,
     #[command(flatten)]
-    place: place::Args,
+    place: target::Args,
     /// Return only once it has taken effect
     #[arg(long)]
     wait: bool,
