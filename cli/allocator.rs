@@ -1,9 +1,9 @@
-//! jemalloc, with one body buffer kept at hand for each thread.
+//! The global allocator: jemalloc, plus a per-thread cache of one body buffer.
 //!
-//! Pingora takes 64 KiB for the body of every response, however short. That is too large for jemalloc's own
-//! cache, and fetching it from the arena each time would be a tenth of a small request's instructions.
+//! Pingora allocates 64 KiB for the body of every response, however short. That is too large for jemalloc's
+//! thread cache, and fetching it from the arena each time would cost a tenth of a small request's instructions.
 
-#![expect(unsafe_code, reason = "an allocator is")]
+#![expect(unsafe_code, reason = "`GlobalAlloc` is an unsafe trait")]
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
@@ -15,18 +15,18 @@ const BODY_BUFFER: Layout = Layout::new::<[u8; 64 << 10]>();
 
 pub struct Allocator;
 
-/// A block of [`BODY_BUFFER`] from jemalloc, which nobody else has.
-struct Spare(Cell<Option<NonNull<u8>>>);
+/// A freed block that jemalloc allocated with the layout [`BODY_BUFFER`]. This is the only pointer to it.
+struct CachedBuffer(Cell<Option<NonNull<u8>>>);
 
 thread_local! {
-    static SPARE: Spare = const { Spare(Cell::new(None)) };
+    static CACHED_BUFFER: CachedBuffer = const { CachedBuffer(Cell::new(None)) };
 }
 
-// SAFETY: every block is jemalloc's, and the spare is given out only for the layout that it was made with.
+// SAFETY: every block comes from jemalloc, and a cached block is handed out only for the layout that it has.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout == BODY_BUFFER
-            && let Ok(Some(block)) = SPARE.try_with(|spare| spare.0.take())
+            && let Ok(Some(block)) = CACHED_BUFFER.try_with(|cached| cached.0.take())
         {
             return block.as_ptr();
         }
@@ -34,11 +34,12 @@ unsafe impl GlobalAlloc for Allocator {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let mut surplus = NonNull::new(block);
+        let mut to_free = NonNull::new(block);
         if layout == BODY_BUFFER {
-            surplus = SPARE.try_with(|spare| spare.0.replace(surplus)).unwrap_or(surplus);
+            // Caches this block and frees the one that it replaces. A thread that is exiting has no cache.
+            to_free = CACHED_BUFFER.try_with(|cached| cached.0.replace(to_free)).unwrap_or(to_free);
         }
-        if let Some(block) = surplus {
+        if let Some(block) = to_free {
             unsafe { Jemalloc.dealloc(block.as_ptr(), layout) }
         }
     }
@@ -52,10 +53,10 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-impl Drop for Spare {
+impl Drop for CachedBuffer {
     fn drop(&mut self) {
         if let Some(block) = self.0.take() {
-            // SAFETY: see the type.
+            // SAFETY: jemalloc allocated the block with this layout, and nothing else points to it.
             unsafe { Jemalloc.dealloc(block.as_ptr(), BODY_BUFFER) }
         }
     }

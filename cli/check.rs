@@ -19,16 +19,19 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let files = tidegate_manifest::files(&args.paths).len();
     anyhow::ensure!(files > 0, "no .yaml, .yml or .json file is in that folder; subfolders are not searched");
-    let outcome = load(args);
-    let warnings = outcome.as_ref().map_or_else(|refusal| &refusal.warnings, |manifests| &manifests.warnings);
-    // The exit code is the verdict, even if the reader of the output has gone.
+    let result = load(args);
+    let warnings = match &result {
+        Ok(manifests) => &manifests.warnings,
+        Err(diagnostics) => &diagnostics.warnings,
+    };
+    // Write errors are ignored, so that the exit code describes the files even when the output is a closed pipe.
     for warning in warnings {
         let _ = writeln!(stderr(), "{warning}");
     }
-    let objects = match &outcome {
+    let objects = match &result {
         Ok(manifests) => &manifests.objects,
-        Err(refusal) => {
-            let _ = writeln!(stderr(), "{refusal}");
+        Err(diagnostics) => {
+            let _ = writeln!(stderr(), "{diagnostics}");
             return Ok(ExitCode::FAILURE);
         }
     };
@@ -36,8 +39,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let _ = writeln!(stdout(), "ok: {} {}", loaded.object.kind(), loaded.object.key());
     }
     let warnings = warnings.iter().filter(|diagnostic| diagnostic.severity == Severity::Warning).count();
-    let (objects, files, warnings) =
-        (count(objects.len(), "object"), count(files, "file"), count(warnings, "warning"));
+    let objects = pluralize(objects.len(), "object");
+    let files = pluralize(files, "file");
+    let warnings = pluralize(warnings, "warning");
     let _ = writeln!(stdout(), "checked {objects} in {files}: no errors, {warnings}");
     Ok(ExitCode::SUCCESS)
 }
@@ -47,6 +51,6 @@ fn load(args: &Args) -> Result<Manifests, Diagnostics> {
     tidegate_manifest::load(&args.paths, &settings.unwrap_or_default())
 }
 
-fn count(number: usize, noun: &str) -> String {
+fn pluralize(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

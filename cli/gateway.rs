@@ -1,8 +1,8 @@
-//! `tidegate gateway`: the proxy container, fed by the scaler beside it.
+//! `tidegate gateway`: the proxy container, which gets its configuration from the scaler in the same pod.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-const RECONNECT: Duration = Duration::from_millis(100);
+const RECONNECT_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,9 +52,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let gateway = Gateway::bind(config)?;
     let admin = Admin::bind(args.admin_listen)?;
-    let (follower, observed) = (gateway.clone(), gateway.clone());
-    let following = tokio::spawn(async move { follow_for_ever(&follower, &args.socket).await });
-    tokio::spawn(admin.with_vital_task(following.abort_handle()).serve(move || observed.is_ready()));
+    let control_client = tokio::spawn(stay_connected_to_scaler(gateway.clone(), args.socket));
+    let is_ready = {
+        let gateway = gateway.clone();
+        move || gateway.is_ready()
+    };
+    tokio::spawn(admin.with_critical_task(control_client.abort_handle()).serve(is_ready));
 
     tokio::select! {
         _ = interrupt.recv() => {}
@@ -71,21 +74,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-async fn follow_for_ever(gateway: &Gateway, socket: &Path) {
-    let mut last_complaint = None;
+/// Reconnects for as long as the process lives. An error that repeats is logged once.
+async fn stay_connected_to_scaler(gateway: Gateway, socket: PathBuf) {
+    let mut last_error = None;
     loop {
-        let complaint = match UnixStream::connect(socket).await {
+        let message = match UnixStream::connect(&socket).await {
             Ok(stream) => match gateway.follow(stream).await {
                 Ok(()) => "the scaler closed its connection".to_owned(),
                 Err(error) => error.to_string(),
             },
             Err(error) => format!("waiting for the scaler at {}: {error}", socket.display()),
         };
-        if last_complaint.as_ref() != Some(&complaint) {
-            tracing::warn!("{complaint}");
+        if last_error.as_ref() != Some(&message) {
+            tracing::warn!("{message}");
         }
-        last_complaint = Some(complaint);
-        sleep(RECONNECT).await;
+        last_error = Some(message);
+        sleep(RECONNECT_DELAY).await;
     }
 }
 

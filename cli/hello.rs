@@ -28,7 +28,8 @@ pub struct Args {
     port: u16,
 }
 
-/// The gateway dials a pod at its own address. Anywhere else, the network has no business with the app.
+/// In a pod the gateway connects to the pod's IP address. Elsewhere loopback is enough, and keeps the app off
+/// the network.
 fn default_address() -> IpAddr {
     let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     if is_in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into()

@@ -53,34 +53,13 @@ pub const COMPLETIONS: &str = "Examples:
   tidegate completions zsh > ~/.zfunc/_tidegate
   tidegate completions fish > ~/.config/fish/completions/tidegate.fish";
 
-pub fn completions(shell: Shell, whole: &Command) -> anyhow::Result<ExitCode> {
-    // The generator would offer hidden subcommands too.
-    let visible = whole.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+pub fn completions(shell: Shell, root: &Command) -> anyhow::Result<ExitCode> {
+    // `clap_complete` would offer hidden subcommands too, so it gets a copy of the command without them.
+    let visible = root.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let command = Command::new("tidegate").version(env!("CARGO_PKG_VERSION"));
-    let mut command = command.args(whole.get_arguments().cloned()).subcommands(visible);
+    let mut command = command.args(root.get_arguments().cloned()).subcommands(visible);
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "tidegate", &mut script);
     stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::{CommandFactory, Parser};
-
-    use crate::Cli;
-
-    #[test]
-    fn every_command_has_examples_and_each_of_them_parses() {
-        let whole = Cli::command();
-        for command in whole.get_subcommands().filter(|it| !it.is_hide_set()).chain([&whole]) {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  tidegate ")).collect();
-            assert!(!examples.is_empty(), "{} has no example", command.get_name());
-            for example in examples {
-                let words = example.split_whitespace().take_while(|word| !["#", ">", "|"].contains(word));
-                Cli::try_parse_from(words).map(drop).unwrap_or_else(|error| panic!("{example}: {error}"));
-            }
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! The `tidegate` command: its subcommands, and what the whole process shares.
 
+mod admin_handlers;
 mod allocator;
 mod check;
 mod crds;
@@ -20,6 +21,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::stop_resume::Action;
 
 #[global_allocator]
 static ALLOCATOR: allocator::Allocator = allocator::Allocator;
@@ -82,7 +85,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let _flush = logging::init(cli.log_format);
-    // This fails only if a provider is installed already, which serves as well.
+    // This fails only if a crypto provider is already installed, and then that one is used.
     #[expect(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but is the provider that kube is built with"
@@ -102,12 +105,33 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => status::status(args),
         Command::Why(args) => status::why(args),
         Command::Completions { shell } => help::completions(shell, &Cli::command()),
-        Command::Stop(args) => stop_resume::run(args, true),
-        Command::Resume(args) => stop_resume::run(args, false),
+        Command::Stop(args) => stop_resume::run(args, Action::Stop),
+        Command::Resume(args) => stop_resume::run(args, Action::Resume),
         Command::Migrate(args) => migrate::run(&args),
         Command::Gateway(args) => gateway::run(args),
         Command::Scaler(args) => scaler::run(args),
         Command::Hello(args) => hello::run(args),
         Command::Keep => Ok(tidegate_process::keep().map(|()| ExitCode::SUCCESS)?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_each_of_them_parses() {
+        let root = Cli::command();
+        for command in root.get_subcommands().filter(|command| !command.is_hide_set()).chain([&root]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  tidegate ")).collect();
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let words = example.split_whitespace().take_while(|word| !["#", ">", "|"].contains(word));
+                if let Err(error) = Cli::try_parse_from(words) {
+                    panic!("{example}: {error}");
+                }
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! `tidegate migrate`: what a move from Knative or ingress-nginx would meet. It only reads.
+//! `tidegate migrate`: reports what would block a move from Knative or ingress-nginx. It changes nothing.
 
 use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
@@ -11,9 +11,9 @@ use tidegate_kubernetes::{Remote, RemoteError, Survey};
 use tidegate_manifest::Printable;
 use tidegate_migrate::{Input, Report};
 
-use crate::target::namespace;
+use crate::target::parse_namespace;
 
-const READING_TAKES: Duration = Duration::from_secs(60);
+const CLUSTER_READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,13 +29,13 @@ pub struct Args {
     #[arg(value_name = "FILE|DIR", conflicts_with_all = ["namespace", "context"])]
     paths: Vec<PathBuf>,
     /// The one namespace to report on [default: all]
-    #[arg(short, long, value_parser = namespace)]
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
     /// The kubeconfig's context to read [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     /// Where Knative's config-* ConfigMaps are
-    #[arg(long, value_name = "NAMESPACE", default_value = "knative-serving", value_parser = namespace)]
+    #[arg(long, value_name = "NAMESPACE", default_value = "knative-serving", value_parser = parse_namespace)]
     knative_namespace: String,
     /// What to print
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
@@ -58,16 +58,16 @@ enum Format {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (inputs, unread) = if args.paths.is_empty() { read_cluster(args)? } else { read_files(&args.paths)? };
     let report = Report { unread, ..tidegate_migrate::review(&inputs, &args.knative_namespace) };
-    // The exit code is the verdict, even if the reader of the output has gone.
+    // Write errors are ignored, so that the exit code describes the report even when the output is a closed pipe.
     let _ = write!(stdout(), "{}", render(&report, args.output)?);
-    for why in &report.unread {
-        let _ = writeln!(stderr(), "{why}");
+    for message in &report.unread {
+        let _ = writeln!(stderr(), "{message}");
     }
     if matches!(args.output, Format::Settings | Format::Values) {
         if report.objects.iter().all(|entry| entry.kind != "ConfigMap") {
-            let home = &args.knative_namespace;
+            let namespace = &args.knative_namespace;
             anyhow::bail!(
-                "found no config-* ConfigMap in {home}; name Knative's namespace with --knative-namespace"
+                "found no config-* ConfigMap in {namespace}; name Knative's namespace with --knative-namespace"
             );
         }
         let _ = writeln!(stderr(), "{}; run it without -o for the report", report.summary());
@@ -93,34 +93,39 @@ fn render(report: &Report, format: Format) -> anyhow::Result<String> {
     })
 }
 
+/// Returns the objects, and a message for each file that could not be read.
 fn read_files(paths: &[PathBuf]) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
-    let is_any = !tidegate_manifest::files(paths).is_empty();
-    ensure!(is_any, "no .yaml, .yml or .json file is in that folder; subfolders are not searched");
+    let has_files = !tidegate_manifest::files(paths).is_empty();
+    ensure!(has_files, "no .yaml, .yml or .json file is in that folder; subfolders are not searched");
     let (documents, errors) = tidegate_manifest::survey(paths);
     Ok((documents.into_iter().map(Input::from).collect(), errors.iter().map(ToString::to_string).collect()))
 }
 
+/// Returns the objects, and a message for each kind that the user may not list.
 fn read_cluster(args: &Args) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
     let reading = async {
-        let cluster = Remote::connect(args.context.clone()).await.map_err(advise)?;
+        let cluster = Remote::connect(args.context.clone()).await.map_err(with_migrate_hint)?;
         let survey = cluster.survey(args.namespace.as_deref(), &args.knative_namespace);
-        let survey = tokio::time::timeout(READING_TAKES, survey).await;
-        survey.with_context(|| format!("the cluster at {} does not answer", cluster.url))?.map_err(advise)
+        let survey = tokio::time::timeout(CLUSTER_READ_TIMEOUT, survey).await;
+        survey
+            .with_context(|| format!("the cluster at {} does not answer", cluster.url))?
+            .map_err(with_migrate_hint)
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let Survey { objects, forbidden } = runtime.block_on(reading)?;
-    let unread = forbidden.iter().map(|why| format!("error: the report is incomplete: {}", Printable(why)));
+    let unread =
+        forbidden.iter().map(|message| format!("error: the report is incomplete: {}", Printable(message)));
     Ok((objects.into_iter().map(Input::stored).collect(), unread.collect()))
 }
 
-/// The other commands fall back on `tidegate run`, and this one on files.
-fn advise(error: RemoteError) -> anyhow::Error {
+/// Replaces the usual hint, which points to `tidegate run`. For this command the alternative is to name files.
+fn with_migrate_hint(error: RemoteError) -> anyhow::Error {
     match error {
-        RemoteError::Config(why) => {
-            anyhow!("cannot use the kubeconfig: {why}; choose a --context, or name files")
+        RemoteError::Config(message) => {
+            anyhow!("cannot use the kubeconfig: {message}; choose a --context, or name files")
         }
-        RemoteError::Unreachable(why) => {
-            anyhow!("cannot reach the cluster: {why}; check the context, or name files")
+        RemoteError::Unreachable(message) => {
+            anyhow!("cannot reach the cluster: {message}; check the context, or name files")
         }
         other => other.into(),
     }

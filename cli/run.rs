@@ -15,10 +15,16 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-/// The buffer between the gateway and the scaler, in bytes each way.
-const LINK_BUFFER: usize = 256 * 1024;
-/// Well within the time for which a request waits for the gateway's first table.
-const HOSTS_TAKE: Duration = Duration::from_secs(2);
+use crate::admin_handlers;
+
+/// The size, in each direction, of the in-memory pipe between the gateway and the scaler.
+const CONTROL_BUFFER_BYTES: usize = 256 * 1024;
+/// How long the gateway's first route table is delayed until every Route has its host. It must stay well below
+/// the time for which a request waits for that table.
+const HOSTS_TIMEOUT: Duration = Duration::from_secs(2);
+const RECONNECT_DELAY: Duration = Duration::from_millis(100);
+/// What a shell reports for a process that SIGINT has ended.
+const INTERRUPTED_EXIT_CODE: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,16 +54,16 @@ pub struct Args {
     threads: Option<NonZeroUsize>,
 }
 
-/// This thread does the control work alone. Requests are served on the gateway's own threads.
+/// The scaler, the back end and the admin port share this thread. The gateway has worker threads of its own.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(args));
+    let result = runtime.block_on(serve(args));
     runtime.shutdown_background();
-    outcome
+    result
 }
 
 async fn serve(args: Args) -> anyhow::Result<ExitCode> {
-    let mut signals = Signals::new()?;
+    let mut signals = ShutdownSignals::new()?;
     let Args { paths, listen, tls_listen, internal_listen, admin_listen, state_dir, settings, threads } =
         args;
     let gateway = Gateway::bind(tidegate_gateway::Config {
@@ -76,24 +82,31 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let local = Local::start(Options { paths, settings, state_dir, ports }, backend).await?;
 
     let remote = local.remote();
-    let (asked, scraped) = (scaler.link(), scaler.link());
+    let overview_source = scaler.link();
+    let metrics_source = scaler.link();
     info!("the dashboard is at http://{}", admin.address());
     let admin = admin
-        .with_control(move |method, path| crate::target::local::serve(remote.clone(), method, path))
-        .with_dashboard(move || crate::target::local::serve_overview(asked.clone(), ports))
-        .with_metrics(move || scraped.clone().metrics());
-    let watched = gateway.clone();
-    let following = tokio::spawn(connect(gateway.clone(), scaler.link(), local.addressed()));
-    tokio::spawn(admin.with_vital_task(following.abort_handle()).serve(move || watched.is_ready()));
-    // Held requests are part of the drain, so apps can still be woken until it is over.
-    let (drained, once_drained) = oneshot::channel();
-    let local = local.run(async { once_drained.await.unwrap_or(()) });
-    let stop = async {
+        .with_control(move |method, path| admin_handlers::control(remote.clone(), method, path))
+        .with_dashboard(move || admin_handlers::overview(overview_source.clone(), ports))
+        .with_metrics(move || metrics_source.clone().metrics());
+    let control_client =
+        tokio::spawn(stay_connected_to_scaler(gateway.clone(), scaler.link(), local.addressed()));
+    let is_ready = {
+        let gateway = gateway.clone();
+        move || gateway.is_ready()
+    };
+    tokio::spawn(admin.with_critical_task(control_client.abort_handle()).serve(is_ready));
+
+    // The drain waits for held requests too, so the back end must go on starting apps until the drain is over.
+    let (finish_drain, drain_finished) = oneshot::channel();
+    let local = local.run(async { drain_finished.await.unwrap_or(()) });
+    // The first signal starts the drain. This future ends only on a second one.
+    let forced_exit = async {
         signals.next().await;
         info!("shutting down once running requests have ended; signal again to exit at once");
         let drain = async {
             gateway.shutdown().await;
-            let _ = drained.send(());
+            let _ = finish_drain.send(());
             std::future::pending().await
         };
         tokio::select! {
@@ -103,37 +116,38 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     };
     tokio::select! {
         () = local => Ok(ExitCode::SUCCESS),
-        () = stop => Ok(ExitCode::from(130)),
+        () = forced_exit => Ok(ExitCode::from(INTERRUPTED_EXIT_CODE)),
         _ = scaler.run() => bail!("the scaler has stopped"),
     }
 }
 
-/// Keeps the gateway and the scaler talking, over the protocol that they use in a cluster.
-async fn connect(gateway: Gateway, link: Link, addressed: impl Future) {
-    // Requests wait for the first table, and would get a 404 from one that came before the hosts.
-    let _ = tokio::time::timeout(HOSTS_TAKE, addressed).await;
+/// Connects the gateway to the scaler with the protocol that they use in a cluster, over an in-memory pipe.
+async fn stay_connected_to_scaler(gateway: Gateway, scaler: Link, hosts_assigned: impl Future) {
+    // Early requests wait for the first route table. If it came before the Routes had hosts, they would get a 404.
+    let _ = tokio::time::timeout(HOSTS_TIMEOUT, hosts_assigned).await;
     loop {
-        let (near, far) = tokio::io::duplex(LINK_BUFFER);
-        if let (Err(error), _) = tokio::join!(gateway.follow(near), link.serve(far)) {
+        let (gateway_end, scaler_end) = tokio::io::duplex(CONTROL_BUFFER_BYTES);
+        if let (Err(error), _) = tokio::join!(gateway.follow(gateway_end), scaler.serve(scaler_end)) {
             warn!("the gateway lost the scaler: {error}");
         }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        tokio::time::sleep(RECONNECT_DELAY).await;
     }
 }
 
-/// The requests to stop.
-struct Signals([Signal; 2]);
+struct ShutdownSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
 
-impl Signals {
+impl ShutdownSignals {
     fn new() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
     }
 
     async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
         }
     }
 }

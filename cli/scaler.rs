@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use prometheus::proto::MetricFamily;
 use tidegate_admin::Admin;
 use tidegate_core::overview::Query;
 use tidegate_kubernetes::{Config, Overviews};
@@ -12,8 +13,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::supervisor;
 
-/// Set once the scaler has seen the whole cluster. The admin port answers before that.
-static SYNCED: OnceLock<Overviews> = OnceLock::new();
+/// Empty until the scaler's informers have synced. The admin port opens before that, for the liveness probe.
+type SyncedScaler = Arc<OnceLock<Overviews>>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,24 +46,37 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let Args { socket, admin_listen, webhook_listen, peer_listen, pod, namespace } = args;
     let mut terminate = signal(SignalKind::terminate())?;
-    let admin =
-        Admin::bind(admin_listen)?.with_dashboard(overview).with_metrics(async || match SYNCED.get() {
-            Some(overviews) => overviews.link().clone().metrics().await,
-            None => Vec::new(),
-        });
-    tokio::spawn(admin.serve(|| SYNCED.get().is_some()));
+    let synced = SyncedScaler::default();
+    spawn_admin(admin_listen, synced.clone())?;
 
     let config = Config { pod, namespace, socket, webhook_listen, peer_listen };
     let running = tokio::select! {
         running = tidegate_kubernetes::start(config) => running?,
         _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
     };
-    SYNCED.get_or_init(|| running.overviews.clone());
+    synced.get_or_init(|| running.overviews.clone());
     running.until(terminate.recv()).await;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn overview() -> Result<String, String> {
-    let overview = SYNCED.get().ok_or("this scaler is still starting")?.get(Query::default()).await?;
+fn spawn_admin(address: SocketAddr, synced: SyncedScaler) -> anyhow::Result<()> {
+    let overview_source = synced.clone();
+    let metrics_source = synced.clone();
+    let admin = Admin::bind(address)?
+        .with_dashboard(move || overview(overview_source.clone()))
+        .with_metrics(move || metrics(metrics_source.clone()));
+    tokio::spawn(admin.serve(move || synced.get().is_some()));
+    Ok(())
+}
+
+async fn metrics(synced: SyncedScaler) -> Vec<MetricFamily> {
+    match synced.get() {
+        Some(overviews) => overviews.link().clone().metrics().await,
+        None => Vec::new(),
+    }
+}
+
+async fn overview(synced: SyncedScaler) -> Result<String, String> {
+    let overview = synced.get().ok_or("this scaler is still starting")?.get(Query::default()).await?;
     serde_json::to_string(&overview).map_err(|error| error.to_string())
 }

@@ -1,7 +1,7 @@
 //! Runs this same command as a child, and starts it again when it crashes.
 //!
-//! Were the scaler's container to exit, the kubelet would call the whole pod unready, and a gateway
-//! that serves perfectly well would lose its traffic.
+//! If the scaler's container exited, the kubelet would mark the whole pod as not ready, and the healthy gateway
+//! in that pod would lose its traffic. So the container's first process is this supervisor, which stays up.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,20 +12,20 @@ use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
-const SUPERVISED: &str = "TIDEGATE_SUPERVISED";
+const SUPERVISED_VARIABLE: &str = "TIDEGATE_SUPERVISED";
 /// A child that keeps crashing is started no more often than this.
-const RESTART_EVERY: Duration = Duration::from_secs(1);
+const MIN_RESTART_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn is_supervised() -> bool {
-    std::env::var_os(SUPERVISED).is_some()
+    std::env::var_os(SUPERVISED_VARIABLE).is_some()
 }
 
-/// Ends when the child ends of its own accord: cleanly, or with an error that it has explained.
+/// Returns when the child exits with 0, or with 1 after printing an error. Any other exit is a crash.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1)).env(SUPERVISED, "1").kill_on_drop(true);
+    command.args(std::env::args_os().skip(1)).env(SUPERVISED_VARIABLE, "1").kill_on_drop(true);
     loop {
         let started = Instant::now();
         let mut child = command.spawn()?;
@@ -44,6 +44,6 @@ pub async fn run() -> anyhow::Result<ExitCode> {
             Some(1) => return Ok(ExitCode::FAILURE),
             _ => tracing::error!(%status, "the scaler crashed, and is started again"),
         }
-        sleep(RESTART_EVERY.saturating_sub(started.elapsed())).await;
+        sleep(MIN_RESTART_INTERVAL.saturating_sub(started.elapsed())).await;
     }
 }

@@ -1,54 +1,50 @@
-//! What each path of the admin port answers.
+//! Routes a request on the admin port by its path, and serves the probes and the metrics.
 
 use std::net::IpAddr;
 use std::pin::Pin;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use prometheus::proto::MetricFamily;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::task::AbortHandle;
 
-use crate::control::{self, Control};
-use crate::dashboard;
+use crate::control::{self, ControlHandler};
+use crate::dashboard::{self, OverviewSource};
+use crate::response::{TEXT, reply};
 
-pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
+type MetricsSource = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Vec<MetricFamily>> + Send>> + Send + Sync>;
 
-pub(crate) type Source<T> = Box<dyn Fn() -> Pin<Box<dyn Future<Output = T> + Send>> + Send + Sync>;
-
-/// What only some admin ports have.
+/// The optional parts of an admin port, which the `with_*` methods of `Admin` set.
 #[derive(Default)]
-pub(crate) struct Extras {
-    pub control: Option<Control>,
-    pub overview: Option<Source<Result<String, String>>>,
-    pub metrics: Option<Source<Vec<MetricFamily>>>,
-    pub vital_task: Option<AbortHandle>,
+pub(crate) struct Handlers {
+    pub control: Option<ControlHandler>,
+    pub overview: Option<OverviewSource>,
+    pub metrics: Option<MetricsSource>,
+    pub critical_task: Option<AbortHandle>,
 }
 
-pub(crate) async fn answer(
+pub(crate) async fn handle(
     request: Request<()>,
     peer: IpAddr,
     ready: &(dyn Fn() -> bool + Sync),
-    Extras { control, overview, metrics, vital_task }: &Extras,
+    Handlers { control, overview, metrics, critical_task }: &Handlers,
 ) -> Response<String> {
-    if let Some((control, path)) = control.as_ref().zip(request.uri().path().strip_prefix(control::PREFIX)) {
-        let (status, body) = match control::objection(peer, request.headers()) {
-            Some(objection) => (StatusCode::FORBIDDEN, objection.into()),
-            None => control(request.method().clone(), path.into()).await,
-        };
-        return reply(status, if status.is_success() { "application/json" } else { TEXT }, body + "\n");
+    if let Some(handler) = control
+        && let Some(response) = control::handle(&request, peer, handler).await
+    {
+        return response;
     }
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
     }
     if let Some(overview) = overview
-        && let Some(response) = dashboard::answer(&request, peer, overview).await
+        && let Some(response) = dashboard::handle(&request, peer, overview).await
     {
         return response;
     }
     match request.uri().path() {
-        "/healthz" if vital_task.as_ref().is_some_and(AbortHandle::is_finished) => {
-            reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "a vital task has died; see the log\n")
+        "/healthz" if critical_task.as_ref().is_some_and(AbortHandle::is_finished) => {
+            reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "a critical task has died; see the log\n")
         }
         "/healthz" => reply(StatusCode::OK, TEXT, "ok\n"),
         "/readyz" if ready() => reply(StatusCode::OK, TEXT, "ok\n"),
@@ -61,21 +57,10 @@ pub(crate) async fn answer(
     }
 }
 
-async fn gather(more: Option<&Source<Vec<MetricFamily>>>) -> Vec<MetricFamily> {
+async fn gather(source: Option<&MetricsSource>) -> Vec<MetricFamily> {
     let mut families = prometheus::gather();
-    if let Some(more) = more {
-        families.extend(more().await);
+    if let Some(source) = source {
+        families.extend(source().await);
     }
     families
-}
-
-pub(crate) fn reply(
-    status: StatusCode,
-    content_type: &'static str,
-    body: impl Into<String>,
-) -> Response<String> {
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

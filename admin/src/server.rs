@@ -15,11 +15,13 @@ use prometheus::proto::MetricFamily;
 use tokio::net::TcpListener;
 use tokio::task::AbortHandle;
 
-use crate::control::Outcome;
-use crate::routes::{self, Extras};
+use crate::control::ControlResponse;
+use crate::routes::{self, Handlers};
 
-/// One more connection closes the oldest, so that idle ones can neither use up descriptors nor shut probes out.
+/// A connection beyond this limit closes the oldest one. Idle connections can thus neither exhaust the process's
+/// file descriptors nor lock out the kubelet's probes.
 const MAX_CONNECTIONS: usize = 64;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Why the admin port could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +35,7 @@ pub struct Error {
 pub struct Admin {
     listener: TcpListener,
     address: SocketAddr,
-    extras: Extras,
+    handlers: Handlers,
 }
 
 impl Admin {
@@ -45,7 +47,7 @@ impl Admin {
             Ok(Self {
                 address: listener.local_addr()?,
                 listener: TcpListener::from_std(listener)?,
-                extras: Extras::default(),
+                handlers: Handlers::default(),
             })
         };
         let admin = open().map_err(|cause| Error { address, cause })?;
@@ -62,18 +64,18 @@ impl Admin {
     /// comes from another machine or a browser. Without this, the port changes nothing.
     pub fn with_control<F>(mut self, handler: impl Fn(Method, String) -> F + Send + Sync + 'static) -> Self
     where
-        F: Future<Output = Outcome> + Send + 'static,
+        F: Future<Output = ControlResponse> + Send + 'static,
     {
-        self.extras.control = Some(Arc::new(move |method, path| Box::pin(handler(method, path))));
+        self.handlers.control = Some(Box::new(move |method, path| Box::pin(handler(method, path))));
         self
     }
 
-    /// Serves the dashboard to callers on loopback. `overview` gives its JSON, or a sentence on why not.
+    /// Serves the dashboard to callers on loopback. `overview` gives its JSON, or the reason why there is none.
     pub fn with_dashboard<F>(mut self, overview: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String, String>> + Send + 'static,
     {
-        self.extras.overview = Some(Box::new(move || Box::pin(overview())));
+        self.handlers.overview = Some(Box::new(move || Box::pin(overview())));
         self
     }
 
@@ -82,32 +84,34 @@ impl Admin {
     where
         F: Future<Output = Vec<MetricFamily>> + Send + 'static,
     {
-        self.extras.metrics = Some(Box::new(move || Box::pin(metrics())));
+        self.handlers.metrics = Some(Box::new(move || Box::pin(metrics())));
         self
     }
 
     /// Makes `/healthz` fail once this task has ended, so that the process is restarted.
-    pub fn with_vital_task(mut self, task: AbortHandle) -> Self {
-        self.extras.vital_task = Some(task);
+    pub fn with_critical_task(mut self, task: AbortHandle) -> Self {
+        self.handlers.critical_task = Some(task);
         self
     }
 
     /// Serves for ever. `/readyz` asks `ready` each time.
     pub async fn serve(self, ready: impl Fn() -> bool + Send + Sync + 'static) {
-        let (ready, extras) = (Arc::new(ready), Arc::new(self.extras));
+        let (ready, handlers) = (Arc::new(ready), Arc::new(self.handlers));
         let mut connections = VecDeque::<AbortHandle>::new();
         loop {
             let Ok((stream, peer)) = self.listener.accept().await else {
-                // Out of descriptors, most likely: trying again at once would only spin.
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                // The usual cause is a lack of file descriptors, so an immediate retry would only spin.
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
-            let (ready, extras) = (ready.clone(), extras.clone());
+            let (ready, handlers) = (ready.clone(), handlers.clone());
             let service = service_fn(move |request: Request<_>| {
-                let (request, ready, extras) = (request.map(drop), ready.clone(), extras.clone());
-                async move { Ok::<_, Infallible>(routes::answer(request, peer.ip(), &*ready, &extras).await) }
+                // No path reads a body.
+                let request = request.map(|_body| ());
+                let (ready, handlers) = (ready.clone(), handlers.clone());
+                async move { Ok::<_, Infallible>(routes::handle(request, peer.ip(), &*ready, &handlers).await) }
             });
-            // The timer turns on hyper's deadline for request heads.
+            // Hyper enforces its timeout for reading a request head only if it is given a timer.
             let connection = tokio::spawn(
                 http1::Builder::new()
                     .timer(TokioTimer::new())
@@ -132,28 +136,28 @@ mod tests {
 
     use super::*;
 
-    async fn health(address: SocketAddr) -> String {
-        let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+    async fn healthz_status(address: SocketAddr) -> String {
+        let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
         stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
-        stream.read_to_string(&mut answer).await.unwrap();
-        answer[9..12].into()
+        stream.read_to_string(&mut response).await.unwrap();
+        response[9..12].into()
     }
 
     #[tokio::test]
-    async fn liveness_fails_once_the_vital_task_has_panicked() {
+    async fn liveness_fails_once_the_critical_task_has_panicked() {
         let (trigger, triggered) = oneshot::channel();
         let task = tokio::spawn(async { assert!(triggered.await.is_err(), "a fault") });
-        let admin = Admin::bind(([127, 0, 0, 1], 0).into()).unwrap().with_vital_task(task.abort_handle());
+        let admin = Admin::bind(([127, 0, 0, 1], 0).into()).unwrap().with_critical_task(task.abort_handle());
         let address = admin.address();
         tokio::spawn(admin.serve(|| true));
-        assert_eq!(health(address).await, "200");
+        assert_eq!(healthz_status(address).await, "200");
         trigger.send(()).unwrap();
         assert!(task.await.unwrap_err().is_panic());
-        assert_eq!(health(address).await, "503");
+        assert_eq!(healthz_status(address).await, "503");
     }
 
     #[tokio::test]
-    async fn idle_connections_make_way_for_a_probe() {
+    async fn the_oldest_idle_connection_is_closed_to_admit_a_probe() {
         let admin = Admin::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let address = admin.address();
         tokio::spawn(admin.serve(|| true));
@@ -161,8 +165,8 @@ mod tests {
         for _ in 0..MAX_CONNECTIONS {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
-        assert_eq!(health(address).await, "200");
-        // Hyper's own deadline for a head is 30 s.
+        assert_eq!(healthz_status(address).await, "200");
+        // Hyper would close the connection itself after 30 s, so the test must give up before that.
         let closed =
             tokio::time::timeout(Duration::from_secs(20), idle[0].read(&mut [0])).await.map(Result::ok);
         assert_eq!(closed, Ok(Some(0)));

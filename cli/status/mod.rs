@@ -13,11 +13,11 @@ use tidegate_api::closest;
 use tidegate_core::overview::Overview;
 
 use self::text::printable;
-use crate::target::{self, Place};
+use crate::target::{self, Target};
 
-const WATCH_EVERY: Duration = Duration::from_secs(1);
-/// Each look at a cluster lists its objects.
-const WATCH_CLUSTER_EVERY: Duration = Duration::from_secs(2);
+const LOCAL_WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer, because each refresh lists the cluster's objects.
+const CLUSTER_WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct StatusArgs {
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -37,16 +37,16 @@ pub struct WhyArgs {
     /// The app
     name: String,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
 }
 
 #[derive(clap::Args)]
-struct Common {
+struct CommonArgs {
     /// The namespace [default: the context's]
-    #[arg(short, long, value_parser = target::namespace)]
+    #[arg(short, long, value_parser = target::parse_namespace)]
     namespace: Option<String>,
     #[command(flatten)]
-    place: target::Args,
+    target: target::Args,
     /// Keep it up to date, until interrupted
     #[arg(short, long)]
     watch: bool,
@@ -55,7 +55,7 @@ struct Common {
     output: Format,
     /// Where in the cluster Tidegate is installed
     #[arg(long, value_name = "NAMESPACE", default_value = "tidegate-system", env = "TIDEGATE_NAMESPACE")]
-    #[arg(value_parser = target::namespace)]
+    #[arg(value_parser = target::parse_namespace)]
     tidegate_namespace: String,
 }
 
@@ -76,83 +76,107 @@ pub fn why(WhyArgs { name, common }: WhyArgs) -> anyhow::Result<ExitCode> {
     show(common, &[name], false, why::render)
 }
 
+/// What one refresh prints.
+#[derive(PartialEq)]
+struct Output {
+    stdout: String,
+    stderr: String,
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn show(
-    Common { namespace, place, watch, output, tidegate_namespace }: Common,
+    CommonArgs { namespace, target, watch, output: format, tidegate_namespace }: CommonArgs,
     names: &[String],
-    everywhere: bool,
+    all_namespaces: bool,
     render: fn(&Overview) -> String,
 ) -> anyhow::Result<ExitCode> {
-    let place = Place::find(place).await?;
-    let is_local = matches!(place, Place::Local(_));
-    let namespace = namespace.or_else(|| (!everywhere && !is_local).then(|| place.namespace().into()));
-    let scope =
-        namespace.as_ref().map_or_else(|| place.to_string(), |it| format!("namespace {it} of {place}"));
-    let look = async || -> anyhow::Result<(String, String)> {
-        let (mut overview, gap) = place.overview(namespace.as_deref(), &tidegate_namespace).await?;
-        keep_named(&mut overview, names).with_context(|| format!("in {scope}"))?;
-        let text = match output {
+    let target = Target::from_args(target).await?;
+    let is_local = matches!(target, Target::Local(_));
+    let namespace = match namespace {
+        None if !all_namespaces && !is_local => Some(target.default_namespace().to_owned()),
+        given => given,
+    };
+    let scope = match &namespace {
+        Some(namespace) => format!("namespace {namespace} of {target}"),
+        None => target.to_string(),
+    };
+    let refresh = async || -> anyhow::Result<Output> {
+        let (mut overview, leader_error) = target.overview(namespace.as_deref(), &tidegate_namespace).await?;
+        retain_named(&mut overview, names).with_context(|| format!("in {scope}"))?;
+        let stdout = match format {
             Format::Text if overview.apps.is_empty() => String::new(),
             Format::Text => render(&overview),
             Format::Json if watch => serde_json::to_string(&overview)? + "\n",
             Format::Json => serde_json::to_string_pretty(&overview)? + "\n",
         };
-        Ok((text, remarks(&overview, gap, &scope)))
+        Ok(Output { stdout, stderr: notes(&overview, leader_error, &scope) })
     };
 
-    let redraws = watch && output == Format::Text && stdout().is_terminal();
-    let mut shown = None;
+    let redraws = watch && format == Format::Text && stdout().is_terminal();
+    let mut previous = None;
     loop {
-        let latest = match look().await {
+        let latest = match refresh().await {
             Ok(latest) => latest,
-            // A watch outlasts a restart of what it watches.
-            Err(error) if shown.is_some() => (String::new(), printable(&format!("error: {error:#}")) + "\n"),
+            // Once a watch has shown something, an error does not end it: Tidegate may just be restarting.
+            Err(error) if previous.is_some() => {
+                Output { stdout: String::new(), stderr: printable(&format!("error: {error:#}")) + "\n" }
+            }
             Err(error) => return Err(error),
         };
-        if shown.as_ref() != Some(&latest) {
-            let is_later_table = shown.is_some() && output == Format::Text;
-            let before = if redraws {
+        if previous.as_ref() != Some(&latest) {
+            let separator = if redraws {
                 CLEAR_SCREEN
-            } else if is_later_table {
+            } else if previous.is_some() && format == Format::Text {
                 "\n"
             } else {
                 ""
             };
-            match write!(stdout(), "{before}{}", latest.0).and_then(|()| stdout().flush()) {
+            match write!(stdout(), "{separator}{}", latest.stdout).and_then(|()| stdout().flush()) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
                 written => written?,
             }
-            let _ = write!(stderr(), "{}", latest.1);
+            let _ = write!(stderr(), "{}", latest.stderr);
         }
         if !watch {
             break;
         }
-        shown = Some(latest);
-        tokio::time::sleep(if is_local { WATCH_EVERY } else { WATCH_CLUSTER_EVERY }).await;
+        previous = Some(latest);
+        tokio::time::sleep(if is_local { LOCAL_WATCH_INTERVAL } else { CLUSTER_WATCH_INTERVAL }).await;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn keep_named(overview: &mut Overview, names: &[String]) -> anyhow::Result<()> {
+/// Keeps only the named apps, or all of them if no name is given. An unknown name is an error.
+fn retain_named(overview: &mut Overview, names: &[String]) -> anyhow::Result<()> {
     let known = || overview.apps.iter().map(|app| app.name.as_str());
     if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
-        let hint = closest(name, known()).map(|it| format!("; did you mean {it:?}?")).unwrap_or_default();
+        let hint =
+            closest(name, known()).map(|similar| format!("; did you mean {similar:?}?")).unwrap_or_default();
         anyhow::bail!("there is no app {name:?}{hint}");
     }
     overview.apps.retain(|app| names.is_empty() || names.contains(&app.name));
     Ok(())
 }
 
-/// What the reader should know that the output lacks.
-fn remarks(overview: &Overview, gap: Option<String>, scope: &str) -> String {
-    let silent = overview.leader.as_ref().filter(|leader| leader.silent_gateways > 0);
-    let remarks = [
-        overview.apps.is_empty().then(|| format!("there are no apps in {scope}")),
-        gap.map(|why| format!("note: requests and cold starts are not shown: {why}")),
-        silent.map(|it| {
-            format!("note: requests at {} of {} gateways are missing", it.silent_gateways, it.gateways)
-        }),
-    ];
-    let warnings = overview.warnings.iter().map(|warning| format!("warning: {warning}"));
-    remarks.into_iter().flatten().chain(warnings).map(|remark| printable(&remark) + "\n").collect()
+/// The lines for standard error: what is missing from the output, and the overview's warnings.
+fn notes(overview: &Overview, leader_error: Option<String>, scope: &str) -> String {
+    let mut notes = Vec::new();
+    if overview.apps.is_empty() {
+        notes.push(format!("there are no apps in {scope}"));
+    }
+    if let Some(error) = leader_error {
+        notes.push(format!("note: requests and cold starts are not shown: {error}"));
+    }
+    if let Some(leader) = &overview.leader
+        && leader.silent_gateways > 0
+    {
+        notes.push(format!(
+            "note: requests at {} of {} gateways are missing",
+            leader.silent_gateways, leader.gateways
+        ));
+    }
+    for warning in &overview.warnings {
+        notes.push(format!("warning: {warning}"));
+    }
+    notes.iter().map(|note| printable(note) + "\n").collect()
 }

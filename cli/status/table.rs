@@ -1,46 +1,63 @@
-//! One line for each app.
+//! The table of `tidegate status`, with one row for each app.
 
-use tidegate_core::overview::{App, Overview};
+use tidegate_core::overview::{App, AppRevision, Overview};
 
 use super::text::{self, printable};
 
+type Row = [String; 8];
+
 const HEADINGS: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "PODS", "RUNNING", "HELD", "SPLIT", "URL"];
-const GAP: usize = 3;
+const COLUMN_GAP: usize = 3;
 
 pub(super) fn render(overview: &Overview) -> String {
-    let live = |count: u32| if overview.leader.is_some() { count.to_string() } else { "-".into() };
-    let row = |app: &App| {
-        [
-            app.namespace.clone(),
-            app.name.clone(),
-            text::state(app.state).into(),
-            text::pods(overview, app, &app.revisions),
-            live(app.sum(|it| it.running)),
-            live(app.sum(|it| it.held)),
-            split(app),
-            app.url.clone().unwrap_or_else(|| "-".into()),
-        ]
-        .map(|cell| printable(&cell))
-    };
-    let rows: Vec<_> =
-        [HEADINGS.map(String::from)].into_iter().chain(overview.apps.iter().map(row)).collect();
+    let mut rows = vec![HEADINGS.map(String::from)];
+    rows.extend(overview.apps.iter().map(|app| app_row(overview, app)));
+
+    // The namespace column is left out when it would be the same in every row.
     let has_one_namespace = overview.apps.windows(2).all(|pair| pair[0].namespace == pair[1].namespace);
-    let columns = usize::from(has_one_namespace)..HEADINGS.len();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + GAP;
-    let widths: Vec<_> = columns.map(|column| (column, width(column))).collect();
-    let line = |row: &[String; 8]| {
-        let padded: String =
-            widths.iter().map(|&(column, width)| format!("{:width$}", row[column])).collect();
-        format!("{}\n", padded.trim_end())
-    };
-    rows.iter().map(line).collect()
+    let first_column = if has_one_namespace { 1 } else { 0 };
+    let widths: Vec<_> = (0..HEADINGS.len()).map(|column| column_width(&rows, column)).collect();
+
+    let mut table = String::new();
+    for row in &rows {
+        let cells = row.iter().zip(&widths).skip(first_column);
+        let line: String = cells.map(|(cell, &width)| format!("{cell:width$}")).collect();
+        table.push_str(line.trim_end());
+        table.push('\n');
+    }
+    table
 }
 
-fn split(app: &App) -> String {
-    let routed = app.revisions.iter().filter(|it| it.percent > 0 || !it.tags.is_empty());
-    let shares = routed.map(|it| {
-        let tags = if it.tags.is_empty() { String::new() } else { format!(" ({})", it.tags.join(", ")) };
-        format!("{}% {}{tags}", it.percent, it.name)
-    });
-    Some(Vec::from_iter(shares).join(", ")).filter(|split| !split.is_empty()).unwrap_or_else(|| "-".into())
+fn app_row(overview: &Overview, app: &App) -> Row {
+    // Only the leader counts requests.
+    let request_count = |count: u32| if overview.leader.is_some() { count.to_string() } else { "-".into() };
+    [
+        app.namespace.clone(),
+        app.name.clone(),
+        text::state(app.state).into(),
+        text::pods(overview, app, &app.revisions),
+        request_count(app.sum(|revision| revision.running)),
+        request_count(app.sum(|revision| revision.held)),
+        traffic_split(app),
+        app.url.clone().unwrap_or_else(|| "-".into()),
+    ]
+    .map(|cell| printable(&cell))
+}
+
+fn column_width(rows: &[Row], column: usize) -> usize {
+    rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + COLUMN_GAP
+}
+
+fn traffic_split(app: &App) -> String {
+    let routed = app.revisions.iter().filter(|revision| revision.percent > 0 || !revision.tags.is_empty());
+    let shares: Vec<_> = routed.map(traffic_share).collect();
+    if shares.is_empty() { "-".into() } else { shares.join(", ") }
+}
+
+fn traffic_share(AppRevision { name, percent, tags, .. }: &AppRevision) -> String {
+    if tags.is_empty() {
+        format!("{percent}% {name}")
+    } else {
+        format!("{percent}% {name} ({})", tags.join(", "))
+    }
 }

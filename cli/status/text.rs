@@ -1,9 +1,9 @@
-//! What the table and the explanation write alike.
+//! The formatting that `status` and `why` share.
 
 use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State};
 use tidegate_manifest::Printable;
 
-/// Text from callers and apps must not steer the terminal.
+/// Escapes control characters. The overview quotes clients and apps, which could otherwise control the terminal.
 pub(super) fn printable(text: &str) -> String {
     Printable(text).to_string()
 }
@@ -23,13 +23,15 @@ pub(super) fn state(state: State) -> &'static str {
     }
 }
 
-/// The pods of some of an app's Revisions. Of a Kubernetes Service, only the leader knows them.
+/// Ready and desired pods, summed over `revisions`. For a Kubernetes Service only the leader has these counts.
 pub(super) fn pods(overview: &Overview, app: &App, revisions: &[AppRevision]) -> String {
     if overview.leader.is_none() && app.kind == AppKind::KubernetesService {
         return "-".into();
     }
-    let sum = |of: fn(&AppRevision) -> u32| revisions.iter().map(of).fold(0, u32::saturating_add);
-    let reserved = Some(sum(|it| it.reserved_pods)).filter(|count| *count > 0);
-    let reserved = reserved.map(|count| format!(" +{count} reserved")).unwrap_or_default();
-    format!("{}/{}{reserved}", sum(|it| it.ready_pods), sum(|it| it.desired_pods))
+    let sum = |field: fn(&AppRevision) -> u32| revisions.iter().map(field).fold(0, u32::saturating_add);
+    let reserved = match sum(|revision| revision.reserved_pods) {
+        0 => String::new(),
+        count => format!(" +{count} reserved"),
+    };
+    format!("{}/{}{reserved}", sum(|revision| revision.ready_pods), sum(|revision| revision.desired_pods))
 }

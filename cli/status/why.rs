@@ -1,4 +1,4 @@
-//! An app in plain words.
+//! The text of `tidegate why`: an app's state, the reasons for revision, and each Revision's last cold start.
 
 use jiff::Timestamp;
 use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, Reason, span};
@@ -6,24 +6,24 @@ use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, Rea
 use super::text::{self, printable};
 
 /// The width of a whole cold start, in characters.
-const TIMELINE: f64 = 40.0;
+const TIMELINE_WIDTH: f64 = 40.0;
 
 pub(super) fn render(overview: &Overview) -> String {
-    let apps: Vec<_> = overview.apps.iter().map(|app| of_app(app, overview).join("\n") + "\n").collect();
+    let apps: Vec<_> = overview.apps.iter().map(|app| app_lines(app, overview).join("\n") + "\n").collect();
     apps.join("\n")
 }
 
-fn of_app(app: &App, overview: &Overview) -> Vec<String> {
+fn app_lines(app: &App, overview: &Overview) -> Vec<String> {
     let mut lines = vec![format!("{}/{} is {}.", app.namespace, app.name, text::state(app.state))];
-    lines.extend(app.reasons.iter().flat_map(item));
+    lines.extend(app.reasons.iter().flat_map(bullet_lines));
     for revision in &app.revisions {
         lines.extend([String::new(), heading(overview, app, revision)]);
-        lines.extend(revision.reasons.iter().flat_map(item));
+        lines.extend(revision.reasons.iter().flat_map(bullet_lines));
         match (&revision.cold_start, &overview.leader) {
             (Some(start), _) => lines.extend(timeline(start, overview.at)),
             (None, Some(leader)) => {
-                let known = ago(leader.since, overview.at);
-                lines.push(format!("  It has not been woken in the {known} that Tidegate remembers."));
+                let history = time_since(leader.since, overview.at);
+                lines.push(format!("  It has not been woken in the {history} that Tidegate remembers."));
             }
             (None, None) => {}
         }
@@ -31,18 +31,19 @@ fn of_app(app: &App, overview: &Overview) -> Vec<String> {
     lines.iter().map(|line| printable(line)).collect()
 }
 
-fn heading(overview: &Overview, app: &App, it: &AppRevision) -> String {
-    let (state, pods) = (text::state(it.state), text::pods(overview, app, std::slice::from_ref(it)));
+fn heading(overview: &Overview, app: &App, revision: &AppRevision) -> String {
+    let (state, pods) =
+        (text::state(revision.state), text::pods(overview, app, std::slice::from_ref(revision)));
     let requests = if overview.leader.is_some() {
-        format!(", {} running, {} held", it.running, it.held)
+        format!(", {} running, {} held", revision.running, revision.held)
     } else {
         String::new()
     };
-    format!("{} is {state}: {}% of the traffic, {pods} pods{requests}", it.name, it.percent)
+    format!("{} is {state}: {}% of the traffic, {pods} pods{requests}", revision.name, revision.percent)
 }
 
-/// A failure quotes the app's last lines, which keep their breaks.
-fn item(reason: &Reason) -> impl Iterator<Item = String> {
+/// A reason may span lines, because a failure quotes the end of the app's log.
+fn bullet_lines(reason: &Reason) -> impl Iterator<Item = String> {
     reason
         .text
         .lines()
@@ -51,31 +52,33 @@ fn item(reason: &Reason) -> impl Iterator<Item = String> {
 }
 
 fn timeline(start: &ColdStart, now: Timestamp) -> Vec<String> {
-    let whole = start.seconds();
+    let total = start.seconds();
     let outcome = match start.ending {
-        Some(Ending::Ready) => format!("That cold start took {whole:.3}s"),
+        Some(Ending::Ready) => format!("That cold start took {total:.3}s"),
         Some(Ending::Failed) => "That start failed".into(),
         Some(Ending::Abandoned) => "That start was called off".into(),
         None => "That start is under way".into(),
     };
-    let woken = format!("  Last woken {} ago by {}.", ago(start.began, now), start.cause);
+    let woken = format!("  Last woken {} ago by {}.", time_since(start.began, now), start.cause);
     let mut lines = vec![woken, format!("  {outcome}{}", if start.phases.is_empty() { '.' } else { ':' })];
-    let column = |seconds: f64| (seconds / whole.max(0.001) * TIMELINE).round().clamp(0.0, TIMELINE) as usize;
-    let mut reached = 0.0;
-    for lap in &start.phases {
-        let (from, to) = (column(reached), column(reached + lap.seconds));
+    let column = |seconds: f64| {
+        (seconds / total.max(0.001) * TIMELINE_WIDTH).round().clamp(0.0, TIMELINE_WIDTH) as usize
+    };
+    let mut elapsed = 0.0;
+    for phase in &start.phases {
+        let (from, to) = (column(elapsed), column(elapsed + phase.seconds));
         let bar = if to > from { "█".repeat(to - from) } else { "▏".into() };
         lines.push(format!(
             "    {:<13}{:>8.3}s  {:from$}{bar}",
-            lap.phase.replace('_', " "),
-            lap.seconds,
+            phase.phase.replace('_', " "),
+            phase.seconds,
             ""
         ));
-        reached += lap.seconds;
+        elapsed += phase.seconds;
     }
     lines
 }
 
-fn ago(then: Timestamp, now: Timestamp) -> String {
+fn time_since(then: Timestamp, now: Timestamp) -> String {
     span(now.duration_since(then).try_into().unwrap_or_default())
 }

@@ -11,31 +11,32 @@ use anyhow::{Context, bail, ensure};
 use tidegate_api::{Kind, Summary, closest, duration};
 use tokio::time::{Instant, sleep};
 
+use self::progress::Progress;
 use self::selector::Selector;
-use crate::target::{self, Place};
+use crate::target::{self, Target};
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    choice: Choice,
+    selection: Selection,
     /// The namespace [default: the context's, or else "default"]
-    #[arg(short, long, value_parser = target::namespace)]
+    #[arg(short, long, value_parser = target::parse_namespace)]
     namespace: Option<String>,
     #[command(flatten)]
-    place: target::Args,
+    target: target::Args,
     /// Return only once it has taken effect
     #[arg(long)]
     wait: bool,
     /// How long to wait
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = limit, requires = "wait")]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout, requires = "wait")]
     timeout: Duration,
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Choice {
+struct Selection {
     /// Services, Knative's or those with a scale target, or Revisions as revision/NAME
     #[arg(value_name = "NAME")]
     names: Vec<String>,
@@ -47,101 +48,119 @@ struct Choice {
     all: bool,
 }
 
-/// Stops what `args` names if `off`, and else resumes it.
-pub fn run(args: Args, off: bool) -> anyhow::Result<ExitCode> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(switch(args, off))
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Stop,
+    Resume,
 }
 
-async fn switch(args: Args, off: bool) -> anyhow::Result<ExitCode> {
-    let place = Place::find(args.place).await?;
-    let namespace = args.namespace.unwrap_or_else(|| place.namespace().into());
-    let found = place.list(&namespace).await?;
-    let chosen = args.choice.among(&found).with_context(|| format!("in namespace {namespace} of {place}"))?;
-    for it in &chosen {
-        let title = title(it);
-        let verb = if off { "stop" } else { "resume" };
-        place.switch(it, off).await.with_context(|| format!("cannot {verb} {title}"))?;
-        say(match (off, it.switched_off) {
-            (true, false) => format!("stopping {title} in {place}"),
-            (false, true) => format!("resuming {title} in {place}"),
-            (true, true) => format!("{title} was stopped already"),
-            (false, false) => format!("{title} was not stopped by hand"),
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args, action: Action) -> anyhow::Result<ExitCode> {
+    let target = Target::from_args(args.target).await?;
+    let namespace = args.namespace.unwrap_or_else(|| target.default_namespace().into());
+    let objects = target.list(&namespace).await?;
+    let selected =
+        args.selection.select(&objects).with_context(|| format!("in namespace {namespace} of {target}"))?;
+    let verb = match action {
+        Action::Stop => "stop",
+        Action::Resume => "resume",
+    };
+    for object in &selected {
+        let name = kind_and_name(object);
+        target
+            .set_stopped(object, action == Action::Stop)
+            .await
+            .with_context(|| format!("cannot {verb} {name}"))?;
+        print_line(match action {
+            Action::Stop if object.switched_off => format!("{name} was stopped already"),
+            Action::Stop => format!("stopping {name} in {target}"),
+            Action::Resume if object.switched_off => format!("resuming {name} in {target}"),
+            Action::Resume => format!("{name} was not stopped by hand"),
         });
     }
     if args.wait {
-        wait(&place, &namespace, chosen, off, args.timeout).await?;
+        wait(&target, &namespace, selected, action, args.timeout).await?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn wait(
-    place: &Place,
+    target: &Target,
     namespace: &str,
     mut pending: Vec<&Summary>,
-    off: bool,
-    limit: Duration,
+    action: Action,
+    timeout: Duration,
 ) -> anyhow::Result<()> {
     let started = Instant::now();
     loop {
-        let found = place.list(namespace).await?;
-        let mut delays = Vec::new();
-        pending.retain(|it| {
-            let progress = progress::of(it, &found, off);
-            match &progress {
-                Ok(state) => say(format!("{} {state}", title(it))),
-                Err(delay) => delays.push(format!("{}: {delay}", title(it))),
+        let current = target.list(namespace).await?;
+        let mut reasons = Vec::new();
+        for object in std::mem::take(&mut pending) {
+            let progress = match action {
+                Action::Stop => progress::after_stop(object, &current),
+                Action::Resume => progress::after_resume(object, &current),
+            };
+            match progress {
+                Progress::Done(state) => print_line(format!("{} {state}", kind_and_name(object))),
+                Progress::Pending(reason) => {
+                    reasons.push(format!("{}: {reason}", kind_and_name(object)));
+                    pending.push(object);
+                }
             }
-            progress.is_err()
-        });
+        }
         if pending.is_empty() {
             return Ok(());
         }
         ensure!(
-            started.elapsed() < limit,
+            started.elapsed() < timeout,
             "gave up waiting, though the change stands; {}",
-            delays.join("; ")
+            reasons.join("; ")
         );
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-impl Choice {
-    /// All or nothing, so that a slip in one name changes none.
-    fn among<'a>(&self, found: &'a [Summary]) -> anyhow::Result<Vec<&'a Summary>> {
+impl Selection {
+    /// Fails if any name is unknown, so that a typo in one name leaves every object unchanged.
+    fn select<'a>(&self, objects: &'a [Summary]) -> anyhow::Result<Vec<&'a Summary>> {
         if !self.names.is_empty() {
-            return self.names.iter().map(|name| named(name, found)).collect();
+            return self.names.iter().map(|name| find_by_name(name, objects)).collect();
         }
-        let matches = |it: &&Summary| self.selector.as_ref().is_none_or(|wanted| wanted.matches(&it.labels));
-        let chosen: Vec<_> = found.iter().filter(|it| !it.is_revision).filter(matches).collect();
-        ensure!(!chosen.is_empty(), "no Service matches");
-        Ok(chosen)
+        let selected: Vec<_> = objects
+            .iter()
+            .filter(|object| !object.is_revision)
+            .filter(|service| self.selector.as_ref().is_none_or(|selector| selector.matches(&service.labels)))
+            .collect();
+        ensure!(!selected.is_empty(), "no Service matches");
+        Ok(selected)
     }
 }
 
-fn named<'a>(text: &str, found: &'a [Summary]) -> anyhow::Result<&'a Summary> {
+/// `text` is `NAME` or `KIND/NAME`.
+fn find_by_name<'a>(text: &str, objects: &'a [Summary]) -> anyhow::Result<&'a Summary> {
     let (kind, name) = match text.split_once('/') {
         None => (Kind::Service, text),
         Some(("service" | "ksvc" | "svc", name)) => (Kind::Service, name),
         Some(("revision" | "rev", name)) => (Kind::Revision, name),
         Some(_) => bail!("{text:?} is neither NAME nor revision/NAME; a namespace goes after -n"),
     };
-    let of_kind = || found.iter().filter(move |it| it.is_revision == (kind == Kind::Revision));
-    of_kind().find(|it| it.name == name).with_context(|| {
-        let similar = closest(name, of_kind().map(|it| it.name.as_str()));
-        let hint = similar.map(|it| format!("; did you mean {it:?}?")).unwrap_or_default();
+    let candidates = || objects.iter().filter(move |object| object.is_revision == (kind == Kind::Revision));
+    candidates().find(|object| object.name == name).with_context(|| {
+        let similar = closest(name, candidates().map(|object| object.name.as_str()));
+        let hint = similar.map(|similar| format!("; did you mean {similar:?}?")).unwrap_or_default();
         format!("there is no {kind} {name:?}{hint}")
     })
 }
 
-fn title(it: &Summary) -> String {
-    format!("{} {}", it.kind(), it.key())
+fn kind_and_name(object: &Summary) -> String {
+    format!("{} {}", object.kind(), object.key())
 }
 
-/// A reader that has gone away must not leave the work half done.
-fn say(line: String) {
+/// `println!` panics on a closed pipe, which would leave only some of the objects changed.
+fn print_line(line: String) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
-fn limit(text: &str) -> Result<Duration, &'static str> {
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
     duration::parse(text).ok_or("expected a duration such as 90s or 5m")
 }

@@ -1,8 +1,8 @@
-//! Where a command acts: on a cluster, or on a `tidegate run`.
+//! The target of `status`, `why`, `stop` and `resume`: a cluster, or a `tidegate run`.
 
-pub mod local;
+mod local;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 use std::{env, fmt};
 
@@ -12,11 +12,13 @@ use tidegate_core::overview::Overview;
 use tidegate_kubernetes::Remote;
 use tokio::time::timeout;
 
-const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9090);
-const CALL_TAKES: Duration = Duration::from_secs(30);
+use self::local::AdminClient;
+
+const DEFAULT_ADMIN_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9090);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
-#[group(id = "place", multiple = false)]
+#[group(id = "target", multiple = false)]
 pub struct Args {
     /// The kubeconfig's context to act on [default: the current one]
     #[arg(long, value_name = "NAME")]
@@ -29,21 +31,23 @@ pub struct Args {
     admin: Option<SocketAddr>,
 }
 
-pub enum Place {
+pub enum Target {
     Cluster(Box<Remote>),
-    Local(SocketAddr),
+    Local(AdminClient),
 }
 
-impl Place {
-    /// A place that cannot be reached is an error. The other is never tried in its stead.
-    pub async fn find(Args { context, local, admin }: Args) -> anyhow::Result<Self> {
-        if local || admin.is_some() || context.is_none() && !has_credentials() {
-            return Ok(Self::Local(admin.unwrap_or(DEFAULT_ADMIN)));
+impl Target {
+    /// Chooses by the flags and by whether there is a kubeconfig, never by what is reachable. Falling back to
+    /// the other target could stop an app of the same name in the wrong place.
+    pub async fn from_args(Args { context, local, admin }: Args) -> anyhow::Result<Self> {
+        let is_local = local || admin.is_some() || (context.is_none() && !has_cluster_credentials());
+        if is_local {
+            return Ok(Self::Local(AdminClient::new(admin.unwrap_or(DEFAULT_ADMIN_ADDRESS))?));
         }
         Ok(Self::Cluster(Box::new(Remote::connect(context).await?)))
     }
 
-    pub fn namespace(&self) -> &str {
+    pub fn default_namespace(&self) -> &str {
         match self {
             Self::Cluster(cluster) => &cluster.namespace,
             Self::Local(_) => "default",
@@ -52,62 +56,67 @@ impl Place {
 
     pub async fn list(&self, namespace: &str) -> anyhow::Result<Vec<Summary>> {
         match self {
-            Self::Cluster(cluster) => self.call(cluster.list(namespace)).await,
-            Self::Local(address) => self.call(local::list(*address, namespace)).await,
+            Self::Cluster(cluster) => self.with_timeout(cluster.list(namespace)).await,
+            Self::Local(admin) => self.with_timeout(admin.list(namespace)).await,
         }
     }
 
-    pub async fn switch(&self, it: &Summary, off: bool) -> anyhow::Result<()> {
+    pub async fn set_stopped(&self, object: &Summary, stopped: bool) -> anyhow::Result<()> {
         match self {
-            Self::Cluster(cluster) => self.call(cluster.switch(it.kind(), &it.key(), off)).await,
-            Self::Local(address) => self.call(local::switch(*address, it, off)).await,
+            Self::Cluster(cluster) => {
+                self.with_timeout(cluster.switch(object.kind(), &object.key(), stopped)).await
+            }
+            Self::Local(admin) => self.with_timeout(admin.set_stopped(object, stopped)).await,
         }
     }
 
-    /// The apps of a namespace or of all, and why live figures are missing, if they are.
+    /// The apps of one namespace, or of all. If the leader's live figures are missing, the string says why.
     pub async fn overview(
         &self,
         namespace: Option<&str>,
-        system: &str,
+        tidegate_namespace: &str,
     ) -> anyhow::Result<(Overview, Option<String>)> {
         match self {
-            Self::Cluster(cluster) => self.call(cluster.overview(namespace, system)).await,
-            Self::Local(address) => {
-                let mut overview = self.call(local::overview(*address)).await?;
+            Self::Cluster(cluster) => {
+                self.with_timeout(cluster.overview(namespace, tidegate_namespace)).await
+            }
+            Self::Local(admin) => {
+                let mut overview = self.with_timeout(admin.overview()).await?;
                 overview.apps.retain(|app| namespace.is_none_or(|namespace| app.namespace == namespace));
                 Ok((overview, None))
             }
         }
     }
 
-    async fn call<T, E: Into<anyhow::Error>>(
+    async fn with_timeout<T, E: Into<anyhow::Error>>(
         &self,
         call: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
-        timeout(CALL_TAKES, call)
-            .await
-            .with_context(|| format!("{self} does not answer"))?
-            .map_err(Into::into)
+        let result = timeout(CALL_TIMEOUT, call).await.with_context(|| format!("{self} does not answer"))?;
+        result.map_err(Into::into)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cluster(cluster) => write!(f, "the cluster at {}", cluster.url),
-            Self::Local(address) => write!(f, "the local Tidegate at {address}"),
+            Self::Local(admin) => write!(f, "the local Tidegate at {}", admin.address),
         }
     }
 }
 
-/// Reads the value of a flag that names a namespace.
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    names::is_label(text).then(|| text.into()).ok_or("expected lower-case letters, digits and dashes")
+pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    if names::is_label(text) {
+        Ok(text.into())
+    } else {
+        Err("expected lower-case letters, digits and dashes")
+    }
 }
 
-fn has_credentials() -> bool {
-    ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"]
-        .iter()
-        .any(|name| env::var_os(name).is_some_and(|it| !it.is_empty()))
+fn has_cluster_credentials() -> bool {
+    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
+    is_set("KUBECONFIG")
+        || is_set("KUBERNETES_SERVICE_HOST")
         || env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
 }
