@@ -1,0 +1,144 @@
+//! The `tidegate` command as a library: its subcommands, and what the whole process shares.
+//!
+//! The stock binary only calls [`main`], and so can a custom build. Linking this crate also sets the global
+//! allocator, so such a build must not declare one of its own.
+
+mod admin_handlers;
+mod allocator;
+mod check;
+mod crds;
+mod gateway;
+mod hello;
+mod help;
+mod logging;
+mod migrate;
+
+mod run;
+mod scaler;
+mod status;
+mod stop_resume;
+mod supervisor;
+mod target;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::stop_resume::Action;
+
+#[global_allocator]
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
+
+#[derive(Parser)]
+#[command(version, about, after_help = help::TIDEGATE)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How log lines are written; RUST_LOG chooses which
+    #[arg(long, global = true, value_enum, default_value_t, env = "TIDEGATE_LOG_FORMAT")]
+    log_format: logging::Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve Knative YAML with local processes, and no cluster
+    #[command(after_help = help::RUN)]
+    Run(run::Args),
+    /// Find mistakes in YAML and JSON files; needs no cluster
+    #[command(after_help = help::CHECK)]
+    Check(check::Args),
+    /// List apps with their state, pods, requests, split and URL
+    #[command(after_help = help::STATUS)]
+    Status(status::StatusArgs),
+    /// Say what keeps an app awake, what last woke it, or why it fails or its rollout waits
+    #[command(after_help = help::WHY)]
+    Why(status::WhyArgs),
+    /// Switch Services or Revisions off, whatever their traffic
+    #[command(after_help = help::STOP)]
+    Stop(stop_resume::Args),
+    /// Switch them on again
+    #[command(after_help = help::RESUME)]
+    Resume(stop_resume::Args),
+    /// Report what a move from Knative or ingress-nginx would meet; changes nothing
+    Migrate(migrate::Args),
+    /// Print the CustomResourceDefinitions
+    #[command(hide = true)]
+    Crds,
+    /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
+    #[command(after_help = help::GATEWAY)]
+    Gateway(gateway::Args),
+    /// Run the controller and autoscaler against Kubernetes: the other container of that pod
+    #[command(after_help = help::SCALER)]
+    Scaler(scaler::Args),
+    /// Serve a greeting on $PORT: the app that the examples run
+    #[command(after_help = help::HELLO)]
+    Hello(hello::Args),
+    /// Print the script with which a shell completes these commands
+    #[command(after_help = help::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Watch over one app for `run`
+    #[command(name = tidegate_process::KEEPER_SUBCOMMAND, hide = true)]
+    Keep,
+}
+
+/// Parses the process's arguments and runs the subcommand.
+///
+/// Call it once, outside any async runtime, and on every start of the program: `run` and `scaler` start the
+/// same executable again as a child. It installs the process's `tracing` subscriber and panic hook.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let _flush = logging::init(cli.log_format);
+    // This fails only if a crypto provider is already installed, and then that one is used.
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is the provider that kube is built with"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    run(cli.command).unwrap_or_else(|error| {
+        logging::Buffered.write_all(format!("error: {error:#}\n").as_bytes()).ok();
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => run::run(args),
+        Command::Crds => crds::run(),
+        Command::Check(args) => check::run(&args),
+        Command::Status(args) => status::status(args),
+        Command::Why(args) => status::why(args),
+        Command::Completions { shell } => help::completions(shell, &Cli::command()),
+        Command::Stop(args) => stop_resume::run(args, Action::Stop),
+        Command::Resume(args) => stop_resume::run(args, Action::Resume),
+        Command::Migrate(args) => migrate::run(&args),
+        Command::Gateway(args) => gateway::run(args),
+        Command::Scaler(args) => scaler::run(args),
+        Command::Hello(args) => hello::run(args),
+        Command::Keep => Ok(tidegate_process::keep().map(|()| ExitCode::SUCCESS)?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_each_of_them_parses() {
+        let root = Cli::command();
+        for command in root.get_subcommands().filter(|command| !command.is_hide_set()).chain([&root]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  tidegate ")).collect();
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let words = example.split_whitespace().take_while(|word| !["#", ">", "|"].contains(word));
+                if let Err(error) = Cli::try_parse_from(words) {
+                    panic!("{example}: {error}");
+                }
+            }
+        }
+    }
+}
