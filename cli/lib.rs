@@ -20,7 +20,6 @@ mod stop_resume;
 mod supervisor;
 mod target;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -91,17 +90,20 @@ enum Command {
 /// same executable again as a child. It installs the process's `tracing` subscriber and panic hook.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let _flush = logging::init(cli.log_format);
+    let log = logging::init(cli.log_format);
     // This fails only if a crypto provider is already installed, and then that one is used.
     #[expect(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but is the provider that kube is built with"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    run(cli.command).unwrap_or_else(|error| {
-        logging::Buffered.write_all(format!("error: {error:#}\n").as_bytes()).ok();
-        ExitCode::FAILURE
-    })
+    match run(cli.command) {
+        Ok(code) => code,
+        Err(error) => {
+            log.print_line(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {

@@ -4,13 +4,17 @@ mod buffer;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{IsTerminal, stderr};
+use std::time::Duration;
 
+use prometheus::register_int_counter;
 use tracing_subscriber::EnvFilter;
 
-pub use self::buffer::{Buffered, FlushOnDrop};
+use self::buffer::LogBuffer;
 
 /// Pingora logs an error for each client that hangs up early. The gateway logs what matters itself.
 const DEFAULT_FILTER: &str = "info,pingora=off";
+/// How long the exiting process waits for its last lines to be read.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -21,19 +25,47 @@ pub enum Format {
     Json,
 }
 
-pub fn init(format: Format) -> FlushOnDrop {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
-    let log =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Buffered).log_internal_errors(false);
-    match format {
-        Format::Text => log.with_target(false).with_ansi(stderr().is_terminal()).init(),
-        Format::Json => log.json().flatten_event(true).init(),
+/// Keep this until the process exits. Dropping it flushes the log.
+#[must_use]
+pub struct Log {
+    buffer: LogBuffer,
+}
+
+impl Log {
+    /// Prints a plain line to standard error, after the log lines that came before it.
+    pub fn print_line(&self, line: &str) {
+        self.buffer.push(format!("{line}\n").as_bytes());
     }
-    // The standard hook writes to standard error itself, and would stop its thread while nobody reads that.
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.buffer.wait_until_written(FLUSH_TIMEOUT);
+    }
+}
+
+pub fn init(format: Format) -> Log {
+    let dropped_total = register_int_counter!(
+        "tidegate_dropped_log_lines_total",
+        "Log lines that were dropped because standard error was not read."
+    );
+    let buffer = LogBuffer::new(dropped_total.expect("the name is valid, and is registered once"));
+
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
+    let writer = buffer.clone();
+    let subscriber = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(move || writer.clone())
+        .log_internal_errors(false);
+    match format {
+        Format::Text => subscriber.with_target(false).with_ansi(stderr().is_terminal()).init(),
+        Format::Json => subscriber.json().flatten_event(true).init(),
+    }
+    // The standard hook writes directly to standard error, and would block the thread if nobody reads that.
     std::panic::set_hook(Box::new(|panic| {
-        let backtrace =
-            Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
-        tracing::error!(backtrace = backtrace.map(tracing::field::display), "{panic}");
+        let backtrace = Backtrace::capture();
+        let is_captured = backtrace.status() == BacktraceStatus::Captured;
+        tracing::error!(backtrace = is_captured.then_some(tracing::field::display(backtrace)), "{panic}");
     }));
-    FlushOnDrop
+    Log { buffer }
 }
