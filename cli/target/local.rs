@@ -2,15 +2,13 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
-use http::{Method, Request};
 use http_body_util::{BodyExt, Limited};
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use reqwest::redirect::Policy;
+use reqwest::{Body, Client, Method};
 use tidegate_api::Summary;
 use tidegate_core::overview::Overview;
-use tokio::net::TcpStream;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// How much of a failed response's body an error message quotes.
@@ -18,11 +16,19 @@ const MAX_QUOTED_CHARS: usize = 200;
 
 pub struct AdminClient {
     pub address: SocketAddr,
+    http: Client,
 }
 
 impl AdminClient {
     pub(super) fn new(address: SocketAddr) -> anyhow::Result<Self> {
-        Ok(Self { address })
+        let http = Client::builder()
+            // The admin port takes commands from loopback only, so a proxy in the environment must not be used.
+            .no_proxy()
+            .redirect(Policy::none())
+            // It speaks plain HTTP. Loading the system's CA certificates would fail where there are none.
+            .tls_certs_only([])
+            .build()?;
+        Ok(Self { address, http })
     }
 
     pub(super) async fn overview(&self) -> anyhow::Result<Overview> {
@@ -46,20 +52,31 @@ impl AdminClient {
 
     async fn request(&self, method: Method, path: &str) -> anyhow::Result<Bytes> {
         let address = self.address;
-        let stream = TcpStream::connect(address).await.with_context(|| {
-            format!("no `tidegate run` answers at {address}; give its --admin-listen as --admin")
-        })?;
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let request = Request::builder().method(method).uri(format!("/{path}"));
-        let response =
-            sender.send_request(request.header("host", address.to_string()).body(String::new())?).await?;
+        let response = match self.http.request(method, format!("http://{address}/{path}")).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => {
+                let hint =
+                    format!("no `tidegate run` answers at {address}; give its --admin-listen as --admin");
+                return Err(root_cause(error).context(hint));
+            }
+            Err(error) => {
+                return Err(root_cause(error).context(format!("no HTTP response came from {address}")));
+            }
+        };
         let status = response.status();
-        let body = Limited::new(response.into_body(), MAX_RESPONSE_BYTES).collect().await;
-        let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
+        let body = Limited::new(Body::from(response), MAX_RESPONSE_BYTES).collect().await;
+        let body = body
+            .map_err(anyhow::Error::from_boxed)
+            .with_context(|| format!("cannot read the response from {address}"))?
+            .to_bytes();
         ensure!(status.is_success(), "{address} answered {status}: {}", excerpt(&body));
         Ok(body)
     }
+}
+
+/// Leaves out reqwest's and hyper's own layers of the error, which only say that a request failed.
+fn root_cause(error: reqwest::Error) -> anyhow::Error {
+    anyhow!("{}", anyhow::Error::new(error).root_cause())
 }
 
 /// The start of a body, without control characters, which a terminal would act on.

@@ -1,5 +1,6 @@
 //! What operators see: `tidegate status` and `why`, the dashboard and the scaler's metrics.
 
+mod admin_client;
 mod commands;
 mod dashboard;
 mod metrics;
