@@ -19,7 +19,7 @@ pub fn crds() -> Vec<Value> {
 }
 
 fn finish(mut crd: Value) -> Value {
-    // Deleting a definition deletes every object of its kind.
+    // Deleting a CRD deletes every object of its kind, so `helm uninstall` must keep it.
     crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     let description = root["description"].take();
@@ -29,10 +29,11 @@ fn finish(mut crd: Value) -> Value {
     crd
 }
 
-/// Leaves only the types, which is what keeps every stored object readable while the webhook is away.
+/// Reduces a schema to its types. With those, the API server still refuses objects that we could not deserialize
+/// while the webhook is down.
 ///
-/// Descriptions would overflow the annotation in which `kubectl apply` keeps its copy. What is required or has
-/// a default is for admission to say, since it fills in fields that a plain pod must have.
+/// Descriptions are dropped because they would overflow kubectl's `last-applied-configuration` annotation. `required`
+/// and `default` are dropped because admission fills in fields that a plain pod must have.
 fn trim(schema: &mut Value) {
     const KEPT: &[&str] = &[
         "additionalProperties",
@@ -45,13 +46,17 @@ fn trim(schema: &mut Value) {
     ];
     let Some(keywords) = schema.as_object_mut() else { return };
     keywords.retain(|keyword, _| KEPT.contains(&keyword.as_str()));
-    // Not every API server holds a number to its format.
+    // Some API servers do not enforce `format: int32`, so the bounds are spelled out.
     if keywords.get("format").is_some_and(|format| format == "int32") {
         keywords.extend([("minimum".into(), i32::MIN.into()), ("maximum".into(), i32::MAX.into())]);
     }
     for (keyword, inner) in keywords {
         match (keyword.as_str(), inner) {
-            ("properties", Value::Object(fields)) => fields.values_mut().for_each(trim),
+            ("properties", Value::Object(fields)) => {
+                for field in fields.values_mut() {
+                    trim(field);
+                }
+            }
             ("items" | "additionalProperties", inner) => trim(inner),
             _ => {}
         }

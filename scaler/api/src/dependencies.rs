@@ -1,4 +1,4 @@
-//! The Services that a Service wakes with, and the paths between them.
+//! The dependency graph between Services that `tidegate.dev/wake-with` declares.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -8,11 +8,12 @@ use crate::value::Parsed;
 use crate::{keys, names};
 
 /// The names in a Service's `wake-with`. A value that validation would refuse counts as absent.
-pub fn of(meta: &ObjectMeta) -> BTreeSet<&str> {
+pub fn wake_with(meta: &ObjectMeta) -> BTreeSet<&str> {
     keys::annotation(meta, keys::WAKE_WITH).and_then(|text| parse(text).ok()).unwrap_or_default()
 }
 
-/// The shortest chain of one or more dependencies from `start` to a name that `is_goal`, both ends included.
+/// Finds the shortest path of one or more dependencies from `start` to a name for which `is_goal` holds. The path
+/// includes both ends. `needs` returns a Service's direct dependencies.
 pub fn chain<'a>(
     start: &'a str,
     needs: impl Fn(&str) -> BTreeSet<&'a str>,
@@ -23,7 +24,7 @@ pub fn chain<'a>(
     while let Some(dependent) = queue.pop_front() {
         for name in needs(dependent) {
             if is_goal(name) {
-                let back = std::iter::successors(Some(dependent), |it| needed_by.get(it).copied());
+                let back = std::iter::successors(Some(dependent), |node| needed_by.get(node).copied());
                 let mut chain = Vec::from_iter([name].into_iter().chain(back));
                 chain.reverse();
                 return Some(chain);
@@ -37,7 +38,8 @@ pub fn chain<'a>(
     None
 }
 
-/// The cycle that `start` lies on, as in `a -> b -> a`. Its Services would keep each other up for ever.
+/// Describes the cycle through `start`, if there is one, as in `a -> b -> a`. The Services of a cycle would keep each
+/// other awake for ever.
 pub fn cycle<'a>(start: &'a str, needs: impl Fn(&str) -> BTreeSet<&'a str>) -> Option<String> {
     chain(start, needs, |name| name == start).map(|names| names.join(" -> "))
 }

@@ -1,8 +1,8 @@
-//! What validation has to say about an object or the settings.
+//! The errors and warnings that validation finds in an object or the settings.
 
 use std::fmt;
 
-/// One fault: where it is, what it is and what to do.
+/// One error or warning: where it is, what is wrong and how to fix it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Finding {
     /// The field, such as `spec.traffic[0].percent` or `metadata.annotations[tidegate.dev/max-held]`.
@@ -14,7 +14,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// A fault in the field at `path`.
+    /// Creates a finding for the field at `path`.
     pub fn new(path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { path: path.into(), message: message.into(), fix: fix.into() }
     }
@@ -30,7 +30,7 @@ impl fmt::Display for Finding {
 /// Everything that validation found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Findings {
-    /// Faults for which the input is refused.
+    /// Problems for which the input is refused.
     pub errors: Vec<Finding>,
     /// Parts of the input that are accepted, but do not do what they seem to.
     pub warnings: Vec<Finding>,
@@ -42,12 +42,12 @@ impl Findings {
         self.errors.is_empty()
     }
 
-    /// Refuses the input.
+    /// Adds an error, which refuses the input.
     pub fn error(&mut self, path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) {
         self.errors.push(Finding::new(path, message, fix));
     }
 
-    /// Remarks on the input without refusing it.
+    /// Adds a warning, which does not refuse the input.
     pub fn warn(&mut self, path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) {
         self.warnings.push(Finding::new(path, message, fix));
     }
@@ -67,7 +67,7 @@ impl fmt::Display for Findings {
 
 impl std::error::Error for Findings {}
 
-/// The known word that `typed` is most likely a slip for, if any is close.
+/// Suggests a correction for a typo: the known word that is closest to `typed`, if any is close.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
     let typed = plain(typed);

@@ -1,9 +1,9 @@
-//! The users of an `auth-secret`, checked and in the form that gateways read.
+//! Parses and checks the password entries of an `auth-secret`.
 
 use tidegate_proto::{HashError, hash_cost};
 
-/// The names and hashes of a file that `htpasswd` wrote.
-pub(crate) fn lines(file: &str) -> impl Iterator<Item = (&str, &str)> {
+/// Splits an htpasswd file into user names and password hashes.
+pub(crate) fn parse(file: &str) -> impl Iterator<Item = (&str, &str)> {
     let lines = file.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.map(|line| {
         let mut fields = line.split(':');
@@ -11,7 +11,8 @@ pub(crate) fn lines(file: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// A line of `name:hash` for each user. The error quotes nothing, since a bad line may be a password.
+/// Checks each hash, and renders one `name:hash` line for each user, which is what gateways read. An error never
+/// quotes the input, because a malformed line may hold a plaintext password.
 pub(crate) fn checked<'a>(users: impl Iterator<Item = (&'a str, &'a str)>) -> Result<String, String> {
     let mut file = String::new();
     for ((name, hash), number) in users.zip(1..) {

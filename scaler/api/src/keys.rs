@@ -18,7 +18,8 @@ pub const CONFIGURATION_GENERATION: &str = "serving.knative.dev/configurationGen
 pub const REVISION: &str = "serving.knative.dev/revision";
 /// Label: that Revision's UID, which selects its pods.
 pub const REVISION_UID: &str = "serving.knative.dev/revisionUID";
-/// Label: that UID on a reserved pod, which the Revision's full-size Deployment must not select.
+/// Label: the Revision's UID on a reserved pod. It replaces [`REVISION_UID`], so that the Revision's full-size
+/// Deployment does not select the pod.
 pub const RESERVED_FOR: &str = "tidegate.dev/reserved-for";
 /// Label: the Route that an object belongs to.
 pub const ROUTE: &str = "serving.knative.dev/route";
@@ -51,17 +52,17 @@ pub const STOP_PAGE: &str = "tidegate.dev/stop-page";
 pub const STOP_REVISION: &str = "tidegate.dev/stop-revision";
 /// Annotation: the hours outside which a Service is stopped.
 pub const OPEN_HOURS: &str = "tidegate.dev/open-hours";
-/// Annotation: the hours in which it keeps instances.
+/// Annotation: the hours in which a Service keeps instances running.
 pub const WARM_HOURS: &str = "tidegate.dev/warm-hours";
-/// Annotation: the days on which it is stopped.
+/// Annotation: the dates on which a Service is stopped.
 pub const CLOSED_DATES: &str = "tidegate.dev/closed-dates";
 /// Annotation: `true`, or the ConfigMap of the page that browsers get during a start.
 pub const WAITING_PAGE: &str = "tidegate.dev/waiting-page";
 /// Annotation: the paths that do not count as load.
 pub const NO_WAKE_PATHS: &str = "tidegate.dev/no-wake-paths";
-/// Annotation: the callers that do not.
+/// Annotation: the user agents whose requests do not count as load.
 pub const NO_WAKE_USER_AGENTS: &str = "tidegate.dev/no-wake-user-agents";
-/// In a status: when the schedule next changes anything.
+/// Status annotation: when the Service's schedule next changes.
 pub const NEXT_CHANGE: &str = "tidegate.dev/next-change";
 /// The annotations that are read from the Service itself, and not handed down to its children.
 pub const SERVICE_ONLY: &[&str] = &[
@@ -87,7 +88,7 @@ pub const ROLLOUT_DURATION: &str = "serving.knative.dev/rollout-duration";
 pub const ROLLOUT_SURGE: &str = "tidegate.dev/rollout-surge";
 /// Annotation: the share of 5xx answers at which a rollout is undone.
 pub const ROLLBACK_ERROR_RATE: &str = "tidegate.dev/rollback-error-rate";
-/// Annotation: `Enabled` lets `min-scale` give way during a rollout.
+/// Annotation: `Enabled` suspends `min-scale` during a rollout.
 pub const SKIP_MIN_SCALE: &str = "features.knative.dev/skip-min-scale-during-rollout";
 /// Annotation: kubectl's copy of what it applied.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -95,17 +96,17 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 pub const MAX_HELD: &str = "tidegate.dev/max-held";
 /// Annotation: how long a request may wait.
 pub const HOLD_TIMEOUT: &str = "tidegate.dev/hold-timeout";
-/// Annotation: how long a draining instance may keep its requests.
+/// Annotation: how long a draining instance may take to finish its requests.
 pub const DRAIN_TIMEOUT: &str = "tidegate.dev/drain-timeout";
 /// Annotation: the Services that start with this one, and stay up while it is.
 pub const WAKE_WITH: &str = "tidegate.dev/wake-with";
-/// Annotation: `enable` keeps a small instance in place of none.
+/// Annotation: `enable` keeps a small reserved instance running instead of scaling to zero.
 pub const RESERVE: &str = "knative.aliyun.com/reserve-instance";
-/// Annotation: how many of those.
+/// Annotation: the number of reserved instances.
 pub const RESERVE_REPLICAS: &str = "knative.aliyun.com/reserve-instance-replicas";
 /// Annotation: the CPU request of a reserved pod's serving container.
 pub const RESERVED_CPU: &str = "tidegate.dev/reserved-cpu";
-/// Annotation: its memory request.
+/// Annotation: the memory request of a reserved pod's serving container.
 pub const RESERVED_MEMORY: &str = "tidegate.dev/reserved-memory";
 /// Annotation: the labels of the nodes for reserved pods.
 pub const RESERVED_NODE_SELECTOR: &str = "tidegate.dev/reserved-node-selector";
@@ -123,7 +124,7 @@ pub const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
 pub const MAX_SCALE: &str = "autoscaling.knative.dev/max-scale";
 /// Annotation: the instances that a new Revision needs to become ready.
 pub const INITIAL_SCALE: &str = "autoscaling.knative.dev/initial-scale";
-/// Annotation: the fewest instances under any load.
+/// Annotation: the minimum number of instances whenever there is any load.
 pub const ACTIVATION_SCALE: &str = "autoscaling.knative.dev/activation-scale";
 /// Annotation: the stable window.
 pub const WINDOW: &str = "autoscaling.knative.dev/window";
@@ -133,7 +134,7 @@ pub const PANIC_WINDOW: &str = "autoscaling.knative.dev/panic-window-percentage"
 pub const PANIC_THRESHOLD: &str = "autoscaling.knative.dev/panic-threshold-percentage";
 /// Annotation: how long a lower scale must hold before it is applied.
 pub const SCALE_DOWN_DELAY: &str = "autoscaling.knative.dev/scale-down-delay";
-/// Annotation: how long the last instance outlives its traffic.
+/// Annotation: how long the last instance is kept after traffic ends.
 pub const RETENTION: &str = "autoscaling.knative.dev/scale-to-zero-pod-retention-period";
 /// Annotation: the burst that Knative absorbs without its activator.
 pub const BURST_CAPACITY: &str = "autoscaling.knative.dev/target-burst-capacity";
@@ -174,6 +175,7 @@ pub fn older_spelling(key: &str) -> Option<&'static str> {
     })
 }
 
+/// Like [`annotation`], for a bare map of annotations.
 pub(crate) fn lookup<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
     annotations.get(key).or_else(|| annotations.get(older_spelling(key)?)).map(String::as_str)
 }

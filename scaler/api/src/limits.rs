@@ -1,11 +1,11 @@
-//! The limits on one Revision's requests and instances: its spec and annotations over the settings.
+//! The limits on one Revision's requests and instances. Its spec and annotations override the settings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::scaling::Given;
+use crate::value::Given;
 use crate::{Revision, Settings, keys, value};
 
 /// The counts and deadlines that bound a Revision.
@@ -15,15 +15,15 @@ pub struct Limits {
     pub container_concurrency: Option<u32>,
     /// How long a whole response may take.
     pub timeout: Duration,
-    /// How long its first byte may take.
+    /// How long the first byte of a response may take.
     pub response_start: Option<Duration>,
-    /// How long it may stay silent.
+    /// How long a response may go without sending data.
     pub idle: Option<Duration>,
     /// The most requests that may wait for an instance.
     pub max_held: u32,
-    /// How long one may wait.
+    /// How long a request may wait for an instance.
     pub hold_timeout: Duration,
-    /// How long a draining instance may keep its requests.
+    /// How long a draining instance may take to finish its requests.
     pub drain_timeout: Duration,
     /// How long an instance may take to start.
     pub progress_deadline: Duration,

@@ -4,12 +4,12 @@ use md5::{Digest, Md5};
 
 const LONGEST_LABEL: usize = 63;
 const LONGEST_SUBDOMAIN: usize = 253;
-/// What an MD5 in hex leaves of a label.
+/// The room that is left in a label beside an MD5 hash in hex.
 const BESIDE_HASH: usize = LONGEST_LABEL - 32;
 
-/// `parent` followed by `suffix`, shortened with a hash if that exceeds 63 characters.
+/// Returns `parent` followed by `suffix`, shortened with a hash if that exceeds 63 characters.
 ///
-/// The result is the one that Knative gets, so objects that it made are found again.
+/// Knative derives the same name, so the objects that it created are found after a migration.
 pub fn child(parent: &str, suffix: &str) -> String {
     if parent.len() + suffix.len() <= LONGEST_LABEL {
         return format!("{parent}{suffix}");
@@ -41,7 +41,7 @@ pub fn is_subdomain(name: &str) -> bool {
     name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_word)
 }
 
-/// Whether DNS can carry `name`.
+/// Whether `name` is a valid host name: a subdomain in which each part is a valid label.
 pub fn is_host(name: &str) -> bool {
     name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_label)
 }
@@ -70,7 +70,7 @@ fn md5(text: &str) -> String {
     Md5::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Whether HTTP can carry this header.
+/// Whether `name` and `value` make a valid HTTP header.
 pub fn is_header(name: &str, value: &str) -> bool {
     http::HeaderName::try_from(name).is_ok() && http::HeaderValue::try_from(value).is_ok()
 }

@@ -6,11 +6,11 @@ use tidegate_proto::NoWake;
 use crate::value::{Parsed, items};
 use crate::{Settings, keys};
 
-/// Every request to the Service is matched against each of them.
+/// Bounds the cost of a request, which is matched against every pattern of its Service.
 const MOST_PATTERNS: usize = 64;
 const LONGEST_PATTERN: usize = 256;
 
-/// A Service's patterns. Each of its annotations replaces the default, even if it is empty.
+/// Returns a Service's patterns. Each annotation replaces the default from the settings, even if it is empty.
 pub fn no_wake(meta: &ObjectMeta, settings: &Settings) -> NoWake {
     let given = |key, read: fn(&str) -> Parsed<Vec<String>>| read(keys::annotation(meta, key)?).ok();
     let default = &settings.sleep.no_wake;
@@ -33,7 +33,7 @@ pub(crate) fn paths(text: &str) -> Parsed<Vec<String>> {
 
 pub(crate) fn patterns(text: &str) -> Parsed<Vec<String>> {
     let all: Vec<_> = items(text).map(String::from).collect();
-    let fits = all.len() <= MOST_PATTERNS && all.iter().all(|it| it.len() <= LONGEST_PATTERN);
+    let fits = all.len() <= MOST_PATTERNS && all.iter().all(|pattern| pattern.len() <= LONGEST_PATTERN);
     fits.then_some(all)
         .ok_or_else(|| format!("at most {MOST_PATTERNS} patterns of {LONGEST_PATTERN} bytes each"))
 }

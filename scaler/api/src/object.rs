@@ -1,4 +1,4 @@
-//! Any one of our resources, and the kind and key that identify it.
+//! [`Object`], which holds a resource of any kind, and the [`Kind`] and [`Key`] that identify it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ impl Key {
     }
 
     /// The key of the object that has this metadata.
-    pub fn of(meta: &ObjectMeta) -> Self {
+    pub fn from_meta(meta: &ObjectMeta) -> Self {
         Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
     }
 }
@@ -166,7 +166,7 @@ impl Kind {
         !matches!(self, Self::ClusterDomainClaim | Self::Namespace | Self::IngressClass | Self::GatewayClass)
     }
 
-    /// Whether it is one of Gateway API's, which a cluster need not have.
+    /// Whether the kind belongs to Gateway API, whose CRDs may not be installed in a cluster.
     pub fn is_gateway_api(self) -> bool {
         self.api_version().starts_with(gateway::GROUP)
     }
@@ -185,7 +185,7 @@ impl Object {
         let (api_version, kind) = (text("apiVersion"), text("kind"));
         let kind = Kind::find(api_version, kind)
             .ok_or_else(|| ObjectError::UnknownKind { api_version: api_version.into(), kind: kind.into() })?;
-        // Validation words a missing part better than serde does.
+        // Treat a missing part as empty, because validation then gives a better message than serde would.
         for part in ["metadata", "spec"] {
             if json[part].is_null() {
                 json[part] = Value::Object(Default::default());

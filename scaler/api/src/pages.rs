@@ -1,4 +1,4 @@
-//! The ConfigMaps that hold pages: which ones a Service names, and what they may contain.
+//! Stop pages and waiting pages: which ConfigMaps a Service refers to, and how their data is parsed.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +9,11 @@ use tidegate_proto::Page;
 use crate::value::{self, Parsed};
 use crate::{Key, Settings, closest, keys, names};
 
-/// Every gateway keeps every page in memory.
+/// Limits the size of a page, because every gateway keeps every page in memory.
 const MOST_BYTES: usize = 256 << 10;
 const MOST_HEADER_BYTES: usize = 8 << 10;
 const KEYS: [&str; 5] = ["page.html", "page.json", "page.txt", "status", "headers"];
-/// They say how a response is framed, or whose it is.
+/// Headers that a page may not set, because they control framing or mark the response as the gateway's own.
 const OUR_HEADERS: [&str; 10] = [
     "connection",
     "content-encoding",
@@ -27,16 +27,16 @@ const OUR_HEADERS: [&str; 10] = [
     "upgrade",
 ];
 
-/// Why a ConfigMap makes no page. Each completes a sentence that starts with the ConfigMap's name.
+/// Why a ConfigMap is not a valid page. Each message completes a sentence that starts with the ConfigMap's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PageError {
     /// There is no such ConfigMap.
     #[error("does not exist; create it")]
     Missing,
-    /// It is over the limit.
+    /// The page exceeds the size limit.
     #[error("is larger than 256 KiB; link to large images instead of embedding them")]
     TooLarge,
-    /// The other pages have used up the room.
+    /// The page would exceed the limit on the total size of all pages.
     #[error(
         "does not fit beside the other pages, which may take 16 MiB in all; share or shrink some, and edit it"
     )]
@@ -50,7 +50,7 @@ pub enum PageError {
     /// It has no keys at all.
     #[error("has no data; give it one of {}", KEYS.join(", "))]
     Empty,
-    /// Its status cannot carry a page.
+    /// The status code is invalid, or is one whose responses have no body.
     #[error("has a bad status; give a number from 200 to 599, other than 204, 205 and 304")]
     Status,
     /// A line of its headers cannot be sent.
@@ -59,7 +59,7 @@ pub enum PageError {
     /// It sets a header that only the gateway may.
     #[error("sets the header {0}, which is the gateway's to set; remove it")]
     ReservedHeader(String),
-    /// Its JSON is not JSON.
+    /// `page.json` is not valid JSON.
     #[error("has a page.json that is not JSON ({0}); variables go inside strings")]
     Json(String),
 }
@@ -69,7 +69,8 @@ pub fn stop_page(meta: &ObjectMeta, settings: &Settings) -> Option<Key> {
     beside(meta, keys::STOP_PAGE).or_else(|| settings.sleep.stop_page.clone())
 }
 
-/// `None` if a Service has no waiting page, and `Some(None)` for the built-in one.
+/// The ConfigMap of a Service's waiting page. Returns `None` if the Service has no waiting page, and `Some(None)` if
+/// it uses the built-in one.
 pub fn waiting_page(meta: &ObjectMeta) -> Option<Option<Key>> {
     match value::boolean(keys::annotation(meta, keys::WAITING_PAGE)?) {
         Ok(wanted) => wanted.then_some(None),
@@ -77,7 +78,7 @@ pub fn waiting_page(meta: &ObjectMeta) -> Option<Option<Key>> {
     }
 }
 
-/// The ConfigMaps that a Service names itself.
+/// The ConfigMaps that a Service's own annotations refer to. The default from the settings is not included.
 pub fn named_by(meta: &ObjectMeta) -> impl Iterator<Item = Key> + use<> {
     beside(meta, keys::STOP_PAGE).into_iter().chain(waiting_page(meta).flatten())
 }
@@ -90,11 +91,11 @@ pub fn read(data: &BTreeMap<String, String>) -> Result<Page, PageError> {
     if let Some(key) = data.keys().find(|key| !KEYS.contains(&key.as_str())) {
         let fix = closest(key, KEYS).map_or_else(
             || format!("the keys are {}", KEYS.join(", ")),
-            |it| format!("did you mean {it:?}?"),
+            |suggestion| format!("did you mean {suggestion:?}?"),
         );
         return Err(PageError::UnknownKey(key.clone(), fix));
     }
-    // These would take six times their size on the way to the gateway.
+    // Control characters are refused because JSON escapes each to six bytes in the message to the gateway.
     let is_binary = |c: char| c.is_ascii_control() && !c.is_ascii_whitespace();
     if let Some((key, _)) = data.iter().find(|(_, text)| text.contains(is_binary)) {
         return Err(PageError::NotText(key.clone()));
@@ -117,7 +118,7 @@ pub fn read(data: &BTreeMap<String, String>) -> Result<Page, PageError> {
     })
 }
 
-/// The name of an object in the same namespace.
+/// Checks that `text` is a valid name for an object.
 pub(crate) fn name(text: &str) -> Parsed<()> {
     names::is_subdomain(text)
         .then_some(())
@@ -125,8 +126,10 @@ pub(crate) fn name(text: &str) -> Parsed<()> {
 }
 
 pub(crate) fn switch_or_name(text: &str) -> Parsed<()> {
-    let either = value::boolean(text).map(drop).or_else(|_| name(text));
-    either.map_err(|_| r#""true", "false", or the name of a ConfigMap in the same namespace"#.into())
+    if value::boolean(text).is_ok() {
+        return Ok(());
+    }
+    name(text).map_err(|_| r#""true", "false", or the name of a ConfigMap in the same namespace"#.into())
 }
 
 pub(crate) fn qualified_name(text: &str) -> Parsed<Key> {
@@ -135,6 +138,7 @@ pub(crate) fn qualified_name(text: &str) -> Parsed<Key> {
     parts.map(|(space, name)| Key::new(space, name)).ok_or_else(|| "a ConfigMap as NAMESPACE/NAME".into())
 }
 
+/// The key of the ConfigMap that `annotation` names, in the object's own namespace.
 fn beside(meta: &ObjectMeta, annotation: &str) -> Option<Key> {
     let named = keys::annotation(meta, annotation).filter(|text| name(text).is_ok())?;
     Some(Key::new(meta.namespace.clone().unwrap_or_default(), named))

@@ -1,4 +1,4 @@
-//! Reserved instances: the small ones that a Revision keeps in place of none.
+//! Reserved instances: small pods that a Revision keeps running instead of scaling to zero.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,10 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::scaling::Given;
-use crate::value::{self, Parsed};
+use crate::value::{self, Given, Parsed};
 use crate::{Class, Findings, Gate, RevisionSpec, Scaling, Settings, keys, names};
 
-/// A resource of which a reserved pod asks for less.
+/// A resource whose request is reduced in a reserved pod.
 struct Resource {
     name: &'static str,
     annotation: &'static str,
@@ -25,17 +24,17 @@ const RESOURCES: [Resource; 2] = [
     Resource { name: "memory", annotation: keys::RESERVED_MEMORY, divisor: 2.0, unit: (1024.0, "Ki") },
 ];
 
-/// What a Revision's annotations ask for.
+/// The reserved instances that a Revision's annotations ask for.
 #[derive(Clone, Copy, Debug)]
 pub struct Reserve<'a> {
-    /// How many instances it keeps.
+    /// The number of reserved instances.
     pub replicas: u32,
     annotations: &'a BTreeMap<String, String>,
 }
 
 impl<'a> Reserve<'a> {
-    /// `None` unless it is enabled. A value that validation would refuse counts as absent.
-    pub fn of(meta: &'a ObjectMeta) -> Option<Self> {
+    /// Returns `None` unless reserved instances are enabled. A value that validation would refuse counts as absent.
+    pub fn from_meta(meta: &'a ObjectMeta) -> Option<Self> {
         let annotations = meta.annotations.as_ref()?;
         let given = Given(annotations);
         let replicas = given.read(keys::RESERVE_REPLICAS, replicas).unwrap_or(1);
@@ -44,9 +43,13 @@ impl<'a> Reserve<'a> {
 
     /// Turns a full-size pod into a reserved one. `serving` is the index of the container with the port.
     pub fn shrink(&self, pod: &mut PodSpec, serving: Option<usize>) {
-        let regular = pod.containers.iter_mut().enumerate().map(|(index, it)| (Some(index) == serving, it));
+        let regular = pod
+            .containers
+            .iter_mut()
+            .enumerate()
+            .map(|(index, container)| (Some(index) == serving, container));
         for (serves, container) in
-            regular.chain(pod.init_containers.iter_mut().flatten().map(|it| (false, it)))
+            regular.chain(pod.init_containers.iter_mut().flatten().map(|container| (false, container)))
         {
             for resource in &RESOURCES {
                 let chosen = self.annotations.get(resource.annotation).filter(|_| serves);
@@ -64,20 +67,22 @@ impl<'a> Reserve<'a> {
 }
 
 impl Resource {
-    /// Kubernetes takes the limit for a request that is left out.
+    /// The container's normal request. As in Kubernetes, the limit applies if no request is set.
     fn full_size(&self, container: &Container) -> Option<f64> {
         let resources = container.resources.as_ref()?;
         let mut maps = [&resources.requests, &resources.limits].into_iter().flatten();
         value::quantity(&maps.find_map(|map| map.get(self.name))?.0).ok()
     }
 
-    /// `None` leaves the request as it is, which is never exceeded.
+    /// The reduced request: `chosen` if the user gave one, and otherwise a fraction of the normal request. Returns
+    /// `None` to leave the request unchanged, so that a reserved pod never asks for more than a normal one.
     fn request(&self, container: &Container, chosen: Option<&String>) -> Option<String> {
         let full = self.full_size(container);
         if let Some((text, size)) = chosen.and_then(|text| Some((text, value::quantity(text).ok()?))) {
             return full.is_none_or(|full| size <= full).then(|| text.clone());
         }
         let (full, (unit, suffix)) = (full?, self.unit);
+        // The margin keeps a floating-point error from rounding an exact quotient up by one unit.
         let units = (full / self.divisor / unit * (1.0 - 1e-12)).ceil();
         (units * unit < full).then(|| format!("{units}{suffix}"))
     }
@@ -104,7 +109,7 @@ pub(crate) fn node_selector(text: &str) -> Parsed<BTreeMap<String, String>> {
     labels.collect::<Option<_>>().ok_or_else(|| "node labels as key=value, separated by commas".into())
 }
 
-/// The rules that span the annotations at `path`, the spec and the settings.
+/// Checks that the annotations at `path` agree with the spec and the settings.
 pub(crate) fn validate(
     meta: &ObjectMeta,
     spec: &RevisionSpec,
@@ -153,7 +158,7 @@ pub(crate) fn validate(
     check_gate(meta, path, settings, out);
 }
 
-/// The annotation must not be a way round the setting that forbids the field.
+/// Refuses `reserved-node-selector` when the settings forbid `nodeSelector`, because it would bypass that setting.
 pub(crate) fn check_gate(meta: &ObjectMeta, path: &str, settings: &Settings, out: &mut Findings) {
     if keys::annotation(meta, keys::RESERVED_NODE_SELECTOR).is_some()
         && !settings.features.allows(Gate::NodeSelector)

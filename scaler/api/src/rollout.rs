@@ -1,12 +1,11 @@
-//! How traffic moves to a new Revision: a Service's or Route's annotations over the settings.
+//! How traffic moves to a new Revision. The annotations of a Service or Route override the settings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::scaling::Given;
-use crate::value::{self, Parsed};
+use crate::value::{self, Given, Parsed};
 use crate::{Settings, keys};
 
 /// What the user has asked of a rollout.
@@ -18,16 +17,16 @@ pub struct RolloutPolicy {
     pub surge: Option<Surge>,
     /// The share of 5xx answers above which traffic returns to the old Revision.
     pub error_limit: Option<f64>,
-    /// `min-scale` gives way while traffic shifts.
+    /// Whether `min-scale` is suspended while traffic shifts.
     pub skip_min_scale: bool,
 }
 
 /// Extra instances during a rollout.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Surge {
-    /// This many.
+    /// A fixed number of instances.
     Count(u32),
-    /// This share of those that run already, rounded up.
+    /// A fraction of the running instances, rounded up.
     Share(f64),
 }
 
@@ -51,7 +50,7 @@ impl RolloutPolicy {
 }
 
 impl Surge {
-    /// The count, when `running` instances run already.
+    /// The number of extra instances that are allowed when `running` instances already run.
     pub fn beside(self, running: u32) -> u32 {
         match self {
             Self::Count(count) => count,

@@ -7,14 +7,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use crate::value::Parsed;
 use crate::{Key, KubeService, keys, names};
 
-/// Starts the type of each condition that Tidegate writes on such a Service.
+/// The prefix of the type of each condition that Tidegate writes on such a Service.
 pub const CONDITION_PREFIX: &str = "tidegate.dev/";
-/// The condition whose message names the workload. It outlives the annotation until the workload is running again.
+/// The condition whose message names the scaled workload. When the annotation is removed or changed, the condition
+/// stays until the old workload is running again, so that it is not left at zero.
 pub const MANAGED: &str = "tidegate.dev/Managed";
-/// No real Revision has a slash in its name.
+/// The prefix of a virtual Revision's name. A real name cannot contain a slash, so the two never collide.
 const STAND_IN_PREFIX: &str = "service/";
 
-/// The workload.
+/// The Deployment or StatefulSet that `tidegate.dev/scale-target` names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ScaleTarget {
     /// Whether it is a StatefulSet, and not a Deployment.
@@ -33,15 +34,18 @@ impl ScaleTarget {
             .ok_or_else(|| "deployment/NAME or statefulset/NAME".into())
     }
 
-    /// The one that the annotation names.
+    /// The workload that the Service's annotation names.
     pub fn annotated(service: &KubeService) -> Option<Self> {
         Self::parse(keys::annotation(&service.metadata, keys::SCALE_TARGET)?).ok()
     }
 
-    /// The one that is being scaled: an earlier one until that has been left running, and then the annotation's.
-    pub fn of(service: &KubeService) -> Option<Self> {
-        let managed = conditions(service).iter().find(|it| it.type_ == MANAGED);
-        managed.and_then(|it| Self::parse(&it.message).ok()).or_else(|| Self::annotated(service))
+    /// The workload that Tidegate is scaling now. After the annotation changes, this is still the previous workload
+    /// until that has been restored; see [`MANAGED`].
+    pub fn current(service: &KubeService) -> Option<Self> {
+        let managed = conditions(service).iter().find(|condition| condition.type_ == MANAGED);
+        managed
+            .and_then(|condition| Self::parse(&condition.message).ok())
+            .or_else(|| Self::annotated(service))
     }
 }
 
@@ -51,17 +55,18 @@ impl fmt::Display for ScaleTarget {
     }
 }
 
-/// All the conditions of a Kubernetes Service, others' included.
+/// All conditions of a Kubernetes Service, including those of other controllers.
 pub fn conditions(service: &KubeService) -> &[Condition] {
     service.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
 }
 
-/// The key of the Revision that stands in for a Service's workload. It exists only inside the scaler.
+/// The key of the virtual Revision through which a Service's workload is scaled. That Revision exists only in the
+/// scaler's memory.
 pub fn stand_in(service: &Key) -> Key {
     Key::new(&service.namespace, format!("{STAND_IN_PREFIX}{}", service.name))
 }
 
-/// The Service that a Revision stands in for, if it is no real one.
+/// The Service that a virtual Revision belongs to, or `None` for a real Revision.
 pub fn service_of(revision: &Key) -> Option<Key> {
     Some(Key::new(&revision.namespace, revision.name.strip_prefix(STAND_IN_PREFIX)?))
 }

@@ -1,14 +1,14 @@
-//! The autoscaler's parameters for one Revision: its annotations over the settings.
+//! The autoscaler's parameters for one Revision. Its annotations override the settings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::value::{self, Parsed};
+use crate::value::{self, Given, Parsed};
 use crate::{Settings, keys};
 
 const DEFAULT_UTILIZATION: f64 = 0.7;
 
-/// Who decides a Revision's scale.
+/// Which autoscaler scales a Revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// Tidegate, with Knative's algorithm.
@@ -33,16 +33,16 @@ pub enum Metric {
 /// How the samples in a window are averaged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aggregation {
-    /// All count alike.
+    /// All samples have the same weight.
     Linear,
-    /// Recent ones count for more.
+    /// Recent samples have more weight.
     WeightedExponential,
 }
 
 /// Everything that the autoscaler needs to know about a Revision.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scaling {
-    /// Who decides.
+    /// Which autoscaler scales the Revision.
     pub class: Class,
     /// What is measured.
     pub metric: Metric,
@@ -60,7 +60,7 @@ pub struct Scaling {
     pub max: Option<u32>,
     /// The instances that a new Revision needs to become ready.
     pub initial: u32,
-    /// The fewest instances under any load.
+    /// The minimum number of instances whenever there is any load.
     pub activation: Option<u32>,
     /// The stable window.
     pub window: Duration,
@@ -74,11 +74,11 @@ pub struct Scaling {
     pub max_down_rate: f64,
     /// How long a lower scale must hold before it is applied.
     pub down_delay: Duration,
-    /// How long the last instance outlives its traffic.
+    /// How long the last instance is kept after traffic ends.
     pub retention: Duration,
     /// The longest wait for routing to be ready for zero instances.
     pub grace: Duration,
-    /// Whether the last instance may go.
+    /// Whether the Revision may scale to zero.
     pub scale_to_zero: bool,
     /// Knative's `target-burst-capacity`; -1 is unlimited.
     pub burst_capacity: f64,
@@ -148,16 +148,6 @@ impl Scaling {
                 .unwrap_or(cluster.burst_capacity),
             aggregation: given.read(keys::AGGREGATION, Aggregation::parse).unwrap_or(Aggregation::Linear),
         }
-    }
-}
-
-/// The annotations that a user gave.
-pub(crate) struct Given<'a>(pub &'a BTreeMap<String, String>);
-
-impl Given<'_> {
-    /// The annotation's value, if it is present and valid.
-    pub(crate) fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
-        parse(keys::lookup(self.0, key)?).ok()
     }
 }
 

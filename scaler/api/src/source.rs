@@ -1,4 +1,4 @@
-//! Secrets and ConfigMaps that routes refer to: certificates, authorities and passwords.
+//! The Secrets and ConfigMaps that routes refer to, and the certificates, CA bundles and passwords in them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,10 +16,10 @@ use tidegate_proto::{Private, SharedText};
 use crate::value::Parsed;
 use crate::{Key, htpasswd, pages};
 
-/// Far more than any chain needs, and every gateway keeps every one.
+/// Limits the size of a certificate, because every gateway keeps every one in memory. Real chains are far smaller.
 const LONGEST_PEM: usize = 64 << 10;
 
-/// Where [`Material`] is kept.
+/// Where a [`Material`] is read from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     /// A Secret.
@@ -30,13 +30,13 @@ pub enum Source {
     Folder(PathBuf),
 }
 
-/// What a [`Source`] holds. Its errors complete a sentence that starts with the source's name.
+/// The contents of a [`Source`]. Each error message completes a sentence that starts with the source's name.
 #[derive(Clone, Default)]
 pub struct Material {
     /// `None` if the source does not exist.
     entries: Option<BTreeMap<String, String>>,
     certificate: OnceLock<Result<(String, Private), String>>,
-    // Each is read once, however many routes use it.
+    // Each of these is parsed once, however many routes use it.
     shared_certificate: Reading,
     shared_authorities: Reading,
     password_file: Reading,
@@ -55,7 +55,7 @@ impl Source {
         pages::qualified_name(text).map(Self::Secret).map_err(|_| expected.into())
     }
 
-    /// Its name without its kind.
+    /// The source's name, without its kind.
     pub fn name(&self) -> String {
         match self {
             Self::Secret(key) | Self::ConfigMap(key) => key.to_string(),
@@ -76,15 +76,15 @@ impl fmt::Display for Source {
 }
 
 impl Material {
-    /// The keys of a certificate and its private key: in a Secret, and in a folder that certbot keeps.
+    /// The keys that hold a certificate chain and its private key: first in a TLS Secret, then in a certbot folder.
     pub const CERTIFICATE_KEYS: [[&str; 2]; 2] = [["tls.crt", "tls.key"], ["fullchain.pem", "privkey.pem"]];
 
-    /// `None` stands for a source that does not exist.
+    /// Wraps a source's entries. `None` means that the source does not exist.
     pub fn new(entries: Option<BTreeMap<String, String>>) -> Self {
         Self { entries, ..Self::default() }
     }
 
-    /// The same for a Secret.
+    /// Reads the entries of a Secret. `None` means that the Secret does not exist.
     pub fn of_secret(secret: Option<&Secret>) -> Self {
         let text = |(key, bytes): (&String, &ByteString)| {
             (key.clone(), String::from_utf8_lossy(&bytes.0).into_owned())
@@ -102,12 +102,12 @@ impl Material {
         self.entries()?.get(key).map(String::as_str).ok_or_else(|| format!("has no key {key}; add it"))
     }
 
-    /// A chain, and the key that belongs to it.
+    /// The certificate chain and its private key, as PEM, once they are checked to belong together.
     pub fn certificate(&self) -> Result<&(String, Private), &String> {
         self.certificate.get_or_init(|| self.read_certificate()).as_ref()
     }
 
-    /// The certificates under `ca.crt`.
+    /// The CA bundle under `ca.crt`.
     pub fn authorities(&self) -> Result<&str, String> {
         let pem = self.entry("ca.crt")?;
         let (usable, _) = rustls::RootCertStore::empty().add_parsable_certificates(certificates(pem));
@@ -118,7 +118,7 @@ impl Material {
         }
     }
 
-    /// [`Self::certificate`] as one text. `source` is where this material is kept.
+    /// [`Self::certificate`] as one text that routes can share. `source` is where this data was read from.
     pub fn shared_certificate(&self, source: &Source) -> Result<SharedText, String> {
         shared(&self.shared_certificate, source, || {
             let (chain, Private(key)) = self.certificate()?;
@@ -126,18 +126,19 @@ impl Material {
         })
     }
 
-    /// [`Self::authorities`], likewise.
+    /// [`Self::authorities`] as a text that routes can share.
     pub fn shared_authorities(&self, source: &Source) -> Result<SharedText, String> {
         shared(&self.shared_authorities, source, || self.authorities().map(String::from))
     }
 
-    /// Users and their hashes: the lines under the key `auth` or, with `is_map`, each key and its value.
+    /// The users and their password hashes. They are read from the htpasswd file under the key `auth` or, with
+    /// `is_map`, from one key for each user.
     pub fn passwords(&self, source: &Source, is_map: bool) -> Result<SharedText, String> {
         if is_map {
             let users = self.entries()?.iter().map(|(name, hash)| (name.as_str(), hash.trim()));
             shared(&self.password_map, source, || htpasswd::checked(users))
         } else {
-            shared(&self.password_file, source, || htpasswd::checked(htpasswd::lines(self.entry("auth")?)))
+            shared(&self.password_file, source, || htpasswd::checked(htpasswd::parse(self.entry("auth")?)))
         }
     }
 
@@ -168,6 +169,7 @@ impl PartialEq for Material {
     }
 }
 
+/// Prints only the keys, because the values are secret.
 impl fmt::Debug for Material {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.entries.iter().flat_map(BTreeMap::keys)).finish()
@@ -182,7 +184,7 @@ fn shared(
     reading.get_or_init(|| Ok(SharedText::new(&source.to_string(), &read()?))).clone()
 }
 
-/// None at all if any is damaged.
+/// Parses the certificates in `pem`. Returns none at all if any of them is malformed.
 fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().unwrap_or_default()
 }

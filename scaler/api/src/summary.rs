@@ -9,7 +9,7 @@ use crate::{ConditionStatus, Key, Kind, KubeService, Object, is_stopped, keys};
 
 /// The condition that an object has while it is stopped.
 pub const STOPPED: &str = "Stopped";
-/// Its reason when only the schedule has stopped the Service.
+/// The reason of that condition when only the schedule has stopped the Service.
 pub const CLOSED: &str = "Closed";
 
 /// A Service or Revision without its spec, which may hold secrets.
@@ -18,7 +18,8 @@ pub const CLOSED: &str = "Closed";
 pub struct Summary {
     /// Whether it is a Revision.
     pub is_revision: bool,
-    /// What it scales, if it is a Kubernetes Service. Those are never local, so this does not travel.
+    /// The scaled workload, if the object is a Kubernetes Service. It is not serialized, because only `tidegate run`
+    /// sends summaries, and it has no such Services.
     #[serde(skip)]
     pub scale_target: Option<ScaleTarget>,
     /// Its namespace.
@@ -42,8 +43,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// `None` for other kinds.
-    pub fn of(object: &Object) -> Option<Self> {
+    /// Summarizes a Service, a Revision or a scaled Kubernetes Service. Returns `None` for anything else.
+    pub fn from_object(object: &Object) -> Option<Self> {
         let (status, instances, desired) = match object {
             Object::Service(service) => (service.status.clone().unwrap_or_default().common, None, None),
             Object::Revision(revision) => {
@@ -62,7 +63,9 @@ impl Summary {
             name,
             labels: meta.labels.clone().unwrap_or_default(),
             switched_off: is_stopped(meta),
-            stopped: status.condition(STOPPED).map(|it| (it.reason.clone(), it.message.clone())),
+            stopped: status
+                .condition(STOPPED)
+                .map(|stopped| (stopped.reason.clone(), stopped.message.clone())),
             stop_revision: keys::annotation(meta, keys::STOP_REVISION).map(String::from),
             unready: (ready.status != ConditionStatus::True).then_some(ready.reason),
             instances: instances.unwrap_or(0),
@@ -70,13 +73,13 @@ impl Summary {
         })
     }
 
-    /// Its status has no counts, so those are left for the caller to read off the workload.
+    /// A Kubernetes Service's status has no replica counts, so the caller has to read them from the workload.
     fn of_scaled(service: &KubeService) -> Option<Self> {
         let (meta, Key { namespace, name }) = (&service.metadata, Key::of(&service.metadata));
         let condition = |name| {
             scaled::conditions(service)
                 .iter()
-                .find(|it| it.type_.strip_prefix(CONDITION_PREFIX) == Some(name))
+                .find(|condition| condition.type_.strip_prefix(CONDITION_PREFIX) == Some(name))
         };
         Some(Self {
             scale_target: Some(ScaleTarget::annotated(service)?),
@@ -84,7 +87,7 @@ impl Summary {
             name,
             labels: meta.labels.clone().unwrap_or_default(),
             switched_off: is_stopped(meta),
-            stopped: condition(STOPPED).map(|it| (it.reason.clone(), it.message.clone())),
+            stopped: condition(STOPPED).map(|stopped| (stopped.reason.clone(), stopped.message.clone())),
             unready: match condition("Ready") {
                 Some(ready) => (ready.status != "True").then(|| ready.reason.clone()),
                 None => Some("Unknown".into()),

@@ -1,14 +1,15 @@
-//! Readers for the text values of annotations and settings.
+//! Parsers for the text values of annotations and settings.
 //!
-//! Each gives the value, or says what would have been accepted. One reader serves both validation and use, so
-//! the two cannot disagree.
+//! Each returns the value, or describes what would have been accepted. Validation and use share one parser, so the
+//! two cannot disagree.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::duration;
+use crate::{duration, keys};
 
 /// The value, or a noun phrase for what is expected instead.
 pub(crate) type Parsed<T> = Result<T, String>;
@@ -17,7 +18,17 @@ pub(crate) type Parsed<T> = Result<T, String>;
 const LARGEST_COUNT: u32 = i32::MAX as u32;
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Pairs each key with a function that reads its text into a field.
+/// Reads typed values from an object's annotations.
+pub(crate) struct Given<'a>(pub &'a BTreeMap<String, String>);
+
+impl Given<'_> {
+    /// The annotation's value, if it is present and valid.
+    pub(crate) fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        parse(keys::lookup(self.0, key)?).ok()
+    }
+}
+
+/// Builds a table that pairs each key with a function that parses its text into a field.
 macro_rules! table {
     (|$target:ident, $text:ident| $($key:literal => $set:expr,)+) => {
         &[$(($key, |#[allow(unused_variables, reason = "some values are only checked")] $target, $text| {
@@ -28,12 +39,12 @@ macro_rules! table {
 }
 pub(crate) use table;
 
-/// The parts between commas.
+/// Splits a comma-separated list, and skips empty items.
 pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// At least one, since an empty allow list would let everyone in.
+/// Parses addresses and CIDR ranges. An empty list is refused, because an empty allow list would let everyone in.
 pub(crate) fn ranges(text: &str) -> Parsed<Vec<IpNet>> {
     let range = |item: &str| item.parse().ok().or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from));
     let all = items(text).map(range).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
@@ -57,7 +68,7 @@ pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     }
 }
 
-/// As Knative's feature annotations are written.
+/// Parses `Enabled` or `Disabled`, the values of Knative's feature annotations.
 pub(crate) fn switch(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "enabled" => Ok(true),
@@ -108,7 +119,8 @@ pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
     duration_where(text, "above zero", |duration| !duration.is_zero())
 }
 
-/// A request must be held for long enough that the scaler hears of it.
+/// Parses `waiting-page-delay`. The minimum keeps a request held until the gateway has reported it to the scaler, or
+/// else the app would not wake.
 pub(crate) fn short_hold(text: &str) -> Parsed<Duration> {
     duration_where(text, "from 100ms to 1h", |duration| {
         (Duration::from_millis(100)..=HOUR).contains(&duration)
@@ -137,7 +149,8 @@ pub(crate) fn retention(text: &str) -> Parsed<Duration> {
     duration_where(text, "from 0s to 1h", |duration| duration <= HOUR)
 }
 
-/// The size of a Kubernetes quantity such as `250m`, `1.5Gi` or `1e3`, near enough to compare two of them.
+/// Parses a Kubernetes quantity such as `250m`, `1.5Gi` or `1e3`. The result is approximate, but close enough to
+/// compare two quantities.
 pub(crate) fn quantity(text: &str) -> Parsed<f64> {
     let (digits, suffix) =
         text.split_at(text.find(|c| !matches!(c, '0'..='9' | '.' | '+')).unwrap_or(text.len()));

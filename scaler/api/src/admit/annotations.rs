@@ -1,4 +1,4 @@
-//! The annotations under Tidegate's and Knative's prefixes: where each works, and what it takes.
+//! Validates the annotations under Tidegate's and Knative's prefixes: the kinds that each applies to, and its values.
 
 use std::collections::BTreeMap;
 
@@ -15,15 +15,25 @@ type Annotations = BTreeMap<String, String>;
 /// What Tidegate does with an annotation.
 #[derive(Clone, Copy)]
 enum Support {
-    /// It works on the given kind, and its value is checked. A template counts as a Revision.
+    /// The annotation applies to these kinds, and the function checks its value. A template counts as a Revision.
     On(&'static [Kind], fn(&str) -> Parsed<()>),
-    /// The controller or the webhook writes it.
+    /// The controller or the webhook writes the annotation, so it is not checked.
     Written,
-    /// It is accepted with a warning that gives this reason.
+    /// The annotation is accepted, with a warning that gives this reason.
     NoEffect(&'static str),
 }
 
 use Support::{NoEffect, On, Written};
+
+/// Builds a [`Support::On`] that accepts the values which `$parse` can parse.
+macro_rules! on {
+    ($kinds:expr, $parse:expr) => {
+        On($kinds, |text| {
+            $parse(text)?;
+            Ok(())
+        })
+    };
+}
 
 const REVISION: &[Kind] = &[Kind::Revision];
 const KUBE_SERVICE: &[Kind] = &[Kind::KubeService];
@@ -34,14 +44,14 @@ const ONE_INGRESS: Support = NoEffect("Tidegate is the only ingress");
 
 const KNOWN: &[(&str, Support)] = &[
     (keys::CLASS, On(REVISION, |text| Class::parse(text).map(drop))),
-    // The metrics on offer depend on the class; see `scaling_agrees`.
+    // The valid metrics depend on the class, so `validate_scaling` checks this value.
     (keys::METRIC, On(REVISION, |_| Ok(()))),
     (keys::TARGET, On(REVISION, |text| value::target(text).map(drop))),
     (keys::TARGET_UTILIZATION, On(REVISION, |text| value::percentage(text).map(drop))),
     (keys::MIN_SCALE, On(REVISION, |text| value::count(text).map(drop))),
     (keys::MAX_SCALE, On(REVISION, |text| value::count(text).map(drop))),
     (keys::INITIAL_SCALE, On(REVISION, |text| value::count(text).map(drop))),
-    (keys::ACTIVATION_SCALE, On(REVISION, |text| value::count_from(text, 2).map(drop))),
+    (keys::ACTIVATION_SCALE, on!(REVISION, |text| value::count_from(text, 2))),
     (keys::WINDOW, On(REVISION, |text| value::window(text).map(drop))),
     (keys::PANIC_WINDOW, On(REVISION, |text| value::percentage(text).map(drop))),
     (keys::PANIC_THRESHOLD, On(REVISION, |text| value::panic_threshold(text).map(drop))),
@@ -52,7 +62,7 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::PROGRESS_DEADLINE, On(REVISION, |text| value::deadline(text).map(drop))),
     (keys::NO_GC, On(REVISION, |text| value::boolean(text).map(drop))),
     (keys::STOPPED, On(&[Kind::Service, Kind::Revision], |text| value::boolean(text).map(drop))),
-    (keys::MAX_HELD, On(REVISION, |text| value::count_from(text, 1).map(drop))),
+    (keys::MAX_HELD, on!(REVISION, |text| value::count_from(text, 1))),
     (keys::HOLD_TIMEOUT, On(REVISION, |text| value::positive_duration(text).map(drop))),
     (keys::DRAIN_TIMEOUT, On(REVISION, |text| value::any_duration(text).map(drop))),
     (keys::WAKE_WITH, On(&[Kind::Service], |text| dependencies::parse(text).map(drop))),
@@ -86,9 +96,7 @@ const KNOWN: &[(&str, Support)] = &[
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
     (
         keys::HTTP_PROTOCOL,
-        On(&[Kind::Service, Kind::Configuration, Kind::Route, Kind::DomainMapping], |text| {
-            value::redirected(text).map(drop)
-        }),
+        on!(&[Kind::Service, Kind::Configuration, Kind::Route, Kind::DomainMapping], value::redirected),
     ),
     ("networking.knative.dev/certificate-class", NO_ISSUING),
     ("networking.knative.dev/certificate.class", NO_ISSUING),
@@ -105,7 +113,7 @@ const NETWORKING_PREFIX: &str = "networking.knative.dev/";
 const KNATIVE_PREFIXES: [&str; 4] =
     [keys::AUTOSCALING_PREFIX, NETWORKING_PREFIX, "serving.knative.dev/", "features.knative.dev/"];
 
-/// Every annotation that validation knows, under its present spelling.
+/// Lists every annotation that validation knows, without the legacy camelCase spellings.
 pub fn known_annotations() -> impl Iterator<Item = &'static str> {
     KNOWN.iter().map(|(key, _)| *key)
 }
@@ -136,7 +144,9 @@ pub(super) fn validate(
                 out.warn(path, format!("has no effect: {name} overrides it"), "remove it");
             }
             Some((_, On(_, check))) => {
-                check(text).unwrap_or_else(|expected| out.invalid(path, text, &expected))
+                if let Err(expected) = check(text) {
+                    out.invalid(path, text, &expected);
+                }
             }
             Some((_, support)) => support.remark(path, out),
             None if key.starts_with(SIDECAR_PREFIX) => NO_SIDECAR.remark(path, out),
@@ -148,10 +158,11 @@ pub(super) fn validate(
     }
 }
 
+/// Whether the annotation has an effect on a Kubernetes Service that has a `scale-target`.
 fn works_on_kube_service(key: &str) -> bool {
     let limits = [keys::MAX_HELD, keys::HOLD_TIMEOUT, keys::DRAIN_TIMEOUT, keys::PROGRESS_DEADLINE];
     let of_an_app = keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED]);
-    (key.starts_with(keys::AUTOSCALING_PREFIX) || of_an_app.into_iter().any(|it| *it == key))
+    (key.starts_with(keys::AUTOSCALING_PREFIX) || of_an_app.into_iter().any(|known| *known == key))
         && ![keys::STOP_REVISION, keys::CLASS, keys::INITIAL_SCALE].contains(&key)
 }
 
@@ -163,13 +174,15 @@ impl Support {
     }
 }
 
+/// Reports an annotation that only applies to `kinds`, but was found on another kind.
 fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
     let (place, fix) = match kinds {
         REVISION => ("the revision template", "move it to spec.template.metadata.annotations"),
         KUBE_SERVICE => ("a Kubernetes Service", "move it to the Service in front of the Deployment"),
         _ => ("the Service", "move it to the Service's own metadata.annotations"),
     };
-    // What Knative lets through, we must let through too.
+    // Knative accepts its other annotations in the wrong place. Refusing them would break manifests that work there,
+    // so they only get a warning.
     if key.starts_with(keys::AUTOSCALING_PREFIX) || key.starts_with(OUR_PREFIX) {
         out.error(path, format!("this annotation belongs on {place}"), fix);
     } else {
@@ -177,6 +190,8 @@ fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
     }
 }
 
+/// Reports an unknown annotation if its prefix is, or resembles, Tidegate's or Knative's. Other prefixes belong to
+/// other tools.
 fn unknown(key: &str, kind: Kind, path: String, out: &mut Findings) {
     let prefix = key.split_inclusive('/').next().unwrap_or_default();
     let prefixes = || KNATIVE_PREFIXES.into_iter().chain([OUR_PREFIX]);
@@ -199,12 +214,13 @@ fn unknown(key: &str, kind: Kind, path: String, out: &mut Findings) {
     }
 }
 
-/// The rules that span several annotations and the settings.
+/// Checks that the autoscaling annotations agree with one another and with the settings.
 fn scaling_agrees(annotations: &Annotations, path: &str, settings: &Settings, out: &mut Findings) {
     let (given, cluster) = (Given(annotations), &settings.autoscaler);
+    // A finding names the annotation in the spelling that the user wrote.
     let at = |key: &str| {
         let older = keys::older_spelling(key)
-            .filter(|it| annotations.contains_key(*it) && !annotations.contains_key(key));
+            .filter(|legacy| annotations.contains_key(*legacy) && !annotations.contains_key(key));
         format!("{path}[{}]", older.unwrap_or(key))
     };
     let class = given.read(keys::CLASS, Class::parse).unwrap_or(cluster.class);
@@ -234,7 +250,8 @@ fn scaling_agrees(annotations: &Annotations, path: &str, settings: &Settings, ou
         }
         _ => {}
     }
-    if let Some(floor) = count(keys::ACTIVATION_SCALE).filter(|&it| it < min || exceeds(it, max.unwrap_or(0)))
+    if let Some(floor) =
+        count(keys::ACTIVATION_SCALE).filter(|&floor| floor < min || exceeds(floor, max.unwrap_or(0)))
     {
         out.invalid(at(keys::ACTIVATION_SCALE), floor, "a count from min-scale to max-scale");
     }

@@ -1,8 +1,9 @@
-//! The rules for one container.
+//! Validates one container of a Revision.
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, EnvVar, ResourceRequirements, SecurityContext};
 
-use super::metadata::{LABEL_SYNTAX, given};
+use super::probes::Role;
+use super::syntax::{LABEL_SYNTAX, given, one_of};
 use super::{fields, probes};
 use crate::{Features, Findings, Gate, SecurePodDefaults, names, value};
 
@@ -11,12 +12,7 @@ const RESERVED_NAME: &str = "queue-proxy";
 const RESERVED_PORTS: [i32; 6] = [8008, 8012, 8013, 8022, 9090, 9091];
 const RESERVED_ENV: [&str; 3] = ["K_SERVICE", "K_CONFIGURATION", "K_REVISION"];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    Serving,
-    Sidecar,
-    Init,
-}
+/// Checks the container at `path`.
 
 pub(super) fn validate(
     container: &Container,
@@ -49,21 +45,23 @@ pub(super) fn validate(
     let policies = &["File", "FallbackToLogsOnError"];
     one_of(&container.termination_message_policy, policies, format!("{path}.terminationMessagePolicy"), out);
     for (index, declared) in container.ports.iter().flatten().enumerate().filter(|_| role != Role::Init) {
-        port(declared, &format!("{path}.ports[{index}]"), out);
+        validate_port(declared, &format!("{path}.ports[{index}]"), out);
     }
     for (index, variable) in container.env.iter().flatten().enumerate() {
-        env(variable, role, &format!("{path}.env[{index}]"), out);
+        validate_env(variable, role, &format!("{path}.env[{index}]"), out);
     }
     for (index, from) in container.env_from.iter().flatten().enumerate() {
-        let sources =
-            [from.config_map_ref.as_ref().map(|it| &it.name), from.secret_ref.as_ref().map(|it| &it.name)];
+        let sources = [
+            from.config_map_ref.as_ref().map(|source| &source.name),
+            from.secret_ref.as_ref().map(|source| &source.name),
+        ];
         if !matches!(sources, [Some(name), None] | [None, Some(name)] if !name.is_empty()) {
             let fix = "give either a configMapRef or a secretRef, with a name";
             out.error(format!("{path}.envFrom[{index}]"), "needs exactly one source", fix);
         }
     }
     if let Some(amounts) = &container.resources {
-        resources(amounts, &format!("{path}.resources"), out);
+        validate_resources(amounts, &format!("{path}.resources"), out);
     }
     if let Some(context) = &container.security_context {
         security(context, path, features, out);
@@ -84,13 +82,7 @@ pub(super) fn validate_ids(
     }
 }
 
-pub(super) fn one_of(field: &Option<String>, allowed: &[&str], path: String, out: &mut Findings) {
-    if let Some(text) = given(field).filter(|text| !allowed.contains(text)) {
-        out.invalid(path, text, &allowed.join(" or "));
-    }
-}
-
-fn port(port: &ContainerPort, path: &str, out: &mut Findings) {
+fn validate_port(port: &ContainerPort, path: &str, out: &mut Findings) {
     one_of(&port.name, &["http1", "h2c"], format!("{path}.name"), out);
     one_of(&port.protocol, &["TCP"], format!("{path}.protocol"), out);
     let (number, path) = (port.container_port, format!("{path}.containerPort"));
@@ -105,7 +97,7 @@ fn port(port: &ContainerPort, path: &str, out: &mut Findings) {
     }
 }
 
-fn env(variable: &EnvVar, role: Role, path: &str, out: &mut Findings) {
+fn validate_env(variable: &EnvVar, role: Role, path: &str, out: &mut Findings) {
     let name = variable.name.as_str();
     if name.is_empty() || !name.bytes().all(|c| matches!(c, b' '..=b'~') && c != b'=') {
         out.invalid(format!("{path}.name"), name, "a name of printable ASCII characters other than =");
@@ -124,8 +116,8 @@ fn env(variable: &EnvVar, role: Role, path: &str, out: &mut Findings) {
     }
     let Some(from) = &variable.value_from else { return };
     let keyed = [
-        from.config_map_key_ref.as_ref().map(|it| (&it.name, &it.key)),
-        from.secret_key_ref.as_ref().map(|it| (&it.name, &it.key)),
+        from.config_map_key_ref.as_ref().map(|selector| (&selector.name, &selector.key)),
+        from.secret_key_ref.as_ref().map(|selector| (&selector.name, &selector.key)),
     ];
     let others =
         [given(&variable.value).is_some(), from.field_ref.is_some(), from.resource_field_ref.is_some()];
@@ -140,7 +132,7 @@ fn env(variable: &EnvVar, role: Role, path: &str, out: &mut Findings) {
     }
 }
 
-fn resources(resources: &ResourceRequirements, path: &str, out: &mut Findings) {
+fn validate_resources(resources: &ResourceRequirements, path: &str, out: &mut Findings) {
     for (field, amounts) in [("requests", &resources.requests), ("limits", &resources.limits)] {
         for (name, amount) in amounts.iter().flatten() {
             let path = format!("{path}.{field}[{name}]");
@@ -164,7 +156,8 @@ fn resources(resources: &ResourceRequirements, path: &str, out: &mut Findings) {
 
 fn security(context: &SecurityContext, path: &str, features: &Features, out: &mut Findings) {
     validate_ids([("runAsUser", context.run_as_user), ("runAsGroup", context.run_as_group)], path, out);
-    // Hardening drops every capability, and has to give this one back.
+    // `secure-pod-defaults` drops every capability and then adds `NET_BIND_SERVICE` for a port below 1024. That
+    // addition must pass even when users may not add capabilities.
     let is_hardened = features.secure_pod_defaults != SecurePodDefaults::Disabled;
     let mut added = context.capabilities.iter().flat_map(|capabilities| capabilities.add.iter().flatten());
     if added.any(|capability| !(is_hardened && capability == "NET_BIND_SERVICE")) {

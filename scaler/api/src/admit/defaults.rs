@@ -1,4 +1,4 @@
-//! The values that are written into an object where its author gave none.
+//! Defaulting: fills in the fields that an object's author left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,13 +16,15 @@ pub(super) fn traffic(targets: &mut [TrafficTarget]) {
     }
 }
 
-/// A template that says nothing new stays exactly as it is stored, even if the settings have changed since.
+/// Applies defaults to a template. A template that is equivalent to the stored one is replaced by the stored one, so
+/// that a change of the settings alone never creates a Revision.
 pub(super) fn template(template: &mut RevisionTemplate, old: Option<&RevisionTemplate>, settings: &Settings) {
     if !old.is_some_and(|old| is_same(old, template)) {
-        // Adding the field to a template that never had it would make a Revision that nobody asked for.
+        // Adding `enableServiceLinks` to a template that never had it would create a Revision that nobody asked for.
         let service_links = old.is_none_or(|old| old.spec.pod.enable_service_links.is_some());
         revision_spec(&mut template.spec, service_links, settings);
     }
+    // Compare again: with its defaults filled in, the template may now match the stored one.
     if let Some(old) = old.filter(|old| is_same(*old, template)) {
         template.clone_from(old);
     }
@@ -39,7 +41,7 @@ pub(super) fn revision_spec(spec: &mut RevisionSpec, service_links: bool, settin
     read_only_mounts(&mut spec.pod);
     let serving = spec.serving_index();
     for (index, container) in spec.pod.containers.iter_mut().enumerate() {
-        resources(container, defaults);
+        default_resources(container, defaults);
         if serving == Some(index) {
             container.readiness_probe.get_or_insert_default();
         }
@@ -65,6 +67,7 @@ fn timeouts(spec: &mut RevisionSpec, defaults: &DefaultsSettings) {
     }
 }
 
+/// Gives each unnamed container a name that is not in use, as Knative does.
 fn name_containers(pod: &mut PodSpec) {
     let mut taken: BTreeSet<String> = all_containers(pod).map(|container| container.name.clone()).collect();
     let init_containers = pod.init_containers.as_deref_mut().unwrap_or_default();
@@ -79,9 +82,14 @@ fn name_containers(pod: &mut PodSpec) {
     }
 }
 
+/// Marks mounts read-only unless their volume is of a writable type.
 fn read_only_mounts(pod: &mut PodSpec) {
     let writable: BTreeSet<String> = (pod.volumes.iter().flatten())
-        .filter(|it| it.empty_dir.is_some() || it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
+        .filter(|volume| {
+            volume.empty_dir.is_some()
+                || volume.persistent_volume_claim.is_some()
+                || volume.ephemeral.is_some()
+        })
         .map(|volume| volume.name.clone())
         .collect();
     let mounts = all_containers(pod).flat_map(|container| container.volume_mounts.iter_mut().flatten());
@@ -90,7 +98,7 @@ fn read_only_mounts(pod: &mut PodSpec) {
     }
 }
 
-fn resources(container: &mut Container, defaults: &DefaultsSettings) {
+fn default_resources(container: &mut Container, defaults: &DefaultsSettings) {
     if defaults.requests.is_empty() && defaults.limits.is_empty() {
         return;
     }
@@ -112,13 +120,14 @@ fn readiness(probe: &mut Probe) {
     let fill =
         |field: &mut Option<i32>, default| *field = field.filter(|&given| given != 0).or(Some(default));
     fill(&mut probe.success_threshold, 1);
-    // With no period the probe runs as fast as it can, and these two have no meaning.
+    // Without a period the probe is repeated as fast as possible, and the failure threshold and timeout do not apply.
     if probe.period_seconds.is_some_and(|period| period != 0) {
         fill(&mut probe.failure_threshold, 3);
         fill(&mut probe.timeout_seconds, 1);
     }
 }
 
+/// Applies `secure-pod-defaults` to the security settings that the user left unset.
 fn harden(pod: &mut PodSpec, level: SecurePodDefaults) {
     if level == SecurePodDefaults::Disabled {
         return;

@@ -7,11 +7,11 @@ use crate::{Features, Findings, Gate};
 
 /// The fields of one struct that users may set.
 struct Fields {
-    /// Allowed with everything inside them.
+    /// Fields that are allowed with everything inside them.
     open: &'static [&'static str],
-    /// Allowed if the gate is open.
+    /// Fields that are allowed if their feature gate is enabled.
     gated: &'static [(&'static str, Gate)],
-    /// Allowed, unless gated, as far as their own list says.
+    /// Fields whose contents are checked against an allow-list of their own. A field may be both gated and nested.
     nested: &'static [(&'static str, &'static Fields)],
 }
 
@@ -114,7 +114,7 @@ const PROBE: Fields = only(&[
     "timeoutSeconds",
 ]);
 
-/// Added capabilities depend on their value, and are checked with the container.
+/// Whether `capabilities.add` is allowed depends on its value, so `container.rs` checks it.
 const CONTAINER_SECURITY: Fields = only(&[
     "allowPrivilegeEscalation",
     "capabilities",
@@ -138,7 +138,7 @@ pub(super) fn validate(pod: &PodSpec, path: &str, features: &Features, out: &mut
     }
 }
 
-/// Refuses the field at `path` unless `gate` is open.
+/// Refuses the field at `path` unless `gate` is enabled.
 pub(super) fn require(gate: Gate, path: &str, features: &Features, out: &mut Findings) {
     if !features.allows(gate) {
         let fix = format!("remove it, or set \"{}: enabled\" in the settings", gate.key());
@@ -170,7 +170,8 @@ impl Fields {
     }
 }
 
-/// Charts often spell out a field's zero value, which means the same as leaving it out.
+/// Whether a field is set to its default. Helm charts often spell that out, and it means the same as leaving the
+/// field out. `hostUsers` is the one flag whose default is true.
 fn asks_for_nothing(name: &str, value: &Value) -> bool {
     match value {
         Value::Bool(flag) => *flag == (name == "hostUsers"),

@@ -1,4 +1,5 @@
-//! The rules for an Ingress that an API server would apply, for files that have none, and its annotations.
+//! Validates an Ingress and its annotations. This includes the checks that an API server would make, because
+//! `tidegate check` and `tidegate run` read files without one.
 
 use k8s_openapi::api::networking::v1::{IngressBackend, IngressSpec};
 use tidegate_proto::{MAX_ROUTE_BYTES, Pattern};
@@ -17,14 +18,18 @@ pub(super) fn validate(ingress: &Ingress) -> Findings {
     if spec.default_backend.is_none() && spec.rules.iter().flatten().next().is_none() {
         out.error("spec", "it routes nothing", "add rules, or a defaultBackend");
     }
-    spec.default_backend.iter().for_each(|it| backend(it, "spec.defaultBackend", &mut out));
+    if let Some(backend) = &spec.default_backend {
+        validate_backend(backend, "spec.defaultBackend", &mut out);
+    }
     for (at, tls) in spec.tls.iter().flatten().enumerate() {
         for (index, name) in tls.hosts.iter().flatten().enumerate() {
-            host(name, &format!("spec.tls[{at}].hosts[{index}]"), &mut out);
+            validate_host(name, &format!("spec.tls[{at}].hosts[{index}]"), &mut out);
         }
     }
     for (at, rule) in spec.rules.iter().flatten().enumerate() {
-        rule.host.iter().for_each(|name| host(name, &format!("spec.rules[{at}].host"), &mut out));
+        if let Some(name) = &rule.host {
+            validate_host(name, &format!("spec.rules[{at}].host"), &mut out);
+        }
         for (index, path) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
             let at = format!("spec.rules[{at}].http.paths[{index}]");
             if !PATH_TYPES.contains(&path.path_type.as_str()) {
@@ -34,16 +39,17 @@ pub(super) fn validate(ingress: &Ingress) -> Findings {
                     "Exact, Prefix or ImplementationSpecific",
                 );
             }
-            if let Some(text) = path.path.as_ref().filter(|it| !it.is_empty() && !it.starts_with('/')) {
+            if let Some(text) = path.path.as_ref().filter(|text| !text.is_empty() && !text.starts_with('/')) {
                 out.invalid(format!("{at}.path"), text, "a path that starts with /");
             }
-            backend(&path.backend, &format!("{at}.backend"), &mut out);
+            validate_backend(&path.backend, &format!("{at}.backend"), &mut out);
         }
     }
     out
 }
 
-/// Only warns, since the Ingress's other paths are served.
+/// Checks the paths as regular expressions. A bad one is only a warning, because the Ingress's other paths are still
+/// served.
 fn patterns(spec: &IngressSpec, out: &mut Findings) {
     let mut total_bytes = 0;
     for (at, rule) in spec.rules.iter().flatten().enumerate() {
@@ -67,13 +73,13 @@ fn patterns(spec: &IngressSpec, out: &mut Findings) {
     }
 }
 
-fn host(name: &str, at: &str, out: &mut Findings) {
+fn validate_host(name: &str, at: &str, out: &mut Findings) {
     if !name.is_empty() && !names::is_host(name.strip_prefix("*.").unwrap_or(name)) {
         out.invalid(at, name, "a host name in lower case, with no port; it may start with *.");
     }
 }
 
-fn backend(backend: &IngressBackend, at: &str, out: &mut Findings) {
+fn validate_backend(backend: &IngressBackend, at: &str, out: &mut Findings) {
     if backend.service.is_some() == backend.resource.is_some() {
         out.error(at, "it must name one back end", "give either service or resource");
     }

@@ -1,13 +1,11 @@
-//! The rules for names, labels and ownership.
+//! Validates names, labels, annotations and owner references.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::annotations;
+use super::syntax::{LABEL_SYNTAX, NAME_SYNTAX, given};
 use crate::{Findings, Kind, Settings, closest, keys, names};
 
-pub(super) const LABEL_SYNTAX: &str = "at most 63 lower-case letters, digits and inner hyphens";
-pub(super) const NAME_SYNTAX: &str =
-    "at most 63 lower-case letters, digits and inner hyphens, starting with a letter";
 const WORD_SYNTAX: &str = "at most 63 letters, digits and inner '-', '_' or '.'";
 const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -22,7 +20,7 @@ pub(super) fn validate(
     if kind == Kind::DomainMapping {
         host_name(meta, settings, out);
     } else {
-        name(meta, out);
+        validate_name(meta, out);
     }
     if let Some(namespace) = given(&meta.namespace).filter(|namespace| !names::is_label(namespace)) {
         out.invalid("metadata.namespace", namespace, LABEL_SYNTAX);
@@ -36,7 +34,7 @@ pub(super) fn validate(
     let warned = out.warnings.len();
     maps(meta, kind, "metadata", settings, out);
     if is_child && old.is_none() {
-        // It inherits these maps, and its parent has been told already.
+        // A new child inherits its labels and annotations from its parent, which already got these warnings.
         out.warnings.truncate(warned);
     }
     if !is_child
@@ -74,7 +72,10 @@ pub(super) fn validate_template(
     }
     let ignored = [
         ("generateName", given(&meta.generate_name).is_some()),
-        ("namespace", given(&meta.namespace).is_some_and(|it| Some(it) != given(&parent.namespace))),
+        (
+            "namespace",
+            given(&meta.namespace).is_some_and(|namespace| Some(namespace) != given(&parent.namespace)),
+        ),
         ("finalizers", meta.finalizers.iter().flatten().next().is_some()),
         ("ownerReferences", meta.owner_references.iter().flatten().next().is_some()),
     ];
@@ -83,12 +84,7 @@ pub(super) fn validate_template(
     }
 }
 
-/// A text field that is neither absent nor empty.
-pub(super) fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().filter(|text| !text.is_empty())
-}
-
-fn name(meta: &ObjectMeta, out: &mut Findings) {
+fn validate_name(meta: &ObjectMeta, out: &mut Findings) {
     match (given(&meta.name), given(&meta.generate_name)) {
         (Some(name), _) if !names::is_service_name(name) => out.invalid("metadata.name", name, NAME_SYNTAX),
         (None, Some(prefix)) if !names::is_service_name(prefix.trim_end_matches('-')) => {
@@ -115,11 +111,12 @@ fn host_name(meta: &ObjectMeta, settings: &Settings, out: &mut Findings) {
     }
 }
 
-/// Whether the object names a parent in `label`. The label is trusted, so an owner reference must back it.
+/// Whether `label` names the object's parent. Other code trusts that label, so it is refused unless an owner
+/// reference matches it.
 fn has_parent(meta: &ObjectMeta, label: &str, parent: Kind, out: &mut Findings) -> bool {
     let Some(name) = keys::label(meta, label) else { return false };
     let is_owned =
-        meta.owner_references.iter().flatten().any(|it| it.kind == parent.name() && it.name == name);
+        meta.owner_references.iter().flatten().any(|owner| owner.kind == parent.name() && owner.name == name);
     if !is_owned {
         let message = format!("no owner reference matches the {parent} {name:?}");
         out.error(format!("metadata.labels[{label}]"), message, "remove the label: the controller sets it");
@@ -136,7 +133,7 @@ fn maps(meta: &ObjectMeta, kind: Kind, path: &str, settings: &Settings, out: &mu
         } else if !value.is_empty() && !names::is_label_word(value) {
             out.invalid(path, value, WORD_SYNTAX);
         } else {
-            label(key, value, kind, path, out);
+            validate_label(key, value, kind, path, out);
         }
     }
     let Some(annotations) = &meta.annotations else { return };
@@ -150,8 +147,9 @@ fn maps(meta: &ObjectMeta, kind: Kind, path: &str, settings: &Settings, out: &mu
     annotations::validate(annotations, kind, &path, settings, out);
 }
 
-/// A slip in the visibility label leaves a private Service public, so near misses are named.
-fn label(key: &str, value: &str, kind: Kind, path: String, out: &mut Findings) {
+/// Warns of labels that do not do what the user meant. A typo in the visibility label matters most, because it leaves
+/// a private Service public.
+fn validate_label(key: &str, value: &str, kind: Kind, path: String, out: &mut Findings) {
     if key == keys::VISIBILITY {
         if !matches!(kind, Kind::Service | Kind::Route) {
             out.warn(path, "has no effect here", "put it in the metadata.labels of the Service or Route");
@@ -164,7 +162,9 @@ fn label(key: &str, value: &str, kind: Kind, path: String, out: &mut Findings) {
             "unknown label, which leaves the Service public",
             format!("did you mean {:?}?", keys::VISIBILITY),
         );
-    } else if annotations::known_annotations().any(|it| it == key || keys::older_spelling(it) == Some(key)) {
+    } else if annotations::known_annotations()
+        .any(|known| known == key || keys::older_spelling(known) == Some(key))
+    {
         out.warn(path, "has no effect as a label", "move it to annotations");
     }
 }

@@ -1,4 +1,4 @@
-//! Admission: the defaults and the rules of each kind.
+//! Admission: the defaulting and validation of each kind.
 
 mod annotations;
 mod container;
@@ -9,6 +9,7 @@ mod metadata;
 mod pod;
 mod probes;
 mod sameness;
+mod syntax;
 mod traffic;
 mod volumes;
 
@@ -23,9 +24,9 @@ use crate::{
     Settings, TrafficTarget, dependencies, keys, names, nginx, reserve,
 };
 
-/// What happens to an object on its way in. `old` is the stored object that it replaces, if any.
+/// Defaulting and validation of an object that is created or updated. `old` is the stored object, on an update.
 pub trait Admit {
-    /// Fills in what the author left out. Doing so twice changes nothing more.
+    /// Fills in the fields that the author left out. It is idempotent.
     fn apply_defaults(&mut self, old: Option<&Self>, settings: &Settings);
 
     /// Checks an object whose defaults have been applied.
@@ -69,7 +70,8 @@ impl Admit for Configuration {
             settings,
             &mut out,
         );
-        // A Service's Configuration copies its annotations, and the Service has been told.
+        // A Configuration that belongs to a Service copies the Service's annotations, and the Service already got
+        // these warnings.
         if keys::label(&self.metadata, keys::SERVICE).is_none() {
             nginx::warn(&self.metadata, "metadata", &mut out);
         }
@@ -178,7 +180,7 @@ fn template(
     nginx::warn(&template.metadata, "spec.template.metadata", out);
     pod::validate(&template.spec, "spec.template.spec", settings, out);
     reserve::validate(&template.metadata, &template.spec, parent, "spec.template.metadata", settings, out);
-    let is_named = metadata::given(&template.metadata.name).is_some();
+    let is_named = syntax::given(&template.metadata.name).is_some();
     if is_named && old.is_some_and(|old| old.metadata.name == template.metadata.name && old != template) {
         let fix = "give the template a new name, or remove its name to have one generated";
         out.error("spec.template.metadata.name", "the template changed, but its name did not", fix);

@@ -1,12 +1,12 @@
-//! The rules for a Revision's spec as a whole.
+//! Validates a Revision's pod spec as a whole.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::PodSpec;
 
-use super::container::{self, Role};
-use super::metadata::given;
-use super::{fields, volumes};
+use super::probes::Role;
+use super::syntax::given;
+use super::{container, fields, volumes};
 use crate::{Findings, Gate, RevisionSpec, Settings, names};
 
 /// The API server's wording, which Knative's conformance suite expects to the letter.
@@ -77,6 +77,8 @@ fn numbers(spec: &RevisionSpec, path: &str, settings: &Settings, out: &mut Findi
     }
 }
 
+/// Checks that it is clear which container serves requests: at most one port is declared, and exactly one if there
+/// are several containers.
 fn one_port(pod: &PodSpec, path: &str, settings: &Settings, out: &mut Findings) {
     let path = format!("{path}.containers");
     let mut ports = pod.containers.iter().enumerate().flat_map(|(index, container)| {

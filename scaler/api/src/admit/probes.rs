@@ -1,13 +1,24 @@
-//! The rules for a container's probes.
+//! Validates a container's probes.
 
 use k8s_openapi::api::core::v1::{Container, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::container::{Role, one_of};
 use super::fields;
-use super::metadata::given;
+use super::syntax::{given, one_of};
 use crate::{Features, Findings, Gate};
 
+/// What a container does in its pod, which decides the probes, ports and variables that it may have.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// The container that receives requests.
+    Serving,
+    /// Any other regular container.
+    Sidecar,
+    /// An init container.
+    Init,
+}
+
+/// Checks the probes of the container at `path`.
 pub(super) fn validate(
     container: &Container,
     role: Role,
@@ -44,9 +55,9 @@ pub(super) fn validate(
 
 fn handler(probe: &Probe, container: &Container, role: Role, path: &str, out: &mut Findings) {
     let ports = [
-        ("httpGet", probe.http_get.as_ref().map(|it| it.port.clone())),
-        ("tcpSocket", probe.tcp_socket.as_ref().map(|it| it.port.clone())),
-        ("grpc", probe.grpc.as_ref().map(|it| IntOrString::Int(it.port))),
+        ("httpGet", probe.http_get.as_ref().map(|action| action.port.clone())),
+        ("tcpSocket", probe.tcp_socket.as_ref().map(|action| action.port.clone())),
+        ("grpc", probe.grpc.as_ref().map(|action| IntOrString::Int(action.port))),
     ];
     if ports.iter().filter(|(_, port)| port.is_some()).count() + usize::from(probe.exec.is_some()) != 1 {
         out.error(path, "a probe needs exactly one handler", "give one of httpGet, tcpSocket, grpc and exec");
@@ -55,7 +66,7 @@ fn handler(probe: &Probe, container: &Container, role: Role, path: &str, out: &m
         out.error(format!("{path}.exec.command"), "missing field", "give the command to run");
     }
     if let Some(get) = &probe.http_get {
-        // Knative runs readiness probes itself, and takes the scheme in any case.
+        // Knative runs readiness probes itself, and accepts the scheme in upper or lower case.
         let scheme = get.scheme.as_deref().map(str::to_ascii_uppercase);
         one_of(&scheme, &["HTTP", "HTTPS"], format!("{path}.httpGet.scheme"), out);
     }
@@ -109,8 +120,8 @@ fn readiness(probe: &Probe, path: &str, out: &mut Findings) {
 
 fn ignored_hosts(probe: &Probe, path: &str, out: &mut Findings) {
     let hosts = [
-        ("httpGet", probe.http_get.as_ref().map(|it| &it.host)),
-        ("tcpSocket", probe.tcp_socket.as_ref().map(|it| &it.host)),
+        ("httpGet", probe.http_get.as_ref().map(|action| &action.host)),
+        ("tcpSocket", probe.tcp_socket.as_ref().map(|action| &action.host)),
     ];
     for (field, _) in hosts.iter().filter(|(_, host)| host.and_then(given).is_some()) {
         out.warn(format!("{path}.{field}.host"), "has no effect: the instance itself is probed", "remove it");

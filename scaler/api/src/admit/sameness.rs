@@ -1,16 +1,16 @@
-//! Whether two spellings of a template ask for the same thing.
+//! Semantic equality of templates and specs.
 //!
-//! A Go client such as `kn` reads an object and writes it back with zero values added or dropped, and with
-//! quantities rewritten. That must neither make a Revision nor count as a change to an immutable one.
+//! A Go client such as `kn` reads an object and writes it back with zero values added or dropped, and with quantities
+//! rewritten. That must neither create a Revision nor count as a change to an immutable one.
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::value;
 
-/// Maps whose keys are the user's, and where an empty value says something.
+/// Maps with user-defined keys. An empty value in them is meaningful, so they are compared as they are.
 const USER_MAPS: &[&str] = &["annotations", "labels", "matchLabels", "nodeSelector", "volumeAttributes"];
-/// Fields whose `{}`, `false` or 0 Go cannot tell from their absence. Elsewhere these are choices.
+/// Fields for which Go cannot tell `{}`, `false` or 0 from absence. In any other field, such a value is explicit.
 const ZERO_IS_UNSET: &[&str] = &[
     "divisor",
     "failureThreshold",
@@ -33,16 +33,17 @@ const ZERO_IS_UNSET: &[&str] = &[
 ];
 
 pub(super) fn is_same<T: Serialize + PartialEq>(a: &T, b: &T) -> bool {
-    let plain = |of: &T| serde_json::to_value(of).ok().map(|json| plain("", json));
-    a == b || plain(a).is_some_and(|a| Some(a) == plain(b))
+    let normalized = |value: &T| serde_json::to_value(value).ok().map(|json| plain("", json));
+    a == b || normalized(a).is_some_and(|a| Some(a) == normalized(b))
 }
 
+/// Removes unset fields and rewrites quantities as numbers. `name` is the field that holds `json`.
 fn plain(name: &str, json: Value) -> Value {
     match (name, json) {
         (_, json) if USER_MAPS.contains(&name) => json,
-        ("divisor" | "sizeLimit", amount) => size(amount),
+        ("divisor" | "sizeLimit", amount) => millis(amount),
         ("limits" | "requests", Value::Object(amounts)) => {
-            amounts.into_iter().map(|(key, it)| (key, size(it))).collect()
+            amounts.into_iter().map(|(key, amount)| (key, millis(amount))).collect()
         }
         (_, Value::Array(items)) => items.into_iter().map(|item| plain(name, item)).collect(),
         (_, Value::Object(fields)) => {
@@ -53,8 +54,8 @@ fn plain(name: &str, json: Value) -> Value {
     }
 }
 
-/// A quantity in thousandths, which is as fine as Kubernetes counts.
-fn size(amount: Value) -> Value {
+/// Converts a quantity to thousandths, the finest precision that Kubernetes keeps.
+fn millis(amount: Value) -> Value {
     let size = amount.as_str().and_then(|text| value::quantity(text).ok()).map(|size| (size * 1e3).round());
     size.filter(|size| size.is_finite()).map_or(amount, Value::from)
 }

@@ -1,8 +1,8 @@
-//! The rules for a traffic split.
+//! Validates a traffic split.
 
 use std::collections::BTreeSet;
 
-use super::metadata::NAME_SYNTAX;
+use super::syntax::NAME_SYNTAX;
 use crate::{Findings, Kind, TrafficTarget, names};
 
 /// Checks the `spec.traffic` of a Service or a Route.

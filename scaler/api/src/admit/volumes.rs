@@ -1,18 +1,17 @@
-//! The rules for volumes and their mounts.
+//! Validates volumes and their mounts.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume};
 use serde::Serialize;
 
-use super::container::one_of;
 use super::fields;
-use super::metadata::{LABEL_SYNTAX, given};
+use super::syntax::{LABEL_SYNTAX, given, one_of};
 use crate::{Features, Findings, Gate, closest, names, value};
 
 const RESERVED_PATHS: [&str; 3] = ["/", "/dev", "/dev/log"];
 
-/// Checks the volumes of the pod at `path`, and gives their names.
+/// Checks the volumes of the pod at `path`, and returns their names.
 pub(super) fn validate<'a>(
     pod: &'a PodSpec,
     path: &str,
@@ -20,8 +19,10 @@ pub(super) fn validate<'a>(
     out: &mut Findings,
 ) -> BTreeSet<&'a str> {
     let containers = pod.containers.iter().chain(pod.init_containers.iter().flatten());
-    let mounted: BTreeSet<_> =
-        containers.flat_map(|it| it.volume_mounts.iter().flatten()).map(|it| &it.name).collect();
+    let mounted: BTreeSet<_> = containers
+        .flat_map(|container| container.volume_mounts.iter().flatten())
+        .map(|mount| &mount.name)
+        .collect();
     let mut declared = BTreeSet::new();
     for (index, volume) in pod.volumes.iter().flatten().enumerate() {
         let (name, path) = (&volume.name, format!("{path}.volumes[{index}]"));
@@ -79,9 +80,12 @@ fn source(volume: &Volume, path: &str, features: &Features, out: &mut Findings) 
     }
     let claim = volume.persistent_volume_claim.as_ref();
     let references = [
-        ("configMap.name", volume.config_map.as_ref().map(|it| it.name.as_str())),
-        ("secret.secretName", volume.secret.as_ref().map(|it| given(&it.secret_name).unwrap_or_default())),
-        ("persistentVolumeClaim.claimName", claim.map(|it| it.claim_name.as_str())),
+        ("configMap.name", volume.config_map.as_ref().map(|config_map| config_map.name.as_str())),
+        (
+            "secret.secretName",
+            volume.secret.as_ref().map(|secret| given(&secret.secret_name).unwrap_or_default()),
+        ),
+        ("persistentVolumeClaim.claimName", claim.map(|claim| claim.claim_name.as_str())),
     ];
     for (field, _) in references.iter().filter(|(_, name)| *name == Some("")) {
         out.error(format!("{path}.{field}"), "missing field", "name the object to mount");
@@ -89,12 +93,14 @@ fn source(volume: &Volume, path: &str, features: &Features, out: &mut Findings) 
     if claim.is_some_and(|claim| claim.read_only != Some(true)) {
         fields::require(Gate::VolumeClaimWrite, &format!("{path}.persistentVolumeClaim"), features, out);
     }
-    if let Some(size) = volume.empty_dir.as_ref().and_then(|it| it.size_limit.as_ref())
+    if let Some(size) = volume.empty_dir.as_ref().and_then(|empty_dir| empty_dir.size_limit.as_ref())
         && let Err(expected) = value::quantity(&size.0)
     {
         out.invalid(format!("{path}.emptyDir.sizeLimit"), &size.0, &expected);
     }
-    for (index, part) in volume.projected.iter().flat_map(|it| it.sources.iter().flatten()).enumerate() {
+    for (index, part) in
+        volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()).enumerate()
+    {
         if count_sources(part) != 1 {
             let fix = "give one of configMap, secret, serviceAccountToken and downwardAPI";
             out.error(format!("{path}.projected.sources[{index}]"), "needs exactly one source", fix);
@@ -102,7 +108,8 @@ fn source(volume: &Volume, path: &str, features: &Features, out: &mut Findings) 
     }
 }
 
-/// Each kind of source is an optional field of its own, and there are dozens.
+/// Counts the volume sources that are set. Each type of source is an optional field of its own and there are dozens,
+/// so they are counted in the serialized form.
 fn count_sources(choice: &impl Serialize) -> usize {
     let json = serde_json::to_value(choice).unwrap_or_default();
     json.as_object().map_or(0, |fields| fields.values().filter(|field| field.is_object()).count())
@@ -114,7 +121,9 @@ fn normalize(path: &str) -> String {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()),
+            ".." => {
+                parts.pop();
+            }
             _ => parts.push(part),
         }
     }

@@ -1,9 +1,12 @@
-//! The resources of Gateway API 1.6. The `gateway-api` crate is a release behind, both in them and in `kube`.
+//! The resources of Gateway API 1.6. They are defined here because the `gateway-api` crate is a release behind both
+//! Gateway API and `kube`.
 //!
-//! A field that Tidegate does not implement is a plain [`serde_json::Value`], so that it can be named in status.
+//! A field that Tidegate does not implement is a plain [`serde_json::Value`], so that status can report it as
+//! unsupported.
 
 #![allow(missing_docs, reason = "Gateway API's specification describes each field")]
 
+/// Adds the derives and serde options that every Gateway API type has.
 macro_rules! data {
     ($($item:item)+) => {$(
         #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
@@ -23,7 +26,7 @@ pub use self::policies::*;
 pub use self::routes::*;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
-/// What a GatewayClass names to be served by Tidegate.
+/// The `controllerName` of the GatewayClasses that Tidegate serves.
 pub const CONTROLLER: &str = "tidegate.dev/gateway-controller";
 /// The name of the GatewayClass, and of the IngressClass, that Tidegate comes with.
 pub const CLASS: &str = "tidegate";
@@ -49,12 +52,12 @@ data! {
 }
 
 impl ObjectRef {
-    /// Its group and kind, where these are the defaults.
+    /// The group and kind of the referent. `group` and `kind` are the defaults for the fields that are unset.
     pub fn group_and_kind<'a>(&'a self, group: &'a str, kind: &'a str) -> (&'a str, &'a str) {
         (self.group.as_deref().unwrap_or(group), self.kind.as_deref().unwrap_or(kind))
     }
 
-    /// What it names, seen from an object in `namespace`.
+    /// The key of the referent. `namespace` is that of the referring object, and is used if the reference has none.
     pub fn key(&self, namespace: &str) -> crate::Key {
         crate::Key::new(self.namespace.as_deref().unwrap_or(namespace), &self.name)
     }

@@ -147,12 +147,13 @@ data! {
 }
 
 impl<Match: Default> RouteSpec<Match> {
-    /// Everything that requests or their copies are sent to.
+    /// Lists every back end of the route, including the targets of `RequestMirror` filters.
     pub fn backends(&self) -> impl Iterator<Item = &ObjectRef> {
         self.rules.iter().flat_map(|rule| {
-            let filters = rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|it| &it.filters));
+            let filters =
+                rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
             let mirrors = filters.filter_map(|filter| Some(&filter.request_mirror.as_ref()?.backend_ref));
-            rule.backend_refs.iter().map(|it| &it.to).chain(mirrors)
+            rule.backend_refs.iter().map(|backend| &backend.to).chain(mirrors)
         })
     }
 }

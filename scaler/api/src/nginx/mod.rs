@@ -1,4 +1,4 @@
-//! The annotations of ingress-nginx: what they come to, and what is to be said of each.
+//! Parses the annotations of ingress-nginx into a [`Policy`], and reports how far Tidegate supports each one.
 
 mod table;
 mod values;
@@ -12,49 +12,49 @@ use self::table::{ACCESS, HARMLESS, OTHERS};
 pub use self::values::{pattern, simpler_pattern};
 use crate::{Findings, closest};
 
-/// What each annotation starts with.
+/// The prefix of every ingress-nginx annotation.
 pub const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 
-/// What Tidegate makes of an annotation.
+/// How far Tidegate supports an annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// It means what it means to nginx.
+    /// The annotation works as it does in ingress-nginx.
     Supported,
-    /// It works, with the difference that the note gives.
+    /// The annotation works, with the difference that the note describes.
     Different,
-    /// It is left out.
+    /// The annotation is ignored.
     NoEffect,
     /// The route is closed, because it cannot be protected as asked.
     Blocks,
 }
 
-/// The word on one annotation.
+/// The result of checking one annotation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remark {
-    /// Its whole key.
+    /// The annotation's key, with its prefix.
     pub annotation: String,
-    /// What becomes of it.
+    /// How far the annotation is supported.
     pub standing: Standing,
     /// Why, and what to do. Empty if it is supported.
     pub note: String,
 }
 
-/// An object's annotations, read.
+/// The parsed ingress-nginx annotations of one object.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    /// One for each annotation.
+    /// One report for each annotation.
     pub remarks: Vec<Remark>,
-    /// Who may pass.
+    /// The access rules.
     pub access: Access,
     /// `proxy-body-size`; 0 is no limit.
     pub body_limit: u64,
-    /// `ssl-redirect`, which needs a host with TLS.
+    /// `ssl-redirect`, which applies only to hosts that have TLS.
     pub ssl_redirect: bool,
-    /// `force-ssl-redirect`, which does not.
+    /// `force-ssl-redirect`, which applies to every host.
     pub force_ssl_redirect: bool,
-    /// `permanent-redirect`, and its code.
+    /// The values of `permanent-redirect` and `permanent-redirect-code`.
     pub permanent_redirect: (Option<String>, u16),
-    /// `temporal-redirect`, and its code.
+    /// The values of `temporal-redirect` and `temporal-redirect-code`.
     pub temporal_redirect: (Option<String>, u16),
     /// `app-root`
     pub app_root: Option<String>,
@@ -68,15 +68,15 @@ pub struct Policy {
     pub upstream_host: Option<String>,
     /// The timeouts, and `backend-protocol`.
     pub forwarding: Forwarding,
-    /// `enable-cors`, and its terms.
+    /// The value of `enable-cors`, and the `cors-*` options.
     pub cors: (bool, Cors),
-    /// Affinity.
+    /// Session affinity.
     pub sticky: Sticky,
     /// The canary annotations.
     pub canary: Canary,
 }
 
-/// The rules that run before a wake.
+/// The access rules. They run before a request can wake an app.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     /// The allow and deny lists.
@@ -95,11 +95,11 @@ pub struct Access {
     pub secret_is_map: bool,
     /// `auth-realm`
     pub realm: String,
-    /// `auth-url` and what goes with it. Without one, the URL is empty.
+    /// `auth-url` and its related annotations. The URL is empty if `auth-url` is unset.
     pub forward: ForwardAuth,
 }
 
-/// How related requests are kept together.
+/// Session affinity: how related requests are sent to the same instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sticky {
     /// `affinity: cookie`
@@ -114,7 +114,7 @@ pub struct Sticky {
     pub hash_by: Option<String>,
 }
 
-/// Which requests an Ingress takes from another with the same host and path.
+/// Which requests a canary Ingress takes from the main Ingress with the same host and path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Canary {
     /// `canary`
@@ -134,18 +134,19 @@ pub struct Canary {
 }
 
 impl Policy {
-    /// Reads the annotations of an Ingress, or of another object, on which only [`Self::access`] is used.
-    pub fn of(meta: &ObjectMeta) -> Self {
+    /// Parses an object's annotations. For any kind but Ingress, only [`Self::access`] has an effect.
+    pub fn from_meta(meta: &ObjectMeta) -> Self {
         let mut policy = table::defaults();
         for (annotation, text) in meta.annotations.iter().flatten() {
             let Some(name) = annotation.strip_prefix(PREFIX) else { continue };
             let (standing, note) = policy.read(name, text.trim());
             policy.remarks.push(Remark { annotation: annotation.clone(), standing, note });
         }
+        // Annotations that are valid one by one can still be incomplete together. That must block the route as well.
         let Access { basic, secret, forward, .. } = &policy.access;
         let own_namespace = format!("{}/", meta.namespace.as_deref().unwrap_or_default());
         let is_foreign =
-            secret.as_ref().is_some_and(|it| it.contains('/') && !it.starts_with(&own_namespace));
+            secret.as_ref().is_some_and(|secret| secret.contains('/') && !secret.starts_with(&own_namespace));
         let lacks_url = forward.url.is_empty();
         for (name, is_faulty, note) in [
             ("auth-type", *basic && secret.is_none(), "it needs auth-secret; add that"),
@@ -153,9 +154,10 @@ impl Policy {
             ("auth-secret", is_foreign, "the Secret is in another namespace; copy it into this one"),
             ("auth-signin", lacks_url, "it needs auth-url, since there is no global one; add that"),
         ] {
-            let remark = policy.remarks.iter_mut().find(|it| it.annotation[PREFIX.len()..] == *name);
-            if let Some(remark) = remark.filter(|it| is_faulty && it.standing != Standing::Blocks) {
-                (remark.standing, remark.note) = (Standing::Blocks, note.into());
+            let remark = policy.remarks.iter_mut().find(|remark| remark.annotation[PREFIX.len()..] == *name);
+            if let Some(remark) = remark.filter(|remark| is_faulty && remark.standing != Standing::Blocks) {
+                remark.standing = Standing::Blocks;
+                remark.note = note.into();
             }
         }
         policy
@@ -166,6 +168,7 @@ impl Policy {
         self.remarks.iter().any(|remark| remark.standing == Standing::Blocks)
     }
 
+    /// Applies one annotation, whose `name` has no prefix. Returns its support level and the note for its report.
     fn read(&mut self, name: &str, text: &str) -> (Standing, String) {
         let tables = [(ACCESS, Standing::Blocks), (OTHERS, Standing::NoEffect)];
         for (table, when_invalid) in tables {
@@ -188,8 +191,9 @@ impl Policy {
                 "Tidegate cannot enforce it; protect the app in another way, and remove it".into(),
             )
         } else if let Some(meant) = meant {
+            // A misspelled access rule would leave the app unprotected, so it blocks the route.
             let standing =
-                if names(ACCESS).any(|it| it == meant) { Standing::Blocks } else { Standing::NoEffect };
+                if names(ACCESS).any(|rule| rule == meant) { Standing::Blocks } else { Standing::NoEffect };
             (standing, format!("it is unknown; did you mean {meant}?"))
         } else {
             (Standing::NoEffect, "Tidegate has no such option; remove it".into())
@@ -198,7 +202,7 @@ impl Policy {
 }
 
 impl Remark {
-    /// What its owner has to be told, if anything.
+    /// The message to show the user, if the annotation is ignored or blocks the route.
     pub fn complaint(&self) -> Option<String> {
         match self.standing {
             Standing::Supported | Standing::Different => None,
@@ -208,24 +212,25 @@ impl Remark {
     }
 }
 
-/// The word on each of an object's nginx annotations.
+/// Reports on each nginx annotation of an Ingress.
 pub fn review(meta: &ObjectMeta) -> Vec<Remark> {
     Policy::of(meta).remarks
 }
 
-/// The same for any object but an Ingress, on which only the access rules have an effect.
+/// Like [`review`], for any kind but Ingress. On those kinds only the access rules have an effect.
 pub fn review_access(meta: &ObjectMeta) -> Vec<Remark> {
     let mut remarks = if has_annotations(meta) { review(meta) } else { Vec::new() };
     for remark in &mut remarks {
         let works = matches!(remark.standing, Standing::Supported | Standing::Different);
         if works && !is_access_rule(&remark.annotation) {
-            (remark.standing, remark.note) = (Standing::NoEffect, "move it to an Ingress".into());
+            remark.standing = Standing::NoEffect;
+            remark.note = "move it to an Ingress".into();
         }
     }
     remarks
 }
 
-/// Whether it has any nginx annotation.
+/// Whether the object has any nginx annotation.
 pub fn has_annotations(meta: &ObjectMeta) -> bool {
     meta.annotations.iter().flatten().any(|(key, _)| key.starts_with(PREFIX))
 }
@@ -235,7 +240,8 @@ pub fn known() -> impl Iterator<Item = &'static str> {
     ACCESS.iter().chain(OTHERS).map(|(name, _)| *name)
 }
 
-/// What would block the route is an error. With `only_access`, all but the access rules are out of place.
+/// Validates an object's nginx annotations. One that would block the route is an error. With `only_access`, every
+/// annotation that is not an access rule gets a warning.
 pub(crate) fn validate(meta: &ObjectMeta, only_access: bool, out: &mut Findings) {
     for Remark { annotation, standing, note } in review(meta) {
         let path = format!("metadata.annotations[{annotation}]");
@@ -249,8 +255,8 @@ pub(crate) fn validate(meta: &ObjectMeta, only_access: bool, out: &mut Findings)
     }
 }
 
-/// For the other objects that are served. Nothing is refused, because a stray annotation that a chart puts on all
-/// of its objects must close one route at most.
+/// Like [`validate`], but it only warns. Some charts put the same annotations on all of their objects, and refusing
+/// those objects would break more than the one route that the annotation blocks.
 pub(crate) fn warn(meta: &ObjectMeta, meta_path: &str, out: &mut Findings) {
     for Remark { annotation, standing, note } in review_access(meta) {
         let path = format!("{meta_path}.annotations[{annotation}]");
@@ -262,7 +268,7 @@ pub(crate) fn warn(meta: &ObjectMeta, meta_path: &str, out: &mut Findings) {
     }
 }
 
-/// For the objects that no request passes through.
+/// Warns of every nginx annotation on an object that takes no part in routing.
 pub(crate) fn warn_of_all(meta: &ObjectMeta, out: &mut Findings) {
     for Remark { annotation, .. } in review_access(meta) {
         let path = format!("metadata.annotations[{annotation}]");

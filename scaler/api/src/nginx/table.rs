@@ -1,4 +1,4 @@
-//! Each annotation, with the field that it sets and the reader of its value.
+//! The table of supported annotations: the field that each one sets, and the parser of its value.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ type Table = &'static [(&'static str, fn(&mut Policy, &str) -> Parsed<()>)];
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// A value that is not valid blocks the route.
+/// The access rules. An invalid value blocks the route, because ignoring it would leave the app unprotected.
 pub(super) const ACCESS: Table = table! { |p, text|
     "allowlist-source-range" => p.access.sources.allow.extend(ranges(text)?),
     "whitelist-source-range" => p.access.sources.allow.extend(ranges(text)?),
@@ -37,7 +37,7 @@ pub(super) const ACCESS: Table = table! { |p, text|
     "satisfy" => one_of(text, &["all"])?,
 };
 
-/// A value that is not valid is left out.
+/// All other supported annotations. An invalid value is ignored.
 pub(super) const OTHERS: Table = table! { |p, text|
     "ssl-redirect" => p.ssl_redirect = boolean(text)?,
     "force-ssl-redirect" => p.force_ssl_redirect = boolean(text)?,
@@ -45,7 +45,7 @@ pub(super) const OTHERS: Table = table! { |p, text|
     "proxy-connect-timeout" => p.forwarding.connect_timeout = Some(seconds(text)?),
     "proxy-send-timeout" => p.forwarding.send_timeout = Some(seconds(text)?),
     "proxy-read-timeout" => p.forwarding.read_timeout = Some(seconds(text)?),
-    "backend-protocol" => (p.forwarding.protocol, p.forwarding.tls) = backend_protocol(text)?,
+    "backend-protocol" => set_backend_protocol(&mut p.forwarding, text)?,
     "rewrite-target" => p.rewrite_target = Some(path(text)?),
     "use-regex" => p.use_regex = boolean(text)?,
     "upstream-vhost" => p.upstream_host = Some(attribute(text)?),
@@ -56,8 +56,7 @@ pub(super) const OTHERS: Table = table! { |p, text|
     "app-root" => p.app_root = Some(location(text)?),
     "from-to-www-redirect" => p.www_redirect = boolean(text)?,
     "enable-cors" => p.cors.0 = boolean(text)?,
-    // A list that cannot be read must not fall back on the default, which is everyone.
-    "cors-allow-origin" => p.cors.1.origins = origins(text).inspect_err(|_| p.cors.1.origins.clear())?,
+    "cors-allow-origin" => set_cors_origins(cors_options(p), text)?,
     "cors-allow-methods" => p.cors.1.methods = tokens(text)?,
     "cors-allow-headers" => p.cors.1.headers = tokens(text)?,
     "cors-expose-headers" => p.cors.1.exposed = tokens(text)?,
@@ -81,7 +80,26 @@ pub(super) const OTHERS: Table = table! { |p, text|
     "canary-by-cookie" => p.canary.cookie = Some(token(text)?),
 };
 
-/// They sound like protection, but leaving them out lets nobody in.
+fn cors_options(policy: &mut Policy) -> &mut Cors {
+    let (_enabled, options) = &mut policy.cors;
+    options
+}
+
+fn set_cors_origins(cors: &mut Cors, text: &str) -> Parsed<()> {
+    // The default allows every origin, so it must be gone even if the new list turns out to be invalid.
+    cors.origins.clear();
+    cors.origins = origins(text)?;
+    Ok(())
+}
+
+fn set_backend_protocol(forwarding: &mut Forwarding, text: &str) -> Parsed<()> {
+    let (protocol, tls) = backend_protocol(text)?;
+    forwarding.protocol = protocol;
+    forwarding.tls = tls;
+    Ok(())
+}
+
+/// Unsupported `auth-*` annotations that are safe to ignore, because they do not restrict access.
 pub(super) const HARMLESS: &[&str] = &[
     "auth-always-set-cookie",
     "auth-cache-duration",
@@ -93,7 +111,7 @@ pub(super) const HARMLESS: &[&str] = &[
     "auth-signin-redirect-param",
 ];
 
-/// Whether an annotation that Tidegate lacks is there to keep somebody out.
+/// Whether an unsupported annotation restricts access, so that ignoring it would expose the app.
 pub(super) fn protects(name: &str) -> bool {
     let starts = [
         "auth-",
@@ -106,6 +124,7 @@ pub(super) fn protects(name: &str) -> bool {
     starts.iter().any(|start| name.starts_with(start))
 }
 
+/// Describes how a supported annotation behaves differently from ingress-nginx, if it does.
 pub(super) fn difference(name: &str) -> Option<&'static str> {
     Some(match name {
         "use-regex" | "rewrite-target" => {
@@ -118,7 +137,7 @@ pub(super) fn difference(name: &str) -> Option<&'static str> {
     })
 }
 
-/// nginx's, but for its limit of 1 MiB on bodies.
+/// The defaults of ingress-nginx, except that request bodies are not limited to 1 MiB.
 pub(super) fn defaults() -> Policy {
     let list = |text: &str| text.split(',').map(String::from).collect();
     let cors = Cors {

@@ -1,4 +1,4 @@
-//! Readers for values in nginx's notation.
+//! Parsers for annotation values in nginx's notation.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub fn pattern(text: &str) -> Result<String, String> {
     Pattern::measure(text).map(|_| text.into()).map_err(|error| simpler_pattern(&error))
 }
 
-/// What to use in the place of a regular expression that has this fault.
+/// Describes what is expected instead of a regular expression that was refused with `error`.
 pub fn simpler_pattern(error: &PatternError) -> String {
     format!("a simpler regular expression ({error})")
 }
@@ -23,7 +23,7 @@ pub(super) fn one_of(text: &str, words: &[&'static str]) -> Parsed<&'static str>
 }
 
 pub(super) fn size(text: &str) -> Parsed<u64> {
-    let (digits, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let power = ["", "k", "m", "g"].iter().position(|known| known.eq_ignore_ascii_case(unit));
     let bytes = digits
         .parse::<u64>()
@@ -35,7 +35,7 @@ pub(super) fn size(text: &str) -> Parsed<u64> {
 
 pub(super) fn seconds(text: &str) -> Parsed<Duration> {
     count_from(text, 1)
-        .map(|it| Duration::from_secs(it.into()))
+        .map(|seconds| Duration::from_secs(seconds.into()))
         .map_err(|_| "a number of seconds, with no unit".into())
 }
 
@@ -62,25 +62,27 @@ pub(super) fn tokens(text: &str) -> Parsed<Vec<String>> {
     items(text).map(token).collect::<Parsed<_>>().map_err(|_| "names with commas between them".into())
 }
 
-/// What can stand in a cookie's attribute or a `Host`.
+/// Parses text that is safe to put into a cookie attribute or a `Host` header.
 pub(super) fn attribute(text: &str) -> Parsed<String> {
     let is_plain = is_visible(text) && !text.contains([';', '$', '@']);
     is_plain.then(|| text.into()).ok_or_else(|| "text with no spaces, semicolons or variables".into())
 }
 
 pub(super) fn origins(text: &str) -> Parsed<Vec<String>> {
-    let is_origin = |it: &str| {
-        it == "*" || it == "null" || it.split_once("://").is_some_and(|(_, host)| !host.contains('/'))
+    let is_origin = |origin: &str| {
+        origin == "*"
+            || origin == "null"
+            || origin.split_once("://").is_some_and(|(_, host)| !host.contains('/'))
     };
-    let all =
-        items(text).map(|it| (is_visible(it) && is_origin(it)).then(|| it.to_owned())).collect::<Option<_>>();
+    let all = items(text)
+        .map(|origin| (is_visible(origin) && is_origin(origin)).then(|| origin.to_owned()))
+        .collect::<Option<_>>();
     all.ok_or_else(|| "origins such as https://app.example.com, or *".into())
 }
 
-/// The only variables are the groups `$1` to `$9`.
+/// Parses a rewrite target. Its only variables are the capture groups `$1` to `$9`.
 pub(super) fn path(text: &str) -> Parsed<String> {
-    let has_only_groups =
-        text.split('$').skip(1).all(|rest| rest.starts_with(|it: char| it.is_ascii_digit()));
+    let has_only_groups = text.split('$').skip(1).all(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
     let is_path = is_visible(text) && text.starts_with(['/', '$']) && has_only_groups;
     is_path.then(|| text.into()).ok_or_else(|| "a path, such as /$2; for a URL, use temporal-redirect".into())
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Addressable, Status, zero};
 
-/// Where the host name that the object is named after leads.
+/// The target of a mapped host name. The object's own name is that host name.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "serving.knative.dev", version = "v1beta1", kind = "DomainMapping", namespaced)]
 #[kube(status = "DomainMappingStatus", derive = "Default", derive = "PartialEq")]
@@ -76,7 +76,7 @@ pub struct DomainMappingStatus {
     pub address: Option<Addressable>,
 }
 
-/// Who owns the host name that the claim is named after.
+/// The owner of a host name. The claim's own name is that host name.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "networking.internal.knative.dev", version = "v1alpha1", kind = "ClusterDomainClaim")]
 #[kube(derive = "Default", derive = "PartialEq", doc = "Gives a host name to one namespace.")]

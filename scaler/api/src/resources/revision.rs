@@ -1,4 +1,4 @@
-//! Revision: one unchangeable version of an app.
+//! Revision: one immutable version of an app.
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -89,7 +89,7 @@ impl RevisionSpec {
         self.declared_port().is_some_and(|port| port.name.as_deref() == Some("h2c"))
     }
 
-    /// Whether it has been through admission. Defaults that were set later must then not reach it.
+    /// Whether admission has already applied defaults. If so, defaults from later settings must not be applied.
     pub fn has_defaults(&self) -> bool {
         self.timeout_seconds.is_some_and(|seconds| seconds > 0)
             && self.container_concurrency.is_some()
@@ -145,7 +145,7 @@ pub struct ContainerStatus {
     /// The container's name.
     #[serde(deserialize_with = "zero::null_as_default", skip_serializing_if = "zero::is_default")]
     pub name: String,
-    /// The image by digest; empty if its registry is not asked.
+    /// The image by digest; empty if tag resolution is skipped for its registry.
     #[serde(deserialize_with = "zero::null_as_default", skip_serializing_if = "zero::is_default")]
     pub image_digest: String,
 }

@@ -13,10 +13,10 @@ use super::zero;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    /// The generation that the conditions speak of.
+    /// The generation that the conditions describe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Further facts from the controller.
+    /// Additional information from the controller.
     #[serde(deserialize_with = "zero::null_as_default", skip_serializing_if = "zero::is_default")]
     pub annotations: BTreeMap<String, String>,
     /// `Ready`, and what it depends on.
@@ -75,7 +75,7 @@ pub struct Addressable {
     pub url: Option<String>,
 }
 
-/// `time` as Kubernetes stores it, in whole seconds, so that it reads back equal.
+/// Truncates `time` to whole seconds, as Kubernetes stores it, so that it compares equal after a round trip.
 pub fn stored_time(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }

@@ -1,7 +1,8 @@
-//! A Service's hours: when it is open, and when it is kept warm.
+//! A Service's schedule: when it is open, and when it is kept warm.
 //!
-//! All of it follows from one instant, by what a wall clock in the named zone reads then. So an hour that a
-//! clock change skips never comes, one that it repeats comes twice, and a restart can miss nothing.
+//! The state at any instant depends only on what the wall clock reads then in the named time zone. So an hour that a
+//! daylight-saving change skips never occurs, one that it repeats occurs twice, and a restarted scaler cannot miss a
+//! transition.
 
 mod parse;
 #[cfg(test)]
@@ -17,19 +18,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub(crate) use self::parse::{dates, windows};
 use crate::keys;
 
-/// In seconds.
 const DAY: i32 = 24 * 3600;
-/// How many boundaries are tried in search of a change. Hours that never end would have no last one.
+/// Bounds the search for the next change, which would not end for a schedule that never changes.
 const MOST_STEPS: usize = 2000;
 
 /// What a Service's `open-hours`, `closed-dates` and `warm-hours` say together.
 #[derive(Clone, Debug)]
 pub struct Schedule {
-    /// With none, it is open at all hours.
+    /// The open hours. If there are none, the Service is always open.
     open: Vec<Window>,
     warm: Vec<Window>,
     closed: Vec<RangeInclusive<Date>>,
-    /// The zone of the closed dates, and of the times that people are told.
+    /// The time zone of the closed dates, and of the times in messages.
     zone: TimeZone,
 }
 
@@ -38,16 +38,16 @@ pub struct Schedule {
 pub enum Period {
     /// The Service is stopped.
     Closed,
-    /// It serves.
+    /// The Service is open, and scales on demand.
     Open,
-    /// It serves, and keeps instances running.
+    /// The Service is open, and keeps instances running.
     Warm,
 }
 
 /// The same hours on some days of each week.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
-    /// The days on which it starts, from Monday.
+    /// The weekdays on which the window starts. Index 0 is Monday.
     days: [bool; 7],
     /// Seconds after midnight. An end before the start is on the next day.
     start: i32,
@@ -56,8 +56,8 @@ pub(crate) struct Window {
 }
 
 impl Schedule {
-    /// `None` for a Service that has none. An annotation that validation refuses counts as absent.
-    pub fn of(meta: &ObjectMeta) -> Option<Self> {
+    /// Returns `None` if the Service has no schedule. An annotation that validation would refuse counts as absent.
+    pub fn from_meta(meta: &ObjectMeta) -> Option<Self> {
         let hours = |key| keys::annotation(meta, key).and_then(|text| windows(text).ok()).unwrap_or_default();
         let (open, warm) = (hours(keys::OPEN_HOURS), hours(keys::WARM_HOURS));
         let (closed, zone) =
@@ -67,7 +67,7 @@ impl Schedule {
         Some(Self { open, warm, closed, zone })
     }
 
-    /// What holds at `time`.
+    /// The period that `time` falls in.
     pub fn period(&self, time: Timestamp) -> Period {
         let within = |windows: &[Window]| windows.iter().any(|window| window.contains(time));
         if self.is_closed_date(time) || !(self.open.is_empty() || within(&self.open)) {
@@ -84,25 +84,27 @@ impl Schedule {
         !self.warm.is_empty()
     }
 
-    /// An instant after `time`, before which the period cannot change. It is cheap to find.
+    /// The next instant after `time` at which the period may change. This is cheaper than [`Self::next_change`], but
+    /// the period may turn out to stay the same.
     pub fn steady_until(&self, time: Timestamp) -> Timestamp {
         let midnight = next_reading(&self.zone, time, 0);
         if self.is_closed_date(time) {
             return midnight;
         }
         let windows = self.open.iter().chain(&self.warm);
-        let edges = windows.flat_map(|it| [it.start, it.end].map(|edge| next_reading(&it.zone, time, edge)));
+        let edges = windows
+            .flat_map(|window| [window.start, window.end].map(|edge| next_reading(&window.zone, time, edge)));
         edges.fold(midnight, Timestamp::min)
     }
 
-    /// When the period next changes, and to what, if that is in sight.
+    /// When the period next changes, and to what. Returns `None` if a bounded search finds no change.
     pub fn next_change(&self, time: Timestamp) -> Option<(Timestamp, Period)> {
         let present = self.period(time);
         let boundaries = std::iter::successors(Some(time), |&time| Some(self.steady_until(time)));
         boundaries.take(MOST_STEPS).map(|time| (time, self.period(time))).find(|(_, next)| *next != present)
     }
 
-    /// An instant for people, such as `Monday 28 December at 08:00 (Europe/Berlin)`.
+    /// Formats `time` for a message, as in `Monday 28 December at 08:00 (Europe/Berlin)`.
     pub fn describe(&self, time: Timestamp) -> String {
         let local = self.zone.to_datetime(time).strftime("%A %-d %B at %H:%M");
         format!("{local} ({})", self.zone.iana_name().unwrap_or("UTC"))
@@ -126,12 +128,12 @@ impl Window {
     }
 }
 
-/// What the zone's clocks read, in seconds after midnight.
+/// The local time of day, in seconds after midnight.
 fn reading(zone: &TimeZone, time: Timestamp) -> i32 {
     (time.as_second() + i64::from(zone.to_offset(time).seconds())).rem_euclid(DAY.into()) as i32
 }
 
-/// When the zone's clocks next read `seconds` after midnight, or are changed, whichever is first.
+/// The next instant at which the local time of day is `seconds`, or the zone's next offset change if that is earlier.
 fn next_reading(zone: &TimeZone, time: Timestamp, seconds: i32) -> Timestamp {
     let wait = (seconds - reading(zone, time) - 1).rem_euclid(DAY) + 1;
     let due = crate::stored_time(time).0.checked_add(SignedDuration::from_secs(wait.into()));

@@ -100,7 +100,7 @@ type Hours = (usize, usize, usize, usize);
 fn hours() -> impl Strategy<Value = Vec<Hours>> {
     // Clocks change in the small hours.
     let minute = || prop_oneof![0..1440_usize, (0..16_usize).prop_map(|quarter| quarter * 15)];
-    prop::collection::vec((0..7_usize, 0..7_usize, minute(), minute().prop_map(|it| it.max(1))), 0..3)
+    prop::collection::vec((0..7_usize, 0..7_usize, minute(), minute().prop_map(|length| length.max(1))), 0..3)
 }
 
 fn written(hours: &[Hours], zone: &str) -> String {
@@ -113,12 +113,12 @@ fn written(hours: &[Hours], zone: &str) -> String {
 
 fn minutes_of_the_week(hours: &[Hours]) -> BTreeSet<usize> {
     let starts =
-        |&(day, more, start, length): &Hours| (day..=day + more).map(move |it| (it * 1440 + start, length));
+        |&(day, more, start, length): &Hours| (day..=day + more).map(move |day| (day * 1440 + start, length));
     hours
         .iter()
         .flat_map(starts)
         .flat_map(|(start, length)| start..start + length)
-        .map(|it| it % 10_080)
+        .map(|minute| minute % 10_080)
         .collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 macro_rules! gates {
     ($($(#[$doc:meta])* $gate:ident: $key:literal = $enabled:literal,)+) => {
-        /// Something that the operator can allow or forbid.
+        /// A feature that the operator can enable or disable.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Gate {
             $($(#[$doc])* $gate),+
@@ -87,7 +87,7 @@ gates! {
     AddCapabilities: "kubernetes.containerspec-addcapabilities" = false,
 }
 
-/// The gates that are open.
+/// The feature gates that are enabled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Features {
     enabled: BTreeSet<Gate>,
@@ -95,10 +95,10 @@ pub struct Features {
     pub secure_pod_defaults: SecurePodDefaults,
 }
 
-/// How far containers are hardened where their `securityContext` is silent.
+/// The security defaults for the fields that a container's `securityContext` leaves unset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SecurePodDefaults {
-    /// Not at all.
+    /// No defaults are applied.
     Disabled,
     /// No privilege escalation, no capabilities, and the runtime's seccomp profile.
     AllowRootBounded,
@@ -107,12 +107,12 @@ pub enum SecurePodDefaults {
 }
 
 impl Features {
-    /// Whether `gate` is open.
+    /// Whether `gate` is enabled.
     pub fn allows(&self, gate: Gate) -> bool {
         self.enabled.contains(&gate)
     }
 
-    /// Opens or closes `gate`.
+    /// Enables or disables `gate`.
     pub fn set(&mut self, gate: Gate, enabled: bool) {
         if enabled {
             self.enabled.insert(gate);

@@ -22,7 +22,7 @@ use crate::{Class, Key, Source, keys, value};
 /// The settings. [`Settings::from_document`] reads them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
-    /// Scaling, where a Revision's annotations are silent.
+    /// The autoscaler's defaults, which a Revision's annotations override.
     pub autoscaler: AutoscalerSettings,
     /// The defaults and bounds of a Revision's spec.
     pub defaults: DefaultsSettings,
@@ -30,13 +30,13 @@ pub struct Settings {
     pub gc: GcSettings,
     /// Host names.
     pub network: NetworkSettings,
-    /// Certificates, and who is sent to them.
+    /// Certificates, and redirects to HTTPS.
     pub tls: TlsSettings,
-    /// How clients are met.
+    /// How the gateway treats client connections.
     pub edge: EdgeSettings,
     /// How workloads are made.
     pub deployment: DeploymentSettings,
-    /// What users may ask for.
+    /// Feature gates.
     pub features: Features,
     /// The bounds on waiting requests.
     pub holding: HoldingSettings,
@@ -212,7 +212,7 @@ impl Default for DeploymentSettings {
 pub struct HoldingSettings {
     /// `max-held`, for each Revision.
     pub max_held: u32,
-    /// `max-held-total`, for all together.
+    /// `max-held-total`, for all Revisions together.
     pub max_held_total: u32,
 }
 
@@ -222,7 +222,7 @@ impl Default for HoldingSettings {
     }
 }
 
-/// What stopped and sleeping apps answer, where a Service's annotations are silent.
+/// The defaults for how stopped and sleeping apps answer. A Service's annotations override them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SleepSettings {
     /// `stop-page`
@@ -239,7 +239,7 @@ impl Default for SleepSettings {
     }
 }
 
-/// The certificates that belong to no one object.
+/// The cluster-wide certificates, which no Route or Ingress names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsSettings {
     /// `default-certificate`: for names that have no other.

@@ -36,7 +36,7 @@ pub struct NetworkSettings {
     pub(super) tag_template: Template,
 }
 
-/// The templates gave something that is no host name.
+/// The domain and tag templates rendered an invalid host name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} is not a valid host name: each part needs 1 to 63 lower-case letters, digits and inner hyphens; \

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{Gate, Settings, table};
+use crate::value::Parsed;
 use crate::{Findings, closest};
 
 const DOMAINS: &str = "domains";
@@ -12,8 +13,8 @@ const DOMAINS: &str = "domains";
 const EXAMPLE: &str = "_example";
 
 impl Settings {
-    /// Reads the document. A key that is absent or null keeps its default; an unknown one is refused.
-    /// Nested keys stand for the dotted key, since that is what `helm --set` makes of one.
+    /// Parses the settings document. A key that is absent or null keeps its default, and an unknown key is refused.
+    /// Nested keys are read as one dotted key, because `helm --set a.b=c` produces nested keys.
     pub fn from_document(document: &Map<String, Value>) -> Result<Self, Findings> {
         Self::default().with_document(document)
     }
@@ -60,7 +61,7 @@ impl Settings {
         let outcome = if let Some((_, set)) = table::KEYS.iter().find(|(known, _)| *known == key) {
             text.as_deref().ok_or_else(|| "a single value".to_owned()).and_then(|text| set(self, text))
         } else if let Some(&gate) = Gate::ALL.iter().find(|gate| gate.key() == key) {
-            table::gate(text.as_deref().unwrap_or_default()).map(|enabled| self.features.set(gate, enabled))
+            self.set_gate(gate, text.as_deref().unwrap_or_default())
         } else {
             let fix = closest(key, Self::keys())
                 .map_or("remove it; docs/settings.md lists the settings".into(), |key| {
@@ -73,18 +74,26 @@ impl Settings {
         }
     }
 
+    fn set_gate(&mut self, gate: Gate, text: &str) -> Parsed<()> {
+        self.features.set(gate, table::gate(text)?);
+        Ok(())
+    }
+
     fn set_domains(&mut self, value: &Value, findings: &mut Findings) {
         const SHAPE: &str = "the form `example.com: {selector: {label: value}}`";
         let Some(domains) = value.as_object() else {
             return findings.invalid(DOMAINS, format_args!("{value}"), SHAPE);
         };
+        // `helm --set` also splits a domain at its dots. Keep joining keys until the map that holds the selector.
         let is_part_of_name = |_: &str, entry: &Map<String, Value>| {
             !entry.is_empty() && !entry.contains_key("selector") && entry.values().all(Value::is_object)
         };
         for (domain, entry) in flatten(domains, &is_part_of_name) {
             let path = format!("{DOMAINS}[{domain}]");
             match (table::host(&domain), selector_of(entry)) {
-                (Ok(domain), Some(selector)) => drop(self.network.domains.insert(domain, selector)),
+                (Ok(domain), Some(selector)) => {
+                    self.network.domains.insert(domain, selector);
+                }
                 (Err(expected), _) => findings.invalid(path, domain, &expected),
                 (_, None) => findings.invalid(path, format_args!("{entry}"), SHAPE),
             }
@@ -165,10 +174,10 @@ fn selector_of(entry: &Value) -> Option<BTreeMap<String, String>> {
     labels.into_iter().map(|(key, value)| Some((key, text_of(value)?))).collect()
 }
 
-/// Tells from a dotted key and the map under it whether the key goes on in that map's keys.
+/// Decides whether a key is only the first part of a dotted key, given the key and the map under it.
 type Continues = dyn Fn(&str, &Map<String, Value>) -> bool;
 
-/// The entries of a map, with `a: {b: c}` as `a.b: c` wherever the key continues.
+/// Lists the entries of a map, and turns `a: {b: c}` into `a.b: c` wherever `continues` says so.
 fn flatten<'v>(map: &'v Map<String, Value>, continues: &Continues) -> Vec<(String, &'v Value)> {
     let mut pending: Vec<_> = map.iter().rev().map(|(key, value)| (key.clone(), value)).collect();
     let mut entries = Vec::new();

@@ -1,4 +1,4 @@
-//! Each key of the settings document, with the field that it sets and the reader of its value.
+//! The table of settings: the field that each key sets, and the parser of its value.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -141,7 +141,7 @@ fn scheme(text: &str) -> Parsed<String> {
     matches!(scheme.as_str(), "http" | "https").then_some(scheme).ok_or_else(|| "http or https".into())
 }
 
-/// Knative reads a percentage of 1 or less as a fraction already.
+/// Parses a percentage into a fraction. As in Knative, a value of 1 or less is taken to be a fraction already.
 fn fraction(text: &str) -> Parsed<f64> {
     let number = value::number(text, "above 0 and at most 100", |number| number > 0.0 && number <= 100.0)?;
     Ok(if number <= 1.0 { number } else { number / 100.0 })
@@ -164,7 +164,7 @@ fn list(text: &str) -> BTreeSet<String> {
     items(text).map(String::from).collect()
 }
 
-/// `None` for the given word, else what `parse` reads.
+/// Returns `None` if `text` is `word`, which turns the setting off. Otherwise parses `text`.
 fn unless<T>(word: &str, text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     if text.eq_ignore_ascii_case(word) {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! Keeps the reference pages in step with the code.
+//! Checks that the reference pages in `docs/` agree with the code.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! A Revision's annotations and spec over the settings.
+//! How a Revision's annotations and spec override the settings.
 
 use std::time::Duration;
 
