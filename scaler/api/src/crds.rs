@@ -15,15 +15,15 @@ pub fn crds() -> Vec<Value> {
         DomainMapping::crd(),
         ClusterDomainClaim::crd(),
     ];
-    derived.into_iter().map(|crd| finish(json!(crd))).collect()
+    derived.into_iter().map(|crd| adjust_crd(json!(crd))).collect()
 }
 
-fn finish(mut crd: Value) -> Value {
+fn adjust_crd(mut crd: Value) -> Value {
     // Deleting a CRD deletes every object of its kind, so `helm uninstall` must keep it.
     crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     let description = root["description"].take();
-    trim(root);
+    strip_schema(root);
     root["description"] = description;
     root["required"] = json!(["spec"]);
     crd
@@ -34,7 +34,7 @@ fn finish(mut crd: Value) -> Value {
 ///
 /// Descriptions are dropped because they would overflow kubectl's `last-applied-configuration` annotation. `required`
 /// and `default` are dropped because admission fills in fields that a plain pod must have.
-fn trim(schema: &mut Value) {
+fn strip_schema(schema: &mut Value) {
     const KEPT: &[&str] = &[
         "additionalProperties",
         "enum",
@@ -54,10 +54,10 @@ fn trim(schema: &mut Value) {
         match (keyword.as_str(), inner) {
             ("properties", Value::Object(fields)) => {
                 for field in fields.values_mut() {
-                    trim(field);
+                    strip_schema(field);
                 }
             }
-            ("items" | "additionalProperties", inner) => trim(inner),
+            ("items" | "additionalProperties", inner) => strip_schema(inner),
             _ => {}
         }
     }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+#[allow(deprecated)]
+pub use crate::deprecated::of;
 use crate::value::Parsed;
 use crate::{keys, names};
 

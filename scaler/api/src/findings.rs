@@ -69,13 +69,13 @@ impl std::error::Error for Findings {}
 
 /// Suggests a correction for a typo: the known word that is closest to `typed`, if any is close.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
-    let typed = plain(typed);
-    let allowed = (typed.len() / 3).clamp(1, 3);
+    let normalize = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
+    let typed = normalize(typed);
+    let max_distance = (typed.len() / 3).clamp(1, 3);
     let scored = known.into_iter().filter_map(|word| {
-        let candidate = plain(word);
-        let near = candidate.len().abs_diff(typed.len()) <= allowed;
+        let candidate = normalize(word);
+        let near = candidate.len().abs_diff(typed.len()) <= max_distance;
         near.then(|| (strsim::osa_distance(&typed, &candidate), word))
     });
-    scored.min().filter(|(distance, _)| *distance <= allowed).map(|(_, word)| word)
+    scored.min().filter(|(distance, _)| *distance <= max_distance).map(|(_, word)| word)
 }

@@ -13,7 +13,7 @@ pub(crate) fn parse(file: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// Checks each hash, and renders one `name:hash` line for each user, which is what gateways read. An error never
 /// quotes the input, because a malformed line may hold a plaintext password.
-pub(crate) fn checked<'a>(users: impl Iterator<Item = (&'a str, &'a str)>) -> Result<String, String> {
+pub(crate) fn render<'a>(users: impl Iterator<Item = (&'a str, &'a str)>) -> Result<String, String> {
     let mut file = String::new();
     for ((name, hash), number) in users.zip(1..) {
         match hash_cost(hash) {

@@ -4,6 +4,7 @@
 mod admit;
 mod crds;
 pub mod dependencies;
+mod deprecated;
 pub mod duration;
 mod findings;
 pub mod gateway;
@@ -21,14 +22,16 @@ mod rollout;
 pub mod scaled;
 mod scaling;
 mod schedule;
+mod secret_data;
 mod selector;
 mod settings;
-mod source;
 mod summary;
 mod value;
 
 pub use admit::{Admit, known_annotations};
 pub use crds::crds;
+#[allow(deprecated)]
+pub use deprecated::{Gate, Material};
 pub use findings::{Finding, Findings, closest};
 pub use limits::{Limits, is_stopped};
 pub use no_wake::no_wake;
@@ -38,8 +41,8 @@ pub use resources::*;
 pub use rollout::{RolloutPolicy, Surge};
 pub use scaling::{Aggregation, Class, Metric, Scaling};
 pub use schedule::{Period, Schedule};
+pub use secret_data::{SecretData, Source};
 pub use selector::selects;
 pub use settings::*;
-pub use source::{Material, Source};
 pub use summary::{CLOSED, STOPPED, Summary};
 pub use tidegate_plugin::is_local;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::value::Given;
+use crate::value::AnnotationReader;
 use crate::{Revision, Settings, keys, value};
 
 /// The counts and deadlines that bound a Revision.
@@ -33,8 +33,8 @@ impl Limits {
     /// Reads a Revision. A value that validation would refuse counts as absent.
     pub fn resolve(revision: &Revision, settings: &Settings) -> Self {
         let spec = &revision.spec;
-        let none = BTreeMap::new();
-        let given = Given(revision.metadata.annotations.as_ref().unwrap_or(&none));
+        let empty = BTreeMap::new();
+        let reader = AnnotationReader(revision.metadata.annotations.as_ref().unwrap_or(&empty));
         let seconds = |field| positive(field).map(|seconds| Duration::from_secs(seconds.into()));
         let timeout = seconds(spec.timeout_seconds).unwrap_or(settings.defaults.timeout);
         Self {
@@ -42,12 +42,12 @@ impl Limits {
             timeout,
             response_start: seconds(spec.response_start_timeout_seconds),
             idle: seconds(spec.idle_timeout_seconds),
-            max_held: given
-                .read(keys::MAX_HELD, |text| value::count_from(text, 1))
+            max_held: reader
+                .read(keys::MAX_HELD, |text| value::count_at_least(text, 1))
                 .unwrap_or(settings.holding.max_held),
-            hold_timeout: given.read(keys::HOLD_TIMEOUT, value::positive_duration).unwrap_or(timeout),
-            drain_timeout: given.read(keys::DRAIN_TIMEOUT, value::any_duration).unwrap_or(timeout),
-            progress_deadline: (given.read(keys::PROGRESS_DEADLINE, value::deadline))
+            hold_timeout: reader.read(keys::HOLD_TIMEOUT, value::positive_duration).unwrap_or(timeout),
+            drain_timeout: reader.read(keys::DRAIN_TIMEOUT, value::any_duration).unwrap_or(timeout),
+            progress_deadline: (reader.read(keys::PROGRESS_DEADLINE, value::deadline))
                 .unwrap_or(settings.deployment.progress_deadline),
         }
     }

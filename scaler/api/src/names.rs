@@ -2,23 +2,24 @@
 
 use md5::{Digest, Md5};
 
-const LONGEST_LABEL: usize = 63;
-const LONGEST_SUBDOMAIN: usize = 253;
+const MAX_LABEL_LEN: usize = 63;
+const MAX_SUBDOMAIN_LEN: usize = 253;
 /// The room that is left in a label beside an MD5 hash in hex.
-const BESIDE_HASH: usize = LONGEST_LABEL - 32;
+const ROOM_BESIDE_HASH: usize = MAX_LABEL_LEN - 32;
 
 /// Returns `parent` followed by `suffix`, shortened with a hash if that exceeds 63 characters.
 ///
 /// Knative derives the same name, so the objects that it created are found after a migration.
 pub fn child(parent: &str, suffix: &str) -> String {
-    if parent.len() + suffix.len() <= LONGEST_LABEL {
+    if parent.len() + suffix.len() <= MAX_LABEL_LEN {
         return format!("{parent}{suffix}");
     }
-    if suffix.len() < BESIDE_HASH {
-        return format!("{}{}{suffix}", head(parent, BESIDE_HASH - suffix.len()), md5(parent));
+    if suffix.len() < ROOM_BESIDE_HASH {
+        return format!("{}{}{suffix}", truncate(parent, ROOM_BESIDE_HASH - suffix.len()), md5(parent));
     }
-    let whole = format!("{}{}{suffix}", head(parent, BESIDE_HASH), md5(&format!("{parent}{suffix}")));
-    head(&whole, LONGEST_LABEL).trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
+    let whole =
+        format!("{}{}{suffix}", truncate(parent, ROOM_BESIDE_HASH), md5(&format!("{parent}{suffix}")));
+    truncate(&whole, MAX_LABEL_LEN).trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
 }
 
 /// The name of the Revision that a Configuration makes at `generation`, unless its template names one.
@@ -28,7 +29,7 @@ pub fn revision(configuration: &str, generation: i64) -> String {
 
 /// Whether `name` is a DNS-1123 label: at most 63 lower-case letters, digits and inner hyphens.
 pub fn is_label(name: &str) -> bool {
-    name.len() <= LONGEST_LABEL && is_word(name)
+    name.len() <= MAX_LABEL_LEN && is_word(name)
 }
 
 /// Whether `name` is a DNS-1035 label, which also starts with a letter.
@@ -38,12 +39,12 @@ pub fn is_service_name(name: &str) -> bool {
 
 /// Whether `name` is a DNS-1123 subdomain, as Kubernetes checks it: with no limit on each part.
 pub fn is_subdomain(name: &str) -> bool {
-    name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_word)
+    name.len() <= MAX_SUBDOMAIN_LEN && name.split('.').all(is_word)
 }
 
 /// Whether `name` is a valid host name: a subdomain in which each part is a valid label.
 pub fn is_host(name: &str) -> bool {
-    name.len() <= LONGEST_SUBDOMAIN && name.split('.').all(is_label)
+    name.len() <= MAX_SUBDOMAIN_LEN && name.split('.').all(is_label)
 }
 
 /// Whether `key` can name a label or an annotation.
@@ -62,7 +63,7 @@ fn is_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
 }
 
-fn head(text: &str, bytes: usize) -> &str {
+fn truncate(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 

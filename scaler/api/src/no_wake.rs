@@ -7,16 +7,16 @@ use crate::value::{Parsed, items};
 use crate::{Settings, keys};
 
 /// Bounds the cost of a request, which is matched against every pattern of its Service.
-const MOST_PATTERNS: usize = 64;
-const LONGEST_PATTERN: usize = 256;
+const MAX_PATTERNS: usize = 64;
+const MAX_PATTERN_BYTES: usize = 256;
 
 /// Returns a Service's patterns. Each annotation replaces the default from the settings, even if it is empty.
 pub fn no_wake(meta: &ObjectMeta, settings: &Settings) -> NoWake {
-    let given = |key, read: fn(&str) -> Parsed<Vec<String>>| read(keys::annotation(meta, key)?).ok();
+    let annotated = |key, read: fn(&str) -> Parsed<Vec<String>>| read(keys::annotation(meta, key)?).ok();
     let default = &settings.sleep.no_wake;
     NoWake {
-        paths: given(keys::NO_WAKE_PATHS, paths).unwrap_or_else(|| default.paths.clone()),
-        user_agents: given(keys::NO_WAKE_USER_AGENTS, patterns)
+        paths: annotated(keys::NO_WAKE_PATHS, paths).unwrap_or_else(|| default.paths.clone()),
+        user_agents: annotated(keys::NO_WAKE_USER_AGENTS, patterns)
             .unwrap_or_else(|| default.user_agents.clone()),
     }
 }
@@ -33,7 +33,7 @@ pub(crate) fn paths(text: &str) -> Parsed<Vec<String>> {
 
 pub(crate) fn patterns(text: &str) -> Parsed<Vec<String>> {
     let all: Vec<_> = items(text).map(String::from).collect();
-    let fits = all.len() <= MOST_PATTERNS && all.iter().all(|pattern| pattern.len() <= LONGEST_PATTERN);
+    let fits = all.len() <= MAX_PATTERNS && all.iter().all(|pattern| pattern.len() <= MAX_PATTERN_BYTES);
     fits.then_some(all)
-        .ok_or_else(|| format!("at most {MOST_PATTERNS} patterns of {LONGEST_PATTERN} bytes each"))
+        .ok_or_else(|| format!("at most {MAX_PATTERNS} patterns of {MAX_PATTERN_BYTES} bytes each"))
 }

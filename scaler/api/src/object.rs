@@ -156,8 +156,10 @@ impl Kind {
     /// The kind with this `apiVersion` and `kind`, if it is one of ours.
     pub fn find(api_version: &str, name: &str) -> Option<Self> {
         // Gateway API serves the same fields under both of its versions.
-        let is_either = matches!(api_version.split_once('/'), Some((gateway::GROUP, "v1" | "v1beta1")));
-        let fits = |kind: &Self| kind.api_version() == api_version || is_either && kind.is_gateway_api();
+        let is_gateway_version =
+            matches!(api_version.split_once('/'), Some((gateway::GROUP, "v1" | "v1beta1")));
+        let fits =
+            |kind: &Self| kind.api_version() == api_version || is_gateway_version && kind.is_gateway_api();
         Self::ALL.iter().copied().filter(fits).find(|kind| kind.name() == name)
     }
 
@@ -196,7 +198,7 @@ impl Object {
 
     /// The object's namespace and name.
     pub fn key(&self) -> Key {
-        Key::of(self.meta())
+        Key::from_meta(self.meta())
     }
 }
 

@@ -10,11 +10,11 @@ use crate::value::{self, Parsed};
 use crate::{Key, Settings, closest, keys, names};
 
 /// Limits the size of a page, because every gateway keeps every page in memory.
-const MOST_BYTES: usize = 256 << 10;
-const MOST_HEADER_BYTES: usize = 8 << 10;
+const MAX_BYTES: usize = 256 << 10;
+const MAX_HEADER_BYTES: usize = 8 << 10;
 const KEYS: [&str; 5] = ["page.html", "page.json", "page.txt", "status", "headers"];
 /// Headers that a page may not set, because they control framing or mark the response as the gateway's own.
-const OUR_HEADERS: [&str; 10] = [
+const RESERVED_HEADERS: [&str; 10] = [
     "connection",
     "content-encoding",
     "content-length",
@@ -66,7 +66,7 @@ pub enum PageError {
 
 /// The ConfigMap of a Service's stop page: its own, or else the default.
 pub fn stop_page(meta: &ObjectMeta, settings: &Settings) -> Option<Key> {
-    beside(meta, keys::STOP_PAGE).or_else(|| settings.sleep.stop_page.clone())
+    annotated_config_map(meta, keys::STOP_PAGE).or_else(|| settings.sleep.stop_page.clone())
 }
 
 /// The ConfigMap of a Service's waiting page. Returns `None` if the Service has no waiting page, and `Some(None)` if
@@ -74,18 +74,18 @@ pub fn stop_page(meta: &ObjectMeta, settings: &Settings) -> Option<Key> {
 pub fn waiting_page(meta: &ObjectMeta) -> Option<Option<Key>> {
     match value::boolean(keys::annotation(meta, keys::WAITING_PAGE)?) {
         Ok(wanted) => wanted.then_some(None),
-        Err(_) => Some(beside(meta, keys::WAITING_PAGE)),
+        Err(_) => Some(annotated_config_map(meta, keys::WAITING_PAGE)),
     }
 }
 
 /// The ConfigMaps that a Service's own annotations refer to. The default from the settings is not included.
 pub fn named_by(meta: &ObjectMeta) -> impl Iterator<Item = Key> + use<> {
-    beside(meta, keys::STOP_PAGE).into_iter().chain(waiting_page(meta).flatten())
+    annotated_config_map(meta, keys::STOP_PAGE).into_iter().chain(waiting_page(meta).flatten())
 }
 
 /// Reads a ConfigMap's `data`.
 pub fn read(data: &BTreeMap<String, String>) -> Result<Page, PageError> {
-    if data.values().map(String::len).sum::<usize>() > MOST_BYTES {
+    if data.values().map(String::len).sum::<usize>() > MAX_BYTES {
         return Err(PageError::TooLarge);
     }
     if let Some(key) = data.keys().find(|key| !KEYS.contains(&key.as_str())) {
@@ -125,7 +125,7 @@ pub(crate) fn name(text: &str) -> Parsed<()> {
         .ok_or_else(|| "the name of an object in the same namespace".into())
 }
 
-pub(crate) fn switch_or_name(text: &str) -> Parsed<()> {
+pub(crate) fn boolean_or_name(text: &str) -> Parsed<()> {
     if value::boolean(text).is_ok() {
         return Ok(());
     }
@@ -133,13 +133,16 @@ pub(crate) fn switch_or_name(text: &str) -> Parsed<()> {
 }
 
 pub(crate) fn qualified_name(text: &str) -> Parsed<Key> {
-    let parts =
-        text.split_once('/').filter(|(space, name)| names::is_label(space) && names::is_subdomain(name));
-    parts.map(|(space, name)| Key::new(space, name)).ok_or_else(|| "a ConfigMap as NAMESPACE/NAME".into())
+    let parts = text
+        .split_once('/')
+        .filter(|(namespace, name)| names::is_label(namespace) && names::is_subdomain(name));
+    parts
+        .map(|(namespace, name)| Key::new(namespace, name))
+        .ok_or_else(|| "a ConfigMap as NAMESPACE/NAME".into())
 }
 
 /// The key of the ConfigMap that `annotation` names, in the object's own namespace.
-fn beside(meta: &ObjectMeta, annotation: &str) -> Option<Key> {
+fn annotated_config_map(meta: &ObjectMeta, annotation: &str) -> Option<Key> {
     let named = keys::annotation(meta, annotation).filter(|text| name(text).is_ok())?;
     Some(Key::new(meta.namespace.clone().unwrap_or_default(), named))
 }
@@ -148,14 +151,14 @@ fn read_headers(text: &str) -> Result<Vec<(String, String)>, PageError> {
     let (mut headers, mut bytes) = (Vec::new(), 0);
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         bytes += line.len();
-        let parts = line.split_once(':').filter(|_| line.is_ascii() && bytes <= MOST_HEADER_BYTES);
+        let parts = line.split_once(':').filter(|_| line.is_ascii() && bytes <= MAX_HEADER_BYTES);
         let (name, value) = parts
             .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim().to_owned()))
             .filter(|(name, value)| {
                 HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
             })
             .ok_or(PageError::Header(number))?;
-        if OUR_HEADERS.contains(&name.as_str()) {
+        if RESERVED_HEADERS.contains(&name.as_str()) {
             return Err(PageError::ReservedHeader(name));
         }
         headers.push((name, value));
@@ -171,7 +174,7 @@ mod tests {
     fn a_config_map_that_cannot_be_served_is_refused_with_the_cause() {
         for (key, text, words) in [
             ("page.htm", "", "did you mean \"page.html\"?"),
-            ("page.html", &"x".repeat(MOST_BYTES + 1), "larger than"),
+            ("page.html", &"x".repeat(MAX_BYTES + 1), "larger than"),
             ("page.json", "{\"in\": {{retry-after}}}", "not JSON"),
             ("page.txt", "\0", "control character"),
             ("status", "204", "bad status"),

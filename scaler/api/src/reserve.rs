@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::value::{self, Given, Parsed};
-use crate::{Class, Findings, Gate, RevisionSpec, Scaling, Settings, keys, names};
+use crate::value::{self, AnnotationReader, Parsed};
+use crate::{Class, FeatureGate, Findings, RevisionSpec, Scaling, Settings, keys, names};
 
 /// A resource whose request is reduced in a reserved pod.
 struct Resource {
@@ -36,9 +36,9 @@ impl<'a> Reserve<'a> {
     /// Returns `None` unless reserved instances are enabled. A value that validation would refuse counts as absent.
     pub fn from_meta(meta: &'a ObjectMeta) -> Option<Self> {
         let annotations = meta.annotations.as_ref()?;
-        let given = Given(annotations);
-        let replicas = given.read(keys::RESERVE_REPLICAS, replicas).unwrap_or(1);
-        given.read(keys::RESERVE, switch)?.then_some(Self { replicas, annotations })
+        let reader = AnnotationReader(annotations);
+        let replicas = reader.read(keys::RESERVE_REPLICAS, replicas).unwrap_or(1);
+        reader.read(keys::RESERVE, switch)?.then_some(Self { replicas, annotations })
     }
 
     /// Turns a full-size pod into a reserved one. `serving` is the index of the container with the port.
@@ -60,7 +60,9 @@ impl<'a> Reserve<'a> {
                 }
             }
         }
-        if let Some(labels) = Given(self.annotations).read(keys::RESERVED_NODE_SELECTOR, node_selector) {
+        if let Some(labels) =
+            AnnotationReader(self.annotations).read(keys::RESERVED_NODE_SELECTOR, node_selector)
+        {
             pod.node_selector.get_or_insert_default().extend(labels);
         }
     }
@@ -97,7 +99,7 @@ pub(crate) fn switch(text: &str) -> Parsed<bool> {
 }
 
 pub(crate) fn replicas(text: &str) -> Parsed<u32> {
-    value::count_from(text, 1)
+    value::count_at_least(text, 1)
 }
 
 pub(crate) fn node_selector(text: &str) -> Parsed<BTreeMap<String, String>> {
@@ -116,15 +118,15 @@ pub(crate) fn validate(
     parent: &ObjectMeta,
     path: &str,
     settings: &Settings,
-    out: &mut Findings,
+    findings: &mut Findings,
 ) {
     let at = |key: &str| format!("{path}.annotations[{key}]");
-    let Some(Reserve { annotations, .. }) = Reserve::of(meta) else {
+    let Some(Reserve { annotations, .. }) = Reserve::from_meta(meta) else {
         let details =
             [keys::RESERVE_REPLICAS, keys::RESERVED_CPU, keys::RESERVED_MEMORY, keys::RESERVED_NODE_SELECTOR];
         let has = |key: &&str| keys::annotation(meta, key).is_some();
         for key in details.into_iter().filter(has).filter(|_| !has(&keys::RESERVE)) {
-            out.warn(
+            findings.warn(
                 at(key),
                 "has no effect: no instance is reserved",
                 format!("add \"{}: enable\"", keys::RESERVE),
@@ -134,7 +136,7 @@ pub(crate) fn validate(
     };
     let scaling = Scaling::resolve(annotations, 0, settings);
     if scaling.class != Class::Kpa {
-        out.warn(
+        findings.warn(
             at(keys::RESERVE),
             "has no effect: another autoscaler decides the scale",
             "remove it, or the class",
@@ -142,29 +144,33 @@ pub(crate) fn validate(
     } else if scaling.min > 0 && keys::annotation(parent, keys::WARM_HOURS).is_none()
         || !scaling.scale_to_zero
     {
-        out.warn(
+        findings.warn(
             at(keys::RESERVE),
             "has no effect: the Revision never scales to zero",
             "remove it, or the minimum",
         );
     }
     for resource in &RESOURCES {
-        let chosen = Given(annotations).read(resource.annotation, value::quantity);
+        let chosen = AnnotationReader(annotations).read(resource.annotation, value::quantity);
         let full = spec.serving_container().and_then(|container| resource.full_size(container));
         if chosen.zip(full).is_some_and(|(chosen, full)| chosen > full) {
-            out.warn(at(resource.annotation), "has no effect: a full-size pod asks for less", "lower it");
+            findings.warn(
+                at(resource.annotation),
+                "has no effect: a full-size pod asks for less",
+                "lower it",
+            );
         }
     }
-    check_gate(meta, path, settings, out);
+    check_gate(meta, path, settings, findings);
 }
 
 /// Refuses `reserved-node-selector` when the settings forbid `nodeSelector`, because it would bypass that setting.
-pub(crate) fn check_gate(meta: &ObjectMeta, path: &str, settings: &Settings, out: &mut Findings) {
+pub(crate) fn check_gate(meta: &ObjectMeta, path: &str, settings: &Settings, findings: &mut Findings) {
     if keys::annotation(meta, keys::RESERVED_NODE_SELECTOR).is_some()
-        && !settings.features.allows(Gate::NodeSelector)
+        && !settings.features.allows(FeatureGate::NodeSelector)
     {
         let fix = "remove it, or enable kubernetes.podspec-nodeselector in the settings";
-        out.error(
+        findings.error(
             format!("{path}.annotations[{}]", keys::RESERVED_NODE_SELECTOR),
             "the settings allow no node selectors",
             fix,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::value::{self, Given, Parsed};
+use crate::value::{self, AnnotationReader, Parsed};
 use crate::{Settings, keys};
 
 /// What the user has asked of a rollout.
@@ -34,24 +34,24 @@ impl RolloutPolicy {
     /// Reads a Service or Route, and the Revision that is being rolled out. A value that validation
     /// would refuse counts as absent.
     pub fn resolve(owner: &ObjectMeta, revision: &ObjectMeta, settings: &Settings) -> Self {
-        let none = BTreeMap::new();
-        let given = Given(owner.annotations.as_ref().unwrap_or(&none));
-        let on_revision = Given(revision.annotations.as_ref().unwrap_or(&none));
-        let skip = |given: Given| given.read(keys::SKIP_MIN_SCALE, value::switch);
+        let empty = BTreeMap::new();
+        let reader = AnnotationReader(owner.annotations.as_ref().unwrap_or(&empty));
+        let on_revision = AnnotationReader(revision.annotations.as_ref().unwrap_or(&empty));
+        let skip = |reader: AnnotationReader| reader.read(keys::SKIP_MIN_SCALE, value::switch);
         Self {
-            duration: given
+            duration: reader
                 .read(keys::ROLLOUT_DURATION, value::whole_seconds)
                 .unwrap_or(settings.network.rollout_duration),
-            surge: given.read(keys::ROLLOUT_SURGE, Surge::parse),
-            error_limit: given.read(keys::ROLLBACK_ERROR_RATE, error_limit),
-            skip_min_scale: skip(on_revision).or(skip(given)).unwrap_or(false),
+            surge: reader.read(keys::ROLLOUT_SURGE, Surge::parse),
+            error_limit: reader.read(keys::ROLLBACK_ERROR_RATE, error_limit),
+            skip_min_scale: skip(on_revision).or(skip(reader)).unwrap_or(false),
         }
     }
 }
 
 impl Surge {
     /// The number of extra instances that are allowed when `running` instances already run.
-    pub fn beside(self, running: u32) -> u32 {
+    pub fn extra_instances(self, running: u32) -> u32 {
         match self {
             Self::Count(count) => count,
             // The margin keeps 7% of 100 from rounding up to 8.
@@ -70,6 +70,6 @@ pub(crate) fn error_limit(text: &str) -> Parsed<f64> {
     limit.ok_or_else(|| r#"a percentage below 100 with its sign, such as "5%""#.into())
 }
 
-fn share(text: &str, most: f64) -> Option<f64> {
-    value::between(text.strip_suffix('%')?.trim_end(), 0.0, most).ok().map(|percent| percent / 100.0)
+fn share(text: &str, max_percent: f64) -> Option<f64> {
+    value::between(text.strip_suffix('%')?.trim_end(), 0.0, max_percent).ok().map(|percent| percent / 100.0)
 }

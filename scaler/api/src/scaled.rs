@@ -4,6 +4,8 @@ use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
+#[allow(deprecated)]
+pub use crate::deprecated::{service_of, stand_in};
 use crate::value::Parsed;
 use crate::{Key, KubeService, keys, names};
 
@@ -13,7 +15,7 @@ pub const CONDITION_PREFIX: &str = "tidegate.dev/";
 /// stays until the old workload is running again, so that it is not left at zero.
 pub const MANAGED: &str = "tidegate.dev/Managed";
 /// The prefix of a virtual Revision's name. A real name cannot contain a slash, so the two never collide.
-const STAND_IN_PREFIX: &str = "service/";
+const VIRTUAL_REVISION_PREFIX: &str = "service/";
 
 /// The Deployment or StatefulSet that `tidegate.dev/scale-target` names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,11 +64,11 @@ pub fn conditions(service: &KubeService) -> &[Condition] {
 
 /// The key of the virtual Revision through which a Service's workload is scaled. That Revision exists only in the
 /// scaler's memory.
-pub fn stand_in(service: &Key) -> Key {
-    Key::new(&service.namespace, format!("{STAND_IN_PREFIX}{}", service.name))
+pub fn virtual_revision(service: &Key) -> Key {
+    Key::new(&service.namespace, format!("{VIRTUAL_REVISION_PREFIX}{}", service.name))
 }
 
 /// The Service that a virtual Revision belongs to, or `None` for a real Revision.
-pub fn service_of(revision: &Key) -> Option<Key> {
-    Some(Key::new(&revision.namespace, revision.name.strip_prefix(STAND_IN_PREFIX)?))
+pub fn owning_service(revision: &Key) -> Option<Key> {
+    Some(Key::new(&revision.namespace, revision.name.strip_prefix(VIRTUAL_REVISION_PREFIX)?))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::value::{self, Given, Parsed};
+use crate::value::{self, AnnotationReader, Parsed};
 use crate::{Settings, keys};
 
 const DEFAULT_UTILIZATION: f64 = 0.7;
@@ -93,32 +93,32 @@ impl Scaling {
         container_concurrency: u32,
         settings: &Settings,
     ) -> Self {
-        let cluster = &settings.autoscaler;
-        let given = Given(annotations);
-        let class = given.read(keys::CLASS, Class::parse).unwrap_or(cluster.class);
-        let metric = given.read(keys::METRIC, |text| Metric::parse(text, class)).unwrap_or(match class {
+        let defaults = &settings.autoscaler;
+        let reader = AnnotationReader(annotations);
+        let class = reader.read(keys::CLASS, Class::parse).unwrap_or(defaults.class);
+        let metric = reader.read(keys::METRIC, |text| Metric::parse(text, class)).unwrap_or(match class {
             Class::Hpa => Metric::Other("cpu".into()),
             Class::Kpa | Class::Other => Metric::Concurrency,
         });
-        let target = given.read(keys::TARGET, value::target);
+        let target = reader.read(keys::TARGET, value::target);
         let limit = f64::from(container_concurrency);
         let capacity = match metric {
-            Metric::Rps => target.unwrap_or(cluster.rps_target),
+            Metric::Rps => target.unwrap_or(defaults.rps_target),
             _ if container_concurrency > 0 => target.map_or(limit, |target| target.min(limit)),
-            _ => target.unwrap_or(cluster.concurrency_target),
+            _ => target.unwrap_or(defaults.concurrency_target),
         };
-        let utilization = (given.read(keys::TARGET_UTILIZATION, value::percentage))
+        let utilization = (reader.read(keys::TARGET_UTILIZATION, value::percentage))
             .map(|percentage| percentage / 100.0)
-            .or(cluster.concurrency_utilization.filter(|_| metric != Metric::Rps));
-        let max = Some(given.read(keys::MAX_SCALE, value::count).unwrap_or(cluster.max_scale))
+            .or(defaults.concurrency_utilization.filter(|_| metric != Metric::Rps));
+        let max = Some(reader.read(keys::MAX_SCALE, value::count).unwrap_or(defaults.max_scale))
             .filter(|&max| max > 0);
-        let min = given.read(keys::MIN_SCALE, value::count).unwrap_or(cluster.min_scale);
-        let initial = (given.read(keys::INITIAL_SCALE, value::count))
-            .filter(|&initial| initial > 0 || cluster.allow_zero_initial_scale);
-        let window = given.read(keys::WINDOW, value::window).unwrap_or(cluster.stable_window);
+        let min = reader.read(keys::MIN_SCALE, value::count).unwrap_or(defaults.min_scale);
+        let initial = (reader.read(keys::INITIAL_SCALE, value::count))
+            .filter(|&initial| initial > 0 || defaults.allow_zero_initial_scale);
+        let window = reader.read(keys::WINDOW, value::window).unwrap_or(defaults.stable_window);
         let panic_share =
-            given.read(keys::PANIC_WINDOW, value::percentage).unwrap_or(cluster.panic_window_percentage);
-        let panic_threshold = given.read(keys::PANIC_THRESHOLD, value::panic_threshold);
+            reader.read(keys::PANIC_WINDOW, value::percentage).unwrap_or(defaults.panic_window_percentage);
+        let panic_threshold = reader.read(keys::PANIC_THRESHOLD, value::panic_threshold);
         Self {
             class,
             metric,
@@ -128,25 +128,25 @@ impl Scaling {
             utilization_is_explicit: utilization.is_some(),
             min: min.min(max.unwrap_or(min)),
             max,
-            initial: initial.unwrap_or(cluster.initial_scale),
-            activation: given.read(keys::ACTIVATION_SCALE, |text| value::count_from(text, 2)),
+            initial: initial.unwrap_or(defaults.initial_scale),
+            activation: reader.read(keys::ACTIVATION_SCALE, |text| value::count_at_least(text, 2)),
             window,
             panic_window: Duration::from_secs(
                 (window.as_secs_f64() * panic_share / 100.0).round().max(1.0) as u64
             ),
-            panic_threshold: panic_threshold.unwrap_or(cluster.panic_threshold_percentage) / 100.0,
-            max_up_rate: cluster.max_scale_up_rate,
-            max_down_rate: cluster.max_scale_down_rate,
-            down_delay: given
+            panic_threshold: panic_threshold.unwrap_or(defaults.panic_threshold_percentage) / 100.0,
+            max_up_rate: defaults.max_scale_up_rate,
+            max_down_rate: defaults.max_scale_down_rate,
+            down_delay: reader
                 .read(keys::SCALE_DOWN_DELAY, value::down_delay)
-                .unwrap_or(cluster.scale_down_delay),
-            retention: given.read(keys::RETENTION, value::retention).unwrap_or(cluster.retention),
-            grace: cluster.grace,
-            scale_to_zero: cluster.enable_scale_to_zero,
-            burst_capacity: given
+                .unwrap_or(defaults.scale_down_delay),
+            retention: reader.read(keys::RETENTION, value::retention).unwrap_or(defaults.retention),
+            grace: defaults.grace,
+            scale_to_zero: defaults.enable_scale_to_zero,
+            burst_capacity: reader
                 .read(keys::BURST_CAPACITY, value::burst_capacity)
-                .unwrap_or(cluster.burst_capacity),
-            aggregation: given.read(keys::AGGREGATION, Aggregation::parse).unwrap_or(Aggregation::Linear),
+                .unwrap_or(defaults.burst_capacity),
+            aggregation: reader.read(keys::AGGREGATION, Aggregation::parse).unwrap_or(Aggregation::Linear),
         }
     }
 }

@@ -51,7 +51,7 @@ impl Summary {
                 let status = revision.status.clone().unwrap_or_default();
                 (status.common, status.actual_replicas, status.desired_replicas)
             }
-            Object::KubeService(service) => return Self::of_scaled(service),
+            Object::KubeService(service) => return Self::from_scaled_service(service),
             _ => return None,
         };
         let (meta, Key { namespace, name }) = (object.meta(), object.key());
@@ -74,8 +74,8 @@ impl Summary {
     }
 
     /// A Kubernetes Service's status has no replica counts, so the caller has to read them from the workload.
-    fn of_scaled(service: &KubeService) -> Option<Self> {
-        let (meta, Key { namespace, name }) = (&service.metadata, Key::of(&service.metadata));
+    fn from_scaled_service(service: &KubeService) -> Option<Self> {
+        let (meta, Key { namespace, name }) = (&service.metadata, Key::from_meta(&service.metadata));
         let condition = |name| {
             scaled::conditions(service)
                 .iter()

@@ -15,13 +15,13 @@ use crate::{duration, keys};
 pub(crate) type Parsed<T> = Result<T, String>;
 
 /// Kubernetes keeps counts in 32 signed bits.
-const LARGEST_COUNT: u32 = i32::MAX as u32;
+const MAX_COUNT: u32 = i32::MAX as u32;
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Reads typed values from an object's annotations.
-pub(crate) struct Given<'a>(pub &'a BTreeMap<String, String>);
+pub(crate) struct AnnotationReader<'a>(pub &'a BTreeMap<String, String>);
 
-impl Given<'_> {
+impl AnnotationReader<'_> {
     /// The annotation's value, if it is present and valid.
     pub(crate) fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
         parse(keys::lookup(self.0, key)?).ok()
@@ -78,12 +78,12 @@ pub(crate) fn switch(text: &str) -> Parsed<bool> {
 }
 
 pub(crate) fn count(text: &str) -> Parsed<u32> {
-    count_from(text, 0)
+    count_at_least(text, 0)
 }
 
-pub(crate) fn count_from(text: &str, least: u32) -> Parsed<u32> {
-    let number = text.parse().ok().filter(|number| (least..=LARGEST_COUNT).contains(number));
-    number.ok_or_else(|| format!("a whole number from {least} to {LARGEST_COUNT}"))
+pub(crate) fn count_at_least(text: &str, min: u32) -> Parsed<u32> {
+    let number = text.parse().ok().filter(|number| (min..=MAX_COUNT).contains(number));
+    number.ok_or_else(|| format!("a whole number from {min} to {MAX_COUNT}"))
 }
 
 pub(crate) fn number(text: &str, expected: &str, accept: impl Fn(f64) -> bool) -> Parsed<f64> {
@@ -91,8 +91,8 @@ pub(crate) fn number(text: &str, expected: &str, accept: impl Fn(f64) -> bool) -
     number.ok_or_else(|| format!("a number {expected}"))
 }
 
-pub(crate) fn between(text: &str, least: f64, most: f64) -> Parsed<f64> {
-    number(text, &format!("from {least} to {most}"), |number| (least..=most).contains(&number))
+pub(crate) fn between(text: &str, min: f64, max: f64) -> Parsed<f64> {
+    number(text, &format!("from {min} to {max}"), |number| (min..=max).contains(&number))
 }
 
 pub(crate) fn target(text: &str) -> Parsed<f64> {
@@ -121,7 +121,7 @@ pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
 
 /// Parses `waiting-page-delay`. The minimum keeps a request held until the gateway has reported it to the scaler, or
 /// else the app would not wake.
-pub(crate) fn short_hold(text: &str) -> Parsed<Duration> {
+pub(crate) fn waiting_page_delay(text: &str) -> Parsed<Duration> {
     duration_where(text, "from 100ms to 1h", |duration| {
         (Duration::from_millis(100)..=HOUR).contains(&duration)
     })
@@ -132,17 +132,21 @@ pub(crate) fn whole_seconds(text: &str) -> Parsed<Duration> {
 }
 
 pub(crate) fn deadline(text: &str) -> Parsed<Duration> {
-    let seconds = 1..=u64::from(LARGEST_COUNT);
-    duration_where(text, "above zero in whole seconds", |d| is_whole(d) && seconds.contains(&d.as_secs()))
+    let seconds = 1..=u64::from(MAX_COUNT);
+    duration_where(text, "above zero in whole seconds", |duration| {
+        is_whole(duration) && seconds.contains(&duration.as_secs())
+    })
 }
 
 pub(crate) fn window(text: &str) -> Parsed<Duration> {
     let range = Duration::from_secs(6)..=HOUR;
-    duration_where(text, "from 6s to 1h in whole seconds", |d| is_whole(d) && range.contains(&d))
+    duration_where(text, "from 6s to 1h in whole seconds", |duration| {
+        is_whole(duration) && range.contains(&duration)
+    })
 }
 
 pub(crate) fn down_delay(text: &str) -> Parsed<Duration> {
-    duration_where(text, "from 0s to 1h in whole seconds", |d| is_whole(d) && d <= HOUR)
+    duration_where(text, "from 0s to 1h in whole seconds", |duration| is_whole(duration) && duration <= HOUR)
 }
 
 pub(crate) fn retention(text: &str) -> Parsed<Duration> {

@@ -72,7 +72,7 @@ async fn sweep(client: &Client, releases_claims: bool) -> kube::Result<bool> {
         sweep.lift(&routes, &route, ROUTE_FINALIZER).await;
     }
     for mapping in sweep.list(&mappings).await?.iter().filter(|it| has_finalizer(it, MAPPING_FINALIZER)) {
-        if !releases_claims || sweep.adopt_claim(&Key::of(mapping)).await {
+        if !releases_claims || sweep.adopt_claim(&Key::from_meta(mapping)).await {
             sweep.lift(&mappings, mapping, MAPPING_FINALIZER).await;
         }
     }
@@ -117,14 +117,14 @@ impl Sweep<'_> {
         let path = format!("/metadata/finalizers/{index}");
         let patch = json!([{"op": "test", "path": path, "value": finalizer}, {"op": "remove", "path": path}]);
         let Ok(patch) = serde_json::from_value(patch) else { return };
-        let key = Key::of(object);
+        let key = Key::from_meta(object);
         let (api, params) = (self.api(resource, &key), PatchParams::default());
         let outcome = api.patch_metadata(&key.name, &params, &Patch::<Value>::Json(patch)).await;
         self.note(outcome, format!("Knative's finalizer on {} {key}", resource.kind));
     }
 
     async fn delete(&mut self, resource: &ApiResource, object: &ObjectMeta) {
-        let key = Key::of(object);
+        let key = Key::from_meta(object);
         let same = Preconditions { uid: object.uid.clone(), resource_version: None };
         let params = DeleteParams::background().preconditions(same);
         let outcome = self.api(resource, &key).delete(&key.name, &params).await;
@@ -179,7 +179,7 @@ async fn revisions_with_sidecars(client: &Client) -> kube::Result<BTreeSet<Key>>
 
 /// Knative's ingress and activator find a pod through these objects, and can use it while it has a sidecar.
 fn is_in_use(object: &ObjectMeta, with_sidecars: &BTreeSet<Key>) -> bool {
-    let namespace = Key::of(object).namespace;
+    let namespace = Key::from_meta(object).namespace;
     match keys::label(object, keys::REVISION) {
         Some(revision) => with_sidecars.contains(&Key::new(namespace, revision)),
         None => with_sidecars.iter().any(|revision| revision.namespace == namespace),

@@ -69,7 +69,7 @@ where
         match event {
             Ok(Event::Init) => unlisted.clone_from(&known),
             Ok(Event::InitApply(mut object) | Event::Apply(mut object)) => {
-                let key = Key::of(object.meta());
+                let key = Key::from_meta(object.meta());
                 unlisted.remove(&key);
                 known.insert(key);
                 // Often half of an object's size. A write that leaves it out does not clear it. Who has set
@@ -80,7 +80,7 @@ where
                 apply(Change::Put(object));
             }
             Ok(Event::Delete(object)) => {
-                let key = Key::of(object.meta());
+                let key = Key::from_meta(object.meta());
                 known.remove(&key);
                 apply(Change::Gone(key));
             }

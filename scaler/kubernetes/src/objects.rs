@@ -84,7 +84,7 @@ async fn offer_class(client: Client) {
 
 /// Objects are decoded one by one, so that one which makes no sense cannot stall its kind's watch.
 pub(crate) fn decode(kind: Kind, mut object: DynamicObject) -> Option<Object> {
-    let key = Key::of(&object.metadata);
+    let key = Key::from_meta(&object.metadata);
     // The items of a list do not always say what they are.
     object.types =
         Some(kube::core::TypeMeta { api_version: kind.api_version().into(), kind: kind.name().into() });

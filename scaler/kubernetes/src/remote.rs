@@ -72,7 +72,7 @@ impl Remote {
         for kind in [Kind::Service, Kind::Revision, Kind::KubeService] {
             let list = self.api(kind, namespace).list(&ListParams::default()).await.map(|list| list.items);
             let list = if kind == Kind::KubeService { unless_forbidden(list)? } else { list? };
-            all.extend(list.into_iter().filter_map(|object| Summary::of(&decode(kind, object)?)));
+            all.extend(list.into_iter().filter_map(|object| Summary::from_object(&decode(kind, object)?)));
         }
         for it in &mut all {
             let Some(target) = &it.scale_target else { continue };

@@ -12,5 +12,5 @@ pub(crate) async fn knative_controller(client: &Client) -> kube::Result<Option<K
     let deployments = Api::<Deployment>::all(client.clone());
     let found = deployments.list(&ListParams::default().labels(KNATIVE_CONTROLLER)).await?;
     let mut running = found.iter().filter(|it| it.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0)));
-    Ok(running.next().map(|deployment| Key::of(&deployment.metadata)))
+    Ok(running.next().map(|deployment| Key::from_meta(&deployment.metadata)))
 }

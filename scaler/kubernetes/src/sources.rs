@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
-use tidegate_api::{Key, Material, Source};
+use tidegate_api::{Key, SecretData, Source};
 use tidegate_core::Observation;
 use tidegate_scaler::Observer;
 use tokio::sync::mpsc;
@@ -42,17 +42,17 @@ async fn follow(client: Client, observer: Observer, source: Source) {
         Source::Secret(key) => poll_secret(client, key, observe).await,
         Source::ConfigMap(key) => {
             mirror::one(client, key, |it: Option<ConfigMap>| {
-                observe(Material::new(it.map(|it| it.data.unwrap_or_default())))
+                observe(SecretData::new(it.map(|it| it.data.unwrap_or_default())))
             })
             .await;
         }
         // A cluster's certificates are in Secrets.
-        Source::Folder(_) => observe(Material::new(None)),
+        Source::Folder(_) => observe(SecretData::new(None)),
     }
 }
 
 /// A watch would need the right to list every Secret in the cluster.
-async fn poll_secret(client: Client, key: &Key, observe: impl Fn(Material)) {
+async fn poll_secret(client: Client, key: &Key, observe: impl Fn(SecretData)) {
     let api = Api::<Secret>::namespaced(client, &key.namespace);
     let (mut pause, mut observed) = (FIRST_PAUSE, None);
     loop {
@@ -60,7 +60,7 @@ async fn poll_secret(client: Client, key: &Key, observe: impl Fn(Material)) {
             Ok(Ok(secret)) => {
                 let version = Some(secret.as_ref().map(|it| it.metadata.resource_version.clone()));
                 if observed != version {
-                    observe(Material::of_secret(secret.as_ref()));
+                    observe(SecretData::from_secret(secret.as_ref()));
                     observed = version;
                 }
             }

@@ -67,14 +67,14 @@ impl Writer {
         }
         let (verb, object) = match action {
             Action::Scale { revision, tier, replicas, version } => {
-                return match scaled::service_of(revision) {
+                return match scaled::owning_service(revision) {
                     Some(service) => self.users.scale(&service, *replicas, version).await,
                     None => self.workloads.scale(revision, *tier, *replicas, version).await,
                 };
             }
             Action::Mark { revision, tier, instance, name, draining, replaces, version } => {
                 let marking = Marking { instance, name, from: *replaces, to: *draining };
-                return match scaled::service_of(revision) {
+                return match scaled::owning_service(revision) {
                     Some(service) => self.users.mark(&service, marking, version).await,
                     None => self.workloads.mark(revision, *tier, marking, version).await,
                 };

@@ -89,7 +89,7 @@ impl<'a> Loader<'a> {
         for (key, loaded) in &services {
             let needs = |name: &str| {
                 let service = services.get(&Key::new(&key.namespace, name));
-                service.map(|it| dependencies::of(it.object.meta())).unwrap_or_default()
+                service.map(|it| dependencies::wake_with(it.object.meta())).unwrap_or_default()
             };
             if let Some(cycle) = dependencies::cycle(&key.name, needs) {
                 let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
@@ -188,7 +188,7 @@ impl<'a> Loader<'a> {
             *count += 1;
             meta.name = Some(names::child(prefix, &count.to_string()));
         }
-        let key = Key::of(meta);
+        let key = Key::from_meta(meta);
         match self.declared.insert((kind.into(), key.clone()), source.clone()) {
             None => Ok(key),
             Some(other) => {

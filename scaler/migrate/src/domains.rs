@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use tidegate_api::Settings;
 
+use crate::Compatibility::{Different, Refused};
 use crate::Remark;
-use crate::Standing::{Different, Refused};
 use crate::settings::Proposal;
 
 /// The settings `domain` and `domains`, and remarks on the keys that reach neither.

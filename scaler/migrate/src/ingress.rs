@@ -3,12 +3,12 @@
 use tidegate_api::nginx::{self, Policy};
 use tidegate_api::{Ingress, Kind};
 
-use crate::Standing::{Different, Refused, Supported};
+use crate::Compatibility::{Different, Refused, Supported};
 use crate::{Input, Remark};
 
 /// Adds to validation's remarks, and gives each annotation exactly one.
 pub(crate) fn review(ingress: &Ingress, remarks: &mut Vec<Remark>) {
-    let policy = Policy::of(&ingress.metadata);
+    let policy = Policy::from_meta(&ingress.metadata);
     remarks.retain(|remark| !remark.subject.starts_with(&format!("metadata.annotations[{}", nginx::PREFIX)));
     remarks.extend(policy.remarks.iter().map(annotation));
     if policy.use_regex || policy.rewrite_target.is_some() {
@@ -27,13 +27,13 @@ pub(crate) fn retired(input: &Input) -> Option<Remark> {
         .then(|| Remark::new(Refused, "apiVersion", note))
 }
 
-fn annotation(remark: &nginx::Remark) -> Remark {
+fn annotation(remark: &nginx::AnnotationReport) -> Remark {
     let standing = match remark.standing {
-        nginx::Standing::Supported => Supported,
-        nginx::Standing::Different | nginx::Standing::NoEffect => Different,
-        nginx::Standing::Blocks => Refused,
+        nginx::SupportLevel::Supported => Supported,
+        nginx::SupportLevel::Different | nginx::SupportLevel::NoEffect => Different,
+        nginx::SupportLevel::Blocks => Refused,
     };
-    Remark::new(standing, &remark.annotation, remark.complaint().unwrap_or_else(|| remark.note.clone()))
+    Remark::new(standing, &remark.annotation, remark.problem().unwrap_or_else(|| remark.note.clone()))
 }
 
 fn unusable_patterns(ingress: &Ingress) -> Vec<Remark> {

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tidegate_api::{Finding, Findings, Key, Object, ObjectError};
 use tidegate_manifest::Document;
 
-use crate::{Entry, Remark, Standing};
+use crate::{Compatibility, Entry, Remark};
 
 const SERVING_GROUP: &str = "serving.knative.dev/";
 
@@ -72,7 +72,7 @@ impl Input {
 
     pub(crate) fn entry(&self, remarks: Vec<Remark>) -> Entry {
         let Key { namespace, name } = self.key();
-        let standing = remarks.iter().map(|remark| remark.standing).max().unwrap_or(Standing::Supported);
+        let standing = remarks.iter().map(|remark| remark.standing).max().unwrap_or(Compatibility::Supported);
         Entry {
             kind: self.text("/kind").into(),
             namespace,

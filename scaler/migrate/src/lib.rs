@@ -1,6 +1,7 @@
 //! Says, object by object, how Knative's and ingress-nginx's objects would fare under Tidegate, and turns
 //! Knative's ConfigMaps into settings. It judges by the rules of admission, and does no I/O.
 
+mod deprecated;
 mod domains;
 mod ingress;
 mod input;
@@ -9,8 +10,10 @@ mod report;
 mod settings;
 mod stored;
 
+#[allow(deprecated)]
+pub use deprecated::Standing;
 pub use input::Input;
-pub use report::{Entry, Remark, Report, Standing};
+pub use report::{Compatibility, Entry, Remark, Report};
 
 /// Judges each input under the settings that the ConfigMaps of the namespace `knative` come to.
 pub fn review(inputs: &[Input], knative: &str) -> Report {

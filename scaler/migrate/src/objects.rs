@@ -4,7 +4,7 @@ use tidegate_api::{
     Admit, Class, DomainMapping, Findings, Kind, Object, RevisionTemplate, Scaling, Settings, keys,
 };
 
-use crate::Standing::{Different, Refused};
+use crate::Compatibility::{Different, Refused};
 use crate::stored::{self, Children};
 use crate::{Entry, Input, Remark, ingress};
 

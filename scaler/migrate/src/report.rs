@@ -31,7 +31,7 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// That of its worst remark.
-    pub standing: Standing,
+    pub standing: Compatibility,
     /// The details.
     pub remarks: Vec<Remark>,
 }
@@ -42,7 +42,7 @@ pub struct Remark {
     /// A field, an annotation or a ConfigMap's key.
     pub subject: String,
     /// How it fares.
-    pub standing: Standing,
+    pub standing: Compatibility,
     /// How and why, and what to do. It may be empty for what is supported.
     pub note: String,
 }
@@ -50,7 +50,7 @@ pub struct Remark {
 /// How something fares, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum Compatibility {
     /// It works as it did.
     Supported,
     /// It is accepted, but works in another way or has no effect.
@@ -60,11 +60,11 @@ pub enum Standing {
 }
 
 impl Remark {
-    pub(crate) fn new(standing: Standing, subject: impl Into<String>, note: impl Into<String>) -> Self {
+    pub(crate) fn new(standing: Compatibility, subject: impl Into<String>, note: impl Into<String>) -> Self {
         Self { subject: subject.into(), standing, note: note.into() }
     }
 
-    pub(crate) fn of(standing: Standing, Finding { path, message, fix }: &Finding) -> Self {
+    pub(crate) fn of(standing: Compatibility, Finding { path, message, fix }: &Finding) -> Self {
         Self::new(standing, path, format!("{message}; {fix}"))
     }
 }
@@ -72,12 +72,12 @@ impl Remark {
 impl Report {
     /// Whether everything was read, and nothing is refused.
     pub fn is_clear(&self) -> bool {
-        self.unread.is_empty() && self.count(Standing::Refused) == 0
+        self.unread.is_empty() && self.count(Compatibility::Refused) == 0
     }
 
     /// One line that counts the objects.
     pub fn summary(&self) -> String {
-        let counts = [Standing::Supported, Standing::Different, Standing::Refused];
+        let counts = [Compatibility::Supported, Compatibility::Different, Compatibility::Refused];
         counts.map(|standing| format!("{} {standing}", self.count(standing))).join(", ")
     }
 
@@ -85,13 +85,13 @@ impl Report {
     pub fn settings_comments(&self) -> String {
         let config_maps = self.objects.iter().filter(|entry| entry.kind == "ConfigMap");
         let comments = config_maps.flat_map(|entry| {
-            let lost = entry.remarks.iter().filter(|remark| remark.standing != Standing::Supported);
+            let lost = entry.remarks.iter().filter(|remark| remark.standing != Compatibility::Supported);
             lost.map(|remark| format!("# {}: {remark}\n", Printable(&entry.name)))
         });
         comments.collect()
     }
 
-    fn count(&self, standing: Standing) -> usize {
+    fn count(&self, standing: Compatibility) -> usize {
         self.objects.iter().filter(|entry| entry.standing == standing).count()
     }
 }
@@ -114,7 +114,7 @@ impl fmt::Display for Remark {
     }
 }
 
-impl fmt::Display for Standing {
+impl fmt::Display for Compatibility {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Supported => "supported",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 use tidegate_api::Settings;
 
-use crate::Standing::{Different, Refused, Supported};
+use crate::Compatibility::{Different, Refused, Supported};
 use crate::{Entry, Input, Remark, domains};
 
 /// Where Knative's ConfigMaps keep their documentation.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Configuration, Key, Object, Settings, keys};
 
-use crate::Standing::Different;
+use crate::Compatibility::Different;
 use crate::{Input, Remark};
 
 /// The Configurations that Services have made.

@@ -158,7 +158,9 @@ impl Local {
 
     async fn obey(&mut self, command: Command) {
         match command {
-            Command::List(reply) => _ = reply.send(self.store.objects().filter_map(Summary::of).collect()),
+            Command::List(reply) => {
+                _ = reply.send(self.store.objects().filter_map(Summary::from_object).collect())
+            }
             Command::Switch { kind, key, off, done } => _ = done.send(self.switch(kind, key, off).await),
         }
     }

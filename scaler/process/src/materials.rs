@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use tidegate_api::{Material, Source};
+use tidegate_api::{SecretData, Source};
 use tidegate_core::Observation;
 
 use crate::instance::env::Sources;
@@ -21,16 +21,16 @@ impl Materials {
 
     pub fn read(&self, files: &Sources) -> Vec<Observation> {
         let read = |source: &Source| match source {
-            Source::Secret(key) => Material::new(files.secrets.get(&key.to_string()).cloned()),
-            Source::ConfigMap(key) => Material::new(files.config_maps.get(&key.to_string()).cloned()),
+            Source::Secret(key) => SecretData::new(files.secrets.get(&key.to_string()).cloned()),
+            Source::ConfigMap(key) => SecretData::new(files.config_maps.get(&key.to_string()).cloned()),
             Source::Folder(path) => folder(path),
         };
         self.0.iter().map(|source| Observation::Material(source.clone(), read(source))).collect()
     }
 }
 
-fn folder(path: &Path) -> Material {
-    let names = Material::CERTIFICATE_KEYS.into_iter().flatten();
+fn folder(path: &Path) -> SecretData {
+    let names = SecretData::CERTIFICATE_KEYS.into_iter().flatten();
     let files = names.filter_map(|name| Some((name.to_owned(), fs::read_to_string(path.join(name)).ok()?)));
-    Material::new(path.is_dir().then(|| files.collect()))
+    SecretData::new(path.is_dir().then(|| files.collect()))
 }

@@ -67,7 +67,7 @@ impl Supervisor {
 
     /// Gives a Revision its workload.
     pub fn adopt(&mut self, revision: &Revision, settings: &Settings) {
-        let key = Key::of(&revision.metadata);
+        let key = Key::from_meta(&revision.metadata);
         let scaling =
             Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings);
         let ceiling = scaling.max.unwrap_or(DEFAULT_CEILING.max(scaling.min).max(scaling.initial));
@@ -75,7 +75,7 @@ impl Supervisor {
         {
             self.remove(&key);
         }
-        let reserved = Reserve::of(&revision.metadata).map(|_| Tier::Reserved);
+        let reserved = Reserve::from_meta(&revision.metadata).map(|_| Tier::Reserved);
         let mut is_new = false;
         for id in [Tier::Full].into_iter().chain(reserved).map(|tier| (key.clone(), tier)) {
             let ceiling = if id.1 == Tier::Full { ceiling } else { DEFAULT_CEILING };
@@ -229,7 +229,7 @@ impl Supervisor {
 
 impl Group {
     fn new(revision: &Revision, settings: &Settings, ceiling: u32, scale: Scale) -> Self {
-        let Key { namespace, name } = Key::of(&revision.metadata);
+        let Key { namespace, name } = Key::from_meta(&revision.metadata);
         let label = |label| keys::label(&revision.metadata, label).unwrap_or_default().to_owned();
         let template = Arc::new(Template {
             namespace,

@@ -214,8 +214,8 @@ impl Scaler {
         if let Some(sources) = output.sources {
             let _ = self.sources.send(sources);
         }
-        for complaint in output.complaints {
-            tracing::warn!("the settings name a certificate that cannot be used: {complaint}");
+        for problem in output.complaints {
+            tracing::warn!("the settings name a certificate that cannot be used: {problem}");
         }
         for notice in output.notices {
             METRICS.wrong_victims.inc_by(u64::from(notice.reason == Notice::WRONG_VICTIM));

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::scaled::ScaleTarget;
-use crate::scaling::Given;
-use crate::value::{self, Parsed};
+use crate::value::{self, AnnotationReader, Parsed};
 use crate::{
     Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, no_wake, pages,
     reserve, rollout, schedule,
@@ -39,45 +38,42 @@ const REVISION: &[Kind] = &[Kind::Revision];
 const KUBE_SERVICE: &[Kind] = &[Kind::KubeService];
 const ROUTING: &[Kind] = &[Kind::Service, Kind::Route];
 const NO_SIDECAR: Support = NoEffect("app pods have no sidecar");
-const NO_ISSUING: Support = NoEffect("Tidegate issues no certificates; name them in the settings");
+const NO_CERTIFICATE_ISSUER: Support = NoEffect("Tidegate issues no certificates; name them in the settings");
 const ONE_INGRESS: Support = NoEffect("Tidegate is the only ingress");
 
 const KNOWN: &[(&str, Support)] = &[
-    (keys::CLASS, On(REVISION, |text| Class::parse(text).map(drop))),
+    (keys::CLASS, on!(REVISION, Class::parse)),
     // The valid metrics depend on the class, so `validate_scaling` checks this value.
     (keys::METRIC, On(REVISION, |_| Ok(()))),
-    (keys::TARGET, On(REVISION, |text| value::target(text).map(drop))),
-    (keys::TARGET_UTILIZATION, On(REVISION, |text| value::percentage(text).map(drop))),
-    (keys::MIN_SCALE, On(REVISION, |text| value::count(text).map(drop))),
-    (keys::MAX_SCALE, On(REVISION, |text| value::count(text).map(drop))),
-    (keys::INITIAL_SCALE, On(REVISION, |text| value::count(text).map(drop))),
-    (keys::ACTIVATION_SCALE, on!(REVISION, |text| value::count_from(text, 2))),
-    (keys::WINDOW, On(REVISION, |text| value::window(text).map(drop))),
-    (keys::PANIC_WINDOW, On(REVISION, |text| value::percentage(text).map(drop))),
-    (keys::PANIC_THRESHOLD, On(REVISION, |text| value::panic_threshold(text).map(drop))),
-    (keys::SCALE_DOWN_DELAY, On(REVISION, |text| value::down_delay(text).map(drop))),
-    (keys::RETENTION, On(REVISION, |text| value::retention(text).map(drop))),
-    (keys::BURST_CAPACITY, On(REVISION, |text| value::burst_capacity(text).map(drop))),
-    (keys::AGGREGATION, On(REVISION, |text| Aggregation::parse(text).map(drop))),
-    (keys::PROGRESS_DEADLINE, On(REVISION, |text| value::deadline(text).map(drop))),
-    (keys::NO_GC, On(REVISION, |text| value::boolean(text).map(drop))),
-    (keys::STOPPED, On(&[Kind::Service, Kind::Revision], |text| value::boolean(text).map(drop))),
-    (keys::MAX_HELD, on!(REVISION, |text| value::count_from(text, 1))),
-    (keys::HOLD_TIMEOUT, On(REVISION, |text| value::positive_duration(text).map(drop))),
-    (keys::DRAIN_TIMEOUT, On(REVISION, |text| value::any_duration(text).map(drop))),
-    (keys::WAKE_WITH, On(&[Kind::Service], |text| dependencies::parse(text).map(drop))),
-    (keys::RESERVE, On(REVISION, |text| reserve::switch(text).map(drop))),
-    (keys::RESERVE_REPLICAS, On(REVISION, |text| reserve::replicas(text).map(drop))),
-    (keys::RESERVED_CPU, On(REVISION, |text| value::quantity(text).map(drop))),
-    (keys::RESERVED_MEMORY, On(REVISION, |text| value::quantity(text).map(drop))),
-    (keys::RESERVED_NODE_SELECTOR, On(REVISION, |text| reserve::node_selector(text).map(drop))),
-    (keys::ROLLOUT_DURATION, On(ROUTING, |text| value::whole_seconds(text).map(drop))),
-    (keys::ROLLOUT_SURGE, On(ROUTING, |text| Surge::parse(text).map(drop))),
-    (keys::ROLLBACK_ERROR_RATE, On(ROUTING, |text| rollout::error_limit(text).map(drop))),
-    (
-        keys::SKIP_MIN_SCALE,
-        On(&[Kind::Service, Kind::Route, Kind::Revision], |text| value::switch(text).map(drop)),
-    ),
+    (keys::TARGET, on!(REVISION, value::target)),
+    (keys::TARGET_UTILIZATION, on!(REVISION, value::percentage)),
+    (keys::MIN_SCALE, on!(REVISION, value::count)),
+    (keys::MAX_SCALE, on!(REVISION, value::count)),
+    (keys::INITIAL_SCALE, on!(REVISION, value::count)),
+    (keys::ACTIVATION_SCALE, on!(REVISION, |text| value::count_at_least(text, 2))),
+    (keys::WINDOW, on!(REVISION, value::window)),
+    (keys::PANIC_WINDOW, on!(REVISION, value::percentage)),
+    (keys::PANIC_THRESHOLD, on!(REVISION, value::panic_threshold)),
+    (keys::SCALE_DOWN_DELAY, on!(REVISION, value::down_delay)),
+    (keys::RETENTION, on!(REVISION, value::retention)),
+    (keys::BURST_CAPACITY, on!(REVISION, value::burst_capacity)),
+    (keys::AGGREGATION, on!(REVISION, Aggregation::parse)),
+    (keys::PROGRESS_DEADLINE, on!(REVISION, value::deadline)),
+    (keys::NO_GC, on!(REVISION, value::boolean)),
+    (keys::STOPPED, on!(&[Kind::Service, Kind::Revision], value::boolean)),
+    (keys::MAX_HELD, on!(REVISION, |text| value::count_at_least(text, 1))),
+    (keys::HOLD_TIMEOUT, on!(REVISION, value::positive_duration)),
+    (keys::DRAIN_TIMEOUT, on!(REVISION, value::any_duration)),
+    (keys::WAKE_WITH, on!(&[Kind::Service], dependencies::parse)),
+    (keys::RESERVE, on!(REVISION, reserve::switch)),
+    (keys::RESERVE_REPLICAS, on!(REVISION, reserve::replicas)),
+    (keys::RESERVED_CPU, on!(REVISION, value::quantity)),
+    (keys::RESERVED_MEMORY, on!(REVISION, value::quantity)),
+    (keys::RESERVED_NODE_SELECTOR, on!(REVISION, reserve::node_selector)),
+    (keys::ROLLOUT_DURATION, on!(ROUTING, value::whole_seconds)),
+    (keys::ROLLOUT_SURGE, on!(ROUTING, Surge::parse)),
+    (keys::ROLLBACK_ERROR_RATE, on!(ROUTING, rollout::error_limit)),
+    (keys::SKIP_MIN_SCALE, on!(&[Kind::Service, Kind::Route, Kind::Revision], value::switch)),
     (keys::CREATOR, Written),
     (keys::LAST_MODIFIER, Written),
     (keys::LAST_PINNED, Written),
@@ -85,24 +81,24 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::ROUTING_STATE_MODIFIED, Written),
     (keys::STOP_PAGE, On(&[Kind::Service], pages::name)),
     (keys::STOP_REVISION, On(&[Kind::Service], pages::name)),
-    (keys::OPEN_HOURS, On(&[Kind::Service], |text| schedule::windows(text).map(drop))),
-    (keys::WARM_HOURS, On(&[Kind::Service], |text| schedule::windows(text).map(drop))),
-    (keys::CLOSED_DATES, On(&[Kind::Service], |text| schedule::dates(text).map(drop))),
-    (keys::WAITING_PAGE, On(&[Kind::Service], pages::switch_or_name)),
-    (keys::NO_WAKE_PATHS, On(&[Kind::Service], |text| no_wake::paths(text).map(drop))),
-    (keys::NO_WAKE_USER_AGENTS, On(&[Kind::Service], |text| no_wake::patterns(text).map(drop))),
-    (keys::SCALE_TARGET, On(KUBE_SERVICE, |text| ScaleTarget::parse(text).map(drop))),
+    (keys::OPEN_HOURS, on!(&[Kind::Service], schedule::windows)),
+    (keys::WARM_HOURS, on!(&[Kind::Service], schedule::windows)),
+    (keys::CLOSED_DATES, on!(&[Kind::Service], schedule::dates)),
+    (keys::WAITING_PAGE, On(&[Kind::Service], pages::boolean_or_name)),
+    (keys::NO_WAKE_PATHS, on!(&[Kind::Service], no_wake::paths)),
+    (keys::NO_WAKE_USER_AGENTS, on!(&[Kind::Service], no_wake::patterns)),
+    (keys::SCALE_TARGET, on!(KUBE_SERVICE, ScaleTarget::parse)),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
     (
         keys::HTTP_PROTOCOL,
         on!(&[Kind::Service, Kind::Configuration, Kind::Route, Kind::DomainMapping], value::redirected),
     ),
-    ("networking.knative.dev/certificate-class", NO_ISSUING),
-    ("networking.knative.dev/certificate.class", NO_ISSUING),
-    ("networking.knative.dev/disable-external-domain-tls", NO_ISSUING),
-    ("networking.knative.dev/disable-auto-tls", NO_ISSUING),
-    ("networking.knative.dev/disableAutoTLS", NO_ISSUING),
+    ("networking.knative.dev/certificate-class", NO_CERTIFICATE_ISSUER),
+    ("networking.knative.dev/certificate.class", NO_CERTIFICATE_ISSUER),
+    ("networking.knative.dev/disable-external-domain-tls", NO_CERTIFICATE_ISSUER),
+    ("networking.knative.dev/disable-auto-tls", NO_CERTIFICATE_ISSUER),
+    ("networking.knative.dev/disableAutoTLS", NO_CERTIFICATE_ISSUER),
     ("networking.knative.dev/ingress-class", ONE_INGRESS),
     ("networking.knative.dev/ingress.class", ONE_INGRESS),
 ];
@@ -124,7 +120,7 @@ pub(super) fn validate(
     kind: Kind,
     path: &str,
     settings: &Settings,
-    out: &mut Findings,
+    findings: &mut Findings,
 ) {
     let is_scaled = matches!(kind, Kind::Revision | Kind::KubeService);
     for (key, text) in annotations {
@@ -132,50 +128,54 @@ pub(super) fn validate(
         let known = KNOWN.iter().find(|(name, _)| name == key || keys::older_spelling(name) == Some(key));
         match known {
             _ if !is_scaled && key.starts_with(keys::AUTOSCALING_PREFIX) => {
-                misplaced(key, REVISION, path, out)
+                report_misplaced(key, REVISION, path, findings)
             }
             Some((name, On(..))) if kind == Kind::KubeService && !works_on_kube_service(name) => {
-                out.warn(path, "has no effect on a Kubernetes Service", "remove it");
+                findings.warn(path, "has no effect on a Kubernetes Service", "remove it");
             }
             Some((_, On(kinds, _))) if kind != Kind::KubeService && !kinds.contains(&kind) => {
-                misplaced(key, kinds, path, out)
+                report_misplaced(key, kinds, path, findings)
             }
             Some((name, On(..))) if annotations.get(*name).is_some_and(|winner| winner != text) => {
-                out.warn(path, format!("has no effect: {name} overrides it"), "remove it");
+                findings.warn(path, format!("has no effect: {name} overrides it"), "remove it");
             }
             Some((_, On(_, check))) => {
                 if let Err(expected) = check(text) {
-                    out.invalid(path, text, &expected);
+                    findings.invalid(path, text, &expected);
                 }
             }
-            Some((_, support)) => support.remark(path, out),
-            None if key.starts_with(SIDECAR_PREFIX) => NO_SIDECAR.remark(path, out),
-            None => unknown(key, kind, path, out),
+            Some((_, support)) => support.warn_if_ignored(path, findings),
+            None if key.starts_with(SIDECAR_PREFIX) => NO_SIDECAR.warn_if_ignored(path, findings),
+            None => report_unknown(key, kind, path, findings),
         }
     }
     if is_scaled {
-        scaling_agrees(annotations, path, settings, out);
+        validate_scaling(annotations, path, settings, findings);
     }
 }
 
 /// Whether the annotation has an effect on a Kubernetes Service that has a `scale-target`.
 fn works_on_kube_service(key: &str) -> bool {
     let limits = [keys::MAX_HELD, keys::HOLD_TIMEOUT, keys::DRAIN_TIMEOUT, keys::PROGRESS_DEADLINE];
-    let of_an_app = keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED]);
-    (key.starts_with(keys::AUTOSCALING_PREFIX) || of_an_app.into_iter().any(|known| *known == key))
+    let app_keys = keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED]);
+    (key.starts_with(keys::AUTOSCALING_PREFIX) || app_keys.into_iter().any(|known| *known == key))
         && ![keys::STOP_REVISION, keys::CLASS, keys::INITIAL_SCALE].contains(&key)
 }
 
 impl Support {
-    fn remark(self, path: String, out: &mut Findings) {
+    fn warn_if_ignored(self, path: String, findings: &mut Findings) {
         if let NoEffect(reason) = self {
-            out.warn(path, format!("has no effect: {reason}"), "remove it, unless another tool reads it");
+            findings.warn(
+                path,
+                format!("has no effect: {reason}"),
+                "remove it, unless another tool reads it",
+            );
         }
     }
 }
 
 /// Reports an annotation that only applies to `kinds`, but was found on another kind.
-fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
+fn report_misplaced(key: &str, kinds: &[Kind], path: String, findings: &mut Findings) {
     let (place, fix) = match kinds {
         REVISION => ("the revision template", "move it to spec.template.metadata.annotations"),
         KUBE_SERVICE => ("a Kubernetes Service", "move it to the Service in front of the Deployment"),
@@ -184,15 +184,15 @@ fn misplaced(key: &str, kinds: &[Kind], path: String, out: &mut Findings) {
     // Knative accepts its other annotations in the wrong place. Refusing them would break manifests that work there,
     // so they only get a warning.
     if key.starts_with(keys::AUTOSCALING_PREFIX) || key.starts_with(OUR_PREFIX) {
-        out.error(path, format!("this annotation belongs on {place}"), fix);
+        findings.error(path, format!("this annotation belongs on {place}"), fix);
     } else {
-        out.warn(path, "has no effect here", fix);
+        findings.warn(path, "has no effect here", fix);
     }
 }
 
 /// Reports an unknown annotation if its prefix is, or resembles, Tidegate's or Knative's. Other prefixes belong to
 /// other tools.
-fn unknown(key: &str, kind: Kind, path: String, out: &mut Findings) {
+fn report_unknown(key: &str, kind: Kind, path: String, findings: &mut Findings) {
     let prefix = key.split_inclusive('/').next().unwrap_or_default();
     let prefixes = || KNATIVE_PREFIXES.into_iter().chain([OUR_PREFIX]);
     if closest(prefix, prefixes().chain(["knative.dev/"])).is_none() {
@@ -204,60 +204,60 @@ fn unknown(key: &str, kind: Kind, path: String, out: &mut Findings) {
         _ if key == keys::VISIBILITY => {
             "make it a label: as an annotation it leaves the Service public".into()
         }
-        Some(meant) => format!("did you mean {meant:?}?"),
+        Some(suggestion) => format!("did you mean {suggestion:?}?"),
         None => "remove it; docs/annotations.md lists the annotations".into(),
     };
     if prefix == OUR_PREFIX || (prefix == NETWORKING_PREFIX && kind == Kind::Revision) {
-        out.error(path, "unknown annotation", fix);
+        findings.error(path, "unknown annotation", fix);
     } else {
-        out.warn(path, "unknown annotation, which has no effect", fix);
+        findings.warn(path, "unknown annotation, which has no effect", fix);
     }
 }
 
 /// Checks that the autoscaling annotations agree with one another and with the settings.
-fn scaling_agrees(annotations: &Annotations, path: &str, settings: &Settings, out: &mut Findings) {
-    let (given, cluster) = (Given(annotations), &settings.autoscaler);
+fn validate_scaling(annotations: &Annotations, path: &str, settings: &Settings, findings: &mut Findings) {
+    let (reader, defaults) = (AnnotationReader(annotations), &settings.autoscaler);
     // A finding names the annotation in the spelling that the user wrote.
-    let at = |key: &str| {
-        let older = keys::older_spelling(key)
+    let path_of = |key: &str| {
+        let legacy_key = keys::older_spelling(key)
             .filter(|legacy| annotations.contains_key(*legacy) && !annotations.contains_key(key));
-        format!("{path}[{}]", older.unwrap_or(key))
+        format!("{path}[{}]", legacy_key.unwrap_or(key))
     };
-    let class = given.read(keys::CLASS, Class::parse).unwrap_or(cluster.class);
+    let class = reader.read(keys::CLASS, Class::parse).unwrap_or(defaults.class);
     if let Some(metric) = annotations.get(keys::METRIC)
         && let Err(expected) = Metric::parse(metric, class)
     {
-        out.invalid(at(keys::METRIC), metric, &expected);
+        findings.invalid(path_of(keys::METRIC), metric, &expected);
     }
-    let count = |key| given.read(key, value::count);
+    let count = |key| reader.read(key, value::count);
     let (min, max) = (count(keys::MIN_SCALE).unwrap_or(0), count(keys::MAX_SCALE));
     let exceeds = |number: u32, bound: u32| bound != 0 && number > bound;
     match max {
         Some(max) if exceeds(min, max) => {
-            out.error(
-                at(keys::MAX_SCALE),
+            findings.error(
+                path_of(keys::MAX_SCALE),
                 format!("max-scale {max} is below min-scale {min}"),
                 "change one of the two",
             );
         }
-        Some(max) if cluster.max_scale_limit != 0 && !(1..=cluster.max_scale_limit).contains(&max) => {
-            let expected = format!("1 to {}, the max-scale-limit in the settings", cluster.max_scale_limit);
-            out.invalid(at(keys::MAX_SCALE), max, &expected);
+        Some(max) if defaults.max_scale_limit != 0 && !(1..=defaults.max_scale_limit).contains(&max) => {
+            let expected = format!("1 to {}, the max-scale-limit in the settings", defaults.max_scale_limit);
+            findings.invalid(path_of(keys::MAX_SCALE), max, &expected);
         }
-        None if exceeds(min, cluster.max_scale) => {
-            let message = format!("is capped at {}, the max-scale in the settings", cluster.max_scale);
-            out.warn(at(keys::MIN_SCALE), message, "set max-scale beside it");
+        None if exceeds(min, defaults.max_scale) => {
+            let message = format!("is capped at {}, the max-scale in the settings", defaults.max_scale);
+            findings.warn(path_of(keys::MIN_SCALE), message, "set max-scale beside it");
         }
         _ => {}
     }
     if let Some(floor) =
         count(keys::ACTIVATION_SCALE).filter(|&floor| floor < min || exceeds(floor, max.unwrap_or(0)))
     {
-        out.invalid(at(keys::ACTIVATION_SCALE), floor, "a count from min-scale to max-scale");
+        findings.invalid(path_of(keys::ACTIVATION_SCALE), floor, "a count from min-scale to max-scale");
     }
-    if count(keys::INITIAL_SCALE) == Some(0) && !cluster.allow_zero_initial_scale {
-        out.invalid(
-            at(keys::INITIAL_SCALE),
+    if count(keys::INITIAL_SCALE) == Some(0) && !defaults.allow_zero_initial_scale {
+        findings.invalid(
+            path_of(keys::INITIAL_SCALE),
             0,
             "1 or more, or turn on allow-zero-initial-scale in the settings",
         );

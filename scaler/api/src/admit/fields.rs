@@ -3,41 +3,46 @@
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
 
-use crate::{Features, Findings, Gate};
+use crate::{FeatureGate, Features, Findings};
 
 /// The fields of one struct that users may set.
 struct Fields {
     /// Fields that are allowed with everything inside them.
-    open: &'static [&'static str],
+    allowed: &'static [&'static str],
     /// Fields that are allowed if their feature gate is enabled.
-    gated: &'static [(&'static str, Gate)],
+    gated: &'static [(&'static str, FeatureGate)],
     /// Fields whose contents are checked against an allow-list of their own. A field may be both gated and nested.
     nested: &'static [(&'static str, &'static Fields)],
 }
 
-const fn only(open: &'static [&'static str]) -> Fields {
-    Fields { open, gated: &[], nested: &[] }
+const fn only(allowed: &'static [&'static str]) -> Fields {
+    Fields { allowed, gated: &[], nested: &[] }
 }
 
 const POD: Fields = Fields {
-    open: &["automountServiceAccountToken", "enableServiceLinks", "imagePullSecrets", "serviceAccountName"],
+    allowed: &[
+        "automountServiceAccountToken",
+        "enableServiceLinks",
+        "imagePullSecrets",
+        "serviceAccountName",
+    ],
     gated: &[
-        ("affinity", Gate::Affinity),
-        ("dnsConfig", Gate::DnsConfig),
-        ("dnsPolicy", Gate::DnsPolicy),
-        ("hostAliases", Gate::HostAliases),
-        ("hostIPC", Gate::HostIpc),
-        ("hostNetwork", Gate::HostNetwork),
-        ("hostPID", Gate::HostPid),
-        ("initContainers", Gate::InitContainers),
-        ("nodeSelector", Gate::NodeSelector),
-        ("priorityClassName", Gate::PriorityClassName),
-        ("runtimeClassName", Gate::RuntimeClassName),
-        ("schedulerName", Gate::SchedulerName),
-        ("securityContext", Gate::SecurityContext),
-        ("shareProcessNamespace", Gate::ShareProcessNamespace),
-        ("tolerations", Gate::Tolerations),
-        ("topologySpreadConstraints", Gate::TopologySpread),
+        ("affinity", FeatureGate::Affinity),
+        ("dnsConfig", FeatureGate::DnsConfig),
+        ("dnsPolicy", FeatureGate::DnsPolicy),
+        ("hostAliases", FeatureGate::HostAliases),
+        ("hostIPC", FeatureGate::HostIpc),
+        ("hostNetwork", FeatureGate::HostNetwork),
+        ("hostPID", FeatureGate::HostPid),
+        ("initContainers", FeatureGate::InitContainers),
+        ("nodeSelector", FeatureGate::NodeSelector),
+        ("priorityClassName", FeatureGate::PriorityClassName),
+        ("runtimeClassName", FeatureGate::RuntimeClassName),
+        ("schedulerName", FeatureGate::SchedulerName),
+        ("securityContext", FeatureGate::SecurityContext),
+        ("shareProcessNamespace", FeatureGate::ShareProcessNamespace),
+        ("tolerations", FeatureGate::Tolerations),
+        ("topologySpreadConstraints", FeatureGate::TopologySpread),
     ],
     nested: &[
         ("containers", &CONTAINER),
@@ -58,14 +63,14 @@ const POD_SECURITY: Fields = only(&[
 ]);
 
 const VOLUME: Fields = Fields {
-    open: &["configMap", "name", "secret"],
+    allowed: &["configMap", "name", "secret"],
     gated: &[
-        ("csi", Gate::CsiVolume),
-        ("emptyDir", Gate::EmptyDir),
-        ("ephemeral", Gate::EphemeralVolume),
-        ("hostPath", Gate::HostPath),
-        ("image", Gate::ImageVolume),
-        ("persistentVolumeClaim", Gate::VolumeClaim),
+        ("csi", FeatureGate::CsiVolume),
+        ("emptyDir", FeatureGate::EmptyDir),
+        ("ephemeral", FeatureGate::EphemeralVolume),
+        ("hostPath", FeatureGate::HostPath),
+        ("image", FeatureGate::ImageVolume),
+        ("persistentVolumeClaim", FeatureGate::VolumeClaim),
     ],
     nested: &[("projected", &Fields { nested: &[("sources", &PROJECTION)], ..only(&["defaultMode"]) })],
 };
@@ -73,7 +78,7 @@ const VOLUME: Fields = Fields {
 const PROJECTION: Fields = only(&["configMap", "downwardAPI", "secret", "serviceAccountToken"]);
 
 const CONTAINER: Fields = Fields {
-    open: &[
+    allowed: &[
         "args",
         "command",
         "envFrom",
@@ -98,7 +103,7 @@ const CONTAINER: Fields = Fields {
 };
 
 const ENV_SOURCE: Fields = Fields {
-    gated: &[("fieldRef", Gate::FieldRef), ("resourceFieldRef", Gate::FieldRef)],
+    gated: &[("fieldRef", FeatureGate::FieldRef), ("resourceFieldRef", FeatureGate::FieldRef)],
     ..only(&["configMapKeyRef", "secretKeyRef"])
 };
 
@@ -126,44 +131,46 @@ const CONTAINER_SECURITY: Fields = only(&[
 ]);
 
 const MOUNT: Fields = Fields {
-    gated: &[("mountPropagation", Gate::MountPropagation)],
+    gated: &[("mountPropagation", FeatureGate::MountPropagation)],
     ..only(&["mountPath", "name", "readOnly", "subPath"])
 };
 
 /// Refuses every field of `pod` that is not allowed.
-pub(super) fn validate(pod: &PodSpec, path: &str, features: &Features, out: &mut Findings) {
+pub(super) fn validate(pod: &PodSpec, path: &str, features: &Features, findings: &mut Findings) {
     match serde_json::to_value(pod) {
-        Ok(pod) => POD.check(&pod, path, features, out),
-        Err(error) => out.error(path, error.to_string(), "correct the pod's fields"),
+        Ok(pod) => POD.check(&pod, path, features, findings),
+        Err(error) => findings.error(path, error.to_string(), "correct the pod's fields"),
     }
 }
 
 /// Refuses the field at `path` unless `gate` is enabled.
-pub(super) fn require(gate: Gate, path: &str, features: &Features, out: &mut Findings) {
+pub(super) fn require(gate: FeatureGate, path: &str, features: &Features, findings: &mut Findings) {
     if !features.allows(gate) {
         let fix = format!("remove it, or set \"{}: enabled\" in the settings", gate.key());
-        out.error(path, "this is switched off", fix);
+        findings.error(path, "this is switched off", fix);
     }
 }
 
 impl Fields {
-    fn check(&self, value: &Value, path: &str, features: &Features, out: &mut Findings) {
+    fn check(&self, value: &Value, path: &str, features: &Features, findings: &mut Findings) {
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            self.check(item, &format!("{path}[{index}]"), features, out);
+            self.check(item, &format!("{path}[{index}]"), features, findings);
         }
         for (name, value) in value.as_object().into_iter().flatten() {
-            if self.open.contains(&name.as_str()) || asks_for_nothing(name, value) {
+            if self.allowed.contains(&name.as_str()) || is_default_value(name, value) {
                 continue;
             }
             let path = format!("{path}.{name}");
             let gate = self.gated.iter().find(|(gated, _)| gated == name);
             let inner = self.nested.iter().find(|(nested, _)| nested == name);
             if let Some((_, gate)) = gate {
-                require(*gate, &path, features, out);
+                require(*gate, &path, features, findings);
             }
             match inner {
-                Some((_, inner)) => inner.check(value, &path, features, out),
-                None if gate.is_none() => out.error(path, "a Revision may not set this field", advice(name)),
+                Some((_, inner)) => inner.check(value, &path, features, findings),
+                None if gate.is_none() => {
+                    findings.error(path, "a Revision may not set this field", suggested_fix(name))
+                }
                 None => {}
             }
         }
@@ -172,7 +179,7 @@ impl Fields {
 
 /// Whether a field is set to its default. Helm charts often spell that out, and it means the same as leaving the
 /// field out. `hostUsers` is the one flag whose default is true.
-fn asks_for_nothing(name: &str, value: &Value) -> bool {
+fn is_default_value(name: &str, value: &Value) -> bool {
     match value {
         Value::Bool(flag) => *flag == (name == "hostUsers"),
         Value::Number(_) => name == "hostPort" && value == 0,
@@ -185,7 +192,7 @@ fn asks_for_nothing(name: &str, value: &Value) -> bool {
     }
 }
 
-fn advice(name: &str) -> &'static str {
+fn suggested_fix(name: &str) -> &'static str {
     match name {
         "terminationGracePeriodSeconds" => "remove it: timeoutSeconds is the grace period",
         "lifecycle" => "remove it: instances are drained before they get SIGTERM",

@@ -3,12 +3,12 @@
 mod annotations;
 mod container;
 mod defaults;
+mod equivalence;
 mod fields;
 mod ingress;
 mod metadata;
 mod pod;
 mod probes;
-mod sameness;
 mod syntax;
 mod traffic;
 mod volumes;
@@ -43,16 +43,33 @@ impl Admit for Service {
     }
 
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
-        let mut out = Findings::default();
-        metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Service, settings, &mut out);
-        template(&self.spec.template, old.map(|old| &old.spec.template), &self.metadata, settings, &mut out);
-        traffic::validate(&self.spec.traffic, Kind::Service, &mut out);
-        nginx::validate(&self.metadata, true, &mut out);
-        if self.metadata.name.as_deref().is_some_and(|name| dependencies::of(&self.metadata).contains(name)) {
+        let mut findings = Findings::default();
+        metadata::validate(
+            &self.metadata,
+            old.map(|old| &old.metadata),
+            Kind::Service,
+            settings,
+            &mut findings,
+        );
+        validate_template(
+            &self.spec.template,
+            old.map(|old| &old.spec.template),
+            &self.metadata,
+            settings,
+            &mut findings,
+        );
+        traffic::validate(&self.spec.traffic, Kind::Service, &mut findings);
+        nginx::validate(&self.metadata, true, &mut findings);
+        if self
+            .metadata
+            .name
+            .as_deref()
+            .is_some_and(|name| dependencies::wake_with(&self.metadata).contains(name))
+        {
             let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
-            out.error(path, "a Service cannot wake with itself", "remove its own name");
+            findings.error(path, "a Service cannot wake with itself", "remove its own name");
         }
-        out
+        findings
     }
 }
 
@@ -62,21 +79,27 @@ impl Admit for Configuration {
     }
 
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
-        let mut out = Findings::default();
+        let mut findings = Findings::default();
         metadata::validate(
             &self.metadata,
             old.map(|old| &old.metadata),
             Kind::Configuration,
             settings,
-            &mut out,
+            &mut findings,
         );
         // A Configuration that belongs to a Service copies the Service's annotations, and the Service already got
         // these warnings.
         if keys::label(&self.metadata, keys::SERVICE).is_none() {
-            nginx::warn(&self.metadata, "metadata", &mut out);
+            nginx::warn(&self.metadata, "metadata", &mut findings);
         }
-        template(&self.spec.template, old.map(|old| &old.spec.template), &self.metadata, settings, &mut out);
-        out
+        validate_template(
+            &self.spec.template,
+            old.map(|old| &old.spec.template),
+            &self.metadata,
+            settings,
+            &mut findings,
+        );
+        findings
     }
 }
 
@@ -84,23 +107,29 @@ impl Admit for Revision {
     fn apply_defaults(&mut self, old: Option<&Self>, settings: &Settings) {
         match old {
             None => defaults::revision_spec(&mut self.spec, true, settings),
-            Some(old) if sameness::is_same(&old.spec, &self.spec) => self.spec.clone_from(&old.spec),
+            Some(old) if equivalence::is_equivalent(&old.spec, &self.spec) => self.spec.clone_from(&old.spec),
             Some(_) => {}
         }
     }
 
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
-        let mut out = Findings::default();
-        metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Revision, settings, &mut out);
-        nginx::warn(&self.metadata, "metadata", &mut out);
+        let mut findings = Findings::default();
+        metadata::validate(
+            &self.metadata,
+            old.map(|old| &old.metadata),
+            Kind::Revision,
+            settings,
+            &mut findings,
+        );
+        nginx::warn(&self.metadata, "metadata", &mut findings);
         let selector = |meta| keys::annotation(meta, keys::RESERVED_NODE_SELECTOR);
         if old.is_none_or(|old| selector(&old.metadata) != selector(&self.metadata)) {
-            reserve::check_gate(&self.metadata, "metadata", settings, &mut out);
+            reserve::check_gate(&self.metadata, "metadata", settings, &mut findings);
         }
         match old {
-            None => pod::validate(&self.spec, "spec", settings, &mut out),
+            None => pod::validate(&self.spec, "spec", settings, &mut findings),
             Some(old) if old.spec != self.spec => {
-                out.error(
+                findings.error(
                     "spec",
                     "Immutable fields changed",
                     "make a new Revision: edit the template that made this one",
@@ -108,7 +137,7 @@ impl Admit for Revision {
             }
             Some(_) => {}
         }
-        out
+        findings
     }
 }
 
@@ -118,11 +147,17 @@ impl Admit for Route {
     }
 
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
-        let mut out = Findings::default();
-        metadata::validate(&self.metadata, old.map(|old| &old.metadata), Kind::Route, settings, &mut out);
-        traffic::validate(&self.spec.traffic, Kind::Route, &mut out);
-        nginx::validate(&self.metadata, true, &mut out);
-        out
+        let mut findings = Findings::default();
+        metadata::validate(
+            &self.metadata,
+            old.map(|old| &old.metadata),
+            Kind::Route,
+            settings,
+            &mut findings,
+        );
+        traffic::validate(&self.spec.traffic, Kind::Route, &mut findings);
+        nginx::validate(&self.metadata, true, &mut findings);
+        findings
     }
 }
 
@@ -134,15 +169,15 @@ impl Admit for DomainMapping {
     }
 
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
-        let mut out = Findings::default();
+        let mut findings = Findings::default();
         metadata::validate(
             &self.metadata,
             old.map(|old| &old.metadata),
             Kind::DomainMapping,
             settings,
-            &mut out,
+            &mut findings,
         );
-        nginx::warn(&self.metadata, "metadata", &mut out);
+        nginx::warn(&self.metadata, "metadata", &mut findings);
         let target = &self.spec.ref_;
         for (field, text, example) in [
             ("apiVersion", &target.api_version, Kind::Service.api_version()),
@@ -150,7 +185,7 @@ impl Admit for DomainMapping {
             ("name", &target.name, "hello"),
         ] {
             if text.is_empty() {
-                out.error(
+                findings.error(
                     format!("spec.ref.{field}"),
                     "missing field",
                     format!("add a line such as \"{field}: {example}\""),
@@ -160,30 +195,41 @@ impl Admit for DomainMapping {
         if let Some(namespace) =
             target.namespace.as_ref().filter(|_| target.namespace != self.metadata.namespace)
         {
-            out.invalid("spec.ref.namespace", namespace, "the DomainMapping's own namespace");
+            findings.invalid("spec.ref.namespace", namespace, "the DomainMapping's own namespace");
         }
         if let Some(tls) = self.spec.tls.as_ref().filter(|tls| !names::is_subdomain(&tls.secret_name)) {
-            out.invalid("spec.tls.secretName", &tls.secret_name, "the name of a Secret in this namespace");
+            findings.invalid(
+                "spec.tls.secretName",
+                &tls.secret_name,
+                "the name of a Secret in this namespace",
+            );
         }
-        out
+        findings
     }
 }
 
-fn template(
+fn validate_template(
     template: &RevisionTemplate,
     old: Option<&RevisionTemplate>,
     parent: &ObjectMeta,
     settings: &Settings,
-    out: &mut Findings,
+    findings: &mut Findings,
 ) {
-    metadata::validate_template(&template.metadata, parent, settings, out);
-    nginx::warn(&template.metadata, "spec.template.metadata", out);
-    pod::validate(&template.spec, "spec.template.spec", settings, out);
-    reserve::validate(&template.metadata, &template.spec, parent, "spec.template.metadata", settings, out);
-    let is_named = syntax::given(&template.metadata.name).is_some();
+    metadata::validate_template(&template.metadata, parent, settings, findings);
+    nginx::warn(&template.metadata, "spec.template.metadata", findings);
+    pod::validate(&template.spec, "spec.template.spec", settings, findings);
+    reserve::validate(
+        &template.metadata,
+        &template.spec,
+        parent,
+        "spec.template.metadata",
+        settings,
+        findings,
+    );
+    let is_named = syntax::non_empty(&template.metadata.name).is_some();
     if is_named && old.is_some_and(|old| old.metadata.name == template.metadata.name && old != template) {
         let fix = "give the template a new name, or remove its name to have one generated";
-        out.error("spec.template.metadata.name", "the template changed, but its name did not", fix);
+        findings.error("spec.template.metadata.name", "the template changed, but its name did not", fix);
     }
 }
 
@@ -221,30 +267,36 @@ impl Admit for Object {
             Self::Route(new) => new.validate(same_kind!(Route, old), settings),
             Self::DomainMapping(new) => new.validate(same_kind!(DomainMapping, old), settings),
             Self::ClusterDomainClaim(claim) if !names::is_label(&claim.spec.namespace) => {
-                let mut out = Findings::default();
-                out.invalid("spec.namespace", &claim.spec.namespace, "the name of a namespace");
-                out
+                let mut findings = Findings::default();
+                findings.invalid("spec.namespace", &claim.spec.namespace, "the name of a namespace");
+                findings
             }
             Self::KubeService(service) => {
-                let (mut out, meta) = (Findings::default(), &service.metadata);
+                let (mut findings, meta) = (Findings::default(), &service.metadata);
                 if let Some(all) =
                     meta.annotations.as_ref().filter(|all| all.contains_key(keys::SCALE_TARGET))
                 {
-                    annotations::validate(all, Kind::KubeService, "metadata.annotations", settings, &mut out);
+                    annotations::validate(
+                        all,
+                        Kind::KubeService,
+                        "metadata.annotations",
+                        settings,
+                        &mut findings,
+                    );
                 }
-                nginx::warn(meta, "metadata", &mut out);
-                out
+                nginx::warn(meta, "metadata", &mut findings);
+                findings
             }
             Self::Ingress(ingress) => ingress::validate(ingress),
             Self::Gateway(_) | Self::HttpRoute(_) | Self::GrpcRoute(_) => {
-                let mut out = Findings::default();
-                nginx::warn(self.meta(), "metadata", &mut out);
-                out
+                let mut findings = Findings::default();
+                nginx::warn(self.meta(), "metadata", &mut findings);
+                findings
             }
             _ => {
-                let mut out = Findings::default();
-                nginx::warn_of_all(self.meta(), &mut out);
-                out
+                let mut findings = Findings::default();
+                nginx::warn_all_ignored(self.meta(), &mut findings);
+                findings
             }
         }
     }

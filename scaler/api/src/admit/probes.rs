@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{Container, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::fields;
-use super::syntax::{given, one_of};
-use crate::{Features, Findings, Gate};
+use super::syntax::{non_empty, one_of};
+use crate::{FeatureGate, Features, Findings};
 
 /// What a container does in its pod, which decides the probes, ports and variables that it may have.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +24,7 @@ pub(super) fn validate(
     role: Role,
     path: &str,
     features: &Features,
-    out: &mut Findings,
+    findings: &mut Findings,
 ) {
     let probes = [
         ("readinessProbe", &container.readiness_probe),
@@ -36,60 +36,72 @@ pub(super) fn validate(
         let path = format!("{path}.{field}");
         match role {
             Role::Init => {
-                out.error(path, "an init container takes no probes", "remove it");
+                findings.error(path, "an init container takes no probes", "remove it");
                 continue;
             }
-            Role::Sidecar => fields::require(Gate::MultiContainerProbing, &path, features, out),
+            Role::Sidecar => fields::require(FeatureGate::MultiContainerProbing, &path, features, findings),
             Role::Serving => {}
         }
-        handler(probe, container, role, &path, out);
-        timing(probe, &path, out);
-        ignored_hosts(probe, &path, out);
+        validate_handler(probe, container, role, &path, findings);
+        validate_timing(probe, &path, findings);
+        warn_of_ignored_hosts(probe, &path, findings);
         if field == "readinessProbe" {
-            readiness(probe, &path, out);
+            validate_readiness(probe, &path, findings);
         } else if let Some(threshold) = probe.success_threshold.filter(|&threshold| threshold > 1) {
-            out.invalid(format!("{path}.successThreshold"), threshold, "1: only readiness can ask for more");
+            findings.invalid(
+                format!("{path}.successThreshold"),
+                threshold,
+                "1: only readiness can ask for more",
+            );
         }
     }
 }
 
-fn handler(probe: &Probe, container: &Container, role: Role, path: &str, out: &mut Findings) {
+fn validate_handler(probe: &Probe, container: &Container, role: Role, path: &str, findings: &mut Findings) {
     let ports = [
         ("httpGet", probe.http_get.as_ref().map(|action| action.port.clone())),
         ("tcpSocket", probe.tcp_socket.as_ref().map(|action| action.port.clone())),
         ("grpc", probe.grpc.as_ref().map(|action| IntOrString::Int(action.port))),
     ];
     if ports.iter().filter(|(_, port)| port.is_some()).count() + usize::from(probe.exec.is_some()) != 1 {
-        out.error(path, "a probe needs exactly one handler", "give one of httpGet, tcpSocket, grpc and exec");
+        findings.error(
+            path,
+            "a probe needs exactly one handler",
+            "give one of httpGet, tcpSocket, grpc and exec",
+        );
     }
     if probe.exec.as_ref().is_some_and(|exec| exec.command.as_ref().is_none_or(Vec::is_empty)) {
-        out.error(format!("{path}.exec.command"), "missing field", "give the command to run");
+        findings.error(format!("{path}.exec.command"), "missing field", "give the command to run");
     }
     if let Some(get) = &probe.http_get {
         // Knative runs readiness probes itself, and accepts the scheme in upper or lower case.
         let scheme = get.scheme.as_deref().map(str::to_ascii_uppercase);
-        one_of(&scheme, &["HTTP", "HTTPS"], format!("{path}.httpGet.scheme"), out);
+        one_of(&scheme, &["HTTP", "HTTPS"], format!("{path}.httpGet.scheme"), findings);
     }
     let declared =
-        container.ports.iter().flatten().next().and_then(|port| given(&port.name)).unwrap_or("http");
+        container.ports.iter().flatten().next().and_then(|port| non_empty(&port.name)).unwrap_or("http");
     for (field, port) in ports {
         let path = format!("{path}.{field}.port");
         match port {
             Some(IntOrString::Int(number)) if u16::try_from(number).is_err() => {
-                out.invalid(path, number, "a port from 1 to 65535")
+                findings.invalid(path, number, "a port from 1 to 65535")
             }
             Some(IntOrString::Int(0) | IntOrString::String(_)) if role == Role::Sidecar => {
-                out.error(path, "this container has no declared port to probe", "give the port's number");
+                findings.error(
+                    path,
+                    "this container has no declared port to probe",
+                    "give the port's number",
+                );
             }
             Some(IntOrString::String(name)) if !name.is_empty() && name != declared => {
-                out.invalid(path, name, &format!("a number without quotes, or the name {declared:?}"));
+                findings.invalid(path, name, &format!("a number without quotes, or the name {declared:?}"));
             }
             _ => {}
         }
     }
 }
 
-fn timing(probe: &Probe, path: &str, out: &mut Findings) {
+fn validate_timing(probe: &Probe, path: &str, findings: &mut Findings) {
     for (field, number) in [
         ("initialDelaySeconds", probe.initial_delay_seconds),
         ("periodSeconds", probe.period_seconds),
@@ -98,18 +110,18 @@ fn timing(probe: &Probe, path: &str, out: &mut Findings) {
         ("failureThreshold", probe.failure_threshold),
     ] {
         if let Some(number) = number.filter(|number| number.is_negative()) {
-            out.invalid(format!("{path}.{field}"), number, "0 or more");
+            findings.invalid(format!("{path}.{field}"), number, "0 or more");
         }
     }
 }
 
-fn readiness(probe: &Probe, path: &str, out: &mut Findings) {
+fn validate_readiness(probe: &Probe, path: &str, findings: &mut Findings) {
     let is_set = |number: Option<i32>| number.is_some_and(|number| number != 0);
     for (field, number) in
         [("failureThreshold", probe.failure_threshold), ("timeoutSeconds", probe.timeout_seconds)]
     {
         if is_set(number) && !is_set(probe.period_seconds) {
-            out.error(
+            findings.error(
                 format!("{path}.{field}"),
                 "is not allowed without periodSeconds",
                 "set periodSeconds, or remove it",
@@ -118,12 +130,16 @@ fn readiness(probe: &Probe, path: &str, out: &mut Findings) {
     }
 }
 
-fn ignored_hosts(probe: &Probe, path: &str, out: &mut Findings) {
+fn warn_of_ignored_hosts(probe: &Probe, path: &str, findings: &mut Findings) {
     let hosts = [
         ("httpGet", probe.http_get.as_ref().map(|action| &action.host)),
         ("tcpSocket", probe.tcp_socket.as_ref().map(|action| &action.host)),
     ];
-    for (field, _) in hosts.iter().filter(|(_, host)| host.and_then(given).is_some()) {
-        out.warn(format!("{path}.{field}.host"), "has no effect: the instance itself is probed", "remove it");
+    for (field, _) in hosts.iter().filter(|(_, host)| host.and_then(non_empty).is_some()) {
+        findings.warn(
+            format!("{path}.{field}.host"),
+            "has no effect: the instance itself is probed",
+            "remove it",
+        );
     }
 }

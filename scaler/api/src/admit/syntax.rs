@@ -9,13 +9,13 @@ pub(super) const NAME_SYNTAX: &str =
     "at most 63 lower-case letters, digits and inner hyphens, starting with a letter";
 
 /// The value of a text field, unless it is absent or empty. Go clients write an unset field as `""`.
-pub(super) fn given(field: &Option<String>) -> Option<&str> {
+pub(super) fn non_empty(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
 /// Refuses the field at `path` if it is set to a value that is not in `allowed`.
-pub(super) fn one_of(field: &Option<String>, allowed: &[&str], path: String, out: &mut Findings) {
-    if let Some(text) = given(field).filter(|text| !allowed.contains(text)) {
-        out.invalid(path, text, &allowed.join(" or "));
+pub(super) fn one_of(field: &Option<String>, allowed: &[&str], path: String, findings: &mut Findings) {
+    if let Some(text) = non_empty(field).filter(|text| !allowed.contains(text)) {
+        findings.invalid(path, text, &allowed.join(" or "));
     }
 }

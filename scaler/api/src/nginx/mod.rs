@@ -8,8 +8,10 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_proto::{Cors, ForwardAuth, Forwarding, Sources};
 
-use self::table::{ACCESS, HARMLESS, OTHERS};
+use self::table::{ACCESS, OTHERS, SAFE_TO_IGNORE};
 pub use self::values::{pattern, simpler_pattern};
+#[allow(deprecated)]
+pub use crate::deprecated::{Remark, Standing};
 use crate::{Findings, closest};
 
 /// The prefix of every ingress-nginx annotation.
@@ -17,7 +19,7 @@ pub const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 
 /// How far Tidegate supports an annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum SupportLevel {
     /// The annotation works as it does in ingress-nginx.
     Supported,
     /// The annotation works, with the difference that the note describes.
@@ -30,11 +32,11 @@ pub enum Standing {
 
 /// The result of checking one annotation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Remark {
+pub struct AnnotationReport {
     /// The annotation's key, with its prefix.
     pub annotation: String,
     /// How far the annotation is supported.
-    pub standing: Standing,
+    pub standing: SupportLevel,
     /// Why, and what to do. Empty if it is supported.
     pub note: String,
 }
@@ -43,7 +45,7 @@ pub struct Remark {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     /// One report for each annotation.
-    pub remarks: Vec<Remark>,
+    pub remarks: Vec<AnnotationReport>,
     /// The access rules.
     pub access: Access,
     /// `proxy-body-size`; 0 is no limit.
@@ -140,7 +142,7 @@ impl Policy {
         for (annotation, text) in meta.annotations.iter().flatten() {
             let Some(name) = annotation.strip_prefix(PREFIX) else { continue };
             let (standing, note) = policy.read(name, text.trim());
-            policy.remarks.push(Remark { annotation: annotation.clone(), standing, note });
+            policy.remarks.push(AnnotationReport { annotation: annotation.clone(), standing, note });
         }
         // Annotations that are valid one by one can still be incomplete together. That must block the route as well.
         let Access { basic, secret, forward, .. } = &policy.access;
@@ -154,10 +156,11 @@ impl Policy {
             ("auth-secret", is_foreign, "the Secret is in another namespace; copy it into this one"),
             ("auth-signin", lacks_url, "it needs auth-url, since there is no global one; add that"),
         ] {
-            let remark = policy.remarks.iter_mut().find(|remark| remark.annotation[PREFIX.len()..] == *name);
-            if let Some(remark) = remark.filter(|remark| is_faulty && remark.standing != Standing::Blocks) {
-                remark.standing = Standing::Blocks;
-                remark.note = note.into();
+            let report = policy.remarks.iter_mut().find(|report| report.annotation[PREFIX.len()..] == *name);
+            if let Some(report) = report.filter(|report| is_faulty && report.standing != SupportLevel::Blocks)
+            {
+                report.standing = SupportLevel::Blocks;
+                report.note = note.into();
             }
         }
         policy
@@ -165,66 +168,72 @@ impl Policy {
 
     /// Whether the route must be closed.
     pub fn is_blocked(&self) -> bool {
-        self.remarks.iter().any(|remark| remark.standing == Standing::Blocks)
+        self.remarks.iter().any(|report| report.standing == SupportLevel::Blocks)
     }
 
     /// Applies one annotation, whose `name` has no prefix. Returns its support level and the note for its report.
-    fn read(&mut self, name: &str, text: &str) -> (Standing, String) {
-        let tables = [(ACCESS, Standing::Blocks), (OTHERS, Standing::NoEffect)];
+    fn read(&mut self, name: &str, text: &str) -> (SupportLevel, String) {
+        let tables = [(ACCESS, SupportLevel::Blocks), (OTHERS, SupportLevel::NoEffect)];
         for (table, when_invalid) in tables {
             let Some((_, set)) = table.iter().find(|(known, _)| *known == name) else { continue };
             return match (set(self, text), table::difference(name)) {
                 (Err(expected), _) => (when_invalid, format!("{text:?} is not valid; use {expected}")),
-                (Ok(()), Some(difference)) => (Standing::Different, difference.into()),
-                (Ok(()), None) => (Standing::Supported, String::new()),
+                (Ok(()), Some(difference)) => (SupportLevel::Different, difference.into()),
+                (Ok(()), None) => (SupportLevel::Supported, String::new()),
             };
         }
         let names = |table: &'static [(&str, _)]| table.iter().map(|(name, _)| *name);
-        let meant = closest(name, names(ACCESS).chain(names(OTHERS)));
-        if HARMLESS.contains(&name) || matches!(text, "false" | "off") {
-            (Standing::NoEffect, "Tidegate has no such option; remove it".into())
+        let suggestion = closest(name, names(ACCESS).chain(names(OTHERS)));
+        if SAFE_TO_IGNORE.contains(&name) || matches!(text, "false" | "off") {
+            (SupportLevel::NoEffect, "Tidegate has no such option; remove it".into())
         } else if name.ends_with("-snippet") {
-            (Standing::Blocks, "snippets are nginx's own language, and may restrict access; remove it".into())
-        } else if table::protects(name) {
             (
-                Standing::Blocks,
+                SupportLevel::Blocks,
+                "snippets are nginx's own language, and may restrict access; remove it".into(),
+            )
+        } else if table::restricts_access(name) {
+            (
+                SupportLevel::Blocks,
                 "Tidegate cannot enforce it; protect the app in another way, and remove it".into(),
             )
-        } else if let Some(meant) = meant {
+        } else if let Some(suggestion) = suggestion {
             // A misspelled access rule would leave the app unprotected, so it blocks the route.
-            let standing =
-                if names(ACCESS).any(|rule| rule == meant) { Standing::Blocks } else { Standing::NoEffect };
-            (standing, format!("it is unknown; did you mean {meant}?"))
+            let standing = if names(ACCESS).any(|rule| rule == suggestion) {
+                SupportLevel::Blocks
+            } else {
+                SupportLevel::NoEffect
+            };
+            (standing, format!("it is unknown; did you mean {suggestion}?"))
         } else {
-            (Standing::NoEffect, "Tidegate has no such option; remove it".into())
+            (SupportLevel::NoEffect, "Tidegate has no such option; remove it".into())
         }
     }
 }
 
-impl Remark {
+impl AnnotationReport {
     /// The message to show the user, if the annotation is ignored or blocks the route.
-    pub fn complaint(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         match self.standing {
-            Standing::Supported | Standing::Different => None,
-            Standing::NoEffect => Some(format!("has no effect: {}", self.note)),
-            Standing::Blocks => Some(format!("blocks the route: {}", self.note)),
+            SupportLevel::Supported | SupportLevel::Different => None,
+            SupportLevel::NoEffect => Some(format!("has no effect: {}", self.note)),
+            SupportLevel::Blocks => Some(format!("blocks the route: {}", self.note)),
         }
     }
 }
 
 /// Reports on each nginx annotation of an Ingress.
-pub fn review(meta: &ObjectMeta) -> Vec<Remark> {
-    Policy::of(meta).remarks
+pub fn review(meta: &ObjectMeta) -> Vec<AnnotationReport> {
+    Policy::from_meta(meta).remarks
 }
 
 /// Like [`review`], for any kind but Ingress. On those kinds only the access rules have an effect.
-pub fn review_access(meta: &ObjectMeta) -> Vec<Remark> {
+pub fn review_access(meta: &ObjectMeta) -> Vec<AnnotationReport> {
     let mut remarks = if has_annotations(meta) { review(meta) } else { Vec::new() };
-    for remark in &mut remarks {
-        let works = matches!(remark.standing, Standing::Supported | Standing::Different);
-        if works && !is_access_rule(&remark.annotation) {
-            remark.standing = Standing::NoEffect;
-            remark.note = "move it to an Ingress".into();
+    for report in &mut remarks {
+        let works = matches!(report.standing, SupportLevel::Supported | SupportLevel::Different);
+        if works && !is_access_rule(&report.annotation) {
+            report.standing = SupportLevel::NoEffect;
+            report.note = "move it to an Ingress".into();
         }
     }
     remarks
@@ -242,37 +251,39 @@ pub fn known() -> impl Iterator<Item = &'static str> {
 
 /// Validates an object's nginx annotations. One that would block the route is an error. With `only_access`, every
 /// annotation that is not an access rule gets a warning.
-pub(crate) fn validate(meta: &ObjectMeta, only_access: bool, out: &mut Findings) {
-    for Remark { annotation, standing, note } in review(meta) {
+pub(crate) fn validate(meta: &ObjectMeta, only_access: bool, findings: &mut Findings) {
+    for AnnotationReport { annotation, standing, note } in review(meta) {
         let path = format!("metadata.annotations[{annotation}]");
         let is_access = is_access_rule(&annotation);
         match standing {
-            Standing::Blocks => out.error(path, "this would block the route", note),
-            Standing::NoEffect => out.warn(path, "has no effect", note),
-            _ if only_access && !is_access => out.warn(path, "has no effect here", "move it to an Ingress"),
-            Standing::Supported | Standing::Different => {}
+            SupportLevel::Blocks => findings.error(path, "this would block the route", note),
+            SupportLevel::NoEffect => findings.warn(path, "has no effect", note),
+            _ if only_access && !is_access => {
+                findings.warn(path, "has no effect here", "move it to an Ingress")
+            }
+            SupportLevel::Supported | SupportLevel::Different => {}
         }
     }
 }
 
 /// Like [`validate`], but it only warns. Some charts put the same annotations on all of their objects, and refusing
 /// those objects would break more than the one route that the annotation blocks.
-pub(crate) fn warn(meta: &ObjectMeta, meta_path: &str, out: &mut Findings) {
-    for Remark { annotation, standing, note } in review_access(meta) {
+pub(crate) fn warn(meta: &ObjectMeta, meta_path: &str, findings: &mut Findings) {
+    for AnnotationReport { annotation, standing, note } in review_access(meta) {
         let path = format!("{meta_path}.annotations[{annotation}]");
         match standing {
-            Standing::Blocks => out.warn(path, "this blocks the route", note),
-            Standing::NoEffect => out.warn(path, "has no effect here", note),
-            Standing::Supported | Standing::Different => {}
+            SupportLevel::Blocks => findings.warn(path, "this blocks the route", note),
+            SupportLevel::NoEffect => findings.warn(path, "has no effect here", note),
+            SupportLevel::Supported | SupportLevel::Different => {}
         }
     }
 }
 
 /// Warns of every nginx annotation on an object that takes no part in routing.
-pub(crate) fn warn_of_all(meta: &ObjectMeta, out: &mut Findings) {
-    for Remark { annotation, .. } in review_access(meta) {
+pub(crate) fn warn_all_ignored(meta: &ObjectMeta, findings: &mut Findings) {
+    for AnnotationReport { annotation, .. } in review_access(meta) {
         let path = format!("metadata.annotations[{annotation}]");
-        out.warn(path, "has no effect here", "move it to a route, or to the Service behind it");
+        findings.warn(path, "has no effect here", "move it to a route, or to the Service behind it");
     }
 }
 

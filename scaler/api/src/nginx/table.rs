@@ -17,67 +17,67 @@ const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// The access rules. An invalid value blocks the route, because ignoring it would leave the app unprotected.
-pub(super) const ACCESS: Table = table! { |p, text|
-    "allowlist-source-range" => p.access.sources.allow.extend(ranges(text)?),
-    "whitelist-source-range" => p.access.sources.allow.extend(ranges(text)?),
-    "denylist-source-range" => p.access.sources.deny = ranges(text)?,
-    "limit-rps" => p.access.rates.push((count(text)?, SECOND)),
-    "limit-rpm" => p.access.rates.push((count(text)?, MINUTE)),
-    "limit-burst-multiplier" => p.access.burst_multiplier = count(text)?,
-    "limit-allowlist" => p.access.unlimited.extend(ranges(text)?),
-    "limit-whitelist" => p.access.unlimited.extend(ranges(text)?),
-    "auth-type" => p.access.basic = one_of(text, &["basic"]).map(|_| true)?,
-    "auth-secret" => p.access.secret = Some(text.into()),
-    "auth-secret-type" => p.access.secret_is_map = one_of(text, &["auth-file", "auth-map"])? == "auth-map",
-    "auth-realm" => p.access.realm = text.into(),
-    "auth-url" => p.access.forward.url = url(text)?,
-    "auth-method" => p.access.forward.method = token(text)?,
-    "auth-signin" => p.access.forward.sign_in = Some(location(text)?),
-    "auth-response-headers" => p.access.forward.response_headers = tokens(text)?,
+pub(super) const ACCESS: Table = table! { |policy, text|
+    "allowlist-source-range" => policy.access.sources.allow.extend(ranges(text)?),
+    "whitelist-source-range" => policy.access.sources.allow.extend(ranges(text)?),
+    "denylist-source-range" => policy.access.sources.deny = ranges(text)?,
+    "limit-rps" => policy.access.rates.push((count(text)?, SECOND)),
+    "limit-rpm" => policy.access.rates.push((count(text)?, MINUTE)),
+    "limit-burst-multiplier" => policy.access.burst_multiplier = count(text)?,
+    "limit-allowlist" => policy.access.unlimited.extend(ranges(text)?),
+    "limit-whitelist" => policy.access.unlimited.extend(ranges(text)?),
+    "auth-type" => policy.access.basic = one_of(text, &["basic"]).map(|_| true)?,
+    "auth-secret" => policy.access.secret = Some(text.into()),
+    "auth-secret-type" => policy.access.secret_is_map = one_of(text, &["auth-file", "auth-map"])? == "auth-map",
+    "auth-realm" => policy.access.realm = text.into(),
+    "auth-url" => policy.access.forward.url = url(text)?,
+    "auth-method" => policy.access.forward.method = token(text)?,
+    "auth-signin" => policy.access.forward.sign_in = Some(location(text)?),
+    "auth-response-headers" => policy.access.forward.response_headers = tokens(text)?,
     "satisfy" => one_of(text, &["all"])?,
 };
 
 /// All other supported annotations. An invalid value is ignored.
-pub(super) const OTHERS: Table = table! { |p, text|
-    "ssl-redirect" => p.ssl_redirect = boolean(text)?,
-    "force-ssl-redirect" => p.force_ssl_redirect = boolean(text)?,
-    "proxy-body-size" => p.body_limit = size(text)?,
-    "proxy-connect-timeout" => p.forwarding.connect_timeout = Some(seconds(text)?),
-    "proxy-send-timeout" => p.forwarding.send_timeout = Some(seconds(text)?),
-    "proxy-read-timeout" => p.forwarding.read_timeout = Some(seconds(text)?),
-    "backend-protocol" => set_backend_protocol(&mut p.forwarding, text)?,
-    "rewrite-target" => p.rewrite_target = Some(path(text)?),
-    "use-regex" => p.use_regex = boolean(text)?,
-    "upstream-vhost" => p.upstream_host = Some(attribute(text)?),
-    "permanent-redirect" => p.permanent_redirect.0 = Some(location(text)?),
-    "permanent-redirect-code" => p.permanent_redirect.1 = redirect_code(text)?,
-    "temporal-redirect" => p.temporal_redirect.0 = Some(location(text)?),
-    "temporal-redirect-code" => p.temporal_redirect.1 = redirect_code(text)?,
-    "app-root" => p.app_root = Some(location(text)?),
-    "from-to-www-redirect" => p.www_redirect = boolean(text)?,
-    "enable-cors" => p.cors.0 = boolean(text)?,
-    "cors-allow-origin" => set_cors_origins(cors_options(p), text)?,
-    "cors-allow-methods" => p.cors.1.methods = tokens(text)?,
-    "cors-allow-headers" => p.cors.1.headers = tokens(text)?,
-    "cors-expose-headers" => p.cors.1.exposed = tokens(text)?,
-    "cors-allow-credentials" => p.cors.1.credentials = boolean(text)?,
-    "cors-max-age" => p.cors.1.max_age = count(text)?,
-    "affinity" => p.sticky.by_cookie = one_of(text, &["cookie"]).map(|_| true)?,
+pub(super) const OTHERS: Table = table! { |policy, text|
+    "ssl-redirect" => policy.ssl_redirect = boolean(text)?,
+    "force-ssl-redirect" => policy.force_ssl_redirect = boolean(text)?,
+    "proxy-body-size" => policy.body_limit = size(text)?,
+    "proxy-connect-timeout" => policy.forwarding.connect_timeout = Some(seconds(text)?),
+    "proxy-send-timeout" => policy.forwarding.send_timeout = Some(seconds(text)?),
+    "proxy-read-timeout" => policy.forwarding.read_timeout = Some(seconds(text)?),
+    "backend-protocol" => set_backend_protocol(&mut policy.forwarding, text)?,
+    "rewrite-target" => policy.rewrite_target = Some(path(text)?),
+    "use-regex" => policy.use_regex = boolean(text)?,
+    "upstream-vhost" => policy.upstream_host = Some(attribute(text)?),
+    "permanent-redirect" => policy.permanent_redirect.0 = Some(location(text)?),
+    "permanent-redirect-code" => policy.permanent_redirect.1 = redirect_code(text)?,
+    "temporal-redirect" => policy.temporal_redirect.0 = Some(location(text)?),
+    "temporal-redirect-code" => policy.temporal_redirect.1 = redirect_code(text)?,
+    "app-root" => policy.app_root = Some(location(text)?),
+    "from-to-www-redirect" => policy.www_redirect = boolean(text)?,
+    "enable-cors" => policy.cors.0 = boolean(text)?,
+    "cors-allow-origin" => set_cors_origins(cors_options(policy), text)?,
+    "cors-allow-methods" => cors_options(policy).methods = tokens(text)?,
+    "cors-allow-headers" => cors_options(policy).headers = tokens(text)?,
+    "cors-expose-headers" => cors_options(policy).exposed = tokens(text)?,
+    "cors-allow-credentials" => cors_options(policy).credentials = boolean(text)?,
+    "cors-max-age" => cors_options(policy).max_age = count(text)?,
+    "affinity" => policy.sticky.by_cookie = one_of(text, &["cookie"]).map(|_| true)?,
     "affinity-mode" => one_of(text, &["balanced"])?,
-    "session-cookie-name" => p.sticky.name = Some(token(text)?),
-    "session-cookie-path" => p.sticky.path = Some(attribute(text)?),
-    "session-cookie-domain" => p.sticky.attributes += &format!("; Domain={}", attribute(text)?),
-    "session-cookie-max-age" => p.sticky.attributes += &format!("; Max-Age={}", count(text)?),
-    "session-cookie-samesite" => p.sticky.attributes += &format!("; SameSite={}", one_of(text, &["None", "Lax", "Strict"])?),
-    "session-cookie-secure" => p.sticky.attributes += if boolean(text)? { "; Secure" } else { "" },
-    "upstream-hash-by" => p.sticky.hash_by = Some(text_with_variables(text)?),
-    "canary" => p.canary.enabled = boolean(text)?,
-    "canary-weight" => p.canary.weight = count(text)?,
-    "canary-weight-total" => p.canary.total = count(text)?.max(1),
-    "canary-by-header" => p.canary.header = Some(token(text)?),
-    "canary-by-header-value" => p.canary.value = Some(text.into()),
-    "canary-by-header-pattern" => p.canary.pattern = Some(pattern(text)?),
-    "canary-by-cookie" => p.canary.cookie = Some(token(text)?),
+    "session-cookie-name" => policy.sticky.name = Some(token(text)?),
+    "session-cookie-path" => policy.sticky.path = Some(attribute(text)?),
+    "session-cookie-domain" => policy.sticky.attributes += &format!("; Domain={}", attribute(text)?),
+    "session-cookie-max-age" => policy.sticky.attributes += &format!("; Max-Age={}", count(text)?),
+    "session-cookie-samesite" => policy.sticky.attributes += &format!("; SameSite={}", one_of(text, &["None", "Lax", "Strict"])?),
+    "session-cookie-secure" => policy.sticky.attributes += if boolean(text)? { "; Secure" } else { "" },
+    "upstream-hash-by" => policy.sticky.hash_by = Some(text_with_variables(text)?),
+    "canary" => policy.canary.enabled = boolean(text)?,
+    "canary-weight" => policy.canary.weight = count(text)?,
+    "canary-weight-total" => policy.canary.total = count(text)?.max(1),
+    "canary-by-header" => policy.canary.header = Some(token(text)?),
+    "canary-by-header-value" => policy.canary.value = Some(text.into()),
+    "canary-by-header-pattern" => policy.canary.pattern = Some(pattern(text)?),
+    "canary-by-cookie" => policy.canary.cookie = Some(token(text)?),
 };
 
 fn cors_options(policy: &mut Policy) -> &mut Cors {
@@ -100,7 +100,7 @@ fn set_backend_protocol(forwarding: &mut Forwarding, text: &str) -> Parsed<()> {
 }
 
 /// Unsupported `auth-*` annotations that are safe to ignore, because they do not restrict access.
-pub(super) const HARMLESS: &[&str] = &[
+pub(super) const SAFE_TO_IGNORE: &[&str] = &[
     "auth-always-set-cookie",
     "auth-cache-duration",
     "auth-cache-key",
@@ -112,8 +112,8 @@ pub(super) const HARMLESS: &[&str] = &[
 ];
 
 /// Whether an unsupported annotation restricts access, so that ignoring it would expose the app.
-pub(super) fn protects(name: &str) -> bool {
-    let starts = [
+pub(super) fn restricts_access(name: &str) -> bool {
+    let prefixes = [
         "auth-",
         "enable-modsecurity",
         "enable-owasp",
@@ -121,7 +121,7 @@ pub(super) fn protects(name: &str) -> bool {
         "proxy-ssl-verify",
         "ssl-passthrough",
     ];
-    starts.iter().any(|start| name.starts_with(start))
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Describes how a supported annotation behaves differently from ingress-nginx, if it does.

@@ -6,7 +6,7 @@ use http::HeaderName;
 use tidegate_plugin::variables;
 use tidegate_proto::{BackendTls, Pattern, PatternError, Protocol, Trust};
 
-use crate::value::{Parsed, count_from, items};
+use crate::value::{Parsed, count_at_least, items};
 
 /// Checks a regular expression.
 pub fn pattern(text: &str) -> Result<String, String> {
@@ -34,7 +34,7 @@ pub(super) fn size(text: &str) -> Parsed<u64> {
 }
 
 pub(super) fn seconds(text: &str) -> Parsed<Duration> {
-    count_from(text, 1)
+    count_at_least(text, 1)
         .map(|seconds| Duration::from_secs(seconds.into()))
         .map_err(|_| "a number of seconds, with no unit".into())
 }

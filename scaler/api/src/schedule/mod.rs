@@ -18,9 +18,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub(crate) use self::parse::{dates, windows};
 use crate::keys;
 
-const DAY: i32 = 24 * 3600;
+const SECONDS_PER_DAY: i32 = 24 * 3600;
 /// Bounds the search for the next change, which would not end for a schedule that never changes.
-const MOST_STEPS: usize = 2000;
+const MAX_STEPS: usize = 2000;
 
 /// What a Service's `open-hours`, `closed-dates` and `warm-hours` say together.
 #[derive(Clone, Debug)]
@@ -62,8 +62,8 @@ impl Schedule {
         let (open, warm) = (hours(keys::OPEN_HOURS), hours(keys::WARM_HOURS));
         let (closed, zone) =
             keys::annotation(meta, keys::CLOSED_DATES).and_then(|text| dates(text).ok()).unwrap_or_default();
-        let of_hours = open.iter().chain(&warm).next().map(|window| window.zone.clone());
-        let zone = zone.or(of_hours).or_else(|| (!closed.is_empty()).then_some(TimeZone::UTC))?;
+        let zone_of_hours = open.iter().chain(&warm).next().map(|window| window.zone.clone());
+        let zone = zone.or(zone_of_hours).or_else(|| (!closed.is_empty()).then_some(TimeZone::UTC))?;
         Some(Self { open, warm, closed, zone })
     }
 
@@ -86,22 +86,23 @@ impl Schedule {
 
     /// The next instant after `time` at which the period may change. This is cheaper than [`Self::next_change`], but
     /// the period may turn out to stay the same.
-    pub fn steady_until(&self, time: Timestamp) -> Timestamp {
-        let midnight = next_reading(&self.zone, time, 0);
+    pub fn next_boundary(&self, time: Timestamp) -> Timestamp {
+        let midnight = next_time_of_day(&self.zone, time, 0);
         if self.is_closed_date(time) {
             return midnight;
         }
         let windows = self.open.iter().chain(&self.warm);
-        let edges = windows
-            .flat_map(|window| [window.start, window.end].map(|edge| next_reading(&window.zone, time, edge)));
+        let edges = windows.flat_map(|window| {
+            [window.start, window.end].map(|edge| next_time_of_day(&window.zone, time, edge))
+        });
         edges.fold(midnight, Timestamp::min)
     }
 
     /// When the period next changes, and to what. Returns `None` if a bounded search finds no change.
     pub fn next_change(&self, time: Timestamp) -> Option<(Timestamp, Period)> {
         let present = self.period(time);
-        let boundaries = std::iter::successors(Some(time), |&time| Some(self.steady_until(time)));
-        boundaries.take(MOST_STEPS).map(|time| (time, self.period(time))).find(|(_, next)| *next != present)
+        let boundaries = std::iter::successors(Some(time), |&time| Some(self.next_boundary(time)));
+        boundaries.take(MAX_STEPS).map(|time| (time, self.period(time))).find(|(_, next)| *next != present)
     }
 
     /// Formats `time` for a message, as in `Monday 28 December at 08:00 (Europe/Berlin)`.
@@ -119,7 +120,7 @@ impl Schedule {
 impl Window {
     fn contains(&self, time: Timestamp) -> bool {
         let today = self.zone.to_datetime(time).weekday().to_monday_zero_offset() as usize;
-        let clock = reading(&self.zone, time);
+        let clock = time_of_day(&self.zone, time);
         if self.start < self.end {
             self.days[today] && (self.start..self.end).contains(&clock)
         } else {
@@ -129,13 +130,13 @@ impl Window {
 }
 
 /// The local time of day, in seconds after midnight.
-fn reading(zone: &TimeZone, time: Timestamp) -> i32 {
-    (time.as_second() + i64::from(zone.to_offset(time).seconds())).rem_euclid(DAY.into()) as i32
+fn time_of_day(zone: &TimeZone, time: Timestamp) -> i32 {
+    (time.as_second() + i64::from(zone.to_offset(time).seconds())).rem_euclid(SECONDS_PER_DAY.into()) as i32
 }
 
 /// The next instant at which the local time of day is `seconds`, or the zone's next offset change if that is earlier.
-fn next_reading(zone: &TimeZone, time: Timestamp, seconds: i32) -> Timestamp {
-    let wait = (seconds - reading(zone, time) - 1).rem_euclid(DAY) + 1;
+fn next_time_of_day(zone: &TimeZone, time: Timestamp, seconds: i32) -> Timestamp {
+    let wait = (seconds - time_of_day(zone, time) - 1).rem_euclid(SECONDS_PER_DAY) + 1;
     let due = crate::stored_time(time).0.checked_add(SignedDuration::from_secs(wait.into()));
     let due = due.unwrap_or(Timestamp::MAX);
     zone.following(time).next().map_or(due, |change| change.timestamp().min(due))

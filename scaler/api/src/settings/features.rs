@@ -6,13 +6,13 @@ macro_rules! gates {
     ($($(#[$doc:meta])* $gate:ident: $key:literal = $enabled:literal,)+) => {
         /// A feature that the operator can enable or disable.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Gate {
+        pub enum FeatureGate {
             $($(#[$doc])* $gate),+
         }
 
-        impl Gate {
+        impl FeatureGate {
             /// Every gate.
-            pub const ALL: &[Gate] = &[$(Self::$gate),+];
+            pub const ALL: &[FeatureGate] = &[$(Self::$gate),+];
 
             /// The gate's key in the settings.
             pub fn key(self) -> &'static str {
@@ -90,7 +90,7 @@ gates! {
 /// The feature gates that are enabled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Features {
-    enabled: BTreeSet<Gate>,
+    enabled: BTreeSet<FeatureGate>,
     /// `secure-pod-defaults`
     pub secure_pod_defaults: SecurePodDefaults,
 }
@@ -108,12 +108,12 @@ pub enum SecurePodDefaults {
 
 impl Features {
     /// Whether `gate` is enabled.
-    pub fn allows(&self, gate: Gate) -> bool {
+    pub fn allows(&self, gate: FeatureGate) -> bool {
         self.enabled.contains(&gate)
     }
 
     /// Enables or disables `gate`.
-    pub fn set(&mut self, gate: Gate, enabled: bool) {
+    pub fn set(&mut self, gate: FeatureGate, enabled: bool) {
         if enabled {
             self.enabled.insert(gate);
         } else {
@@ -125,7 +125,7 @@ impl Features {
 impl Default for Features {
     fn default() -> Self {
         Self {
-            enabled: Gate::ALL.iter().copied().filter(|gate| gate.is_enabled_by_default()).collect(),
+            enabled: FeatureGate::ALL.iter().copied().filter(|gate| gate.is_enabled_by_default()).collect(),
             secure_pod_defaults: SecurePodDefaults::Disabled,
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use tidegate_proto::{EdgeSettings, NoWake, Tracing};
 
-pub use features::{Features, Gate, SecurePodDefaults};
+pub use features::{FeatureGate, Features, SecurePodDefaults};
 pub use network::{HostError, NetworkSettings};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;

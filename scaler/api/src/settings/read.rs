@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{Gate, Settings, table};
+use super::{FeatureGate, Settings, table};
 use crate::value::Parsed;
 use crate::{Findings, closest};
 
@@ -31,7 +31,7 @@ impl Settings {
                 continue;
             }
             match seen.insert(key.clone(), value) {
-                Some(other) if text_of(other) != text_of(value) => {
+                Some(other) if scalar_text(other) != scalar_text(value) => {
                     findings.error(
                         key,
                         "it has one value as a dotted key and another as nested keys",
@@ -42,14 +42,14 @@ impl Settings {
             }
         }
         if findings.is_ok() {
-            settings.check_agreement(&mut findings);
+            settings.check_consistency(&mut findings);
         }
         if findings.is_ok() { Ok(settings) } else { Err(findings) }
     }
 
     /// Every key that the document may have.
     pub fn keys() -> impl Iterator<Item = &'static str> {
-        let gates = Gate::ALL.iter().map(|gate| gate.key());
+        let gates = FeatureGate::ALL.iter().map(|gate| gate.key());
         table::KEYS.iter().map(|(key, _)| *key).chain([DOMAINS]).chain(gates)
     }
 
@@ -57,10 +57,10 @@ impl Settings {
         if key == DOMAINS {
             return self.set_domains(value, findings);
         }
-        let text = text_of(value);
+        let text = scalar_text(value);
         let outcome = if let Some((_, set)) = table::KEYS.iter().find(|(known, _)| *known == key) {
             text.as_deref().ok_or_else(|| "a single value".to_owned()).and_then(|text| set(self, text))
-        } else if let Some(&gate) = Gate::ALL.iter().find(|gate| gate.key() == key) {
+        } else if let Some(&gate) = FeatureGate::ALL.iter().find(|gate| gate.key() == key) {
             self.set_gate(gate, text.as_deref().unwrap_or_default())
         } else {
             let fix = closest(key, Self::keys())
@@ -74,7 +74,7 @@ impl Settings {
         }
     }
 
-    fn set_gate(&mut self, gate: Gate, text: &str) -> Parsed<()> {
+    fn set_gate(&mut self, gate: FeatureGate, text: &str) -> Parsed<()> {
         self.features.set(gate, table::gate(text)?);
         Ok(())
     }
@@ -90,7 +90,7 @@ impl Settings {
         };
         for (domain, entry) in flatten(domains, &is_part_of_name) {
             let path = format!("{DOMAINS}[{domain}]");
-            match (table::host(&domain), selector_of(entry)) {
+            match (table::host(&domain), parse_selector(entry)) {
                 (Ok(domain), Some(selector)) => {
                     self.network.domains.insert(domain, selector);
                 }
@@ -101,7 +101,7 @@ impl Settings {
     }
 
     /// Refuses values that are each valid but contradict one another.
-    fn check_agreement(&self, findings: &mut Findings) {
+    fn check_consistency(&self, findings: &mut Findings) {
         let Self { autoscaler, defaults, gc, .. } = self;
         let unlimited = |count: u32| if count == 0 { u64::MAX } else { count.into() };
         let response_start = defaults.response_start_timeout.unwrap_or_default();
@@ -139,8 +139,8 @@ impl Settings {
             "container-concurrency-max-limit",
             concurrency_limit,
         );
-        let most_kept = gc.max_non_active.map_or(u64::MAX, u64::from);
-        at_most("min-non-active-revisions", gc.min_non_active.into(), "max-non-active-revisions", most_kept);
+        let max_kept = gc.max_non_active.map_or(u64::MAX, u64::from);
+        at_most("min-non-active-revisions", gc.min_non_active.into(), "max-non-active-revisions", max_kept);
         if self.edge.proxy_protocol && self.edge.trusted_proxies.is_empty() {
             findings.error(
                 "proxy-protocol",
@@ -159,19 +159,19 @@ impl Settings {
 }
 
 /// A scalar as text, or a list of them joined by commas.
-fn text_of(value: &Value) -> Option<String> {
+fn scalar_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.trim().to_owned()),
         Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        Value::Array(items) => Some(items.iter().map(text_of).collect::<Option<Vec<_>>>()?.join(",")),
+        Value::Array(items) => Some(items.iter().map(scalar_text).collect::<Option<Vec<_>>>()?.join(",")),
         Value::Null | Value::Object(_) => None,
     }
 }
 
-fn selector_of(entry: &Value) -> Option<BTreeMap<String, String>> {
+fn parse_selector(entry: &Value) -> Option<BTreeMap<String, String>> {
     let labels = entry.as_object().filter(|entry| entry.len() == 1)?.get("selector")?.as_object()?;
     let labels = flatten(labels, &|_, nested| !nested.is_empty());
-    labels.into_iter().map(|(key, value)| Some((key, text_of(value)?))).collect()
+    labels.into_iter().map(|(key, value)| Some((key, scalar_text(value)?))).collect()
 }
 
 /// Decides whether a key is only the first part of a dotted key, given the key and the map under it.

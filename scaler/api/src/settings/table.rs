@@ -13,82 +13,82 @@ use crate::{Class, Key, Source, names, no_wake, pages};
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
 /// Every key but the feature gates and `domains`.
-pub(super) const KEYS: &[(&str, Setter)] = table! { |s, text|
-    "domain" => s.network.domain = host(text)?,
-    "cluster-domain" => s.network.cluster_domain = host(text)?,
-    "domain-template" => s.network.domain_template = Template::parse_domain(text)?,
-    "tag-template" => s.network.tag_template = Template::parse_tag(text)?,
-    "default-external-scheme" => s.network.default_external_scheme = scheme(text)?,
-    "autocreate-cluster-domain-claims" => s.network.autocreate_cluster_domain_claims = value::boolean(text)?,
-    "rollout-duration" => s.network.rollout_duration = seconds(text, 0).or_else(|_| value::whole_seconds(text))?,
-    "shared-hosts" => s.network.shared_hosts = items(text).map(host_pattern).collect::<Parsed<_>>()?,
-    "publish-addresses" => s.network.publish_addresses = items(text).map(address).collect::<Parsed<_>>()?,
-    "shared-gateway" => s.network.shared_gateway = unless("", text, gateway)?,
-    "gateway-excluded-annotations" => s.network.gateway_excluded_annotations = list(text),
-    "default-certificate" => s.tls.default_certificate = Some(Source::parse(text)?),
-    "certificates" => s.tls.certificates = items(text).map(Source::parse).collect::<Parsed<_>>()?,
-    "http-protocol" => s.tls.redirect = value::redirected(text)?,
-    "https-port" => s.edge.https_port = Some(text.parse().ok().filter(|&port| port > 0).ok_or("a port")?),
-    "hsts-max-age" => s.edge.hsts_max_age = value::count(text)?,
-    "hsts-include-subdomains" => s.edge.hsts_include_subdomains = value::boolean(text)?,
-    "trusted-proxies" => s.edge.trusted_proxies = unless("", text, value::ranges)?.unwrap_or_default(),
-    "proxy-protocol" => s.edge.proxy_protocol = value::boolean(text)?,
-    "max-connections" => s.edge.max_connections = value::count_from(text, 1)?,
-    "max-connections-per-client" => s.edge.max_connections_per_client = value::count(text)?,
-    "compression" => s.edge.compression = value::boolean(text)?,
-    "tracing-endpoint" => s.logging.tracing_endpoint = unless("", text, collector)?,
-    "tracing-sampling-rate" => s.logging.tracing_sampling_rate = Some(value::between(text, 0.0, 1.0)?),
-    "max-held" => s.holding.max_held = value::count_from(text, 1)?,
-    "max-held-total" => s.holding.max_held_total = value::count_from(text, 1)?,
-    "stop-page" => s.sleep.stop_page = Some(pages::qualified_name(text)?),
-    "no-wake-paths" => s.sleep.no_wake.paths = no_wake::paths(text)?,
-    "no-wake-user-agents" => s.sleep.no_wake.user_agents = no_wake::patterns(text)?,
-    "waiting-page-delay" => s.sleep.waiting_page_delay = value::short_hold(text)?,
-    "logging.enable-request-log" => s.logging.enable_request_log = value::boolean(text)?,
-    "pod-autoscaler-class" => s.autoscaler.class = Class::parse(text)?,
-    "container-concurrency-target-default" => s.autoscaler.concurrency_target = value::target(text)?,
-    "requests-per-second-target-default" => s.autoscaler.rps_target = value::target(text)?,
-    "container-concurrency-target-percentage" => s.autoscaler.concurrency_utilization = Some(fraction(text)?),
-    "min-scale" => s.autoscaler.min_scale = value::count(text)?,
-    "max-scale" => s.autoscaler.max_scale = value::count(text)?,
-    "max-scale-limit" => s.autoscaler.max_scale_limit = value::count(text)?,
-    "initial-scale" => s.autoscaler.initial_scale = value::count(text)?,
-    "allow-zero-initial-scale" => s.autoscaler.allow_zero_initial_scale = value::boolean(text)?,
-    "stable-window" => s.autoscaler.stable_window = value::window(text)?,
-    "panic-window-percentage" => s.autoscaler.panic_window_percentage = value::percentage(text)?,
-    "panic-threshold-percentage" => s.autoscaler.panic_threshold_percentage = value::panic_threshold(text)?,
-    "max-scale-up-rate" => s.autoscaler.max_scale_up_rate = rate(text)?,
-    "max-scale-down-rate" => s.autoscaler.max_scale_down_rate = rate(text)?,
-    "scale-down-delay" => s.autoscaler.scale_down_delay = value::whole_seconds(text)?,
-    "scale-to-zero-pod-retention-period" => s.autoscaler.retention = value::any_duration(text)?,
-    "scale-to-zero-grace-period" => s.autoscaler.grace = value::positive_duration(text)?,
-    "enable-scale-to-zero" => s.autoscaler.enable_scale_to_zero = value::boolean(text)?,
-    "target-burst-capacity" => s.autoscaler.burst_capacity = value::burst_capacity(text)?,
-    "revision-timeout-seconds" => s.defaults.timeout = seconds(text, 1)?,
-    "max-revision-timeout-seconds" => s.defaults.max_timeout = seconds(text, 1)?,
-    "revision-response-start-timeout-seconds" => s.defaults.response_start_timeout = Some(seconds(text, 0)?),
-    "revision-idle-timeout-seconds" => s.defaults.idle_timeout = seconds(text, 0)?,
-    "container-concurrency" => s.defaults.container_concurrency = value::count(text)?,
+pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
+    "domain" => settings.network.domain = host(text)?,
+    "cluster-domain" => settings.network.cluster_domain = host(text)?,
+    "domain-template" => settings.network.domain_template = Template::parse_domain(text)?,
+    "tag-template" => settings.network.tag_template = Template::parse_tag(text)?,
+    "default-external-scheme" => settings.network.default_external_scheme = scheme(text)?,
+    "autocreate-cluster-domain-claims" => settings.network.autocreate_cluster_domain_claims = value::boolean(text)?,
+    "rollout-duration" => settings.network.rollout_duration = seconds(text, 0).or_else(|_| value::whole_seconds(text))?,
+    "shared-hosts" => settings.network.shared_hosts = items(text).map(host_pattern).collect::<Parsed<_>>()?,
+    "publish-addresses" => settings.network.publish_addresses = items(text).map(address).collect::<Parsed<_>>()?,
+    "shared-gateway" => settings.network.shared_gateway = optional("", text, gateway)?,
+    "gateway-excluded-annotations" => settings.network.gateway_excluded_annotations = list(text),
+    "default-certificate" => settings.tls.default_certificate = Some(Source::parse(text)?),
+    "certificates" => settings.tls.certificates = items(text).map(Source::parse).collect::<Parsed<_>>()?,
+    "http-protocol" => settings.tls.redirect = value::redirected(text)?,
+    "https-port" => settings.edge.https_port = Some(text.parse().ok().filter(|&port| port > 0).ok_or("a port")?),
+    "hsts-max-age" => settings.edge.hsts_max_age = value::count(text)?,
+    "hsts-include-subdomains" => settings.edge.hsts_include_subdomains = value::boolean(text)?,
+    "trusted-proxies" => settings.edge.trusted_proxies = optional("", text, value::ranges)?.unwrap_or_default(),
+    "proxy-protocol" => settings.edge.proxy_protocol = value::boolean(text)?,
+    "max-connections" => settings.edge.max_connections = value::count_at_least(text, 1)?,
+    "max-connections-per-client" => settings.edge.max_connections_per_client = value::count(text)?,
+    "compression" => settings.edge.compression = value::boolean(text)?,
+    "tracing-endpoint" => settings.logging.tracing_endpoint = optional("", text, collector_url)?,
+    "tracing-sampling-rate" => settings.logging.tracing_sampling_rate = Some(value::between(text, 0.0, 1.0)?),
+    "max-held" => settings.holding.max_held = value::count_at_least(text, 1)?,
+    "max-held-total" => settings.holding.max_held_total = value::count_at_least(text, 1)?,
+    "stop-page" => settings.sleep.stop_page = Some(pages::qualified_name(text)?),
+    "no-wake-paths" => settings.sleep.no_wake.paths = no_wake::paths(text)?,
+    "no-wake-user-agents" => settings.sleep.no_wake.user_agents = no_wake::patterns(text)?,
+    "waiting-page-delay" => settings.sleep.waiting_page_delay = value::waiting_page_delay(text)?,
+    "logging.enable-request-log" => settings.logging.enable_request_log = value::boolean(text)?,
+    "pod-autoscaler-class" => settings.autoscaler.class = Class::parse(text)?,
+    "container-concurrency-target-default" => settings.autoscaler.concurrency_target = value::target(text)?,
+    "requests-per-second-target-default" => settings.autoscaler.rps_target = value::target(text)?,
+    "container-concurrency-target-percentage" => settings.autoscaler.concurrency_utilization = Some(fraction(text)?),
+    "min-scale" => settings.autoscaler.min_scale = value::count(text)?,
+    "max-scale" => settings.autoscaler.max_scale = value::count(text)?,
+    "max-scale-limit" => settings.autoscaler.max_scale_limit = value::count(text)?,
+    "initial-scale" => settings.autoscaler.initial_scale = value::count(text)?,
+    "allow-zero-initial-scale" => settings.autoscaler.allow_zero_initial_scale = value::boolean(text)?,
+    "stable-window" => settings.autoscaler.stable_window = value::window(text)?,
+    "panic-window-percentage" => settings.autoscaler.panic_window_percentage = value::percentage(text)?,
+    "panic-threshold-percentage" => settings.autoscaler.panic_threshold_percentage = value::panic_threshold(text)?,
+    "max-scale-up-rate" => settings.autoscaler.max_scale_up_rate = rate(text)?,
+    "max-scale-down-rate" => settings.autoscaler.max_scale_down_rate = rate(text)?,
+    "scale-down-delay" => settings.autoscaler.scale_down_delay = value::whole_seconds(text)?,
+    "scale-to-zero-pod-retention-period" => settings.autoscaler.retention = value::any_duration(text)?,
+    "scale-to-zero-grace-period" => settings.autoscaler.grace = value::positive_duration(text)?,
+    "enable-scale-to-zero" => settings.autoscaler.enable_scale_to_zero = value::boolean(text)?,
+    "target-burst-capacity" => settings.autoscaler.burst_capacity = value::burst_capacity(text)?,
+    "revision-timeout-seconds" => settings.defaults.timeout = seconds(text, 1)?,
+    "max-revision-timeout-seconds" => settings.defaults.max_timeout = seconds(text, 1)?,
+    "revision-response-start-timeout-seconds" => settings.defaults.response_start_timeout = Some(seconds(text, 0)?),
+    "revision-idle-timeout-seconds" => settings.defaults.idle_timeout = seconds(text, 0)?,
+    "container-concurrency" => settings.defaults.container_concurrency = value::count(text)?,
     "container-concurrency-max-limit" =>
-        s.defaults.container_concurrency_max_limit = value::count_from(text, 1)?,
-    "allow-container-concurrency-zero" => s.defaults.allow_container_concurrency_zero = value::boolean(text)?,
-    "enable-service-links" => s.defaults.enable_service_links = unless("default", text, value::boolean)?,
-    "retain-since-create-time" => s.gc.retain_since_create = unless("disabled", text, value::any_duration)?,
+        settings.defaults.container_concurrency_max_limit = value::count_at_least(text, 1)?,
+    "allow-container-concurrency-zero" => settings.defaults.allow_container_concurrency_zero = value::boolean(text)?,
+    "enable-service-links" => settings.defaults.enable_service_links = optional("default", text, value::boolean)?,
+    "retain-since-create-time" => settings.gc.retain_since_create = optional("disabled", text, value::any_duration)?,
     "retain-since-last-active-time" =>
-        s.gc.retain_since_last_active = unless("disabled", text, value::any_duration)?,
-    "min-non-active-revisions" => s.gc.min_non_active = value::count(text)?,
-    "max-non-active-revisions" => s.gc.max_non_active = unless("disabled", text, value::count)?,
-    "progress-deadline" => s.deployment.progress_deadline = value::deadline(text)?,
-    "registries-skipping-tag-resolving" => s.deployment.registries_skipping_tag_resolving = list(text),
-    "registries-using-plain-http" => s.deployment.registries_using_plain_http = list(text),
-    "registry-ca-certificates" => s.deployment.registry_ca_certificates = certificates(text)?,
-    "secure-pod-defaults" => s.features.secure_pod_defaults = hardening(text)?,
-    "revision-cpu-request" => resource(&mut s.defaults.requests, "cpu", text)?,
-    "revision-memory-request" => resource(&mut s.defaults.requests, "memory", text)?,
-    "revision-ephemeral-storage-request" => resource(&mut s.defaults.requests, "ephemeral-storage", text)?,
-    "revision-cpu-limit" => resource(&mut s.defaults.limits, "cpu", text)?,
-    "revision-memory-limit" => resource(&mut s.defaults.limits, "memory", text)?,
-    "revision-ephemeral-storage-limit" => resource(&mut s.defaults.limits, "ephemeral-storage", text)?,
+        settings.gc.retain_since_last_active = optional("disabled", text, value::any_duration)?,
+    "min-non-active-revisions" => settings.gc.min_non_active = value::count(text)?,
+    "max-non-active-revisions" => settings.gc.max_non_active = optional("disabled", text, value::count)?,
+    "progress-deadline" => settings.deployment.progress_deadline = value::deadline(text)?,
+    "registries-skipping-tag-resolving" => settings.deployment.registries_skipping_tag_resolving = list(text),
+    "registries-using-plain-http" => settings.deployment.registries_using_plain_http = list(text),
+    "registry-ca-certificates" => settings.deployment.registry_ca_certificates = certificates(text)?,
+    "secure-pod-defaults" => settings.features.secure_pod_defaults = secure_pod_defaults(text)?,
+    "revision-cpu-request" => set_quantity(&mut settings.defaults.requests, "cpu", text)?,
+    "revision-memory-request" => set_quantity(&mut settings.defaults.requests, "memory", text)?,
+    "revision-ephemeral-storage-request" => set_quantity(&mut settings.defaults.requests, "ephemeral-storage", text)?,
+    "revision-cpu-limit" => set_quantity(&mut settings.defaults.limits, "cpu", text)?,
+    "revision-memory-limit" => set_quantity(&mut settings.defaults.limits, "memory", text)?,
+    "revision-ephemeral-storage-limit" => set_quantity(&mut settings.defaults.limits, "ephemeral-storage", text)?,
 };
 
 pub(super) fn host(text: &str) -> Parsed<String> {
@@ -113,7 +113,7 @@ fn gateway(text: &str) -> Parsed<Key> {
     pages::qualified_name(text).map_err(|_| "a Gateway as NAMESPACE/NAME".into())
 }
 
-fn collector(text: &str) -> Parsed<String> {
+fn collector_url(text: &str) -> Parsed<String> {
     let is_url =
         text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
     is_url.then(|| text.into()).ok_or_else(|| "a URL, such as http://collector:4318/v1/traces".into())
@@ -127,7 +127,7 @@ pub(super) fn gate(text: &str) -> Parsed<bool> {
     }
 }
 
-fn hardening(text: &str) -> Parsed<SecurePodDefaults> {
+fn secure_pod_defaults(text: &str) -> Parsed<SecurePodDefaults> {
     match gate(text) {
         Ok(true) => Ok(SecurePodDefaults::Enabled),
         Ok(false) => Ok(SecurePodDefaults::Disabled),
@@ -151,8 +151,8 @@ fn rate(text: &str) -> Parsed<f64> {
     value::number(text, "above 1", |number| number > 1.0)
 }
 
-fn seconds(text: &str, least: u32) -> Parsed<Duration> {
-    value::count_from(text, least).map(|seconds| Duration::from_secs(seconds.into()))
+fn seconds(text: &str, min: u32) -> Parsed<Duration> {
+    value::count_at_least(text, min).map(|seconds| Duration::from_secs(seconds.into()))
 }
 
 fn certificates(text: &str) -> Parsed<String> {
@@ -165,7 +165,7 @@ fn list(text: &str) -> BTreeSet<String> {
 }
 
 /// Returns `None` if `text` is `word`, which turns the setting off. Otherwise parses `text`.
-fn unless<T>(word: &str, text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+fn optional<T>(word: &str, text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     if text.eq_ignore_ascii_case(word) {
         return Ok(None);
     }
@@ -174,7 +174,7 @@ fn unless<T>(word: &str, text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Opt
         .map_err(|expected| format!("{expected}, or {}", if word.is_empty() { "nothing" } else { word }))
 }
 
-fn resource(amounts: &mut BTreeMap<String, Quantity>, name: &str, text: &str) -> Parsed<()> {
+fn set_quantity(amounts: &mut BTreeMap<String, Quantity>, name: &str, text: &str) -> Parsed<()> {
     value::quantity(text)?;
     amounts.insert(name.into(), Quantity(text.into()));
     Ok(())

@@ -57,7 +57,7 @@ fn a_periodic_probe_gets_the_kubelets_thresholds() {
 }
 
 #[test]
-fn only_scratch_and_claimed_volumes_stay_writable() {
+fn only_empty_dir_and_claimed_volumes_stay_writable() {
     let object = with_pod(
         "volumes: [{name: a, emptyDir: {}}, {name: b, secret: {secretName: s}}],
          containers: [{volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b, readOnly: false}]}]",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_api::{Gate, Settings};
+use tidegate_api::{FeatureGate, Settings};
 
 use crate::{settings, yaml};
 
@@ -22,7 +22,7 @@ fn values_may_be_quoted_or_not() {
         )
     );
     assert_eq!(quoted.autoscaler.min_scale, 2);
-    assert!(!quoted.features.allows(Gate::MultiContainer));
+    assert!(!quoted.features.allows(FeatureGate::MultiContainer));
 }
 
 #[test]

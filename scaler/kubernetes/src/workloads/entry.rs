@@ -79,7 +79,7 @@ impl Entry {
             |tier| (Kind::Deployment(tier), Some(render::deployment(&revision, tier, images, settings)));
         let mut wanted = vec![deployment(Tier::Full), (Kind::Hpa, render::hpa(&revision, settings))];
         // One that is no longer enabled is drained by the core, and then stays at zero.
-        wanted.extend(Reserve::of(&revision.metadata).map(|_| deployment(Tier::Reserved)));
+        wanted.extend(Reserve::from_meta(&revision.metadata).map(|_| deployment(Tier::Reserved)));
         wanted.into_iter().find_map(|(kind, rendered)| {
             let desired = rendered.map(Desired::new);
             (!self.is_settled(kind, desired.as_ref())).then_some(Job::Put(kind, desired))
@@ -89,7 +89,7 @@ impl Entry {
     pub fn workload(&self) -> Option<Workload> {
         let revision = self.revision.as_ref()?;
         let (mut full, mut reserved) = (self.tier(revision, Tier::Full), self.tier(revision, Tier::Reserved));
-        let has_reserve = Reserve::of(&revision.metadata).is_some() || reserved.scale.is_some();
+        let has_reserve = Reserve::from_meta(&revision.metadata).is_some() || reserved.scale.is_some();
         // Trouble with the reserved Deployment must not keep the full-size one from serving.
         if let Some((tier, fault)) = &self.progress.fault {
             let troubled = if *tier == Tier::Reserved { &mut reserved } else { &mut full };

@@ -73,7 +73,7 @@ async fn sweep(client: &Client, stopped: &Stopped) -> bool {
     let mut settled = true;
     for object in objects {
         let Some(annotations) = change(&object, stopped) else { continue };
-        let key = Key::of(&object.metadata);
+        let key = Key::from_meta(&object.metadata);
         let verb = if annotations[PAUSED_FROM].is_null() { "release" } else { "pause" };
         let metadata =
             json!({"resourceVersion": object.metadata.resource_version, "annotations": annotations});

@@ -59,7 +59,7 @@ impl Workloads {
 
     /// A Revision was created or changed.
     pub fn revision(&self, revision: Arc<Revision>) {
-        self.send(Event::Revision(Key::of(&revision.metadata), Some(revision)));
+        self.send(Event::Revision(Key::from_meta(&revision.metadata), Some(revision)));
     }
 
     /// A Revision is gone.

@@ -50,7 +50,7 @@ pub(super) async fn put(
     kind: Kind,
     desired: Option<&Desired>,
 ) -> Result<Option<Child>, Setback> {
-    let (key, resource) = (Key::of(&revision.metadata), kind.resource());
+    let (key, resource) = (Key::from_meta(&revision.metadata), kind.resource());
     let api = Api::<DynamicObject>::namespaced_with(client, &key.namespace, &resource);
     let name = kind.name_for(&key.name);
     let fault = |reason: &str, message| {

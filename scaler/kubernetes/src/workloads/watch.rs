@@ -30,7 +30,7 @@ where
     let apply = move |change: mirror::Change<K>| match change {
         mirror::Change::Put(object) => {
             let place = place_of(&object);
-            let earlier = places.insert(Key::of(object.meta()), place.clone());
+            let earlier = places.insert(Key::from_meta(object.meta()), place.clone());
             earlier.into_iter().filter(|earlier| *earlier != place).map(Change::Gone).for_each(&report);
             report(Change::Present(place, object));
         }
@@ -41,6 +41,6 @@ where
 }
 
 fn place_of(object: &impl Resource) -> Place {
-    let Key { namespace, name } = Key::of(object.meta());
+    let Key { namespace, name } = Key::from_meta(object.meta());
     (Key::new(namespace, keys::label(object.meta(), keys::REVISION).unwrap_or_default()), name)
 }

@@ -45,7 +45,7 @@ pub(super) fn deployment(revision: &Revision, tier: Tier, images: &Pinned, setti
     }
     let (mut pod, mut pod_labels) = (pod::spec(revision, images, settings), labels(revision));
     let selector = if tier == Tier::Reserved { keys::RESERVED_FOR } else { keys::REVISION_UID };
-    if let Some(reserve) = Reserve::of(&revision.metadata).filter(|_| tier == Tier::Reserved) {
+    if let Some(reserve) = Reserve::from_meta(&revision.metadata).filter(|_| tier == Tier::Reserved) {
         reserve.shrink(&mut pod, revision.spec.serving_index());
         let uid = pod_labels.remove(keys::REVISION_UID);
         pod_labels.extend(uid.map(|uid| (selector.into(), uid)));

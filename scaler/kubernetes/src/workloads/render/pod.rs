@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use tidegate_api::{ContainerStatus, Gate, Limits, Revision, Settings, keys};
+use tidegate_api::{ContainerStatus, FeatureGate, Limits, Revision, Settings, keys};
 use tidegate_scaler::prober::{Ports, readiness_defaults};
 
 use super::{Pinned, name};
@@ -59,7 +59,7 @@ fn make_serving(container: &mut Container, ports: &Ports, settings: &Settings) {
         readiness.tcp_socket.get_or_insert_with(TCPSocketAction::default);
     }
     if let Some(liveness) = &mut container.liveness_probe
-        && !settings.features.allows(Gate::MultiContainerProbing)
+        && !settings.features.allows(FeatureGate::MultiContainerProbing)
     {
         liveness.http_get.iter_mut().for_each(|get| get.port = IntOrString::Int(0));
         liveness.tcp_socket.iter_mut().for_each(|tcp| tcp.port = IntOrString::Int(0));

@@ -62,7 +62,7 @@ impl UsersWorkloads {
     /// Takes the present state of any Kubernetes Service.
     pub fn service(&self, key: &Key, service: Option<&KubeService>) {
         let claim =
-            service.and_then(|it| Some((it.metadata.creation_timestamp.clone(), ScaleTarget::of(it)?)));
+            service.and_then(|it| Some((it.metadata.creation_timestamp.clone(), ScaleTarget::current(it)?)));
         if claim.is_some() {
             self.spaces.lock().entry(key.namespace.clone()).or_insert_with(|| self.watch(&key.namespace));
         }
@@ -155,7 +155,7 @@ impl UsersWorkloads {
         let (api, what) = (Api::<K>::namespaced(self.client.clone(), &namespace), K::plural(&()));
         let apply = |change: Change<K>| {
             self.change(&namespace, |space| match change {
-                Change::Put(object) => set(space, Key::of(object.meta()).name, Some(object)),
+                Change::Put(object) => set(space, Key::from_meta(object.meta()).name, Some(object)),
                 Change::Gone(key) => set(space, key.name, None),
                 Change::Listed => space.listed(&what),
             });
@@ -169,8 +169,10 @@ impl UsersWorkloads {
         edit(space);
         self.update_diagnoses(namespace, space, diagnoses);
         for (service, workload) in space.take_changes() {
-            self.observer
-                .observe(Observation::Workload(scaled::stand_in(&Key::new(namespace, service)), workload));
+            self.observer.observe(Observation::Workload(
+                scaled::virtual_revision(&Key::new(namespace, service)),
+                workload,
+            ));
         }
     }
 

@@ -32,22 +32,22 @@ const ZERO_IS_UNSET: &[&str] = &[
     "tty",
 ];
 
-pub(super) fn is_same<T: Serialize + PartialEq>(a: &T, b: &T) -> bool {
-    let normalized = |value: &T| serde_json::to_value(value).ok().map(|json| plain("", json));
+pub(super) fn is_equivalent<T: Serialize + PartialEq>(a: &T, b: &T) -> bool {
+    let normalized = |value: &T| serde_json::to_value(value).ok().map(|json| normalize("", json));
     a == b || normalized(a).is_some_and(|a| Some(a) == normalized(b))
 }
 
 /// Removes unset fields and rewrites quantities as numbers. `name` is the field that holds `json`.
-fn plain(name: &str, json: Value) -> Value {
+fn normalize(name: &str, json: Value) -> Value {
     match (name, json) {
         (_, json) if USER_MAPS.contains(&name) => json,
-        ("divisor" | "sizeLimit", amount) => millis(amount),
+        ("divisor" | "sizeLimit", amount) => milli_value(amount),
         ("limits" | "requests", Value::Object(amounts)) => {
-            amounts.into_iter().map(|(key, amount)| (key, millis(amount))).collect()
+            amounts.into_iter().map(|(key, amount)| (key, milli_value(amount))).collect()
         }
-        (_, Value::Array(items)) => items.into_iter().map(|item| plain(name, item)).collect(),
+        (_, Value::Array(items)) => items.into_iter().map(|item| normalize(name, item)).collect(),
         (_, Value::Object(fields)) => {
-            let fields = fields.into_iter().map(|(name, json)| (plain(&name, json), name));
+            let fields = fields.into_iter().map(|(name, json)| (normalize(&name, json), name));
             fields.filter(|(json, name)| !is_unset(name, json)).map(|(json, name)| (name, json)).collect()
         }
         (_, json) => json,
@@ -55,7 +55,7 @@ fn plain(name: &str, json: Value) -> Value {
 }
 
 /// Converts a quantity to thousandths, the finest precision that Kubernetes keeps.
-fn millis(amount: Value) -> Value {
+fn milli_value(amount: Value) -> Value {
     let size = amount.as_str().and_then(|text| value::quantity(text).ok()).map(|size| (size * 1e3).round());
     size.filter(|size| size.is_finite()).map_or(amount, Value::from)
 }

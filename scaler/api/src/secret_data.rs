@@ -17,9 +17,9 @@ use crate::value::Parsed;
 use crate::{Key, htpasswd, pages};
 
 /// Limits the size of a certificate, because every gateway keeps every one in memory. Real chains are far smaller.
-const LONGEST_PEM: usize = 64 << 10;
+const MAX_PEM_BYTES: usize = 64 << 10;
 
-/// Where a [`Material`] is read from.
+/// Where a [`SecretData`] is read from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     /// A Secret.
@@ -32,18 +32,18 @@ pub enum Source {
 
 /// The contents of a [`Source`]. Each error message completes a sentence that starts with the source's name.
 #[derive(Clone, Default)]
-pub struct Material {
+pub struct SecretData {
     /// `None` if the source does not exist.
     entries: Option<BTreeMap<String, String>>,
     certificate: OnceLock<Result<(String, Private), String>>,
     // Each of these is parsed once, however many routes use it.
-    shared_certificate: Reading,
-    shared_authorities: Reading,
-    password_file: Reading,
-    password_map: Reading,
+    shared_certificate: CachedText,
+    shared_authorities: CachedText,
+    password_file: CachedText,
+    password_map: CachedText,
 }
 
-type Reading = OnceLock<Result<SharedText, String>>;
+type CachedText = OnceLock<Result<SharedText, String>>;
 
 impl Source {
     pub(crate) fn parse(text: &str) -> Parsed<Self> {
@@ -75,7 +75,7 @@ impl fmt::Display for Source {
     }
 }
 
-impl Material {
+impl SecretData {
     /// The keys that hold a certificate chain and its private key: first in a TLS Secret, then in a certbot folder.
     pub const CERTIFICATE_KEYS: [[&str; 2]; 2] = [["tls.crt", "tls.key"], ["fullchain.pem", "privkey.pem"]];
 
@@ -85,7 +85,7 @@ impl Material {
     }
 
     /// Reads the entries of a Secret. `None` means that the Secret does not exist.
-    pub fn of_secret(secret: Option<&Secret>) -> Self {
+    pub fn from_secret(secret: Option<&Secret>) -> Self {
         let text = |(key, bytes): (&String, &ByteString)| {
             (key.clone(), String::from_utf8_lossy(&bytes.0).into_owned())
         };
@@ -120,7 +120,7 @@ impl Material {
 
     /// [`Self::certificate`] as one text that routes can share. `source` is where this data was read from.
     pub fn shared_certificate(&self, source: &Source) -> Result<SharedText, String> {
-        shared(&self.shared_certificate, source, || {
+        cached(&self.shared_certificate, source, || {
             let (chain, Private(key)) = self.certificate()?;
             Ok(format!("{chain}\n{key}"))
         })
@@ -128,7 +128,7 @@ impl Material {
 
     /// [`Self::authorities`] as a text that routes can share.
     pub fn shared_authorities(&self, source: &Source) -> Result<SharedText, String> {
-        shared(&self.shared_authorities, source, || self.authorities().map(String::from))
+        cached(&self.shared_authorities, source, || self.authorities().map(String::from))
     }
 
     /// The users and their password hashes. They are read from the htpasswd file under the key `auth` or, with
@@ -136,24 +136,24 @@ impl Material {
     pub fn passwords(&self, source: &Source, is_map: bool) -> Result<SharedText, String> {
         if is_map {
             let users = self.entries()?.iter().map(|(name, hash)| (name.as_str(), hash.trim()));
-            shared(&self.password_map, source, || htpasswd::checked(users))
+            cached(&self.password_map, source, || htpasswd::render(users))
         } else {
-            shared(&self.password_file, source, || htpasswd::checked(htpasswd::parse(self.entry("auth")?)))
+            cached(&self.password_file, source, || htpasswd::render(htpasswd::parse(self.entry("auth")?)))
         }
     }
 
     fn read_certificate(&self) -> Result<(String, Private), String> {
-        let [usual, other] = Self::CERTIFICATE_KEYS;
-        let [chain_key, key_key] = if self.entry(other[0]).is_ok() { other } else { usual };
-        let (pem, key) = (self.entry(chain_key)?, self.entry(key_key)?);
+        let [secret_keys, other] = Self::CERTIFICATE_KEYS;
+        let [chain_key, private_key_key] = if self.entry(other[0]).is_ok() { other } else { secret_keys };
+        let (pem, key) = (self.entry(chain_key)?, self.entry(private_key_key)?);
         let chain = certificates(pem);
-        if chain.is_empty() || pem.len() + key.len() > LONGEST_PEM {
+        if chain.is_empty() || pem.len() + key.len() > MAX_PEM_BYTES {
             return Err(format!(
                 "has no usable certificate under {chain_key}; put a chain there, as PEM of up to 64 KiB"
             ));
         }
         let private = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| {
-            format!("has no private key under {key_key}; put one there, as PEM with no password")
+            format!("has no private key under {private_key_key}; put one there, as PEM with no password")
         })?;
         let provider = CryptoProvider::get_default().ok_or("cannot be checked without cryptography")?;
         CertifiedKey::from_der(chain, private, provider).map_err(|error| {
@@ -163,25 +163,25 @@ impl Material {
     }
 }
 
-impl PartialEq for Material {
+impl PartialEq for SecretData {
     fn eq(&self, other: &Self) -> bool {
         self.entries == other.entries
     }
 }
 
 /// Prints only the keys, because the values are secret.
-impl fmt::Debug for Material {
+impl fmt::Debug for SecretData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.entries.iter().flat_map(BTreeMap::keys)).finish()
     }
 }
 
-fn shared(
-    reading: &Reading,
+fn cached(
+    cache: &CachedText,
     source: &Source,
     read: impl FnOnce() -> Result<String, String>,
 ) -> Result<SharedText, String> {
-    reading.get_or_init(|| Ok(SharedText::new(&source.to_string(), &read()?))).clone()
+    cache.get_or_init(|| Ok(SharedText::new(&source.to_string(), &read()?))).clone()
 }
 
 /// Parses the certificates in `pem`. Returns none at all if any of them is malformed.
