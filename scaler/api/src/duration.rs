@@ -2,41 +2,32 @@
 
 use std::time::Duration;
 
-const UNITS: &[(&str, f64)] = &[
-    ("ns", 1.0),
-    ("us", 1e3),
-    ("µs", 1e3),
-    ("μs", 1e3),
-    ("ms", 1e6),
-    ("s", 1e9),
-    ("m", 60e9),
-    ("h", 3600e9),
-];
+use kube::core::Duration as GoDuration;
 
-/// Reads `90s`, `1m30s` or `1.5h`. Negative values, and those beyond Go's 292 years, give `None`.
+/// Go counts nanoseconds in 64 signed bits, which is about 292 years.
+const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX as u64);
+
+/// Parses `90s`, `1m30s` or `1.5h`. Returns `None` for a negative duration, or one beyond Go's 292 years.
 pub fn parse(text: &str) -> Option<Duration> {
-    let mut rest = text.strip_prefix('+').unwrap_or(text);
-    if rest == "0" {
-        return Some(Duration::ZERO);
+    // kube also accepts text that Go refuses: an empty string, repeated signs, and a final `0` with no unit.
+    let unsigned = text.strip_prefix('+').unwrap_or(text);
+    let starts_with_number = unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.');
+    let ends_with_unit = unsigned.ends_with(char::is_alphabetic);
+    if !(starts_with_number && ends_with_unit || unsigned == "0") {
+        return None;
     }
-    let in_number = |c: char| c.is_ascii_digit() || c == '.';
-    let mut nanos = 0_i64;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !in_number(c))?);
-        let (unit, tail) = tail.split_at(tail.find(in_number).unwrap_or(tail.len()));
-        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
-        let part = (number.parse::<f64>().ok()? * scale).round();
-        nanos = nanos.checked_add((part < i64::MAX as f64).then_some(part as i64)?)?;
-        if tail.is_empty() {
-            return Some(Duration::from_nanos(nanos.unsigned_abs()));
-        }
-        rest = tail;
-    }
+    let duration = Duration::from(unsigned.parse::<GoDuration>().ok()?);
+    (duration <= MAX_DURATION).then_some(duration)
 }
 
-/// Writes a duration in the largest unit that keeps it whole, such as `48h`, `90s` or `250ms`.
+/// Formats a duration so that [`parse`] reads it back, as in `48h`, `90s` or `250ms`.
 pub fn format(duration: Duration) -> String {
-    let nanos = duration.as_nanos();
-    let whole = UNITS.iter().rev().find(|(_, scale)| nanos > 0 && nanos.is_multiple_of(*scale as u128));
-    whole.map_or_else(|| "0s".to_owned(), |(unit, scale)| format!("{}{unit}", nanos / *scale as u128))
+    // kube's largest unit is the second, so it would print 48 hours as `172800s`.
+    let seconds = duration.as_secs();
+    match (seconds, duration.subsec_nanos()) {
+        (0, 0) => "0s".to_owned(),
+        (_, 0) if seconds.is_multiple_of(3600) => format!("{}h", seconds / 3600),
+        (_, 0) if seconds.is_multiple_of(60) => format!("{}m", seconds / 60),
+        _ => GoDuration::from(duration).to_string(),
+    }
 }

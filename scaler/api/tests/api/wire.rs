@@ -66,6 +66,26 @@ fn durations_use_go_syntax() {
     }
 }
 
+#[test]
+fn durations_may_have_one_plus_sign_and_any_spelling_of_microseconds() {
+    for (text, micros) in [("+0", 0), ("+1.s", 1_000_000), ("1us1µs1μs", 3), ("2000ns", 2)] {
+        assert_eq!(duration::parse(text), Some(Duration::from_micros(micros)), "{text}");
+    }
+    let too_many_digits = format!("{}h", "9".repeat(400));
+    for text in
+        ["+", "-0", "++1s", "+-1s", "1s-1s", "1s0", "00", "1e3s", "infs", "2562048h", &too_many_digits]
+    {
+        assert_eq!(duration::parse(text), None, "{text}");
+    }
+}
+
+#[test]
+fn whole_hours_and_minutes_are_formatted_as_such() {
+    for text in ["0s", "250ms", "1.5s", "90s", "1m", "90m", "48h"] {
+        assert_eq!(duration::format(duration::parse(text).unwrap()), text);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -73,6 +93,20 @@ proptest! {
     fn a_formatted_duration_parses_back(millis in 0..1_000_000_000_u64) {
         let duration = Duration::from_millis(millis);
         prop_assert_eq!(duration::parse(&duration::format(duration)), Some(duration));
+    }
+
+    #[test]
+    fn the_parts_of_a_duration_add_up_exactly(hours in 0..2_000_000_u64, tenths in 0..600_u64, nanos in 0..1_000_000_000_u64) {
+        let text = format!("{hours}h{}.{}m{nanos}ns", tenths / 10, tenths % 10);
+        let expected = Duration::from_secs(hours * 3600 + tenths * 6) + Duration::from_nanos(nanos);
+        prop_assert_eq!(duration::parse(&text), Some(expected));
+    }
+
+    #[test]
+    fn any_text_is_refused_or_gives_a_duration_that_can_be_formatted(text in "([0-9]{1,24}|[-+.eé ]|[nuµm]?s|[mh]){0,6}") {
+        if let Some(parsed) = duration::parse(&text) {
+            prop_assert!(duration::parse(&duration::format(parsed)).is_some());
+        }
     }
 
     #[test]
