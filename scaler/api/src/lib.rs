@@ -2,6 +2,7 @@
 //! that `tidegate check`, the local back end, the webhook and the controller share.
 
 mod admit;
+mod class;
 mod crds;
 pub mod dependencies;
 mod deprecated;
@@ -15,6 +16,7 @@ pub mod names;
 pub mod nginx;
 mod no_wake;
 mod object;
+mod object_key;
 pub mod pages;
 mod reserve;
 mod resources;
@@ -29,17 +31,19 @@ mod summary;
 mod value;
 
 pub use admit::{Admit, known_annotations};
+pub use class::Class;
 pub use crds::crds;
 #[allow(deprecated)]
 pub use deprecated::{Gate, Material};
 pub use findings::{Finding, Findings, closest};
 pub use limits::{Limits, is_stopped};
 pub use no_wake::no_wake;
-pub use object::{Key, Kind, Object, ObjectError};
+pub use object::{Kind, Object, ObjectError};
+pub use object_key::Key;
 pub use reserve::Reserve;
 pub use resources::*;
 pub use rollout::{RolloutPolicy, Surge};
-pub use scaling::{Aggregation, Class, Metric, Scaling};
+pub use scaling::{Aggregation, Metric, Scaling};
 pub use schedule::{Period, Schedule};
 pub use secret_data::{SecretData, Source};
 pub use selector::selects;

@@ -1,4 +1,4 @@
-//! [`Object`], which holds a resource of any kind, and the [`Kind`] and [`Key`] that identify it.
+//! [`Object`], which holds a resource of any kind, and its [`Kind`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,39 +10,9 @@ use serde_json::Value;
 
 use crate::gateway::{self, BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
 use crate::{
-    ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, KubeService,
+    ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, KubeService,
     Namespace, Revision, Route, Service,
 };
-
-/// Identifies an object among those of its kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    /// Empty for a cluster-scoped object.
-    pub namespace: String,
-    /// The object's name.
-    pub name: String,
-}
-
-impl Key {
-    /// The key of `name` in `namespace`.
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    /// The key of the object that has this metadata.
-    pub fn from_meta(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace.as_str() {
-            "" => f.write_str(&self.name),
-            namespace => write!(f, "{namespace}/{}", self.name),
-        }
-    }
-}
 
 /// Why JSON is not one of our objects.
 #[derive(Debug, thiserror::Error)]

@@ -132,15 +132,6 @@ pub(crate) fn boolean_or_name(text: &str) -> Parsed<()> {
     name(text).map_err(|_| r#""true", "false", or the name of a ConfigMap in the same namespace"#.into())
 }
 
-pub(crate) fn qualified_name(text: &str) -> Parsed<Key> {
-    let parts = text
-        .split_once('/')
-        .filter(|(namespace, name)| names::is_label(namespace) && names::is_subdomain(name));
-    parts
-        .map(|(namespace, name)| Key::new(namespace, name))
-        .ok_or_else(|| "a ConfigMap as NAMESPACE/NAME".into())
-}
-
 /// The key of the ConfigMap that `annotation` names, in the object's own namespace.
 fn annotated_config_map(meta: &ObjectMeta, annotation: &str) -> Option<Key> {
     let named = keys::annotation(meta, annotation).filter(|text| name(text).is_ok())?;

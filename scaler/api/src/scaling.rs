@@ -4,20 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::value::{self, AnnotationReader, Parsed};
-use crate::{Settings, keys};
+use crate::{Class, Settings, keys};
 
 const DEFAULT_UTILIZATION: f64 = 0.7;
-
-/// Which autoscaler scales a Revision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// Tidegate, with Knative's algorithm.
-    Kpa,
-    /// A HorizontalPodAutoscaler.
-    Hpa,
-    /// The user's own autoscaler.
-    Other,
-}
 
 /// What a Revision is scaled by.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,20 +136,6 @@ impl Scaling {
                 .read(keys::BURST_CAPACITY, value::burst_capacity)
                 .unwrap_or(defaults.burst_capacity),
             aggregation: reader.read(keys::AGGREGATION, Aggregation::parse).unwrap_or(Aggregation::Linear),
-        }
-    }
-}
-
-impl Class {
-    pub(crate) fn parse(text: &str) -> Parsed<Self> {
-        match text {
-            "kpa.autoscaling.knative.dev" => Ok(Self::Kpa),
-            "hpa.autoscaling.knative.dev" => Ok(Self::Hpa),
-            other if !other.is_empty() && !other.ends_with(".knative.dev") => Ok(Self::Other),
-            _ => {
-                Err("kpa.autoscaling.knative.dev, hpa.autoscaling.knative.dev or a class outside knative.dev"
-                    .into())
-            }
         }
     }
 }

@@ -13,8 +13,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use tidegate_proto::{Private, SharedText};
 
-use crate::value::Parsed;
-use crate::{Key, htpasswd, pages};
+use crate::value::{self, Parsed};
+use crate::{Key, htpasswd};
 
 /// Limits the size of a certificate, because every gateway keeps every one in memory. Real chains are far smaller.
 const MAX_PEM_BYTES: usize = 64 << 10;
@@ -52,7 +52,7 @@ impl Source {
         }
         let expected =
             "a Secret as namespace/name or, with `tidegate run`, a folder that starts with / or ./";
-        pages::qualified_name(text).map(Self::Secret).map_err(|_| expected.into())
+        value::qualified_name(text).map(Self::Secret).map_err(|_| expected.into())
     }
 
     /// The source's name, without its kind.

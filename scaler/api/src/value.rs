@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::{duration, keys};
+use crate::{Key, duration, keys, names};
 
 /// The value, or a noun phrase for what is expected instead.
 pub(crate) type Parsed<T> = Result<T, String>;
@@ -17,6 +17,9 @@ pub(crate) type Parsed<T> = Result<T, String>;
 /// Kubernetes keeps counts in 32 signed bits.
 const MAX_COUNT: u32 = i32::MAX as u32;
 const HOUR: Duration = Duration::from_secs(3600);
+/// Bounds the cost of a request, which is matched against every no-wake pattern of its Service.
+const MAX_PATTERNS: usize = 64;
+const MAX_PATTERN_BYTES: usize = 256;
 
 /// Reads typed values from an object's annotations.
 pub(crate) struct AnnotationReader<'a>(pub &'a BTreeMap<String, String>);
@@ -49,6 +52,33 @@ pub(crate) fn ranges(text: &str) -> Parsed<Vec<IpNet>> {
     let range = |item: &str| item.parse().ok().or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from));
     let all = items(text).map(range).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
     all.ok_or_else(|| "addresses or ranges, such as 192.0.2.7, 10.0.0.0/8".into())
+}
+
+/// Parses a reference of the form `NAMESPACE/NAME`.
+pub(crate) fn qualified_name(text: &str) -> Parsed<Key> {
+    match text.split_once('/') {
+        Some((namespace, name)) if names::is_label(namespace) && names::is_subdomain(name) => {
+            Ok(Key::new(namespace, name))
+        }
+        _ => Err("a ConfigMap as NAMESPACE/NAME".into()),
+    }
+}
+
+pub(crate) fn no_wake_paths(text: &str) -> Parsed<Vec<String>> {
+    let paths = no_wake_patterns(text)?;
+    match paths.iter().find(|path| !path.starts_with(['/', '*']) || path.contains(['?', ' '])) {
+        Some(path) => {
+            Err(format!("a path with no query, such as /healthz or /status/*, in place of {path:?}"))
+        }
+        None => Ok(paths),
+    }
+}
+
+pub(crate) fn no_wake_patterns(text: &str) -> Parsed<Vec<String>> {
+    let all: Vec<_> = items(text).map(String::from).collect();
+    let fits = all.len() <= MAX_PATTERNS && all.iter().all(|pattern| pattern.len() <= MAX_PATTERN_BYTES);
+    fits.then_some(all)
+        .ok_or_else(|| format!("at most {MAX_PATTERNS} patterns of {MAX_PATTERN_BYTES} bytes each"))
 }
 
 /// Knative's `http-protocol`: whether plain HTTP is redirected.

@@ -1,4 +1,4 @@
-//! Faults in the input, each with its place in a file.
+//! Errors and warnings about the input, each with its position in a file.
 
 use std::fmt::{self, Write};
 use std::path::Path;
@@ -6,19 +6,10 @@ use std::sync::Arc;
 
 use tidegate_api::{Finding, Findings};
 
-use crate::node::Node;
+use crate::node::{Node, Position};
 
-/// More faults than this at once help nobody, and finding each one's line takes time.
+/// Limits how many problems are reported. More would not help the user, and locating each one takes time.
 pub(crate) const MOST_REPORTED: usize = 100;
-
-/// A place in a file, counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    /// The line.
-    pub line: usize,
-    /// The character within it.
-    pub column: usize,
-}
 
 /// How much a diagnostic matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +18,11 @@ pub enum Severity {
     Error,
     /// Something does not do what it seems to.
     Warning,
-    /// A document was passed over.
+    /// A document was skipped.
     Note,
 }
 
-/// One fault, with its file, line, field and fix.
+/// One problem, with its file, line, field and fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     /// How much it matters.
@@ -40,7 +31,7 @@ pub struct Diagnostic {
     pub file: Arc<Path>,
     /// Where in the file, unless the whole file is meant.
     pub position: Option<Position>,
-    /// The field, the fault and the fix. The field and the fix may be empty.
+    /// The field, the message and the fix. The field and the fix may be empty.
     pub finding: Finding,
 }
 
@@ -84,7 +75,7 @@ impl fmt::Display for Diagnostic {
 /// Why the input was refused, with the warnings met on the way.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnostics {
-    /// The faults to mend, in file order.
+    /// The errors, in file order.
     pub errors: Vec<Diagnostic>,
     /// Warnings and notes.
     pub warnings: Vec<Diagnostic>,
@@ -101,9 +92,11 @@ impl Diagnostics {
             [(Severity::Error, &findings.errors), (Severity::Warning, &findings.warnings)]
         {
             let mut located: Vec<_> =
-                found.iter().take(MOST_REPORTED).map(|it| source.locate(severity, it)).collect();
+                found.iter().take(MOST_REPORTED).map(|finding| source.locate(severity, finding)).collect();
             located.sort_by_key(|diagnostic| diagnostic.position);
-            located.into_iter().for_each(|diagnostic| self.push(diagnostic));
+            for diagnostic in located {
+                self.push(diagnostic);
+            }
         }
     }
 }
@@ -159,7 +152,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// Text from the input, which must neither steer nor flood the terminal.
+/// Displays untrusted text safely: control characters are escaped, and long text is truncated.
 pub struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {

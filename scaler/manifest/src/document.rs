@@ -1,4 +1,4 @@
-//! Decides what one document is, and reads it as that.
+//! Works out the kind of one document, and decodes it as that kind.
 
 use std::sync::LazyLock;
 
@@ -35,14 +35,14 @@ pub(crate) enum Class {
     Ours(Kind),
     ConfigMap,
     Secret,
-    /// A resource that we pass over, with the reason.
+    /// A resource that is skipped, with the reason.
     Unrelated(String),
     /// Something with neither `apiVersion` nor `kind`.
     NoResource,
 }
 
-/// The document, or its items if it is a list such as `kubectl get` prints.
-pub(crate) fn unpack(root: Node, into: &mut Vec<Node>) {
+/// Adds the document to `into` or, if it is a list such as `kubectl get` prints, each of its items.
+fn unpack(root: Node, into: &mut Vec<Node>) {
     let is_list = root.text("kind").is_some_and(|kind| kind.ends_with("List")) && root.get("items").is_some();
     let is_bare_list = root.items().first().is_some_and(|item| item.get("kind").is_some());
     match root.content {
@@ -50,13 +50,20 @@ pub(crate) fn unpack(root: Node, into: &mut Vec<Node>) {
             let items = entries.into_iter().filter(|entry| entry.key == "items").map(|entry| entry.value);
             for items in items.filter(|items| !items.is_null()) {
                 match items.content {
-                    Content::List(items) => items.into_iter().for_each(|item| unpack(item, into)),
+                    Content::List(items) => unpack_all(items, into),
                     _ => into.push(items),
                 }
             }
         }
-        Content::List(items) if is_bare_list => items.into_iter().for_each(|item| unpack(item, into)),
+        Content::List(items) if is_bare_list => unpack_all(items, into),
         _ => into.push(root),
+    }
+}
+
+/// Calls [`unpack`] on each document.
+pub(crate) fn unpack_all(documents: Vec<Node>, into: &mut Vec<Node>) {
+    for document in documents {
+        unpack(document, into);
     }
 }
 
@@ -94,15 +101,15 @@ fn missing(root: &Node, field: &str, example: &str) -> Finding {
     }
 }
 
-/// The kind of our own that controls the object.
+/// The kind of the Knative Serving object that owns this one, if any does.
 fn controller_of(root: &Node) -> Option<&str> {
     let mut owners = root.get("metadata")?.get("ownerReferences")?.items().iter();
     owners
-        .find(|owner| owner.text("apiVersion").is_some_and(|it| it.starts_with(SERVING_GROUP)))?
+        .find(|owner| owner.text("apiVersion").is_some_and(|version| version.starts_with(SERVING_GROUP)))?
         .text("kind")
 }
 
-/// A slip in `apiVersion` or `kind` must not pass for somebody else's resource.
+/// Detects a typo in `apiVersion` or `kind`. Without this, the document would be skipped as another tool's resource.
 fn near_miss(api_version: &str, kind: &str) -> Option<Finding> {
     let misspelt = |meant: &str| {
         Finding::new("kind", format!("unknown kind {kind:?}"), format!("did you mean {meant:?}?"))
@@ -110,7 +117,7 @@ fn near_miss(api_version: &str, kind: &str) -> Option<Finding> {
     if api_version == "v1" {
         return closest(kind, ["ConfigMap", "Secret"]).map(misspelt);
     }
-    // These are real, and a letter or two from one of ours.
+    // These are real Gateway API kinds, although each is only a letter or two away from a kind that we serve.
     if ["TCPRoute", "TLSRoute", "UDPRoute"].contains(&kind) {
         return None;
     }
@@ -145,7 +152,7 @@ pub(crate) fn strip(root: &mut Node) {
 
 macro_rules! schema {
     ($kind:ty) => {{
-        static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::of::<$kind>);
+        static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::for_type::<$kind>);
         &*SCHEMA
     }};
 }

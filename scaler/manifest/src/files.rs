@@ -19,7 +19,7 @@ pub fn files(paths: &[impl AsRef<Path>]) -> Vec<PathBuf> {
 
 pub(crate) struct Input {
     pub path: PathBuf,
-    /// Whether the user named its folder, so that it may be no manifest at all.
+    /// Whether the file was found in a folder that the user named. Such a file may not be a manifest at all.
     pub is_from_folder: bool,
 }
 
@@ -40,9 +40,11 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     found.retain(|path| {
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_ours =
-            path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)));
-        // A dangling link stays, to be reported; opening a pipe would wait for ever.
+        let is_ours = path
+            .extension()
+            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)));
+        // Keep a dangling link, so that it is reported. Skip anything else that is not a file, because opening a pipe
+        // would block for ever.
         is_ours && !is_hidden && path.metadata().map_or(true, |metadata| metadata.is_file())
     });
     found.sort();
@@ -65,7 +67,8 @@ pub(crate) fn read(path: &Path) -> Result<String, Box<Diagnostic>> {
     decode(&bytes).map_err(|at| refuse(Some(at), "not UTF-8 or UTF-16 text".into(), "save the file as UTF-8"))
 }
 
-/// The text, or the position of its first bad byte. Windows PowerShell redirects output as UTF-16.
+/// Decodes UTF-8 or UTF-16, or returns the position of the first bad byte. UTF-16 is accepted because Windows
+/// PowerShell writes redirected output that way.
 fn decode(bytes: &[u8]) -> Result<String, Position> {
     let (text, is_whole) = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -75,7 +78,7 @@ fn decode(bytes: &[u8]) -> Result<String, Position> {
         _ => bytes
             .utf8_chunks()
             .next()
-            .map_or((String::new(), true), |it| (it.valid().into(), it.invalid().is_empty())),
+            .map_or((String::new(), true), |chunk| (chunk.valid().into(), chunk.invalid().is_empty())),
     };
     // The parser would take a NUL for the end of the file, and drop the rest.
     let good = text.split('\0').next().unwrap_or_default();

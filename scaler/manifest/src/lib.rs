@@ -1,7 +1,7 @@
-//! Reads the YAML and JSON that users write, and says where and how to mend what is wrong with it.
+//! Reads the YAML and JSON that users write, and reports each mistake with its position and a fix.
 //!
-//! Bytes become text (`files`), text a tree with positions (`parse`), the tree JSON that fits the kind's
-//! schema (`schema`), and that an admitted object (`document`).
+//! `files` decodes bytes into text, `parse` builds a tree with positions, `schema` checks that tree against its
+//! kind's schema, `document` decodes it into an object, and `manifests` applies defaults and validation.
 
 mod diagnostic;
 mod document;
@@ -14,8 +14,9 @@ mod schema;
 mod settings;
 mod survey;
 
-pub use diagnostic::{Diagnostic, Diagnostics, Position, Printable, Severity, Source};
+pub use diagnostic::{Diagnostic, Diagnostics, Printable, Severity, Source};
 pub use files::files;
 pub use manifests::{Loaded, Manifests, load, load_partly, parse};
+pub use node::Position;
 pub use settings::{load_settings, parse_settings, parse_settings_over};
 pub use survey::{Document, survey};

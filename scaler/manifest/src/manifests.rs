@@ -1,4 +1,4 @@
-//! Gathers the objects of many files into one admitted whole.
+//! Loads the objects of many files, applies their defaults, and validates them one by one and together.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub struct Manifests {
     pub config_maps: BTreeMap<Key, ConfigMap>,
     /// The Secrets, with `stringData` moved into `data`.
     pub secrets: BTreeMap<Key, Secret>,
-    /// Warnings, and notes on the documents that were passed over.
+    /// Warnings, and notes on the documents that were skipped.
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -31,7 +31,7 @@ pub struct Loaded {
     pub object: Object,
     /// The object without its defaults.
     pub written: Object,
-    /// Its document, which can place later findings.
+    /// The object's document, with which later findings can be given a position.
     pub source: Source,
 }
 
@@ -40,7 +40,7 @@ pub fn load(paths: &[impl AsRef<Path>], settings: &Settings) -> Result<Manifests
     all_or_nothing(load_partly(paths, settings))
 }
 
-/// Like [`load`], but gives the documents that are sound beside the errors in the others.
+/// Like [`load`], but returns the valid documents together with the errors in the others.
 pub fn load_partly(paths: &[impl AsRef<Path>], settings: &Settings) -> (Manifests, Vec<Diagnostic>) {
     let mut loader = Loader::new(settings);
     for input in files::inputs(paths) {
@@ -52,7 +52,7 @@ pub fn load_partly(paths: &[impl AsRef<Path>], settings: &Settings) -> (Manifest
     loader.finish()
 }
 
-/// Like [`load`], for text that is at hand. Diagnostics name `origin` as the file.
+/// Like [`load`], for text in memory. Diagnostics name `origin` as the file.
 pub fn parse(text: &str, origin: impl AsRef<Path>, settings: &Settings) -> Result<Manifests, Diagnostics> {
     let mut loader = Loader::new(settings);
     loader.file(text, origin.as_ref(), false);
@@ -74,8 +74,13 @@ struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     fn new(settings: &'a Settings) -> Self {
-        let (manifests, diagnostics, declared, generated) = Default::default();
-        Self { settings, manifests, diagnostics, declared, generated }
+        Self {
+            settings,
+            manifests: Manifests::default(),
+            diagnostics: Diagnostics::default(),
+            declared: BTreeMap::new(),
+            generated: BTreeMap::new(),
+        }
     }
 
     fn finish(mut self) -> (Manifests, Vec<Diagnostic>) {
@@ -84,12 +89,12 @@ impl<'a> Loader<'a> {
     }
 
     fn refuse_cycles(&mut self) {
-        let services = self.manifests.objects.iter().filter(|it| it.object.kind() == Kind::Service);
-        let services: BTreeMap<_, _> = services.map(|it| (it.object.key(), it)).collect();
+        let services = self.manifests.objects.iter().filter(|loaded| loaded.object.kind() == Kind::Service);
+        let services: BTreeMap<_, _> = services.map(|loaded| (loaded.object.key(), loaded)).collect();
         for (key, loaded) in &services {
             let needs = |name: &str| {
                 let service = services.get(&Key::new(&key.namespace, name));
-                service.map(|it| dependencies::wake_with(it.object.meta())).unwrap_or_default()
+                service.map(|service| dependencies::wake_with(service.object.meta())).unwrap_or_default()
             };
             if let Some(cycle) = dependencies::cycle(&key.name, needs) {
                 let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
@@ -101,7 +106,8 @@ impl<'a> Loader<'a> {
     }
 
     fn file(&mut self, text: &str, path: &Path, is_from_folder: bool) {
-        // An editor that is halfway through saving must not delete what the file declares.
+        // An editor may truncate a file before it writes it. Reading that as "no objects" would delete everything
+        // that the file declares.
         if text.is_empty() {
             return self.diagnostics.push(Diagnostic::error(
                 path,
@@ -112,12 +118,13 @@ impl<'a> Loader<'a> {
         }
         let mut roots = Vec::new();
         match crate::parse::documents(text, path) {
-            Ok(documents) => documents.into_iter().for_each(|root| document::unpack(root, &mut roots)),
+            Ok(documents) => document::unpack_all(documents, &mut roots),
             Err(error) => self.diagnostics.push(*error),
         }
         let file: Arc<Path> = path.into();
         let classes: Vec<_> = roots.iter().map(document::classify).collect();
-        // A folder may hold other tools' files, but among resources a stray document is a slip.
+        // A folder may hold other tools' files, which are skipped. In a file that has resources, a document that is
+        // not one is a mistake.
         let is_foreign = is_from_folder && classes.iter().all(|class| matches!(class, Ok(Class::NoResource)));
         for (mut root, class) in roots.into_iter().zip(classes) {
             document::strip(&mut root);
@@ -177,7 +184,8 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// Claims the object's name. A `generateName` gets a count, so that reading again gives the same name.
+    /// Registers the object's name, and refuses a duplicate. A `generateName` is completed with a counter, so that
+    /// reading the files again gives the same name.
     fn declare(&mut self, kind: &str, meta: &mut ObjectMeta, source: &Source) -> Result<Key, Findings> {
         if meta.name.as_deref().is_none_or(str::is_empty) {
             let missing =

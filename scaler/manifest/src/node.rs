@@ -2,7 +2,14 @@
 
 use serde_json::Value;
 
-use crate::Position;
+/// A position in a file, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The line.
+    pub line: usize,
+    /// The character within it.
+    pub column: usize,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -54,10 +61,9 @@ impl Node {
         match parents.split_first() {
             None => entries.retain(|entry| !keys.contains(&entry.key.as_str())),
             Some((parent, rest)) => {
-                entries
-                    .iter_mut()
-                    .filter(|entry| entry.key == *parent)
-                    .for_each(|it| it.value.remove(rest, keys));
+                for entry in entries.iter_mut().filter(|entry| entry.key == *parent) {
+                    entry.value.remove(rest, keys);
+                }
             }
         }
     }
@@ -66,19 +72,24 @@ impl Node {
         match &self.content {
             Content::Scalar(value) => value.clone(),
             Content::List(items) => items.iter().map(Self::to_json).collect(),
-            Content::Map(entries) => entries.iter().map(|it| (it.key.clone(), it.value.to_json())).collect(),
+            Content::Map(entries) => {
+                entries.iter().map(|entry| (entry.key.clone(), entry.value.to_json())).collect()
+            }
         }
     }
 
     /// The position of the deepest part of `path`, such as `a.b[0].c[some.key]`, that was written.
     pub fn locate(&self, path: &str) -> Position {
         let (mut node, mut position, mut rest) = (self, self.position, path);
-        while let Some(step) = node.step(rest) {
-            (node, position, rest) = step;
+        while let Some((child, child_position, tail)) = node.step(rest) {
+            node = child;
+            position = child_position;
+            rest = tail;
         }
         position
     }
 
+    /// Follows the first segment of `path`. Returns the child, its position, and the rest of the path.
     fn step<'p>(&self, path: &'p str) -> Option<(&Node, Position, &'p str)> {
         if let Content::List(items) = &self.content {
             let (index, rest) = path.strip_prefix('[')?.split_once(']')?;

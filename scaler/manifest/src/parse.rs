@@ -1,4 +1,5 @@
-//! Builds trees from YAML or JSON text, within limits that make a hostile file a quick refusal.
+//! Parses YAML or JSON into trees with positions. Limits on depth, size and alias expansion make a hostile file fail
+//! quickly.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -37,7 +38,8 @@ pub(crate) fn documents(text: &str, file: &Path) -> Parsed<Vec<Node>> {
     Ok(documents)
 }
 
-/// JSON objects one after another, as `jq` prints them, are the one form of JSON that is not YAML.
+/// Splits a stream of JSON objects, as `jq` prints them. That is the one form of JSON that is not also YAML. Returns
+/// `None` for any other text.
 fn json_stream(text: &str) -> Option<Vec<&str>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<HashMap<String, IgnoredAny>>();
     let (mut parts, mut start) = (Vec::new(), 0);
@@ -66,6 +68,7 @@ impl Builder<'_> {
         self.node_as(events, depth, scalar::resolve)
     }
 
+    /// Like [`Self::node`], where `plain` decides the type of an unquoted scalar.
     fn node_as(
         &mut self,
         events: &mut Events<'_>,
@@ -137,7 +140,11 @@ impl Builder<'_> {
     fn merge(&self, from: Node, into: &mut Vec<Entry>) -> Parsed<()> {
         match from.content {
             Content::Map(entries) => into.extend(entries),
-            Content::List(maps) => maps.into_iter().try_for_each(|map| self.merge(map, into))?,
+            Content::List(maps) => {
+                for map in maps {
+                    self.merge(map, into)?;
+                }
+            }
             Content::Scalar(_) => {
                 return Err(self.error(from.position, "<< needs a map", "write <<: *anchor"));
             }
@@ -158,6 +165,7 @@ impl Builder<'_> {
         Ok(self.anchors[&anchor].content.clone())
     }
 
+    /// Counts copied bytes against the limit on alias expansion.
     fn charge(&mut self, bytes: usize, position: Position) -> Parsed<()> {
         self.copied += bytes;
         if self.copied > MOST_COPIED_BYTES {
@@ -188,7 +196,7 @@ impl Builder<'_> {
     fn syntax_error(&self, error: &ScanError) -> Box<Diagnostic> {
         use ErrorKind::*;
         let position = self.position(error.marker());
-        // The parser often notices a line late.
+        // The parser often reports an error one line after its cause, so the previous line is searched too.
         let nearby = || self.text.lines().take(position.line).skip(position.line.saturating_sub(2));
         let fix = match error.kind() {
             RecursionLimitExceeded => return self.too_deep(position),

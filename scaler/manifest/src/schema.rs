@@ -1,4 +1,4 @@
-//! Holds a document against the schema of its kind, to find misspelt fields and values of the wrong type.
+//! Checks a document against the schema of its kind, to find misspelt fields and values of the wrong type.
 
 use std::collections::VecDeque;
 
@@ -12,7 +12,7 @@ use crate::node::{Content, Entry, Node};
 pub(crate) struct Schema(Value);
 
 impl Schema {
-    pub fn of<T: JsonSchema>() -> Self {
+    pub fn for_type<T: JsonSchema>() -> Self {
         let mut schema = SchemaGenerator::default().into_root_schema_for::<T>().to_value();
         for field in ["apiVersion", "kind"] {
             schema["properties"][field] = serde_json::json!({"type": "string"});
@@ -28,7 +28,7 @@ impl Schema {
         Self(schema)
     }
 
-    /// The document as JSON, without its null fields. It is whole only if there are no findings.
+    /// Converts the document to JSON, without its null fields. The result is complete only if no errors were added.
     pub fn read(&self, root: &Node, findings: &mut Findings) -> Value {
         self.value(root, &self.0, "", findings)
     }
@@ -78,7 +78,9 @@ impl Schema {
             let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
             match fields.get(key) {
                 Some(_) if value.is_null() => {}
-                Some(field) => drop(map.insert(key.clone(), self.value(value, field, &path, findings))),
+                Some(field) => {
+                    map.insert(key.clone(), self.value(value, field, &path, findings));
+                }
                 None if findings.errors.len() >= crate::diagnostic::MOST_REPORTED => {}
                 None => findings.error(path, "unknown field", self.advice(key, fields)),
             }
@@ -118,7 +120,7 @@ impl Schema {
         None
     }
 
-    /// Looks through references, and through the `anyOf` that makes one optional.
+    /// Follows `$ref`, and unwraps the `anyOf` that makes a reference optional.
     fn resolve<'s>(&'s self, schema: &'s Value) -> &'s Value {
         let referred =
             schema["$ref"].as_str().and_then(|reference| self.0.pointer(reference.strip_prefix('#')?));

@@ -1,4 +1,5 @@
-//! Documents one by one, for a reader who wants a verdict on each and not one on all.
+//! Reads documents one by one, for `tidegate migrate`, which reports on each instead of accepting or refusing them
+//! all.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,11 +13,12 @@ use crate::{Diagnostic, Source, files, parse};
 /// One document, or one item of a list.
 #[derive(Clone, Debug)]
 pub struct Document {
-    /// All that was written, with whatever a cluster had added.
+    /// The whole document, including the fields that a cluster added.
     pub json: Value,
-    /// Where.
+    /// The document's file and position.
     pub source: Source,
-    /// It as an object without defaults, or why it is none. `None` if it is not meant to be one of ours.
+    /// The decoded object without defaults, or the errors in it. `None` if the document is not of a kind that
+    /// Tidegate serves.
     pub object: Option<Result<Object, Findings>>,
 }
 
@@ -26,7 +28,7 @@ pub fn survey(paths: &[impl AsRef<Path>]) -> (Vec<Document>, Vec<Diagnostic>) {
     for path in files(paths) {
         let mut roots = Vec::new();
         match files::read(&path).and_then(|text| parse::documents(&text, &path)) {
-            Ok(found) => found.into_iter().for_each(|root| document::unpack(root, &mut roots)),
+            Ok(found) => document::unpack_all(found, &mut roots),
             Err(error) => errors.push(*error),
         }
         let file: Arc<Path> = path.into();

@@ -1,4 +1,4 @@
-//! Knative's `config-domain`, whose keys are domains and whose values are YAML.
+//! Converts Knative's `config-domain`, whose keys are domains and whose values are YAML.
 
 use std::collections::BTreeMap;
 
@@ -7,15 +7,17 @@ use tidegate_api::Settings;
 
 use crate::Compatibility::{Different, Refused};
 use crate::Remark;
-use crate::settings::Proposal;
+use crate::proposal::Proposal;
 
-/// The settings `domain` and `domains`, and remarks on the keys that reach neither.
+/// Proposes the settings `domain` and `domains`. Each key that ends up in neither gets a remark.
 pub(crate) fn read(data: &BTreeMap<&String, &Value>, cluster_domain: &str) -> (Vec<Proposal>, Vec<Remark>) {
     let (mut default, mut selected, mut remarks) = (None, Map::new(), Vec::new());
     for (&domain, value) in data {
         match (selector(domain, value), default) {
             (Err(why), _) => remarks.push(Remark::new(Refused, domain, why)),
-            (Ok(Some(selector)), _) => drop(selected.insert(domain.clone(), json!({"selector": selector}))),
+            (Ok(Some(selector)), _) => {
+                selected.insert(domain.clone(), json!({"selector": selector}));
+            }
             // Knative, too, takes the first by name.
             (Ok(None), None) => default = Some(domain),
             (Ok(None), Some(first)) => {
@@ -38,11 +40,13 @@ pub(crate) fn read(data: &BTreeMap<&String, &Value>, cluster_domain: &str) -> (V
         Some(domain) => proposal("domain", json!(domain), domain, "becomes domain"),
         None => proposal("domain", json!(inside), &inside, "becomes domain, so that nothing turns public"),
     };
-    let others = selected.keys().map(|it| proposal("domains", json!(selected), it, "becomes one of domains"));
+    let others =
+        selected.keys().map(|domain| proposal("domains", json!(selected), domain, "becomes one of domains"));
     (others.chain([default]).collect(), remarks)
 }
 
-/// `None` for a domain that takes every Route. Each is tried alone, so that a bad one spoils no other.
+/// Parses a domain's selector. Returns `None` for a domain that applies to every Route. Each domain is validated
+/// alone, so that a bad one does not get the others refused.
 fn selector(domain: &str, value: &Value) -> Result<Option<Value>, String> {
     const SHAPE: &str = "expected nothing, or YAML text such as \"selector: {label: value}\"";
     let entry = match value {

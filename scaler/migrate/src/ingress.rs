@@ -1,4 +1,4 @@
-//! What is to be said of an Ingress that was written for ingress-nginx.
+//! Reviews an Ingress that was written for ingress-nginx.
 
 use tidegate_api::nginx::{self, Policy};
 use tidegate_api::{Ingress, Kind};
@@ -6,7 +6,8 @@ use tidegate_api::{Ingress, Kind};
 use crate::Compatibility::{Different, Refused, Supported};
 use crate::{Input, Remark};
 
-/// Adds to validation's remarks, and gives each annotation exactly one.
+/// Replaces validation's remarks on nginx annotations with exactly one remark for each, and adds one for each path
+/// that is not a usable regular expression.
 pub(crate) fn review(ingress: &Ingress, remarks: &mut Vec<Remark>) {
     let policy = Policy::from_meta(&ingress.metadata);
     remarks.retain(|remark| !remark.subject.starts_with(&format!("metadata.annotations[{}", nginx::PREFIX)));
@@ -18,7 +19,7 @@ pub(crate) fn review(ingress: &Ingress, remarks: &mut Vec<Remark>) {
     }
 }
 
-/// For an Ingress of a version that the loader does not know.
+/// Refuses an Ingress of an API version that Kubernetes has removed, and that the loader therefore skips.
 pub(crate) fn retired(input: &Input) -> Option<Remark> {
     let is_retired = ["extensions/v1beta1", "networking.k8s.io/v1beta1"].contains(&input.text("/apiVersion"));
     let note =
@@ -38,10 +39,10 @@ fn annotation(remark: &nginx::AnnotationReport) -> Remark {
 
 fn unusable_patterns(ingress: &Ingress) -> Vec<Remark> {
     let mut remarks = Vec::new();
-    for (rule, it) in ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten()).enumerate() {
-        for (index, path) in it.http.iter().flat_map(|http| &http.paths).enumerate() {
+    for (rule_index, rule) in ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten()).enumerate() {
+        for (index, path) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
             if let Some(Err(expected)) = path.path.as_deref().map(nginx::pattern) {
-                let subject = format!("spec.rules[{rule}].http.paths[{index}].path");
+                let subject = format!("spec.rules[{rule_index}].http.paths[{index}].path");
                 remarks.push(Remark::new(Refused, subject, format!("blocks this path: use {expected}")));
             }
         }

@@ -8,7 +8,7 @@ use crate::{Compatibility, Entry, Remark};
 
 const SERVING_GROUP: &str = "serving.knative.dev/";
 
-/// Something to report on, or to pass over.
+/// One object to review. It is left out of the report if it plays no part in a migration.
 #[derive(Clone, Debug)]
 pub struct Input {
     pub(crate) json: Value,
@@ -20,7 +20,8 @@ pub struct Input {
 
 impl From<Document> for Input {
     fn from(Document { json, source, object }: Document) -> Self {
-        // The loader passes over children, which are as their controller stored them.
+        // The loader skips objects that a Knative object owns. A controller wrote those, so they are decoded as
+        // stored objects.
         let child = || is_child(&json).then(|| Self::stored(json.clone()).object).flatten();
         Self { object: object.or_else(child), source: Some(source.to_string()), json }
     }
@@ -40,7 +41,7 @@ impl Input {
         Self { json, source: None, object }
     }
 
-    /// The text at a JSON pointer, or none.
+    /// The string at a JSON pointer, or an empty one.
     pub(crate) fn text(&self, pointer: &str) -> &str {
         self.json.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
@@ -49,7 +50,7 @@ impl Input {
         let name = [self.text("/metadata/name"), self.text("/metadata/generateName")];
         Key::new(
             self.text("/metadata/namespace"),
-            name.into_iter().find(|it| !it.is_empty()).unwrap_or_default(),
+            name.into_iter().find(|name| !name.is_empty()).unwrap_or_default(),
         )
     }
 
@@ -57,12 +58,13 @@ impl Input {
         self.text("/kind") == kind && self.text("/apiVersion").starts_with(SERVING_GROUP)
     }
 
-    /// Whether one of Knative's objects makes it.
+    /// Whether a Knative Serving object owns this one.
     pub(crate) fn is_child(&self) -> bool {
         is_child(&self.json)
     }
 
-    /// Knative Eventing and Tekton use the same names in namespaces of their own.
+    /// Whether this is one of Knative Serving's ConfigMaps. The namespace `knative` matters, because Knative Eventing
+    /// and Tekton use the same names in their own namespaces.
     pub(crate) fn is_knatives_config(&self, knative: &str) -> bool {
         let Key { namespace, name } = self.key();
         (self.text("/apiVersion"), self.text("/kind")) == ("v1", "ConfigMap")
@@ -86,5 +88,5 @@ impl Input {
 
 fn is_child(json: &Value) -> bool {
     let mut owners = json["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    owners.any(|owner| owner["apiVersion"].as_str().is_some_and(|it| it.starts_with(SERVING_GROUP)))
+    owners.any(|owner| owner["apiVersion"].as_str().is_some_and(|version| version.starts_with(SERVING_GROUP)))
 }

@@ -1,11 +1,12 @@
-//! Says, object by object, how Knative's and ingress-nginx's objects would fare under Tidegate, and turns
-//! Knative's ConfigMaps into settings. It judges by the rules of admission, and does no I/O.
+//! Reports how each of Knative's and ingress-nginx's objects would behave under Tidegate, and converts Knative's
+//! ConfigMaps into settings. It uses the same validation as the webhook, and does no I/O.
 
 mod deprecated;
 mod domains;
 mod ingress;
 mod input;
 mod objects;
+mod proposal;
 mod report;
 mod settings;
 mod stored;
@@ -15,7 +16,7 @@ pub use deprecated::Standing;
 pub use input::Input;
 pub use report::{Compatibility, Entry, Remark, Report};
 
-/// Judges each input under the settings that the ConfigMaps of the namespace `knative` come to.
+/// Converts the ConfigMaps in the namespace `knative` into settings, and reviews each input under those settings.
 pub fn review(inputs: &[Input], knative: &str) -> Report {
     let config_maps: Vec<_> = inputs.iter().filter(|input| input.is_knatives_config(knative)).collect();
     let converted = settings::convert(&config_maps, inputs.iter().find_map(stored::cluster_domain));

@@ -1,4 +1,4 @@
-//! The verdict on a Knative object or an Ingress.
+//! Reviews one Knative object or Ingress.
 
 use tidegate_api::{
     Admit, Class, DomainMapping, Findings, Kind, Object, RevisionTemplate, Scaling, Settings, keys,
@@ -11,9 +11,12 @@ use crate::{Entry, Input, Remark, ingress};
 const REPORTED: [Kind; 6] =
     [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping, Kind::Ingress];
 
-/// `None` for what is not part of a migration, and for children whose parent speaks for them.
+/// Returns `None` for an object that plays no part in a migration, and for a child that its parent's entry already
+/// covers.
 pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) -> Option<Entry> {
-    if Kind::find(input.text("/apiVersion"), input.text("/kind")).is_some_and(|it| !REPORTED.contains(&it)) {
+    if Kind::find(input.text("/apiVersion"), input.text("/kind"))
+        .is_some_and(|kind| !REPORTED.contains(&kind))
+    {
         return None;
     }
     let mut object = match &input.object {
@@ -27,7 +30,8 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
     }
     object.apply_defaults(None, settings);
     let findings = object.validate(None, settings);
-    // A Route may pin a Revision that was made from an earlier template.
+    // A Revision that still gets traffic may come from an earlier template, so its parent's entry does not cover it.
+    // It is reported if it is invalid.
     if input.is_child() && findings.is_ok() {
         return None;
     }
@@ -35,15 +39,27 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
     match &object {
         Object::Service(service) => {
             remarks.extend(template(&service.spec.template, settings));
-            remarks.extend(children.new_revision(input));
-            remarks.extend(stored::new_url(input, &service.metadata, settings));
+            if let Some(remark) = children.new_revision(input) {
+                remarks.push(remark);
+            }
+            if let Some(remark) = stored::new_url(input, &service.metadata, settings) {
+                remarks.push(remark);
+            }
         }
         Object::Configuration(configuration) => {
             remarks.extend(template(&configuration.spec.template, settings))
         }
-        Object::Route(route) => remarks.extend(stored::new_url(input, &route.metadata, settings)),
-        Object::DomainMapping(mapping) => remarks.extend(reference(mapping)),
-        Object::Ingress(it) => ingress::review(it, &mut remarks),
+        Object::Route(route) => {
+            if let Some(remark) = stored::new_url(input, &route.metadata, settings) {
+                remarks.push(remark);
+            }
+        }
+        Object::DomainMapping(mapping) => {
+            if let Some(remark) = reference(mapping) {
+                remarks.push(remark);
+            }
+        }
+        Object::Ingress(ingress) => ingress::review(ingress, &mut remarks),
         _ => {}
     }
     Some(input.entry(remarks))
@@ -54,7 +70,7 @@ fn remarks_of(findings: &Findings) -> impl Iterator<Item = Remark> {
     errors.chain(findings.warnings.iter().map(|finding| Remark::of(Different, finding)))
 }
 
-/// What admission accepts in silence, because it differs only for someone who knows Knative.
+/// Remarks on what is valid, and so gets no warning from admission, but behaves differently than under Knative.
 fn template(template: &RevisionTemplate, settings: &Settings) -> Vec<Remark> {
     let containers = template.spec.pod.containers.iter().enumerate();
     let unprobed = containers.filter(|(_, container)| container.readiness_probe.is_none());

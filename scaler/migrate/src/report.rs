@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use tidegate_api::{Finding, Key};
 use tidegate_manifest::Printable;
 
-/// All that a migration would meet.
+/// The result of reviewing a set of objects.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// Knative's ConfigMaps, and then the other objects in the order of the input.
@@ -18,7 +18,7 @@ pub struct Report {
     pub unread: Vec<String>,
 }
 
-/// The verdict on one object.
+/// The result for one object.
 #[derive(Clone, Debug, Serialize)]
 pub struct Entry {
     /// Its `kind`.
@@ -30,24 +30,24 @@ pub struct Entry {
     /// Its file and line, unless it is from a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// That of its worst remark.
+    /// The worst compatibility among its remarks.
     pub standing: Compatibility,
     /// The details.
     pub remarks: Vec<Remark>,
 }
 
-/// The verdict on one part of an object.
+/// The result for one part of an object.
 #[derive(Clone, Debug, Serialize)]
 pub struct Remark {
     /// A field, an annotation or a ConfigMap's key.
     pub subject: String,
-    /// How it fares.
+    /// How compatible that part is.
     pub standing: Compatibility,
     /// How and why, and what to do. It may be empty for what is supported.
     pub note: String,
 }
 
-/// How something fares, from best to worst.
+/// How compatible something is with Tidegate, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Compatibility {
@@ -64,7 +64,7 @@ impl Remark {
         Self { subject: subject.into(), standing, note: note.into() }
     }
 
-    pub(crate) fn of(standing: Compatibility, Finding { path, message, fix }: &Finding) -> Self {
+    pub(crate) fn from_finding(standing: Compatibility, Finding { path, message, fix }: &Finding) -> Self {
         Self::new(standing, path, format!("{message}; {fix}"))
     }
 }
@@ -103,7 +103,10 @@ impl fmt::Display for Entry {
         if let Some(source) = &self.source {
             write!(f, " ({source})")?;
         }
-        self.remarks.iter().try_for_each(|remark| write!(f, "\n  {:9}  {remark}", remark.standing))
+        for remark in &self.remarks {
+            write!(f, "\n  {:9}  {remark}", remark.standing)?;
+        }
+        Ok(())
     }
 }
 

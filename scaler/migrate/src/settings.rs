@@ -1,4 +1,4 @@
-//! Knative's `config-*` ConfigMaps as one settings document.
+//! Converts Knative's `config-*` ConfigMaps into one settings document.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,14 @@ use serde_json::{Map, Value};
 use tidegate_api::Settings;
 
 use crate::Compatibility::{Different, Refused, Supported};
+use crate::proposal::Proposal;
 use crate::{Entry, Input, Remark, domains};
 
 /// Where Knative's ConfigMaps keep their documentation.
 const EXAMPLE: &str = "_example";
 
-/// Defaults of Knative's that expose less than ours, by their ConfigMap. A move must not open them up.
+/// Knative's defaults that are stricter than ours, as ConfigMap, key and value. They are written out, so that a
+/// migration exposes nothing that was closed before.
 const STRICTER_DEFAULTS: [(&str, &str, &str); 2] = [
     ("config-network", "autocreate-cluster-domain-claims", "false"),
     ("config-features", "tag-header-based-routing", "disabled"),
@@ -19,7 +21,7 @@ const STRICTER_DEFAULTS: [(&str, &str, &str); 2] = [
 
 const OWN_CERTIFICATES: &str = "Tidegate issues no certificates; name a TLS Secret for each host";
 const PLAIN_INSIDE: &str = "requests inside the cluster are not encrypted";
-/// Keys with no equivalent that protect something while they are on.
+/// Security features that have no equivalent, each with what would be lost. One that is turned on is refused.
 const SAFEGUARDS: &[(&str, &str)] = &[
     ("external-domain-tls", OWN_CERTIFICATES),
     ("auto-tls", OWN_CERTIFICATES),
@@ -32,7 +34,7 @@ const SAFEGUARDS: &[(&str, &str)] = &[
     ("runtime-class-name", "pods would get the default runtime; set runtimeClassName in each template"),
 ];
 
-/// Why other keys have none, by how they begin.
+/// Why other keys have no equivalent, by their prefix.
 const REASONS: [(&str, &str); 7] = [
     ("queue", "app pods have no sidecar"),
     ("activator", "the gateway holds requests itself"),
@@ -49,20 +51,16 @@ pub(crate) struct Converted {
     pub settings: Settings,
 }
 
-/// A setting, and the key of a ConfigMap that it comes from.
-pub(crate) struct Proposal {
-    pub setting: String,
-    pub value: Value,
-    pub subject: String,
-    pub note: String,
-}
-
 pub(crate) fn convert(config_maps: &[&Input], cluster_domain: Option<&str>) -> Converted {
     let usual = Settings::default().network.cluster_domain;
-    let read: Vec<_> = config_maps.iter().map(|it| read(it, cluster_domain.unwrap_or(&usual))).collect();
+    let read: Vec<_> =
+        config_maps.iter().map(|config_map| read(config_map, cluster_domain.unwrap_or(&usual))).collect();
     let proposals = read.iter().flat_map(|(proposals, _)| proposals);
-    let mut document: Map<_, _> = proposals.map(|it| (it.setting.clone(), it.value.clone())).collect();
-    document.extend(cluster_domain.filter(|it| *it != usual).map(|it| ("cluster-domain".into(), it.into())));
+    let mut document: Map<_, _> =
+        proposals.map(|proposal| (proposal.setting.clone(), proposal.value.clone())).collect();
+    if let Some(domain) = cluster_domain.filter(|domain| *domain != usual) {
+        document.insert("cluster-domain".into(), domain.into());
+    }
     let (settings, refusals) = accepted(&mut document);
 
     let entries = config_maps.iter().zip(read).map(|(config_map, (proposals, mut remarks))| {
@@ -81,7 +79,7 @@ pub(crate) fn convert(config_maps: &[&Input], cluster_domain: Option<&str>) -> C
     Converted { entries: entries.collect(), document, settings }
 }
 
-/// Takes keys out of the document until it is accepted, and says why each went.
+/// Removes keys from the document until it is valid. Returns the settings, and the reason for each removed key.
 fn accepted(document: &mut Map<String, Value>) -> (Settings, BTreeMap<String, String>) {
     let mut refusals = BTreeMap::new();
     loop {
@@ -89,8 +87,9 @@ fn accepted(document: &mut Map<String, Value>) -> (Settings, BTreeMap<String, St
             Ok(settings) => return (settings, refusals),
             Err(findings) => findings.errors,
         };
-        for error in errors.iter().take(1) {
-            // Of two that disagree, the one that is blamed may be a default.
+        if let Some(error) = errors.first() {
+            // When two settings conflict, the error may name one that is at its default and so is not in the
+            // document. Then remove the other, which the message mentions.
             let blamed = document.get_key_value(&error.path).map(|(key, _)| key);
             let named =
                 || document.keys().filter(|key| error.to_string().contains(*key)).max_by_key(|key| key.len());
@@ -139,12 +138,14 @@ fn read(config_map: &Input, cluster_domain: &str) -> (Vec<Proposal>, Vec<Remark>
     (proposals, remarks)
 }
 
-/// Knative still reads some keys in camel case, such as `domainTemplate` and `autoTLS`.
+/// Converts a key to kebab case. Knative still reads some keys in camel case, such as `domainTemplate` and `autoTLS`.
 fn present_spelling(key: &str) -> String {
     let mut spelling = String::new();
     let mut after_lower = false;
     for letter in key.chars() {
-        spelling.extend((after_lower && letter.is_ascii_uppercase()).then_some('-'));
+        if after_lower && letter.is_ascii_uppercase() {
+            spelling.push('-');
+        }
         spelling.push(letter.to_ascii_lowercase());
         after_lower = letter.is_ascii_lowercase();
     }

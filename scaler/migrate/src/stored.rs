@@ -1,4 +1,5 @@
-//! What a takeover would change, which only objects that have been in a cluster can show.
+//! Finds what would change when Tidegate takes over from Knative. Only objects that were stored in a cluster have the
+//! status and children that show it.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,8 @@ impl<'a> Children<'a> {
         Self(configurations.collect())
     }
 
-    /// Knative may have added defaults to the Configuration that the Service was stored without.
+    /// Warns if a takeover would create a Revision. That happens when Knative added defaults to the Configuration
+    /// that the stored Service lacks.
     pub fn new_revision(&self, service: &Input) -> Option<Remark> {
         let (Some(Ok(Object::Service(stored))), Some(made)) = (&service.object, self.0.get(&service.key()))
         else {
@@ -34,7 +36,7 @@ impl<'a> Children<'a> {
     }
 }
 
-/// Knative has no setting for it, but every Route's address ends in it.
+/// Reads the cluster's domain from the internal address of a Service or Route, because Knative has no setting for it.
 pub(crate) fn cluster_domain(input: &Input) -> Option<&str> {
     let has_address = input.is_serving("Service") || input.is_serving("Route");
     inside(input.text("/status/address/url"), &input.key().namespace).filter(|_| has_address)
@@ -46,7 +48,7 @@ fn inside<'a>(url: &'a str, namespace: &str) -> Option<&'a str> {
     Some(domain)
 }
 
-/// For a Service or Route whose public URL the settings would not keep.
+/// Warns if the public URL of a Service or Route would change under the new settings.
 pub(crate) fn new_url(input: &Input, meta: &ObjectMeta, settings: &Settings) -> Option<Remark> {
     let (old, Key { namespace, name }) = (input.text("/status/url"), input.key());
     if old.is_empty() {
@@ -56,7 +58,7 @@ pub(crate) fn new_url(input: &Input, meta: &ObjectMeta, settings: &Settings) -> 
         (meta.labels.clone().unwrap_or_default(), meta.annotations.clone().unwrap_or_default());
     let network = &settings.network;
     let domain = network.domain_for(&labels);
-    let is_private = labels.get(keys::VISIBILITY).is_some_and(|it| it == keys::CLUSTER_LOCAL);
+    let is_private = labels.get(keys::VISIBILITY).is_some_and(|visibility| visibility == keys::CLUSTER_LOCAL);
     let note = if is_private || domain.strip_prefix("svc.") == Some(&network.cluster_domain) {
         inside(old, &namespace).is_none().then(|| format!("{old} would no longer be public"))?
     } else {

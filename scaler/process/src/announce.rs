@@ -1,4 +1,4 @@
-//! Tells the user where their apps can be reached, and what the core has to say.
+//! Logs the URLs at which apps can be reached, and the engine's events.
 
 use std::collections::BTreeMap;
 
@@ -12,14 +12,15 @@ use crate::store::{Id, id};
 /// The ports that the gateway listens on.
 #[derive(Clone, Copy, Debug)]
 pub struct Ports {
-    /// For everyone.
+    /// The port of the public listener.
     pub public: u16,
-    /// For cluster-local Services, if there is one.
+    /// The port of the internal listener, which serves cluster-local Services, if there is one.
     pub internal: Option<u16>,
 }
 
 impl Ports {
-    /// A URL from an object's status as it is reached here, if it is served at all.
+    /// Rewrites a URL from an object's status to use the local port. Returns `None` for a cluster-local URL if there
+    /// is no internal listener.
     pub fn url(self, url: &str, cluster_local: bool) -> Option<String> {
         Some(with_port(url, if cluster_local { self.internal? } else { self.public }))
     }
@@ -27,7 +28,7 @@ impl Ports {
 
 pub(crate) struct Announcer {
     ports: Ports,
-    /// The last thing said about each object that is ready.
+    /// The last line that was logged for each object, so that it is not repeated.
     said: BTreeMap<Id, String>,
 }
 
@@ -37,7 +38,7 @@ impl Announcer {
     }
 
     /// Logs an object's URLs when it becomes ready or is stopped, and again when its traffic moves.
-    pub fn object(&mut self, object: &Object) {
+    pub fn log_status(&mut self, object: &Object) {
         let Some((status, url, address, traffic)) = reach(object) else { return };
         let current = status.observed_generation == object.meta().generation;
         let stopped = status.condition(STOPPED).is_some();
@@ -72,12 +73,12 @@ impl Announcer {
     }
 }
 
-pub(crate) fn notice(Notice { about, warning, reason, message }: Notice) {
+pub(crate) fn log_event(Notice { about, warning, reason, message }: Notice) {
     let line = format!("{} {}: {} ({reason})", about.kind(), about.key(), headline(&message));
     if warning {
         warn!("{line}");
     } else if reason == "Ready" {
-        // The announcer says this better.
+        // `Announcer` logs readiness together with the URL.
         debug!("{line}");
     } else {
         info!("{line}");

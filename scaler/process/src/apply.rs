@@ -1,4 +1,4 @@
-//! Makes the store hold what the user's files declare, all or nothing, as `kubectl apply --prune` would.
+//! Applies the user's files to the store, as `kubectl apply --prune` would. An edit is applied whole or not at all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use tidegate_api::{Admit, Finding, Object, Settings, keys};
 use crate::limits;
 use crate::store::{Id, Store, id};
 
-/// What applying would do. Findings come with the index of their object.
+/// The changes that applying the files would make. Each finding comes with the index of its object.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub errors: Vec<(usize, Finding)>,
@@ -31,7 +31,7 @@ impl Plan {
         plan
     }
 
-    /// Carries out a plan that has no errors, and says what it did.
+    /// Carries out a plan that has no errors. Returns one line for each change, for the log.
     pub fn commit(self, store: &mut Store) -> Vec<String> {
         let mut done = Vec::new();
         let mut note =
@@ -67,8 +67,8 @@ impl Plan {
         if let Some(old) = old {
             new = merge(new, old, &now, &before);
         }
-        // An Ingress's rules do not depend on the stored one, so the loader has applied them. Checking its regular
-        // expressions again would hold up wakes, which share this thread.
+        // The validation of an Ingress does not depend on the stored object, so the loader has already done it.
+        // Compiling its regular expressions again would delay wakes, which run on this thread.
         if !matches!(new, Object::Ingress(_)) {
             self.errors
                 .extend(new.validate(old, settings).errors.into_iter().map(|finding| (index, finding)));
@@ -78,7 +78,7 @@ impl Plan {
     }
 }
 
-/// Carries over from `old` what the edit from `before` to `now` has not touched.
+/// A three-way merge: keeps the parts of the stored object `old` that the edit from `before` to `now` did not touch.
 fn merge(defaulted: Object, old: &Object, now: &Value, before: &Value) -> Object {
     let (stored, mut new) = (json!(old), json!(defaulted));
     for map in ["labels", "annotations"] {
@@ -88,7 +88,8 @@ fn merge(defaulted: Object, old: &Object, now: &Value, before: &Value) -> Object
         let written = now["metadata"][map].as_object().into_iter().flatten();
         new["metadata"][map] = json!(added.chain(written).collect::<BTreeMap<_, _>>());
     }
-    // Defaults may have changed since, and an untouched template must make no Revision.
+    // The default settings may have changed since the object was stored. An untouched template keeps its old
+    // defaults, so that it does not create a Revision.
     if now["spec"] == before["spec"] {
         new["spec"] = stored["spec"].clone();
     } else if now["spec"].get("template").is_some_and(|template| *template == before["spec"]["template"]) {
@@ -97,7 +98,7 @@ fn merge(defaulted: Object, old: &Object, now: &Value, before: &Value) -> Object
     Object::from_json(new).unwrap_or(defaulted)
 }
 
-/// The text that a stored object was made from. Objects that the core made have none.
+/// The manifest that a stored object was last applied from. Objects that the engine created have none.
 fn last_applied(object: &Object) -> Option<Value> {
     let text = keys::annotation(object.meta(), keys::LAST_APPLIED).filter(|_| owner(object).is_none())?;
     serde_json::from_str(text).ok()

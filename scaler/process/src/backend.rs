@@ -1,4 +1,5 @@
-//! The loop that ties it together: edits and the core's writes go in, observations come out.
+//! The main loop of the process back end. It applies edits of the files, carries out the engine's writes, and sends
+//! observations to the engine.
 
 use std::io;
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ use crate::state::{Folder, State, StateError};
 use crate::store::Store;
 use crate::supervisor::{Event, Supervisor};
 
-/// How soon a certificate that has been renewed in its folder is served.
+/// How often certificate folders are read again, so that a renewed certificate is picked up.
 const FOLDERS_EVERY: Duration = Duration::from_secs(1);
 
 /// What to run.
@@ -50,12 +51,12 @@ pub enum Error {
     /// The files are broken, and there is no earlier state of theirs to serve.
     #[error("the files cannot be used:\n{0}")]
     Input(Diagnostics),
-    /// The system has no thread to spare.
+    /// The thread that watches the files cannot be started.
     #[error("cannot watch the files: {0}")]
     Watch(io::Error),
 }
 
-/// The local back end.
+/// The back end of `tidegate run`, which keeps objects in memory and runs instances as child processes.
 pub struct Local {
     core: Backend,
     edits: mpsc::Receiver<Input>,
@@ -72,13 +73,13 @@ pub struct Local {
     announcer: Announcer,
     folder: Arc<Folder>,
     saver: Saver,
-    /// What the last edit was warned of, so that the next repeats none of it.
+    /// The warnings of the last edit, so that the next edit does not repeat them.
     warned: Vec<Finding>,
     addressed: watch::Sender<bool>,
 }
 
 impl Local {
-    /// Opens the state folder, reads the files and tells the core all that exists.
+    /// Opens the state folder, reads the files, and reports every object to the engine.
     pub async fn start(options: Options, core: Backend) -> Result<Self, Error> {
         let (folder, state) = Folder::open(&options.state_dir)?;
         let folder = Arc::new(folder);
@@ -117,7 +118,7 @@ impl Local {
         Ok(local)
     }
 
-    /// The way to give it commands while it runs.
+    /// A handle for sending commands to the back end while it runs.
     pub fn remote(&self) -> Remote {
         self.remote.clone()
     }
@@ -125,7 +126,9 @@ impl Local {
     /// Resolves once every Service and Route that was there at the start has its host.
     pub fn addressed(&self) -> impl Future<Output = ()> + use<> {
         let mut addressed = self.addressed.subscribe();
-        async move { drop(addressed.wait_for(|&addressed| addressed).await) }
+        async move {
+            let _ = addressed.wait_for(|&addressed| addressed).await;
+        }
     }
 
     /// Serves until `shutdown` resolves. Then it stops every instance and saves the state.
@@ -145,7 +148,7 @@ impl Local {
                 }
                 _ = folders_due.tick(), if self.materials.has_folders() => self.show_materials(),
                 Some(event) = self.events.recv() => self.supervisor.note(event),
-                Some(notice) = self.core.notices.recv() => announce::notice(notice),
+                Some(notice) = self.core.notices.recv() => announce::log_event(notice),
                 Some(input) = self.edits.recv() => if let Err(refusal) = self.apply(&input).await {
                     error!("the edit is refused, and the last good state serves:\n{refusal}");
                 },
@@ -159,24 +162,32 @@ impl Local {
     async fn obey(&mut self, command: Command) {
         match command {
             Command::List(reply) => {
-                _ = reply.send(self.store.objects().filter_map(Summary::from_object).collect())
+                let summaries = self.store.objects().filter_map(Summary::from_object).collect();
+                let _ = reply.send(summaries);
             }
-            Command::Switch { kind, key, off, done } => _ = done.send(self.switch(kind, key, off).await),
+            Command::Switch { kind, key, off, done } => {
+                let outcome = self.switch(kind, key, off).await;
+                let _ = done.send(outcome);
+            }
         }
     }
 
-    /// As `kubectl annotate` would, so that edits of the files leave it alone.
+    /// Sets or removes the `stopped` annotation on the stored object, as `kubectl annotate` would. The annotation is
+    /// not part of the last applied manifest, so later edits of the files keep it.
     async fn switch(&mut self, kind: Kind, key: Key, off: bool) -> Result<(), RemoteError> {
         let not_found = || RemoteError::NotFound(kind, key.clone());
         let mut object = self.store.get(&(kind, key.clone())).ok_or_else(not_found)?.clone();
         let annotations = object.meta_mut().annotations.get_or_insert_default();
-        annotations.remove(keys::STOPPED);
-        annotations.extend(off.then(|| (keys::STOPPED.into(), "true".into())));
+        if off {
+            annotations.insert(keys::STOPPED.into(), "true".into());
+        } else {
+            annotations.remove(keys::STOPPED);
+        }
         self.store.update(&object).map_err(|_| not_found())?;
         self.saver.offer(self.state());
         let saved = self.saver.flush().await;
         self.publish();
-        saved.then_some(()).ok_or(RemoteError::NotSaved)
+        if saved { Ok(()) } else { Err(RemoteError::NotSaved) }
     }
 
     /// Carries out this write and all that are queued behind it.
@@ -202,9 +213,12 @@ impl Local {
         if self.publish() {
             self.saver.offer(self.state());
         }
-        outcomes.into_iter().for_each(|outcome| self.core.observer.observe(outcome));
+        for outcome in outcomes {
+            self.core.observer.observe(outcome);
+        }
     }
 
+    /// Applies one reading of the files. If it has errors, nothing changes.
     async fn apply(&mut self, input: &Input) -> Result<(), Diagnostics> {
         let refusal = |errors| Err(Diagnostics { errors, warnings: Vec::new() });
         if !input.errors.is_empty() {
@@ -222,11 +236,14 @@ impl Local {
 
         let mut changes = plan.commit(&mut self.store);
         let around = input.surroundings();
-        self.surroundings.send_if_modified(|old| std::mem::replace(old, around.clone()) != around);
+        if *self.surroundings.borrow() != around {
+            self.surroundings.send_replace(around);
+        }
         if input.settings != self.settings {
             changes.push("settings changed".into());
         }
-        // Stored before the core acts on it, so that after a crash no Revision's name means something else.
+        // Save before the engine sees the edit. Otherwise a crash could lose a generation from which a Revision was
+        // already made, and that Revision's name would later be reused for another template.
         if let Err(why) = self.folder.save_settings(&input.settings_text) {
             error!("the settings are not being saved, though serving goes on: {why}");
         }
@@ -242,20 +259,25 @@ impl Local {
         Ok(())
     }
 
-    /// Secrets are never stored, so they come from those documents that are still sound.
+    /// Serves the saved state, because the files have errors. Secrets are never saved, so they are taken from the
+    /// documents that are still valid.
     fn fall_back(&mut self, state: State, input: &Input) {
         let mut around = input.surroundings();
-        (around.folders, around.sources.config_maps) = (state.folders, state.config_maps);
+        around.folders = state.folders;
+        around.sources.config_maps = state.config_maps;
         self.surroundings.send_replace(around);
         self.settle(load_settings(self.folder.settings()).map_or_else(|_| input.settings.clone(), Arc::new));
     }
 
+    /// Reports the result of an edit to the engine: the settings, pages, Secrets and objects.
     fn settle(&mut self, settings: Arc<Settings>) {
         self.core.observer.observe(Observation::Settings(settings.clone()));
         self.settings = settings;
         let pages =
             self.pages.review(&self.store, &self.settings, &self.surroundings.borrow().sources.config_maps);
-        pages.into_iter().for_each(|page| self.core.observer.observe(page));
+        for page in pages {
+            self.core.observer.observe(page);
+        }
         self.show_materials();
         self.publish();
         for object in self.store.objects() {
@@ -267,16 +289,18 @@ impl Local {
 
     fn show_materials(&self) {
         let materials = self.materials.read(&self.surroundings.borrow().sources);
-        materials.into_iter().for_each(|material| self.core.observer.observe(material));
+        for observation in materials {
+            self.core.observer.observe(observation);
+        }
     }
 
-    /// Passes on what has changed in the store, and returns whether anything had.
+    /// Reports the store's changes to the engine. Returns whether there were any.
     fn publish(&mut self) -> bool {
         let changed = self.store.take_changed();
         for id @ (kind, key) in &changed {
             if let Some(object) = self.store.get(id) {
                 self.core.observer.observe(Observation::Object(object.clone()));
-                self.announcer.object(object);
+                self.announcer.log_status(object);
                 if let Object::Revision(revision) = object {
                     self.supervisor.adopt(revision, &self.settings);
                 }

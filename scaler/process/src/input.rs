@@ -12,14 +12,14 @@ use tidegate_manifest::{Diagnostic, Manifests, load_partly, load_settings};
 use crate::instance::Surroundings;
 use crate::instance::env::{Sources, Values};
 
-/// Where the input is.
+/// The paths of the manifests and of the settings file.
 #[derive(Clone, Debug)]
 pub(crate) struct Files {
     pub paths: Vec<PathBuf>,
     pub settings: Option<PathBuf>,
 }
 
-/// One reading of the files. With errors, it holds the parts that were sound.
+/// One reading of the files. If there are errors, it still holds the documents that are valid.
 pub(crate) struct Input {
     pub settings: Arc<Settings>,
     /// The settings file's bytes; none without one.
@@ -43,7 +43,8 @@ impl Files {
             Err(diagnostics) => (Settings::default(), Some(diagnostics.errors)),
         };
         let (manifests, errors) = load_partly(&self.paths, &settings);
-        // Without the right settings, the verdict on the other files means nothing.
+        // The manifests are validated against the settings. If the settings are invalid, errors in the manifests may
+        // be spurious, so only those of the settings are reported.
         Input { settings: Arc::new(settings), settings_text, manifests, errors: broken.unwrap_or(errors) }
     }
 
@@ -55,7 +56,7 @@ impl Files {
 }
 
 impl Input {
-    /// Tells everything that it declares apart.
+    /// The kind and key of everything that the files declare.
     pub fn names(&self) -> BTreeSet<String> {
         let Manifests { objects, config_maps, secrets, .. } = &self.manifests;
         let objects =

@@ -1,7 +1,7 @@
 //! The back end that runs Revisions as local processes.
 //!
-//! It stands in for a cluster: `store` for the API server, `apply` for `kubectl`, `supervisor` for
-//! ReplicaSets and `instance` for the kubelet. Every decision about scale and status is the core's.
+//! It plays the parts of a cluster: `store` is the API server, `apply` is `kubectl`, `supervisor` is the ReplicaSet
+//! controller and `instance` is the kubelet. The engine makes every decision about scale and status.
 
 mod announce;
 mod apply;

@@ -1,11 +1,11 @@
-//! What a process cannot be given, named so that nothing is ignored silently.
+//! Warns of the fields that have no effect on a local process, so that nothing is ignored silently.
 
 use serde_json::{Value, json};
 use tidegate_api::{Finding, Object, RevisionSpec, keys};
 
 use crate::instance::env;
 
-/// Fields that work, or that ask for nothing that a process lacks.
+/// The pod fields that work locally, or that make no difference there.
 const POD_FIELDS: &[&str] =
     &["containers", "enableServiceLinks", "automountServiceAccountToken", "imagePullSecrets"];
 const CONTAINER_FIELDS: &[&str] = &[
@@ -32,7 +32,9 @@ pub(crate) fn unsupported(object: &Object) -> Vec<Finding> {
         Object::Service(service) => {
             ("spec.template.", &service.spec.template.metadata, &service.spec.template.spec)
         }
-        Object::Configuration(it) => ("spec.template.", &it.spec.template.metadata, &it.spec.template.spec),
+        Object::Configuration(configuration) => {
+            ("spec.template.", &configuration.spec.template.metadata, &configuration.spec.template.spec)
+        }
         Object::Revision(revision) => ("", &revision.metadata, &revision.spec),
         _ => return Vec::new(),
     };
@@ -63,7 +65,10 @@ fn in_spec(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
         let json = json!(container);
         found.extend(other_fields(&path, &json, CONTAINER_FIELDS));
         for probe in ["readinessProbe", "livenessProbe", "startupProbe"] {
-            if json[probe]["httpGet"]["scheme"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("https")) {
+            if json[probe]["httpGet"]["scheme"]
+                .as_str()
+                .is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"))
+            {
                 let message = "locally an HTTPS probe only checks that the port is open";
                 found.push(Finding::new(format!("{path}.{probe}.httpGet.scheme"), message, "use HTTP"));
             }

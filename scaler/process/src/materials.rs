@@ -1,4 +1,4 @@
-//! Shows the core the Secrets, ConfigMaps and certificate folders that it asks for.
+//! Reads the Secrets, ConfigMaps and certificate folders that the engine asks for.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,12 +9,13 @@ use tidegate_core::Observation;
 
 use crate::instance::env::Sources;
 
-/// The sources that the core has asked for.
+/// The sources that the engine has asked for.
 #[derive(Default)]
 pub(crate) struct Materials(pub BTreeSet<Source>);
 
 impl Materials {
-    /// Whether any has to be read again from time to time, as nothing says when it is renewed.
+    /// Whether any source is a folder. Folders have to be polled, because nothing signals that a certificate was
+    /// renewed.
     pub fn has_folders(&self) -> bool {
         self.0.iter().any(|source| matches!(source, Source::Folder(_)))
     }

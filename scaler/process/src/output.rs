@@ -9,7 +9,7 @@ const MAX_LINE: u64 = 4096;
 const TAIL_LINES: usize = 10;
 const TAIL_LINE_CHARS: usize = 200;
 
-/// Hands each line to `each` until the output ends. Returns the last few.
+/// Calls `each` with every line until the output ends. Returns the last few lines.
 pub(crate) async fn relay(output: impl AsyncRead + Unpin, mut each: impl FnMut(&str)) -> String {
     let mut output = BufReader::new(output);
     let mut tail = VecDeque::new();
@@ -25,18 +25,20 @@ pub(crate) async fn relay(output: impl AsyncRead + Unpin, mut each: impl FnMut(&
             tail.pop_front();
         }
         tail.push_back(line.chars().take(TAIL_LINE_CHARS).collect::<String>());
-        // One read holds thousands of short lines, and wakes share this thread.
+        // One read can hold thousands of short lines. Yield now and then, so that wakes on this thread are not
+        // delayed.
         tokio::task::coop::consume_budget().await;
     }
     Vec::from(tail).join("\n")
 }
 
-/// A message without the output that it quotes, which the log has already.
+/// The first line of a message. The rest quotes the app's output, which is already in the log.
 pub(crate) fn headline(message: &str) -> String {
     harmless(message.lines().next().unwrap_or_default())
 }
 
-/// Text that cannot move a terminal's cursor or pose as another log line. Colours are dropped.
+/// Escapes control characters, so that app output cannot move the cursor or forge a log line. Colour codes are
+/// removed.
 fn harmless(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut rest = text;

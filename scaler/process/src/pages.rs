@@ -1,4 +1,4 @@
-//! Shows the core the ConfigMaps that Services and the settings name as pages.
+//! Reads the ConfigMaps that Services and the settings name as stop pages or waiting pages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,12 +9,13 @@ use tidegate_core::Observation;
 use crate::instance::env::Values;
 use crate::store::Store;
 
-/// The ConfigMaps that the core has been shown.
+/// The page ConfigMaps that were last reported to the engine.
 #[derive(Default)]
 pub(crate) struct Pages(BTreeSet<Key>);
 
 impl Pages {
-    /// What the core has to hear after an edit.
+    /// The observations to send after an edit: the state of each page that is named, and the removal of each that no
+    /// longer is.
     pub fn review(
         &mut self,
         store: &Store,

@@ -1,4 +1,4 @@
-//! Commands to the running back end, which its loop carries out between other work.
+//! Commands to the running back end, which its main loop carries out between other work.
 
 use tidegate_api::{Key, Kind, Summary};
 use tokio::sync::{mpsc, oneshot};
@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 /// Why a command failed.
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
-    /// It names nothing.
+    /// The object does not exist.
     #[error("there is no {0} {1}")]
     NotFound(Kind, Key),
     /// The state folder cannot be written.
@@ -22,7 +22,7 @@ pub(crate) enum Command {
     Switch { kind: Kind, key: Key, off: bool, done: oneshot::Sender<Result<(), RemoteError>> },
 }
 
-/// A handle on the local back end.
+/// Sends commands to the running process back end.
 #[derive(Clone)]
 pub struct Remote(pub(crate) mpsc::Sender<Command>);
 

@@ -10,7 +10,7 @@ use tracing::{error, info};
 
 use crate::state::{Folder, State};
 
-/// Changes come in bursts, and one write serves a whole burst.
+/// The delay before a write, so that one write covers a whole burst of changes.
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -43,12 +43,12 @@ impl Saver {
         Self { latest, disk, _task: task }
     }
 
-    /// Has `state` written soon.
+    /// Schedules `state` to be written, in place of any earlier state that is still pending.
     pub fn offer(&self, state: State) {
         self.latest.send_replace(Arc::new(state));
     }
 
-    /// Writes the last offer now, and returns whether that worked.
+    /// Writes the pending state now. Returns whether that worked.
     pub async fn flush(&self) -> bool {
         write(&self.disk).await
     }

@@ -1,4 +1,4 @@
-//! The state folder: its lock, its format, and writes that are all or nothing.
+//! The state folder: its lock, its file format, and atomic writes.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -32,7 +32,7 @@ pub(crate) struct State {
 /// Why the state folder cannot be used. It is left as it was found.
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
-    /// The system refused.
+    /// A file operation failed.
     #[error("cannot use {0}: {1}. Fix that, or choose another folder with --state-dir")]
     Io(PathBuf, io::Error),
     /// Another process holds the lock.
@@ -98,6 +98,7 @@ impl Folder {
         self.replace(SETTINGS, text).map_err(|error| StateError::Io(self.settings(), error))
     }
 
+    /// Replaces a file atomically: after a crash it has either its old or its new contents.
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let (target, draft) = (self.path.join(name), self.path.join(".draft"));
         if fs::read(&target).is_ok_and(|old| old == bytes) {

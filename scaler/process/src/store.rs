@@ -1,4 +1,5 @@
-//! The objects, kept as an API server keeps them: identity, generations, preconditions and cascades.
+//! An in-memory object store that behaves like an API server: UIDs, generations, `resourceVersion` preconditions and
+//! cascading deletion.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,7 @@ use tidegate_api::{Key, Kind, Object, stored_time};
 use tidegate_core::WriteError;
 use uuid::Uuid;
 
-/// Names one object.
+/// Identifies one object.
 pub(crate) type Id = (Kind, Key);
 
 pub(crate) fn id(object: &Object) -> Id {
@@ -25,7 +26,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// A store that holds what an earlier one held. All of it counts as changed.
+    /// Restores saved objects. All of them count as changed, so that they are reported to the engine.
     pub fn restore(objects: Vec<Object>) -> Self {
         let versions =
             objects.iter().filter_map(|object| object.meta().resource_version.as_ref()?.parse().ok());
@@ -48,7 +49,7 @@ impl Store {
     }
 
     pub fn create(&mut self, object: &Object) -> Result<(), WriteError> {
-        // A child whose owner has just gone would be collected at once.
+        // Refuse a child whose owner was just deleted. In a cluster, the garbage collector would remove it at once.
         let orphan = owners(object).any(|uid| !self.objects().any(|owner| uid_of(owner) == uid));
         if orphan || self.objects.contains_key(&id(object)) {
             return Err(WriteError::Conflict);
@@ -95,7 +96,7 @@ impl Store {
         Ok(())
     }
 
-    /// The stored object that `written` was based on, unless it has changed since.
+    /// The stored version of `written`. Fails with a conflict if it is gone, or has changed since `written` was read.
     fn current(&self, written: &Object) -> Result<&Object, WriteError> {
         let version = &written.meta().resource_version;
         let unchanged = |stored: &&Object| version.is_none() || *version == stored.meta().resource_version;

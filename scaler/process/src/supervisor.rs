@@ -1,4 +1,4 @@
-//! The workloads: for each Revision, as many instances as the core has asked for.
+//! Keeps as many instances of each Revision running as the engine asks for, as a ReplicaSet does.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,15 +18,21 @@ use uuid::Uuid;
 
 use crate::instance::{Life, Status, Surroundings, Template};
 
-/// The most instances of a Revision that sets no `max-scale`. No scheduler protects this machine.
+/// The most instances of a Revision that has no `max-scale`. A limit is needed because no scheduler protects this
+/// machine.
 const DEFAULT_CEILING: u32 = 64;
 /// How long the instances of a deleted Revision get to finish their requests before SIGTERM.
 const LINGER: Duration = Duration::from_secs(5);
 
 type GroupId = (Key, Tier);
 
-/// An instance's new status, or `None` once it is gone.
-pub(crate) struct Event(GroupId, EndpointId, Option<Status>);
+/// A change of one instance's status.
+pub(crate) struct StatusUpdate {
+    group: GroupId,
+    id: EndpointId,
+    /// `None` once the instance is gone.
+    status: Option<Status>,
+}
 
 pub(crate) struct Supervisor {
     groups: BTreeMap<GroupId, Group>,
@@ -35,7 +41,7 @@ pub(crate) struct Supervisor {
     events: mpsc::UnboundedSender<Event>,
     lives: JoinSet<()>,
     stop_all: CancellationToken,
-    /// Numbers scale versions.
+    /// Counts writes, to give each scale a new version.
     writes: u64,
 }
 
@@ -55,17 +61,25 @@ struct Member {
 }
 
 impl Supervisor {
-    /// The events must be handed back to [`Self::note`].
+    /// The caller must pass each update from the receiver to [`Self::note`].
     pub fn new(
         observer: Observer,
         surroundings: watch::Receiver<Surroundings>,
     ) -> (Self, mpsc::UnboundedReceiver<Event>) {
         let (events, receiver) = mpsc::unbounded_channel();
-        let (groups, lives, stop_all) = Default::default();
-        (Self { groups, observer, surroundings, events, lives, stop_all, writes: 0 }, receiver)
+        let supervisor = Self {
+            groups: BTreeMap::new(),
+            observer,
+            surroundings,
+            events,
+            lives: JoinSet::new(),
+            stop_all: CancellationToken::new(),
+            writes: 0,
+        };
+        (supervisor, receiver)
     }
 
-    /// Gives a Revision its workload.
+    /// Creates a Revision's workload at zero replicas, or updates its limit if it exists.
     pub fn adopt(&mut self, revision: &Revision, settings: &Settings) {
         let key = Key::from_meta(&revision.metadata);
         let scaling =
@@ -92,7 +106,7 @@ impl Supervisor {
         }
     }
 
-    /// Ends the workload of a deleted Revision.
+    /// Stops the instances of a deleted Revision.
     pub fn remove(&mut self, key: &Key) {
         let Some(full) = self.groups.remove(&(key.clone(), Tier::Full)) else { return };
         let reserved = self.groups.remove(&(key.clone(), Tier::Reserved));
@@ -106,6 +120,7 @@ impl Supervisor {
         self.publish(key);
     }
 
+    /// Sets the replica count, unless the scale is no longer at `version`.
     pub fn scale(&mut self, key: &Key, tier: Tier, replicas: u32, version: &str) -> Result<(), WriteError> {
         let next = self.next_version();
         let group = self.groups.get_mut(&(key.clone(), tier)).filter(|group| group.scale.version == version);
@@ -131,6 +146,8 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Sets or clears an instance's drain mark. Clearing it changes the scale version, so that a scale-down which was
+    /// decided earlier fails.
     pub fn mark(
         &mut self,
         key: &Key,
@@ -154,16 +171,21 @@ impl Supervisor {
         Ok(())
     }
 
-    pub fn note(&mut self, Event(group, id, status): Event) {
+    pub fn note(&mut self, StatusUpdate { group, id, status }: StatusUpdate) {
+        // Reap the tasks that have ended, or the set would grow without bound.
         while self.lives.try_join_next().is_some() {}
         let Some(Group { members, .. }) = self.groups.get_mut(&group) else { return };
         let Some(index) = members.iter().position(|member| member.instance.id == id) else { return };
         let instance = &mut members[index].instance;
         match status {
-            None => drop(members.remove(index)),
+            None => {
+                members.remove(index);
+            }
             Some(_) if !instance.is_live() => return,
             Some(Status { address, phase, fault }) => {
-                (instance.address, instance.phase, instance.fault) = (address, phase, fault);
+                instance.address = address;
+                instance.phase = phase;
+                instance.fault = fault;
                 instance.running = address.is_some();
             }
         }
@@ -184,7 +206,9 @@ impl Supervisor {
         let (name, id) = (format!("{}{infix}-{}", key.name, &uid[..5]), EndpointId::new(uid));
         let stop = self.stop_all.child_token();
         let (events, subject) = (self.events.clone(), id.clone());
-        let report = move |status| drop(events.send(Event(owner.clone(), subject.clone(), status)));
+        let report = move |status| {
+            let _ = events.send(StatusUpdate { group: owner.clone(), id: subject.clone(), status });
+        };
         let gone = report.clone();
         let life = Life::new(
             name.clone(),
@@ -269,7 +293,7 @@ impl Group {
     }
 }
 
-/// A ReplicaSet's order: those that are not ready, then the marked, then the newest.
+/// The order in which a ReplicaSet removes pods: those that are not ready first, then the draining, then the newest.
 fn removal_order(instance: &Instance) -> impl Ord + use<> {
     (instance.is_usable(), instance.draining.is_none(), Reverse(instance.created))
 }

@@ -13,12 +13,21 @@ use crate::input::{Files, Input};
 const POLL: Duration = Duration::from_millis(150);
 /// How long files must stay as they are before they count as saved.
 const SETTLE: Duration = Duration::from_millis(50);
-/// Likewise for an edit that is broken, or that deletes an object with its history. A file that is
-/// half written or being replaced looks like that.
+/// The longer wait for an edit that has errors or removes an object. A file that is half written or being replaced
+/// looks like that, and removing an object would delete its Revisions.
 const SETTLE_DOUBTFUL: Duration = Duration::from_secs(1);
 
-/// What tells one version of a file from the next. `None` is a missing file.
-type Stamp = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
+/// Identifies the current version of every file. `None` is a missing file.
+type Stamp = Vec<(PathBuf, Option<FileVersion>)>;
+
+/// The change time moves on every write and rename, and unlike the modification time no tool can set it back.
+#[derive(PartialEq)]
+struct FileVersion {
+    inode: u64,
+    len: u64,
+    ctime: i64,
+    ctime_nsec: i64,
+}
 
 /// Reads the files now, and again after each edit until the receiver is dropped.
 pub(crate) fn start(files: Files) -> io::Result<(Input, mpsc::Receiver<Input>)> {
@@ -45,30 +54,40 @@ pub(crate) fn start(files: Files) -> io::Result<(Input, mpsc::Receiver<Input>)> 
     Ok((first, receiver))
 }
 
-/// `None` if the files change again meanwhile.
+/// Reads the files once they have stopped changing. Returns `None` if they change again in the meantime.
 fn read_settled(files: &Files, now: &Stamp, names: &BTreeSet<String>) -> Option<Input> {
-    stays(files, now, SETTLE)?;
+    if !stays_unchanged(files, now, SETTLE) {
+        return None;
+    }
     let input = files.read();
-    let empty = now.iter().any(|(_, file)| matches!(file, Some((_, 0, ..))));
-    let doubtful = empty || !input.errors.is_empty() || !names.is_subset(&input.names());
-    stays(files, now, if doubtful { SETTLE_DOUBTFUL } else { Duration::ZERO }).map(|()| input)
+    let has_empty_file =
+        now.iter().any(|(_, version)| version.as_ref().is_some_and(|version| version.len == 0));
+    let may_be_partial = has_empty_file || !input.errors.is_empty() || !names.is_subset(&input.names());
+    let wait = if may_be_partial { SETTLE_DOUBTFUL } else { Duration::ZERO };
+    stays_unchanged(files, now, wait).then_some(input)
 }
 
-fn stays(files: &Files, now: &Stamp, mut time: Duration) -> Option<()> {
+fn stays_unchanged(files: &Files, now: &Stamp, mut time: Duration) -> bool {
     loop {
         thread::sleep(time.min(POLL));
         time = time.saturating_sub(POLL);
         if stamp(files) != *now {
-            return None;
+            return false;
         } else if time.is_zero() {
-            return Some(());
+            return true;
         }
     }
 }
 
-/// The change time moves on every write and rename, and no tool can set it back.
 fn stamp(files: &Files) -> Stamp {
-    let of =
-        |path| fs::metadata(path).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-    files.list().into_iter().map(|path| (path.clone(), of(path))).collect()
+    let version = |path| {
+        let file = fs::metadata(path).ok()?;
+        Some(FileVersion {
+            inode: file.ino(),
+            len: file.len(),
+            ctime: file.ctime(),
+            ctime_nsec: file.ctime_nsec(),
+        })
+    };
+    files.list().into_iter().map(|path| (path.clone(), version(path))).collect()
 }

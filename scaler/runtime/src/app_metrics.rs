@@ -1,5 +1,5 @@
-//! The metrics of each Revision. They are read off the overview at each scrape, so only the leader has
-//! them, and a series goes when its Revision has neither traffic nor pods.
+//! The metrics of each Revision. They are computed from the overview at each scrape, so only the leader has them, and
+//! a series disappears once its Revision has neither traffic nor pods.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,11 +11,12 @@ use tokio::time::timeout;
 
 use crate::Link;
 
-/// A scaler that is this busy is better scraped in part than not at all.
+/// If the engine is too busy to answer within this time, the scrape succeeds without these metrics instead of
+/// failing.
 const ANSWER_TAKES: Duration = Duration::from_secs(5);
 
 impl Link {
-    /// What this scaler adds to the default registry's metrics.
+    /// The per-Revision metrics, to be served together with those of the default registry.
     pub async fn metrics(self) -> Vec<MetricFamily> {
         let overview = timeout(ANSWER_TAKES, self.overview(Query::default())).await.ok().flatten();
         overview.and_then(|overview| families(&overview).ok()).unwrap_or_default()
@@ -40,16 +41,18 @@ fn families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>> {
     let starts = counter("tidegate_cold_starts_total", "Starts from zero.", &labels(&["outcome"]))?;
     let saved = counter("tidegate_saved_pod_seconds_total", "Time spent with no pod.", &labels(&[]))?;
     let silent = gauge("tidegate_silent_gateways", "Gateways that the leader does not hear.", &[])?;
-    overview
-        .leader
-        .iter()
-        .for_each(|it| silent.with_label_values::<&str>(&[]).set(it.silent_gateways.into()));
+    if let Some(leader) = &overview.leader {
+        silent.with_label_values::<&str>(&[]).set(leader.silent_gateways.into());
+    }
 
-    // A Route may share a Revision with a Service, whose name the gateways' series have.
+    // A Route and a Service can share a Revision. Services are listed first, so that the `service` label matches the
+    // one on the gateways' metrics.
     let mut apps = Vec::from_iter(&overview.apps);
     apps.sort_by_key(|app| app.kind == AppKind::Route);
     let mut listed = BTreeSet::new();
-    for (app, revision) in apps.into_iter().flat_map(|app| app.revisions.iter().map(move |it| (app, it))) {
+    for (app, revision) in
+        apps.into_iter().flat_map(|app| app.revisions.iter().map(move |revision| (app, revision)))
+    {
         let is_revision = app.kind != AppKind::KubernetesService;
         if is_revision && !listed.insert((&app.namespace, &revision.name)) {
             continue;

@@ -1,30 +1,38 @@
-//! The time that the core is handed.
+//! The clock whose time the engine is given.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use jiff::Timestamp;
 
-/// The wall clock, except that it never goes back: when the wall clock is set back, this one runs
-/// on from where it was. Clones tell the same time.
+/// A wall clock that never goes backwards. If the system clock is set back, this one keeps advancing from where it
+/// was, by the monotonic clock. Clones share their state.
 #[derive(Clone, Debug)]
-pub struct Clock(Arc<Mutex<(Instant, Timestamp)>>);
+pub struct Clock(Arc<Mutex<Anchor>>);
+
+/// A reading of the wall clock, and the monotonic instant at which it was taken.
+#[derive(Debug)]
+struct Anchor {
+    instant: Instant,
+    wall: Timestamp,
+}
 
 impl Default for Clock {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new((Instant::now(), Timestamp::now()))))
+        Self(Arc::new(Mutex::new(Anchor { instant: Instant::now(), wall: Timestamp::now() })))
     }
 }
 
 impl Clock {
-    /// The time.
+    /// The current time.
     pub fn now(&self) -> Timestamp {
         let mut anchor = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // Read in this order, the wall clock can only seem behind, so that no error adds up.
+        // Read the wall clock first. A pause between the two reads then makes it look behind, which is ignored. In
+        // the other order it would look ahead, and each such error would move the anchor forward for good.
         let (wall, instant) = (Timestamp::now(), Instant::now());
-        let steady = anchor.1.checked_add(instant - anchor.0).unwrap_or(Timestamp::MAX);
+        let steady = anchor.wall.checked_add(instant - anchor.instant).unwrap_or(Timestamp::MAX);
         if wall > steady {
-            *anchor = (instant, wall);
+            *anchor = Anchor { instant, wall };
         }
         wall.max(steady)
     }

@@ -1,4 +1,4 @@
-//! One log line and one observation for each cold start.
+//! Records each cold start in the log and in histograms.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use crate::metrics::registered;
 const BUCKETS: [f64; 15] =
     [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 600.0];
 
-// These name no app: with its buckets, each would cost 200 series.
+// These histograms have no app label, because the buckets would cost about 200 series for each app.
 static WHOLE: LazyLock<HistogramVec> = LazyLock::new(|| {
     histogram("tidegate_cold_start_duration_seconds", "Starts from zero that succeeded.", "trigger")
 });
@@ -22,7 +22,9 @@ static PHASES: LazyLock<HistogramVec> = LazyLock::new(|| {
 pub(crate) fn record(revision: &Key, start: &ColdStart) {
     if start.ending == Some(Ending::Ready) {
         WHOLE.with_label_values(&[&start.trigger]).observe(start.seconds());
-        start.phases.iter().for_each(|lap| PHASES.with_label_values(&[&lap.phase]).observe(lap.seconds));
+        for lap in &start.phases {
+            PHASES.with_label_values(&[&lap.phase]).observe(lap.seconds);
+        }
     }
     let rounded = |seconds: f64| (seconds * 1e3).round() / 1e3;
     let phase = |name| start.phases.iter().find(|lap| lap.phase == name).map(|lap| rounded(lap.seconds));

@@ -1,8 +1,10 @@
-//! What both back ends share around the core: the loop that runs it, its links, and the prober.
+//! The scaler's runtime, which both back ends share: the loop that drives the engine, the connections to the gateway
+//! and to other scalers, and the prober.
 
 mod app_metrics;
 mod clock;
 mod cold_starts;
+mod input;
 mod link;
 mod metrics;
 pub mod prober;

@@ -14,19 +14,21 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::{Framed, LinesCodec, LinesCodecError};
 
-use crate::runner::{Input, Peer};
+use crate::input::{Input, Peer};
 
-/// Scalers of two releases meet during an upgrade. Fields may be added, with defaults, under the
-/// same number; any other change needs a new one, and the old one spoken beside it.
+/// The version of the protocol between scalers. Two releases talk to each other during a rolling upgrade, so only new
+/// fields with defaults may be added under the same version. Any other change needs a new version, with the old one
+/// still supported.
 const PEER_PROTOCOL: u32 = 1;
 
-/// A connection that falls this many messages behind is dropped, and starts afresh when it is back.
+/// A connection with this many unsent messages is closed. It gets the full state again when it reconnects.
 const BACKLOG: usize = 1024;
 
-/// Scalers hear from each other every few seconds, so this much silence is a dead connection.
+/// Scalers exchange messages every few seconds, so a connection that is silent for this long is dead.
 const PEER_SILENCE: Duration = Duration::from_secs(8);
 
-/// Hands connections to the scaler. Each method returns when its connection has ended.
+/// A handle on a running [`crate::Scaler`], through which it is given connections and asked for overviews. A method
+/// that takes a connection returns when that connection ends.
 #[derive(Clone, Debug)]
 pub struct Link {
     pub(crate) name: GatewayId,
@@ -36,18 +38,18 @@ pub struct Link {
 /// Why a connection ended other than by being closed.
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
-    /// It broke, or a line was too long.
+    /// The connection failed, or a line was too long.
     #[error(transparent)]
     Transport(#[from] LinesCodecError),
-    /// A line made no sense.
+    /// A line was not a valid message.
     #[error("unreadable message: {0}")]
     Malformed(#[from] serde_json::Error),
-    /// The other scaler is of a release too far from this one.
+    /// The other scaler speaks another version of the protocol.
     #[error("the other scaler speaks protocol {0} and this one {PEER_PROTOCOL}; finish the upgrade")]
     Protocol(u32),
 }
 
-/// A follower's first line.
+/// The first line that a follower sends to the leader.
 #[derive(Serialize, Deserialize)]
 struct Greeting {
     protocol: u32,
@@ -58,14 +60,14 @@ struct Greeting {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Purpose {
-    /// It reports for this gateway from now on.
+    /// The follower will report for this gateway from now on.
     Gateway(GatewayId),
-    /// It wants one line with an overview.
+    /// The follower asks for one overview, and then the connection ends.
     Overview(Query),
 }
 
 impl Link {
-    /// Feeds this scaler's gateway.
+    /// Sends configuration to this scaler's gateway, and receives its reports.
     pub async fn serve(&self, gateway: impl AsyncRead + AsyncWrite) {
         let mut encoder = Encoder::default();
         let split = |update| encoder.split(update);
@@ -84,7 +86,7 @@ impl Link {
         self.exchange(lines, Peer::Leader, whole, Message::Directive, PEER_SILENCE).await
     }
 
-    /// Hears another scaler's reports and grants it slots, for as long as this one leads.
+    /// Receives a follower's reports, and grants it slots while this scaler leads.
     pub async fn lead(&self, follower: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
         let mut lines = lines(follower);
         let Some(line) = timeout(PEER_SILENCE, lines.next()).await.map_err(silent)? else { return Ok(()) };
@@ -110,14 +112,14 @@ impl Link {
         .await
     }
 
-    /// What every app is doing, if this scaler leads.
+    /// Asks the engine for an overview of the apps. Returns `None` unless this scaler leads.
     pub async fn overview(&self, query: Query) -> Option<Overview> {
         let (reply, answer) = oneshot::channel();
-        self.inputs.send(Input::Question(query, reply)).ok()?;
+        self.inputs.send(Input::Overview(query, reply)).ok()?;
         answer.await.ok()?
     }
 
-    /// Asks another scaler for the same.
+    /// Asks the scaler at the other end of `leader` for an overview. Returns `None` unless that scaler leads.
     pub async fn ask(
         leader: impl AsyncRead + AsyncWrite,
         query: Query,
@@ -129,6 +131,9 @@ impl Link {
         Ok(serde_json::from_str(&line?)?)
     }
 
+    /// Registers a connection with the scaler's loop, and then carries messages both ways until it ends.
+    ///
+    /// `split` cuts an outgoing message into lines, and `message` wraps an incoming one for the engine.
     async fn exchange<Out: Serialize, In: DeserializeOwned>(
         &self,
         lines: Framed<impl AsyncRead + AsyncWrite, LinesCodec>,
@@ -152,7 +157,9 @@ impl Link {
         };
         let receive = async {
             while let Some(line) = timeout(patience, stream.next()).await.map_err(silent)? {
-                // Once a newer connection has taken over, what is left on this one is out of order.
+                // The loop drops our outbox when a newer connection from the same peer replaces this one. Messages
+                // that are still buffered here are older than those on the new connection, so they must not be
+                // delivered.
                 if current.strong_count() == 0 {
                     break;
                 }

@@ -45,6 +45,7 @@ impl Metrics {
     }
 }
 
+/// Adds a new metric to the default registry, and returns it.
 pub(crate) fn registered<C: Collector + Clone + 'static>(
     metric: prometheus::Result<C>,
 ) -> prometheus::Result<C> {

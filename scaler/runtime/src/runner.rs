@@ -1,4 +1,4 @@
-//! The loop that feeds the engine, and passes on what it decides.
+//! The loop that drives the engine: it passes inputs in, calls `step`, and dispatches the output.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Source};
-use tidegate_core::overview::{Overview, Query};
+
 use tidegate_core::{
     Bulletin, Directive, Engine, GatewayId, Message, Notice, Observation, Output, QuorumChange, Write,
 };
 use tidegate_proto::Update;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use crate::input::{Input, Peer};
 use crate::metrics::METRICS;
 use crate::{Clock, Link, cold_starts};
 
 /// The longest time between two steps of the engine.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// How many inputs are taken in before the engine must get a step.
+/// The most inputs that are handled between two steps of the engine.
 const BATCH: usize = 512;
 
 /// Where a scaler runs.
@@ -29,7 +30,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// Beside the only gateway, outside any cluster.
+    /// For a scaler outside any cluster, which has the only gateway and always leads.
     pub fn local() -> Self {
         Self {
             engine: tidegate_core::Config {
@@ -40,7 +41,8 @@ impl Config {
         }
     }
 
-    /// In the pod called `pod`, behind the Kubernetes Service `internal_service`.
+    /// For a scaler in the pod named `pod`. `internal_service` is the Kubernetes Service in front of the gateways'
+    /// internal listeners.
     pub fn cluster(pod: String, internal_service: Key) -> Self {
         let engine = tidegate_core::Config {
             gateway: GatewayId(pod),
@@ -51,16 +53,16 @@ impl Config {
     }
 }
 
-/// A back end's side of the scaler.
+/// The channels between the scaler and its back end, which is Kubernetes or local processes.
 #[derive(Debug)]
 pub struct Backend {
-    /// Where it says what it sees.
+    /// Takes the back end's observations.
     pub observer: Observer,
-    /// What it is to do.
+    /// The writes that the back end must carry out.
     pub writes: mpsc::UnboundedReceiver<Write>,
-    /// The sources that it is to observe, each time that they change.
+    /// The Secrets and ConfigMaps that the back end must observe. Each message is the whole set.
     pub sources: mpsc::UnboundedReceiver<BTreeSet<Source>>,
-    /// What it is to tell users.
+    /// The events that the back end must show to users.
     pub notices: mpsc::UnboundedReceiver<Notice>,
 }
 
@@ -69,26 +71,10 @@ pub struct Backend {
 pub struct Observer(mpsc::UnboundedSender<Input>);
 
 impl Observer {
-    /// Passes one on. Once the scaler has stopped, nobody needs to know.
+    /// Sends an observation. It is dropped if the scaler has stopped.
     pub fn observe(&self, observation: Observation) {
         let _ = self.0.send(Input::Observation(observation));
     }
-}
-
-#[derive(Debug)]
-pub(crate) enum Input {
-    Observation(Observation),
-    Message(Message),
-    Connected(Peer),
-    Question(Query, oneshot::Sender<Option<Overview>>),
-}
-
-/// The other end of a connection, and the way to it.
-#[derive(Debug)]
-pub(crate) enum Peer {
-    Gateway(mpsc::Sender<Update>),
-    Leader(mpsc::Sender<Bulletin>),
-    Follower(GatewayId, mpsc::Sender<Directive>),
 }
 
 /// The engine, with a clock and connections.
@@ -138,12 +124,12 @@ impl Scaler {
         (scaler, Backend { observer, writes: to_write, sources: to_observe, notices: to_tell })
     }
 
-    /// The way to give it connections.
+    /// A handle for giving the scaler connections, and asking it for overviews.
     pub fn link(&self) -> Link {
         self.link.clone()
     }
 
-    /// The clock by which it reads [`Observation::Leading`].
+    /// The scaler's clock. The deadline in [`Observation::Leading`] must be taken from it.
     pub fn clock(&self) -> Clock {
         self.clock.clone()
     }
@@ -162,7 +148,9 @@ impl Scaler {
             let wait = self.engine.next_step().map_or(HEARTBEAT, until_due).min(HEARTBEAT);
             let _ = timeout(wait, self.inputs.recv_many(&mut batch, BATCH)).await;
             let now = self.clock.now();
-            batch.drain(..).for_each(|input| self.take_in(input, now));
+            for input in batch.drain(..) {
+                self.take_in(input, now);
+            }
             let output = self.engine.step(now);
             self.pass_on(output);
         }
@@ -177,10 +165,12 @@ impl Scaler {
                 self.engine.observe(observation, now);
             }
             Input::Message(message) => self.engine.receive(message, now),
-            Input::Question(query, reply) => {
-                // Explaining is not worth the scaler's life.
+            Input::Overview(query, reply) => {
+                // An overview only informs, so a panic while building one must not take the scaler down.
                 let overview = catch_unwind(AssertUnwindSafe(|| self.engine.overview(&query, now)));
-                METRICS.panics.inc_by(overview.is_err().into());
+                if overview.is_err() {
+                    METRICS.panics.inc();
+                }
                 let _ = reply.send(overview.ok().flatten());
             }
             Input::Connected(Peer::Gateway(outbox)) => {
@@ -195,16 +185,26 @@ impl Scaler {
         }
     }
 
-    /// A connection that cannot take a message is dropped, which ends it.
+    /// Sends out what a step produced. If a connection's queue is full or closed, its sender is dropped, which ends
+    /// the connection.
     fn pass_on(&mut self, output: Output) {
-        if let Some(update) = output.update {
-            self.gateway.take_if(|gateway| gateway.try_send(update).is_err());
+        if let Some(update) = output.update
+            && let Some(gateway) = &self.gateway
+            && gateway.try_send(update).is_err()
+        {
+            self.gateway = None;
         }
-        for bulletin in output.bulletins {
-            self.leader.take_if(|leader| leader.try_send(bulletin).is_err());
+        for report in output.bulletins {
+            if let Some(leader) = &self.leader
+                && leader.try_send(report).is_err()
+            {
+                self.leader = None;
+            }
         }
         for (name, directive) in output.directives {
-            if self.followers.get(&name).is_some_and(|follower| follower.try_send(directive).is_err()) {
+            if let Some(follower) = self.followers.get(&name)
+                && follower.try_send(directive).is_err()
+            {
                 self.followers.remove(&name);
             }
         }
@@ -218,7 +218,9 @@ impl Scaler {
             tracing::warn!("the settings name a certificate that cannot be used: {problem}");
         }
         for notice in output.notices {
-            METRICS.wrong_victims.inc_by(u64::from(notice.reason == Notice::WRONG_VICTIM));
+            if notice.reason == Notice::WRONG_VICTIM {
+                METRICS.wrong_victims.inc();
+            }
             let _ = self.notices.send(notice);
         }
         for (revision, start) in &output.cold_starts {
@@ -233,6 +235,7 @@ impl Scaler {
         self.log_interim();
     }
 
+    /// Logs when this scaler starts or stops granting slots without holding the Lease.
     fn log_interim(&mut self) {
         let was_interim_leader =
             std::mem::replace(&mut self.is_interim_leader, self.engine.is_interim_leader());

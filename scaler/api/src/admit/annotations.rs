@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::scaled::ScaleTarget;
 use crate::value::{self, AnnotationReader, Parsed};
 use crate::{
-    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, no_wake, pages,
-    reserve, rollout, schedule,
+    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, pages, reserve,
+    rollout, schedule,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -85,8 +85,8 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::WARM_HOURS, on!(&[Kind::Service], schedule::windows)),
     (keys::CLOSED_DATES, on!(&[Kind::Service], schedule::dates)),
     (keys::WAITING_PAGE, On(&[Kind::Service], pages::boolean_or_name)),
-    (keys::NO_WAKE_PATHS, on!(&[Kind::Service], no_wake::paths)),
-    (keys::NO_WAKE_USER_AGENTS, on!(&[Kind::Service], no_wake::patterns)),
+    (keys::NO_WAKE_PATHS, on!(&[Kind::Service], value::no_wake_paths)),
+    (keys::NO_WAKE_USER_AGENTS, on!(&[Kind::Service], value::no_wake_patterns)),
     (keys::SCALE_TARGET, on!(KUBE_SERVICE, ScaleTarget::parse)),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),

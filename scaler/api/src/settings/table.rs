@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use super::template::Template;
 use super::{SecurePodDefaults, Settings};
 use crate::value::{self, Parsed, items, table};
-use crate::{Class, Key, Source, names, no_wake, pages};
+use crate::{Class, Key, Source, names};
 
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
@@ -40,9 +40,9 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
     "tracing-sampling-rate" => settings.logging.tracing_sampling_rate = Some(value::between(text, 0.0, 1.0)?),
     "max-held" => settings.holding.max_held = value::count_at_least(text, 1)?,
     "max-held-total" => settings.holding.max_held_total = value::count_at_least(text, 1)?,
-    "stop-page" => settings.sleep.stop_page = Some(pages::qualified_name(text)?),
-    "no-wake-paths" => settings.sleep.no_wake.paths = no_wake::paths(text)?,
-    "no-wake-user-agents" => settings.sleep.no_wake.user_agents = no_wake::patterns(text)?,
+    "stop-page" => settings.sleep.stop_page = Some(value::qualified_name(text)?),
+    "no-wake-paths" => settings.sleep.no_wake.paths = value::no_wake_paths(text)?,
+    "no-wake-user-agents" => settings.sleep.no_wake.user_agents = value::no_wake_patterns(text)?,
     "waiting-page-delay" => settings.sleep.waiting_page_delay = value::waiting_page_delay(text)?,
     "logging.enable-request-log" => settings.logging.enable_request_log = value::boolean(text)?,
     "pod-autoscaler-class" => settings.autoscaler.class = Class::parse(text)?,
@@ -110,7 +110,7 @@ fn address(text: &str) -> Parsed<String> {
 }
 
 fn gateway(text: &str) -> Parsed<Key> {
-    pages::qualified_name(text).map_err(|_| "a Gateway as NAMESPACE/NAME".into())
+    value::qualified_name(text).map_err(|_| "a Gateway as NAMESPACE/NAME".into())
 }
 
 fn collector_url(text: &str) -> Parsed<String> {

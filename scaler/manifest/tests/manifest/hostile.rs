@@ -83,7 +83,7 @@ proptest! {
         let manifests = match parse(&text) {
             Ok(manifests) => manifests,
             Err(refusal) => {
-                prop_assert!(refusal.errors.iter().all(|it| it.position.is_some() && !it.finding.fix.is_empty()));
+                prop_assert!(refusal.errors.iter().all(|error| error.position.is_some() && !error.finding.fix.is_empty()));
                 return Ok(());
             }
         };

@@ -109,7 +109,7 @@ fn a_misspelt_kind_of_route_is_an_error_and_a_kind_that_is_not_ours_is_none() {
         let text = format!("apiVersion: {group}networking.k8s.io/v1\nkind: {kind}\nmetadata: {{name: web}}");
         tidegate_manifest::parse(&text, "web.yaml", &tidegate_api::Settings::default())
             .err()
-            .map(|it| it.to_string())
+            .map(|errors| errors.to_string())
     };
     for (group, kind, meant) in
         [("", "Ingres", "Ingress"), ("", "INGRESS", "Ingress"), ("gateway.", "HttpRoute", "HTTPRoute")]

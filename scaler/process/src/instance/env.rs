@@ -1,4 +1,4 @@
-//! A container's environment, built by Kubernetes' rules.
+//! Builds a container's environment variables by Kubernetes' rules.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub(crate) enum SourceKind {
     Secret,
 }
 
-/// A reference that leads nowhere.
+/// A reference to a ConfigMap, Secret or key that does not exist.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Missing {
     #[error("{0:?} {1:?} not found: add it to the files that Tidegate runs, in the same namespace")]
@@ -29,7 +29,7 @@ pub(crate) enum Missing {
     Key(SourceKind, String, String),
 }
 
-/// What references can reach.
+/// What `envFrom` and `valueFrom` are resolved against.
 pub(crate) struct Scope<'a> {
     pub namespace: &'a str,
     /// The instance's name.
@@ -101,7 +101,7 @@ impl Scope<'_> {
     }
 }
 
-/// Whether a process can be given this value.
+/// Whether this kind of `valueFrom` can be resolved for a local process.
 pub(crate) fn is_known(from: &EnvVarSource) -> bool {
     from.config_map_key_ref.is_some() || from.secret_key_ref.is_some() || field(from, "", "").is_some()
 }

@@ -1,4 +1,4 @@
-//! The kubelet's part for a running process: its startup, readiness and liveness probes.
+//! Runs a process's startup, readiness and liveness probes, as the kubelet does for a container.
 
 use std::future::pending;
 use std::time::Duration;
@@ -12,12 +12,12 @@ use super::{LOOPBACK, env};
 use crate::keeper::{Exit, Launch, Process};
 use crate::output;
 
-/// Starting a process costs too much to do every few milliseconds.
+/// The minimum interval between exec probes, because starting a process every few milliseconds costs too much.
 const SHORTEST_EXEC_PAUSE: Duration = Duration::from_millis(25);
 /// How long a start may take before the log says what it waits for.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// What the probes found.
+/// A result of the probes.
 pub(super) enum Finding {
     Ready,
     Unready(String),
@@ -59,7 +59,7 @@ impl Health {
         })
     }
 
-    /// Reports findings until the program must be restarted, and returns the reason for that.
+    /// Runs the probes and reports their results. Returns the reason once the program has to be restarted.
     pub async fn watch(&self, found: impl Fn(Finding)) -> String {
         let began = Instant::now();
         if let Some(startup) = &self.startup {
@@ -74,6 +74,7 @@ impl Health {
         }
     }
 
+    /// Waits for every readiness check to pass, and then keeps running the user's own. It never returns.
     async fn follow_readiness(&self, began: Instant, found: &impl Fn(Finding)) -> String {
         let Some(users) = self.readiness.last() else { return pending().await };
         for test in &self.readiness {
@@ -138,7 +139,8 @@ impl Test {
         }
     }
 
-    /// Tries eagerly, whatever the period, because callers may be waiting.
+    /// Waits until the check passes, or fails once `limit` is over. It ignores the probe's period and probes rapidly,
+    /// because requests may be waiting.
     async fn first_pass(
         &self,
         began: Instant,
@@ -168,7 +170,7 @@ impl Test {
         }
     }
 
-    /// Returns the last of as many failures in a row as the probe allows.
+    /// Runs the check until it reaches its failure threshold, and returns the last failure.
     async fn until_failing(&self, period: Duration) -> String {
         let mut failures = 0;
         loop {

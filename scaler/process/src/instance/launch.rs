@@ -1,4 +1,4 @@
-//! From a Revision's container to a program, its arguments and its folder.
+//! Turns a Revision's container into the program, arguments, variables and working folder of a process.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub(crate) struct Template {
     pub timeout: Duration,
 }
 
-/// What the user's files give to an instance when it starts. Edits reach it at its next start.
+/// What an instance takes from the user's files when it starts. An edit takes effect at the instance's next start.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Surroundings {
     pub sources: Sources,
@@ -32,7 +32,7 @@ pub(crate) struct Surroundings {
 }
 
 impl Template {
-    /// Why no instance could ever start.
+    /// The fault that keeps every instance from starting, if the container has no `command`.
     pub fn fault(&self) -> Option<Fault> {
         self.container.command.as_ref().is_none_or(Vec::is_empty).then(|| Fault {
             kind: FaultKind::Container,
@@ -77,7 +77,8 @@ impl Template {
     }
 }
 
-/// A bare name is left for `PATH`. A relative path is looked for in `dir`, then beside the YAML file.
+/// Resolves a program's path. A bare name is left to the `PATH` lookup. A relative path is tried in the working
+/// folder `dir`, and then in the manifest's folder.
 pub(super) fn locate(program: &str, dir: &Path, home: &Path) -> PathBuf {
     if !program.contains('/') {
         return program.into();
@@ -86,7 +87,7 @@ pub(super) fn locate(program: &str, dir: &Path, home: &Path) -> PathBuf {
     found.join(program).components().collect()
 }
 
-/// Lets `command: [tidegate, hello]` work straight from a build.
+/// Adds this executable's folder to `PATH`, so that `command: [tidegate, hello]` works without installing it.
 fn add_own_folder_to_path(env: &mut Values) {
     let own = std::env::current_exe().ok().and_then(|exe| Some(exe.parent()?.to_str()?.to_owned()));
     let path = env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok());

@@ -1,4 +1,4 @@
-//! The life of one instance: start its program, probe it, restart it after a crash, stop it.
+//! The task that runs one instance: it starts the program, probes it, restarts it after a crash, and stops it.
 
 pub(crate) mod env;
 mod health;
@@ -26,13 +26,13 @@ use crate::output;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-/// From SIGTERM to SIGKILL, at most. Requests have drained by then.
+/// The longest time from SIGTERM to SIGKILL. It can be short, because requests are drained before SIGTERM.
 const GRACE: Duration = Duration::from_secs(10);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
-/// Callers wait through a back-off up to this long, and are refused during a longer one.
+/// Requests are held through a restart back-off up to this long, and are refused during a longer one.
 const MAX_HELD_BACK_OFF: Duration = Duration::from_secs(10);
-/// A run this long forgives earlier crashes.
+/// A run of this length resets the restart back-off.
 const STEADY: Duration = Duration::from_secs(30);
 
 /// What an instance tells its supervisor.
@@ -56,8 +56,10 @@ pub(crate) struct Life<R> {
 /// How one run of the program came to an end.
 enum Ending {
     Stopped,
-    /// It had been ready, so its start did not fail. The fault is reported only if it is not the first in a row.
+    /// The program ended after it had been ready. The first such crash is only a restart; the fault is reported if
+    /// another follows.
     Crashed(Fault),
+    /// The program could not be started, or ended before it was ready.
     Failed(Fault),
 }
 
@@ -73,7 +75,8 @@ impl<R: Fn(Status)> Life<R> {
         Self { name, template, surroundings, stop, status, report }
     }
 
-    /// Returns once it has been stopped and all its processes are gone.
+    /// Runs the program, and restarts it whenever it ends. Returns once the instance is stopped and all its processes
+    /// are gone.
     pub async fn live(mut self) {
         let mut back_off = FIRST_BACK_OFF;
         let mut restarts = 0;
@@ -113,6 +116,7 @@ impl<R: Fn(Status)> Life<R> {
         });
     }
 
+    /// Runs the program once, until it ends, fails a probe or is stopped.
     async fn run(&self, restarts: u64) -> Result<Ending, Fault> {
         let port = Port::pick().map_err(no_resources)?;
         let launch = self.template.launch(&self.name, port.number(), &self.surroundings.borrow())?;
@@ -124,7 +128,7 @@ impl<R: Fn(Status)> Life<R> {
         let address = SocketAddr::new(LOOPBACK, port.number());
         self.update(|status| {
             status.address = Some(address);
-            // The back-off is over, so callers wait for this run.
+            // The back-off is over, so requests are held for this run instead of being refused.
             if let Some(fault) = status.fault.as_mut().filter(|fault| fault.kind == FaultKind::BackOff) {
                 fault.kind = FaultKind::Container;
             }
@@ -133,7 +137,9 @@ impl<R: Fn(Status)> Life<R> {
         let began = Instant::now();
         let was_ready = AtomicBool::new(false);
         let found = |finding| {
-            was_ready.fetch_or(matches!(finding, Finding::Ready), Ordering::Relaxed);
+            if matches!(finding, Finding::Ready) {
+                was_ready.store(true, Ordering::Relaxed);
+            }
             self.note(finding, address, began);
         };
         let unhealthy = tokio::select! {
@@ -168,7 +174,10 @@ impl<R: Fn(Status)> Life<R> {
         match finding {
             Finding::Ready => {
                 let first = self.status.lock().phase == Phase::Starting;
-                self.update(|status| (status.phase, status.fault) = (Phase::Ready, None));
+                self.update(|status| {
+                    status.phase = Phase::Ready;
+                    status.fault = None;
+                });
                 if first {
                     info!("{} is ready on {address} after {} ms", self.name, began.elapsed().as_millis());
                 } else {

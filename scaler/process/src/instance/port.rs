@@ -8,14 +8,15 @@ use parking_lot::Mutex;
 
 use super::LOOPBACK;
 
-/// Until an app binds its port, the kernel would offer it again.
+/// The ports that are assigned to instances. The kernel would hand out such a port again until the app binds it.
 static PROMISED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
-/// A port that is ours to give to one instance.
+/// A free port, reserved for one instance until this is dropped.
 pub(super) struct Port(u16);
 
 impl Port {
     pub fn pick() -> io::Result<Self> {
+        // Listeners on ports that are already assigned stay open, so that the kernel offers another port each time.
         let mut refused = Vec::new();
         loop {
             let listener = TcpListener::bind((LOOPBACK, 0))?;

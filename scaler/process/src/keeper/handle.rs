@@ -1,4 +1,4 @@
-//! Our side of a keeper.
+//! The parent's side of a keeper: starting, waiting for and stopping a program.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -36,7 +36,7 @@ impl Process {
             .stdin(OwnedFd::from(theirs))
             .stdout(sink.try_clone()?)
             .stderr(sink)
-            // Out of reach of Ctrl-C, which must drain requests first.
+            // A separate process group keeps Ctrl-C from reaching the app, because requests must be drained first.
             .process_group(0)
             .spawn()?;
         ours.set_nonblocking(true)?;
@@ -58,7 +58,7 @@ impl Process {
                 Some(Report::Started { pid }) => self.group = Some(Pid::from_raw(pid)),
                 Some(Report::Ended(exit)) => self.exit = Some(exit),
                 None => {
-                    // The keeper itself was killed, so its duty falls to us.
+                    // The keeper itself was killed, so we have to kill the program's process group.
                     if let Some(group) = self.group {
                         let _ = killpg(group, Signal::SIGKILL);
                     }
@@ -84,6 +84,6 @@ impl Process {
 }
 
 fn own_executable() -> io::Result<PathBuf> {
-    // The link still works after an upgrade has replaced the file.
+    // `/proc/self/exe` still works after an upgrade has replaced the file.
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

@@ -1,4 +1,4 @@
-//! The keeper's own side: it starts the program, and sweeps up after it.
+//! The keeper process itself: it starts the program, reaps its orphans, and kills what is left when it ends.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -17,7 +17,8 @@ use nix::unistd::Pid;
 
 use super::{Exit, Launch, Report};
 
-/// Acts as a keeper, on the socket that is our standard input. Returns when nothing is left alive.
+/// Runs as a keeper, with the control socket as standard input. Returns when the program and all its descendants are
+/// gone.
 pub fn keep() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
@@ -34,6 +35,8 @@ pub fn keep() -> io::Result<()> {
             let terminating = Arc::new(AtomicBool::new(false));
             let flag = terminating.clone();
             report(&socket, &Report::Started { pid: app.as_raw() });
+            // Each line from the parent asks for SIGTERM. The end of the stream means SIGKILL, whether the parent
+            // asked for it or died.
             let listener = thread::Builder::new().spawn(move || {
                 for _ in orders.map_while(Result::ok) {
                     flag.store(true, Ordering::SeqCst);
@@ -73,13 +76,15 @@ fn wait_for(app: Pid, terminating: &AtomicBool) -> Exit {
         match waitpid(None, None) {
             Ok(WaitStatus::Exited(pid, code)) if pid == app => break Exit::Code(code),
             Ok(WaitStatus::Signaled(pid, signal, _)) if pid == app => break Exit::Signal(signal as i32),
-            // EINVAL is a death by a signal that has no name, perhaps an orphan's.
+            // nix returns EINVAL when a child was killed by a signal that it has no name for. That child may have
+            // been an orphan, so keep waiting while the program is alive.
             Err(Errno::EINVAL) if kill(app, None).is_ok() => {}
             Ok(_) | Err(Errno::EINTR) => {}
             Err(_) => break Exit::Signal(Signal::SIGKILL as i32),
         }
     };
-    // A wrapper script dies of SIGTERM at once, while the app that it started is still tidying up.
+    // A wrapper script exits on SIGTERM at once, while the app that it started is still shutting down. Wait for the
+    // whole process group.
     while terminating.load(Ordering::SeqCst) && killpg(app, None).is_ok() {
         if waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status.pid().is_some()) {
             continue;
@@ -89,7 +94,8 @@ fn wait_for(app: Pid, terminating: &AtomicBool) -> Exit {
     exit
 }
 
-/// Each death hands us the dead process's children, until none is left.
+/// Kills and reaps every descendant. The keeper is a subreaper, so it inherits the children of each process that
+/// dies, and repeats until none is left.
 fn sweep(app: Pid) {
     let _ = killpg(app, Signal::SIGKILL);
     loop {
@@ -104,7 +110,7 @@ fn sweep(app: Pid) {
     }
 }
 
-/// Reaches those that left the program's process group, as daemons do.
+/// Kills our direct children, including those that left the program's process group, as daemons do.
 fn kill_children() {
     let me = std::process::id().to_string();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
@@ -118,7 +124,7 @@ fn kill_children() {
     }
 }
 
-/// Nobody may be listening any more, which changes nothing about the duty to sweep.
+/// Sends a report to the parent. A failure is ignored, because the keeper must still clean up if the parent is gone.
 fn report(mut socket: &UnixStream, report: &Report) {
     if let Ok(line) = serde_json::to_string(report) {
         let _ = socket.write_all(format!("{line}\n").as_bytes());

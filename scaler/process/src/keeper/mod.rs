@@ -1,8 +1,9 @@
-//! Running a program so that nothing it starts outlives it, or us.
+//! Runs a program so that none of its descendants outlives it, or Tidegate.
 //!
-//! Each program runs under a keeper: a copy of this executable that adopts the program's orphans
-//! and is tied to us by a socket. However we end, `kill -9` included, the kernel closes that socket
-//! and the keeper kills all its descendants. The two sides exchange lines of JSON.
+//! Each program runs under a keeper, which has the job of a container runtime's shim. The keeper is a copy of this
+//! executable that adopts the program's orphans, and is connected to Tidegate by a socket. However Tidegate ends,
+//! even by `kill -9`, the kernel closes that socket, and the keeper then kills all its descendants. The two sides
+//! exchange lines of JSON.
 
 mod handle;
 mod inside;
@@ -21,7 +22,8 @@ pub use inside::keep;
 /// The hidden subcommand by which the executable must call [`keep`].
 pub const KEEPER_SUBCOMMAND: &str = "keep";
 
-/// A keeper's process name. It avoids ours, so that `killall tidegate` leaves it to clean up.
+/// A keeper's process name. It differs from Tidegate's, so that `killall tidegate` leaves the keepers alive to clean
+/// up.
 const NAME: &std::ffi::CStr = c"tg-keeper";
 
 /// A program to run: the first line that a keeper is sent. Any later line means SIGTERM.
@@ -34,7 +36,7 @@ pub(crate) struct Launch {
     pub dir: PathBuf,
 }
 
-/// What a keeper says.
+/// A message from a keeper to its parent.
 #[derive(Debug, Serialize, Deserialize)]
 enum Report {
     Started { pid: i32 },

@@ -1,4 +1,4 @@
-//! Reading a Kubernetes probe: what to ask, on which port, and how often.
+//! Converts a Kubernetes probe into a [`Check`]: what to send, to which port, and how often.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 /// The port of a container that declares none.
 const DEFAULT_PORT: u16 = 8080;
 
-/// One question to ask of an instance.
+/// One network health check.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
     pub(super) port: u16,
@@ -27,7 +27,7 @@ pub(super) enum Question {
     Grpc { service: String },
 }
 
-/// What a probe's port can stand for.
+/// The serving port, against which a probe's port is resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ports {
     /// The serving port as the container declares it.
@@ -74,7 +74,7 @@ pub enum Unsupported {
 }
 
 impl Check {
-    /// Reads a probe. One with no handler opens a connection to the serving port.
+    /// Converts a probe. A probe without a handler becomes a TCP check of the serving port.
     pub fn new(probe: &Probe, ports: &Ports) -> Result<Self, Unsupported> {
         let (port, question) = if probe.exec.is_some() {
             return Err(Unsupported::Exec);
@@ -92,7 +92,7 @@ impl Check {
         Ok(Self { port, question, timing: Timing::of(probe) })
     }
 
-    /// Whether a port accepts connections.
+    /// A check that passes when `port` accepts a connection.
     pub fn tcp(port: u16) -> Self {
         Self { port, question: Question::Tcp, timing: Timing::of(&Probe::default()) }
     }
@@ -104,8 +104,8 @@ impl Check {
 }
 
 impl Ports {
-    /// The serving container's port, taken as declared.
-    pub fn of(serving: &Container) -> Self {
+    /// The port that the serving container declares, assuming that the app listens there.
+    pub fn from_container(serving: &Container) -> Self {
         let port = serving.ports.iter().flatten().next();
         let number = port.and_then(|port| u16::try_from(port.container_port).ok());
         let declared = number.filter(|&number| number != 0).unwrap_or(DEFAULT_PORT);
@@ -113,7 +113,8 @@ impl Ports {
         Self { declared, actual: declared, h2c }
     }
 
-    /// The number to dial. A Revision has one named port at most, so any name means that one.
+    /// The port number to connect to. A Revision has at most one named port, so any name means the serving port, as
+    /// do 0 and the declared number.
     pub fn resolve(&self, port: &IntOrString) -> Result<u16, Unsupported> {
         match *port {
             IntOrString::Int(number) if number != 0 && number != i32::from(self.declared) => {
@@ -126,7 +127,7 @@ impl Ports {
 
 impl Timing {
     /// A probe's timings. Go clients send zero for "unset".
-    pub fn of(probe: &Probe) -> Self {
+    pub fn from_probe(probe: &Probe) -> Self {
         let set = |field: Option<i32>| field.and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
         let seconds = |field| set(field).map(|n| Duration::from_secs(n.into()));
         Self {
@@ -139,8 +140,8 @@ impl Timing {
     }
 }
 
-/// Fills in the timings of a readiness probe that names no period, which in Knative means "eagerly".
-/// Kubernetes would read that as every 10 s. The long timeout keeps a busy app in service.
+/// Fills in the timings of a readiness probe that has no period. Knative runs such a probe as fast as it can, but
+/// Kubernetes would run it every 10 s. The timeout is long so that a busy app is not taken out of service.
 pub fn readiness_defaults(mut probe: Probe) -> Probe {
     if probe.period_seconds.unwrap_or(0) == 0 {
         probe.period_seconds = Some(1);

@@ -1,4 +1,4 @@
-//! Probing an instance that is starting, when every millisecond is a caller's.
+//! Probes a starting instance in rapid succession, because held requests wait for the result.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -10,14 +10,15 @@ use super::Check;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(30);
 
-/// The rhythm of tries: rapid at first, and slower for an app that takes its time.
+/// The interval between probes of a starting instance. It is short at first, and grows with the time that the start
+/// has taken.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     began: Instant,
 }
 
 impl Pace {
-    /// Starts the clock.
+    /// Begins timing a start.
     pub fn start() -> Self {
         Self { began: Instant::now() }
     }
@@ -27,14 +28,15 @@ impl Pace {
         (self.began.elapsed() / 32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
-    /// A new pod's network may drop the first packets, and TCP waits a second before it resends.
-    /// The limit grows so that a slow network is reached in the end.
+    /// The connect timeout for the next try. A new pod's network may drop the first SYN, which TCP resends only after
+    /// a second, so it is faster to give up early and connect again. The timeout grows so that a pod on a slow
+    /// network is reached eventually.
     fn connect_limit(&self) -> Duration {
         Duration::from_millis(50) + self.began.elapsed() / 10
     }
 }
 
-/// Returns once every check has passed as many times in a row as it asks. It never gives up.
+/// Returns once every check has reached its success threshold. It has no timeout.
 pub async fn until_ready(checks: &[Check], ip: IpAddr) {
     let pace = Pace::start();
     for check in checks {

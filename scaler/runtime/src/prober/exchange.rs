@@ -1,4 +1,4 @@
-//! One try of a check, on a connection of its own.
+//! Runs one try of a check, on a new connection.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -70,7 +70,8 @@ impl Check {
     }
 }
 
-/// Waits while this process is out of file descriptors, since that says nothing about the app.
+/// Opens a socket. If this process is out of file descriptors it waits, because that is not the app's fault and must
+/// not fail the check.
 async fn new_socket(ip: IpAddr) -> io::Result<TcpSocket> {
     loop {
         let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
@@ -84,7 +85,8 @@ async fn new_socket(ip: IpAddr) -> io::Result<TcpSocket> {
 
 async fn connect(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpStream> {
     let stream = socket.connect(address).await?;
-    // On loopback, a socket that is given the closed port it dials connects to itself.
+    // On loopback, the kernel can pick the target port as our source port. The socket then connects to itself
+    // although nothing listens there.
     if stream.local_addr()? == address {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
@@ -113,7 +115,7 @@ async fn get(
 
     let response = send(stream, request, h2c).await?;
     let status = response.status();
-    // Hanging up on a short body would fill the app's log with broken pipes.
+    // Read the body briefly before closing, or the app would log a broken pipe for every probe.
     let _ = timeout(Duration::from_millis(10), Limited::new(response.into_body(), MAX_BODY).collect()).await;
     if status.is_success() || status.is_redirection() { Ok(()) } else { Err(Failure::Status(status)) }
 }
@@ -152,7 +154,7 @@ fn health_request(service: &str) -> Bytes {
     [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat().into()
 }
 
-/// The connection's task ends when the response, or the wait for it, is dropped.
+/// Sends one request. The connection's task ends when the response, or this future, is dropped.
 async fn send(
     stream: TcpStream,
     request: Request<Full<Bytes>>,

@@ -1,6 +1,6 @@
 //! Network health checks, made from a Kubernetes probe and run against one instance.
 //!
-//! A check always dials the instance. A probe's `host` is never followed.
+//! A check always connects to the instance itself. A probe's `host` is ignored.
 
 mod check;
 mod eager;

@@ -1,0 +1,26 @@
+//! The messages that the back end and the connections send to the scaler's loop.
+
+use tidegate_core::overview::{Overview, Query};
+use tidegate_core::{Bulletin, Directive, GatewayId, Message, Observation};
+use tidegate_proto::Update;
+use tokio::sync::{mpsc, oneshot};
+
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// The back end has seen a change.
+    Observation(Observation),
+    /// The gateway or another scaler has sent a message.
+    Message(Message),
+    /// A new connection replaces any earlier one to the same peer.
+    Connected(Peer),
+    /// Someone asks for an overview.
+    Overview(Query, oneshot::Sender<Option<Overview>>),
+}
+
+/// The other end of a connection, with the queue of messages to send to it.
+#[derive(Debug)]
+pub(crate) enum Peer {
+    Gateway(mpsc::Sender<Update>),
+    Leader(mpsc::Sender<Bulletin>),
+    Follower(GatewayId, mpsc::Sender<Directive>),
+}
