@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use tidegate_core::overview::{Overview, Query};
-use tidegate_scaler::Link;
+use tidegate_scaler::ScalerHandle;
 use tokio::sync::{Semaphore, watch};
 
 use crate::members::Addresses;
@@ -43,7 +43,7 @@ impl Overviews {
     }
 
     /// This pod's own scaler.
-    pub fn link(&self) -> &Link {
+    pub fn link(&self) -> &ScalerHandle {
         &self.peers.link
     }
 
@@ -60,7 +60,10 @@ impl Overviews {
         let ip = *self.addresses.borrow().get(&leader).ok_or(NO_LEADER)?;
         let unreachable = |error: &dyn std::error::Error| format!("cannot ask the leader {leader}: {error}");
         let stream = self.peers.dial(SocketAddr::new(ip, self.port)).await.map_err(|it| unreachable(&it))?;
-        Ok(Link::ask(stream, query).await.map_err(|error| unreachable(&error))?.ok_or(NO_LEADER)?)
+        Ok(ScalerHandle::ask_leader(stream, query)
+            .await
+            .map_err(|error| unreachable(&error))?
+            .ok_or(NO_LEADER)?)
     }
 
     /// The caller has proved nothing, so it hears only of apps whose UIDs it knows. The API server

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_scaler::Link;
+use tidegate_scaler::ScalerHandle;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -22,7 +22,7 @@ const REDIAL_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(crate) struct Peers {
-    pub link: Link,
+    pub link: ScalerHandle,
     pub certificates: watch::Receiver<Arc<Bundle>>,
 }
 
@@ -42,7 +42,7 @@ impl Peers {
                 let secured = timeout(HANDSHAKE_TAKES, acceptor.accept(stream)).await;
                 drop(turn);
                 let Ok(Ok(stream)) = secured else { return tracing::debug!(%from, "refused a stranger") };
-                if let Err(error) = peers.link.lead(stream).await {
+                if let Err(error) = peers.link.serve_follower(stream).await {
                     tracing::info!(%from, %error, "lost a follower");
                 }
             });
@@ -83,7 +83,7 @@ impl Peers {
     }
 
     async fn talk_to(&self, address: SocketAddr) -> io::Result<()> {
-        self.link.follow(self.dial(address).await?).await.map_err(io::Error::other)
+        self.link.follow_leader(self.dial(address).await?).await.map_err(io::Error::other)
     }
 
     pub async fn dial(&self, address: SocketAddr) -> io::Result<TlsStream<TcpStream>> {

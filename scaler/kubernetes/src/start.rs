@@ -8,7 +8,7 @@ use std::time::Duration;
 use kube::Client;
 use tidegate_api::Key;
 use tidegate_core::Observation;
-use tidegate_scaler::{Backend, Link, Scaler};
+use tidegate_scaler::{BackendChannels, Scaler, ScalerHandle};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -89,10 +89,10 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     let peer_listener = listen_on(peer_listen, "--peer-listen").await?;
     refuse_beside_knative(&client).await?;
 
-    let (scaler, Backend { observer, writes, sources, notices }) =
+    let (scaler, BackendChannels { observer, writes, sources, notices }) =
         Scaler::new(tidegate_scaler::Config::cluster(pod.clone(), Key::new(&namespace, INTERNAL_SERVICE)));
     let election = Election::new(&client, &namespace, &pod, &observer, &scaler);
-    let link = scaler.link();
+    let link = scaler.handle();
     let mut tasks = JoinSet::new();
     tasks.spawn(scaler.run());
     let (warnings, publish_warnings) = Warnings::new(events::Publisher::new(client.clone(), pod.clone()));
@@ -169,10 +169,10 @@ async fn refuse_beside_knative(client: &Client) -> Result<(), StartError> {
     }
 }
 
-async fn feed_gateways(listener: UnixListener, link: Link) {
+async fn feed_gateways(listener: UnixListener, link: ScalerHandle) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => link.serve(stream).await,
+            Ok((stream, _)) => link.serve_gateway(stream).await,
             Err(_) => sleep(RETRY_AFTER).await,
         }
     }

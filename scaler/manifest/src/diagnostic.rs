@@ -9,7 +9,7 @@ use tidegate_api::{Finding, Findings};
 use crate::node::{Node, Position};
 
 /// Limits how many problems are reported. More would not help the user, and locating each one takes time.
-pub(crate) const MOST_REPORTED: usize = 100;
+pub(crate) const MAX_REPORTED: usize = 100;
 
 /// How much a diagnostic matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,12 +87,12 @@ impl Diagnostics {
         list.push(diagnostic);
     }
 
-    pub(crate) fn add(&mut self, source: &Source, findings: &Findings) {
+    pub(crate) fn add(&mut self, source: &DocumentSource, findings: &Findings) {
         for (severity, found) in
             [(Severity::Error, &findings.errors), (Severity::Warning, &findings.warnings)]
         {
             let mut located: Vec<_> =
-                found.iter().take(MOST_REPORTED).map(|finding| source.locate(severity, finding)).collect();
+                found.iter().take(MAX_REPORTED).map(|finding| source.locate(severity, finding)).collect();
             located.sort_by_key(|diagnostic| diagnostic.position);
             for diagnostic in located {
                 self.push(diagnostic);
@@ -110,7 +110,7 @@ impl From<Diagnostic> for Diagnostics {
 /// The errors, one after another.
 impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown: Vec<_> = self.errors.iter().take(MOST_REPORTED).map(Diagnostic::to_string).collect();
+        let shown: Vec<_> = self.errors.iter().take(MAX_REPORTED).map(Diagnostic::to_string).collect();
         f.write_str(&shown.join("\n"))?;
         match self.errors.len() - shown.len() {
             0 => Ok(()),
@@ -123,12 +123,12 @@ impl std::error::Error for Diagnostics {}
 
 /// The document that an object was read from.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct DocumentSource {
     pub(crate) file: Arc<Path>,
     pub(crate) root: Arc<Node>,
 }
 
-impl Source {
+impl DocumentSource {
     /// The file, as the user named it.
     pub fn file(&self) -> &Path {
         &self.file
@@ -146,7 +146,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for DocumentSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", Printable(&self.file.to_string_lossy()), self.position().line)
     }

@@ -31,7 +31,7 @@ const SERVER_SET_METADATA: &[&str] = &[
 const SERVER_SET_ANNOTATIONS: &[&str] = &[keys::LAST_APPLIED, keys::CREATOR, keys::LAST_MODIFIER];
 
 /// What a document claims to be.
-pub(crate) enum Class {
+pub(crate) enum DocumentKind {
     Ours(Kind),
     ConfigMap,
     Secret,
@@ -67,32 +67,32 @@ pub(crate) fn unpack_all(documents: Vec<Node>, into: &mut Vec<Node>) {
     }
 }
 
-pub(crate) fn classify(root: &Node) -> Result<Class, Finding> {
+pub(crate) fn classify(root: &Node) -> Result<DocumentKind, Finding> {
     let (api_version, kind) = match (root.text("apiVersion"), root.text("kind")) {
         (Some(api_version), Some(kind)) => (api_version, kind),
         (None, None) if root.get("metadata").is_none() || root.get("spec").is_none() => {
-            return Ok(Class::NoResource);
+            return Ok(DocumentKind::NoResource);
         }
-        (None, _) => return Err(missing(root, "apiVersion", Kind::Service.api_version())),
-        (_, None) => return Err(missing(root, "kind", Kind::Service.name())),
+        (None, _) => return Err(missing_field(root, "apiVersion", Kind::Service.api_version())),
+        (_, None) => return Err(missing_field(root, "kind", Kind::Service.name())),
     };
     let name = root.get("metadata").and_then(|metadata| metadata.text("name")).unwrap_or_default();
     let unrelated =
-        |why: &str| Ok(Class::Unrelated(format!("{kind} {name:?} ({api_version}) is skipped: {why}")));
-    if let Some(owner) = controller_of(root) {
+        |why: &str| Ok(DocumentKind::Unrelated(format!("{kind} {name:?} ({api_version}) is skipped: {why}")));
+    if let Some(owner) = serving_owner_kind(root) {
         return unrelated(&format!("its {owner} makes it"));
     }
     let has_template = root.get("spec").is_some_and(|spec| spec.get("template").is_some());
     match (Kind::find(api_version, kind), api_version, kind) {
         (Some(Kind::KubeService), ..) if has_template => Err(wrong_version(api_version, Kind::Service)),
-        (Some(ours), ..) => Ok(Class::Ours(ours)),
-        (_, "v1", "ConfigMap") => Ok(Class::ConfigMap),
-        (_, "v1", "Secret") => Ok(Class::Secret),
-        _ => near_miss(api_version, kind).map_or_else(|| unrelated("Tidegate does not read this kind"), Err),
+        (Some(ours), ..) => Ok(DocumentKind::Ours(ours)),
+        (_, "v1", "ConfigMap") => Ok(DocumentKind::ConfigMap),
+        (_, "v1", "Secret") => Ok(DocumentKind::Secret),
+        _ => find_typo(api_version, kind).map_or_else(|| unrelated("Tidegate does not read this kind"), Err),
     }
 }
 
-fn missing(root: &Node, field: &str, example: &str) -> Finding {
+fn missing_field(root: &Node, field: &str, example: &str) -> Finding {
     let typed =
         root.entries().iter().find(|entry| entry.key != field && closest(&entry.key, [field]).is_some());
     match typed {
@@ -102,7 +102,7 @@ fn missing(root: &Node, field: &str, example: &str) -> Finding {
 }
 
 /// The kind of the Knative Serving object that owns this one, if any does.
-fn controller_of(root: &Node) -> Option<&str> {
+fn serving_owner_kind(root: &Node) -> Option<&str> {
     let mut owners = root.get("metadata")?.get("ownerReferences")?.items().iter();
     owners
         .find(|owner| owner.text("apiVersion").is_some_and(|version| version.starts_with(SERVING_GROUP)))?
@@ -110,9 +110,9 @@ fn controller_of(root: &Node) -> Option<&str> {
 }
 
 /// Detects a typo in `apiVersion` or `kind`. Without this, the document would be skipped as another tool's resource.
-fn near_miss(api_version: &str, kind: &str) -> Option<Finding> {
-    let misspelt = |meant: &str| {
-        Finding::new("kind", format!("unknown kind {kind:?}"), format!("did you mean {meant:?}?"))
+fn find_typo(api_version: &str, kind: &str) -> Option<Finding> {
+    let misspelt = |suggestion: &str| {
+        Finding::new("kind", format!("unknown kind {kind:?}"), format!("did you mean {suggestion:?}?"))
     };
     if api_version == "v1" {
         return closest(kind, ["ConfigMap", "Secret"]).map(misspelt);
@@ -122,15 +122,15 @@ fn near_miss(api_version: &str, kind: &str) -> Option<Finding> {
         return None;
     }
     let siblings = Kind::ALL.iter().filter(|ours| ours.api_version() == api_version);
-    if let Some(meant) = closest(kind, siblings.map(|ours| ours.name())) {
-        return Some(misspelt(meant));
+    if let Some(suggestion) = closest(kind, siblings.map(|ours| ours.name())) {
+        return Some(misspelt(suggestion));
     }
     let serving = || Kind::ALL.iter().copied().filter(|kind| kind.api_version().starts_with(SERVING_GROUP));
     let group = api_version.split('/').next().unwrap_or_default();
     closest(group, [SERVING_GROUP.trim_end_matches('/'), "knative.dev"])?;
     Some(match (serving().find(|ours| ours.name() == kind), closest(kind, serving().map(Kind::name))) {
         (Some(ours), _) => wrong_version(api_version, ours),
-        (None, Some(meant)) => misspelt(meant),
+        (None, Some(suggestion)) => misspelt(suggestion),
         (None, None) => {
             let fix = format!("use one of {}", serving().map(Kind::name).collect::<Vec<_>>().join(", "));
             Finding::new("kind", format!("unknown kind {kind:?}"), fix)

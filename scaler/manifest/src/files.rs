@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Diagnostic, Position};
 
-const LARGEST_FILE: usize = 8 << 20;
+const MAX_FILE_BYTES: usize = 8 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// The files that [`crate::load`] would read, in order. A path that cannot be read is listed as it is.
@@ -40,12 +40,12 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     found.retain(|path| {
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_ours = path
+        let is_manifest = path
             .extension()
             .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)));
         // Keep a dangling link, so that it is reported. Skip anything else that is not a file, because opening a pipe
         // would block for ever.
-        is_ours && !is_hidden && path.metadata().map_or(true, |metadata| metadata.is_file())
+        is_manifest && !is_hidden && path.metadata().map_or(true, |metadata| metadata.is_file())
     });
     found.sort();
     Ok(found)
@@ -54,13 +54,13 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 pub(crate) fn read(path: &Path) -> Result<String, Box<Diagnostic>> {
     let refuse = |position, message: String, fix| Box::new(Diagnostic::error(path, position, message, fix));
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)).map_err(
+    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
         |error| refuse(None, format!("cannot be read: {error}"), "check the path and its permissions"),
     )?;
-    if bytes.len() > LARGEST_FILE {
+    if bytes.len() > MAX_FILE_BYTES {
         return Err(refuse(
             None,
-            format!("the file is larger than {} MiB", LARGEST_FILE >> 20),
+            format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20),
             "split it up",
         ));
     }

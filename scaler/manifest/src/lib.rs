@@ -3,6 +3,7 @@
 //! `files` decodes bytes into text, `parse` builds a tree with positions, `schema` checks that tree against its
 //! kind's schema, `document` decodes it into an object, and `manifests` applies defaults and validation.
 
+mod deprecated;
 mod diagnostic;
 mod document;
 mod files;
@@ -14,7 +15,9 @@ mod schema;
 mod settings;
 mod survey;
 
-pub use diagnostic::{Diagnostic, Diagnostics, Printable, Severity, Source};
+#[allow(deprecated)]
+pub use deprecated::Source;
+pub use diagnostic::{Diagnostic, Diagnostics, DocumentSource, Printable, Severity};
 pub use files::files;
 pub use manifests::{Loaded, Manifests, load, load_partly, parse};
 pub use node::Position;

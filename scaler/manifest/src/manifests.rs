@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, dependencies, keys, names};
 
-use crate::document::{self, Class, refusal};
-use crate::{Diagnostic, Diagnostics, Severity, Source, files};
+use crate::document::{self, DocumentKind, refusal};
+use crate::{Diagnostic, Diagnostics, DocumentSource, Severity, files};
 
 /// Everything that a set of files declares.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ pub struct Loaded {
     /// The object without its defaults.
     pub written: Object,
     /// The object's document, with which later findings can be given a position.
-    pub source: Source,
+    pub source: DocumentSource,
 }
 
 /// Reads files and folders. Any error refuses the whole input.
@@ -67,7 +67,7 @@ struct Loader<'a> {
     settings: &'a Settings,
     manifests: Manifests,
     diagnostics: Diagnostics,
-    declared: BTreeMap<(String, Key), Source>,
+    declared: BTreeMap<(String, Key), DocumentSource>,
     /// How many objects have had each `generateName`.
     generated: BTreeMap<String, i64>,
 }
@@ -125,19 +125,20 @@ impl<'a> Loader<'a> {
         let classes: Vec<_> = roots.iter().map(document::classify).collect();
         // A folder may hold other tools' files, which are skipped. In a file that has resources, a document that is
         // not one is a mistake.
-        let is_foreign = is_from_folder && classes.iter().all(|class| matches!(class, Ok(Class::NoResource)));
+        let is_foreign =
+            is_from_folder && classes.iter().all(|class| matches!(class, Ok(DocumentKind::NoResource)));
         for (mut root, class) in roots.into_iter().zip(classes) {
             document::strip(&mut root);
-            let source = Source { file: file.clone(), root: Arc::new(root) };
+            let source = DocumentSource { file: file.clone(), root: Arc::new(root) };
             let outcome = match class {
-                Ok(Class::Ours(kind)) => self.object(&source, kind),
-                Ok(Class::ConfigMap) => self.config_map(&source),
-                Ok(Class::Secret) => self.secret(&source),
-                Ok(Class::Unrelated(why)) => self.note(&source, why),
-                Ok(Class::NoResource) if is_foreign => {
+                Ok(DocumentKind::Ours(kind)) => self.object(&source, kind),
+                Ok(DocumentKind::ConfigMap) => self.config_map(&source),
+                Ok(DocumentKind::Secret) => self.secret(&source),
+                Ok(DocumentKind::Unrelated(why)) => self.note(&source, why),
+                Ok(DocumentKind::NoResource) if is_foreign => {
                     self.note(&source, "skipped: it has no apiVersion or kind".into())
                 }
-                Ok(Class::NoResource) => Err(refusal(Finding::new(
+                Ok(DocumentKind::NoResource) => Err(refusal(Finding::new(
                     "",
                     "not a Kubernetes object",
                     "give it an apiVersion and a kind",
@@ -150,7 +151,7 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn object(&mut self, source: &Source, kind: Kind) -> Result<(), Findings> {
+    fn object(&mut self, source: &DocumentSource, kind: Kind) -> Result<(), Findings> {
         let mut object = document::object(&source.root, kind)?;
         let mut written = object.clone();
         object.apply_defaults(None, self.settings);
@@ -165,28 +166,33 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn config_map(&mut self, source: &Source) -> Result<(), Findings> {
+    fn config_map(&mut self, source: &DocumentSource) -> Result<(), Findings> {
         let mut config_map = document::config_map(&source.root)?;
         let key = self.declare("ConfigMap", &mut config_map.metadata, source)?;
         self.manifests.config_maps.insert(key, config_map);
         Ok(())
     }
 
-    fn secret(&mut self, source: &Source) -> Result<(), Findings> {
+    fn secret(&mut self, source: &DocumentSource) -> Result<(), Findings> {
         let mut secret = document::secret(&source.root)?;
         let key = self.declare("Secret", &mut secret.metadata, source)?;
         self.manifests.secrets.insert(key, secret);
         Ok(())
     }
 
-    fn note(&mut self, source: &Source, message: String) -> Result<(), Findings> {
+    fn note(&mut self, source: &DocumentSource, message: String) -> Result<(), Findings> {
         self.diagnostics.push(source.locate(Severity::Note, &Finding::new("", message, "")));
         Ok(())
     }
 
     /// Registers the object's name, and refuses a duplicate. A `generateName` is completed with a counter, so that
     /// reading the files again gives the same name.
-    fn declare(&mut self, kind: &str, meta: &mut ObjectMeta, source: &Source) -> Result<Key, Findings> {
+    fn declare(
+        &mut self,
+        kind: &str,
+        meta: &mut ObjectMeta,
+        source: &DocumentSource,
+    ) -> Result<Key, Findings> {
         if meta.name.as_deref().is_none_or(str::is_empty) {
             let missing =
                 || refusal(Finding::new("metadata.name", "missing field", format!("name the {kind}")));

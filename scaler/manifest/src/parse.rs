@@ -11,10 +11,10 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle,
 use crate::node::{Content, Entry, Node};
 use crate::{Diagnostic, Position, scalar};
 
-const DEEPEST: usize = 64;
-const MOST_VALUES: usize = 500_000;
+const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 500_000;
 /// How much anchors and aliases may copy in one file, with each value counted as [`VALUE_BYTES`] and its text.
-const MOST_COPIED_BYTES: usize = 8 << 20;
+const MAX_COPIED_BYTES: usize = 8 << 20;
 const VALUE_BYTES: usize = 64;
 const MERGE_KEY: &str = "<<";
 
@@ -80,7 +80,7 @@ impl Builder<'_> {
             let position = self.position(&span.start);
             let (content, anchor) = match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let is_text = self.says_text(tag.as_deref(), position)?
+                    let is_text = self.is_tagged_as_string(tag.as_deref(), position)?
                         || !matches!(style, ScalarStyle::Plain { .. });
                     (Content::Scalar(if is_text { value.into() } else { plain(&value) }), anchor_id)
                 }
@@ -95,10 +95,10 @@ impl Builder<'_> {
                 _ => continue,
             };
             self.values += 1;
-            if self.values > MOST_VALUES {
+            if self.values > MAX_VALUES {
                 return Err(self.error(
                     position,
-                    format!("the file has over {MOST_VALUES} values"),
+                    format!("the file has over {MAX_VALUES} values"),
                     "split it up",
                 ));
             }
@@ -168,22 +168,22 @@ impl Builder<'_> {
     /// Counts copied bytes against the limit on alias expansion.
     fn charge(&mut self, bytes: usize, position: Position) -> Parsed<()> {
         self.copied += bytes;
-        if self.copied > MOST_COPIED_BYTES {
-            let message = format!("aliases expand to over {} MiB", MOST_COPIED_BYTES >> 20);
+        if self.copied > MAX_COPIED_BYTES {
+            let message = format!("aliases expand to over {} MiB", MAX_COPIED_BYTES >> 20);
             return Err(self.error(position, message, "use fewer aliases, or split the file up"));
         }
         Ok(())
     }
 
     fn deeper(&self, depth: usize, position: Position) -> Parsed<usize> {
-        if depth < DEEPEST { Ok(depth + 1) } else { Err(self.too_deep(position)) }
+        if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(self.too_deep(position)) }
     }
 
     fn too_deep(&self, position: Position) -> Box<Diagnostic> {
-        self.error(position, format!("nesting is deeper than {DEEPEST} levels"), "flatten the document")
+        self.error(position, format!("nesting is deeper than {MAX_DEPTH} levels"), "flatten the document")
     }
 
-    fn says_text(&self, tag: Option<&Tag>, position: Position) -> Parsed<bool> {
+    fn is_tagged_as_string(&self, tag: Option<&Tag>, position: Position) -> Parsed<bool> {
         match tag {
             Some(tag) if !tag.is_yaml_core_schema() => {
                 let message = format!("the tag {} is not supported", tag.original());

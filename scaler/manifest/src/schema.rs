@@ -35,7 +35,7 @@ impl Schema {
 
     fn value(&self, node: &Node, schema: &Value, path: &str, findings: &mut Findings) -> Value {
         let schema = self.resolve(schema);
-        let expected = Type::of(schema);
+        let expected = Type::from_schema(schema);
         match (&node.content, expected) {
             (_, Type::Any) => node.to_json(),
             (Content::Map(entries), Type::Map) => self.map(entries, schema, path, findings).into(),
@@ -44,11 +44,11 @@ impl Schema {
                     self.value(item, &schema["items"], &format!("{path}[{index}]"), findings)
                 })
                 .collect(),
-            (Content::Scalar(value), _) if expected.admits(value) => value.clone(),
+            (Content::Scalar(value), _) if expected.accepts(value) => value.clone(),
             (found, _) => {
                 findings.error(
                     path,
-                    format!("expected {}, found {}", expected.name(), name_of(found)),
+                    format!("expected {}, found {}", expected.name(), type_name(found)),
                     expected.fix(found),
                 );
                 Value::Null
@@ -68,7 +68,7 @@ impl Schema {
             let Some(fields) = schema["properties"].as_object() else {
                 let (schema, path) = (&schema["additionalProperties"], format!("{path}[{key}]"));
                 // Kubernetes reads a label or annotation with no value as an empty one.
-                let is_blank = value.is_null() && Type::of(self.resolve(schema)) == Type::Text;
+                let is_blank = value.is_null() && Type::from_schema(self.resolve(schema)) == Type::Text;
                 map.insert(
                     key.clone(),
                     if is_blank { "".into() } else { self.value(value, schema, &path, findings) },
@@ -81,19 +81,19 @@ impl Schema {
                 Some(field) => {
                     map.insert(key.clone(), self.value(value, field, &path, findings));
                 }
-                None if findings.errors.len() >= crate::diagnostic::MOST_REPORTED => {}
-                None => findings.error(path, "unknown field", self.advice(key, fields)),
+                None if findings.errors.len() >= crate::diagnostic::MAX_REPORTED => {}
+                None => findings.error(path, "unknown field", self.suggested_fix(key, fields)),
             }
         }
         map
     }
 
-    fn advice(&self, unknown: &str, fields: &Map<String, Value>) -> String {
+    fn suggested_fix(&self, unknown: &str, fields: &Map<String, Value>) -> String {
         let known = || fields.keys().map(String::as_str);
         if let Some(field) = closest(unknown, known()) {
             format!("did you mean {field:?}?")
-        } else if let Some(home) = self.home_of(unknown) {
-            format!("move it or check its indentation: there is such a field at {home}")
+        } else if let Some(elsewhere) = self.find_field(unknown) {
+            format!("move it or check its indentation: there is such a field at {elsewhere}")
         } else if fields.len() <= 8 {
             format!("remove it; the fields here are {}", known().collect::<Vec<_>>().join(", "))
         } else {
@@ -102,7 +102,7 @@ impl Schema {
     }
 
     /// The shallowest place in `spec` or `metadata` that has a field of this name.
-    fn home_of(&self, name: &str) -> Option<String> {
+    fn find_field(&self, name: &str) -> Option<String> {
         let mut queue: VecDeque<_> =
             ["spec", "metadata"].map(|top| (top.to_owned(), &self.0["properties"][top])).into();
         while let Some((path, schema)) = queue.pop_front() {
@@ -134,31 +134,31 @@ enum Type {
     List,
     Text,
     Boolean,
-    Integer { most: i64 },
+    Integer { max: i64 },
     NumberOrText,
     Any,
 }
 
 impl Type {
-    fn of(schema: &Value) -> Self {
+    fn from_schema(schema: &Value) -> Self {
         // An optional field has a list of types, with "null" last.
         match schema["type"].get(0).unwrap_or(&schema["type"]).as_str() {
             Some("object") => Self::Map,
             Some("array") => Self::List,
             Some("string") => Self::Text,
             Some("boolean") => Self::Boolean,
-            Some("integer") if schema["format"] == "int32" => Self::Integer { most: i32::MAX.into() },
-            Some("integer") => Self::Integer { most: i64::MAX },
+            Some("integer") if schema["format"] == "int32" => Self::Integer { max: i32::MAX.into() },
+            Some("integer") => Self::Integer { max: i64::MAX },
             _ if schema["x-kubernetes-int-or-string"] == true => Self::NumberOrText,
             _ => Self::Any,
         }
     }
 
-    fn admits(self, value: &Value) -> bool {
+    fn accepts(self, value: &Value) -> bool {
         match self {
             Self::Text => value.is_string(),
             Self::Boolean => value.is_boolean(),
-            Self::Integer { most } => value.as_i64().is_some_and(|number| (-most..=most).contains(&number)),
+            Self::Integer { max } => value.as_i64().is_some_and(|number| (-max..=max).contains(&number)),
             Self::NumberOrText => value.is_number() || value.is_string(),
             Self::Map | Self::List | Self::Any => false,
         }
@@ -184,8 +184,8 @@ impl Type {
             (Self::Integer { .. }, Content::Scalar(Value::String(_))) => {
                 "write digits alone, with no quotes or unit".into()
             }
-            (Self::Integer { most }, Content::Scalar(_)) => {
-                format!("use a whole number of at most {most}")
+            (Self::Integer { max }, Content::Scalar(_)) => {
+                format!("use a whole number of at most {max}")
             }
             (Self::Boolean, _) => "write true or false, with no quotes".into(),
             (Self::List, _) => "start each item with \"- \", or write [a, b]".into(),
@@ -196,7 +196,7 @@ impl Type {
     }
 }
 
-fn name_of(content: &Content) -> &'static str {
+fn type_name(content: &Content) -> &'static str {
     match content {
         Content::Map(_) => "a map",
         Content::List(_) => "a list",

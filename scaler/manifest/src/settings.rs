@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tidegate_api::Settings;
 
-use crate::{Diagnostic, Diagnostics, Source, files, parse};
+use crate::{Diagnostic, Diagnostics, DocumentSource, files, parse};
 
 /// Reads the settings from a file.
 pub fn load_settings(path: impl AsRef<Path>) -> Result<Settings, Diagnostics> {
@@ -37,7 +37,7 @@ pub fn parse_settings_over(
     };
     defaults.with_document(&document).map_err(|findings| {
         let mut diagnostics = Diagnostics::default();
-        diagnostics.add(&Source { file: file.into(), root: Arc::new(root) }, &findings);
+        diagnostics.add(&DocumentSource { file: file.into(), root: Arc::new(root) }, &findings);
         diagnostics
     })
 }

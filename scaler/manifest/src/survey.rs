@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use tidegate_api::{Findings, Object};
 
-use crate::document::{self, Class, refusal};
-use crate::{Diagnostic, Source, files, parse};
+use crate::document::{self, DocumentKind, refusal};
+use crate::{Diagnostic, DocumentSource, files, parse};
 
 /// One document, or one item of a list.
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct Document {
     /// The whole document, including the fields that a cluster added.
     pub json: Value,
     /// The document's file and position.
-    pub source: Source,
+    pub source: DocumentSource,
     /// The decoded object without defaults, or the errors in it. `None` if the document is not of a kind that
     /// Tidegate serves.
     pub object: Option<Result<Object, Findings>>,
@@ -36,13 +36,13 @@ pub fn survey(paths: &[impl AsRef<Path>]) -> (Vec<Document>, Vec<Diagnostic>) {
             let (json, class) = (root.to_json(), document::classify(&root));
             document::strip(&mut root);
             let object = match class {
-                Ok(Class::Ours(kind)) => Some(document::object(&root, kind)),
+                Ok(DocumentKind::Ours(kind)) => Some(document::object(&root, kind)),
                 Ok(_) => None,
                 Err(error) => Some(Err(refusal(error))),
             };
             documents.push(Document {
                 json,
-                source: Source { file: file.clone(), root: Arc::new(root) },
+                source: DocumentSource { file: file.clone(), root: Arc::new(root) },
                 object,
             });
         }

@@ -35,10 +35,15 @@ pub(crate) fn read(data: &BTreeMap<&String, &Value>, cluster_domain: &str) -> (V
         subject: subject.into(),
         note: note.into(),
     };
-    let inside = format!("svc.{cluster_domain}");
+    let cluster_local = format!("svc.{cluster_domain}");
     let default = match default {
         Some(domain) => proposal("domain", json!(domain), domain, "becomes domain"),
-        None => proposal("domain", json!(inside), &inside, "becomes domain, so that nothing turns public"),
+        None => proposal(
+            "domain",
+            json!(cluster_local),
+            &cluster_local,
+            "becomes domain, so that nothing turns public",
+        ),
     };
     let others =
         selected.keys().map(|domain| proposal("domains", json!(selected), domain, "becomes one of domains"));
@@ -61,6 +66,8 @@ fn selector(domain: &str, value: &Value) -> Result<Option<Value>, String> {
     let alone = Map::from_iter([("domains".into(), json!({domain: {"selector": selector}}))]);
     match Settings::from_document(&alone) {
         Ok(_) => Ok((selector != json!({})).then_some(selector)),
-        Err(findings) => Err(findings.errors.iter().map(|error| Remark::of(Refused, error).note).collect()),
+        Err(findings) => {
+            Err(findings.errors.iter().map(|error| Remark::from_finding(Refused, error).note).collect())
+        }
     }
 }

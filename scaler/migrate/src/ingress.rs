@@ -20,7 +20,7 @@ pub(crate) fn review(ingress: &Ingress, remarks: &mut Vec<Remark>) {
 }
 
 /// Refuses an Ingress of an API version that Kubernetes has removed, and that the loader therefore skips.
-pub(crate) fn retired(input: &Input) -> Option<Remark> {
+pub(crate) fn review_removed_version(input: &Input) -> Option<Remark> {
     let is_retired = ["extensions/v1beta1", "networking.k8s.io/v1beta1"].contains(&input.text("/apiVersion"));
     let note =
         format!("Kubernetes no longer serves this version; convert it to {}", Kind::Ingress.api_version());

@@ -20,7 +20,7 @@ pub use report::{Compatibility, Entry, Remark, Report};
 pub fn review(inputs: &[Input], knative: &str) -> Report {
     let config_maps: Vec<_> = inputs.iter().filter(|input| input.is_knatives_config(knative)).collect();
     let converted = settings::convert(&config_maps, inputs.iter().find_map(stored::cluster_domain));
-    let children = stored::Children::among(inputs);
+    let children = stored::Children::from_inputs(inputs);
     let objects = inputs.iter().filter_map(|input| objects::review(input, &children, &converted.settings));
     Report {
         objects: converted.entries.into_iter().chain(objects).collect(),

@@ -21,8 +21,8 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
     }
     let mut object = match &input.object {
         Some(Ok(object)) => object.clone(),
-        Some(Err(findings)) => return Some(input.entry(remarks_of(findings).collect())),
-        None => return ingress::retired(input).map(|remark| input.entry(vec![remark])),
+        Some(Err(findings)) => return Some(input.entry(remarks_from_findings(findings).collect())),
+        None => return ingress::review_removed_version(input).map(|remark| input.entry(vec![remark])),
     };
     let is_routed = keys::label(object.meta(), keys::ROUTING_STATE) != Some("reserve");
     if input.is_child() && !(object.kind() == Kind::Revision && is_routed) {
@@ -35,10 +35,10 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
     if input.is_child() && findings.is_ok() {
         return None;
     }
-    let mut remarks: Vec<_> = remarks_of(&findings).collect();
+    let mut remarks: Vec<_> = remarks_from_findings(&findings).collect();
     match &object {
         Object::Service(service) => {
-            remarks.extend(template(&service.spec.template, settings));
+            remarks.extend(review_template(&service.spec.template, settings));
             if let Some(remark) = children.new_revision(input) {
                 remarks.push(remark);
             }
@@ -47,7 +47,7 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
             }
         }
         Object::Configuration(configuration) => {
-            remarks.extend(template(&configuration.spec.template, settings))
+            remarks.extend(review_template(&configuration.spec.template, settings))
         }
         Object::Route(route) => {
             if let Some(remark) = stored::new_url(input, &route.metadata, settings) {
@@ -55,7 +55,7 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
             }
         }
         Object::DomainMapping(mapping) => {
-            if let Some(remark) = reference(mapping) {
+            if let Some(remark) = review_reference(mapping) {
                 remarks.push(remark);
             }
         }
@@ -65,13 +65,13 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
     Some(input.entry(remarks))
 }
 
-fn remarks_of(findings: &Findings) -> impl Iterator<Item = Remark> {
-    let errors = findings.errors.iter().map(|finding| Remark::of(Refused, finding));
-    errors.chain(findings.warnings.iter().map(|finding| Remark::of(Different, finding)))
+fn remarks_from_findings(findings: &Findings) -> impl Iterator<Item = Remark> {
+    let errors = findings.errors.iter().map(|finding| Remark::from_finding(Refused, finding));
+    errors.chain(findings.warnings.iter().map(|finding| Remark::from_finding(Different, finding)))
 }
 
 /// Remarks on what is valid, and so gets no warning from admission, but behaves differently than under Knative.
-fn template(template: &RevisionTemplate, settings: &Settings) -> Vec<Remark> {
+fn review_template(template: &RevisionTemplate, settings: &Settings) -> Vec<Remark> {
     let containers = template.spec.pod.containers.iter().enumerate();
     let unprobed = containers.filter(|(_, container)| container.readiness_probe.is_none());
     let note =
@@ -89,7 +89,7 @@ fn template(template: &RevisionTemplate, settings: &Settings) -> Vec<Remark> {
     remarks
 }
 
-fn reference(mapping: &DomainMapping) -> Option<Remark> {
+fn review_reference(mapping: &DomainMapping) -> Option<Remark> {
     let target = &mapping.spec.ref_;
     let (standing, note) = match Kind::find(&target.api_version, &target.kind) {
         Some(Kind::Service | Kind::Route) => return None,

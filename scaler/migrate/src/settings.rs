@@ -22,7 +22,7 @@ const STRICTER_DEFAULTS: [(&str, &str, &str); 2] = [
 const OWN_CERTIFICATES: &str = "Tidegate issues no certificates; name a TLS Secret for each host";
 const PLAIN_INSIDE: &str = "requests inside the cluster are not encrypted";
 /// Security features that have no equivalent, each with what would be lost. One that is turned on is refused.
-const SAFEGUARDS: &[(&str, &str)] = &[
+const SECURITY_FEATURES: &[(&str, &str)] = &[
     ("external-domain-tls", OWN_CERTIFICATES),
     ("auto-tls", OWN_CERTIFICATES),
     ("cluster-local-domain-tls", PLAIN_INSIDE),
@@ -52,16 +52,18 @@ pub(crate) struct Converted {
 }
 
 pub(crate) fn convert(config_maps: &[&Input], cluster_domain: Option<&str>) -> Converted {
-    let usual = Settings::default().network.cluster_domain;
-    let read: Vec<_> =
-        config_maps.iter().map(|config_map| read(config_map, cluster_domain.unwrap_or(&usual))).collect();
+    let default_domain = Settings::default().network.cluster_domain;
+    let read: Vec<_> = config_maps
+        .iter()
+        .map(|config_map| read(config_map, cluster_domain.unwrap_or(&default_domain)))
+        .collect();
     let proposals = read.iter().flat_map(|(proposals, _)| proposals);
     let mut document: Map<_, _> =
         proposals.map(|proposal| (proposal.setting.clone(), proposal.value.clone())).collect();
-    if let Some(domain) = cluster_domain.filter(|domain| *domain != usual) {
+    if let Some(domain) = cluster_domain.filter(|domain| *domain != default_domain) {
         document.insert("cluster-domain".into(), domain.into());
     }
-    let (settings, refusals) = accepted(&mut document);
+    let (settings, refusals) = remove_refused_keys(&mut document);
 
     let entries = config_maps.iter().zip(read).map(|(config_map, (proposals, mut remarks))| {
         for Proposal { setting, value, subject, note } in proposals {
@@ -80,7 +82,7 @@ pub(crate) fn convert(config_maps: &[&Input], cluster_domain: Option<&str>) -> C
 }
 
 /// Removes keys from the document until it is valid. Returns the settings, and the reason for each removed key.
-fn accepted(document: &mut Map<String, Value>) -> (Settings, BTreeMap<String, String>) {
+fn remove_refused_keys(document: &mut Map<String, Value>) -> (Settings, BTreeMap<String, String>) {
     let mut refusals = BTreeMap::new();
     loop {
         let errors = match Settings::from_document(document) {
@@ -95,7 +97,7 @@ fn accepted(document: &mut Map<String, Value>) -> (Settings, BTreeMap<String, St
                 || document.keys().filter(|key| error.to_string().contains(*key)).max_by_key(|key| key.len());
             if let Some(key) = blamed.or_else(named).or(document.keys().next()).cloned() {
                 document.remove(&key);
-                refusals.insert(key, Remark::of(Refused, error).note);
+                refusals.insert(key, Remark::from_finding(Refused, error).note);
             }
         }
     }
@@ -119,7 +121,7 @@ fn read(config_map: &Input, cluster_domain: &str) -> (Vec<Proposal>, Vec<Remark>
     }
     let (mut proposals, mut remarks) = (Vec::new(), Vec::new());
     for (&key, &value) in &data {
-        let setting = present_spelling(key);
+        let setting = kebab_case(key);
         if setting != *key && data.contains_key(&setting) {
             remarks.push(Remark::new(Different, key, format!("has no effect: {setting} overrides it")));
         } else if Settings::keys().any(|known| known == setting) {
@@ -129,7 +131,7 @@ fn read(config_map: &Input, cluster_domain: &str) -> (Vec<Proposal>, Vec<Remark>
             remarks.push(without_equivalent(key, &setting, value));
         }
     }
-    for (_, key, value) in STRICTER_DEFAULTS.into_iter().filter(|(home, ..)| *home == name) {
+    for (_, key, value) in STRICTER_DEFAULTS.into_iter().filter(|(owner, ..)| *owner == name) {
         if proposals.iter().all(|proposal| proposal.setting != key) {
             let note = format!("is set to {value}, Knative's default");
             proposals.push(Proposal { setting: key.into(), value: value.into(), subject: key.into(), note });
@@ -139,7 +141,7 @@ fn read(config_map: &Input, cluster_domain: &str) -> (Vec<Proposal>, Vec<Remark>
 }
 
 /// Converts a key to kebab case. Knative still reads some keys in camel case, such as `domainTemplate` and `autoTLS`.
-fn present_spelling(key: &str) -> String {
+fn kebab_case(key: &str) -> String {
     let mut spelling = String::new();
     let mut after_lower = false;
     for letter in key.chars() {
@@ -155,7 +157,7 @@ fn present_spelling(key: &str) -> String {
 fn without_equivalent(key: &str, spelling: &str, value: &Value) -> Remark {
     let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_ascii_lowercase());
     let is_on = !["", "null", "false", "disabled"].contains(&text.as_str());
-    if let Some((_, loss)) = SAFEGUARDS.iter().find(|(safeguard, _)| is_on && *safeguard == spelling) {
+    if let Some((_, loss)) = SECURITY_FEATURES.iter().find(|(feature, _)| is_on && *feature == spelling) {
         return Remark::new(Refused, key, format!("has no equivalent: {loss}"));
     }
     let reason = REASONS.iter().find(|(start, _)| spelling.starts_with(start));

@@ -13,7 +13,7 @@ use crate::{Input, Remark};
 pub(crate) struct Children<'a>(BTreeMap<Key, &'a Configuration>);
 
 impl<'a> Children<'a> {
-    pub fn among(inputs: &'a [Input]) -> Self {
+    pub fn from_inputs(inputs: &'a [Input]) -> Self {
         let configurations =
             inputs.iter().filter(|input| input.is_child()).filter_map(|input| match &input.object {
                 Some(Ok(Object::Configuration(configuration))) => Some((input.key(), &**configuration)),
@@ -39,11 +39,11 @@ impl<'a> Children<'a> {
 /// Reads the cluster's domain from the internal address of a Service or Route, because Knative has no setting for it.
 pub(crate) fn cluster_domain(input: &Input) -> Option<&str> {
     let has_address = input.is_serving("Service") || input.is_serving("Route");
-    inside(input.text("/status/address/url"), &input.key().namespace).filter(|_| has_address)
+    cluster_domain_in_url(input.text("/status/address/url"), &input.key().namespace).filter(|_| has_address)
 }
 
 /// The cluster's domain, if this is a URL inside the cluster.
-fn inside<'a>(url: &'a str, namespace: &str) -> Option<&'a str> {
+fn cluster_domain_in_url<'a>(url: &'a str, namespace: &str) -> Option<&'a str> {
     let (_, domain) = url.split_once('.')?.1.strip_prefix(namespace)?.split_once(".svc.")?;
     Some(domain)
 }
@@ -60,7 +60,9 @@ pub(crate) fn new_url(input: &Input, meta: &ObjectMeta, settings: &Settings) -> 
     let domain = network.domain_for(&labels);
     let is_private = labels.get(keys::VISIBILITY).is_some_and(|visibility| visibility == keys::CLUSTER_LOCAL);
     let note = if is_private || domain.strip_prefix("svc.") == Some(&network.cluster_domain) {
-        inside(old, &namespace).is_none().then(|| format!("{old} would no longer be public"))?
+        cluster_domain_in_url(old, &namespace)
+            .is_none()
+            .then(|| format!("{old} would no longer be public"))?
     } else {
         match network.host(&name, &namespace, None, &labels, &annotations, domain) {
             Ok(host) => {

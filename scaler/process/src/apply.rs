@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use tidegate_api::{Admit, Finding, Object, Settings, keys};
 
-use crate::limits;
 use crate::store::{Id, Store, id};
+use crate::unsupported;
 
 /// The changes that applying the files would make. Each finding comes with the index of its object.
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ impl Plan {
             let message = format!("{owner} already has a {} of this name", written.kind());
             return self.errors.push((index, Finding::new("metadata.name", message, "choose another name")));
         }
-        self.warnings.extend(limits::unsupported(written).into_iter().map(|finding| (index, finding)));
+        self.warnings.extend(unsupported::warnings(written).into_iter().map(|finding| (index, finding)));
 
         let (now, before) = (json!(written), old.and_then(last_applied).unwrap_or_default());
         if now == before {

@@ -9,25 +9,25 @@ use std::time::Duration;
 use tidegate_api::{Finding, Key, Kind, Object, Settings, Summary, keys};
 use tidegate_core::{Action, Observation, Write};
 use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings};
-use tidegate_scaler::Backend;
+use tidegate_scaler::BackendChannels;
 use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info, warn};
 
-use crate::announce::{self, Announcer, Ports};
 use crate::apply::Plan;
+use crate::commands::{Command, CommandError, CommandSender};
 use crate::input::{Files, Input};
-use crate::instance::Surroundings;
-use crate::materials::Materials;
+use crate::instance::Environment;
 use crate::pages::Pages;
-use crate::remote::{Command, Remote, RemoteError};
 use crate::saver::Saver;
-use crate::state::{Folder, State, StateError};
+use crate::secrets::WantedSources;
+use crate::state::{State, StateDir, StateError};
+use crate::status_log::{self, GatewayPorts, StatusLogger};
 use crate::store::Store;
-use crate::supervisor::{Event, Supervisor};
+use crate::supervisor::{StatusUpdate, Supervisor};
 
 /// How often certificate folders are read again, so that a renewed certificate is picked up.
-const FOLDERS_EVERY: Duration = Duration::from_secs(1);
+const FOLDER_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub struct Options {
     /// The state folder.
     pub state_dir: PathBuf,
     /// For the URLs in the log.
-    pub ports: Ports,
+    pub ports: GatewayPorts,
 }
 
 /// Why the back end cannot start.
@@ -57,51 +57,51 @@ pub enum Error {
 }
 
 /// The back end of `tidegate run`, which keeps objects in memory and runs instances as child processes.
-pub struct Local {
-    core: Backend,
+pub struct ProcessBackend {
+    scaler: BackendChannels,
     edits: mpsc::Receiver<Input>,
-    events: mpsc::UnboundedReceiver<Event>,
+    events: mpsc::UnboundedReceiver<StatusUpdate>,
     commands: mpsc::Receiver<Command>,
-    remote: Remote,
+    command_sender: CommandSender,
     pages: Pages,
-    materials: Materials,
+    secrets: WantedSources,
     paths: Vec<PathBuf>,
     settings: Arc<Settings>,
-    surroundings: watch::Sender<Surroundings>,
+    environment: watch::Sender<Environment>,
     store: Store,
     supervisor: Supervisor,
-    announcer: Announcer,
-    folder: Arc<Folder>,
+    status_logger: StatusLogger,
+    folder: Arc<StateDir>,
     saver: Saver,
     /// The warnings of the last edit, so that the next edit does not repeat them.
     warned: Vec<Finding>,
     addressed: watch::Sender<bool>,
 }
 
-impl Local {
+impl ProcessBackend {
     /// Opens the state folder, reads the files, and reports every object to the engine.
-    pub async fn start(options: Options, core: Backend) -> Result<Self, Error> {
-        let (folder, state) = Folder::open(&options.state_dir)?;
+    pub async fn start(options: Options, scaler: BackendChannels) -> Result<Self, Error> {
+        let (folder, state) = StateDir::open(&options.state_dir)?;
         let folder = Arc::new(folder);
         let files = Files { paths: options.paths, settings: options.settings };
         let (input, edits) = crate::watch::start(files.clone()).map_err(Error::Watch)?;
-        let (surroundings, watched) = watch::channel(Surroundings::default());
-        let (supervisor, events) = Supervisor::new(core.observer.clone(), watched);
-        let (remote, commands) = mpsc::channel(1);
+        let (environment, watched) = watch::channel(Environment::default());
+        let (supervisor, events) = Supervisor::new(scaler.observer.clone(), watched);
+        let (command_sender, commands) = mpsc::channel(1);
         let mut local = Self {
-            core,
+            scaler,
             edits,
             events,
             commands,
-            remote: Remote(remote),
+            command_sender: CommandSender(command_sender),
             pages: Pages::default(),
-            materials: Materials::default(),
+            secrets: WantedSources::default(),
             paths: files.identity(),
             settings: input.settings.clone(),
-            surroundings,
+            environment,
             store: Store::restore(state.objects.clone()),
             supervisor,
-            announcer: Announcer::new(options.ports),
+            status_logger: StatusLogger::new(options.ports),
             saver: Saver::start(folder.clone(), state.clone()),
             folder,
             warned: Vec::new(),
@@ -112,15 +112,15 @@ impl Local {
                 return Err(Error::Input(refusal));
             }
             error!("the files cannot be used, so their last good state serves:\n{refusal}");
-            local.fall_back(state, &input);
+            local.serve_saved_state(state, &input);
         }
-        local.core.observer.observe(Observation::Synced);
+        local.scaler.observer.observe(Observation::Synced);
         Ok(local)
     }
 
     /// A handle for sending commands to the back end while it runs.
-    pub fn remote(&self) -> Remote {
-        self.remote.clone()
+    pub fn command_sender(&self) -> CommandSender {
+        self.command_sender.clone()
     }
 
     /// Resolves once every Service and Route that was there at the start has its host.
@@ -134,39 +134,39 @@ impl Local {
     /// Serves until `shutdown` resolves. Then it stops every instance and saves the state.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         tokio::pin!(shutdown);
-        let mut folders_due = tokio::time::interval(FOLDERS_EVERY);
+        let mut folders_due = tokio::time::interval(FOLDER_POLL_INTERVAL);
         folders_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if !*self.addressed.borrow() {
                 self.addressed.send_replace(self.store.objects().all(has_address));
             }
             tokio::select! {
-                Some(write) = self.core.writes.recv() => self.execute(write),
-                Some(sources) = self.core.sources.recv() => {
-                    self.materials = Materials(sources);
-                    self.show_materials();
+                Some(write) = self.scaler.writes.recv() => self.execute(write),
+                Some(sources) = self.scaler.sources.recv() => {
+                    self.secrets = WantedSources(sources);
+                    self.publish_secrets();
                 }
-                _ = folders_due.tick(), if self.materials.has_folders() => self.show_materials(),
-                Some(event) = self.events.recv() => self.supervisor.note(event),
-                Some(notice) = self.core.notices.recv() => announce::log_event(notice),
+                _ = folders_due.tick(), if self.secrets.has_folders() => self.publish_secrets(),
+                Some(event) = self.events.recv() => self.supervisor.on_status_update(event),
+                Some(notice) = self.scaler.notices.recv() => status_log::log_event(notice),
                 Some(input) = self.edits.recv() => if let Err(refusal) = self.apply(&input).await {
                     error!("the edit is refused, and the last good state serves:\n{refusal}");
                 },
-                Some(command) = self.commands.recv() => self.obey(command).await,
+                Some(command) = self.commands.recv() => self.handle_command(command).await,
                 () = &mut shutdown => break,
             }
         }
         tokio::join!(self.saver.flush(), self.supervisor.shutdown());
     }
 
-    async fn obey(&mut self, command: Command) {
+    async fn handle_command(&mut self, command: Command) {
         match command {
             Command::List(reply) => {
                 let summaries = self.store.objects().filter_map(Summary::from_object).collect();
                 let _ = reply.send(summaries);
             }
-            Command::Switch { kind, key, off, done } => {
-                let outcome = self.switch(kind, key, off).await;
+            Command::SetStopped { kind, key, stopped, done } => {
+                let outcome = self.set_stopped(kind, key, stopped).await;
                 let _ = done.send(outcome);
             }
         }
@@ -174,20 +174,20 @@ impl Local {
 
     /// Sets or removes the `stopped` annotation on the stored object, as `kubectl annotate` would. The annotation is
     /// not part of the last applied manifest, so later edits of the files keep it.
-    async fn switch(&mut self, kind: Kind, key: Key, off: bool) -> Result<(), RemoteError> {
-        let not_found = || RemoteError::NotFound(kind, key.clone());
+    async fn set_stopped(&mut self, kind: Kind, key: Key, stopped: bool) -> Result<(), CommandError> {
+        let not_found = || CommandError::NotFound(kind, key.clone());
         let mut object = self.store.get(&(kind, key.clone())).ok_or_else(not_found)?.clone();
         let annotations = object.meta_mut().annotations.get_or_insert_default();
-        if off {
+        if stopped {
             annotations.insert(keys::STOPPED.into(), "true".into());
         } else {
             annotations.remove(keys::STOPPED);
         }
         self.store.update(&object).map_err(|_| not_found())?;
-        self.saver.offer(self.state());
+        self.saver.schedule(self.state());
         let saved = self.saver.flush().await;
         self.publish();
-        if saved { Ok(()) } else { Err(RemoteError::NotSaved) }
+        if saved { Ok(()) } else { Err(CommandError::NotSaved) }
     }
 
     /// Carries out this write and all that are queued behind it.
@@ -208,13 +208,13 @@ impl Local {
                 }
             };
             outcomes.push(Observation::Outcome(id, outcome));
-            next = self.core.writes.try_recv().ok();
+            next = self.scaler.writes.try_recv().ok();
         }
         if self.publish() {
-            self.saver.offer(self.state());
+            self.saver.schedule(self.state());
         }
         for outcome in outcomes {
-            self.core.observer.observe(outcome);
+            self.scaler.observer.observe(outcome);
         }
     }
 
@@ -235,9 +235,9 @@ impl Local {
         self.warn([input.manifests.warnings.clone(), locate(Severity::Warning, &plan.warnings)].concat());
 
         let mut changes = plan.commit(&mut self.store);
-        let around = input.surroundings();
-        if *self.surroundings.borrow() != around {
-            self.surroundings.send_replace(around);
+        let environment = input.environment();
+        if *self.environment.borrow() != environment {
+            self.environment.send_replace(environment);
         }
         if input.settings != self.settings {
             changes.push("settings changed".into());
@@ -247,7 +247,7 @@ impl Local {
         if let Err(why) = self.folder.save_settings(&input.settings_text) {
             error!("the settings are not being saved, though serving goes on: {why}");
         }
-        self.saver.offer(self.state());
+        self.saver.schedule(self.state());
         self.saver.flush().await;
 
         let changes = if changes.is_empty() { "no object changed".into() } else { changes.join(", ") };
@@ -255,42 +255,47 @@ impl Local {
         if objects.is_empty() {
             warn!("the files declare no Service yet; one that is added will be served");
         }
-        self.settle(input.settings.clone());
+        self.publish_all(input.settings.clone());
         Ok(())
     }
 
     /// Serves the saved state, because the files have errors. Secrets are never saved, so they are taken from the
     /// documents that are still valid.
-    fn fall_back(&mut self, state: State, input: &Input) {
-        let mut around = input.surroundings();
-        around.folders = state.folders;
-        around.sources.config_maps = state.config_maps;
-        self.surroundings.send_replace(around);
-        self.settle(load_settings(self.folder.settings()).map_or_else(|_| input.settings.clone(), Arc::new));
+    fn serve_saved_state(&mut self, state: State, input: &Input) {
+        let mut environment = input.environment();
+        environment.folders = state.folders;
+        environment.sources.config_maps = state.config_maps;
+        self.environment.send_replace(environment);
+        self.publish_all(
+            load_settings(self.folder.settings()).map_or_else(|_| input.settings.clone(), Arc::new),
+        );
     }
 
     /// Reports the result of an edit to the engine: the settings, pages, Secrets and objects.
-    fn settle(&mut self, settings: Arc<Settings>) {
-        self.core.observer.observe(Observation::Settings(settings.clone()));
+    fn publish_all(&mut self, settings: Arc<Settings>) {
+        self.scaler.observer.observe(Observation::Settings(settings.clone()));
         self.settings = settings;
-        let pages =
-            self.pages.review(&self.store, &self.settings, &self.surroundings.borrow().sources.config_maps);
+        let pages = self.pages.observations(
+            &self.store,
+            &self.settings,
+            &self.environment.borrow().sources.config_maps,
+        );
         for page in pages {
-            self.core.observer.observe(page);
+            self.scaler.observer.observe(page);
         }
-        self.show_materials();
+        self.publish_secrets();
         self.publish();
         for object in self.store.objects() {
             if let Object::Revision(revision) = object {
-                self.supervisor.adopt(revision, &self.settings);
+                self.supervisor.sync_revision(revision, &self.settings);
             }
         }
     }
 
-    fn show_materials(&self) {
-        let materials = self.materials.read(&self.surroundings.borrow().sources);
-        for observation in materials {
-            self.core.observer.observe(observation);
+    fn publish_secrets(&self) {
+        let secrets = self.secrets.read(&self.environment.borrow().sources);
+        for observation in secrets {
+            self.scaler.observer.observe(observation);
         }
     }
 
@@ -299,14 +304,14 @@ impl Local {
         let changed = self.store.take_changed();
         for id @ (kind, key) in &changed {
             if let Some(object) = self.store.get(id) {
-                self.core.observer.observe(Observation::Object(object.clone()));
-                self.announcer.log_status(object);
+                self.scaler.observer.observe(Observation::Object(object.clone()));
+                self.status_logger.log_status(object);
                 if let Object::Revision(revision) = object {
-                    self.supervisor.adopt(revision, &self.settings);
+                    self.supervisor.sync_revision(revision, &self.settings);
                 }
             } else {
-                self.core.observer.observe(Observation::ObjectGone(*kind, key.clone()));
-                self.announcer.forget(id);
+                self.scaler.observer.observe(Observation::ObjectGone(*kind, key.clone()));
+                self.status_logger.forget(id);
                 if *kind == Kind::Revision {
                     self.supervisor.remove(key);
                 }
@@ -316,11 +321,11 @@ impl Local {
     }
 
     fn state(&self) -> State {
-        let around = self.surroundings.borrow();
+        let environment = self.environment.borrow();
         State {
             paths: self.paths.clone(),
-            folders: around.folders.clone(),
-            config_maps: around.sources.config_maps.clone(),
+            folders: environment.folders.clone(),
+            config_maps: environment.sources.config_maps.clone(),
             objects: self.store.objects().cloned().collect(),
         }
     }

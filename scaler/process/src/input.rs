@@ -9,7 +9,7 @@ use k8s_openapi::ByteString;
 use tidegate_api::{Kind, Settings};
 use tidegate_manifest::{Diagnostic, Manifests, load_partly, load_settings};
 
-use crate::instance::Surroundings;
+use crate::instance::Environment;
 use crate::instance::env::{Sources, Values};
 
 /// The paths of the manifests and of the settings file.
@@ -36,16 +36,21 @@ impl Files {
 
     pub fn read(&self) -> Input {
         let settings = self.settings.as_ref().map_or_else(|| Ok(Settings::default()), load_settings);
-        let sound = settings.as_ref().ok().and(self.settings.as_ref());
-        let settings_text = sound.and_then(|path| fs::read(path).ok()).unwrap_or_default();
-        let (settings, broken) = match settings {
+        let valid_path = settings.as_ref().ok().and(self.settings.as_ref());
+        let settings_text = valid_path.and_then(|path| fs::read(path).ok()).unwrap_or_default();
+        let (settings, settings_errors) = match settings {
             Ok(settings) => (settings, None),
             Err(diagnostics) => (Settings::default(), Some(diagnostics.errors)),
         };
         let (manifests, errors) = load_partly(&self.paths, &settings);
         // The manifests are validated against the settings. If the settings are invalid, errors in the manifests may
         // be spurious, so only those of the settings are reported.
-        Input { settings: Arc::new(settings), settings_text, manifests, errors: broken.unwrap_or(errors) }
+        Input {
+            settings: Arc::new(settings),
+            settings_text,
+            manifests,
+            errors: settings_errors.unwrap_or(errors),
+        }
     }
 
     /// The paths in a form that does not depend on the working folder or on their order.
@@ -65,7 +70,7 @@ impl Input {
         objects.chain(config_maps).chain(secrets.keys().map(|key| format!("Secret {key}"))).collect()
     }
 
-    pub fn surroundings(&self) -> Surroundings {
+    pub fn environment(&self) -> Environment {
         let Manifests { objects, config_maps, secrets, .. } = &self.manifests;
         let apps = objects.iter().filter(|loaded| {
             matches!(loaded.object.kind(), Kind::Service | Kind::Configuration | Kind::Revision)
@@ -77,7 +82,7 @@ impl Input {
         let config_maps =
             config_maps.iter().map(|(key, map)| (key.to_string(), map.data.clone().unwrap_or_default()));
         let secrets = secrets.iter().map(|(key, secret)| (key.to_string(), as_text(secret.data.as_ref())));
-        Surroundings {
+        Environment {
             sources: Sources { config_maps: config_maps.collect(), secrets: secrets.collect() },
             folders: folders.collect(),
         }

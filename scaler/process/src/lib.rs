@@ -3,25 +3,28 @@
 //! It plays the parts of a cluster: `store` is the API server, `apply` is `kubectl`, `supervisor` is the ReplicaSet
 //! controller and `instance` is the kubelet. The engine makes every decision about scale and status.
 
-mod announce;
 mod apply;
 mod backend;
+mod commands;
+mod deprecated;
 mod input;
 mod instance;
 mod keeper;
-mod limits;
-mod materials;
 mod output;
 mod pages;
-mod remote;
 mod saver;
+mod secrets;
 mod state;
+mod status_log;
 mod store;
 mod supervisor;
+mod unsupported;
 mod watch;
 
-pub use announce::Ports;
-pub use backend::{Error, Local, Options};
+pub use backend::{Error, Options, ProcessBackend};
+pub use commands::{CommandError, CommandSender};
+#[allow(deprecated)]
+pub use deprecated::{Local, Ports, Remote, RemoteError};
 pub use keeper::{KEEPER_SUBCOMMAND, keep};
-pub use remote::{Remote, RemoteError};
 pub use state::StateError;
+pub use status_log::GatewayPorts;

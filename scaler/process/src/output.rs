@@ -15,7 +15,7 @@ pub(crate) async fn relay(output: impl AsyncRead + Unpin, mut each: impl FnMut(&
     let mut tail = VecDeque::new();
     let mut bytes = Vec::new();
     while (&mut output).take(MAX_LINE).read_until(b'\n', &mut bytes).await.is_ok_and(|read| read > 0) {
-        let line = harmless(String::from_utf8_lossy(&bytes).trim_end());
+        let line = sanitize(String::from_utf8_lossy(&bytes).trim_end());
         bytes.clear();
         if line.is_empty() {
             continue;
@@ -34,12 +34,12 @@ pub(crate) async fn relay(output: impl AsyncRead + Unpin, mut each: impl FnMut(&
 
 /// The first line of a message. The rest quotes the app's output, which is already in the log.
 pub(crate) fn headline(message: &str) -> String {
-    harmless(message.lines().next().unwrap_or_default())
+    sanitize(message.lines().next().unwrap_or_default())
 }
 
 /// Escapes control characters, so that app output cannot move the cursor or forge a log line. Colour codes are
 /// removed.
-fn harmless(text: &str) -> String {
+fn sanitize(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(c) = rest.chars().next() {
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn colours_go_and_other_controls_are_spelt_out() {
-        assert_eq!(harmless("\x1b[1;31mred\x1b[0m\ta\rb\x1b[2Jé"), "red\ta\\rb\\u{1b}[2Jé");
+        assert_eq!(sanitize("\x1b[1;31mred\x1b[0m\ta\rb\x1b[2Jé"), "red\ta\\rb\\u{1b}[2Jé");
     }
 
     #[tokio::test]

@@ -16,7 +16,7 @@ pub(crate) struct Pages(BTreeSet<Key>);
 impl Pages {
     /// The observations to send after an edit: the state of each page that is named, and the removal of each that no
     /// longer is.
-    pub fn review(
+    pub fn observations(
         &mut self,
         store: &Store,
         settings: &Settings,

@@ -8,11 +8,11 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use crate::state::{Folder, State};
+use crate::state::{State, StateDir};
 
 /// The delay before a write, so that one write covers a whole burst of changes.
-const GATHER: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(5);
+const DEBOUNCE: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Saver {
     latest: watch::Sender<Arc<State>>,
@@ -21,22 +21,22 @@ pub(crate) struct Saver {
 }
 
 struct Disk {
-    folder: Arc<Folder>,
+    folder: Arc<StateDir>,
     latest: watch::Receiver<Arc<State>>,
     failing: bool,
 }
 
 impl Saver {
-    pub fn start(folder: Arc<Folder>, saved: State) -> Self {
+    pub fn start(folder: Arc<StateDir>, saved: State) -> Self {
         let (latest, mut changes) = watch::channel(Arc::new(saved));
         let disk = Arc::new(Mutex::new(Disk { folder, latest: changes.clone(), failing: false }));
         let shared = disk.clone();
         let mut task = JoinSet::new();
         task.spawn(async move {
             while changes.changed().await.is_ok() {
-                sleep(GATHER).await;
+                sleep(DEBOUNCE).await;
                 while !write(&shared).await {
-                    sleep(RETRY).await;
+                    sleep(RETRY_INTERVAL).await;
                 }
             }
         });
@@ -44,7 +44,7 @@ impl Saver {
     }
 
     /// Schedules `state` to be written, in place of any earlier state that is still pending.
-    pub fn offer(&self, state: State) {
+    pub fn schedule(&self, state: State) {
         self.latest.send_replace(Arc::new(state));
     }
 

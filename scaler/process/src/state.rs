@@ -54,12 +54,12 @@ pub enum StateError {
 
 /// The folder, locked for as long as this lives.
 #[derive(Debug)]
-pub(crate) struct Folder {
+pub(crate) struct StateDir {
     path: PathBuf,
     _lock: File,
 }
 
-impl Folder {
+impl StateDir {
     /// Creates the folder if need be, locks it and reads it.
     pub fn open(path: &Path) -> Result<(Self, State), StateError> {
         let io = |error| StateError::Io(path.to_owned(), error);
@@ -100,14 +100,14 @@ impl Folder {
 
     /// Replaces a file atomically: after a crash it has either its old or its new contents.
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let (target, draft) = (self.path.join(name), self.path.join(".draft"));
+        let (target, temporary) = (self.path.join(name), self.path.join(".draft"));
         if fs::read(&target).is_ok_and(|old| old == bytes) {
             return Ok(());
         }
-        let mut file = File::create(&draft)?;
+        let mut file = File::create(&temporary)?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        fs::rename(&draft, &target)?;
+        fs::rename(&temporary, &target)?;
         File::open(&self.path)?.sync_all()
     }
 }
@@ -130,8 +130,8 @@ fn objects<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Object>, D:
     let read = |json| {
         let object = Object::from_json(json).map_err(de::Error::custom)?;
         let meta = object.meta();
-        let whole = meta.name.is_some() && meta.uid.is_some() && meta.resource_version.is_some();
-        whole
+        let is_complete = meta.name.is_some() && meta.uid.is_some() && meta.resource_version.is_some();
+        is_complete
             .then_some(object)
             .ok_or_else(|| de::Error::custom("an object lacks its name, uid or resourceVersion"))
     };

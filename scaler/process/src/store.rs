@@ -50,7 +50,7 @@ impl Store {
 
     pub fn create(&mut self, object: &Object) -> Result<(), WriteError> {
         // Refuse a child whose owner was just deleted. In a cluster, the garbage collector would remove it at once.
-        let orphan = owners(object).any(|uid| !self.objects().any(|owner| uid_of(owner) == uid));
+        let orphan = owners(object).any(|uid| !self.objects().any(|owner| object_uid(owner) == uid));
         if orphan || self.objects.contains_key(&id(object)) {
             return Err(WriteError::Conflict);
         }
@@ -67,9 +67,9 @@ impl Store {
     pub fn update(&mut self, object: &Object) -> Result<(), WriteError> {
         let old = self.current(object)?;
         let mut new = with_status(object, part(old, "status"))?;
-        let respecified = part(&new, "spec") != part(old, "spec");
+        let spec_changed = part(&new, "spec") != part(old, "spec");
         let ObjectMeta { uid, generation, creation_timestamp, resource_version, .. } = old.meta().clone();
-        let generation = generation.map(|generation| generation + i64::from(respecified));
+        let generation = generation.map(|generation| generation + i64::from(spec_changed));
         *new.meta_mut() =
             ObjectMeta { uid, generation, creation_timestamp, resource_version, ..object.meta().clone() };
         self.put(new);
@@ -84,11 +84,11 @@ impl Store {
 
     /// Deletes an object and, through owner references, its descendants.
     pub fn delete(&mut self, object: &Object) -> Result<(), WriteError> {
-        let mut doomed = vec![id(self.current(object)?)];
-        while let Some(next) = doomed.pop() {
+        let mut to_delete = vec![id(self.current(object)?)];
+        while let Some(next) = to_delete.pop() {
             if let Some(gone) = self.objects.remove(&next) {
-                doomed.extend(
-                    self.objects().filter(|child| owners(child).any(|uid| uid == uid_of(&gone))).map(id),
+                to_delete.extend(
+                    self.objects().filter(|child| owners(child).any(|uid| uid == object_uid(&gone))).map(id),
                 );
                 self.changed.insert(next);
             }
@@ -114,7 +114,7 @@ impl Store {
     }
 }
 
-fn uid_of(object: &Object) -> &str {
+fn object_uid(object: &Object) -> &str {
     object.meta().uid.as_deref().unwrap_or_default()
 }
 
@@ -139,7 +139,7 @@ mod tests {
 
     fn route(name: &str, owner: Option<&Object>) -> Object {
         let owners = Vec::from_iter(
-            owner.map(|owner| json!({"apiVersion": "v", "kind": "K", "name": "n", "uid": uid_of(owner)})),
+            owner.map(|owner| json!({"apiVersion": "v", "kind": "K", "name": "n", "uid": object_uid(owner)})),
         );
         let metadata = json!({"name": name, "namespace": "ns", "ownerReferences": owners});
         let status = json!({"url": "http://forged"});

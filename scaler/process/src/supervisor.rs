@@ -16,13 +16,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use crate::instance::{Life, Status, Surroundings, Template};
+use crate::instance::{Environment, InstanceTask, Status, Template};
 
 /// The most instances of a Revision that has no `max-scale`. A limit is needed because no scheduler protects this
 /// machine.
-const DEFAULT_CEILING: u32 = 64;
+const DEFAULT_MAX_INSTANCES: u32 = 64;
 /// How long the instances of a deleted Revision get to finish their requests before SIGTERM.
-const LINGER: Duration = Duration::from_secs(5);
+const DELETION_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 type GroupId = (Key, Tier);
 
@@ -37,9 +37,9 @@ pub(crate) struct StatusUpdate {
 pub(crate) struct Supervisor {
     groups: BTreeMap<GroupId, Group>,
     observer: Observer,
-    surroundings: watch::Receiver<Surroundings>,
-    events: mpsc::UnboundedSender<Event>,
-    lives: JoinSet<()>,
+    environment: watch::Receiver<Environment>,
+    events: mpsc::UnboundedSender<StatusUpdate>,
+    tasks: JoinSet<()>,
     stop_all: CancellationToken,
     /// Counts writes, to give each scale a new version.
     writes: u64,
@@ -49,7 +49,7 @@ pub(crate) struct Supervisor {
 struct Group {
     uid: Option<String>,
     template: Arc<Template>,
-    ceiling: u32,
+    max_instances: u32,
     scale: Scale,
     /// Oldest first.
     members: Vec<Member>,
@@ -61,18 +61,18 @@ struct Member {
 }
 
 impl Supervisor {
-    /// The caller must pass each update from the receiver to [`Self::note`].
+    /// The caller must pass each update from the receiver to [`Self::on_status_update`].
     pub fn new(
         observer: Observer,
-        surroundings: watch::Receiver<Surroundings>,
-    ) -> (Self, mpsc::UnboundedReceiver<Event>) {
+        environment: watch::Receiver<Environment>,
+    ) -> (Self, mpsc::UnboundedReceiver<StatusUpdate>) {
         let (events, receiver) = mpsc::unbounded_channel();
         let supervisor = Self {
             groups: BTreeMap::new(),
             observer,
-            surroundings,
+            environment,
             events,
-            lives: JoinSet::new(),
+            tasks: JoinSet::new(),
             stop_all: CancellationToken::new(),
             writes: 0,
         };
@@ -80,11 +80,12 @@ impl Supervisor {
     }
 
     /// Creates a Revision's workload at zero replicas, or updates its limit if it exists.
-    pub fn adopt(&mut self, revision: &Revision, settings: &Settings) {
+    pub fn sync_revision(&mut self, revision: &Revision, settings: &Settings) {
         let key = Key::from_meta(&revision.metadata);
         let scaling =
             Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings);
-        let ceiling = scaling.max.unwrap_or(DEFAULT_CEILING.max(scaling.min).max(scaling.initial));
+        let max_instances =
+            scaling.max.unwrap_or(DEFAULT_MAX_INSTANCES.max(scaling.min).max(scaling.initial));
         if self.groups.get(&(key.clone(), Tier::Full)).is_some_and(|group| group.uid != revision.metadata.uid)
         {
             self.remove(&key);
@@ -92,12 +93,12 @@ impl Supervisor {
         let reserved = Reserve::from_meta(&revision.metadata).map(|_| Tier::Reserved);
         let mut is_new = false;
         for id in [Tier::Full].into_iter().chain(reserved).map(|tier| (key.clone(), tier)) {
-            let ceiling = if id.1 == Tier::Full { ceiling } else { DEFAULT_CEILING };
+            let max_instances = if id.1 == Tier::Full { max_instances } else { DEFAULT_MAX_INSTANCES };
             if let Some(group) = self.groups.get_mut(&id) {
-                group.ceiling = ceiling;
+                group.max_instances = max_instances;
             } else {
                 let scale = Scale { replicas: 0, version: self.next_version() };
-                self.groups.insert(id, Group::new(revision, settings, ceiling, scale));
+                self.groups.insert(id, Group::new(revision, settings, max_instances, scale));
                 is_new = true;
             }
         }
@@ -111,9 +112,10 @@ impl Supervisor {
         let Some(full) = self.groups.remove(&(key.clone(), Tier::Full)) else { return };
         let reserved = self.groups.remove(&(key.clone(), Tier::Reserved));
         for Member { instance, stop } in [full].into_iter().chain(reserved).flat_map(|group| group.members) {
-            let linger = if instance.phase == Phase::Starting { Duration::ZERO } else { LINGER };
+            let grace_period =
+                if instance.phase == Phase::Starting { Duration::ZERO } else { DELETION_GRACE_PERIOD };
             tokio::spawn(async move {
-                tokio::time::sleep(linger).await;
+                tokio::time::sleep(grace_period).await;
                 stop.cancel();
             });
         }
@@ -131,7 +133,7 @@ impl Supervisor {
         group.log_scale(tier, replicas);
         group.scale = Scale { replicas, version: next };
 
-        let wanted = replicas.min(group.ceiling) as usize;
+        let wanted = replicas.min(group.max_instances) as usize;
         let mut live: Vec<_> = group.members.iter_mut().filter(|member| member.instance.is_live()).collect();
         live.sort_by_key(|member| removal_order(&member.instance));
         let running = live.len();
@@ -171,9 +173,9 @@ impl Supervisor {
         Ok(())
     }
 
-    pub fn note(&mut self, StatusUpdate { group, id, status }: StatusUpdate) {
+    pub fn on_status_update(&mut self, StatusUpdate { group, id, status }: StatusUpdate) {
         // Reap the tasks that have ended, or the set would grow without bound.
-        while self.lives.try_join_next().is_some() {}
+        while self.tasks.try_join_next().is_some() {}
         let Some(Group { members, .. }) = self.groups.get_mut(&group) else { return };
         let Some(index) = members.iter().position(|member| member.instance.id == id) else { return };
         let instance = &mut members[index].instance;
@@ -195,7 +197,7 @@ impl Supervisor {
     /// Stops every instance, and waits until they are gone.
     pub async fn shutdown(self) {
         self.stop_all.cancel();
-        self.lives.join_all().await;
+        self.tasks.join_all().await;
     }
 
     fn start(&mut self, key: &Key, tier: Tier) {
@@ -209,19 +211,19 @@ impl Supervisor {
         let report = move |status| {
             let _ = events.send(StatusUpdate { group: owner.clone(), id: subject.clone(), status });
         };
-        let gone = report.clone();
-        let life = Life::new(
+        let report_gone = report.clone();
+        let task = InstanceTask::new(
             name.clone(),
             group.template.clone(),
-            self.surroundings.clone(),
+            self.environment.clone(),
             stop.clone(),
             move |status| {
                 report(Some(status));
             },
         );
-        self.lives.spawn(async move {
-            life.live().await;
-            gone(None);
+        self.tasks.spawn(async move {
+            task.run().await;
+            report_gone(None);
         });
         let created = Timestamp::now();
         let instance = Instance {
@@ -239,9 +241,9 @@ impl Supervisor {
     }
 
     fn publish(&self, key: &Key) {
-        let of = |tier| self.groups.get(&(key.clone(), tier)).map(Group::workload);
-        let workload =
-            of(Tier::Full).map(|full| Workload { reserved: of(Tier::Reserved).map(Box::new), ..full });
+        let workload_for = |tier| self.groups.get(&(key.clone(), tier)).map(Group::workload);
+        let workload = workload_for(Tier::Full)
+            .map(|full| Workload { reserved: workload_for(Tier::Reserved).map(Box::new), ..full });
         self.observer.observe(Observation::Workload(key.clone(), workload));
     }
 
@@ -252,7 +254,7 @@ impl Supervisor {
 }
 
 impl Group {
-    fn new(revision: &Revision, settings: &Settings, ceiling: u32, scale: Scale) -> Self {
+    fn new(revision: &Revision, settings: &Settings, max_instances: u32, scale: Scale) -> Self {
         let Key { namespace, name } = Key::from_meta(&revision.metadata);
         let label = |label| keys::label(&revision.metadata, label).unwrap_or_default().to_owned();
         let template = Arc::new(Template {
@@ -263,7 +265,7 @@ impl Group {
             container: revision.spec.serving_container().cloned().unwrap_or_default(),
             timeout: Limits::resolve(revision, settings).timeout,
         });
-        Self { uid: revision.metadata.uid.clone(), template, ceiling, scale, members: Vec::new() }
+        Self { uid: revision.metadata.uid.clone(), template, max_instances, scale, members: Vec::new() }
     }
 
     fn workload(&self) -> Workload {
@@ -277,18 +279,18 @@ impl Group {
     }
 
     fn log_scale(&self, tier: Tier, to: u32) {
-        let (name, from, ceiling) = (&self.template.revision, self.scale.replicas, self.ceiling);
+        let (name, from, max_instances) = (&self.template.revision, self.scale.replicas, self.max_instances);
         let failed = self.members.iter().any(|member| member.instance.fault.is_some());
         match (from, to) {
-            _ if tier == Tier::Reserved => info!("{name} keeps {} in reserve", to.min(ceiling)),
+            _ if tier == Tier::Reserved => info!("{name} keeps {} in reserve", to.min(max_instances)),
             (0, 1) => info!("{name} wakes"),
             (0, _) => info!("{name} wakes with {to} instances"),
             (_, 0) if failed => info!("{name} rests until its next attempt"),
             (_, 0) => info!("{name} goes to sleep"),
             _ => info!("{name} scales from {from} to {to} instances"),
         }
-        if tier == Tier::Full && from <= ceiling && to > ceiling {
-            warn!("{name} gets only {ceiling} instances: set {} to allow more", keys::MAX_SCALE);
+        if tier == Tier::Full && from <= max_instances && to > max_instances {
+            warn!("{name} gets only {max_instances} instances: set {} to allow more", keys::MAX_SCALE);
         }
     }
 }

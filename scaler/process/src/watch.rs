@@ -10,15 +10,15 @@ use tokio::sync::mpsc;
 
 use crate::input::{Files, Input};
 
-const POLL: Duration = Duration::from_millis(150);
+const POLL_INTERVAL: Duration = Duration::from_millis(150);
 /// How long files must stay as they are before they count as saved.
-const SETTLE: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(50);
 /// The longer wait for an edit that has errors or removes an object. A file that is half written or being replaced
 /// looks like that, and removing an object would delete its Revisions.
-const SETTLE_DOUBTFUL: Duration = Duration::from_secs(1);
+const PARTIAL_EDIT_DEBOUNCE: Duration = Duration::from_secs(1);
 
 /// Identifies the current version of every file. `None` is a missing file.
-type Stamp = Vec<(PathBuf, Option<FileVersion>)>;
+type Fingerprint = Vec<(PathBuf, Option<FileVersion>)>;
 
 /// The change time moves on every write and rename, and unlike the modification time no tool can set it back.
 #[derive(PartialEq)]
@@ -31,14 +31,14 @@ struct FileVersion {
 
 /// Reads the files now, and again after each edit until the receiver is dropped.
 pub(crate) fn start(files: Files) -> io::Result<(Input, mpsc::Receiver<Input>)> {
-    let mut seen = stamp(&files);
+    let mut seen = fingerprint(&files);
     let first = files.read();
     let mut names = first.names();
     let (sender, receiver) = mpsc::channel(1);
     thread::Builder::new().name("files".into()).spawn(move || {
         while !sender.is_closed() {
-            thread::sleep(POLL);
-            let now = stamp(&files);
+            thread::sleep(POLL_INTERVAL);
+            let now = fingerprint(&files);
             if now == seen {
                 continue;
             }
@@ -55,23 +55,23 @@ pub(crate) fn start(files: Files) -> io::Result<(Input, mpsc::Receiver<Input>)> 
 }
 
 /// Reads the files once they have stopped changing. Returns `None` if they change again in the meantime.
-fn read_settled(files: &Files, now: &Stamp, names: &BTreeSet<String>) -> Option<Input> {
-    if !stays_unchanged(files, now, SETTLE) {
+fn read_settled(files: &Files, now: &Fingerprint, names: &BTreeSet<String>) -> Option<Input> {
+    if !stays_unchanged(files, now, DEBOUNCE) {
         return None;
     }
     let input = files.read();
     let has_empty_file =
         now.iter().any(|(_, version)| version.as_ref().is_some_and(|version| version.len == 0));
     let may_be_partial = has_empty_file || !input.errors.is_empty() || !names.is_subset(&input.names());
-    let wait = if may_be_partial { SETTLE_DOUBTFUL } else { Duration::ZERO };
+    let wait = if may_be_partial { PARTIAL_EDIT_DEBOUNCE } else { Duration::ZERO };
     stays_unchanged(files, now, wait).then_some(input)
 }
 
-fn stays_unchanged(files: &Files, now: &Stamp, mut time: Duration) -> bool {
+fn stays_unchanged(files: &Files, now: &Fingerprint, mut time: Duration) -> bool {
     loop {
-        thread::sleep(time.min(POLL));
-        time = time.saturating_sub(POLL);
-        if stamp(files) != *now {
+        thread::sleep(time.min(POLL_INTERVAL));
+        time = time.saturating_sub(POLL_INTERVAL);
+        if fingerprint(files) != *now {
             return false;
         } else if time.is_zero() {
             return true;
@@ -79,7 +79,7 @@ fn stays_unchanged(files: &Files, now: &Stamp, mut time: Duration) -> bool {
     }
 }
 
-fn stamp(files: &Files) -> Stamp {
+fn fingerprint(files: &Files) -> Fingerprint {
     let version = |path| {
         let file = fs::metadata(path).ok()?;
         Some(FileVersion {

@@ -9,21 +9,21 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry};
 use tidegate_core::overview::{AppKind, Ending, Endings, Overview, Query};
 use tokio::time::timeout;
 
-use crate::Link;
+use crate::ScalerHandle;
 
 /// If the engine is too busy to answer within this time, the scrape succeeds without these metrics instead of
 /// failing.
-const ANSWER_TAKES: Duration = Duration::from_secs(5);
+const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Link {
+impl ScalerHandle {
     /// The per-Revision metrics, to be served together with those of the default registry.
     pub async fn metrics(self) -> Vec<MetricFamily> {
-        let overview = timeout(ANSWER_TAKES, self.overview(Query::default())).await.ok().flatten();
-        overview.and_then(|overview| families(&overview).ok()).unwrap_or_default()
+        let overview = timeout(OVERVIEW_TIMEOUT, self.overview(Query::default())).await.ok().flatten();
+        overview.and_then(|overview| metric_families(&overview).ok()).unwrap_or_default()
     }
 }
 
-fn families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>> {
+fn metric_families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>> {
     let registry = Registry::new();
     let labels = |more: &[&'static str]| [&["namespace", "service", "revision"], more].concat();
     let gauge = |name, help, labels: &[&str]| {
@@ -58,18 +58,18 @@ fn families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>> {
             continue;
         }
         let names = [app.namespace.as_str(), &app.name, if is_revision { &revision.name } else { "" }];
-        let and = |value| [names[0], names[1], names[2], value];
+        let names_and = |value| [names[0], names[1], names[2], value];
         desired.with_label_values(&names).set(revision.desired_pods.into());
         ready.with_label_values(&names).set(revision.ready_pods.into());
         reserved.with_label_values(&names).set(revision.reserved_pods.into());
         saved.with_label_values(&names).inc_by(revision.saved_pod_seconds);
         let Endings { ready, failed, abandoned } = revision.cold_starts;
         for (outcome, count) in [("ready", ready), ("failed", failed), ("abandoned", abandoned)] {
-            starts.with_label_values(&and(outcome)).inc_by(count as f64);
+            starts.with_label_values(&names_and(outcome)).inc_by(count as f64);
         }
         let succeeded = revision.cold_start.iter().filter(|start| start.ending == Some(Ending::Ready));
-        for lap in succeeded.flat_map(|start| &start.phases) {
-            last.with_label_values(&and(&lap.phase)).set(lap.seconds);
+        for timing in succeeded.flat_map(|start| &start.phases) {
+            last.with_label_values(&names_and(&timing.phase)).set(timing.seconds);
         }
     }
     Ok(registry.gather())

@@ -30,10 +30,10 @@ impl Clock {
         // Read the wall clock first. A pause between the two reads then makes it look behind, which is ignored. In
         // the other order it would look ahead, and each such error would move the anchor forward for good.
         let (wall, instant) = (Timestamp::now(), Instant::now());
-        let steady = anchor.wall.checked_add(instant - anchor.instant).unwrap_or(Timestamp::MAX);
-        if wall > steady {
+        let monotonic = anchor.wall.checked_add(instant - anchor.instant).unwrap_or(Timestamp::MAX);
+        if wall > monotonic {
             *anchor = Anchor { instant, wall };
         }
-        wall.max(steady)
+        wall.max(monotonic)
     }
 }

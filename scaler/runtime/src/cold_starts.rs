@@ -12,22 +12,23 @@ const BUCKETS: [f64; 15] =
     [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 600.0];
 
 // These histograms have no app label, because the buckets would cost about 200 series for each app.
-static WHOLE: LazyLock<HistogramVec> = LazyLock::new(|| {
+static TOTAL_DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     histogram("tidegate_cold_start_duration_seconds", "Starts from zero that succeeded.", "trigger")
 });
-static PHASES: LazyLock<HistogramVec> = LazyLock::new(|| {
+static PHASE_DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     histogram("tidegate_cold_start_phase_duration_seconds", "Each phase of those starts.", "phase")
 });
 
 pub(crate) fn record(revision: &Key, start: &ColdStart) {
     if start.ending == Some(Ending::Ready) {
-        WHOLE.with_label_values(&[&start.trigger]).observe(start.seconds());
-        for lap in &start.phases {
-            PHASES.with_label_values(&[&lap.phase]).observe(lap.seconds);
+        TOTAL_DURATION.with_label_values(&[&start.trigger]).observe(start.seconds());
+        for timing in &start.phases {
+            PHASE_DURATION.with_label_values(&[&timing.phase]).observe(timing.seconds);
         }
     }
     let rounded = |seconds: f64| (seconds * 1e3).round() / 1e3;
-    let phase = |name| start.phases.iter().find(|lap| lap.phase == name).map(|lap| rounded(lap.seconds));
+    let phase =
+        |name| start.phases.iter().find(|timing| timing.phase == name).map(|timing| rounded(timing.seconds));
     let outcome = match start.ending {
         Some(Ending::Ready) => "ready",
         Some(Ending::Failed) => "failed",

@@ -4,12 +4,15 @@
 mod app_metrics;
 mod clock;
 mod cold_starts;
+mod connections;
+mod deprecated;
 mod input;
-mod link;
 mod metrics;
 pub mod prober;
 mod runner;
 
 pub use clock::Clock;
-pub use link::{Link, LinkError};
-pub use runner::{Backend, Config, Observer, Scaler};
+pub use connections::{ConnectionError, ScalerHandle};
+#[allow(deprecated)]
+pub use deprecated::{Backend, Link, LinkError};
+pub use runner::{BackendChannels, Config, Observer, Scaler};

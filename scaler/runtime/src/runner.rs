@@ -16,12 +16,12 @@ use tokio::time::timeout;
 
 use crate::input::{Input, Peer};
 use crate::metrics::METRICS;
-use crate::{Clock, Link, cold_starts};
+use crate::{Clock, ScalerHandle, cold_starts};
 
 /// The longest time between two steps of the engine.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const MAX_STEP_INTERVAL: Duration = Duration::from_secs(1);
 /// The most inputs that are handled between two steps of the engine.
-const BATCH: usize = 512;
+const MAX_BATCH: usize = 512;
 
 /// Where a scaler runs.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ impl Config {
 
 /// The channels between the scaler and its back end, which is Kubernetes or local processes.
 #[derive(Debug)]
-pub struct Backend {
+pub struct BackendChannels {
     /// Takes the back end's observations.
     pub observer: Observer,
     /// The writes that the back end must carry out.
@@ -82,7 +82,7 @@ impl Observer {
 pub struct Scaler {
     engine: Engine,
     clock: Clock,
-    link: Link,
+    handle: ScalerHandle,
     inputs: mpsc::UnboundedReceiver<Input>,
     writes: mpsc::UnboundedSender<Write>,
     sources: mpsc::UnboundedSender<BTreeSet<Source>>,
@@ -96,11 +96,11 @@ pub struct Scaler {
 
 impl Scaler {
     /// A scaler, and the channels for its back end.
-    pub fn new(config: Config) -> (Self, Backend) {
+    pub fn new(config: Config) -> (Self, BackendChannels) {
         let (input, inputs) = mpsc::unbounded_channel();
         let (writes, to_write) = mpsc::unbounded_channel();
         let (sources, to_observe) = mpsc::unbounded_channel();
-        let (notices, to_tell) = mpsc::unbounded_channel();
+        let (notices, to_publish) = mpsc::unbounded_channel();
         let name = config.engine.gateway.clone();
         let observer = Observer(input.clone());
         if config.engine.alone {
@@ -110,7 +110,7 @@ impl Scaler {
         let scaler = Self {
             engine: Engine::new(config.engine),
             clock: Clock::default(),
-            link: Link { name, inputs: input },
+            handle: ScalerHandle { name, inputs: input },
             inputs,
             writes,
             sources,
@@ -121,12 +121,12 @@ impl Scaler {
             quorum_change: watch::Sender::new(None),
             is_interim_leader: false,
         };
-        (scaler, Backend { observer, writes: to_write, sources: to_observe, notices: to_tell })
+        (scaler, BackendChannels { observer, writes: to_write, sources: to_observe, notices: to_publish })
     }
 
     /// A handle for giving the scaler connections, and asking it for overviews.
-    pub fn link(&self) -> Link {
-        self.link.clone()
+    pub fn handle(&self) -> ScalerHandle {
+        self.handle.clone()
     }
 
     /// The scaler's clock. The deadline in [`Observation::Leading`] must be taken from it.
@@ -145,18 +145,18 @@ impl Scaler {
         loop {
             let until_due =
                 |due: Timestamp| due.duration_since(self.clock.now()).try_into().unwrap_or_default();
-            let wait = self.engine.next_step().map_or(HEARTBEAT, until_due).min(HEARTBEAT);
-            let _ = timeout(wait, self.inputs.recv_many(&mut batch, BATCH)).await;
+            let wait = self.engine.next_step().map_or(MAX_STEP_INTERVAL, until_due).min(MAX_STEP_INTERVAL);
+            let _ = timeout(wait, self.inputs.recv_many(&mut batch, MAX_BATCH)).await;
             let now = self.clock.now();
             for input in batch.drain(..) {
-                self.take_in(input, now);
+                self.handle_input(input, now);
             }
             let output = self.engine.step(now);
-            self.pass_on(output);
+            self.dispatch(output);
         }
     }
 
-    fn take_in(&mut self, input: Input, now: Timestamp) {
+    fn handle_input(&mut self, input: Input, now: Timestamp) {
         match input {
             Input::Observation(observation) => {
                 if let Observation::Outcome(_, outcome) = &observation {
@@ -187,7 +187,7 @@ impl Scaler {
 
     /// Sends out what a step produced. If a connection's queue is full or closed, its sender is dropped, which ends
     /// the connection.
-    fn pass_on(&mut self, output: Output) {
+    fn dispatch(&mut self, output: Output) {
         if let Some(update) = output.update
             && let Some(gateway) = &self.gateway
             && gateway.try_send(update).is_err()
@@ -201,9 +201,9 @@ impl Scaler {
                 self.leader = None;
             }
         }
-        for (name, directive) in output.directives {
+        for (name, grant) in output.directives {
             if let Some(follower) = self.followers.get(&name)
-                && follower.try_send(directive).is_err()
+                && follower.try_send(grant).is_err()
             {
                 self.followers.remove(&name);
             }
@@ -217,11 +217,11 @@ impl Scaler {
         for problem in output.complaints {
             tracing::warn!("the settings name a certificate that cannot be used: {problem}");
         }
-        for notice in output.notices {
-            if notice.reason == Notice::WRONG_VICTIM {
+        for event in output.notices {
+            if event.reason == Notice::WRONG_VICTIM {
                 METRICS.wrong_victims.inc();
             }
-            let _ = self.notices.send(notice);
+            let _ = self.notices.send(event);
         }
         for (revision, start) in &output.cold_starts {
             cold_starts::record(revision, start);
@@ -232,11 +232,11 @@ impl Scaler {
         }
         METRICS.leading.set(self.engine.is_leading().into());
         self.quorum_change.send_replace(self.engine.quorum_change().cloned());
-        self.log_interim();
+        self.log_interim_leadership();
     }
 
     /// Logs when this scaler starts or stops granting slots without holding the Lease.
-    fn log_interim(&mut self) {
+    fn log_interim_leadership(&mut self) {
         let was_interim_leader =
             std::mem::replace(&mut self.is_interim_leader, self.engine.is_interim_leader());
         match (was_interim_leader, self.is_interim_leader) {

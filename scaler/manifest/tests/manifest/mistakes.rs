@@ -26,12 +26,12 @@ fn a_misspelt_field_is_found_at_any_depth() {
 }
 
 #[test]
-fn a_misplaced_field_is_shown_its_home() {
+fn the_error_for_a_misplaced_field_says_where_it_belongs() {
     assert_reported("args: [--title, Café]", "timeoutSeconds: 5", &["at spec.template.spec.timeoutSeconds"]);
 }
 
 #[test]
-fn a_slip_in_the_kind_is_no_unrelated_resource() {
+fn a_typo_in_the_kind_is_not_skipped_as_an_unrelated_resource() {
     assert_reported("kind: Service", "kind: Servce", &["\"Service\""]);
     assert_reported("kind: Secret", "kind: secret", &["\"Secret\""]);
     for version in ["v1", "serving.knative.dev/v1alpha1", "serving.knative.io/v1", "serving.knative.dev"] {

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Probe};
-use tidegate_scaler::prober::{Check, Pace, Ports, Timing, Unsupported, readiness_defaults};
+use tidegate_scaler::prober::{Check, Ports, ProbeInterval, Timing, Unsupported, readiness_defaults};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::launch::locate;
@@ -13,12 +13,12 @@ use crate::keeper::{Exit, Launch, Process};
 use crate::output;
 
 /// The minimum interval between exec probes, because starting a process every few milliseconds costs too much.
-const SHORTEST_EXEC_PAUSE: Duration = Duration::from_millis(25);
+const MIN_EXEC_INTERVAL: Duration = Duration::from_millis(25);
 /// How long a start may take before the log says what it waits for.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SLOW_START_THRESHOLD: Duration = Duration::from_secs(5);
 
 /// A result of the probes.
-pub(super) enum Finding {
+pub(super) enum ProbeEvent {
     Ready,
     Unready(String),
     /// The start takes long, and this is the latest failure.
@@ -27,67 +27,69 @@ pub(super) enum Finding {
 
 /// The probes of one run of a program.
 pub(super) struct Health {
-    startup: Option<Test>,
-    readiness: Vec<Test>,
-    liveness: Option<Test>,
+    startup: Option<HealthCheck>,
+    readiness: Vec<HealthCheck>,
+    liveness: Option<HealthCheck>,
 }
 
-struct Test {
-    how: How,
+struct HealthCheck {
+    action: ProbeAction,
     timing: Timing,
 }
 
-enum How {
+enum ProbeAction {
     Network(Check),
     Exec(Launch),
 }
 
 impl Health {
     pub fn new(container: &Container, app: &Launch, port: u16) -> Result<Self, Unsupported> {
-        let ports = Ports { actual: port, ..Ports::of(container) };
-        let test =
-            |probe: &Option<Probe>| probe.as_ref().map(|probe| Test::new(probe, &ports, app)).transpose();
-        let mut readiness = Vec::from_iter(test(&container.readiness_probe.clone().map(readiness_defaults))?);
+        let ports = Ports { actual: port, ..Ports::from_container(container) };
+        let health_check = |probe: &Option<Probe>| {
+            probe.as_ref().map(|probe| HealthCheck::new(probe, &ports, app)).transpose()
+        };
+        let mut readiness =
+            Vec::from_iter(health_check(&container.readiness_probe.clone().map(readiness_defaults))?);
         // Whatever else is probed, requests need the serving port to be open.
-        if !readiness.iter().any(|test| matches!(&test.how, How::Network(check) if check.port() == port)) {
-            readiness.insert(0, Test::new(&readiness_defaults(Probe::default()), &ports, app)?);
+        if !readiness.iter().any(|health_check| matches!(&health_check.action, ProbeAction::Network(check) if check.port() == port)) {
+            readiness.insert(0, HealthCheck::new(&readiness_defaults(Probe::default()), &ports, app)?);
         }
         Ok(Self {
-            startup: test(&container.startup_probe)?,
+            startup: health_check(&container.startup_probe)?,
             readiness,
-            liveness: test(&container.liveness_probe)?,
+            liveness: health_check(&container.liveness_probe)?,
         })
     }
 
     /// Runs the probes and reports their results. Returns the reason once the program has to be restarted.
-    pub async fn watch(&self, found: impl Fn(Finding)) -> String {
+    pub async fn watch(&self, report: impl Fn(ProbeEvent)) -> String {
         let began = Instant::now();
         if let Some(startup) = &self.startup {
             let limit = startup.timing.period * startup.timing.failures;
-            if let Err(why) = startup.first_pass(began, Some(limit), &found).await {
+            if let Err(why) = startup.until_passing(began, Some(limit), &report).await {
                 return format!("failed its startup probe ({why})");
             }
         }
         tokio::select! {
             why = self.until_dead(began) => format!("failed its liveness probe ({why})"),
-            never = self.follow_readiness(began, &found) => never,
+            never = self.watch_readiness(began, &report) => never,
         }
     }
 
     /// Waits for every readiness check to pass, and then keeps running the user's own. It never returns.
-    async fn follow_readiness(&self, began: Instant, found: &impl Fn(Finding)) -> String {
-        let Some(users) = self.readiness.last() else { return pending().await };
-        for test in &self.readiness {
-            let _ = test.first_pass(began, None, found).await;
+    async fn watch_readiness(&self, began: Instant, report: &impl Fn(ProbeEvent)) -> String {
+        let Some(user_check) = self.readiness.last() else { return pending().await };
+        for health_check in &self.readiness {
+            let _ = health_check.until_passing(began, None, report).await;
         }
-        let period = users.timing.period;
+        let period = user_check.timing.period;
         loop {
-            found(Finding::Ready);
-            found(Finding::Unready(users.until_failing(period).await));
+            report(ProbeEvent::Ready);
+            report(ProbeEvent::Unready(user_check.until_failing(period).await));
             let mut passes = 0;
-            while passes < users.timing.successes {
+            while passes < user_check.timing.successes {
                 sleep(period).await;
-                passes = if users.run().await.is_ok() { passes + 1 } else { 0 };
+                passes = if user_check.run().await.is_ok() { passes + 1 } else { 0 };
             }
         }
     }
@@ -100,37 +102,38 @@ impl Health {
     }
 }
 
-impl Test {
+impl HealthCheck {
     fn new(probe: &Probe, ports: &Ports, app: &Launch) -> Result<Self, Unsupported> {
-        let how = match Check::new(probe, ports) {
-            Ok(check) => How::Network(check),
+        let action = match Check::new(probe, ports) {
+            Ok(check) => ProbeAction::Network(check),
             Err(Unsupported::Exec) => {
                 let words = probe.exec.iter().flat_map(|exec| exec.command.iter().flatten());
                 let mut args = words.map(|word| env::expand(word, &app.env));
                 let program = locate(&args.next().unwrap_or_default(), &app.dir, &app.dir).into();
-                How::Exec(Launch { program, args: args.collect(), ..app.clone() })
+                ProbeAction::Exec(Launch { program, args: args.collect(), ..app.clone() })
             }
             Err(Unsupported::Https) => {
                 let port =
                     probe.http_get.as_ref().map_or(Ok(ports.actual), |get| ports.resolve(&get.port))?;
-                How::Network(Check::tcp(port))
+                ProbeAction::Network(Check::tcp(port))
             }
             Err(other) => return Err(other),
         };
-        Ok(Self { how, timing: Timing::of(probe) })
+        Ok(Self { action, timing: Timing::from_probe(probe) })
     }
 
     async fn run(&self) -> Result<(), String> {
-        match &self.how {
-            How::Network(check) => check.run(LOOPBACK).await.map_err(|failure| failure.to_string()),
-            How::Exec(launch) => {
+        match &self.action {
+            ProbeAction::Network(check) => check.run(LOOPBACK).await.map_err(|failure| failure.to_string()),
+            ProbeAction::Exec(launch) => {
                 let (mut process, output) =
                     Process::start(launch).await.map_err(|error| error.to_string())?;
                 let ended = async { tokio::join!(process.ended(), output::relay(output, |_| ())) };
                 match timeout(self.timing.timeout, ended).await {
                     Ok((Exit::Code(0), _)) => Ok(()),
-                    Ok((exit, said)) => {
-                        let last = said.lines().last().map(|line| format!(": {line}")).unwrap_or_default();
+                    Ok((exit, output_tail)) => {
+                        let last =
+                            output_tail.lines().last().map(|line| format!(": {line}")).unwrap_or_default();
                         Err(format!("{:?} {exit}{last}", launch.program))
                     }
                     Err(_) => Err(format!("{:?} took over {:?}", launch.program, self.timing.timeout)),
@@ -141,18 +144,19 @@ impl Test {
 
     /// Waits until the check passes, or fails once `limit` is over. It ignores the probe's period and probes rapidly,
     /// because requests may be waiting.
-    async fn first_pass(
+    async fn until_passing(
         &self,
         began: Instant,
         limit: Option<Duration>,
-        found: &impl Fn(Finding),
+        report: &impl Fn(ProbeEvent),
     ) -> Result<(), String> {
         if let Some(delay) = self.timing.initial_delay.checked_sub(began.elapsed()) {
             sleep(delay).await;
         }
-        let shortest = if matches!(self.how, How::Exec(_)) { SHORTEST_EXEC_PAUSE } else { Duration::ZERO };
-        let (pace, since) = (Pace::start(), Instant::now());
-        let (mut passes, mut explained) = (0, false);
+        let min_interval =
+            if matches!(self.action, ProbeAction::Exec(_)) { MIN_EXEC_INTERVAL } else { Duration::ZERO };
+        let (interval, since) = (ProbeInterval::start(), Instant::now());
+        let (mut passes, mut reported_slow) = (0, false);
         loop {
             match self.run().await {
                 Ok(()) if passes + 1 >= self.timing.successes => return Ok(()),
@@ -160,13 +164,13 @@ impl Test {
                 Err(why) if limit.is_some_and(|limit| since.elapsed() >= limit) => return Err(why),
                 Err(why) => {
                     passes = 0;
-                    if !explained && since.elapsed() >= PATIENCE {
-                        explained = true;
-                        found(Finding::Slow(why));
+                    if !reported_slow && since.elapsed() >= SLOW_START_THRESHOLD {
+                        reported_slow = true;
+                        report(ProbeEvent::Slow(why));
                     }
                 }
             }
-            sleep(pace.pause().max(shortest)).await;
+            sleep(interval.next_delay().max(min_interval)).await;
         }
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct Template {
 
 /// What an instance takes from the user's files when it starts. An edit takes effect at the instance's next start.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Surroundings {
+pub(crate) struct Environment {
     pub sources: Sources,
     /// The folder of the file that declares each app, by `namespace/name`.
     pub folders: BTreeMap<String, PathBuf>,
@@ -47,7 +47,7 @@ impl Template {
     }
 
     /// How to start the instance `name` on `port`.
-    pub(super) fn launch(&self, name: &str, port: u16, around: &Surroundings) -> Result<Launch, Fault> {
+    pub(super) fn launch(&self, name: &str, port: u16, environment: &Environment) -> Result<Launch, Fault> {
         let reserved = [
             ("PORT", port.to_string()),
             ("K_SERVICE", self.service.clone()),
@@ -55,22 +55,26 @@ impl Template {
             ("K_REVISION", self.revision.clone()),
         ];
         let reserved = reserved.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let scope = Scope { namespace: &self.namespace, name, sources: &around.sources };
-        let mut env = env::build(&self.container, &reserved, &scope).map_err(unconfigured)?;
+        let scope = Scope { namespace: &self.namespace, name, sources: &environment.sources };
+        let mut env = env::build(&self.container, &reserved, &scope).map_err(config_fault)?;
 
-        let folder = |name| around.folders.get(&format!("{}/{name}", self.namespace));
-        let home = folder(&self.configuration).or_else(|| folder(&self.revision));
-        let home = home.map_or(Path::new("."), PathBuf::as_path);
-        let dir = self.container.working_dir.as_ref().map_or_else(|| home.to_owned(), |dir| home.join(dir));
+        let folder = |name| environment.folders.get(&format!("{}/{name}", self.namespace));
+        let manifest_dir = folder(&self.configuration).or_else(|| folder(&self.revision));
+        let manifest_dir = manifest_dir.map_or(Path::new("."), PathBuf::as_path);
+        let dir = self
+            .container
+            .working_dir
+            .as_ref()
+            .map_or_else(|| manifest_dir.to_owned(), |dir| manifest_dir.join(dir));
         if !dir.is_dir() {
             let problem =
                 format!("the folder {} does not exist: create it, or change `workingDir`", dir.display());
-            return Err(unconfigured(problem));
+            return Err(config_fault(problem));
         }
 
         let words = self.container.command.iter().chain(&self.container.args).flatten();
         let mut args = words.map(|word| env::expand(word, &env));
-        let program = locate(&args.next().unwrap_or_default(), &dir, home).into();
+        let program = locate(&args.next().unwrap_or_default(), &dir, manifest_dir).into();
         let args = args.collect();
         add_own_folder_to_path(&mut env);
         Ok(Launch { program, args, env, dir })
@@ -79,11 +83,11 @@ impl Template {
 
 /// Resolves a program's path. A bare name is left to the `PATH` lookup. A relative path is tried in the working
 /// folder `dir`, and then in the manifest's folder.
-pub(super) fn locate(program: &str, dir: &Path, home: &Path) -> PathBuf {
+pub(super) fn locate(program: &str, dir: &Path, manifest_dir: &Path) -> PathBuf {
     if !program.contains('/') {
         return program.into();
     }
-    let found = if dir.join(program).exists() { dir } else { home };
+    let found = if dir.join(program).exists() { dir } else { manifest_dir };
     found.join(program).components().collect()
 }
 
@@ -99,7 +103,7 @@ fn add_own_folder_to_path(env: &mut Values) {
     }
 }
 
-pub(super) fn unconfigured(problem: impl ToString) -> Fault {
+pub(super) fn config_fault(problem: impl ToString) -> Fault {
     Fault {
         kind: FaultKind::Resources,
         reason: "CreateContainerConfigError".into(),

@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::health::{Finding, Health};
-use self::launch::unconfigured;
-pub(crate) use self::launch::{Surroundings, Template};
+use self::health::{Health, ProbeEvent};
+use self::launch::config_fault;
+pub(crate) use self::launch::{Environment, Template};
 use self::port::Port;
 use crate::keeper::{Exit, Launch, Process};
 use crate::output;
@@ -27,13 +27,13 @@ use crate::output;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// The longest time from SIGTERM to SIGKILL. It can be short, because requests are drained before SIGTERM.
-const GRACE: Duration = Duration::from_secs(10);
+const MAX_GRACE_PERIOD: Duration = Duration::from_secs(10);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 /// Requests are held through a restart back-off up to this long, and are refused during a longer one.
 const MAX_HELD_BACK_OFF: Duration = Duration::from_secs(10);
 /// A run of this length resets the restart back-off.
-const STEADY: Duration = Duration::from_secs(30);
+const BACK_OFF_RESET: Duration = Duration::from_secs(30);
 
 /// What an instance tells its supervisor.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,17 +44,17 @@ pub(crate) struct Status {
 }
 
 /// One instance, from its first start until it is told to stop.
-pub(crate) struct Life<R> {
+pub(crate) struct InstanceTask<R> {
     name: String,
     template: Arc<Template>,
-    surroundings: watch::Receiver<Surroundings>,
+    environment: watch::Receiver<Environment>,
     stop: CancellationToken,
     status: Mutex<Status>,
     report: R,
 }
 
 /// How one run of the program came to an end.
-enum Ending {
+enum RunOutcome {
     Stopped,
     /// The program ended after it had been ready. The first such crash is only a restart; the fault is reported if
     /// another follows.
@@ -63,43 +63,43 @@ enum Ending {
     Failed(Fault),
 }
 
-impl<R: Fn(Status)> Life<R> {
+impl<R: Fn(Status)> InstanceTask<R> {
     pub fn new(
         name: String,
         template: Arc<Template>,
-        surroundings: watch::Receiver<Surroundings>,
+        environment: watch::Receiver<Environment>,
         stop: CancellationToken,
         report: R,
     ) -> Self {
         let status = Mutex::new(Status { address: None, phase: Phase::Starting, fault: None });
-        Self { name, template, surroundings, stop, status, report }
+        Self { name, template, environment, stop, status, report }
     }
 
     /// Runs the program, and restarts it whenever it ends. Returns once the instance is stopped and all its processes
     /// are gone.
-    pub async fn live(mut self) {
+    pub async fn run(mut self) {
         let mut back_off = FIRST_BACK_OFF;
         let mut restarts = 0;
         while !self.stop.is_cancelled() {
-            self.surroundings.mark_unchanged();
+            self.environment.mark_unchanged();
             let began = Instant::now();
-            let ending = self.run(restarts).await.unwrap_or_else(Ending::Failed);
-            if began.elapsed() >= STEADY {
+            let outcome = self.run_once(restarts).await.unwrap_or_else(RunOutcome::Failed);
+            if began.elapsed() >= BACK_OFF_RESET {
                 back_off = FIRST_BACK_OFF;
             }
-            match ending {
-                Ending::Stopped => return,
-                Ending::Crashed(_) if back_off == FIRST_BACK_OFF => {}
-                Ending::Crashed(fault) => self.report_fault(fault, back_off),
-                Ending::Failed(fault) => {
+            match outcome {
+                RunOutcome::Stopped => return,
+                RunOutcome::Crashed(_) if back_off == FIRST_BACK_OFF => {}
+                RunOutcome::Crashed(fault) => self.report_fault(fault, back_off),
+                RunOutcome::Failed(fault) => {
                     warn!("{} cannot start: {}", self.name, output::headline(&fault.message));
                     back_off = back_off.max(Duration::from_secs(1));
                     self.report_fault(fault, back_off);
                 }
             }
             tokio::select! {
-                () = sleep(back_off) => back_off = (back_off * 2).min(LONGEST_BACK_OFF),
-                Ok(()) = self.surroundings.changed() => {}
+                () = sleep(back_off) => back_off = (back_off * 2).min(MAX_BACK_OFF),
+                Ok(()) = self.environment.changed() => {}
                 () = self.stop.cancelled() => {}
             }
             restarts += 1;
@@ -117,12 +117,12 @@ impl<R: Fn(Status)> Life<R> {
     }
 
     /// Runs the program once, until it ends, fails a probe or is stopped.
-    async fn run(&self, restarts: u64) -> Result<Ending, Fault> {
-        let port = Port::pick().map_err(no_resources)?;
-        let launch = self.template.launch(&self.name, port.number(), &self.surroundings.borrow())?;
+    async fn run_once(&self, restarts: u64) -> Result<RunOutcome, Fault> {
+        let port = Port::pick().map_err(spawn_fault)?;
+        let launch = self.template.launch(&self.name, port.number(), &self.environment.borrow())?;
         let health = Health::new(&self.template.container, &launch, port.number())
-            .map_err(|why| unconfigured(format!("a probe cannot be used: {why}")))?;
-        let (mut process, output) = Process::start(&launch).await.map_err(no_resources)?;
+            .map_err(|why| config_fault(format!("a probe cannot be used: {why}")))?;
+        let (mut process, output) = Process::start(&launch).await.map_err(spawn_fault)?;
         let name = self.name.clone();
         let output = tokio::spawn(output::relay(output, move |line| info!(target: "app", "[{name}] {line}")));
         let address = SocketAddr::new(LOOPBACK, port.number());
@@ -136,28 +136,28 @@ impl<R: Fn(Status)> Life<R> {
 
         let began = Instant::now();
         let was_ready = AtomicBool::new(false);
-        let found = |finding| {
-            if matches!(finding, Finding::Ready) {
+        let on_event = |event| {
+            if matches!(event, ProbeEvent::Ready) {
                 was_ready.store(true, Ordering::Relaxed);
             }
-            self.note(finding, address, began);
+            self.on_probe_event(event, address, began);
         };
         let unhealthy = tokio::select! {
             _ = process.ended() => None,
-            why = health.watch(found) => Some(why),
+            why = health.watch(on_event) => Some(why),
             () = self.stop.cancelled() => {
-                self.end(&mut process).await;
+                self.terminate(&mut process).await;
                 info!("{} stopped", self.name);
-                return Ok(Ending::Stopped);
+                return Ok(RunOutcome::Stopped);
             }
         };
-        self.withdraw();
+        self.mark_unready();
         if unhealthy.is_some() {
-            self.end(&mut process).await;
+            self.terminate(&mut process).await;
         }
         let exit = process.ended().await;
         let what = unhealthy.unwrap_or_else(|| exit.to_string());
-        let said =
+        let output_tail =
             timeout(Duration::from_secs(1), output).await.ok().and_then(Result::ok).unwrap_or_default();
         let history = match self.status.lock().phase {
             Phase::Starting => String::new(),
@@ -165,14 +165,19 @@ impl<R: Fn(Status)> Life<R> {
         };
         if was_ready.into_inner() {
             warn!("{} {what}; restarting it", self.name);
-            return Ok(Ending::Crashed(exit_fault(&launch, &exit, &format!("{what}{history}"), &said)));
+            return Ok(RunOutcome::Crashed(exit_fault(
+                &launch,
+                &exit,
+                &format!("{what}{history}"),
+                &output_tail,
+            )));
         }
-        Err(exit_fault(&launch, &exit, &format!("{what} before it was ready{history}"), &said))
+        Err(exit_fault(&launch, &exit, &format!("{what} before it was ready{history}"), &output_tail))
     }
 
-    fn note(&self, finding: Finding, address: SocketAddr, began: Instant) {
-        match finding {
-            Finding::Ready => {
+    fn on_probe_event(&self, event: ProbeEvent, address: SocketAddr, began: Instant) {
+        match event {
+            ProbeEvent::Ready => {
                 let first = self.status.lock().phase == Phase::Starting;
                 self.update(|status| {
                     status.phase = Phase::Ready;
@@ -184,11 +189,11 @@ impl<R: Fn(Status)> Life<R> {
                     info!("{} is ready again on {address}", self.name);
                 }
             }
-            Finding::Unready(why) => {
+            ProbeEvent::Unready(why) => {
                 self.update(|status| status.phase = Phase::Unready);
                 warn!("{} fails its readiness probe, so it gets no requests: {why}", self.name);
             }
-            Finding::Slow(why) => info!(
+            ProbeEvent::Slow(why) => info!(
                 "{} is not ready yet: {why}. It must listen on $PORT, which is {}",
                 self.name,
                 address.port()
@@ -197,7 +202,7 @@ impl<R: Fn(Status)> Life<R> {
     }
 
     /// Takes the instance out of service.
-    fn withdraw(&self) {
+    fn mark_unready(&self) {
         self.update(|status| {
             status.address = None;
             if status.phase == Phase::Ready {
@@ -206,8 +211,8 @@ impl<R: Fn(Status)> Life<R> {
         });
     }
 
-    async fn end(&self, process: &mut Process) {
-        let grace = GRACE.min(self.template.timeout);
+    async fn terminate(&self, process: &mut Process) {
+        let grace = MAX_GRACE_PERIOD.min(self.template.timeout);
         if !process.stop(grace).await {
             warn!("{} was killed, because it was still running {grace:?} after SIGTERM", self.name);
         }
@@ -220,7 +225,7 @@ impl<R: Fn(Status)> Life<R> {
     }
 }
 
-fn exit_fault(launch: &Launch, exit: &Exit, what: &str, said: &str) -> Fault {
+fn exit_fault(launch: &Launch, exit: &Exit, what: &str, output_tail: &str) -> Fault {
     let program = &launch.program;
     let (reason, message) = match exit {
         Exit::NotFound => (
@@ -228,15 +233,19 @@ fn exit_fault(launch: &Launch, exit: &Exit, what: &str, said: &str) -> Fault {
             format!("the program {program:?} was not found: install it, or give its path in `command`"),
         ),
         _ => {
-            let said = if said.is_empty() { String::new() } else { format!(".\nIts last output:\n{said}") };
-            let message = format!("Container failed with: {program:?} {what}{said}");
+            let output_tail = if output_tail.is_empty() {
+                String::new()
+            } else {
+                format!(".\nIts last output:\n{output_tail}")
+            };
+            let message = format!("Container failed with: {program:?} {what}{output_tail}");
             (format!("ExitCode{}", exit.code()), message)
         }
     };
     Fault { kind: FaultKind::Container, reason, message }
 }
 
-fn no_resources(error: std::io::Error) -> Fault {
+fn spawn_fault(error: std::io::Error) -> Fault {
     Fault {
         kind: FaultKind::Resources,
         reason: "FailedCreate".into(),

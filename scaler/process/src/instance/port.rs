@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::LOOPBACK;
 
 /// The ports that are assigned to instances. The kernel would hand out such a port again until the app binds it.
-static PROMISED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+static ASSIGNED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
 /// A free port, reserved for one instance until this is dropped.
 pub(super) struct Port(u16);
@@ -17,14 +17,14 @@ pub(super) struct Port(u16);
 impl Port {
     pub fn pick() -> io::Result<Self> {
         // Listeners on ports that are already assigned stay open, so that the kernel offers another port each time.
-        let mut refused = Vec::new();
+        let mut collisions = Vec::new();
         loop {
             let listener = TcpListener::bind((LOOPBACK, 0))?;
             let port = listener.local_addr()?.port();
-            if PROMISED.lock().insert(port) {
+            if ASSIGNED.lock().insert(port) {
                 return Ok(Self(port));
             }
-            refused.push(listener);
+            collisions.push(listener);
         }
     }
 
@@ -35,6 +35,6 @@ impl Port {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        PROMISED.lock().remove(&self.0);
+        ASSIGNED.lock().remove(&self.0);
     }
 }

@@ -18,7 +18,7 @@ use super::{Exit, KEEPER_SUBCOMMAND, Launch, NAME, Report};
 /// A running program. Dropping it kills the program and all that it started.
 pub(crate) struct Process {
     keeper: Child,
-    orders: OwnedWriteHalf,
+    commands: OwnedWriteHalf,
     reports: Lines<BufReader<OwnedReadHalf>>,
     group: Option<Pid>,
     exit: Option<Exit>,
@@ -40,10 +40,10 @@ impl Process {
             .process_group(0)
             .spawn()?;
         ours.set_nonblocking(true)?;
-        let (reports, mut orders) = UnixStream::from_std(ours)?.into_split();
-        orders.write_all(line.as_bytes()).await?;
+        let (reports, mut commands) = UnixStream::from_std(ours)?.into_split();
+        commands.write_all(line.as_bytes()).await?;
         let process =
-            Self { keeper, orders, reports: BufReader::new(reports).lines(), group: None, exit: None };
+            Self { keeper, commands, reports: BufReader::new(reports).lines(), group: None, exit: None };
         Ok((process, pipe::Receiver::from_owned_fd(output.into())?))
     }
 
@@ -73,11 +73,11 @@ impl Process {
     /// Sends SIGTERM to the program's process group, and SIGKILL once `grace` is over.
     /// Returns whether SIGTERM was enough.
     pub async fn stop(&mut self, grace: Duration) -> bool {
-        let _ = self.orders.write_all(b"\n").await;
+        let _ = self.commands.write_all(b"\n").await;
         if timeout(grace, self.ended()).await.is_ok() {
             return true;
         }
-        let _ = self.orders.shutdown().await;
+        let _ = self.commands.shutdown().await;
         self.ended().await;
         false
     }

@@ -26,8 +26,8 @@ pub fn keep() -> io::Result<()> {
         nix::sys::prctl::set_child_subreaper(true)?;
     }
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut orders = BufReader::new(socket.try_clone()?).lines();
-    let Some(first) = orders.next() else { return Ok(()) };
+    let mut commands = BufReader::new(socket.try_clone()?).lines();
+    let Some(first) = commands.next() else { return Ok(()) };
     let launch: Launch = serde_json::from_str(&first?)?;
 
     let exit = match start(&launch) {
@@ -38,7 +38,7 @@ pub fn keep() -> io::Result<()> {
             // Each line from the parent asks for SIGTERM. The end of the stream means SIGKILL, whether the parent
             // asked for it or died.
             let listener = thread::Builder::new().spawn(move || {
-                for _ in orders.map_while(Result::ok) {
+                for _ in commands.map_while(Result::ok) {
                     flag.store(true, Ordering::SeqCst);
                     let _ = killpg(app, Signal::SIGTERM);
                 }
@@ -50,7 +50,7 @@ pub fn keep() -> io::Result<()> {
                 Ok(_) => wait_for(app, &terminating),
                 Err(error) => Exit::NotStarted(error.to_string()),
             };
-            sweep(app);
+            kill_descendants(app);
             exit
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Exit::NotFound,
@@ -96,7 +96,7 @@ fn wait_for(app: Pid, terminating: &AtomicBool) -> Exit {
 
 /// Kills and reaps every descendant. The keeper is a subreaper, so it inherits the children of each process that
 /// dies, and repeats until none is left.
-fn sweep(app: Pid) {
+fn kill_descendants(app: Pid) {
     let _ = killpg(app, Signal::SIGKILL);
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG)) {

@@ -15,13 +15,13 @@ const DEFAULT_PORT: u16 = 8080;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
     pub(super) port: u16,
-    pub(super) question: Question,
+    pub(super) handler: Handler,
     /// The probe's timings.
     pub timing: Timing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Question {
+pub(super) enum Handler {
     Tcp,
     Http { path: PathAndQuery, headers: HeaderMap, h2c: bool },
     Grpc { service: String },
@@ -76,25 +76,25 @@ pub enum Unsupported {
 impl Check {
     /// Converts a probe. A probe without a handler becomes a TCP check of the serving port.
     pub fn new(probe: &Probe, ports: &Ports) -> Result<Self, Unsupported> {
-        let (port, question) = if probe.exec.is_some() {
+        let (port, handler) = if probe.exec.is_some() {
             return Err(Unsupported::Exec);
         } else if let Some(get) = &probe.http_get {
             let port = ports.resolve(&get.port)?;
-            (port, http_question(get, ports.h2c && port == ports.actual)?)
+            (port, http_handler(get, ports.h2c && port == ports.actual)?)
         } else if let Some(grpc) = &probe.grpc {
             let service = grpc.service.clone().unwrap_or_default();
-            (ports.resolve(&IntOrString::Int(grpc.port))?, Question::Grpc { service })
+            (ports.resolve(&IntOrString::Int(grpc.port))?, Handler::Grpc { service })
         } else if let Some(tcp) = &probe.tcp_socket {
-            (ports.resolve(&tcp.port)?, Question::Tcp)
+            (ports.resolve(&tcp.port)?, Handler::Tcp)
         } else {
-            (ports.actual, Question::Tcp)
+            (ports.actual, Handler::Tcp)
         };
-        Ok(Self { port, question, timing: Timing::of(probe) })
+        Ok(Self { port, handler, timing: Timing::from_probe(probe) })
     }
 
     /// A check that passes when `port` accepts a connection.
     pub fn tcp(port: u16) -> Self {
-        Self { port, question: Question::Tcp, timing: Timing::of(&Probe::default()) }
+        Self { port, handler: Handler::Tcp, timing: Timing::from_probe(&Probe::default()) }
     }
 
     /// The port that it dials.
@@ -150,7 +150,7 @@ pub fn readiness_defaults(mut probe: Probe) -> Probe {
     probe
 }
 
-fn http_question(get: &HTTPGetAction, h2c: bool) -> Result<Question, Unsupported> {
+fn http_handler(get: &HTTPGetAction, h2c: bool) -> Result<Handler, Unsupported> {
     if get.scheme.as_deref().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https")) {
         return Err(Unsupported::Https);
     }
@@ -168,5 +168,5 @@ fn http_question(get: &HTTPGetAction, h2c: bool) -> Result<Question, Unsupported
     // Apps recognise probes by this prefix, and keep them out of their logs.
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("kube-probe/tidegate"));
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-    Ok(Question::Http { path, headers, h2c })
+    Ok(Handler::Http { path, headers, h2c })
 }

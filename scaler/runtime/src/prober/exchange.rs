@@ -15,10 +15,10 @@ use nix::errno::Errno;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::check::{Check, Question};
+use super::check::{Check, Handler};
 
 /// How much of an answer is read.
-const MAX_BODY: usize = 10 * 1024;
+const MAX_BODY_BYTES: usize = 10 * 1024;
 
 /// A gRPC frame that holds `HealthCheckResponse { status: SERVING }`.
 const SERVING: &[u8] = &[0, 0, 0, 0, 2, 0x08, 1];
@@ -49,21 +49,25 @@ pub enum Failure {
 impl Check {
     /// Tries once, within the probe's timeout.
     pub async fn run(&self, ip: IpAddr) -> Result<(), Failure> {
-        self.run_with(ip, self.timing.timeout).await
+        self.run_with_connect_timeout(ip, self.timing.timeout).await
     }
 
-    pub(super) async fn run_with(&self, ip: IpAddr, connect_limit: Duration) -> Result<(), Failure> {
+    pub(super) async fn run_with_connect_timeout(
+        &self,
+        ip: IpAddr,
+        connect_timeout: Duration,
+    ) -> Result<(), Failure> {
         let address = SocketAddr::new(ip, self.port);
         let socket = new_socket(ip).await.map_err(|error| Failure::Connect(self.port, error))?;
         let exchange = async {
-            let stream = timeout(connect_limit, connect(socket, address))
+            let stream = timeout(connect_timeout, connect(socket, address))
                 .await
-                .map_err(|_| Failure::Timeout(connect_limit))?
+                .map_err(|_| Failure::Timeout(connect_timeout))?
                 .map_err(|error| Failure::Connect(self.port, error))?;
-            match &self.question {
-                Question::Tcp => Ok(()),
-                Question::Http { path, headers, h2c } => get(stream, address, path, headers, *h2c).await,
-                Question::Grpc { service } => grpc_health(stream, address, service).await,
+            match &self.handler {
+                Handler::Tcp => Ok(()),
+                Handler::Http { path, headers, h2c } => get(stream, address, path, headers, *h2c).await,
+                Handler::Grpc { service } => grpc_health(stream, address, service).await,
             }
         };
         timeout(self.timing.timeout, exchange).await.unwrap_or(Err(Failure::Timeout(self.timing.timeout)))
@@ -110,13 +114,14 @@ async fn get(
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
         Request::get(path.as_str()).header(HOST, host)
     };
-    let mut request = request.body(Full::default()).map_err(broken)?;
+    let mut request = request.body(Full::default()).map_err(http_failure)?;
     request.headers_mut().extend(headers);
 
     let response = send(stream, request, h2c).await?;
     let status = response.status();
     // Read the body briefly before closing, or the app would log a broken pipe for every probe.
-    let _ = timeout(Duration::from_millis(10), Limited::new(response.into_body(), MAX_BODY).collect()).await;
+    let _ = timeout(Duration::from_millis(10), Limited::new(response.into_body(), MAX_BODY_BYTES).collect())
+        .await;
     if status.is_success() || status.is_redirection() { Ok(()) } else { Err(Failure::Status(status)) }
 }
 
@@ -125,12 +130,12 @@ async fn grpc_health(stream: TcpStream, address: SocketAddr, service: &str) -> R
         .header(CONTENT_TYPE, "application/grpc")
         .header(TE, "trailers")
         .body(Full::new(health_request(service)))
-        .map_err(broken)?;
+        .map_err(http_failure)?;
     let (head, body) = send(stream, request, true).await?.into_parts();
     if head.status != StatusCode::OK {
         return Err(Failure::Status(head.status));
     }
-    let body = Limited::new(body, MAX_BODY).collect().await.map_err(Failure::Http)?;
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(Failure::Http)?;
     let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
     match status.and_then(|status| status.to_str().ok()).unwrap_or("missing") {
         "0" => (body.to_bytes() == SERVING).then_some(()).ok_or(Failure::NotServing),
@@ -162,16 +167,17 @@ async fn send(
 ) -> Result<http::Response<hyper::body::Incoming>, Failure> {
     let io = TokioIo::new(stream);
     if h2c {
-        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await.map_err(broken)?;
+        let (mut sender, connection) =
+            http2::handshake(TokioExecutor::new(), io).await.map_err(http_failure)?;
         tokio::spawn(connection);
-        sender.send_request(request).await.map_err(broken)
+        sender.send_request(request).await.map_err(http_failure)
     } else {
-        let (mut sender, connection) = http1::handshake(io).await.map_err(broken)?;
+        let (mut sender, connection) = http1::handshake(io).await.map_err(http_failure)?;
         tokio::spawn(connection);
-        sender.send_request(request).await.map_err(broken)
+        sender.send_request(request).await.map_err(http_failure)
     }
 }
 
-fn broken(error: impl std::error::Error + Send + Sync + 'static) -> Failure {
+fn http_failure(error: impl std::error::Error + Send + Sync + 'static) -> Failure {
     Failure::Http(Box::new(error))
 }

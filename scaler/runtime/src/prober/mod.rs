@@ -9,5 +9,8 @@ mod exchange;
 mod tests;
 
 pub use check::{Check, Ports, Timing, Unsupported, readiness_defaults};
-pub use eager::{Pace, until_ready};
+pub use eager::{ProbeInterval, until_ready};
 pub use exchange::Failure;
+
+#[allow(deprecated)]
+pub use crate::deprecated::Pace;

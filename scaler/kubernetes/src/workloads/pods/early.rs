@@ -15,7 +15,7 @@ pub(super) fn early_checks(spec: &RevisionSpec) -> Option<Vec<Check>> {
     if spec.pod.readiness_gates.iter().flatten().next().is_some() {
         return None;
     }
-    let ports = Ports::of(spec.serving_container()?);
+    let ports = Ports::from_container(spec.serving_container()?);
     let mut checks = Vec::new();
     for container in &spec.pod.containers {
         if container.startup_probe.is_some()

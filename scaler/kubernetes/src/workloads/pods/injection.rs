@@ -47,7 +47,7 @@ impl Outline {
 
     /// Whether the pod is as the Revision describes it, and `checks` include each of its readiness probes.
     pub fn matches(&self, revision: &RevisionSpec, checks: &[Check]) -> bool {
-        let Some(ports) = revision.serving_container().map(Ports::of) else { return false };
+        let Some(ports) = revision.serving_container().map(Ports::from_container) else { return false };
         // Timings are left out, since Tidegate and the API server both fill in defaults.
         let is_checked = |probe: &Probe| {
             let Ok(mut wanted) = Check::new(probe, &ports) else { return false };

@@ -17,7 +17,7 @@ const PRE_STOP: i64 = 5;
 pub(super) fn spec(revision: &Revision, images: &Pinned, settings: &Settings) -> PodSpec {
     let mut pod = revision.spec.pod.clone();
     let grace = i64::try_from(Limits::resolve(revision, settings).timeout.as_secs()).unwrap_or(i64::MAX);
-    let ports = Ports::of(&revision.spec.serving_container().cloned().unwrap_or_default());
+    let ports = Ports::from_container(&revision.spec.serving_container().cloned().unwrap_or_default());
     for (index, container) in pod.containers.iter_mut().enumerate() {
         let serves = Some(index) == revision.spec.serving_index();
         if serves {

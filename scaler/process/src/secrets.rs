@@ -11,9 +11,9 @@ use crate::instance::env::Sources;
 
 /// The sources that the engine has asked for.
 #[derive(Default)]
-pub(crate) struct Materials(pub BTreeSet<Source>);
+pub(crate) struct WantedSources(pub BTreeSet<Source>);
 
-impl Materials {
+impl WantedSources {
     /// Whether any source is a folder. Folders have to be polled, because nothing signals that a certificate was
     /// renewed.
     pub fn has_folders(&self) -> bool {
@@ -24,13 +24,13 @@ impl Materials {
         let read = |source: &Source| match source {
             Source::Secret(key) => SecretData::new(files.secrets.get(&key.to_string()).cloned()),
             Source::ConfigMap(key) => SecretData::new(files.config_maps.get(&key.to_string()).cloned()),
-            Source::Folder(path) => folder(path),
+            Source::Folder(path) => read_folder(path),
         };
         self.0.iter().map(|source| Observation::Material(source.clone(), read(source))).collect()
     }
 }
 
-fn folder(path: &Path) -> SecretData {
+fn read_folder(path: &Path) -> SecretData {
     let names = SecretData::CERTIFICATE_KEYS.into_iter().flatten();
     let files = names.filter_map(|name| Some((name.to_owned(), fs::read_to_string(path.join(name)).ok()?)));
     SecretData::new(path.is_dir().then(|| files.collect()))

@@ -22,22 +22,22 @@ use crate::input::{Input, Peer};
 const PEER_PROTOCOL: u32 = 1;
 
 /// A connection with this many unsent messages is closed. It gets the full state again when it reconnects.
-const BACKLOG: usize = 1024;
+const MAX_BACKLOG: usize = 1024;
 
 /// Scalers exchange messages every few seconds, so a connection that is silent for this long is dead.
-const PEER_SILENCE: Duration = Duration::from_secs(8);
+const PEER_IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// A handle on a running [`crate::Scaler`], through which it is given connections and asked for overviews. A method
 /// that takes a connection returns when that connection ends.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct ScalerHandle {
     pub(crate) name: GatewayId,
     pub(crate) inputs: mpsc::UnboundedSender<Input>,
 }
 
 /// Why a connection ended other than by being closed.
 #[derive(Debug, thiserror::Error)]
-pub enum LinkError {
+pub enum ConnectionError {
     /// The connection failed, or a line was too long.
     #[error(transparent)]
     Transport(#[from] LinesCodecError),
@@ -51,24 +51,24 @@ pub enum LinkError {
 
 /// The first line that a follower sends to the leader.
 #[derive(Serialize, Deserialize)]
-struct Greeting {
+struct Hello {
     protocol: u32,
     #[serde(flatten)]
-    purpose: Purpose,
+    purpose: HelloKind,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Purpose {
+enum HelloKind {
     /// The follower will report for this gateway from now on.
     Gateway(GatewayId),
     /// The follower asks for one overview, and then the connection ends.
     Overview(Query),
 }
 
-impl Link {
+impl ScalerHandle {
     /// Sends configuration to this scaler's gateway, and receives its reports.
-    pub async fn serve(&self, gateway: impl AsyncRead + AsyncWrite) {
+    pub async fn serve_gateway(&self, gateway: impl AsyncRead + AsyncWrite) {
         let mut encoder = Encoder::default();
         let split = |update| encoder.split(update);
         if let Err(error) =
@@ -79,35 +79,37 @@ impl Link {
     }
 
     /// Reports to the leader and takes its grants.
-    pub async fn follow(&self, leader: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
+    pub async fn follow_leader(&self, leader: impl AsyncRead + AsyncWrite) -> Result<(), ConnectionError> {
         let mut lines = lines(leader);
-        let greeting = Greeting { protocol: PEER_PROTOCOL, purpose: Purpose::Gateway(self.name.clone()) };
-        lines.send(serde_json::to_string(&greeting)?).await?;
-        self.exchange(lines, Peer::Leader, whole, Message::Directive, PEER_SILENCE).await
+        let hello = Hello { protocol: PEER_PROTOCOL, purpose: HelloKind::Gateway(self.name.clone()) };
+        lines.send(serde_json::to_string(&hello)?).await?;
+        self.exchange(lines, Peer::Leader, unsplit, Message::Directive, PEER_IDLE_TIMEOUT).await
     }
 
     /// Receives a follower's reports, and grants it slots while this scaler leads.
-    pub async fn lead(&self, follower: impl AsyncRead + AsyncWrite) -> Result<(), LinkError> {
+    pub async fn serve_follower(&self, follower: impl AsyncRead + AsyncWrite) -> Result<(), ConnectionError> {
         let mut lines = lines(follower);
-        let Some(line) = timeout(PEER_SILENCE, lines.next()).await.map_err(silent)? else { return Ok(()) };
-        let Greeting { protocol, purpose } = serde_json::from_str(&line?)?;
+        let Some(line) = timeout(PEER_IDLE_TIMEOUT, lines.next()).await.map_err(timeout_error)? else {
+            return Ok(());
+        };
+        let Hello { protocol, purpose } = serde_json::from_str(&line?)?;
         if protocol != PEER_PROTOCOL {
-            return Err(LinkError::Protocol(protocol));
+            return Err(ConnectionError::Protocol(protocol));
         }
         let gateway = match purpose {
-            Purpose::Gateway(gateway) => gateway,
-            Purpose::Overview(query) => {
+            HelloKind::Gateway(gateway) => gateway,
+            HelloKind::Overview(query) => {
                 let answer = serde_json::to_string(&self.overview(query).await)?;
-                return Ok(timeout(PEER_SILENCE, lines.send(answer)).await.map_err(silent)??);
+                return Ok(timeout(PEER_IDLE_TIMEOUT, lines.send(answer)).await.map_err(timeout_error)??);
             }
         };
         let peer = |outbox| Peer::Follower(gateway.clone(), outbox);
         self.exchange(
             lines,
             peer,
-            whole,
-            |bulletin| Message::Bulletin(gateway.clone(), bulletin),
-            PEER_SILENCE,
+            unsplit,
+            |report| Message::Bulletin(gateway.clone(), report),
+            PEER_IDLE_TIMEOUT,
         )
         .await
     }
@@ -120,14 +122,16 @@ impl Link {
     }
 
     /// Asks the scaler at the other end of `leader` for an overview. Returns `None` unless that scaler leads.
-    pub async fn ask(
+    pub async fn ask_leader(
         leader: impl AsyncRead + AsyncWrite,
         query: Query,
-    ) -> Result<Option<Overview>, LinkError> {
+    ) -> Result<Option<Overview>, ConnectionError> {
         let mut lines = lines(leader);
-        let greeting = Greeting { protocol: PEER_PROTOCOL, purpose: Purpose::Overview(query) };
-        lines.send(serde_json::to_string(&greeting)?).await?;
-        let Some(line) = timeout(PEER_SILENCE, lines.next()).await.map_err(silent)? else { return Ok(None) };
+        let hello = Hello { protocol: PEER_PROTOCOL, purpose: HelloKind::Overview(query) };
+        lines.send(serde_json::to_string(&hello)?).await?;
+        let Some(line) = timeout(PEER_IDLE_TIMEOUT, lines.next()).await.map_err(timeout_error)? else {
+            return Ok(None);
+        };
         Ok(serde_json::from_str(&line?)?)
     }
 
@@ -140,10 +144,10 @@ impl Link {
         peer: impl FnOnce(mpsc::Sender<Out>) -> Peer,
         mut split: impl FnMut(Out) -> Vec<Out>,
         message: impl Fn(In) -> Message,
-        patience: Duration,
-    ) -> Result<(), LinkError> {
-        let (outbox, mut outgoing) = mpsc::channel(BACKLOG);
-        let current = outbox.downgrade();
+        idle_timeout: Duration,
+    ) -> Result<(), ConnectionError> {
+        let (outbox, mut outgoing) = mpsc::channel(MAX_BACKLOG);
+        let weak_outbox = outbox.downgrade();
         let _ = self.inputs.send(Input::Connected(peer(outbox)));
         let (mut sink, mut stream) = lines.split();
         let send = async {
@@ -156,11 +160,11 @@ impl Link {
             Ok(())
         };
         let receive = async {
-            while let Some(line) = timeout(patience, stream.next()).await.map_err(silent)? {
+            while let Some(line) = timeout(idle_timeout, stream.next()).await.map_err(timeout_error)? {
                 // The loop drops our outbox when a newer connection from the same peer replaces this one. Messages
                 // that are still buffered here are older than those on the new connection, so they must not be
                 // delivered.
-                if current.strong_count() == 0 {
+                if weak_outbox.strong_count() == 0 {
                     break;
                 }
                 let _ = self.inputs.send(Input::Message(message(serde_json::from_str(&line?)?)));
@@ -174,7 +178,7 @@ impl Link {
     }
 }
 
-fn whole<T>(message: T) -> Vec<T> {
+fn unsplit<T>(message: T) -> Vec<T> {
     vec![message]
 }
 
@@ -182,6 +186,6 @@ fn lines<S: AsyncRead + AsyncWrite>(stream: S) -> Framed<std::pin::Pin<Box<S>>, 
     Framed::new(Box::pin(stream), LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES))
 }
 
-fn silent(elapsed: tokio::time::error::Elapsed) -> LinesCodecError {
+fn timeout_error(elapsed: tokio::time::error::Elapsed) -> LinesCodecError {
     io::Error::from(elapsed).into()
 }

@@ -27,7 +27,7 @@ const CONTAINER_FIELDS: &[&str] = &[
 const ONLY_IN_A_CLUSTER: &str = "it takes effect in a cluster; remove it to silence this";
 
 /// Warnings about the parts of an object that `tidegate run` does not carry out.
-pub(crate) fn unsupported(object: &Object) -> Vec<Finding> {
+pub(crate) fn warnings(object: &Object) -> Vec<Finding> {
     let (prefix, meta, spec) = match object {
         Object::Service(service) => {
             ("spec.template.", &service.spec.template.metadata, &service.spec.template.spec)
@@ -38,7 +38,7 @@ pub(crate) fn unsupported(object: &Object) -> Vec<Finding> {
         Object::Revision(revision) => ("", &revision.metadata, &revision.spec),
         _ => return Vec::new(),
     };
-    let mut found = in_spec(&format!("{prefix}spec"), spec);
+    let mut found = spec_warnings(&format!("{prefix}spec"), spec);
     if keys::annotation(meta, keys::CLASS).is_some_and(|class| !class.starts_with("kpa.")) {
         let path = format!("{prefix}metadata.annotations[{}]", keys::CLASS);
         let message = "no other autoscaler runs locally, so the app is woken but not scaled by its load";
@@ -53,8 +53,8 @@ pub(crate) fn unsupported(object: &Object) -> Vec<Finding> {
     found
 }
 
-fn in_spec(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
-    let mut found = other_fields(path, &json!(spec.pod), POD_FIELDS);
+fn spec_warnings(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
+    let mut found = unsupported_fields(path, &json!(spec.pod), POD_FIELDS);
     for (index, container) in spec.pod.containers.iter().enumerate() {
         let path = format!("{path}.containers[{index}]");
         if Some(index) != spec.serving_index() {
@@ -63,7 +63,7 @@ fn in_spec(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
             continue;
         }
         let json = json!(container);
-        found.extend(other_fields(&path, &json, CONTAINER_FIELDS));
+        found.extend(unsupported_fields(&path, &json, CONTAINER_FIELDS));
         for probe in ["readinessProbe", "livenessProbe", "startupProbe"] {
             if json[probe]["httpGet"]["scheme"]
                 .as_str()
@@ -87,11 +87,11 @@ fn in_spec(path: &str, spec: &RevisionSpec) -> Vec<Finding> {
     found
 }
 
-fn other_fields(path: &str, json: &Value, known: &[&str]) -> Vec<Finding> {
-    let asks_for_something = |value: &Value| *value != json!({}) && *value != json!([]);
+fn unsupported_fields(path: &str, json: &Value, known: &[&str]) -> Vec<Finding> {
+    let is_set = |value: &Value| *value != json!({}) && *value != json!([]);
     let fields = json.as_object().into_iter().flatten();
     fields
-        .filter(|(field, value)| !known.contains(&field.as_str()) && asks_for_something(value))
+        .filter(|(field, value)| !known.contains(&field.as_str()) && is_set(value))
         .map(|(field, _)| {
             Finding::new(
                 format!("{path}.{field}"),

@@ -5,7 +5,7 @@ use tokio::sync::{mpsc, oneshot};
 
 /// Why a command failed.
 #[derive(Debug, thiserror::Error)]
-pub enum RemoteError {
+pub enum CommandError {
     /// The object does not exist.
     #[error("there is no {0} {1}")]
     NotFound(Kind, Key),
@@ -19,27 +19,30 @@ pub enum RemoteError {
 
 pub(crate) enum Command {
     List(oneshot::Sender<Vec<Summary>>),
-    Switch { kind: Kind, key: Key, off: bool, done: oneshot::Sender<Result<(), RemoteError>> },
+    SetStopped { kind: Kind, key: Key, stopped: bool, done: oneshot::Sender<Result<(), CommandError>> },
 }
 
 /// Sends commands to the running process back end.
 #[derive(Clone)]
-pub struct Remote(pub(crate) mpsc::Sender<Command>);
+pub struct CommandSender(pub(crate) mpsc::Sender<Command>);
 
-impl Remote {
+impl CommandSender {
     /// Every Service and Revision.
-    pub async fn list(&self) -> Result<Vec<Summary>, RemoteError> {
-        self.ask(Command::List).await
+    pub async fn list(&self) -> Result<Vec<Summary>, CommandError> {
+        self.request(Command::List).await
     }
 
     /// Sets or removes the annotation that stops an object, and returns once that is on disk.
-    pub async fn switch(&self, kind: Kind, key: Key, off: bool) -> Result<(), RemoteError> {
-        self.ask(|done| Command::Switch { kind, key, off, done }).await?
+    pub async fn set_stopped(&self, kind: Kind, key: Key, stopped: bool) -> Result<(), CommandError> {
+        self.request(|done| Command::SetStopped { kind, key, stopped, done }).await?
     }
 
-    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T, RemoteError> {
+    async fn request<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Result<T, CommandError> {
         let (reply, answer) = oneshot::channel();
-        self.0.send(command(reply)).await.map_err(|_| RemoteError::Ended)?;
-        answer.await.map_err(|_| RemoteError::Ended)
+        self.0.send(command(reply)).await.map_err(|_| CommandError::Ended)?;
+        answer.await.map_err(|_| CommandError::Ended)
     }
 }

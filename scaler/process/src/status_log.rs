@@ -11,14 +11,14 @@ use crate::store::{Id, id};
 
 /// The ports that the gateway listens on.
 #[derive(Clone, Copy, Debug)]
-pub struct Ports {
+pub struct GatewayPorts {
     /// The port of the public listener.
     pub public: u16,
     /// The port of the internal listener, which serves cluster-local Services, if there is one.
     pub internal: Option<u16>,
 }
 
-impl Ports {
+impl GatewayPorts {
     /// Rewrites a URL from an object's status to use the local port. Returns `None` for a cluster-local URL if there
     /// is no internal listener.
     pub fn url(self, url: &str, cluster_local: bool) -> Option<String> {
@@ -26,32 +26,32 @@ impl Ports {
     }
 }
 
-pub(crate) struct Announcer {
-    ports: Ports,
+pub(crate) struct StatusLogger {
+    ports: GatewayPorts,
     /// The last line that was logged for each object, so that it is not repeated.
-    said: BTreeMap<Id, String>,
+    last_logged: BTreeMap<Id, String>,
 }
 
-impl Announcer {
-    pub fn new(ports: Ports) -> Self {
-        Self { ports, said: BTreeMap::new() }
+impl StatusLogger {
+    pub fn new(ports: GatewayPorts) -> Self {
+        Self { ports, last_logged: BTreeMap::new() }
     }
 
     /// Logs an object's URLs when it becomes ready or is stopped, and again when its traffic moves.
     pub fn log_status(&mut self, object: &Object) {
-        let Some((status, url, address, traffic)) = reach(object) else { return };
-        let current = status.observed_generation == object.meta().generation;
+        let Some((status, url, address, traffic)) = routing_status(object) else { return };
+        let is_current = status.observed_generation == object.meta().generation;
         let stopped = status.condition(STOPPED).is_some();
         match status.condition("Ready").map(|ready| ready.status) {
-            _ if !current => return,
+            _ if !is_current => return,
             _ if stopped => {}
             Some(ConditionStatus::True) => {}
             Some(ConditionStatus::False) => return self.forget(&id(object)),
             _ => return,
         }
-        let private = object.kind() != Kind::DomainMapping && url == address;
-        let port = if private { self.ports.internal } else { Some(self.ports.public) };
-        let place = match port {
+        let is_cluster_local = object.kind() != Kind::DomainMapping && url == address;
+        let port = if is_cluster_local { self.ports.internal } else { Some(self.ports.public) };
+        let location = match port {
             Some(port) => {
                 let targets =
                     traffic.iter().map(|target| describe(target, port)).collect::<Vec<_>>().join(", ");
@@ -61,15 +61,15 @@ impl Announcer {
             None => "but cluster-local: pass --internal-listen to serve it".to_owned(),
         };
         let state = if stopped { "stopped" } else { "ready" };
-        let line = format!("{} {} is {state} {place}", object.kind(), object.key());
-        if self.said.get(&id(object)) != Some(&line) {
+        let line = format!("{} {} is {state} {location}", object.kind(), object.key());
+        if self.last_logged.get(&id(object)) != Some(&line) {
             info!("{line}");
-            self.said.insert(id(object), line);
+            self.last_logged.insert(id(object), line);
         }
     }
 
     pub fn forget(&mut self, id: &Id) {
-        self.said.remove(id);
+        self.last_logged.remove(id);
     }
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn log_event(Notice { about, warning, reason, message }: Notice) {
     if warning {
         warn!("{line}");
     } else if reason == "Ready" {
-        // `Announcer` logs readiness together with the URL.
+        // `StatusLogger` logs readiness together with the URL.
         debug!("{line}");
     } else {
         info!("{line}");
@@ -86,7 +86,7 @@ pub(crate) fn log_event(Notice { about, warning, reason, message }: Notice) {
 }
 
 /// The status, URL, in-cluster URL and traffic of an object that users address.
-fn reach(object: &Object) -> Option<(&Status, &str, &str, &[TrafficTarget])> {
+fn routing_status(object: &Object) -> Option<(&Status, &str, &str, &[TrafficTarget])> {
     let (status, url, address, traffic) = match object {
         Object::Service(service) => {
             let status = service.status.as_ref()?;
