@@ -9,25 +9,25 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
 use tokio::net::TcpStream;
 
-use super::kit::{Alone, App, Mock, Turnstile, Wire, open_body, pool, sha256};
+use super::kit::{App, Mock, Standalone, StartGate, Wire, open_body, pool, sha256};
 use crate::harness::{Reply, Service, Setup, Tidegate, body, documents, eventually, host, request, soon};
 
 const MAX_HELD: &str = "tidegate.dev/max-held";
 
 #[tokio::test]
 async fn held_requests_run_in_the_order_in_which_they_came() {
-    let turnstile = Turnstile::new();
-    let app = turnstile.service("app").spec("containerConcurrency", 1).scaling("max-scale", 1);
+    let gate = StartGate::new();
+    let app = gate.service("app").spec("containerConcurrency", 1).scaling("max-scale", 1);
     let tidegate = Tidegate::start(app).await.routed().await;
     let mut replies = Vec::new();
     for held in 1..=8 {
         replies.push(tokio::spawn(tidegate.get("app", "/?sleep=5")));
         tidegate.wait_held(held).await;
     }
-    turnstile.let_one_through().await;
-    for (reply, place) in replies.into_iter().zip(1..) {
+    gate.let_one_through().await;
+    for (reply, position) in replies.into_iter().zip(1..) {
         let answer = reply.await.unwrap().json();
-        assert_eq!([&answer["served"], &answer["peak"]], [place, 1]);
+        assert_eq!([&answer["served"], &answer["peak"]], [position, 1]);
     }
 }
 
@@ -43,11 +43,11 @@ async fn an_overloaded_app_overflows_alone_and_abandoned_requests_never_reach_it
     tidegate.wait_running(2).await;
 
     for _ in 0..3 {
-        let mut impatient = Vec::new();
+        let mut abandoned = Vec::new();
         for n in 0..19 {
             let mut wire = Wire::asking(&tidegate, "POST /", &["Content-Length: 1000"]).await;
             wire.send(vec![b'x'; [0, 500, 1000][n % 3]]).await;
-            impatient.push(wire);
+            abandoned.push(wire);
         }
         let over_h2 = tokio::spawn(tidegate.send_h2(request("POST", "app", "/").body(body("x")).unwrap()));
         tidegate.wait_held(20).await;
@@ -56,7 +56,7 @@ async fn an_overloaded_app_overflows_alone_and_abandoned_requests_never_reach_it
         assert_eq!((overflow.verdict(), overflow.header("retry-after")), ((503, "QueueFull"), Some("1")));
         assert_eq!(tidegate.get("front", "/").await.status, 200);
 
-        drop(impatient);
+        drop(abandoned);
         over_h2.abort();
         tidegate.wait_held(0).await;
     }
@@ -66,8 +66,8 @@ async fn an_overloaded_app_overflows_alone_and_abandoned_requests_never_reach_it
 
 #[tokio::test]
 async fn all_queues_together_are_bounded() {
-    let turnstile = Turnstile::new();
-    let apps = documents(&[&turnstile.service("one"), &turnstile.service("two")]);
+    let gate = StartGate::new();
+    let apps = documents(&[&gate.service("one"), &gate.service("two")]);
     let tidegate = Setup::new().app(apps).settings("max-held-total: 3").start().await.routed().await;
     let _held = ["one", "one", "two"].map(|service| tokio::spawn(tidegate.get(service, "/")));
     tidegate.wait_held(3).await;
@@ -76,12 +76,12 @@ async fn all_queues_together_are_bounded() {
 
 #[tokio::test]
 async fn a_hold_times_out_with_the_request_timeout_and_the_app_goes_on_starting() {
-    let turnstile = Turnstile::new();
-    let tidegate = Tidegate::start(turnstile.service("app").spec("timeoutSeconds", 1)).await.routed().await;
+    let gate = StartGate::new();
+    let tidegate = Tidegate::start(gate.service("app").spec("timeoutSeconds", 1)).await.routed().await;
     let reply = tidegate.get("app", "/").await;
     assert_eq!((reply.verdict(), reply.header("retry-after")), ((504, "HoldTimeout"), Some("5")));
 
-    turnstile.let_one_through().await;
+    gate.let_one_through().await;
     tidegate.wait_log("listening on").await;
     let answered = async || Some(tidegate.get("app", "/stats").await).filter(|reply| reply.status == 200);
     assert_eq!(eventually("the app to serve", answered).await.json()["served"], 0);
@@ -90,8 +90,8 @@ async fn a_hold_times_out_with_the_request_timeout_and_the_app_goes_on_starting(
 #[tokio::test]
 async fn uploads_to_a_sleeping_app_arrive_whole_without_passing_through_memory() {
     const SIZE: usize = 24 << 20;
-    let turnstile = Turnstile::new();
-    let tidegate = Tidegate::start(turnstile.service("app").scaling("max-scale", 1)).await.routed().await;
+    let gate = StartGate::new();
+    let tidegate = Tidegate::start(gate.service("app").scaling("max-scale", 1)).await.routed().await;
     let before = peak_memory(&tidegate);
     let bytes: Bytes = (0..=250).collect::<Vec<u8>>().repeat(SIZE / 251).into();
     let post = || request("POST", "app", "/");
@@ -104,14 +104,14 @@ async fn uploads_to_a_sleeping_app_arrive_whole_without_passing_through_memory()
         tokio::spawn(tidegate.send_h2(post().body(body(bytes.clone())).unwrap())),
     ];
     let length = format!("Content-Length: {}", bytes.len());
-    let mut polite = Wire::asking(&tidegate, "POST /", &[&length, "Expect: 100-continue"]).await;
+    let mut expecting = Wire::asking(&tidegate, "POST /", &[&length, "Expect: 100-continue"]).await;
     tidegate.wait_held(4).await;
 
-    turnstile.let_one_through().await;
-    assert!(polite.head().await.starts_with("http/1.1 100"));
-    polite.send(&bytes).await;
+    gate.let_one_through().await;
+    assert!(expecting.head().await.starts_with("http/1.1 100"));
+    expecting.send(&bytes).await;
     let checksum = sha256(&bytes);
-    assert!(polite.message().await.1.contains(&checksum));
+    assert!(expecting.message().await.1.contains(&checksum));
     for upload in uploads {
         assert_eq!(upload.await.unwrap().json()["body_sha256"], checksum);
     }
@@ -121,7 +121,7 @@ async fn uploads_to_a_sleeping_app_arrive_whole_without_passing_through_memory()
 #[tokio::test]
 async fn a_cancelled_upload_never_looks_complete() {
     let app = Mock::new().await;
-    let gateway = Alone::serving([("app", app.pool())]).await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
     let mut client = Wire::asking(&gateway, "POST /", &["Transfer-Encoding: chunked"]).await;
     client.send("4\r\nhalf\r\n").await;
     let mut upload = app.accept().await;
@@ -144,7 +144,7 @@ async fn a_cancelled_upload_never_looks_complete() {
 #[tokio::test]
 async fn held_uploads_do_not_block_other_streams_of_their_connection() {
     let app = App::start().await;
-    let gateway = Alone::serving([("asleep", pool(&[])), ("awake", app.pool())]).await;
+    let gateway = Standalone::serving([("asleep", pool(&[])), ("awake", app.pool())]).await;
     let stream = TokioIo::new(TcpStream::connect(gateway.address).await.unwrap());
     let (mut client, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
     tokio::spawn(connection);
@@ -163,9 +163,8 @@ async fn held_uploads_do_not_block_other_streams_of_their_connection() {
 #[tokio::test]
 async fn a_burst_is_shared_with_instances_that_are_ready_later() {
     for (limit, requests) in [(2, 6), (0, 90)] {
-        let turnstile = Turnstile::new();
-        let app =
-            turnstile.service("app").spec("containerConcurrency", limit).scaling("target", requests / 3);
+        let gate = StartGate::new();
+        let app = gate.service("app").spec("containerConcurrency", limit).scaling("target", requests / 3);
         let tidegate = Tidegate::start(app.scaling("max-scale", 3)).await.routed().await;
         let start_request = |_| {
             let (sender, upload) = open_body();
@@ -176,7 +175,7 @@ async fn a_burst_is_shared_with_instances_that_are_ready_later() {
         let all_starting = async || (tidegate.processes("app").len() >= 6).then_some(());
         eventually("three instances, each a shell and its sleep", all_starting).await;
         for ready in 1..=3 {
-            turnstile.let_one_through().await;
+            gate.let_one_through().await;
             tidegate.wait_running(ready * requests / 3).await;
         }
 
@@ -189,7 +188,7 @@ async fn a_burst_is_shared_with_instances_that_are_ready_later() {
     }
 }
 
-/// In bytes.
+/// The process's peak resident memory, in bytes.
 fn peak_memory(tidegate: &Tidegate) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", tidegate.pid())).unwrap();
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();

@@ -1,17 +1,16 @@
-//! The gateway: through `tidegate run`, and alone where a test needs to play the scaler or the app.
+//! The gateway: through `tidegate run`, and through `tidegate gateway` where a test needs to play the scaler or the app.
 
-mod answers;
-mod following;
+mod control;
 mod holding;
+mod http1;
 pub mod kit;
-mod lanes;
+mod local_replies;
 mod multiplexing;
-mod observing;
 mod protocols;
 mod released_connections;
 mod retries;
 mod shutdown;
 mod splitting;
 mod streams;
+mod telemetry;
 mod timeouts;
-mod wire;

@@ -7,7 +7,7 @@ use h2::Reason;
 use h2::client::ResponseFuture;
 use tidegate_proto::{Pool, Timeouts};
 
-use super::kit::{Alone, Callee, Caller, read_all};
+use super::kit::{H2App, H2Client, Standalone, read_all};
 use crate::harness::{eventually, soon};
 
 async fn outcome(response: ResponseFuture) -> (u16, String) {
@@ -17,19 +17,19 @@ async fn outcome(response: ResponseFuture) -> (u16, String) {
 
 #[tokio::test]
 async fn a_call_that_times_out_or_is_abandoned_ends_alone() {
-    let mut app = Callee::new(100).await;
+    let mut app = H2App::new(100).await;
     let response_start = Some(Duration::from_secs(2));
     let timeouts = Timeouts { total: Duration::from_secs(3600), response_start, idle: None };
-    let gateway = Alone::one_worker(Pool { timeouts, ..app.pool() }).await;
-    let caller = Caller::to(&gateway).await;
+    let gateway = Standalone::one_worker(Pool { timeouts, ..app.pool() }).await;
+    let client = H2Client::connect(&gateway).await;
 
-    // On a slow machine the connection may have aged away between the calls.
+    // On a slow machine the pooled connection may expire between the calls, so try until they share one.
     let (mut stream, mut output, mut others) = eventually("calls on one connection", async || {
-        let response = caller.post("").await;
+        let response = client.post("").await;
         let mut first = app.next().await;
         let output = first.reply.send_response(http::Response::new(()), false).unwrap();
         let stream = response.await.unwrap().into_body();
-        let others = [(caller.post("").await, app.next().await), (caller.post("").await, app.next().await)];
+        let others = [(client.post("").await, app.next().await), (client.post("").await, app.next().await)];
         let is_shared = others.iter().all(|(_, call)| call.connection == first.connection);
         is_shared.then_some((stream, output, Vec::from(others)))
     })
@@ -48,29 +48,29 @@ async fn a_call_that_times_out_or_is_abandoned_ends_alone() {
 
 #[tokio::test]
 async fn a_post_is_sent_again_only_if_the_app_says_that_it_has_not_begun() {
-    let mut app = Callee::new(100).await;
-    let gateway = Alone::one_worker(app.pool()).await;
-    let caller = Caller::to(&gateway).await;
+    let mut app = H2App::new(100).await;
+    let gateway = Standalone::one_worker(app.pool()).await;
+    let client = H2Client::connect(&gateway).await;
 
-    let refused = caller.post("order").await;
+    let refused = client.post("order").await;
     app.next().await.reply.send_reset(Reason::REFUSED_STREAM);
     app.next().await.echo().await;
     assert_eq!(outcome(refused).await, (200, "order".into()));
 
-    let broken = caller.post("order").await;
+    let broken = client.post("order").await;
     app.next().await.reply.send_reset(Reason::INTERNAL_ERROR);
     assert_eq!(outcome(broken).await.0, 502);
 }
 
 #[tokio::test]
 async fn an_app_that_takes_few_streams_gets_more_connections() {
-    let mut app = Callee::new(2).await;
-    let gateway = Alone::one_worker(app.pool()).await;
-    let caller = Caller::to(&gateway).await;
+    let mut app = H2App::new(2).await;
+    let gateway = Standalone::one_worker(app.pool()).await;
+    let client = H2Client::connect(&gateway).await;
     for burst in [1, 5, 40] {
         let (mut responses, mut calls) = (Vec::new(), Vec::new());
         for n in 0..burst {
-            responses.push(caller.post(&n.to_string()).await);
+            responses.push(client.post(&n.to_string()).await);
         }
         while calls.len() < burst {
             calls.push(app.next().await);
@@ -86,11 +86,11 @@ async fn an_app_that_takes_few_streams_gets_more_connections() {
 
 #[tokio::test]
 async fn a_held_body_that_fills_its_window_arrives_whole() {
-    let mut app = Callee::new(100).await;
+    let mut app = H2App::new(100).await;
     for length in [65_535, 65_536, 65_537] {
-        let mut gateway = Alone::one_worker(Pool { endpoints: Vec::new(), ..app.pool() }).await;
+        let mut gateway = Standalone::one_worker(Pool { endpoints: Vec::new(), ..app.pool() }).await;
         let text = "x".repeat(length);
-        let response = Caller::to(&gateway).await.post(&text).await;
+        let response = H2Client::connect(&gateway).await.post(&text).await;
         gateway.wait_held(1).await;
         gateway.set("app", app.pool()).await;
         app.next().await.echo().await;

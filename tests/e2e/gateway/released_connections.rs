@@ -8,10 +8,11 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpSocket;
 use tokio::time::{Instant, sleep};
 
-use super::kit::{Alone, Mock, Wire, route};
+use super::kit::{Mock, Standalone, Wire, route};
 
 const PIECE: usize = 1000;
-/// More than the kernel can still squeeze in, and less than the gateway's buffer of 8 KiB with a piece in it.
+/// Too large for the room left in the kernel's full queues, but small enough to fit beside one `PIECE` in the
+/// gateway's write buffer of 8 KiB.
 const LAST_PIECE: usize = 6800;
 
 /// The bytes in the kernel's queues for one of the test's own loopback connections.
@@ -30,7 +31,7 @@ fn chunk(length: usize) -> String {
 }
 
 /// Ends a response with its last piece in the gateway's own buffer, where it stays since the client does not read.
-/// The gateway then has done with the app, but not with the request.
+/// The gateway then releases its connection to the app while the request's timeout is still running.
 async fn overfill(app: &mut Wire, ports: [u16; 2]) {
     app.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n").await;
     for pieces in 1.. {
@@ -45,15 +46,15 @@ async fn overfill(app: &mut Wire, ports: [u16; 2]) {
     }
 }
 
-async fn next_request_outlives_the_timeout(lane: &str, pause: Duration) {
+async fn next_request_outlives_the_timeout(header: &str, pause: Duration) {
     let app = Mock::new().await;
-    let mut gateway = Alone::one_worker(app.pool()).await;
-    let mut impatient = route("impatient", "app");
+    let mut gateway = Standalone::one_worker(app.pool()).await;
+    let mut timed = route("timed", "app");
     let read_timeout = Duration::from_secs(4);
-    impatient.hosts[0].rules[0].forwarding =
+    timed.hosts[0].rules[0].forwarding =
         Forwarding { read_timeout: Some(read_timeout), ..Forwarding::default() };
     gateway
-        .update(Update { routes: [(RouteId::new("impatient"), Some(impatient))].into(), ..Update::default() })
+        .update(Update { routes: [(RouteId::new("timed"), Some(timed))].into(), ..Update::default() })
         .await;
 
     let socket = TcpSocket::new_v4().unwrap();
@@ -62,16 +63,17 @@ async fn next_request_outlives_the_timeout(lane: &str, pause: Duration) {
     let stream = socket.connect(gateway.address).await.unwrap();
     let ports = [gateway.address.port(), stream.local_addr().unwrap().port()];
     let mut stalled = Wire(BufReader::new(stream));
-    let host = "Host: impatient.default.localhost";
-    stalled.send(format!("GET / HTTP/1.1\r\n{host}\r\nConnection: close\r\n{lane}\r\n\r\n")).await;
+    let host = "Host: timed.default.localhost";
+    stalled.send(format!("GET / HTTP/1.1\r\n{host}\r\nConnection: close\r\n{header}\r\n\r\n")).await;
     let mut bystander = Wire::to(&gateway).await;
     let mut upstream = app.accept().await;
     upstream.head().await;
     overfill(&mut upstream, ports).await;
 
-    // An idle connection is closed after a second, and the next one then gets its descriptor.
+    // After a short pause the next request reuses the connection. After a long one that connection has been closed,
+    // and the new one gets the same descriptor number.
     sleep(pause).await;
-    bystander.request("POST /", &["Content-Length: 0", lane]).await;
+    bystander.request("POST /", &["Content-Length: 0", header]).await;
     if !upstream.0.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty()) {
         upstream = app.accept().await;
     }
@@ -82,9 +84,9 @@ async fn next_request_outlives_the_timeout(lane: &str, pause: Duration) {
 }
 
 #[tokio::test]
-async fn a_timeout_spares_the_next_user_of_its_connection_or_descriptor_in_either_lane() {
+async fn a_timeout_spares_the_next_user_of_its_connection_or_descriptor() {
     let pauses = [Duration::from_millis(200), Duration::from_millis(1500)];
     let runs = ["Accept: */*", "TE: trailers"]
-        .map(|lane| pauses.map(|pause| next_request_outlives_the_timeout(lane, pause)));
+        .map(|header| pauses.map(|pause| next_request_outlives_the_timeout(header, pause)));
     join_all(runs.into_iter().flatten()).await;
 }

@@ -10,12 +10,12 @@ use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Barrier;
 
-use super::kit::{Alone, App, Mock, Wire, endpoint, pool};
+use super::kit::{App, Mock, Standalone, Wire, endpoint, pool};
 use crate::harness::{body, eventually, host, request, soon};
 
 const CONNECT_FAILURES: &str = "tidegate_connect_failures_total";
 
-/// A port that is ours, and refuses connections until it listens.
+/// A bound port, which no other test can take and which refuses connections until it listens.
 fn closed_port() -> TcpSocket {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -26,15 +26,15 @@ fn closed_port() -> TcpSocket {
 #[derive(Default)]
 struct Seen {
     connections: usize,
-    /// Each request's first line, and whether its connection had been used before.
-    requests: Vec<(String, bool)>,
+    /// For each request, whether its connection had been used before.
+    requests: Vec<bool>,
 }
 
-/// Answers each request with its path once `company` requests are there. It drops `/drop` on a
+/// Answers each request with its path once `batch` requests are waiting. It drops `/drop` on a
 /// connection that has been used, as an app does whose keep-alive has just run out.
-fn serve(app: Mock, company: usize) -> Arc<Mutex<Seen>> {
-    let (seen, barrier) = (Arc::new(Mutex::new(Seen::default())), Arc::new(Barrier::new(company)));
-    let converse = |mut wire: Wire, seen: Arc<Mutex<Seen>>, barrier: Arc<Barrier>| async move {
+fn serve(app: Mock, batch: usize) -> Arc<Mutex<Seen>> {
+    let (seen, barrier) = (Arc::new(Mutex::new(Seen::default())), Arc::new(Barrier::new(batch)));
+    let serve_connection = |mut wire: Wire, seen: Arc<Mutex<Seen>>, barrier: Arc<Barrier>| async move {
         let mut used = false;
         while wire.0.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty()) {
             let (head, _) = wire.message().await;
@@ -42,7 +42,7 @@ fn serve(app: Mock, company: usize) -> Arc<Mutex<Seen>> {
                 wire.through("\r\n0\r\n\r\n").await;
             }
             let line = head.lines().next().unwrap().to_owned();
-            seen.lock().requests.push((line.clone(), used));
+            seen.lock().requests.push(used);
             barrier.wait().await;
             if used && line.contains("/drop") {
                 return;
@@ -56,7 +56,7 @@ fn serve(app: Mock, company: usize) -> Arc<Mutex<Seen>> {
         loop {
             let wire = app.accept().await;
             shared.lock().connections += 1;
-            tokio::spawn(converse(wire, shared.clone(), barrier.clone()));
+            tokio::spawn(serve_connection(wire, shared.clone(), barrier.clone()));
         }
     });
     seen
@@ -65,7 +65,7 @@ fn serve(app: Mock, company: usize) -> Arc<Mutex<Seen>> {
 #[tokio::test]
 async fn a_request_that_an_app_dropped_is_sent_again_only_if_that_is_harmless() {
     let app = Mock::new().await;
-    let gateway = Alone::one_worker(app.pool()).await;
+    let gateway = Standalone::one_worker(app.pool()).await;
     let seen = serve(app, 1);
     for (method, size, status, deliveries) in [
         ("POST", 1000, 502, 1),
@@ -80,7 +80,8 @@ async fn a_request_that_an_app_dropped_is_sent_again_only_if_that_is_harmless() 
             seen.lock().requests.clear();
             let reply =
                 gateway.send(request(method, "app", "/drop").body(body(vec![0; size])).unwrap()).await;
-            seen.lock().requests[0].1.then_some(reply)
+            let was_reused = seen.lock().requests[0];
+            was_reused.then_some(reply)
         })
         .await;
         assert_eq!(
@@ -94,7 +95,7 @@ async fn a_request_that_an_app_dropped_is_sent_again_only_if_that_is_harmless() 
 #[tokio::test]
 async fn a_post_that_gets_an_invalid_http2_reply_is_not_sent_again() {
     let app = Mock::new().await;
-    let gateway = Alone::serving([("app", Pool { protocol: Protocol::H2c, ..app.pool() })]).await;
+    let gateway = Standalone::serving([("app", Pool { protocol: Protocol::H2c, ..app.pool() })]).await;
     for size in [1000, 1_000_000] {
         let bytes = format!("<post>{}", "x".repeat(size));
         let reply = tokio::spawn(gateway.send_h2(request("POST", "app", "/").body(body(bytes)).unwrap()));
@@ -109,7 +110,7 @@ async fn a_post_that_gets_an_invalid_http2_reply_is_not_sent_again() {
 #[tokio::test]
 async fn an_http2_upload_with_an_empty_last_frame_is_terminated_once() {
     let app = Mock::new().await;
-    let gateway = Alone::one_worker(app.pool()).await;
+    let gateway = Standalone::one_worker(app.pool()).await;
     let seen = serve(app, 1);
     let (mut client, connection) =
         h2::client::handshake(TcpStream::connect(gateway.address).await.unwrap()).await.unwrap();
@@ -124,14 +125,14 @@ async fn an_http2_upload_with_an_empty_last_frame_is_terminated_once() {
     for n in 0..100 {
         assert_eq!(gateway.get("app", &format!("/{n}")).await.text(), format!("get /{n} http/1.1"));
     }
-    assert_eq!(seen.lock().requests.len(), 101, "a second terminator reads as a request");
+    assert_eq!(seen.lock().requests.len(), 101, "the app would read a second last chunk as another request");
 }
 
 #[tokio::test]
 async fn connections_are_kept_for_a_whole_peak_of_requests() {
     const PEAK: usize = 150;
     let app = Mock::new().await;
-    let gateway = Alone::one_worker(app.pool()).await;
+    let gateway = Standalone::one_worker(app.pool()).await;
     let seen = serve(app, PEAK);
     let mut clients = join_all((0..PEAK).map(|_| Wire::to(&gateway))).await;
     eventually("a peak that opens no connection", async || {
@@ -148,7 +149,7 @@ async fn connections_are_kept_for_a_whole_peak_of_requests() {
 #[tokio::test]
 async fn a_new_instance_at_an_old_address_gets_new_connections_and_idle_ones_close() {
     let app = Mock::new().await;
-    let mut gateway = Alone::one_worker(app.pool()).await;
+    let mut gateway = Standalone::one_worker(app.pool()).await;
     let mut upstreams = Vec::new();
     for id in ["old", "new"] {
         gateway.set("app", Pool { endpoints: vec![endpoint(id, app.address())], ..app.pool() }).await;
@@ -165,13 +166,13 @@ async fn a_new_instance_at_an_old_address_gets_new_connections_and_idle_ones_clo
 }
 
 #[tokio::test]
-async fn requests_avoid_an_instance_that_refuses_or_swallows_connections() {
+async fn requests_avoid_an_instance_that_refuses_or_ignores_connections() {
     let (app, refusing) = (App::start().await, closed_port());
     // A listener whose backlog is full ignores further connections.
-    let swallowing = closed_port().listen(0).unwrap();
-    let _backlog = TcpStream::connect(swallowing.local_addr().unwrap()).await.unwrap();
-    let addresses = [refusing.local_addr().unwrap(), swallowing.local_addr().unwrap(), app.address];
-    let gateway = Alone::serving([("app", pool(&addresses))]).await;
+    let backlogged = closed_port().listen(0).unwrap();
+    let _backlog = TcpStream::connect(backlogged.local_addr().unwrap()).await.unwrap();
+    let addresses = [refusing.local_addr().unwrap(), backlogged.local_addr().unwrap(), app.address];
+    let gateway = Standalone::serving([("app", pool(&addresses))]).await;
 
     let posts =
         (0..12).map(|_| gateway.send(request("POST", "app", "/").body(body(vec![0; 200_000])).unwrap()));
@@ -184,11 +185,11 @@ async fn requests_avoid_an_instance_that_refuses_or_swallows_connections() {
 #[tokio::test]
 async fn a_request_waits_for_a_port_that_opens_late_until_its_hold_deadline() {
     let port = closed_port();
-    let patient = pool(&[port.local_addr().unwrap()]);
-    let mut hasty = patient.clone();
-    hasty.hold.timeout = Duration::from_millis(100);
-    let gateway = Alone::serving([("app", patient), ("hasty", hasty)]).await;
-    assert_eq!(gateway.get("hasty", "/").await.verdict(), (504, "HoldTimeout"));
+    let long = pool(&[port.local_addr().unwrap()]);
+    let mut short = long.clone();
+    short.hold.timeout = Duration::from_millis(100);
+    let gateway = Standalone::serving([("app", long), ("short", short)]).await;
+    assert_eq!(gateway.get("short", "/").await.verdict(), (504, "HoldTimeout"));
 
     let reply = tokio::spawn(gateway.send(request("POST", "app", "/").body(body("once")).unwrap()));
     let retried =

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use nix::sys::signal::Signal;
 use tokio::net::TcpStream;
 
-use super::kit::{Alone, App, Client, Wire, open_body, pool};
+use super::kit::{App, Client, Standalone, Wire, open_body, pool};
 use crate::harness::{Reply, Setup, eventually, request};
 
 #[tokio::test]
@@ -22,7 +22,7 @@ async fn a_port_in_use_ends_the_process_with_the_flag_to_change() {
 
 #[tokio::test]
 async fn during_the_shutdown_delay_it_still_accepts_but_closes_after_each_response() {
-    let (app, mut gateway) = (App::start().await, Alone::start(&["--shutdown-delay", "1h"]).await);
+    let (app, mut gateway) = (App::start().await, Standalone::start(&["--shutdown-delay", "1h"]).await);
     gateway.set("app", app.pool()).await;
     let mut old = Wire::asking(&gateway, "GET /", &[]).await;
     assert!(old.message().await.0.contains("connection: keep-alive"));
@@ -39,7 +39,7 @@ async fn during_the_shutdown_delay_it_still_accepts_but_closes_after_each_respon
 
 #[tokio::test]
 async fn it_finishes_running_and_held_requests_and_then_exits_despite_idle_clients() {
-    let (app, mut gateway) = (App::start().await, Alone::start(&["--shutdown-delay", "0s"]).await);
+    let (app, mut gateway) = (App::start().await, Standalone::start(&["--shutdown-delay", "0s"]).await);
     gateway.set("app", app.pool()).await;
     gateway.set("asleep", pool(&[])).await;
     let mut idle = Wire::asking(&gateway, "GET /", &[]).await;

@@ -6,7 +6,7 @@ use futures::{SinkExt, StreamExt};
 use http_body_util::BodyExt;
 use tokio::time::sleep;
 
-use super::kit::{Alone, App, Client, GRPC, next_data, open_body, websocket};
+use super::kit::{App, Client, GRPC, Standalone, next_data, open_body, websocket};
 use crate::harness::{Reply, Service, Tidegate, body, documents, eventually, request, soon};
 
 /// The app sends one event and then nothing for an hour, so a buffer would keep it for that long.
@@ -88,7 +88,7 @@ async fn established_streams_outlive_the_response_start_timeout_and_new_routes()
 #[tokio::test]
 async fn an_app_that_dies_in_mid_stream_never_looks_finished() {
     let app = App::start().await;
-    let gateway = Alone::serving([("plain", app.pool()), ("h2c", app.h2c_pool())]).await;
+    let gateway = Standalone::serving([("plain", app.pool()), ("h2c", app.h2c_pool())]).await;
     let mut streams = Vec::new();
     for client in Client::BOTH {
         for service in ["plain", "h2c"] {

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use tidegate_proto::{Pool, Timeouts};
 use tokio::time::sleep;
 
-use super::kit::{Alone, App, Client, GRPC, Mock, Turnstile, Wire, open_body, websocket};
+use super::kit::{App, Client, GRPC, Mock, Standalone, StartGate, Wire, open_body, websocket};
 use crate::harness::{Reply, Service, Tidegate, body, documents, eventually, request, soon};
 
 const NEVER: &str = "/?sleep=3600000";
@@ -52,24 +52,22 @@ async fn each_timeout_has_its_own_504_and_cancels_the_request_at_the_app() {
 
 #[tokio::test]
 async fn time_spent_held_does_not_count() {
-    let turnstile = Turnstile::new();
-    let app = turnstile
-        .service("app")
-        .spec("timeoutSeconds", 2)
-        .template_annotation("tidegate.dev/hold-timeout", "60s");
+    let gate = StartGate::new();
+    let app =
+        gate.service("app").spec("timeoutSeconds", 2).template_annotation("tidegate.dev/hold-timeout", "60s");
     let tidegate = Tidegate::start(app).await.routed().await;
     let reply = tokio::spawn(tidegate.send(request("POST", "app", "/").body(body("late")).unwrap()));
     tidegate.wait_held(1).await;
     sleep(Duration::from_millis(2100)).await;
-    turnstile.let_one_through().await;
+    gate.let_one_through().await;
     assert_eq!(reply.await.unwrap().json()["body_bytes"], 4);
 }
 
 #[tokio::test]
-async fn a_response_that_has_begun_ends_as_honestly_as_its_framing_allows() {
+async fn a_response_that_has_begun_ends_as_cleanly_as_its_framing_allows() {
     let app = App::start().await;
     let pools = [("plain", limited(TOTAL, app.pool())), ("h2c", limited(TOTAL, app.h2c_pool()))];
-    let gateway = &Alone::serving(pools).await;
+    let gateway = &Standalone::serving(pools).await;
     let cases = Client::BOTH.into_iter().flat_map(|client| ["plain", "h2c"].map(|service| (client, service)));
 
     let streams = join_all(cases.clone().map(|(client, service)| async move {
@@ -94,7 +92,7 @@ async fn a_response_that_has_begun_ends_as_honestly_as_its_framing_allows() {
 #[tokio::test]
 async fn output_restarts_the_idle_clock_and_input_does_not() {
     let app = App::start().await;
-    let gateway = Alone::serving([("app", limited(IDLE, app.pool()))]).await;
+    let gateway = Standalone::serving([("app", limited(IDLE, app.pool()))]).await;
     let (chunks, upload) = open_body();
     tokio::spawn(async move {
         while chunks.unbounded_send("x".into()).is_ok() {
@@ -111,17 +109,18 @@ async fn output_restarts_the_idle_clock_and_input_does_not() {
 async fn every_timeout_closes_a_websocket() {
     let app = App::start().await;
     let pools = [("total", TOTAL), ("start", START), ("idle", IDLE)];
-    let gateway = &Alone::serving(pools.map(|(name, timeouts)| (name, limited(timeouts, app.pool())))).await;
+    let gateway =
+        &Standalone::serving(pools.map(|(name, timeouts)| (name, limited(timeouts, app.pool())))).await;
     let cases = [
         ("total", "/ws?greet=0", "RequestTimeout", true),
         ("start", "/ws", "ResponseStartTimeout", false),
         ("idle", "/ws?greet=0", "IdleTimeout", false),
     ];
-    join_all(cases.map(|(service, path, reason, chatty)| async move {
+    join_all(cases.map(|(service, path, reason, echoes)| async move {
         let mut socket = websocket(gateway, service, path).await;
         soon("the socket to close", async {
             while let Some(Ok(message)) = socket.next().await {
-                if chatty {
+                if echoes {
                     sleep(Duration::from_millis(50)).await;
                     socket.send(message).await.ok();
                 }
@@ -139,12 +138,14 @@ async fn every_timeout_closes_a_websocket() {
 
 #[tokio::test]
 async fn neither_side_can_keep_a_slot_by_not_reading() {
-    let (app, deaf_app) = (App::start().await, Mock::new().await);
-    let gateway =
-        Alone::serving([("app", limited(TOTAL, app.pool())), ("deaf", limited(TOTAL, deaf_app.pool()))])
-            .await;
-    let _deaf_client = Wire::asking(&gateway, "GET /download?bytes=1000000000000", &[]).await;
-    let upload = request("POST", "deaf", "/").body(body(vec![0; 64 << 20])).unwrap();
+    let (app, stalled_app) = (App::start().await, Mock::new().await);
+    let gateway = Standalone::serving([
+        ("app", limited(TOTAL, app.pool())),
+        ("stalled", limited(TOTAL, stalled_app.pool())),
+    ])
+    .await;
+    let _stalled_client = Wire::asking(&gateway, "GET /download?bytes=1000000000000", &[]).await;
+    let upload = request("POST", "stalled", "/").body(body(vec![0; 64 << 20])).unwrap();
     assert_eq!(gateway.send_h2(upload).await.verdict(), (504, "RequestTimeout"));
     gateway.wait_metric("tidegate_refusals_total", 2).await;
     gateway.wait_running(0).await;

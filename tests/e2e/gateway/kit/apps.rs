@@ -12,14 +12,14 @@ use tokio::process::{Child, Command};
 use super::pool;
 use crate::harness::{Service, eventually, soon, testapp};
 
-/// The test app, outside Tidegate's care.
+/// The test app, as a process that the test starts and Tidegate does not manage.
 pub struct App {
     pub address: SocketAddr,
     _process: Child,
 }
 
-/// Keeps instances from starting, and lets them through one at a time.
-pub struct Turnstile(TempDir);
+/// Blocks the instances of a Service before they listen, until the test releases them one at a time.
+pub struct StartGate(TempDir);
 
 impl App {
     pub async fn start() -> Self {
@@ -45,12 +45,12 @@ impl App {
     }
 }
 
-impl Turnstile {
+impl StartGate {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
 
-    /// A sleeping Service whose instances wait here.
+    /// A Service at zero, whose instances wait at this gate. Each waits to remove a directory, which only one can do.
     pub fn service(&self, name: &str) -> Service {
         let script = r#"until rmdir "$0" 2>/dev/null; do sleep 0.05; done; exec "$1""#;
         let command = json!(["sh", "-c", script, self.0.path().join("pass"), testapp()]);
@@ -60,6 +60,6 @@ impl Turnstile {
     pub async fn let_one_through(&self) {
         let pass = self.0.path().join("pass");
         std::fs::create_dir(&pass).unwrap();
-        eventually("an instance to take the pass", async || (!pass.exists()).then_some(())).await;
+        eventually("an instance to pass the gate", async || (!pass.exists()).then_some(())).await;
     }
 }

@@ -1,21 +1,21 @@
 //! What the gateway's tests need beyond the harness.
 
-mod alone;
 mod apps;
-mod frames;
+mod http2;
+mod standalone;
 mod traffic;
 mod wire;
 
-pub use alone::{Alone, endpoint, pool, route};
-pub use apps::{App, Turnstile};
-pub use frames::{Callee, Caller, read_all};
+pub use apps::{App, StartGate, StartGate as Turnstile};
+pub use http2::{H2App, H2Client, read_all};
+pub use standalone::{Standalone, endpoint, pool, route};
 pub use traffic::{Client, GRPC, next_data, open_body, sha256, websocket};
 pub use wire::{Mock, Wire};
 
 use crate::harness::{Reply, Tidegate, eventually};
 
 impl Tidegate {
-    /// Waits until every Service has its route.
+    /// Waits until the gateway has a route for every Service.
     pub async fn routed(self) -> Self {
         let stored = async || Some(self.names("Service")).filter(|names| !names.is_empty());
         for service in eventually("the Services", stored).await {

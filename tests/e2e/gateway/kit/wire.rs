@@ -1,4 +1,4 @@
-//! Clients and apps that say and check exact bytes.
+//! Clients and apps that send and check exact bytes.
 
 use std::net::SocketAddr;
 

@@ -13,17 +13,18 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::harness::{Setup, Tidegate, host, soon};
 
-const LONG: Duration = Duration::from_secs(300);
+const LONG_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Alone {
+pub struct Standalone {
     pub process: Tidegate,
     socket: UnixListener,
     connection: Option<BufReader<UnixStream>>,
     version: u64,
 }
 
-impl Alone {
-    /// Serves `app`. Each worker has its own connections, so tests of reuse have one worker.
+impl Standalone {
+    /// Serves the pool as the Service `app`. Workers do not share connections to apps, so a test of connection
+    /// reuse needs a gateway with only one.
     pub async fn one_worker(pool: Pool) -> Self {
         let mut gateway = Self::start(&["--threads", "1"]).await;
         gateway.set("app", pool).await;
@@ -39,7 +40,7 @@ impl Alone {
         gateway
     }
 
-    /// Starts a gateway and tells it nothing.
+    /// Starts a gateway that has no route table yet.
     pub async fn start(args: &[&str]) -> Self {
         let mut process = Setup::gateway_alone().args(args).spawn();
         let socket = UnixListener::bind(process.path("scaler.sock")).unwrap();
@@ -55,7 +56,7 @@ impl Alone {
             .await
     }
 
-    /// Returns the report that acknowledges it.
+    /// Sends an update, and returns the report that acknowledges it.
     pub async fn update(&mut self, update: Update) -> Report {
         self.version += 1;
         let version = self.version;
@@ -83,8 +84,9 @@ impl Alone {
         .await
     }
 
-    pub fn hang_up(&mut self) {
-        (self.connection, self.version) = (None, 0);
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+        self.version = 0;
     }
 
     async fn connection(&mut self) -> &mut BufReader<UnixStream> {
@@ -96,7 +98,7 @@ impl Alone {
     }
 }
 
-impl Deref for Alone {
+impl Deref for Standalone {
     type Target = Tidegate;
 
     fn deref(&self) -> &Tidegate {
@@ -109,8 +111,8 @@ pub fn pool(addresses: &[SocketAddr]) -> Pool {
     Pool {
         labels: PoolLabels::default(),
         protocol: Protocol::Http1,
-        timeouts: Timeouts { total: LONG, response_start: None, idle: None },
-        hold: Hold { max_held: 1000, timeout: LONG },
+        timeouts: Timeouts { total: LONG_TIMEOUT, response_start: None, idle: None },
+        hold: Hold { max_held: 1000, timeout: LONG_TIMEOUT },
         state: PoolState::Serving,
         endpoints: addresses
             .iter()

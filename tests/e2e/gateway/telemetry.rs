@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tidegate_proto::{Listener, PoolId, Private, Route, RouteId, Update};
 use tokio::net::TcpSocket;
 
-use super::kit::{Alone, App, pool};
+use super::kit::{App, Standalone, pool};
 use crate::harness::{Certificate, Service, Setup, Tidegate, body, request};
 
 const REQUESTS: &str = "tidegate_requests_total";
@@ -18,7 +18,7 @@ async fn the_docs_list_exactly_the_metrics_and_labels_that_are_exported() {
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let mut unreachable = pool(&[closed.local_addr().unwrap()]);
     unreachable.hold.timeout = Duration::from_millis(50);
-    let mut gateway = Alone::serving([("app", app.pool()), ("unreachable", unreachable)]).await;
+    let mut gateway = Standalone::serving([("app", app.pool()), ("unreachable", unreachable)]).await;
     let made = Certificate::new(&["app.test"]);
     let (listener, pem) = (Listener::Public, Some((made.pem, Private(made.key))));
     let certificate =
@@ -51,7 +51,7 @@ async fn the_docs_list_exactly_the_metrics_and_labels_that_are_exported() {
 #[tokio::test]
 async fn series_are_bounded_by_the_pools_that_exist_and_have_had_traffic() {
     let app = App::start().await;
-    let mut gateway = Alone::serving([("app", app.pool()), ("unvisited", app.pool())]).await;
+    let mut gateway = Standalone::serving([("app", app.pool()), ("unvisited", app.pool())]).await;
     for (service, path) in
         [("app", "/"), ("app", "/?status=204"), ("app", "/?status=500"), ("x", "/"), ("y", "/")]
     {
@@ -78,6 +78,7 @@ async fn the_access_log_has_a_line_for_each_request_once_it_is_switched_on() {
     let expected = json!({
         "client": "127.0.0.1", "method": "GET", "host": "shop.default.localhost", "path": "/basket",
         "user_agent": "a \"quoted\" agent", "status": 200, "bytes": reply.body.len(), "revision": "shop-00001",
+        "lane": "direct",
     });
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(&line[field], value, "{field}");

@@ -1,4 +1,4 @@
-//! HTTP/2 clients and apps that say what each stream does.
+//! HTTP/2 clients and apps that give a test control of each stream.
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -14,24 +14,24 @@ use super::{Mock, pool};
 use crate::harness::{Tidegate, host, soon};
 
 /// A client's connection.
-pub struct Caller(SendRequest<Bytes>);
+pub struct H2Client(SendRequest<Bytes>);
 
 /// An h2c app that the test plays.
-pub struct Callee {
+pub struct H2App {
     pub address: std::net::SocketAddr,
-    calls: UnboundedReceiver<Call>,
+    calls: UnboundedReceiver<H2Request>,
 }
 
 /// A request, as the app has it.
-pub struct Call {
-    /// Counted from 0.
+pub struct H2Request {
+    /// The connection on which it came, counted from 0.
     pub connection: usize,
     pub request: Request<RecvStream>,
     pub reply: SendResponse<Bytes>,
 }
 
-impl Caller {
-    pub async fn to(tidegate: &Tidegate) -> Self {
+impl H2Client {
+    pub async fn connect(tidegate: &Tidegate) -> Self {
         let stream = TcpStream::connect(tidegate.address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let (client, connection) = h2::client::handshake(stream).await.unwrap();
@@ -53,8 +53,8 @@ impl Caller {
     }
 }
 
-impl Callee {
-    /// Takes so many streams on each connection.
+impl H2App {
+    /// Allows `streams` concurrent streams on each connection.
     pub async fn new(streams: u32) -> Self {
         let (port, (sender, calls)) = (Mock::new().await, unbounded());
         let address = port.address();
@@ -67,7 +67,7 @@ impl Callee {
                         h2::server::Builder::new().max_concurrent_streams(streams).handshake(stream);
                     let mut server = opening.await.unwrap();
                     while let Some(Ok((request, reply))) = server.accept().await {
-                        sender.unbounded_send(Call { connection, request, reply }).ok();
+                        sender.unbounded_send(H2Request { connection, request, reply }).ok();
                     }
                 });
             }
@@ -79,12 +79,12 @@ impl Callee {
         Pool { protocol: Protocol::H2c, ..pool(&[self.address]) }
     }
 
-    pub async fn next(&mut self) -> Call {
+    pub async fn next(&mut self) -> H2Request {
         soon("a call", self.calls.next()).await.unwrap()
     }
 }
 
-impl Call {
+impl H2Request {
     /// Answers with the request's body.
     pub async fn echo(mut self) {
         let content = read_all(self.request.body_mut()).await.unwrap();

@@ -6,13 +6,13 @@ use futures::future::join_all;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 
-use super::kit::{Alone, App, Mock, Wire};
+use super::kit::{App, Mock, Standalone, Wire};
 use crate::harness::{host, soon};
 
 #[tokio::test]
 async fn hop_by_hop_headers_stop_at_the_gateway_in_both_directions() {
     let app = Mock::new().await;
-    let gateway = Alone::serving([("app", app.pool())]).await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
     let hops =
         ["Connection: X-Hop, Forwarded", "X-Hop: 1", "Keep-Alive: timeout=1", "Upgrade: h2c", "X-Kept: 1"];
     let mut client = Wire::asking(&gateway, "GET /", &hops).await;
@@ -35,7 +35,7 @@ async fn hop_by_hop_headers_stop_at_the_gateway_in_both_directions() {
 #[tokio::test]
 async fn pipelined_requests_are_answered_in_order() {
     let app = App::start().await;
-    let gateway = Alone::serving([("app", app.pool())]).await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
     let mut client = Wire::to(&gateway).await;
     let paths = ["/first?sleep=50", "/second", "/third"];
     client
@@ -47,9 +47,9 @@ async fn pipelined_requests_are_answered_in_order() {
 }
 
 #[tokio::test]
-async fn a_request_that_comes_while_another_runs_loses_nothing_in_either_lane() {
+async fn a_request_that_comes_while_another_runs_is_not_lost() {
     let app = Mock::new().await;
-    let gateway = Alone::serving([("app", app.pool())]).await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
     for header in ["Accept: */*", "Content-Length: 0", "TE: trailers"] {
         let mut client = Wire::to(&gateway).await;
         client.request("GET /first", &[header]).await;
@@ -59,7 +59,7 @@ async fn a_request_that_comes_while_another_runs_loses_nothing_in_either_lane() 
             assert!(head.starts_with(&format!("get {path} ")), "{header}: {head}");
             if path == "/first" {
                 client.request("GET /next", &[]).await;
-                // Time for the gateway to notice it before the answer.
+                // Give the gateway time to read the second request while the first is still running.
                 sleep(Duration::from_millis(100)).await;
             }
             upstream.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").await;
@@ -71,13 +71,13 @@ async fn a_request_that_comes_while_another_runs_loses_nothing_in_either_lane() 
 #[tokio::test]
 async fn http_1_0_works_on_either_side() {
     let app = Mock::new().await;
-    let gateway = Alone::serving([("app", app.pool())]).await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
 
     let mut client = Wire::to(&gateway).await;
     client.send("GET / HTTP/1.0\r\n\r\n").await;
     assert!(
         client.head().await.starts_with("http/1.1 400"),
-        "shorter than HTTP/2's preface, and has no host"
+        "a request without a host is answered, although it is shorter than HTTP/2's preface"
     );
 
     for (version, ending) in [("1.0", "\r\n\r\nold"), ("1.1", "\r\n\r\n3\r\nold\r\n0\r\n\r\n")] {
@@ -98,7 +98,7 @@ async fn http_1_0_works_on_either_side() {
 async fn expect_continue_is_answered_and_keeps_the_connection() {
     let app = App::start().await;
     for pool in [app.pool(), app.h2c_pool()] {
-        let gateway = Alone::serving([("app", pool)]).await;
+        let gateway = Standalone::serving([("app", pool)]).await;
         let mut client = Wire::to(&gateway).await;
         for _ in 0..2 {
             client.request("POST /", &["Content-Length: 4", "Expect: 100-continue"]).await;
@@ -112,7 +112,7 @@ async fn expect_continue_is_answered_and_keeps_the_connection() {
 #[tokio::test]
 async fn a_bad_request_gets_a_4xx_and_never_reaches_the_app() {
     let app = App::start().await;
-    let gateway = Alone::serving([("app", app.pool())]).await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
     let (host, large) = (host("app"), "x".repeat(70_000));
     for (status, headers) in [
         (400, format!("Host: {host}:80\";for=10.0.0.1")),
@@ -136,7 +136,7 @@ async fn a_bad_request_gets_a_4xx_and_never_reaches_the_app() {
 #[tokio::test]
 async fn a_head_that_trickles_in_is_dropped_but_an_idle_connection_outlasts_it() {
     let app = App::start().await;
-    let gateway = &Alone::serving([("app", app.pool())]).await;
+    let gateway = &Standalone::serving([("app", app.pool())]).await;
     let used = async || {
         let mut client = Wire::asking(gateway, "GET /", &[]).await;
         client.message().await;

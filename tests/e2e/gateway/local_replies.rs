@@ -1,6 +1,6 @@
 //! The answers that the gateway gives for an app that is stopped or cannot start.
 
-use super::kit::{GRPC, Turnstile, Wire, open_body};
+use super::kit::{GRPC, StartGate, Wire, open_body};
 use crate::harness::{Service, Tidegate, body, eventually, request};
 
 const STOPPED: &str = "serving.knative.dev/stopped";
@@ -36,12 +36,12 @@ async fn a_stopped_app_answers_in_the_callers_form_and_traffic_wakes_nothing() {
 
 #[tokio::test]
 async fn a_stop_refuses_held_requests_finishes_running_ones_and_removes_the_instances() {
-    let turnstile = Turnstile::new();
-    let app = turnstile.service("app").spec("containerConcurrency", 1).scaling("max-scale", 1);
+    let gate = StartGate::new();
+    let app = gate.service("app").spec("containerConcurrency", 1).scaling("max-scale", 1);
     let tidegate = Tidegate::start(&app).await.routed().await;
     let (chunks, upload) = open_body();
     let running = tokio::spawn(tidegate.send(request("POST", "app", "/").body(upload).unwrap()));
-    turnstile.let_one_through().await;
+    gate.let_one_through().await;
     tidegate.wait_running(1).await;
     let held = tokio::spawn(tidegate.get("app", "/"));
     tidegate.wait_held(1).await;

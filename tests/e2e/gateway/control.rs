@@ -1,4 +1,4 @@
-//! The gateway's side of its conversation with the scaler.
+//! The control protocol: how the gateway applies the scaler's updates, and what it reports back.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use futures::StreamExt;
 use tidegate_proto::{EndpointId, PoolId, PoolReport, Report, RouteId, Target, Update};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::kit::{Alone, App, Client, GRPC, Wire, next_data, open_body, pool, route, websocket};
+use super::kit::{App, Client, GRPC, Standalone, Wire, next_data, open_body, pool, route, websocket};
 use crate::harness::{Reply, body, request, soon};
 
 const STREAM: &str = "/events?every=3600000";
@@ -17,7 +17,7 @@ fn running(report: &Report) -> u32 {
 
 #[tokio::test]
 async fn it_is_unready_only_before_its_first_table() {
-    let (app, mut gateway) = (App::start().await, Alone::start(&[]).await);
+    let (app, mut gateway) = (App::start().await, Standalone::start(&[]).await);
     assert_eq!(gateway.admin("/healthz").await.status, 200);
     assert_eq!(gateway.admin("/readyz").await.status, 503);
     assert_eq!(gateway.get("app", "/").await.verdict(), (503, "NotReady"));
@@ -25,7 +25,7 @@ async fn it_is_unready_only_before_its_first_table() {
 
     gateway.send_line("{\"not\": \"an update\"}").await;
     gateway.wait_log("cannot understand the scaler").await;
-    gateway.hang_up();
+    gateway.disconnect();
     assert_eq!(gateway.admin("/readyz").await.status, 200);
     assert_eq!(gateway.get("app", "/").await.status, 200);
 
@@ -36,7 +36,7 @@ async fn it_is_unready_only_before_its_first_table() {
 
 #[tokio::test]
 async fn a_held_request_is_reported_as_load_until_its_client_leaves() {
-    let mut gateway = Alone::serving([("app", pool(&[])), ("idle", pool(&[]))]).await;
+    let mut gateway = Standalone::serving([("app", pool(&[])), ("idle", pool(&[]))]).await;
     let request = tokio::spawn(gateway.get("app", "/"));
     let first = gateway.report(|report| !report.pools.is_empty()).await;
     assert_eq!(
@@ -56,7 +56,7 @@ async fn a_held_request_is_reported_as_load_until_its_client_leaves() {
 #[tokio::test]
 async fn a_draining_or_removed_instance_is_reported_until_its_last_request_ends() {
     let app = App::start().await;
-    let mut gateway = Alone::serving([("app", app.pool())]).await;
+    let mut gateway = Standalone::serving([("app", app.pool())]).await;
     let stream = Client::Http1.open_get(&gateway, "app", STREAM).await;
 
     let mut draining = app.pool();
@@ -76,7 +76,7 @@ async fn a_draining_or_removed_instance_is_reported_until_its_last_request_ends(
 #[tokio::test]
 async fn a_request_held_for_a_removed_pool_follows_its_route() {
     let app = App::start().await;
-    let mut gateway = Alone::serving([("app", pool(&[])), ("successor", app.pool())]).await;
+    let mut gateway = Standalone::serving([("app", pool(&[])), ("successor", app.pool())]).await;
     let held = tokio::spawn(gateway.get("app", "/"));
     gateway.wait_held(1).await;
     let routes = [(RouteId::new("app"), Some(route("app", "successor")))].into();
@@ -89,12 +89,12 @@ async fn requests_held_for_a_pool_that_loses_its_last_weight_move_on_in_order() 
     let app = App::start().await;
     let mut one_slot = app.pool();
     one_slot.endpoints[0].slots = Some(1);
-    let mut gateway = Alone::serving([("app", pool(&[])), ("successor", one_slot)]).await;
-    let point = |service: &str, route| Update {
+    let mut gateway = Standalone::serving([("app", pool(&[])), ("successor", one_slot)]).await;
+    let set_route = |service: &str, route| Update {
         routes: [(RouteId::new(service), Some(route))].into(),
         ..Update::default()
     };
-    gateway.update(point("tag", route("tag", "app"))).await;
+    gateway.update(set_route("tag", route("tag", "app"))).await;
     let mut replies = Vec::new();
     for held in 1..=10 {
         replies.push(tokio::spawn(gateway.get("app", "/")));
@@ -103,11 +103,11 @@ async fn requests_held_for_a_pool_that_loses_its_last_weight_move_on_in_order() 
 
     let mut moved = route("app", "successor");
     moved.hosts[0].rules[0].split.push(Target { pool: PoolId::new("app"), weight: 0 });
-    let report = gateway.update(point("app", moved)).await;
+    let report = gateway.update(set_route("app", moved)).await;
     assert_eq!(report.pools[&PoolId::new("app")].held, 10, "the tag still gives it weight");
-    gateway.update(point("tag", route("tag", "successor"))).await;
-    for (reply, place) in replies.into_iter().zip(1..) {
-        assert_eq!(reply.await.unwrap().json()["served"], place);
+    gateway.update(set_route("tag", route("tag", "successor"))).await;
+    for (reply, position) in replies.into_iter().zip(1..) {
+        assert_eq!(reply.await.unwrap().json()["served"], position);
     }
 
     gateway.set("app", app.pool()).await;
@@ -118,7 +118,7 @@ async fn requests_held_for_a_pool_that_loses_its_last_weight_move_on_in_order() 
 async fn an_expired_instance_has_its_requests_ended_as_cleanly_as_each_protocol_allows() {
     let app = App::start().await;
     let mut gateway =
-        Alone::serving([("plain", app.pool()), ("h2c", app.h2c_pool()), ("spared", app.pool())]).await;
+        Standalone::serving([("plain", app.pool()), ("h2c", app.h2c_pool()), ("spared", app.pool())]).await;
     let mut socket = websocket(&gateway, "plain", "/ws?greet=0").await;
     assert_eq!(soon("the greeting", socket.next()).await.unwrap().unwrap(), "hello".into());
     let mut events = Client::Http1.open_get(&gateway, "plain", STREAM).await;
@@ -149,7 +149,7 @@ async fn the_load_counts_an_apps_responses_and_errors_but_not_the_queues_refusal
     brief.timeouts.response_start = Some(Duration::from_millis(1));
     let mut full = pool(&[]);
     full.hold.max_held = 0;
-    let mut gateway = Alone::serving([("app", app.pool()), ("brief", brief), ("full", full)]).await;
+    let mut gateway = Standalone::serving([("app", app.pool()), ("brief", brief), ("full", full)]).await;
     let abandoned = Wire::asking(&gateway, "GET /?sleep=3600000", &[]).await;
     gateway.wait_running(1).await;
     drop(abandoned);
@@ -171,8 +171,9 @@ async fn the_load_counts_an_apps_responses_and_errors_but_not_the_queues_refusal
             break;
         }
         for PoolReport { load, .. } in report.pools.values() {
-            (arrivals, responses, errors) =
-                (arrivals + load.arrivals, responses + load.responses, errors + load.errors);
+            arrivals += load.arrivals;
+            responses += load.responses;
+            errors += load.errors;
         }
     }
     assert_eq!((responses, errors), (5, 3));
@@ -183,7 +184,7 @@ async fn requests_wait_while_the_slots_have_lapsed() {
     let app = App::start().await;
     let mut limited = app.pool();
     limited.endpoints[0].slots = Some(1);
-    let mut gateway = Alone::serving([("app", limited), ("unlimited", app.pool())]).await;
+    let mut gateway = Standalone::serving([("app", limited), ("unlimited", app.pool())]).await;
     let report = gateway.update(Update { slots_until: Some(Duration::ZERO), ..Update::default() }).await;
     let held = tokio::spawn(gateway.get("app", "/"));
     gateway.wait_held(1).await;
