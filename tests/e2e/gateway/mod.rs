@@ -1,6 +1,9 @@
 //! The gateway: through `tidegate run`, and through `tidegate gateway` where a test needs to play the scaler or the app.
 
 mod control;
+mod duplex;
+mod flow_control;
+mod framing;
 mod holding;
 mod http1;
 pub mod kit;
@@ -12,5 +15,7 @@ mod retries;
 mod shutdown;
 mod splitting;
 mod streams;
+mod targets;
 mod telemetry;
 mod timeouts;
+mod upgrades;

@@ -3,9 +3,11 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
+use futures::FutureExt;
 use h2::Reason;
 use h2::client::ResponseFuture;
 use tidegate_proto::{Pool, Timeouts};
+use tokio::time::sleep;
 
 use super::kit::{H2App, H2Client, Standalone, read_all};
 use crate::harness::{eventually, soon};
@@ -96,4 +98,39 @@ async fn a_held_body_that_fills_its_window_arrives_whole() {
         app.next().await.echo().await;
         assert!(outcome(response).await == (200, text), "{length}");
     }
+}
+
+/// Servers built on hyper close a connection on which more than 20 streams were reset before they were taken up.
+#[tokio::test]
+async fn cancellations_by_other_clients_never_add_up_on_the_connection_of_a_running_post() {
+    let mut app = H2App::new(100).await;
+    let gateway = Standalone::one_worker(app.pool()).await;
+    let bystander = H2Client::connect(&gateway).await;
+    // A connection is shared only once it has carried a response.
+    let warm_up = bystander.post("").await;
+    app.next().await.echo().await;
+    outcome(warm_up).await;
+    let payment = bystander.post("pay").await;
+    let running = app.next().await;
+
+    let (mut responses, mut calls) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let client = H2Client::connect(&gateway).await;
+        for _ in 0..15 {
+            responses.push(client.post("search").await);
+            calls.push(app.next().await);
+        }
+    }
+    drop(responses);
+    gateway.wait_running(1).await;
+    sleep(Duration::from_millis(300)).await;
+    let mut resets = 0;
+    for call in calls.iter_mut().filter(|call| call.connection == running.connection) {
+        if poll_fn(|cx| call.reply.poll_reset(cx)).now_or_never().is_some() {
+            resets += 1;
+        }
+    }
+    assert!(resets <= 20, "{resets} streams were reset at once beside the POST");
+    running.echo().await;
+    assert_eq!(outcome(payment).await, (200, "pay".into()));
 }

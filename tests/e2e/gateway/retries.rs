@@ -9,6 +9,7 @@ use tidegate_proto::{Pool, Protocol};
 use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Barrier;
+use tokio::time::sleep;
 
 use super::kit::{App, Mock, Standalone, Wire, endpoint, pool};
 use crate::harness::{body, eventually, host, request, soon};
@@ -199,4 +200,34 @@ async fn a_request_waits_for_a_port_that_opens_late_until_its_hold_deadline() {
     assert_eq!(upstream.message().await.1, "once");
     upstream.answer("done").await;
     assert_eq!(reply.await.unwrap().text(), "done");
+}
+
+/// A POST that crosses the app's FIN cannot be sent again, so the gateway has to give the connection up first.
+#[tokio::test]
+async fn a_connection_is_not_reused_when_a_keep_alive_of_one_second_is_about_to_end() {
+    let test = async |size: usize| {
+        let app = Mock::new().await;
+        let gateway = Standalone::one_worker(app.pool()).await;
+        for _ in 0..3 {
+            let reply =
+                tokio::spawn(gateway.send(request("POST", "app", "/").body(body(vec![0; size])).unwrap()));
+            let mut upstream = app.accept().await;
+            upstream.message().await;
+            upstream.answer("done").await;
+            assert_eq!(reply.await.unwrap().text(), "done");
+            gateway.wait_running(0).await;
+
+            // A slow machine only makes the connection older.
+            sleep(Duration::from_millis(950)).await;
+            let next =
+                tokio::spawn(gateway.send(request("POST", "app", "/").body(body(vec![0; size])).unwrap()));
+            let is_reused = soon("a close", upstream.0.fill_buf()).await.is_ok_and(|bytes| !bytes.is_empty());
+            assert!(!is_reused, "a POST of {size} bytes came on a connection that had been idle for 950 ms");
+            let mut upstream = app.accept().await;
+            upstream.message().await;
+            upstream.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").await;
+            assert_eq!(next.await.unwrap().status, 200);
+        }
+    };
+    tokio::join!(test(10), test(20_000));
 }

@@ -1,15 +1,19 @@
 //! Metrics and the access log.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tidegate_proto::{Listener, PoolId, Private, Route, RouteId, Update};
-use tokio::net::TcpSocket;
+use tidegate_proto::{PoolId, Route, RouteId, Update};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpSocket, TcpStream};
 
-use super::kit::{App, Standalone, pool};
+use super::kit::{App, Standalone, Wire, offered, pool};
 use crate::harness::{Certificate, Service, Setup, Tidegate, body, request};
 
+const HANDSHAKE_FAILURES: &str = "tidegate_tls_handshake_failures_total";
+const HANDSHAKE_FAILED: &str = "a TLS handshake failed";
 const REQUESTS: &str = "tidegate_requests_total";
 
 #[tokio::test]
@@ -18,13 +22,11 @@ async fn the_docs_list_exactly_the_metrics_and_labels_that_are_exported() {
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let mut unreachable = pool(&[closed.local_addr().unwrap()]);
     unreachable.hold.timeout = Duration::from_millis(50);
-    let mut gateway = Standalone::serving([("app", app.pool()), ("unreachable", unreachable)]).await;
-    let made = Certificate::new(&["app.test"]);
-    let (listener, pem) = (Listener::Public, Some((made.pem, Private(made.key))));
-    let certificate =
-        tidegate_proto::Certificate { listener, names: vec![], source: "default/app".into(), pem };
-    let route = Route { certificates: vec![certificate], ..Route::default() };
-    gateway.update(Update { routes: [(RouteId::new("tls"), Some(route))].into(), ..Update::default() }).await;
+    let mut gateway = Standalone::start(&["--tls-listen", "127.0.0.1:0"]).await;
+    gateway.set("app", app.pool()).await;
+    gateway.set("unreachable", unreachable).await;
+    offer(&mut gateway, &Certificate::new(&["app.test"])).await;
+    send_cleartext(gateway.process.listener("tls").await).await;
     tokio::join!(gateway.get("app", "/"), gateway.get("unreachable", "/"));
     gateway.wait_metric(REQUESTS, 2).await;
 
@@ -89,4 +91,51 @@ async fn the_access_log_has_a_line_for_each_request_once_it_is_switched_on() {
     quiet.get("shop", "/basket").await;
     quiet.wait_metric(REQUESTS, 1).await;
     assert!(!quiet.logs().contains("/basket"));
+}
+
+#[tokio::test]
+async fn failed_tls_handshakes_are_all_counted_by_cause_and_logged_at_most_once_a_second() {
+    let mut gateway = Standalone::start(&["--tls-listen", "127.0.0.1:0", "--log-format", "json"]).await;
+    let certificate = Certificate::new(&["app.test"]);
+    offer(&mut gateway, &certificate).await;
+    let address = gateway.process.listener("tls").await;
+    let mut served = certificate.connect(address, "app.test", "http/1.1").await.unwrap();
+    served.write_all(b"GET / HTTP/1.0\r\nHost: app.test\r\n\r\n").await.unwrap();
+    served.read_u8().await.unwrap();
+    assert_eq!(gateway.metric(HANDSHAKE_FAILURES, &[]).await, 0.0);
+
+    let began = Instant::now();
+    let distrusting = Certificate::new(&["app.test"]);
+    distrusting.connect(address, "app.test", "h2").await.unwrap_err();
+    let line: Value = serde_json::from_str(&gateway.wait_log(HANDSHAKE_FAILED).await).unwrap();
+    assert_eq!(line["level"], "WARN");
+    assert!(line["client"].as_str().unwrap().starts_with("127.0.0.1"), "{line}");
+    assert_ne!(line["error"].as_str().unwrap(), "");
+    let cause = [("cause", line["cause"].as_str().unwrap())];
+    gateway.wait_metric(HANDSHAKE_FAILURES, 1).await;
+
+    for _ in 0..20 {
+        certificate.connect(address, "app.test", "unknown-protocol").await.unwrap_err();
+        send_cleartext(address).await;
+    }
+    gateway.wait_metric(HANDSHAKE_FAILURES, 41).await;
+    assert_eq!(gateway.metric(HANDSHAKE_FAILURES, &cause).await, 1.0, "other failures have other causes");
+    let lines = gateway.logs().matches(HANDSHAKE_FAILED).count();
+    assert!(
+        lines as f64 <= began.elapsed().as_secs_f64().ceil() + 1.0,
+        "{lines} lines in {:?}",
+        began.elapsed()
+    );
+}
+
+async fn offer(gateway: &mut Standalone, certificate: &Certificate) {
+    let route = Route { certificates: vec![offered(certificate)], ..Route::default() };
+    gateway.update(Update { routes: [(RouteId::new("tls"), Some(route))].into(), ..Update::default() }).await;
+}
+
+/// Speaks plain HTTP to a TLS port.
+async fn send_cleartext(address: SocketAddr) {
+    let mut client = Wire(BufReader::new(TcpStream::connect(address).await.unwrap()));
+    client.request("GET /", &[]).await;
+    client.rest().await;
 }

@@ -34,7 +34,10 @@ impl H2Client {
     pub async fn connect(tidegate: &Tidegate) -> Self {
         let stream = TcpStream::connect(tidegate.address).await.unwrap();
         stream.set_nodelay(true).unwrap();
-        let (client, connection) = h2::client::handshake(stream).await.unwrap();
+        // A stream's capacity then shows its window, and is not capped by this client's own buffer.
+        let mut builder = h2::client::Builder::new();
+        builder.max_send_buffer_size(16 << 20);
+        let (client, connection) = builder.handshake(stream).await.unwrap();
         tokio::spawn(connection);
         Self(client)
     }

@@ -1,15 +1,19 @@
 //! What the gateway's tests need beyond the harness.
 
 mod apps;
+mod backpressure;
 mod http2;
 mod standalone;
 mod traffic;
+mod transports;
 mod wire;
 
 pub use apps::{App, StartGate, StartGate as Turnstile};
+pub use backpressure::{BlockedSender, MAX_BUFFERED};
 pub use http2::{H2App, H2Client, read_all};
 pub use standalone::{Standalone, endpoint, pool, route};
 pub use traffic::{Client, GRPC, next_data, open_body, sha256, websocket};
+pub use transports::{Proxy, Receiver, Sender, Transports, offered, test_each};
 pub use wire::{Mock, Wire};
 
 use crate::harness::{Reply, Tidegate, eventually};

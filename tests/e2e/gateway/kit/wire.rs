@@ -48,17 +48,19 @@ impl Wire {
 
     /// Reads through the next `end`, and returns it all in lower case.
     pub async fn through(&mut self, end: &str) -> String {
+        self.try_through(end).await.unwrap_or_else(|read| panic!("closed before {end:?}, after {read:?}"))
+    }
+
+    /// Like [`Self::through`], but returns what it has read as an error if the connection ends first.
+    pub async fn try_through(&mut self, end: &str) -> Result<String, String> {
         let mut bytes = Vec::new();
         while !bytes.ends_with(end.as_bytes()) {
             let more = soon(end, self.0.read_until(end.as_bytes()[end.len() - 1], &mut bytes)).await;
-            assert_ne!(
-                more.unwrap(),
-                0,
-                "closed before {end:?}, after {:?}",
-                String::from_utf8_lossy(&bytes)
-            );
+            if !matches!(more, Ok(1..)) {
+                return Err(String::from_utf8_lossy(&bytes).into_owned());
+            }
         }
-        String::from_utf8_lossy(&bytes).to_lowercase()
+        Ok(String::from_utf8_lossy(&bytes).to_lowercase())
     }
 
     pub async fn head(&mut self) -> String {
