@@ -1,0 +1,112 @@
+//! Where Tidegate differs from nginx on purpose. An entry needs one of three grounds: docs/gateway.md says so, an
+//! RFC requires it, or it is safer.
+
+use crate::case::{AppKind, Exchange};
+use crate::outcome::{Fields, Outcome, Received};
+
+#[derive(Clone, Copy)]
+pub enum Difference {
+    /// Tidegate treats an exchange as nginx treats the edited one.
+    Input(fn(&mut Exchange)),
+    /// Given Tidegate's outcome, turns nginx's into the one that is expected.
+    Outcome(fn(&Exchange, &Outcome, &mut Outcome)),
+}
+
+pub const DELIBERATE: &[(&str, Difference)] = &[
+    ("no Server header", Difference::Outcome(no_server_header)),
+    ("hop-by-hop headers", Difference::Input(hop_by_hop_headers)),
+    ("interim responses", Difference::Input(interim_responses)),
+    ("request trailers", Difference::Input(request_trailers)),
+    ("response trailers", Difference::Outcome(response_trailers)),
+    ("dot segments", Difference::Input(dot_segments)),
+    ("headers of an empty response", Difference::Outcome(headers_of_an_empty_response)),
+    ("strict parsing", Difference::Outcome(strict_parsing)),
+];
+
+/// Safer: Tidegate does not advertise itself. The `Date` differs only by the clock.
+fn no_server_header(_: &Exchange, ours: &Outcome, expected: &mut Outcome) {
+    if let (Some(expected), Received::Message(ours)) = (expected.client.message(), &ours.client) {
+        expected.headers.remove("server");
+        expected.headers.remove("date");
+        if let [date] = ours.headers.values("date")[..] {
+            expected.headers.add(b"date", date.as_bytes());
+        }
+    }
+}
+
+/// RFC 9110, 7.6.1, and "Headers" in the docs: these stop at a proxy, as do those that `Connection` names. nginx
+/// passes most of them on.
+fn hop_by_hop_headers(exchange: &mut Exchange) {
+    let names = ["keep-alive:", "proxy-", "trailer:", "upgrade:", "x-hop:"];
+    for content in [&mut exchange.request, &mut exchange.response] {
+        content
+            .lines
+            .retain(|line| !names.iter().any(|name| line.to_ascii_lowercase().starts_with(name.as_bytes())));
+    }
+}
+
+/// RFC 9110, 15.2: any number of 1xx responses may come first. nginx takes the first for the final one.
+fn interim_responses(exchange: &mut Exchange) {
+    exchange.interim.clear();
+}
+
+/// "Protocols" in the docs: the trailers of an HTTP/2 request are dropped. nginx closes the connection.
+fn request_trailers(exchange: &mut Exchange) {
+    exchange.request.trailers.clear();
+}
+
+/// "Protocols" in the docs: HTTP/1.1 trailers are dropped. nginx sends an HTTP/2 app's after the last chunk.
+fn response_trailers(exchange: &Exchange, _: &Outcome, expected: &mut Outcome) {
+    if !exchange.is_http2
+        && let Some(response) = expected.client.message()
+    {
+        response.trailers = Fields::default();
+    }
+}
+
+/// "Paths" in the docs: the app gets the path that the rules saw. nginx passes the dot segments on.
+fn dot_segments(exchange: &mut Exchange) {
+    if exchange.oddity == Some("dot segments") {
+        exchange.target = b"/b".into();
+    }
+}
+
+/// RFC 9110, 7.7 and 8.6: the app's description of its content stands, even if none is sent. nginx drops the type
+/// of a 204, and gives the length 0 to an HTTP/2 response that ends with its head.
+fn headers_of_an_empty_response(exchange: &Exchange, _: &Outcome, expected: &mut Outcome) {
+    let Some(response) = expected.client.message() else { return };
+    let mut restore = |name: &str| {
+        response.headers.remove(name);
+        if let Some(value) = exchange.response.value(name) {
+            response.headers.add(name.as_bytes(), value);
+        }
+    };
+    let status = &exchange.status_line;
+    if status.ends_with(b"204 Any") {
+        restore("content-type");
+    }
+    if exchange.app == AppKind::H2c && (exchange.method == "HEAD" || status.ends_with(b"304 Any")) {
+        restore("content-length");
+    }
+}
+
+/// Safer: what is outside the grammar of RFC 9112, and might be read in another way by the next hop, is refused.
+/// nginx guesses at it, or passes it on. The ambiguous paths are under "Paths" in the docs.
+fn strict_parsing(exchange: &Exchange, _: &Outcome, expected: &mut Outcome) {
+    match (exchange.oddity.unwrap_or_default(), exchange.is_request_odd) {
+        ("ambiguous dot segments" | "header outside the grammar" | "chunk outside the grammar", true) => {
+            *expected = Outcome { app: Received::Nothing, client: Received::Refusal(400) };
+        }
+        ("chunk outside the grammar", false) => expected.client = Received::Nothing,
+        (
+            "header outside the grammar"
+            | "invalid status line"
+            | "invalid length"
+            | "repeated length"
+            | "unknown transfer coding"
+            | "repeated transfer coding",
+            false,
+        ) => expected.client = Received::Refusal(502),
+        _ => {}
+    }
+}
