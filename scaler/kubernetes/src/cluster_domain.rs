@@ -9,7 +9,7 @@ pub(crate) fn detect() -> Option<String> {
 
 /// The kubelet lists `NAMESPACE.svc.DOMAIN`, `svc.DOMAIN` and `DOMAIN`, ahead of the node's own entries.
 fn from_resolv_conf(text: &str) -> Option<String> {
-    // The resolver too goes by the last search line.
+    // If there are several search lines, the resolver uses the last one.
     let line =
         text.lines().rfind(|line| line.split_whitespace().next() == Some("search"))?.to_ascii_lowercase();
     let entries: Vec<_> = line.split_whitespace().skip(1).map(|entry| entry.trim_end_matches('.')).collect();

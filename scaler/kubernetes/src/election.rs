@@ -1,7 +1,8 @@
 //! Leader election by Lease.
 //!
-//! No clock is compared with another pod's. A leader stops acting a while after it *sent* its last
-//! successful renewal; a rival takes over a longer while after it first *saw* that renewal.
+//! Clocks of different pods are never compared. A leader stops acting [`LEAD_FOR`] after it *sent* its last
+//! successful renewal. A candidate takes over [`TAKE_OVER_AFTER`], which is longer, after it first *saw* that
+//! renewal. So the old leader has stopped before the new one starts.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,16 +21,17 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::members;
 
 const LEASE: &str = "tidegate";
-/// Annotation: the pods, separated by commas, that must all follow the holder for it to grant slots once the Lease
-/// has run out. A new holder keeps it until its engine asks for a change.
+/// Annotation: a comma-separated list of pods. If the Lease expires because the API server is unreachable, its holder
+/// may go on granting slots only while all of these pods still follow it. A new holder keeps the list until its
+/// engine asks for a change.
 const QUORUM: &str = "tidegate.dev/quorum";
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LEAD_FOR: Duration = Duration::from_secs(8);
 const TAKE_OVER_AFTER: Duration = Duration::from_secs(12);
-/// Followers ask rather than watch, since a watch can die unnoticed at just the wrong time.
+/// Followers poll the Lease instead of watching it, because a watch can die unnoticed just when the leader fails.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const CALL_TAKES: Duration = Duration::from_secs(3);
-/// For the engine to learn that it no longer leads, before another is told that it may.
+/// Gives our engine time to learn that it no longer leads, before the Lease is released to another scaler.
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Election {
@@ -46,9 +48,9 @@ pub(crate) struct Election {
     pub leading: watch::Sender<bool>,
     /// The other pod that holds the Lease.
     pub leader: watch::Sender<Option<String>>,
-    /// The gateways that the engine has been told of.
+    /// The gateways that the pod watch has reported to the engine.
     pub watched_gateways: watch::Sender<BTreeSet<GatewayId>>,
-    /// Makes it look at the Lease at once, as when the leader has hung up.
+    /// Triggers an immediate check of the Lease, for example when the connection to the leader ends.
     pub look: Arc<Notify>,
 }
 
@@ -70,7 +72,7 @@ impl Election {
         }
     }
 
-    /// Takes part until it is dropped.
+    /// Takes part in the election until the future is dropped.
     pub async fn run(&mut self) {
         loop {
             match timeout(CALL_TAKES, self.round()).await {
@@ -94,7 +96,8 @@ impl Election {
             let mut lease = self.api.get(LEASE).await?;
             if holder(&lease) == Some(&self.pod) {
                 lease.spec.get_or_insert_default().holder_identity = None;
-                // A quorum that lacks this pod is an earlier leader's, which may still be granting slots.
+                // A quorum that does not include this pod was written by an earlier leader. That leader may still be
+                // granting slots, so its quorum must stay.
                 if quorum(&lease).contains(&GatewayId(self.pod.clone())) {
                     lease.annotations_mut().remove(QUORUM);
                 }
@@ -109,7 +112,8 @@ impl Election {
 
     async fn round(&mut self) -> kube::Result<()> {
         let Some(lease) = self.api.get_opt(LEASE).await? else {
-            // Whoever held a Lease that was deleted may still be acting on it.
+            // The holder of a deleted Lease may still be acting as leader. Treat the Lease as still held, and wait
+            // the usual time before taking over.
             let (blank, since) = match self.seen.take() {
                 Some((old, since)) if old.metadata.uid.is_none() => (old, since),
                 old => (blank_lease(old.as_ref().map(|(old, _)| old)), Instant::now()),
@@ -120,18 +124,23 @@ impl Election {
         self.contend(lease, unchanged.map_or_else(Instant::now, |(_, since)| since)).await
     }
 
+    /// Renews the Lease if we hold it, or acquires it if it is free or has expired.
     async fn contend(&mut self, mut lease: Lease, unchanged_since: Instant) -> kube::Result<()> {
         self.seen = Some((lease.clone(), unchanged_since));
         let rival = holder(&lease).filter(|holder| **holder != self.pod).cloned();
-        self.leader.send_if_modified(|leader| std::mem::replace(leader, rival.clone()) != rival);
-        // Even if the Lease is free again, another scaler has led, so this one's account of the slots is out of date.
-        if holder(&lease) != Some(&self.pod) && self.leads_until.take().is_some() {
+        self.set_other_leader(rival.clone());
+        // We led, but the Lease no longer names us. Even if it is free again, another scaler has led in between and
+        // changed the slot grants, so our engine must step down before it can lead again.
+        if holder(&lease) != Some(&self.pod) && self.leads_until.is_some() {
+            self.leads_until = None;
             self.observer.observe(Observation::Leading(None));
         }
         if rival.is_some() && unchanged_since.elapsed() < TAKE_OVER_AFTER {
             return Ok(());
         }
-        // A leader takes a gateway that it does not know for one that has exited, and grants its slots again.
+        // A leader assumes that a gateway it does not know has exited, and grants that gateway's slots to others.
+        // With a stale pod watch that would exceed `containerConcurrency`, so compare the watch with a fresh list
+        // before taking over.
         if holder(&lease) != Some(&self.pod) {
             let running = members::list(&self.pods).await?;
             if !running.is_subset(&self.watched_gateways.borrow()) {
@@ -149,7 +158,8 @@ impl Election {
 
         let (sent, now) = (Instant::now(), self.clock.now());
         let spec = lease.spec.get_or_insert_default();
-        if spec.holder_identity.replace(self.pod.clone()).as_ref() != Some(&self.pod) {
+        if spec.holder_identity.as_ref() != Some(&self.pod) {
+            spec.holder_identity = Some(self.pod.clone());
             spec.acquire_time = Some(MicroTime(now));
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
@@ -162,15 +172,22 @@ impl Election {
         self.observer.observe(Observation::Quorum(quorum(&written)));
         self.seen = Some((written, Instant::now()));
         self.leads_until = Some(sent + LEAD_FOR);
-        self.leader.send_if_modified(|leader| leader.take().is_some());
-        // The writer must know before the engine does, or it would turn the first writes away.
+        self.set_other_leader(None);
+        // Tell the writer before the engine. In the other order, the writer would reject the engine's first writes.
         self.set_leading(true);
         self.observer.observe(Observation::Leading(now.checked_add(LEAD_FOR).ok()));
         Ok(())
     }
 
+    fn set_other_leader(&self, leader: Option<String>) {
+        if *self.leader.borrow() != leader {
+            self.leader.send_replace(leader);
+        }
+    }
+
     fn set_leading(&self, leading: bool) {
-        if self.leading.send_if_modified(|was| std::mem::replace(was, leading) != leading) {
+        if *self.leading.borrow() != leading {
+            self.leading.send_replace(leading);
             tracing::info!("this scaler {}", if leading { "leads" } else { "no longer leads" });
         }
     }

@@ -1,4 +1,4 @@
-//! What the API server's refusals mean for a write.
+//! Classifies the API server's errors into the outcomes of a write that the engine knows.
 
 use tidegate_core::WriteError;
 

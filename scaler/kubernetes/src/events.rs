@@ -1,4 +1,4 @@
-//! Kubernetes Events, and the engine's notices as Events and in the log.
+//! Publishes Kubernetes Events, and logs and publishes the engine's events.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 
 /// The API server refuses a longer note.
 const LONGEST_NOTE: usize = 1024;
-/// With more than this waiting, notices go to the log alone.
+/// While more events than this are waiting, they are only logged.
 const BACKLOG: usize = 1000;
 const PUBLISHING_TAKES: Duration = Duration::from_secs(5);
 /// A message that comes again within this time only raises the count of its Event.
@@ -22,8 +22,8 @@ const SERIES_TIMEOUT: Duration = Duration::from_mins(6);
 pub(crate) struct Publisher {
     client: Client,
     reporter: Reporter,
-    /// One for each recent message, with its last use. A `Recorder` takes all Events with the same object and
-    /// reason for one series, and would show only the first message.
+    /// One recorder for each recent message, with the time of its last use. A `Recorder` merges all Events with the
+    /// same object and reason into one series, so a shared one would show only the first message.
     recorders: HashMap<String, (Recorder, Instant)>,
 }
 
@@ -57,7 +57,8 @@ impl Publisher {
     }
 }
 
-/// One at a time, so that Events never crowd out writes that matter.
+/// Logs and publishes the engine's events. It sends one at a time, so that Events never crowd out more important
+/// writes.
 pub(crate) async fn publish(client: Client, pod: String, mut notices: mpsc::UnboundedReceiver<Notice>) {
     let mut publisher = Publisher::new(client, pod);
     while let Some(Notice { about, warning, reason, message }) = notices.recv().await {

@@ -1,4 +1,4 @@
-//! Which release of Gateway API is installed, as the GatewayClass's definition states it.
+//! Watches which release of Gateway API is installed, by an annotation on the GatewayClass CRD.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::PartialObjectMeta;
@@ -12,7 +12,7 @@ use crate::mirror::{self, Change};
 
 const BUNDLE_VERSION: &str = "gateway.networking.k8s.io/bundle-version";
 
-/// Tells the engine of each change, for ever.
+/// Reports each change to the engine. It never returns.
 pub(crate) async fn watch(client: Client, observer: Observer) {
     let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
     let only = watcher::Config::default().fields(&format!("metadata.name=gatewayclasses.{}", gateway::GROUP));

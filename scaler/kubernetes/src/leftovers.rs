@@ -1,6 +1,7 @@
-//! Clears away what Knative's controllers left: finalizers that nobody would lift, and internal objects.
+//! Cleans up after Knative's controllers: removes their finalizers, which nothing else would, and deletes their
+//! internal objects.
 //!
-//! We list instead of watching, since most clusters have none of these kinds, and the others only once.
+//! It lists instead of watching, because most clusters never have these kinds, and the others need only one cleanup.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,8 +25,8 @@ const ROUTE_FINALIZER: &str = "routes.serving.knative.dev";
 const MAPPING_FINALIZER: &str = "domainmappings.serving.knative.dev";
 const INGRESS_FINALIZER: &str = "ingresses.networking.internal.knative.dev";
 
-/// A PodAutoscaler takes its Metric and ServerlessService with it, and that the Revision's Kubernetes
-/// Services. Certificates stay, because their Secrets may still be in use.
+/// The kinds to delete. Deleting a PodAutoscaler cascades to its Metric and ServerlessService, and from there to the
+/// Revision's Kubernetes Services. Certificates are kept, because their Secrets may still be in use.
 const INTERNAL_KINDS: [(&str, &str); 3] = [
     ("networking.internal.knative.dev", "Ingress"),
     ("autoscaling.internal.knative.dev", "PodAutoscaler"),
@@ -37,12 +38,12 @@ const CONTROLLER: &str = "controller";
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Restoring a backup can bring them back.
+/// How often to check again once nothing is left, because restoring a backup can bring the objects back.
 const WHEN_CLEAR: Duration = Duration::from_secs(600);
-/// A sweep that is cut short has made progress, and the next goes on from there.
+/// A sweep that times out keeps its progress, and the next one continues from there.
 const SWEEP_LIMIT: Duration = Duration::from_secs(120);
 
-/// Sweeps whenever this scaler leads, for ever.
+/// Sweeps repeatedly while this scaler leads. It never returns.
 pub(crate) async fn clear(client: Client, settings: Receiver<Arc<Settings>>, mut leading: Receiver<bool>) {
     let mut pause = SHORTEST_PAUSE;
     while leading.wait_for(|&leads| leads).await.is_ok() {
@@ -64,14 +65,16 @@ pub(crate) async fn clear(client: Client, settings: Receiver<Arc<Settings>>, mut
     std::future::pending().await
 }
 
-/// Says whether nothing is left. An object that cannot be written does not hold up the others.
+/// Makes one pass, and returns whether nothing is left. A failed write does not stop the pass.
 async fn sweep(client: &Client, releases_claims: bool) -> kube::Result<bool> {
     let mut sweep = Sweep { client, is_clear: true };
     let (routes, mappings) = (resource(Kind::Route), resource(Kind::DomainMapping));
     for route in sweep.list(&routes).await? {
         sweep.lift(&routes, &route, ROUTE_FINALIZER).await;
     }
-    for mapping in sweep.list(&mappings).await?.iter().filter(|it| has_finalizer(it, MAPPING_FINALIZER)) {
+    for mapping in
+        sweep.list(&mappings).await?.iter().filter(|mapping| has_finalizer(mapping, MAPPING_FINALIZER))
+    {
         if !releases_claims || sweep.adopt_claim(&Key::from_meta(mapping)).await {
             sweep.lift(&mappings, mapping, MAPPING_FINALIZER).await;
         }
@@ -87,9 +90,10 @@ async fn sweep(client: &Client, releases_claims: bool) -> kube::Result<bool> {
     if !internal.is_empty() {
         let with_sidecars = revisions_with_sidecars(client).await?;
         for (resource, object) in &internal {
-            match is_in_use(object, &with_sidecars) {
-                true => sweep.is_clear = false,
-                false => sweep.delete(resource, object).await,
+            if is_in_use(object, &with_sidecars) {
+                sweep.is_clear = false;
+            } else {
+                sweep.delete(resource, object).await;
             }
         }
     }
@@ -112,8 +116,11 @@ impl Sweep<'_> {
     }
 
     async fn lift(&mut self, resource: &ApiResource, object: &ObjectMeta, finalizer: &str) {
-        let Some(index) = object.finalizers.iter().flatten().position(|it| it == finalizer) else { return };
-        // Unlike a version, the test does not fail over the status writes that a takeover is full of.
+        let Some(index) = object.finalizers.iter().flatten().position(|name| name == finalizer) else {
+            return;
+        };
+        // Use a JSON Patch `test` instead of a `resourceVersion` precondition, which would keep failing because of
+        // the many status writes during a takeover.
         let path = format!("/metadata/finalizers/{index}");
         let patch = json!([{"op": "test", "path": path, "value": finalizer}, {"op": "remove", "path": path}]);
         let Ok(patch) = serde_json::from_value(patch) else { return };
@@ -131,7 +138,8 @@ impl Sweep<'_> {
         self.note(outcome, format!("Knative's {} {key}", resource.kind));
     }
 
-    /// The finalizer would have released a claim that Knative made. With our label, the engine does.
+    /// Labels a ClusterDomainClaim that Knative created as ours. Knative's finalizer would have deleted the claim
+    /// with its DomainMapping; with the label, our engine does so. Returns whether it succeeded.
     async fn adopt_claim(&mut self, mapping: &Key) -> bool {
         let claims = Api::<ClusterDomainClaim>::all(self.client.clone());
         let adoption = async {
@@ -177,7 +185,8 @@ async fn revisions_with_sidecars(client: &Client) -> kube::Result<BTreeSet<Key>>
     Ok(pods.into_iter().filter_map(revision).collect())
 }
 
-/// Knative's ingress and activator find a pod through these objects, and can use it while it has a sidecar.
+/// Whether Knative may still route through this object. Its ingress and activator use these objects to find pods, and
+/// can send requests to any pod that still has the `queue-proxy` sidecar.
 fn is_in_use(object: &ObjectMeta, with_sidecars: &BTreeSet<Key>) -> bool {
     let namespace = Key::from_meta(object).namespace;
     match keys::label(object, keys::REVISION) {
@@ -187,7 +196,7 @@ fn is_in_use(object: &ObjectMeta, with_sidecars: &BTreeSet<Key>) -> bool {
 }
 
 fn has_finalizer(object: &ObjectMeta, finalizer: &str) -> bool {
-    object.finalizers.iter().flatten().any(|it| it == finalizer)
+    object.finalizers.iter().flatten().any(|name| name == finalizer)
 }
 
 fn is_made_by_serving(object: &ObjectMeta) -> bool {

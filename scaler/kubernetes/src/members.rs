@@ -1,4 +1,4 @@
-//! Tidegate's own pods: which of them run a gateway, and where their scalers listen.
+//! Watches Tidegate's own pods: which of them run a gateway, and at which addresses their scalers listen.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -18,7 +18,7 @@ const SELECTOR: &str = "app.kubernetes.io/name=tidegate";
 /// The address of each pod, by name.
 pub(crate) type Addresses = BTreeMap<String, IpAddr>;
 
-/// Keeps the engine's list of gateways up to date, and a copy in `watched`. Returns once it has the first.
+/// Keeps the engine's list of gateways up to date, with a copy in `watched`. Returns after the first listing.
 pub(crate) async fn follow(
     client: &Client,
     namespace: &str,
@@ -38,11 +38,16 @@ pub(crate) async fn follow(
         };
         known.send_modify(|known| {
             known.remove(&name);
-            known.extend(status.pod_ip.as_ref().and_then(|ip| Some((name.clone(), ip.parse().ok()?))));
+            if let Some(ip) = status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()) {
+                known.insert(name.clone(), ip);
+            }
         });
         let id = GatewayId(name);
-        gateways.remove(&id);
-        gateways.extend(runs_gateway(&status).then(|| (id, is_ready(&status))));
+        if runs_gateway(&status) {
+            gateways.insert(id, is_ready(&status));
+        } else {
+            gateways.remove(&id);
+        }
         observer.observe(Observation::Gateways(gateways.clone()));
         watched.send_replace(gateways.keys().cloned().collect());
     })

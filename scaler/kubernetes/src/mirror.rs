@@ -1,4 +1,5 @@
-//! A watch that never ends, and that also reports what was deleted while it was disconnected.
+//! An informer: a list and watch that reconnects for ever, and also reports the objects that were deleted while it
+//! was disconnected.
 
 #[cfg(test)]
 mod tests;
@@ -10,26 +11,26 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tidegate_api::{Key, gateway};
 use tokio::time::Instant;
 
-/// The API server ends each watch after this time, and it is resumed with no new listing. A live connection is
-/// therefore never silent for longer, which is how one that has died with no reset is told from a quiet one.
+/// The API server ends each watch after this time, and we resume it without listing again. So a healthy connection is
+/// never silent for longer, and [`READ_TIMEOUT`] can detect one that died without a reset.
 pub(crate) const WATCH_TIMEOUT_SECONDS: u32 = 15;
 /// A connection that is silent for this long is closed, whether it carries a watch or waits in the pool.
 const READ_TIMEOUT: Duration = Duration::from_secs(19);
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// Short, because routing is stale until the watch is back. Jitter adds up to as much again.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
-/// A quiet watch gives no sign that it works again, so this long without an error counts as one.
+/// A watch with no events gives no sign that it has recovered, so this long without an error counts as recovery.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
-/// How soon a kind that has been installed is noticed.
+/// How often to check whether a missing Gateway API kind has been installed.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
-/// Small pages keep a listing from swelling our memory.
+/// A small page size limits the memory that a listing takes.
 const PAGE: u32 = 100;
 
 /// What a watch has seen.
@@ -50,7 +51,7 @@ pub(crate) fn client(mut config: kube::Config) -> kube::Result<Client> {
     Client::try_from(config)
 }
 
-/// Hands every change to `apply`, for ever. `what` names the objects in the log.
+/// Calls `apply` with every change, and never returns. `what` names the objects in the log.
 pub(crate) async fn run<K>(what: &str, api: Api<K>, config: watcher::Config, mut apply: impl FnMut(Change<K>))
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -72,11 +73,7 @@ where
                 let key = Key::from_meta(object.meta());
                 unlisted.remove(&key);
                 known.insert(key);
-                // Often half of an object's size. A write that leaves it out does not clear it. Who has set
-                // a workload's replicas is of use, and no workload is written back from here.
-                let managers = &mut object.meta_mut().managed_fields;
-                managers.iter_mut().for_each(|all| all.retain(sets_replicas));
-                managers.take_if(|all| all.is_empty());
+                trim_managed_fields(object.meta_mut());
                 apply(Change::Put(object));
             }
             Ok(Event::Delete(object)) => {
@@ -91,12 +88,14 @@ where
                 }
                 apply(Change::Listed);
             }
-            // The kind is not installed, which Gateway API's need not be.
+            // Gateway API's CRDs are optional. Report a missing kind as an empty list, and check again later.
             Err(
                 watcher::Error::InitialListFailed(kube::Error::Api(status))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
             ) if status.code == 404 && api.resource_url().contains(gateway::GROUP) => {
-                std::mem::take(&mut known).into_iter().for_each(|key| apply(Change::Gone(key)));
+                for key in std::mem::take(&mut known) {
+                    apply(Change::Gone(key));
+                }
                 apply(Change::Listed);
                 tokio::time::sleep(LOOK_AGAIN).await;
                 events = watch();
@@ -128,7 +127,7 @@ pub(crate) async fn start<K>(
         let apply = |change| {
             let complete = matches!(change, Change::Listed);
             apply(change);
-            if let Some(listed) = listed.take_if(|_| complete) {
+            if complete && let Some(listed) = listed.take() {
                 let _ = listed.send(());
             }
         };
@@ -137,7 +136,7 @@ pub(crate) async fn start<K>(
     let _ = first_listing.await;
 }
 
-/// Hands each state of one object to `apply`, for ever. `None` says that it does not exist.
+/// Calls `apply` with each state of one object, or with `None` while it does not exist. It never returns.
 pub(crate) async fn one<K>(client: Client, key: &Key, mut apply: impl FnMut(Option<K>))
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
@@ -162,10 +161,23 @@ where
     .await;
 }
 
-/// The jitter keeps the watches of all scalers from meeting an API server that is just back at one instant.
+/// The jitter keeps all scalers' watches from reconnecting at the same instant when the API server comes back.
 fn retry_delays() -> ExponentialBackoff {
     let delays = ExponentialBuilder::new().with_min_delay(FIRST_RETRY_DELAY).with_max_delay(MAX_RETRY_DELAY);
     delays.with_jitter().without_max_times().build()
+}
+
+/// Drops `managedFields`, which is often half of an object's size. Only the entries that own `spec.replicas` stay,
+/// because they show who else scales a workload.
+///
+/// Writing the object back is still safe. The API server keeps the stored entries when a write has none, and the
+/// workloads, which keep some, are never written back from this copy.
+fn trim_managed_fields(meta: &mut ObjectMeta) {
+    let mut entries = meta.managed_fields.take().unwrap_or_default();
+    entries.retain(sets_replicas);
+    if !entries.is_empty() {
+        meta.managed_fields = Some(entries);
+    }
 }
 
 fn sets_replicas(manager: &ManagedFieldsEntry) -> bool {

@@ -1,4 +1,4 @@
-//! Reads and writes the objects that the engine plans.
+//! Watches and writes the objects that the engine reconciles.
 
 use futures::future::join_all;
 use kube::api::{
@@ -19,7 +19,7 @@ use crate::mirror::{self, Change};
 use crate::pages::Pages;
 use crate::workloads::{UsersWorkloads, Workloads};
 
-/// Passes every object on from now on, and returns once those that exist have been.
+/// Starts a watch for every kind, and reports each object to the engine. Returns after all the first listings.
 pub(crate) async fn watch(
     client: &Client,
     observer: &Observer,
@@ -41,7 +41,7 @@ pub(crate) async fn watch(
                     users.service(&object.key(), Some(service));
                 }
                 if matches!(kind, Kind::Service | Kind::KubeService) {
-                    pages.name((kind, object.key()), named_by(object.meta()).collect());
+                    pages.set_references((kind, object.key()), named_by(object.meta()).collect());
                 }
                 observer.observe(Observation::Object(object));
             }
@@ -52,18 +52,21 @@ pub(crate) async fn watch(
                 if kind == Kind::KubeService {
                     users.service(&key, None);
                 }
-                pages.name((kind, key.clone()), Vec::new());
+                pages.set_references((kind, key.clone()), Vec::new());
                 observer.observe(Observation::ObjectGone(kind, key));
             }
             Change::Listed if kind == Kind::Revision => workloads.revisions_listed(),
-            Change::Listed if kind == Kind::GatewayClass => drop(tokio::spawn(offer_class(client.clone()))),
+            Change::Listed if kind == Kind::GatewayClass => {
+                tokio::spawn(offer_class(client.clone()));
+            }
             Change::Listed => {}
         })
     });
     join_all(watches).await;
 }
 
-/// The chart cannot make the GatewayClass, whose kind may be installed later. This fails if it exists already.
+/// Creates Tidegate's GatewayClass if it is missing. The chart cannot do that, because the Gateway API CRDs may be
+/// installed later. Errors are ignored, since another scaler may create it first.
 async fn offer_class(client: Client) {
     let class = GatewayClass {
         api_version: Kind::GatewayClass.api_version().into(),
@@ -73,19 +76,17 @@ async fn offer_class(client: Client) {
         status: None,
     };
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource(Kind::GatewayClass));
-    if api
-        .list_metadata(&ListParams::default())
-        .await
-        .is_ok_and(|all| all.iter().all(|it| it.metadata.name != class.metadata.name))
-    {
-        write(&client, Verb::Create, &class.into()).await.ok();
+    let Ok(existing) = api.list_metadata(&ListParams::default()).await else { return };
+    if existing.iter().all(|other| other.metadata.name != class.metadata.name) {
+        let _ = write(&client, Verb::Create, &class.into()).await;
     }
 }
 
-/// Objects are decoded one by one, so that one which makes no sense cannot stall its kind's watch.
+/// Decodes one object, or logs why it cannot. Watches use `DynamicObject` and decode each object here, so that one
+/// malformed object cannot stall the watch of its whole kind.
 pub(crate) fn decode(kind: Kind, mut object: DynamicObject) -> Option<Object> {
     let key = Key::from_meta(&object.metadata);
-    // The items of a list do not always say what they are.
+    // The items of a list may lack `apiVersion` and `kind`.
     object.types =
         Some(kube::core::TypeMeta { api_version: kind.api_version().into(), kind: kind.name().into() });
     let decoded = Object::from_json(serde_json::to_value(object).ok()?);
@@ -123,11 +124,14 @@ pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube:
         }
     };
     // The result arrives by the watch, so the reply is not even parsed.
-    client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+    client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+    Ok(())
 }
 
-/// Knative spells a template differently, as with `metadata: {}`. The API server compares bytes, so ours
-/// would be a new generation, and that a new Revision.
+/// Serializes `object`, but with the stored JSON of its spec if the two mean the same.
+///
+/// Knative serializes a template differently, for example with `metadata: {}`. The API server compares the JSON, so
+/// writing our form would raise the generation and create a Revision.
 async fn in_stored_spelling(client: &Client, object: &Object) -> kube::Result<Value> {
     let Key { namespace, name } = object.key();
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource(object.kind()));

@@ -1,4 +1,4 @@
-//! The overview as any scaler gets it: from its own engine if that leads, and else from the leader.
+//! Gets the overview on any scaler: from its own engine if it leads, and otherwise from the leader.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -13,13 +13,13 @@ use crate::members::Addresses;
 use crate::peers::Peers;
 use crate::warnings::Warnings;
 
-/// Where the webhook's port answers `tidegate status`, with `?uids=A,B`.
+/// The path on the webhook's port that answers `tidegate status`. It takes `?uids=A,B`.
 pub(crate) const PATH: &str = "/overview";
 pub(crate) const MOST_UIDS: usize = 100;
 
 const NO_LEADER: &str = "no scaler leads just now; try again in a few seconds";
 
-/// A handle for asking.
+/// Fetches overviews from whichever scaler leads.
 #[derive(Clone)]
 pub struct Overviews {
     peers: Peers,
@@ -27,7 +27,7 @@ pub struct Overviews {
     addresses: watch::Receiver<Addresses>,
     port: u16,
     warnings: Warnings,
-    /// Users take turns, since the engine that answers them also wakes apps.
+    /// Admits one user request at a time, because the engine that builds an overview also has to wake apps.
     turn: Arc<Semaphore>,
 }
 
@@ -59,18 +59,19 @@ impl Overviews {
         let leader = self.leader.borrow().clone().ok_or(NO_LEADER)?;
         let ip = *self.addresses.borrow().get(&leader).ok_or(NO_LEADER)?;
         let unreachable = |error: &dyn std::error::Error| format!("cannot ask the leader {leader}: {error}");
-        let stream = self.peers.dial(SocketAddr::new(ip, self.port)).await.map_err(|it| unreachable(&it))?;
+        let stream =
+            self.peers.dial(SocketAddr::new(ip, self.port)).await.map_err(|error| unreachable(&error))?;
         Ok(ScalerHandle::ask_leader(stream, query)
             .await
             .map_err(|error| unreachable(&error))?
             .ok_or(NO_LEADER)?)
     }
 
-    /// The caller has proved nothing, so it hears only of apps whose UIDs it knows. The API server
-    /// tells those to whoever may read the app's namespace.
+    /// Answers an unauthenticated request with only the apps whose UIDs it lists. Knowing a UID shows that the caller
+    /// may read the app, because only the API server gives UIDs out.
     pub(crate) async fn for_user(&self, query: Option<&str>) -> Result<String, StatusCode> {
-        let list = query.and_then(|it| it.strip_prefix("uids=")).ok_or(StatusCode::BAD_REQUEST)?;
-        // The API server's proxy encodes the query afresh.
+        let list = query.and_then(|query| query.strip_prefix("uids=")).ok_or(StatusCode::BAD_REQUEST)?;
+        // The API server's proxy encodes the query again, which turns commas into `%2C`.
         let uids: BTreeSet<_> = list.replace("%2C", ",").split(',').map(String::from).collect();
         if uids.len() > MOST_UIDS {
             return Err(StatusCode::URI_TOO_LONG);

@@ -19,11 +19,15 @@ use crate::mirror;
 pub(crate) struct Pages(watch::Sender<BTreeMap<(Kind, Key), Vec<Key>>>);
 
 impl Pages {
-    /// Notes what a Service names now; one that is gone names nothing.
-    pub fn name(&self, service: (Kind, Key), config_maps: Vec<Key>) {
-        self.0.send_if_modified(|named| match config_maps.is_empty() {
-            true => named.remove(&service).is_some(),
-            false => named.insert(service, config_maps.clone()) != Some(config_maps),
+    /// Records the ConfigMaps that a Service refers to. Pass none for a Service that was deleted.
+    pub fn set_references(&self, service: (Kind, Key), config_maps: Vec<Key>) {
+        self.0.send_if_modified(|named| {
+            let previous = if config_maps.is_empty() {
+                named.remove(&service)
+            } else {
+                named.insert(service, config_maps.clone())
+            };
+            previous.unwrap_or_default() != config_maps
         });
     }
 
@@ -33,9 +37,12 @@ impl Pages {
         let mut watches = BTreeMap::<Key, JoinSet<()>>::new();
         loop {
             let mut wanted: BTreeSet<_> = named.borrow_and_update().values().flatten().cloned().collect();
-            wanted.extend(settings.borrow_and_update().sleep.stop_page.clone());
+            if let Some(default_page) = settings.borrow_and_update().sleep.stop_page.clone() {
+                wanted.insert(default_page);
+            }
             let unwanted: Vec<_> = watches.extract_if(.., |key, _| !wanted.contains(key)).collect();
             for (key, mut task) in unwanted {
+                // Wait until the watch has ended, or it could report the page again after its removal.
                 task.shutdown().await;
                 observer.observe(Observation::Page(key, None));
             }
@@ -55,7 +62,8 @@ impl Pages {
 
 async fn follow(client: Client, observer: Observer, key: Key) {
     mirror::one(client, &key, |config_map: Option<ConfigMap>| {
-        let page = config_map.map_or(Err(PageError::Missing), |it| pages::read(&it.data.unwrap_or_default()));
+        let page = config_map
+            .map_or(Err(PageError::Missing), |config_map| pages::read(&config_map.data.unwrap_or_default()));
         observer.observe(Observation::Page(key.clone(), Some(page)));
     })
     .await;

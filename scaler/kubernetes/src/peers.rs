@@ -16,7 +16,7 @@ use crate::certificates::Bundle;
 use crate::members::Addresses;
 
 const HANDSHAKE_TAKES: Duration = Duration::from_secs(3);
-/// Anything in the cluster can open a connection, so those that have proved nothing yet are bounded.
+/// Any pod can connect to the peer port, so the connections that are not yet authenticated are limited.
 const HANDSHAKES_AT_ONCE: usize = 64;
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
 
@@ -27,7 +27,7 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    /// Accepts followers. Their bulletins count only while this scaler leads.
+    /// Accepts connections from followers. Their reports are used only while this scaler leads.
     pub async fn accept(self, listener: TcpListener) {
         let handshakes = Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE));
         while let Ok(turn) = handshakes.clone().acquire_owned().await {
@@ -49,7 +49,8 @@ impl Peers {
         }
     }
 
-    /// Stays connected to whichever other pod leads. `look` is rung when that connection ends.
+    /// Stays connected to whichever other pod leads. Whenever that connection ends, it notifies `check_lease`, so
+    /// that a new leader is found quickly.
     pub async fn follow(
         self,
         mut leader: watch::Receiver<Option<String>>,

@@ -1,4 +1,5 @@
-//! When pods get their images. Only Events tell, and only the timing of cold starts cares.
+//! Watches the Events that say when a pod's image was pulled. They are the only source for that time, which is used
+//! only to time the phases of cold starts.
 
 use k8s_openapi::api::core::v1::Event;
 use kube::runtime::watcher;
@@ -9,10 +10,11 @@ use tidegate_scaler::Observer;
 
 use crate::mirror::{self, Change};
 
-/// The kubelet gives this reason for an image that was there already too.
+/// The kubelet also reports `Pulled` for an image that was already on the node.
 const PULLED: &str = "reason=Pulled,involvedObject.kind=Pod";
 
 pub(crate) async fn follow(client: Client, observer: Observer) {
+    // The Events in the first listing are old, so they are skipped.
     let mut is_news = false;
     let config = watcher::Config::default().fields(PULLED);
     mirror::run("image pulls", Api::<Event>::all(client), config, |change| match change {

@@ -1,4 +1,4 @@
-//! A cluster as the user's own credentials reach it, for the commands that users run.
+//! A client for the CLI's commands, which reaches a cluster with the user's own credentials.
 
 mod overview;
 mod proxy;
@@ -20,13 +20,13 @@ use crate::objects::{decode, resource};
 /// Why a command did not get through.
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
-    /// The kubeconfig leads nowhere.
+    /// The kubeconfig cannot be loaded or used.
     #[error("cannot use the kubeconfig: {0}; choose a --context, or pass --local for `tidegate run`")]
     Config(String),
-    /// The API server said no.
+    /// The API server returned an error.
     #[error("the cluster refused: {0}")]
     Refused(String),
-    /// It said nothing.
+    /// The API server could not be reached.
     #[error("cannot reach the cluster: {0}; check the context, or pass --local for `tidegate run`")]
     Unreachable(String),
 }
@@ -34,7 +34,8 @@ pub enum RemoteError {
 /// A connection to a cluster.
 pub struct Remote {
     pub(crate) client: Client,
-    /// For the scalers, whose 503 means that none leads. The other client would try again for many seconds.
+    /// For requests to the scalers. A 503 from them means that none leads, and `client` would retry that for many
+    /// seconds.
     client_without_retries: Client,
     /// The API server's URL.
     pub url: String,
@@ -43,7 +44,8 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// With no `context`, it is the current one or, in a pod, the pod's service account.
+    /// Connects with the given kubeconfig context. Without one it uses the current context or, in a pod, the pod's
+    /// service account.
     pub async fn connect(context: Option<String>) -> Result<Self, RemoteError> {
         let unusable = |error: &dyn std::error::Error| RemoteError::Config(error.to_string());
         let named_proxy = proxy::in_kubeconfig(context.as_deref());
@@ -74,9 +76,11 @@ impl Remote {
             let list = if kind == Kind::KubeService { unless_forbidden(list)? } else { list? };
             all.extend(list.into_iter().filter_map(|object| Summary::from_object(&decode(kind, object)?)));
         }
-        for it in &mut all {
-            let Some(target) = &it.scale_target else { continue };
-            (it.instances, it.desired) = unless_forbidden(self.counts(namespace, target).await)?;
+        for summary in &mut all {
+            let Some(target) = &summary.scale_target else { continue };
+            let (ready, desired) = unless_forbidden(self.counts(namespace, target).await)?;
+            summary.instances = ready;
+            summary.desired = desired;
         }
         Ok(all)
     }
@@ -87,11 +91,11 @@ impl Remote {
         let (ready, desired) = if target.is_stateful {
             let set =
                 Api::<StatefulSet>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
-            (set.status.and_then(|it| it.ready_replicas), set.spec.and_then(|it| it.replicas))
+            (set.status.and_then(|status| status.ready_replicas), set.spec.and_then(|spec| spec.replicas))
         } else {
             let set =
                 Api::<Deployment>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
-            (set.status.and_then(|it| it.ready_replicas), set.spec.and_then(|it| it.replicas))
+            (set.status.and_then(|status| status.ready_replicas), set.spec.and_then(|spec| spec.replicas))
         };
         Ok((ready.unwrap_or(0), desired.unwrap_or(0)))
     }
@@ -120,7 +124,7 @@ fn with_retries(client: Client) -> Client {
     Client::new(Retry::new(RetryPolicy::server_retry(), send), namespace)
 }
 
-/// For kinds that a user of Knative's Services need not have any right to.
+/// Treats a 403 as an empty result. It is for kinds that a user of Knative Services may have no permission to read.
 fn unless_forbidden<T: Default>(read: kube::Result<T>) -> kube::Result<T> {
     match read {
         Err(kube::Error::Api(status)) if status.code == 403 => Ok(T::default()),

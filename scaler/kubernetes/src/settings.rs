@@ -1,6 +1,6 @@
-//! Follows the ConfigMap that holds the cluster-wide settings, and keeps a copy of the last good ones.
+//! Watches the ConfigMap with the cluster-wide settings, and keeps a copy of the last valid ones.
 //!
-//! Defaults never stand in for unreadable settings: they would move every app to another domain.
+//! Invalid settings never fall back to the defaults, because that would move every app to another domain.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,12 +20,12 @@ use crate::warnings::{Reason, Warning, Warnings};
 use crate::{cluster_domain, mirror};
 
 pub(crate) const CONFIG_MAP: &str = "tidegate-settings";
-/// The chart makes it empty, so that it goes with the installation.
+/// The ConfigMap with the copy. The chart creates it empty, so that uninstalling removes it.
 const LAST_GOOD: &str = "tidegate-last-good-settings";
 const KEY: &str = "settings.yaml";
 const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
 const SAVE_RETRY_INTERVAL: Duration = Duration::from_secs(5);
-/// The least time between two writes of the copy, so that a rival writer cannot make us spin.
+/// The minimum time between two writes of the copy, so that another writer cannot make us spin.
 const SAVE_PAUSE: Duration = Duration::from_millis(200);
 
 /// Settings that were accepted, with the text that they were read from.
@@ -53,7 +53,8 @@ struct Selection {
     saved: Option<Accepted>,
 }
 
-/// Returns once there are settings to go by: those of the ConfigMap or, while it is refused, the last good ones.
+/// Starts watching the settings, and returns once there are some to use: those in the ConfigMap or, while that is
+/// invalid, the last valid ones.
 pub(crate) async fn follow(
     client: &Client,
     namespace: &str,
@@ -74,7 +75,8 @@ pub(crate) async fn follow(
 
     let (namespace, observer, warnings) = (namespace.to_owned(), observer.clone(), warnings.clone());
     tokio::spawn(async move {
-        // Without this wait, a new pod would report that there are no good settings before it has looked.
+        // Wait for the first state of both ConfigMaps. Otherwise a new pod would report that there are no valid
+        // settings before it has read them.
         let _ = tokio::join!(wanted.changed(), copy.changed());
         loop {
             let (config_map, saved) = (wanted.borrow_and_update().clone(), copy.borrow_and_update().clone());
@@ -129,7 +131,7 @@ pub(crate) fn read(
 }
 
 impl Selection {
-    /// Takes in the present state of both ConfigMaps.
+    /// Updates the selection from the current state of both ConfigMaps.
     fn update(
         &mut self,
         namespace: &str,
@@ -156,11 +158,16 @@ impl Selection {
     }
 }
 
-/// Each state of a ConfigMap, starting with the first change of the receiver.
+/// Watches one ConfigMap. The receiver's value is meaningful only after its first change.
 fn states(client: &Client, namespace: &str, name: &str) -> watch::Receiver<Option<ConfigMap>> {
     let (sender, receiver) = watch::channel(None);
     let (client, key) = (client.clone(), Key::new(namespace, name));
-    tokio::spawn(async move { mirror::one(client, &key, |state| drop(sender.send_replace(state))).await });
+    tokio::spawn(async move {
+        mirror::one(client, &key, |state| {
+            sender.send_replace(state);
+        })
+        .await
+    });
     receiver
 }
 
@@ -196,7 +203,11 @@ async fn save(api: &Api<ConfigMap>, text: Option<String>) -> Result<(), String> 
     let params = PatchParams { field_manager: Some("tidegate".into()), ..PatchParams::default() };
     let patch = Patch::Merge(json!({"data": {KEY: text}}));
     let answer = timeout(SAVE_TIMEOUT, api.patch(LAST_GOOD, &params, &patch)).await;
-    answer.map_err(|_| "the API server does not answer")?.map(drop).map_err(|error| error.to_string())
+    match answer {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err("the API server does not answer".into()),
+    }
 }
 
 fn text_of(config_map: &ConfigMap) -> Option<&String> {

@@ -1,4 +1,4 @@
-//! Follows the Secrets and ConfigMaps that routes refer to, and no others.
+//! Watches the Secrets and ConfigMaps that routes refer to, and no others.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::mirror;
 
-/// A Secret often comes just after its route, so the pause between looks starts short, and doubles.
+/// A Secret is often created just after its route, so polling starts fast and then backs off.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -41,24 +41,24 @@ async fn follow(client: Client, observer: Observer, source: Source) {
     match &source {
         Source::Secret(key) => poll_secret(client, key, observe).await,
         Source::ConfigMap(key) => {
-            mirror::one(client, key, |it: Option<ConfigMap>| {
-                observe(SecretData::new(it.map(|it| it.data.unwrap_or_default())))
+            mirror::one(client, key, |config_map: Option<ConfigMap>| {
+                observe(SecretData::new(config_map.map(|config_map| config_map.data.unwrap_or_default())))
             })
             .await;
         }
-        // A cluster's certificates are in Secrets.
+        // Folders are only for `tidegate run`. In a cluster, certificates are in Secrets.
         Source::Folder(_) => observe(SecretData::new(None)),
     }
 }
 
-/// A watch would need the right to list every Secret in the cluster.
+/// Polls a Secret. A watch would need permission to list every Secret in the cluster.
 async fn poll_secret(client: Client, key: &Key, observe: impl Fn(SecretData)) {
     let api = Api::<Secret>::namespaced(client, &key.namespace);
     let (mut pause, mut observed) = (FIRST_PAUSE, None);
     loop {
         match timeout(LONGEST_PAUSE, api.get_opt(&key.name)).await {
             Ok(Ok(secret)) => {
-                let version = Some(secret.as_ref().map(|it| it.metadata.resource_version.clone()));
+                let version = Some(secret.as_ref().map(|secret| secret.metadata.resource_version.clone()));
                 if observed != version {
                     observe(SecretData::from_secret(secret.as_ref()));
                     observed = version;

@@ -1,4 +1,4 @@
-//! Wires a scaler to a cluster.
+//! Starts a scaler in a cluster: connects the engine to the watches, the writer, the election and the webhook.
 
 use std::io;
 use std::net::SocketAddr;
@@ -37,15 +37,15 @@ pub struct Config {
     pub pod: String,
     /// Its pod's namespace.
     pub namespace: String,
-    /// For its gateway.
+    /// The Unix socket on which it serves its gateway.
     pub socket: PathBuf,
-    /// For the API server's admission requests.
+    /// The address of the admission webhook.
     pub webhook_listen: SocketAddr,
-    /// For other scalers, which all use the same port.
+    /// The address for connections from other scalers. Every scaler must use the same port.
     pub peer_listen: SocketAddr,
 }
 
-/// Why a scaler cannot start. An API server that is away is no reason: it is waited for.
+/// Why a scaler cannot start. An unreachable API server is not an error: the scaler waits for it.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     /// It has no credentials.
@@ -73,7 +73,7 @@ pub enum StartError {
 
 /// A scaler that has seen the whole cluster.
 pub struct Running {
-    /// The way to ask what every app is doing.
+    /// Fetches overviews of the apps.
     pub overviews: Overviews,
     election: Election,
     tasks: JoinSet<()>,
@@ -146,12 +146,12 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
 }
 
 impl Running {
-    /// Works until `shutdown`, and then hands the lead to another scaler.
+    /// Runs until `shutdown` resolves, and then releases the Lease so that another scaler takes over.
     pub async fn until(mut self, shutdown: impl Future) {
         tokio::select! {
             _ = shutdown => {}
             () = self.election.run() => {}
-            // Half a scaler is worse than one that is started again.
+            // A scaler that has lost a task would go on half working. Panic, so that the kubelet restarts it.
             ended = self.tasks.join_next() => panic!("a task that runs for ever has ended: {ended:?}"),
         }
         self.election.resign().await;
@@ -161,7 +161,8 @@ impl Running {
 async fn refuse_beside_knative(client: &Client) -> Result<(), StartError> {
     loop {
         match timeout(CALL_TAKES, rival::knative_controller(client)).await {
-            Ok(Ok(found)) => return found.map_or(Ok(()), |it| Err(StartError::KnativeIsRunning(it))),
+            Ok(Ok(None)) => return Ok(()),
+            Ok(Ok(Some(deployment))) => return Err(StartError::KnativeIsRunning(deployment)),
             Ok(Err(error)) => tracing::warn!(%error, "waiting for the API server"),
             Err(_) => tracing::warn!("waiting for the API server to answer"),
         }
@@ -180,7 +181,7 @@ async fn feed_gateways(listener: UnixListener, link: ScalerHandle) {
 
 fn listen_at(socket: &Path) -> Result<UnixListener, StartError> {
     use std::os::unix::fs::FileTypeExt;
-    // The scaler before this one left its socket behind.
+    // Remove the socket that the previous scaler in this pod left behind.
     if socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
         let _ = std::fs::remove_file(socket);
     }

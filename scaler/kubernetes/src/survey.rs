@@ -10,7 +10,7 @@ use tidegate_api::Kind;
 use crate::objects::resource;
 use crate::{Remote, RemoteError};
 
-/// What a cluster would show.
+/// The objects that were read from a cluster.
 #[derive(Default)]
 pub struct Survey {
     /// The objects, as they are stored.
@@ -43,9 +43,10 @@ impl Remote {
     }
 }
 
-/// The items of a list do not always say what they are.
+/// Adds `apiVersion` and `kind`, which the items of a list may lack.
 fn typed(object: &DynamicObject, kind: &ApiResource) -> Value {
     let mut json = json!(object);
-    (json["apiVersion"], json["kind"]) = (json!(kind.api_version), json!(kind.kind));
+    json["apiVersion"] = json!(kind.api_version);
+    json["kind"] = json!(kind.kind);
     json
 }

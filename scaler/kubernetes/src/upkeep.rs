@@ -1,4 +1,4 @@
-//! Paces a chore that keeps a few named objects right: it is due when one of them changes, and now and then.
+//! Schedules a small reconciler for a few named objects. It runs when one of them changes, and periodically.
 
 use std::fmt::{Debug, Display};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::mirror::WATCH_TIMEOUT_SECONDS;
 
 const ATTEMPT_TAKES: Duration = Duration::from_secs(15);
-/// Also the least time between two rounds, so that a rival writer cannot make us spin.
+/// The first retry delay. It is also the minimum time between two runs, so that another writer cannot make us spin.
 const PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -28,6 +28,7 @@ impl Upkeep {
         Self { what, period, changes: SelectAll::new() }
     }
 
+    /// Also makes a run due whenever the object `name` changes.
     pub fn watching<K>(mut self, api: Api<K>, name: &str) -> Self
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -42,12 +43,13 @@ impl Upkeep {
         self
     }
 
+    /// Waits until a watched object changes, or the period is over.
     pub async fn due(&mut self) {
         sleep(PAUSE).await;
         let _ = timeout(self.period, self.changes.next()).await;
     }
 
-    /// Tries the chore until it succeeds.
+    /// Runs `chore` until it succeeds, with back-off.
     pub async fn until_done<T, E: Display, F>(&mut self, chore: impl Fn() -> F) -> T
     where
         F: Future<Output = Result<T, E>>,

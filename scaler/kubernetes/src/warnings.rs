@@ -1,4 +1,4 @@
-//! Faults of the installation itself. Each shows as a gauge, an Event and a line in `tidegate status`.
+//! Problems with the installation itself. Each is shown as a gauge, an Event and a line in `tidegate status`.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -34,7 +34,7 @@ pub(crate) struct Warning {
     pub detail: String,
 }
 
-/// The warnings that hold on this scaler.
+/// The warnings that are active on this scaler.
 #[derive(Clone)]
 pub(crate) struct Warnings {
     active: Arc<Mutex<BTreeMap<Reason, Warning>>>,
@@ -42,7 +42,8 @@ pub(crate) struct Warnings {
 }
 
 impl Warnings {
-    /// Also gives the task that publishes their Events. It needs no leader, since without settings none is elected.
+    /// Also returns the task that publishes the Events. Every scaler runs it, because without valid settings no
+    /// leader is elected.
     pub fn new(mut publisher: Publisher) -> (Self, impl Future<Output = ()>) {
         let (events, mut pending) = mpsc::unbounded_channel::<(Reason, Warning)>();
         let publish = async move {

@@ -1,4 +1,5 @@
-//! Carries out the engine's writes. Those that a request may wait for never queue behind the others.
+//! Carries out the engine's writes. Writes that a request may be waiting for have their own queue, so that they never
+//! wait behind the others.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use crate::workloads::{Marking, UsersWorkloads, Workloads};
 
 const URGENT_AT_ONCE: usize = 32;
 const OTHERS_AT_ONCE: usize = 8;
-/// Longer than the API server waits for a webhook that is away.
+/// Longer than the API server's timeout for an unreachable webhook, after which the write still succeeds.
 const WRITE_TAKES: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
@@ -61,7 +62,7 @@ impl Writer {
     }
 
     async fn carry_out(&self, action: &Action) -> Result<(), WriteError> {
-        // It may have queued past the end of our lead. Any scaler may wake an app, though.
+        // We may have lost the Lease while this write was queued. Only the wake from 0 to 1 is allowed on any scaler.
         if !*self.leading.borrow() && !matches!(action, Action::Scale { tier: Tier::Full, replicas: 1, .. }) {
             return Err(WriteError::Conflict);
         }

@@ -1,4 +1,4 @@
-//! The certificate authority: making it, renewing it, storing it and signing with it.
+//! The certificate authority: creating it, renewing it, storing it in a Secret, and signing with it.
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -17,7 +17,7 @@ const RENEW_BEFORE: SignedDuration = SignedDuration::from_hours(24 * 365);
 
 const CERTIFICATE: &str = "ca.crt";
 const KEY: &str = "ca.key";
-/// Stored beside the certificate, which spares us an X.509 parser.
+/// The time of issue. It is stored beside the certificate, so that reading it needs no X.509 parser.
 const ISSUED: &str = "issued";
 
 pub(crate) struct Authority {
@@ -63,7 +63,7 @@ impl Authority {
         }
     }
 
-    /// A new key, and its certificate for serving as `names` and for calling other scalers.
+    /// Generates a key and its certificate, which is valid for serving `names` and as a client of other scalers.
     pub(super) fn sign(
         &self,
         names: Vec<String>,
@@ -83,7 +83,8 @@ impl Authority {
     }
 }
 
-/// Every release must give the same name here: it is what links a pod's certificate to a stored authority.
+/// The authority's subject must be the same in every release. It becomes the issuer of each pod's certificate, and
+/// has to match an authority that an earlier release stored.
 fn authority_params(issued: Timestamp) -> CertificateParams {
     let mut params = lasting(CertificateParams::default(), issued);
     params.distinguished_name.push(DnType::CommonName, "Tidegate authority");
@@ -92,13 +93,14 @@ fn authority_params(issued: Timestamp) -> CertificateParams {
     params
 }
 
-/// Validity starts a day early, for clocks that lag.
+/// Sets the validity period. It starts a day early, to allow for clocks that are behind.
 fn lasting(mut params: CertificateParams, issued: Timestamp) -> CertificateParams {
     let midnight = |offset: SignedDuration| {
         let date = issued.checked_add(offset).unwrap_or(issued).to_zoned(TimeZone::UTC).date();
         rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
     };
-    (params.not_before, params.not_after) = (midnight(-DAY), midnight(LIFETIME));
+    params.not_before = midnight(-DAY);
+    params.not_after = midnight(LIFETIME);
     params
 }
 

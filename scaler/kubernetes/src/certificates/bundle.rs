@@ -10,18 +10,18 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use super::{Authority, Error};
 
 const WEBHOOK_SERVICE: &str = "tidegate-webhook";
-/// Scalers dial one another by address, and all go by this name.
+/// Scalers connect to one another by IP address, so all their certificates have this one name to verify.
 const PEER_NAME: &str = "scaler.tidegate.internal";
 
-/// Everything that follows from one version of the authority.
+/// The TLS configurations that are derived from one version of the authority.
 pub struct Bundle {
     /// The authority's certificate, for the API server to trust.
     pub authority_pem: String,
-    /// Serves the API server, which shows no certificate.
+    /// For the webhook. It asks for no client certificate, because the API server presents none.
     pub webhook_server: Arc<ServerConfig>,
-    /// Serves other scalers, and nobody else.
+    /// For the peer port. It accepts only clients with a certificate from the same authority.
     pub peer_server: Arc<ServerConfig>,
-    /// Calls another scaler.
+    /// For connecting to another scaler.
     pub peer_client: Arc<ClientConfig>,
     /// The name to expect of that scaler.
     pub peer_name: ServerName<'static>,

@@ -21,7 +21,7 @@ pub use bundle::Bundle;
 use crate::upkeep::Upkeep;
 
 const SECRET: &str = "tidegate-certificates";
-/// Renewal is due a year before expiry, so a daily look is plenty.
+/// Renewal is due a year before expiry, so a daily check is enough.
 const LOOK_EVERY: Duration = Duration::from_hours(24);
 
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +36,7 @@ pub(crate) enum Error {
     Trust(#[from] rustls::server::VerifierBuilderError),
 }
 
-/// Returns once this pod has a certificate. The receiver then follows each change of the authority.
+/// Returns once this pod has a certificate. The receiver gets a new bundle whenever the authority changes.
 pub async fn start(client: &Client, namespace: &str) -> watch::Receiver<Arc<Bundle>> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     let mut upkeep = Upkeep::new("the certificates", LOOK_EVERY).watching(secrets.clone(), SECRET);
@@ -56,6 +56,7 @@ pub async fn start(client: &Client, namespace: &str) -> watch::Receiver<Arc<Bund
     receiver
 }
 
+/// Reads the authority, creates or renews it if necessary, and issues this pod's certificate from it.
 async fn current(secrets: &Api<Secret>, namespace: &str) -> Result<Bundle, Error> {
     loop {
         let stored = secrets.get_opt(SECRET).await.map_err(Box::new)?;
@@ -65,7 +66,7 @@ async fn current(secrets: &Api<Secret>, namespace: &str) -> Result<Bundle, Error
             Some(expiring) => expiring.renew(now)?,
             None => Authority::generate(now)?,
         };
-        // Both writes fail if another pod came first, and then its authority is the one.
+        // Either write fails with a conflict if another pod wrote first. The loop then reads that pod's authority.
         let written = match stored {
             Some(stored) => {
                 secrets.replace(SECRET, &PostParams::default(), &authority.store_in(stored)).await

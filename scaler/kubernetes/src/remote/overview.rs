@@ -15,14 +15,16 @@ use crate::objects::{decode, resource};
 use crate::overviews::{MOST_UIDS, PATH};
 use crate::settings;
 
-/// The chart grants `get` on the proxy of this very name.
+/// The chart's Role allows `get` on `services/proxy` for exactly this name.
 const SERVICE: &str = "https:tidegate-webhook:443";
 const ANSWER_TAKES: Duration = Duration::from_secs(8);
 const APP_KINDS: [Kind; 3] = [Kind::Service, Kind::Route, Kind::KubeService];
 
 impl Remote {
-    /// The apps of a namespace, or of all. Tidegate itself is in `system`. If it cannot be asked, the
-    /// overview is what the objects say, and comes with the reason.
+    /// Gets the overview of one namespace, or of all. `system` is the namespace that Tidegate runs in.
+    ///
+    /// If the scalers cannot be asked, the overview is built from the objects alone, and the reason is returned with
+    /// it.
     pub async fn overview(
         &self,
         namespace: Option<&str>,
@@ -31,7 +33,8 @@ impl Remote {
         let mut uids = Vec::new();
         for kind in APP_KINDS {
             let listed = self.scoped(kind, namespace).list_metadata(&ListParams::default()).await;
-            let objects = or_none(kind, listed.map(|list| list.items))?.into_iter().map(|it| it.metadata);
+            let objects =
+                or_none(kind, listed.map(|list| list.items))?.into_iter().map(|object| object.metadata);
             uids.extend(objects.filter(|meta| AppKind::of(kind, meta).is_some()).filter_map(|meta| meta.uid));
         }
         let why = match self.live(&uids, system).await {
@@ -42,20 +45,24 @@ impl Remote {
         for kind in APP_KINDS.into_iter().chain([Kind::Revision]) {
             let listed = self.scoped(kind, namespace).list(&ListParams::default()).await;
             objects.extend(
-                or_none(kind, listed.map(|list| list.items))?.into_iter().filter_map(|it| decode(kind, it)),
+                or_none(kind, listed.map(|list| list.items))?
+                    .into_iter()
+                    .filter_map(|object| decode(kind, object)),
             );
         }
         let warnings = Vec::from_iter(self.settings_refusal(system).await);
         Ok((Overview { warnings, ..Overview::of_objects(objects, Timestamp::now()) }, Some(why)))
     }
 
-    /// A scaler that has never had good settings cannot be asked, so this looks at them, if the user may.
+    /// Checks the settings directly, if the user may read them. Invalid settings are a likely reason why the scalers
+    /// do not answer, because a scaler that never had valid ones does not start serving.
     async fn settings_refusal(&self, system: &str) -> Option<String> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), system);
         let config_map = api.get(settings::CONFIG_MAP).await.ok()?;
         Some(settings::read(&Settings::default(), system, Some(&config_map)).err()?.summary)
     }
 
+    /// Asks the leading scaler about the apps with these UIDs, through the API server's proxy.
     async fn live(&self, uids: &[String], system: &str) -> Result<Overview, String> {
         let (mut whole, mut apps) = (Overview { at: Timestamp::now(), ..Overview::default() }, Vec::new());
         // With no apps it still asks once, for the warnings.
@@ -82,6 +89,7 @@ impl Remote {
     }
 }
 
+/// The user must be allowed to list Services. Any other kind counts as empty if it is forbidden.
 fn or_none<T>(kind: Kind, listed: kube::Result<Vec<T>>) -> kube::Result<Vec<T>> {
     if kind == Kind::Service { listed } else { unless_forbidden(listed) }
 }

@@ -1,4 +1,5 @@
-//! Which proxy leads to the API server. kube's own choice differs from kubectl's, and users go by kubectl.
+//! Chooses the proxy for the API server as kubectl does. kube chooses differently, and users expect a kubeconfig that
+//! works with kubectl to work here.
 
 use std::net::IpAddr;
 
@@ -17,8 +18,8 @@ pub(super) fn in_kubeconfig(context: Option<&str>) -> Option<String> {
     cluster.proxy_url.filter(|url| !url.is_empty())
 }
 
-/// A `proxy-url` always holds. The proxy that kube took from the environment is not for this machine, nor for
-/// the subdomains of a name in `NO_PROXY`. A proxy with no scheme speaks HTTP.
+/// A `proxy-url` from the kubeconfig always applies. A proxy from the environment does not apply to loopback, or to a
+/// name in `NO_PROXY` and its subdomains. A proxy without a scheme is taken to be HTTP.
 pub(super) fn choose(
     config: &Config,
     named: Option<String>,

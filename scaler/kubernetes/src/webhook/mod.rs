@@ -1,7 +1,8 @@
 //! The admission webhook, which every scaler serves.
 //!
-//! The API server lets an object through when no scaler answers, and the controller then applies the same
-//! rules. It does not send the scalers' own writes here, so children keep the authors that they inherit.
+//! The webhook fails open: if no scaler answers, the API server stores the object, and the engine applies the same
+//! rules later. The scalers' own writes bypass the webhook, so that children keep the `creator` and `lastModifier`
+//! that they inherit.
 
 mod reachability;
 mod registration;
@@ -21,7 +22,7 @@ pub(crate) use self::reachability::probe;
 use crate::certificates::Bundle;
 use crate::overviews::Overviews;
 
-/// Routing must not wait long on a webhook that the cluster can do without.
+/// How long start-up waits for the registration. It is short, because routing works without the webhook.
 const REGISTRATION_TAKES: Duration = Duration::from_secs(10);
 
 /// Serves on `listener` from now on, and returns once the API server has been told to trust the certificate.

@@ -1,4 +1,5 @@
-//! Finds out whether the API server can call the webhook. It fails open, so nothing else would tell.
+//! Checks whether the API server can call the webhook. The webhook fails open, so a failure would otherwise go
+//! unnoticed.
 
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ const PROPAGATION_DELAY: Duration = Duration::from_secs(2);
 /// Calls fail for a moment while the first pod turns ready, and while the authority is replaced.
 const GRACE_PERIOD: Duration = Duration::from_secs(20);
 
-/// Probes for ever: now and then, and when the webhook's configuration changes.
+/// Probes periodically, and whenever the webhook's configuration changes. It never returns.
 pub(crate) async fn probe(client: Client, namespace: String, port: u16, warnings: Warnings) {
     let configurations = Api::<MutatingWebhookConfiguration>::all(client.clone());
     let mut schedule = Upkeep::new("the webhook's probe", INTERVAL).watching(configurations, NAME);
@@ -47,7 +48,7 @@ pub(crate) async fn probe(client: Client, namespace: String, port: u16, warnings
     }
 }
 
-/// Creates a Route as a dry run. It comes back with an author only if the webhook has seen it.
+/// Creates a Route as a dry run. It comes back with a `creator` annotation only if the webhook was called.
 async fn is_called(client: &Client, namespace: &str) -> kube::Result<bool> {
     let routes = resource(Kind::Route);
     let spec = json!({"spec": {"traffic": [{"configurationName": "probe", "percent": 100}]}});

@@ -47,6 +47,7 @@ pub(super) async fn maintain(
     }
 }
 
+/// Sets `caBundle` in each webhook of the configuration to the current authority.
 async fn trust<K>(api: &Api<K>, certificates: &watch::Receiver<Arc<Bundle>>) -> kube::Result<()>
 where
     K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug,

@@ -1,4 +1,4 @@
-//! The webhook's two verdicts: what to add to an object, and whether to take it.
+//! The webhook's two handlers: the mutating one adds defaults, and the validating one accepts or refuses.
 
 use std::collections::HashSet;
 
@@ -9,10 +9,10 @@ use tidegate_api::{Admit, Finding, Kind, Object, Settings, keys};
 
 type Request = AdmissionRequest<DynamicObject>;
 
-/// More faults than this at once help nobody.
+/// Limits the errors and warnings in one response, because more would not help the user.
 const MOST_REPORTED: usize = 20;
 
-/// Answers with a patch that adds the defaults and the authors.
+/// Answers with a patch that adds the defaults, and the `creator` and `lastModifier` annotations.
 pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionResponse {
     let allowed = AdmissionResponse::from(request);
     let (sent, stored) = (json!(request.object), json!(request.old_object));
@@ -32,7 +32,8 @@ pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionRespon
         );
     }
     let mut wanted = sent.clone();
-    // The API server compares bytes, and would count another spelling of the same spec as a new generation.
+    // If the spec means the same as before, keep its stored JSON. The API server would raise the generation for any
+    // other serialization.
     wanted["spec"] = if is_new_spec { spec_of(&object) } else { stored["spec"].clone() };
     if let Some(annotations) = &object.meta().annotations {
         wanted["metadata"]["annotations"] = json!(annotations);
@@ -44,7 +45,8 @@ pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionRespon
 pub(super) fn validate(request: &Request, settings: &Settings) -> AdmissionResponse {
     let mut response = AdmissionResponse::from(request);
     let (sent, stored) = (json!(request.object), json!(request.old_object));
-    // Under stricter settings, or after slipping in, an object can still be stopped, labelled and deleted.
+    // A stored object can be invalid, if the settings became stricter or the webhook was down. It must still be
+    // possible to stop, label and delete it, so an update that keeps the spec is refused only for new errors.
     let is_same_spec = sent["spec"] == stored["spec"];
     let mut object = match Object::from_json(sent) {
         Ok(object) => object,
@@ -52,7 +54,7 @@ pub(super) fn validate(request: &Request, settings: &Settings) -> AdmissionRespo
         Err(error) => return refuse(response, &error.to_string()),
     };
     let old = Object::from_json(stored).ok();
-    // The call for defaults fails open, and may have gone to a scaler that did not answer.
+    // The mutating webhook fails open, so the defaults may be missing.
     if !is_same_spec {
         object.apply_defaults(old.as_ref(), settings);
     }
@@ -72,7 +74,8 @@ pub(super) fn validate(request: &Request, settings: &Settings) -> AdmissionRespo
 
 fn refuse(response: AdmissionResponse, reason: &str) -> AdmissionResponse {
     let mut response = response.deny(format!("validation failed: {reason}"));
-    (response.result.code, response.result.reason) = (400, "BadRequest".into());
+    response.result.code = 400;
+    response.result.reason = "BadRequest".into();
     response
 }
 
@@ -80,7 +83,7 @@ fn spec_of(object: &Object) -> Value {
     json!(object)["spec"].take()
 }
 
-/// Records who made the object and who last changed its spec. What the client claims does not count.
+/// Records who created the object and who last changed its spec. Values that the client sent are overwritten.
 fn sign(object: &mut Object, old: Option<&Object>, user: &str, is_new_spec: bool) {
     let stored = |key| keys::annotation(old?.meta(), key);
     let creator = if old.is_none() { Some(user) } else { stored(keys::CREATOR) };

@@ -27,6 +27,7 @@ const MOST_CONNECTIONS: usize = 256;
 const MOST_REVIEWS_AT_ONCE: usize = 8;
 /// A review carries the old and the new object, and the API server takes none over 3 MiB.
 const LARGEST_BODY: usize = 7 << 20;
+/// Applies to the TLS handshake, and to each request.
 const STEP_TAKES: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so that it never writes to one that we are closing.
 const IDLE_FOR: Duration = Duration::from_secs(120);

@@ -1,4 +1,4 @@
-//! The core's two writes to a workload: its replica count, and a pod's drain mark.
+//! The engine's two writes to a workload: its replica count, and a pod's drain mark.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,13 +22,21 @@ use crate::errors::write_error;
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// Annotation: the scale version at which a drain was last cancelled.
 pub(super) const DRAIN_CANCELLED: &str = "tidegate.dev/drain-cancelled";
-/// How often a scale write is tried while only the Deployment's status keeps changing.
+/// How often a scale write is tried. A change of the Deployment's status alone also causes a conflict, and that one
+/// is worth retrying.
 pub(super) const TRIES: usize = 5;
 
-/// Each Deployment's scale version, with the latest `resourceVersion` that was seen to have it.
-pub(super) type Versions = Arc<Mutex<BTreeMap<(Key, Tier), (String, Option<String>)>>>;
+/// The last observed version of each Deployment. It saves a read before each scale write.
+pub(super) type Versions = Arc<Mutex<BTreeMap<(Key, Tier), ObservedVersion>>>;
 
-/// Changes with a Deployment's spec, and unlike its `resourceVersion` not with its status.
+pub(super) struct ObservedVersion {
+    pub scale_version: String,
+    /// The latest `resourceVersion` that had this scale version.
+    pub resource_version: Option<String>,
+}
+
+/// The version that a scale write is conditional on: the UID and the generation. Unlike `resourceVersion`, it does
+/// not change when only the status does.
 pub(super) fn scale_version(meta: &ObjectMeta) -> String {
     format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), meta.generation.unwrap_or_default())
 }
@@ -42,7 +50,10 @@ pub struct Marking<'a> {
 }
 
 impl Marking<'_> {
-    /// `fence` runs before a mark is cleared.
+    /// Patches the pod, unless its mark is no longer `from`.
+    ///
+    /// Before a mark is cleared, `fence` must make any pending scale-down fail. Otherwise that write could land
+    /// afterwards and remove a pod that is serving again.
     pub(super) async fn write(
         self,
         client: &Client,
@@ -57,7 +68,8 @@ impl Marking<'_> {
         if self.to.is_none() {
             fence.await?;
         }
-        // The UID keeps the patch off another pod of the same name, and the version off a later mark.
+        // With the UID, the patch fails on a new pod of the same name. With the `resourceVersion`, it fails if the
+        // mark has changed since the read above.
         let patch = Patch::Merge(json!({"metadata": {
             "uid": self.instance.as_str(),
             "resourceVersion": pod.resource_version,
@@ -66,7 +78,8 @@ impl Marking<'_> {
                 DELETION_COST: self.to.map(|mark| deletion_cost(mark).to_string()),
             },
         }}));
-        api.patch_metadata(self.name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
+        api.patch_metadata(self.name, &PatchParams::default(), &patch).await.map_err(write_error)?;
+        Ok(())
     }
 }
 
@@ -90,9 +103,9 @@ impl Workloads {
     ) -> Result<(), WriteError> {
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
         let name = render::deployment_name(&revision.name, tier);
-        let seen =
-            self.versions.lock().get(&(revision.clone(), tier)).filter(|(seen, _)| seen == version).cloned();
-        let mut known = seen.and_then(|(_, resource_version)| resource_version);
+        let mut known = (self.versions.lock().get(&(revision.clone(), tier)))
+            .filter(|observed| observed.scale_version == version)
+            .and_then(|observed| observed.resource_version.clone());
         for _ in 0..TRIES {
             let resource_version = match known.take() {
                 Some(known) => Some(known),
@@ -100,14 +113,16 @@ impl Workloads {
             };
             let scale = scale(&name, resource_version, replicas);
             match api.replace_scale(&name, &PostParams::default(), &scale).await.map_err(write_error) {
+                Ok(_) => return Ok(()),
                 Err(WriteError::Conflict) => {}
-                other => return other.map(drop),
+                Err(error) => return Err(error),
             }
         }
         Err(WriteError::Conflict)
     }
 
-    /// Sets a pod's drain mark, or clears it once no scale write at `version` has landed or still can.
+    /// Sets or clears a pod's drain mark. Clearing fails if the scale is no longer at `version`, and otherwise makes
+    /// any later scale write at `version` fail.
     pub async fn mark(
         &self,
         revision: &Key,
@@ -118,7 +133,7 @@ impl Workloads {
         marking.write(&self.client, &revision.namespace, self.move_version_on(revision, tier, version)).await
     }
 
-    /// A change to a Deployment's annotations raises its generation, and starts no rollout.
+    /// Raises the Deployment's generation by changing an annotation, which does not start a rollout.
     async fn move_version_on(&self, revision: &Key, tier: Tier, version: &str) -> Result<(), WriteError> {
         let meta = self.still_at(revision, tier, version).await?;
         let patch = Patch::Merge(json!({
@@ -126,9 +141,11 @@ impl Workloads {
         }));
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
         let name = render::deployment_name(&revision.name, tier);
-        api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(drop).map_err(write_error)
+        api.patch_metadata(&name, &PatchParams::default(), &patch).await.map_err(write_error)?;
+        Ok(())
     }
 
+    /// Reads the Deployment's metadata, and fails with a conflict unless its scale is still at `version`.
     async fn still_at(&self, revision: &Key, tier: Tier, version: &str) -> Result<ObjectMeta, WriteError> {
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
         let meta = api

@@ -1,7 +1,7 @@
-//! An object that a Revision owns, as it was last seen, and whether it has drifted.
+//! A Revision's Deployment or HPA as it was last seen, and whether it has drifted from what we want.
 //!
-//! The API server fills in defaults, and other webhooks may add more, so a stored object never equals
-//! what was written. It is compared instead with what the server made of our last write.
+//! The API server fills in defaults, and other webhooks may add more, so a stored object never equals what we wrote.
+//! It is compared instead with the object that the server returned for our last write.
 
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
@@ -10,15 +10,16 @@ use tidegate_core::{Fault, FaultKind, Scale, Tier};
 
 use super::actions::{DRAIN_CANCELLED, scale_version};
 
-/// Annotation: identifies what was last written, so that a new leader sees when that is out of date.
+/// Annotation: a hash of what was last written, from which a new leader can tell whether the object is out of date.
 const RENDERED: &str = "tidegate.dev/rendered";
-/// What `kubectl rollout restart` adds to a pod template. It is no drift.
+/// The annotation that `kubectl rollout restart` adds to a pod template. It does not count as drift.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-/// Kept up by the Deployment controller.
+/// The annotation that the Deployment controller maintains. It does not count as drift.
 const ROLLOUT_NUMBER: &str = "deployment.kubernetes.io/revision";
-/// Label: Knative leaves a Deployment alone while this matches, so it would never put its sidecar back.
+/// Label: Knative does not update a Deployment while this hash matches. We remove it, or Knative would not restore
+/// its sidecar if the user went back to it.
 const KNATIVE_HASH: &str = "serving.knative.dev/deployment-hash";
-/// Fields whose quantities the API server respells, as from `0.5` to `500m`.
+/// Fields whose quantities the API server normalizes, as from `0.5` to `500m`.
 const RESPELT: &[&str] = &["requests", "limits", "sizeLimit", "divisor", "averageValue"];
 
 /// The kinds of child.
@@ -44,7 +45,8 @@ pub(super) struct Child {
 #[derive(Clone, Debug)]
 pub(super) struct Desired(Value);
 
-/// A [`Desired`] and the stored shape that is known to fulfil it.
+/// A hash of a [`Desired`] together with a stored object. The one from our last write is remembered, and any change
+/// on either side gives a different one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Agreement(String);
 
@@ -78,7 +80,8 @@ impl Desired {
         Agreement(digest(&format!("{}{}", self.0["metadata"]["annotations"][RENDERED], stored.shape)))
     }
 
-    /// Whether `stored` has every field that is desired. It cannot tell additions from defaults.
+    /// Whether `stored` has every desired field. This is for when we have no hash from a write of our own, as after a
+    /// change of leader. It cannot tell a field that someone added from a default.
     pub fn seems_met_by(&self, stored: &Child) -> bool {
         serde_json::from_str(&stored.shape).is_ok_and(|stored| covers(&stored, &shape(self.0.clone())))
     }
@@ -92,7 +95,8 @@ impl Desired {
         object
     }
 
-    /// `stored` put right. Its replica count stays, and so does metadata that others have added.
+    /// Returns `stored` with the desired spec and metadata. The replica count stays, and so do the labels and
+    /// annotations that others added.
     pub fn over(&self, mut stored: Value) -> Value {
         for map in ["labels", "annotations"] {
             for (key, value) in self.0["metadata"][map].as_object().into_iter().flatten() {
@@ -118,6 +122,7 @@ pub(super) fn controller_uid(meta: &ObjectMeta) -> Option<&str> {
     owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
 }
 
+/// The parts of an object that are compared: labels, annotations and spec, without the fields that others may change.
 fn shape(mut object: Value) -> Value {
     let mut remove = |parent: &str, key: &str| object.pointer_mut(parent)?.as_object_mut()?.remove(key);
     remove("/metadata/annotations", ROLLOUT_NUMBER);
@@ -128,6 +133,7 @@ fn shape(mut object: Value) -> Value {
     json!({"labels": meta["labels"], "annotations": meta["annotations"], "spec": object["spec"]})
 }
 
+/// Whether `stored` contains everything in `desired`.
 fn covers(stored: &Value, desired: &Value) -> bool {
     match (stored, desired) {
         (_, Value::Object(fields)) => fields
@@ -144,7 +150,8 @@ fn covers(stored: &Value, desired: &Value) -> bool {
 
 fn replica_failure(status: &Value) -> Option<Fault> {
     let mut conditions = status["conditions"].as_array()?.iter();
-    let failure = conditions.find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")?;
+    let failure = conditions
+        .find(|condition| condition["type"] == "ReplicaFailure" && condition["status"] == "True")?;
     let text = |field: &str| failure[field].as_str().unwrap_or_default().to_owned();
     Some(Fault { kind: FaultKind::Resources, reason: text("reason"), message: text("message") })
 }

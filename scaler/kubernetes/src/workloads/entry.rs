@@ -1,4 +1,4 @@
-//! All that is known of one Revision's workload, and what follows from it. No I/O.
+//! The observed state of one Revision's workload, and the jobs and observations that follow from it. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use super::images::Pinned;
 use super::pods::Tracked;
 use super::render;
 
-/// The parts arrive in any order, and may belong to an earlier Revision of the same name.
+/// One Revision with its children and pods. They come from separate watches in any order, and may belong to an
+/// earlier Revision of the same name, so UIDs are compared on every use.
 #[derive(Default)]
 pub(super) struct Entry {
     pub revision: Option<Arc<Revision>>,
@@ -21,13 +22,14 @@ pub(super) struct Entry {
     pub progress: Progress,
 }
 
-/// How far we have come with this very Revision.
+/// The leader's progress with one Revision. It is reset when the UID changes.
 #[derive(Default)]
 pub(super) struct Progress {
     pub valid: bool,
     pub images: Option<Pinned>,
+    /// For each child, the hash at which it is known to be in sync.
     pub agreed: BTreeMap<Kind, Agreement>,
-    /// Why the last job failed, and whose it was.
+    /// Why the last job failed, and the tier that it was for.
     pub fault: Option<(Tier, Fault)>,
     /// Jobs that have failed in a row.
     pub failures: u32,
@@ -36,7 +38,7 @@ pub(super) struct Progress {
 /// Something for the leader to do.
 pub(super) enum Job {
     PinImages,
-    /// `None` deletes.
+    /// Creates or updates a child or, with `None`, deletes it.
     Put(Kind, Option<Desired>),
 }
 
@@ -62,7 +64,7 @@ impl Entry {
             .filter(|child| child.owner_uid.is_some() && child.owner_uid.as_deref() == self.uid())
     }
 
-    /// The next thing that is not as it should be.
+    /// The next job that the workload needs, if any.
     pub fn next_job(&mut self, settings: &Settings) -> Option<Job> {
         let revision = admitted(self.revision.as_ref()?, settings);
         self.progress.valid = revision.validate(None, settings).is_ok();
@@ -70,7 +72,7 @@ impl Entry {
             let deployed = self.child(Kind::Deployment(Tier::Full)).map(Child::pod_spec);
             self.progress.images = Pinned::recall(&revision, deployed, &settings.deployment);
         }
-        // One that has become invalid keeps what it has.
+        // A Revision that is being deleted, or has become invalid, keeps its children as they are.
         if revision.metadata.deletion_timestamp.is_some() || !self.progress.valid {
             return None;
         }
@@ -78,22 +80,28 @@ impl Entry {
         let deployment =
             |tier| (Kind::Deployment(tier), Some(render::deployment(&revision, tier, images, settings)));
         let mut wanted = vec![deployment(Tier::Full), (Kind::Hpa, render::hpa(&revision, settings))];
-        // One that is no longer enabled is drained by the core, and then stays at zero.
-        wanted.extend(Reserve::from_meta(&revision.metadata).map(|_| deployment(Tier::Reserved)));
+        // A reserved Deployment that is no longer enabled is not deleted. The engine drains it, and it stays at zero.
+        if Reserve::from_meta(&revision.metadata).is_some() {
+            wanted.push(deployment(Tier::Reserved));
+        }
         wanted.into_iter().find_map(|(kind, rendered)| {
             let desired = rendered.map(Desired::new);
             (!self.is_settled(kind, desired.as_ref())).then_some(Job::Put(kind, desired))
         })
     }
 
+    /// The workload as the engine sees it.
     pub fn workload(&self) -> Option<Workload> {
         let revision = self.revision.as_ref()?;
         let (mut full, mut reserved) = (self.tier(revision, Tier::Full), self.tier(revision, Tier::Reserved));
         let has_reserve = Reserve::from_meta(&revision.metadata).is_some() || reserved.scale.is_some();
-        // Trouble with the reserved Deployment must not keep the full-size one from serving.
+        // A job's fault is reported on its own tier, so that a problem with the reserved Deployment does not keep the
+        // full-size one from serving.
         if let Some((tier, fault)) = &self.progress.fault {
             let troubled = if *tier == Tier::Reserved { &mut reserved } else { &mut full };
-            troubled.fault.get_or_insert_with(|| fault.clone());
+            if troubled.fault.is_none() {
+                troubled.fault = Some(fault.clone());
+            }
         }
         let Pinned { containers, init_containers } = self.progress.images.clone().unwrap_or_default();
         let reserved = has_reserve.then(|| Box::new(reserved));

@@ -1,4 +1,5 @@
-//! Running the leader's jobs: one at a time for each Revision, few at once, and spaced after a failure.
+//! Runs the leader's jobs on workloads: one at a time for each Revision, a few at once overall, and with back-off
+//! after a failure.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,36 +13,29 @@ use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
 use super::Workloads;
-use super::child::{Agreement, Kind};
+use super::child::Kind;
 use super::entry::{Entry, Job, admitted};
-use super::images::{self, Pinned};
+use super::images;
+use super::input::{Done, Event, Success};
 use super::reconcile::{self, Setback};
-use super::tracker::Event;
 
-/// Few, so that wakes never queue behind them at the API server.
+/// Kept low, so that the scale write of a wake never queues behind these at the API server.
 const WRITES_AT_ONCE: usize = 4;
 const LOOKUPS_AT_ONCE: usize = 16;
 const WRITE_LIMIT: Duration = Duration::from_secs(30);
-/// After a write, the time for the watch to show it. It also paces a fight with another controller.
+/// The delay after a write, which lets the watch show its result. It also limits the write rate if another controller
+/// keeps undoing our changes.
 const AFTER_WRITE: Duration = Duration::from_secs(1);
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-/// A job's end, for the Revision with this UID and one of its tiers.
-pub(super) struct Done(Option<String>, Tier, Result<Success, Setback>);
-
-enum Success {
-    Pinned(Pinned),
-    Put(Kind, Option<Agreement>),
-}
 
 pub(super) struct Jobs {
     handle: Workloads,
     leading: watch::Receiver<bool>,
     writes: Arc<Semaphore>,
     lookups: Arc<Semaphore>,
-    /// The job or the pause under way, and the UID of its Revision. Dropping the set ends it.
+    /// Each Revision's running job or delay, with the Revision's UID. Dropping the `JoinSet` cancels it.
     busy: BTreeMap<Key, (Option<String>, JoinSet<()>)>,
 }
 
@@ -56,7 +50,8 @@ impl Jobs {
     pub fn advance(&mut self, key: &Key, entry: &mut Entry, settings: Arc<Settings>) {
         let job = entry.next_job(&settings).filter(|_| *self.leading.borrow());
         let Some((job, revision)) = job.zip(entry.revision.as_ref()) else {
-            (entry.progress.fault, entry.progress.failures) = (None, 0);
+            entry.progress.fault = None;
+            entry.progress.failures = 0;
             if entry.revision.is_none() || !*self.leading.borrow() {
                 self.busy.remove(key);
             }
@@ -71,27 +66,31 @@ impl Jobs {
         let owner = key.clone();
         self.occupy(key, entry, async move {
             let _turn = queue.acquire().await;
-            Event::Done(
-                owner,
-                Done(revision.metadata.uid.clone(), tier, perform(client, &revision, job, &settings).await),
-            )
+            let outcome = perform(client, &revision, job, &settings).await;
+            Event::Done(owner, Done { revision_uid: revision.metadata.uid.clone(), tier, outcome })
         });
     }
 
-    pub fn finish(&mut self, key: &Key, entry: &mut Entry, Done(uid, tier, outcome): Done) {
-        if uid.as_deref() != entry.uid() {
+    /// Records a job's result, and starts the delay before the Revision's next job.
+    pub fn finish(&mut self, key: &Key, entry: &mut Entry, result: Done) {
+        let Done { revision_uid, tier, outcome } = result;
+        if revision_uid.as_deref() != entry.uid() {
             return;
         }
         let progress = &mut entry.progress;
         let pause = match outcome {
             Ok(success) => {
-                (progress.fault, progress.failures) = (None, 0);
+                progress.fault = None;
+                progress.failures = 0;
                 match success {
                     Success::Pinned(images) => {
                         progress.images = Some(images);
                         return self.rested(key);
                     }
-                    Success::Put(kind, agreement) => progress.agreed.extend(agreement.map(|it| (kind, it))),
+                    Success::Put(kind, Some(agreement)) => {
+                        progress.agreed.insert(kind, agreement);
+                    }
+                    Success::Put(_, None) => {}
                 }
                 AFTER_WRITE
             }

@@ -1,8 +1,8 @@
-//! Pauses the KEDA ScaledObjects of stopped Revisions, and releases those that we paused.
+//! Pauses the KEDA ScaledObjects of stopped Revisions, and releases the ones that we paused.
 //!
-//! KEDA's `paused` freezes the count and leaves the rest to our drain, where its `paused-replicas`
-//! would remove pods under their requests. We list instead of watching, since most clusters have no
-//! KEDA.
+//! It uses KEDA's `paused` annotation, which freezes the replica count and leaves the scale-down to our drain.
+//! `paused-replicas` would remove pods that still have requests. It lists instead of watching, because most clusters
+//! have no KEDA.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,11 +18,11 @@ use tracing::{info, warn};
 
 pub(super) const PAUSED: &str = "autoscaling.keda.sh/paused";
 pub(super) const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
-/// Annotation: says that the pause is ours, and holds the value of [`PAUSED`] to put back.
+/// Annotation: marks the pause as ours, and holds the value of [`PAUSED`] to restore.
 const PAUSED_FROM: &str = "tidegate.dev/paused-from";
 const UNSET: &str = "unset";
 
-/// How soon a ScaledObject that is made or reset during a stop is paused.
+/// While anything is stopped, how often to look for ScaledObjects that were created or unpaused since.
 const PERIOD: Duration = Duration::from_secs(15);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 const SWEEP_LIMIT: Duration = Duration::from_secs(60);
@@ -30,7 +30,8 @@ const SWEEP_LIMIT: Duration = Duration::from_secs(60);
 /// The Deployments that no other autoscaler may scale.
 pub(super) type Stopped = BTreeSet<Key>;
 
-/// Whether another autoscaler scales the Revision, and must not now. The condition covers every kind of stop.
+/// Whether the Revision is stopped, and is scaled by another autoscaler. The `Stopped` condition is set whatever
+/// caused the stop.
 pub(super) fn must_pause(revision: &Revision, settings: &Settings) -> bool {
     let stopped = revision.status.as_ref().and_then(|status| status.common.condition("Stopped"));
     let class =
@@ -38,7 +39,8 @@ pub(super) fn must_pause(revision: &Revision, settings: &Settings) -> bool {
     stopped.is_some_and(|stopped| stopped.status == ConditionStatus::True) && class() != Class::Kpa
 }
 
-/// Follows `stopped` whenever this scaler leads. It must be complete by now.
+/// Keeps the ScaledObjects in line with `stopped` while this scaler leads. `stopped` must already be complete, or a
+/// ScaledObject would be released by mistake.
 pub(super) async fn follow(client: Client, mut stopped: Receiver<Stopped>, mut leading: Receiver<bool>) {
     loop {
         let wanted = stopped.borrow_and_update().clone();
@@ -58,7 +60,7 @@ pub(super) async fn follow(client: Client, mut stopped: Receiver<Stopped>, mut l
     }
 }
 
-/// Says whether every ScaledObject is as it should be.
+/// Makes one pass, and returns whether every ScaledObject is now as it should be.
 async fn sweep(client: &Client, stopped: &Stopped) -> bool {
     let resource = resource();
     let objects =

@@ -1,12 +1,13 @@
-//! A Deployment for each Revision, and its pods as the core's instances.
+//! Keeps a Deployment for each Revision, and reports its pods to the engine as instances.
 //!
-//! Every scaler watches and probes, so that routing never waits on a leader. Only the leader creates
-//! and repairs. Replica counts are the core's to decide, and are written through [`Workloads::scale`].
+//! Every scaler watches and probes pods, so that routing never waits for a leader. Only the leader creates and
+//! repairs Deployments. The engine decides replica counts, which are written through [`Workloads::scale`].
 
 mod actions;
 mod child;
 mod entry;
 mod images;
+mod input;
 mod jobs;
 mod keda;
 mod pods;
@@ -27,8 +28,9 @@ use tokio::sync::watch::{Receiver, Sender, channel};
 
 pub use self::actions::Marking;
 use self::actions::Versions;
+use self::input::Event;
 use self::scaled_objects::ScalingToZero;
-use self::tracker::{Event, Tracker};
+use self::tracker::Tracker;
 pub use self::users::UsersWorkloads;
 
 /// A handle on the workloads of all Revisions.
@@ -42,7 +44,8 @@ pub struct Workloads {
 }
 
 impl Workloads {
-    /// The handle, and the work that must be run for it to be of use. That never ends.
+    /// Returns the handle, and the tracker's future, which the caller must run. That future ends only if a watch
+    /// panics.
     pub fn new(
         client: Client,
         observer: Observer,
@@ -51,8 +54,13 @@ impl Workloads {
     ) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let (events, inbox) = mpsc::unbounded_channel();
         let (announce, synced) = channel(false);
-        let (versions, scaling_to_zero) = Default::default();
-        let workloads = Self { client, events, versions, synced, scaling_to_zero };
+        let workloads = Self {
+            client,
+            events,
+            versions: Versions::default(),
+            synced,
+            scaling_to_zero: Sender::default(),
+        };
         let tracker = Tracker::new(workloads.clone(), observer, settings, leading, announce);
         (workloads, tracker.run(inbox))
     }

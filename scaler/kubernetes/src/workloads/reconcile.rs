@@ -12,13 +12,13 @@ use super::child::{Child, Desired, Kind, controller_uid};
 use super::render;
 use crate::errors::write_error;
 
-/// Why a child is not as it should be.
+/// Why a job failed.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Setback {
-    /// Its owner should hear of it.
+    /// A fault to report in the Revision's status.
     #[error("{}", .0.message)]
     Fault(Fault),
-    /// It changed meanwhile.
+    /// The object changed between our read and our write.
     #[error("it changed meanwhile")]
     Conflict,
     #[error("{0}")]
@@ -43,7 +43,7 @@ impl Kind {
     }
 }
 
-/// Makes a child as desired, or deletes it if nothing is. Returns what the server stored.
+/// Creates or updates a child or, if `desired` is `None`, deletes it. Returns what the server stored.
 pub(super) async fn put(
     client: Client,
     revision: &Revision,
@@ -65,7 +65,7 @@ pub(super) async fn put(
     };
     let parse = |json| serde_json::from_value(json).map_err(|error| Setback::Unavailable(error.to_string()));
 
-    // The watch sees only what carries our labels, so it cannot tell whether the name is free.
+    // Read the object first. The watch sees only objects with our labels, so it cannot tell whether the name is free.
     let stored = api.get_opt(&name).await.map_err(failed)?;
     let is_ours =
         |stored: &DynamicObject| controller_uid(&stored.metadata) == revision.metadata.uid.as_deref();
@@ -98,7 +98,7 @@ pub(super) async fn put(
     written.map(|object| Some(Child::of(&object))).map_err(failed)
 }
 
-/// Knative's belongs to a PodAutoscaler, which has the Revision's name as it does.
+/// Whether Knative created this HPA, in which case we adopt it. Its owner is then a PodAutoscaler of the same name.
 fn is_knatives_hpa(stored: &DynamicObject, kind: Kind) -> bool {
     let mut owners = stored.metadata.owner_references.iter().flatten();
     kind == Kind::Hpa
@@ -106,7 +106,8 @@ fn is_knatives_hpa(stored: &DynamicObject, kind: Kind) -> bool {
             .any(|owner| owner.kind == "PodAutoscaler" && Some(&owner.name) == stored.metadata.name.as_ref())
 }
 
-/// It belonged to an earlier Revision of the same name, and Kubernetes is about to remove it.
+/// Whether the object belonged to an earlier Revision of the same name, so that the garbage collector is about to
+/// delete it.
 fn awaits_collection(stored: &DynamicObject, revision: &str) -> bool {
     stored
         .metadata

@@ -1,7 +1,8 @@
 //! Finds the workloads that KEDA scales to zero.
 //!
-//! KEDA does not know of our requests. Whenever no trigger is active it removes the last pod at its next poll,
-//! with no cooldown for a pod that it did not start itself. The workload's conditions name that conflict.
+//! KEDA does not know about our requests. Whenever no trigger is active, it removes the last pod at its next poll,
+//! and applies no cooldown to a pod that it did not start itself. That conflict is reported in the workload's
+//! conditions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use super::keda;
 /// As often as KEDA polls by default. Tidegate's role may list ScaledObjects, but not watch them.
 const PERIOD: Duration = Duration::from_secs(30);
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// Small pages keep a listing from swelling our memory.
+/// A small page size limits the memory that a listing takes.
 const PAGE: u32 = 100;
 /// Annotations that keep KEDA from removing the last pod while they are true.
 const KEEP_LAST_POD: &[&str] =
@@ -28,13 +29,15 @@ const KEEP_LAST_POD: &[&str] =
 /// The name of the ScaledObject that scales a workload to zero, by namespace and workload.
 pub(super) type ScalingToZero = BTreeMap<String, BTreeMap<ScaleTarget, String>>;
 
-/// Keeps `found` current, for ever. The last listing stands while the API server is away.
+/// Keeps `found` up to date, and never returns. The last listing stays in force while the API server is unreachable.
 pub(super) async fn poll(client: Client, found: watch::Sender<ScalingToZero>) {
     let api = Api::all_with(client, &keda::resource());
     loop {
         match timeout(LIST_TIMEOUT, list(&api)).await {
             Ok(Ok(listed)) if listed == *found.borrow() => {}
-            Ok(Ok(listed)) => drop(found.send_replace(listed)),
+            Ok(Ok(listed)) => {
+                found.send_replace(listed);
+            }
             Ok(Err(error)) => warn!(%error, "cannot list KEDA's ScaledObjects, and will try again"),
             Err(_) => warn!("listing KEDA's ScaledObjects timed out, and will be tried again"),
         }

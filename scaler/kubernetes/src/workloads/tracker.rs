@@ -1,4 +1,5 @@
-//! The loop that keeps every entry current, tells the core of it, and starts the work that it needs.
+//! The loop that keeps the state of each Revision's workload up to date, reports it to the engine, and starts the
+//! jobs and pod tasks that it needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,26 +15,14 @@ use tidegate_scaler::Observer;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::actions::ObservedVersion;
 use super::child::{Child, Kind};
 use super::entry::Entry;
-use super::jobs::{Done, Jobs};
-use super::pods::{self, Diagnoses, Diagnosis, Errand, Finding, Seen, Tracked};
+use super::input::Event;
+use super::jobs::Jobs;
+use super::pods::{self, Diagnoses, Errand, Finding, Seen, Tracked};
 use super::watch::{Change, Place, follow};
 use super::{Workloads, keda, render, scaled_objects};
-
-pub(super) enum Event {
-    Revision(Key, Option<Arc<Revision>>),
-    RevisionsListed,
-    Child(Key, Kind, Option<Child>),
-    ChildrenListed(Kind),
-    Pod(Place, Option<Box<Seen>>),
-    PodsListed,
-    Found(Place, EndpointId, Errand, Finding),
-    Diagnosed(Place, EndpointId, Diagnosis),
-    Done(Key, Done),
-    /// The pause after a job is over.
-    Rested(Key),
-}
 
 pub(super) struct Tracker {
     handle: Workloads,
@@ -41,14 +30,22 @@ pub(super) struct Tracker {
     settings: watch::Receiver<Arc<Settings>>,
     leading: watch::Receiver<bool>,
     synced: watch::Sender<bool>,
+    /// The watches whose first listing is still missing. Until all are complete, nothing is reported or written.
     unlisted: BTreeSet<Listing>,
     entries: BTreeMap<Key, Entry>,
+    /// What was last reported to the engine.
     observed: BTreeMap<Key, Workload>,
-    /// Dropping the set ends its task.
-    errands: BTreeMap<Place, (EndpointId, Errand, JoinSet<()>)>,
+    errands: BTreeMap<Place, RunningTask>,
     diagnoses: BTreeMap<Key, Diagnoses>,
     jobs: Jobs,
     stopped: watch::Sender<keda::Stopped>,
+}
+
+/// A pod's background task. Dropping it cancels the task.
+struct RunningTask {
+    pod: EndpointId,
+    errand: Errand,
+    _handle: JoinSet<()>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +70,7 @@ impl Tracker {
             Listing::Children(Kind::Hpa),
             Listing::Pods,
         ];
-        let (entries, observed, errands, diagnoses, stopped) = Default::default();
+
         Self {
             handle,
             observer,
@@ -81,12 +78,12 @@ impl Tracker {
             leading,
             synced,
             unlisted: unlisted.into(),
-            entries,
-            observed,
-            errands,
-            diagnoses,
+            entries: BTreeMap::new(),
+            observed: BTreeMap::new(),
+            errands: BTreeMap::new(),
+            diagnoses: BTreeMap::new(),
             jobs,
-            stopped,
+            stopped: watch::Sender::default(),
         }
     }
 
@@ -109,7 +106,8 @@ impl Tracker {
                 Ok(()) = self.settings.changed() => self.review_all(),
                 Ok(()) = self.leading.changed() => self.review_all(),
                 Ok(()) = scaling_to_zero.changed() => self.review_all(),
-                // A watch ends only by a panic, and a scaler that is blind must start afresh.
+                // A watch ends only if it panics. Without it our view would go stale, so end the loop, which restarts
+                // the scaler.
                 _ = watches.join_next() => return,
             }
         }
@@ -133,24 +131,26 @@ impl Tracker {
                 self.review(&key);
             }
             Event::Pod(place, seen) => {
-                let pods = &mut self.entry(&place.0).pods;
-                match (pods.get_mut(&place.1), seen) {
+                let pods = &mut self.entry(&place.revision).pods;
+                match (pods.get_mut(&place.name), seen) {
                     (Some(pod), Some(seen)) if pod.seen.id == seen.id => pod.update(*seen),
-                    (_, Some(seen)) => drop(pods.insert(place.1.clone(), Tracked::new(*seen))),
+                    (_, Some(seen)) => {
+                        pods.insert(place.name.clone(), Tracked::new(*seen));
+                    }
                     (_, None) => {
-                        pods.remove(&place.1);
+                        pods.remove(&place.name);
                         self.errands.remove(&place);
                     }
                 }
-                self.publish(&place.0);
+                self.publish(&place.revision);
             }
-            Event::Found((key, name), id, errand, finding) => {
+            Event::Found(Place { revision: key, name }, id, errand, finding) => {
                 if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.seen.id == id) {
                     pod.learn(errand, finding);
                 }
                 self.publish(&key);
             }
-            Event::Diagnosed((key, name), id, diagnosis) => {
+            Event::Diagnosed(Place { revision: key, name }, id, diagnosis) => {
                 if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.seen.id == id) {
                     pod.diagnose(diagnosis);
                 }
@@ -184,6 +184,7 @@ impl Tracker {
         }
     }
 
+    /// Starts the Revision's next job, and reports its workload.
     fn review(&mut self, key: &Key) {
         if let Some(entry) = self.entries.get_mut(key).filter(|_| self.unlisted.is_empty()) {
             let settings = self.settings.borrow().clone();
@@ -196,13 +197,16 @@ impl Tracker {
         }
     }
 
+    /// Reports the workload to the engine if it has changed, and starts or cancels its pods' background tasks.
     fn publish(&mut self, key: &Key) {
         let Some(entry) = self.entries.get(key).filter(|_| self.unlisted.is_empty()) else { return };
         for tier in [Tier::Full, Tier::Reserved] {
             let (mut versions, id) = (self.handle.versions.lock(), (key.clone(), tier));
             match entry.child(Kind::Deployment(tier)) {
                 Some(child) => {
-                    versions.insert(id, (child.scale.version.clone(), child.resource_version.clone()))
+                    let scale_version = child.scale.version.clone();
+                    let resource_version = child.resource_version.clone();
+                    versions.insert(id, ObservedVersion { scale_version, resource_version })
                 }
                 None => versions.remove(&id),
             };
@@ -217,23 +221,24 @@ impl Tracker {
             self.observer.observe(Observation::Workload(key.clone(), workload));
         }
         for (name, pod) in &entry.pods {
-            let place = (key.clone(), name.clone());
+            let place = Place { revision: key.clone(), name: name.clone() };
             let revision = entry.revision.as_ref().filter(|_| entry.uid() == Some(&pod.seen.revision_uid));
             let Some((revision, errand)) = revision.zip(pod.errand()) else {
                 self.errands.remove(&place);
                 continue;
             };
-            if self
-                .errands
-                .get(&place)
-                .is_none_or(|(id, running, _)| (id, *running) != (&pod.seen.id, errand))
-            {
-                let task = start_errand(&self.handle, revision, place.clone(), pod, errand);
-                self.errands.insert(place, (pod.seen.id.clone(), errand, task));
+            let is_running = (self.errands.get(&place))
+                .is_some_and(|running| running.pod == pod.seen.id && running.errand == errand);
+            if !is_running {
+                let spawned = start_errand(&self.handle, revision, place.clone(), pod, errand);
+                self.errands
+                    .insert(place, RunningTask { pod: pod.seen.id.clone(), errand, _handle: spawned });
             }
         }
         let (handle, owner) = (self.handle.clone(), key.clone());
-        let report = move |name, id, diagnosis| handle.send(Event::Diagnosed((owner, name), id, diagnosis));
+        let report = move |name, id, diagnosis| {
+            handle.send(Event::Diagnosed(Place { revision: owner, name }, id, diagnosis))
+        };
         let diagnoses = self.diagnoses.entry(key.clone()).or_default();
         diagnoses.update(&self.handle.client, &key.namespace, entry.pods.values(), report);
         if entry.is_empty() {
@@ -260,26 +265,26 @@ fn start_errand(
 ) -> JoinSet<()> {
     let (client, handle, id) = (handle.client.clone(), handle.clone(), pod.seen.id.clone());
     let report = move |finding| handle.send(Event::Found(place.clone(), id.clone(), errand, finding));
-    let mut task = JoinSet::new();
+    let mut spawned = JoinSet::new();
     match errand {
         Errand::Probe { ip, .. } => {
             if let Some(checks) = pod.early_checks(&revision.spec) {
-                task.spawn(pods::probe(checks, ip, move |passing| report(Finding::Passing(passing))));
+                spawned.spawn(pods::probe(checks, ip, move |passing| report(Finding::Passing(passing))));
             }
         }
         Errand::Mounts => {
-            task.spawn(pods::watch_mounts(client, revision.clone(), move |fault| {
+            spawned.spawn(pods::watch_mounts(client, revision.clone(), move |fault| {
                 report(Finding::MissingMount(fault))
             }));
         }
     }
-    task
+    spawned
 }
 
 async fn watch_pods(handle: Workloads) {
     follow(Api::<Pod>::all(handle.client.clone()), "pods", |change| {
         handle.send(match change {
-            Change::Present(place, pod) => Event::Pod(place, Seen::of(&pod).map(Box::new)),
+            Change::Present(place, pod) => Event::Pod(place, Seen::from_revision_pod(&pod).map(Box::new)),
             Change::Gone(place) => Event::Pod(place, None),
             Change::Listed => Event::PodsListed,
         });
@@ -287,11 +292,13 @@ async fn watch_pods(handle: Workloads) {
     .await;
 }
 
-/// The kinds are of one resource, and the first stands for all in a listing.
+/// Watches one resource type, which all of `kinds` must share. The end of its listing is reported under the first
+/// kind.
 async fn watch_children(handle: Workloads, kinds: &[Kind]) {
     let resource = kinds[0].resource();
-    // Others copy a Revision's labels to objects of their own, as KEDA does to its HPA.
-    let report = |(revision, name): Place, object: Option<DynamicObject>| {
+    // Match by name too, because other controllers copy a Revision's labels to their own objects, as KEDA does to its
+    // HPA.
+    let report = |Place { revision, name }: Place, object: Option<DynamicObject>| {
         if let Some(kind) = kinds.iter().find(|kind| name == kind.name_for(&revision.name)) {
             handle.send(Event::Child(revision, *kind, object.as_ref().map(Child::of)));
         }

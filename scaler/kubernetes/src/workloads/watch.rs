@@ -1,4 +1,4 @@
-//! Watches on the objects that carry a Revision's label, and on no others.
+//! Watches the objects that have a Revision's label, and reports each together with its Revision.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -10,8 +10,12 @@ use tidegate_api::{Key, keys};
 
 use crate::mirror;
 
-/// Where an object belongs: its Revision, and its own name.
-pub(super) type Place = (Key, String);
+/// Identifies an object by its Revision and its own name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub revision: Key,
+    pub name: String,
+}
 
 pub(super) enum Change<K> {
     Present(Place, K),
@@ -20,7 +24,7 @@ pub(super) enum Change<K> {
     Listed,
 }
 
-/// Reports changes for ever, those missed during a broken connection included.
+/// Reports every change, including those missed while the watch was disconnected. It never returns.
 pub(super) async fn follow<K>(api: Api<K>, what: &str, report: impl Fn(Change<K>))
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
@@ -31,10 +35,17 @@ where
         mirror::Change::Put(object) => {
             let place = place_of(&object);
             let earlier = places.insert(Key::from_meta(object.meta()), place.clone());
-            earlier.into_iter().filter(|earlier| *earlier != place).map(Change::Gone).for_each(&report);
+            // If the label was changed, the object has left its earlier Revision.
+            if let Some(earlier) = earlier.filter(|earlier| *earlier != place) {
+                report(Change::Gone(earlier));
+            }
             report(Change::Present(place, object));
         }
-        mirror::Change::Gone(key) => places.remove(&key).into_iter().map(Change::Gone).for_each(&report),
+        mirror::Change::Gone(key) => {
+            if let Some(place) = places.remove(&key) {
+                report(Change::Gone(place));
+            }
+        }
         mirror::Change::Listed => report(Change::Listed),
     };
     mirror::run(what, api, config, apply).await;
@@ -42,5 +53,8 @@ where
 
 fn place_of(object: &impl Resource) -> Place {
     let Key { namespace, name } = Key::from_meta(object.meta());
-    (Key::new(namespace, keys::label(object.meta(), keys::REVISION).unwrap_or_default()), name)
+    Place {
+        revision: Key::new(namespace, keys::label(object.meta(), keys::REVISION).unwrap_or_default()),
+        name,
+    }
 }

@@ -35,7 +35,7 @@ impl Keychain {
         let mut keychain = Self::default();
         let references = [pod.image_pull_secrets.clone().unwrap_or_default(), inherited.unwrap_or_default()];
         for reference in references.concat() {
-            // Anything else could not be a Secret's name, and must not become part of a URL.
+            // An invalid name cannot be a Secret's, and must not be put into the request's URL.
             let named = tidegate_api::names::is_subdomain(&reference.name);
             match if named { secrets.get_opt(&reference.name).await? } else { None } {
                 Some(secret) => keychain.add(&secret),
@@ -57,13 +57,9 @@ impl Keychain {
             let path = path.trim_end_matches('/');
             let path = if matches!(path, "v1" | "v2") { "" } else { path };
             let secret = secret.metadata.name.clone().unwrap_or_default();
-            let entry = auth(entry).map(|auth| Entry {
-                host: canonical(host).into(),
-                path: path.into(),
-                secret,
-                auth,
-            });
-            self.entries.extend(entry);
+            if let Some(auth) = auth(entry) {
+                self.entries.push(Entry { host: canonical(host).into(), path: path.into(), secret, auth });
+            }
         }
     }
 

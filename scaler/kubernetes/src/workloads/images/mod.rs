@@ -1,6 +1,7 @@
-//! Pinning a Revision's image tags to digests, once.
+//! Resolves a Revision's image tags to digests, once for its whole life.
 
 mod credentials;
+mod error;
 mod registry;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,8 @@ use self::credentials::Keychain;
 
 const LIMIT: Duration = Duration::from_secs(10);
 
-/// The image of each container, in spec order. An empty digest leaves the tag to the node.
+/// The image of each container, in spec order. An empty digest means that the tag is not resolved, and is left to the
+/// node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Pinned {
     pub containers: Vec<ContainerStatus>,
@@ -31,8 +33,8 @@ pub(super) struct Pinned {
 }
 
 impl Pinned {
-    /// What is known without asking a registry. `deployed` is the pod spec of an existing Deployment,
-    /// which remembers the digests if the Revision's status has not been written yet.
+    /// Returns the digests if they are known without asking a registry. `deployed` is the pod spec of an existing
+    /// Deployment, which has them even if the Revision's status has not been written yet.
     pub fn recall(
         revision: &Revision,
         deployed: Option<Value>,
@@ -97,14 +99,16 @@ async fn pin_with(
             return Ok((image, known));
         }
         let found = timeout(LIMIT, registry::digest(image, keychain, settings)).await;
-        match found.unwrap_or_else(|_| Err(registry::Error::Timeout(LIMIT).to_string())) {
+        match found.unwrap_or_else(|_| Err(error::Error::Timeout(LIMIT).to_string())) {
             Ok(digest) => Ok((image, digest)),
             Err(error) => Err(missing(image, &format!("failed to resolve image to digest: {error}"))),
         }
     });
     let found = try_join_all(lookups.collect::<Vec<_>>()).await?;
-    let digest =
-        |container: &Container| found.iter().find(|(of, _)| *of == image(container)).map(|it| it.1.clone());
+    let digest = |container: &Container| {
+        let (_, digest) = found.iter().find(|(name, _)| *name == image(container))?;
+        Some(digest.clone())
+    };
     Ok(Pinned::of(pod, digest).unwrap_or_default())
 }
 

@@ -1,6 +1,4 @@
-//! Asking a registry what a tag stands for.
-
-use std::time::Duration;
+//! Asks a registry for the digest of a tag.
 
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError, OciErrorCode};
@@ -10,38 +8,14 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tidegate_api::DeploymentSettings;
 
-use super::{Keychain, token};
+use super::credentials::Keychain;
+use super::error::{Error, is_overloaded, quote};
+use super::token;
 
-/// How much of a registry's own words goes into a condition.
-const MOST_QUOTED: usize = 300;
 const USER_AGENT: &str = concat!("tidegate/", env!("CARGO_PKG_VERSION"));
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error("it is not an image name: {0}")]
-    Name(#[from] oci_client::ParseError),
-    #[error("the registry refuses access (check the image's name and the imagePullSecrets)")]
-    Denied,
-    #[error("{0} (it is overloaded or down, and will be asked again)")]
-    Unavailable(String),
-    #[error("the registry's token endpoint {0}")]
-    Token(String),
-    #[error("the token has characters that HTTP does not allow")]
-    MalformedToken,
-    #[error("{0} (check the image's name and tag)")]
-    Answer(String),
-    #[error(
-        "{0}; for a private registry see the settings registry-ca-certificates, registries-using-plain-http \
-         and registries-skipping-tag-resolving"
-    )]
-    Connection(String),
-    #[error("the registry gave no answer within {0:?}")]
-    Timeout(Duration),
-    #[error("no HTTP client can be made: Tidegate's image needs the system's CA certificates")]
-    NoClient,
-}
-
-/// The image by digest, or why none of the matching pull secrets, nor an anonymous request, could get it.
+/// Resolves an image to its digest. It tries each matching pull secret, and then no credentials. The error says why
+/// each attempt failed.
 pub(super) async fn digest(
     image: &str,
     keychain: &Keychain,
@@ -59,7 +33,8 @@ pub(super) async fn digest(
         Ok(pinned) => return Ok(pinned),
         Err(error) => error,
     };
-    // That a private registry refuses an anonymous request says nothing about why the pull secrets failed.
+    // A private registry always refuses an anonymous request. If pull secrets were tried, that refusal adds nothing
+    // and is left out.
     let is_denied = matches!(anonymous, Error::Denied);
     if failures.is_empty() && is_denied {
         failures.push(format!("{anonymous}; no pull secret is for {}", lookup.image.registry()));
@@ -107,11 +82,6 @@ impl<'a> Lookup<'a> {
     }
 }
 
-/// Whether an HTTP status blames the server's state, and not the request.
-pub(super) fn is_overloaded(status: u16) -> bool {
-    status == 429 || status >= 500
-}
-
 fn classify(error: OciDistributionError) -> Error {
     let has_code = |code: OciErrorCode| {
         matches!(&error, OciDistributionError::RegistryError { envelope, .. }
@@ -130,7 +100,8 @@ fn classify(error: OciDistributionError) -> Error {
     }
 }
 
-/// A client remembers credentials by registry, so none is ever shared between attempts.
+/// Creates a client for one attempt. A client caches credentials by registry, so a shared one would reuse another
+/// attempt's.
 async fn oci_client(settings: &DeploymentSettings) -> Result<Client, Error> {
     let config = ClientConfig {
         protocol: ClientProtocol::HttpsExcept(settings.registries_using_plain_http.iter().cloned().collect()),
@@ -140,7 +111,7 @@ async fn oci_client(settings: &DeploymentSettings) -> Result<Client, Error> {
         user_agent: USER_AGENT,
         ..ClientConfig::default()
     };
-    // It reads the system's certificates from disk, and panics if there are none.
+    // Creating the client reads the system's certificates from disk, and panics if there are none.
     let made = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
     made.ok().and_then(Result::ok).ok_or(Error::NoClient)
 }
@@ -148,18 +119,11 @@ async fn oci_client(settings: &DeploymentSettings) -> Result<Client, Error> {
 async fn http_client(settings: &DeploymentSettings) -> Result<reqwest::Client, Error> {
     let roots = authorities(settings).filter_map(|der| reqwest::Certificate::from_der(&der).ok());
     let builder = reqwest::Client::builder().user_agent(USER_AGENT).tls_certs_merge(roots);
-    // It reads the system's certificates from disk.
+    // Building the client reads the system's certificates from disk, which blocks.
     let made = tokio::task::spawn_blocking(|| builder.build()).await;
     made.ok().and_then(Result::ok).ok_or(Error::NoClient)
 }
 
 fn authorities(settings: &DeploymentSettings) -> impl Iterator<Item = CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(settings.registry_ca_certificates.as_bytes()).flatten()
-}
-
-/// The error and its root cause, on one line.
-pub(super) fn quote(error: &dyn std::error::Error) -> String {
-    let root = std::iter::successors(error.source(), |cause| cause.source()).last();
-    let text = root.map_or_else(|| error.to_string(), |root| format!("{error}: {root}"));
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MOST_QUOTED).collect()
 }

@@ -57,7 +57,8 @@ fn a_registry_is_not_asked_for_what_is_known_or_skipped() {
     let recall = |image: &str, deployed: Option<&str>, status: Option<&str>| {
         let mut revision = Revision::default();
         revision.spec.pod = pod(image);
-        let statuses = status.map(|it| json!({"containerStatuses": [{"name": "app", "imageDigest": it}]}));
+        let statuses =
+            status.map(|digest| json!({"containerStatuses": [{"name": "app", "imageDigest": digest}]}));
         revision.status = statuses.map(|status| serde_json::from_value(status).unwrap());
         let found = Pinned::recall(&revision, deployed.map(|image| json!(pod(image))), &Default::default());
         found.map(|found| found.containers[0].image_digest.clone())

@@ -11,9 +11,9 @@ use oci_client::secrets::RegistryAuth;
 use reqwest::{Client, Url};
 use serde::Deserialize;
 
-use super::registry::{Error, is_overloaded, quote};
+use super::error::{Error, is_overloaded, quote};
 
-/// Registries use either name.
+/// Registries return the token under either name.
 #[derive(Deserialize)]
 struct TokenResponse {
     token: Option<String>,
@@ -45,7 +45,8 @@ pub(super) async fn endpoint(client: &Client, scheme: &str, image: &Reference) -
     Ok(Some(url))
 }
 
-/// The token for a credential. The endpoint's body is never quoted, since the registry chooses that URL.
+/// Exchanges a credential for a token. An error never quotes the response body: the registry chooses this URL, and
+/// could point it at an internal page to expose that page's contents.
 pub(super) async fn fetch(
     client: &Client,
     endpoint: &Url,

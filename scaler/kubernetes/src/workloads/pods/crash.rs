@@ -1,4 +1,4 @@
-//! A container's last exit: whether it is part of a crash loop, and how it reads in a condition.
+//! A container's last exit: whether it is part of a crash loop, and how it is described in a condition.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
@@ -8,7 +8,8 @@ use tidegate_core::{Fault, FaultKind};
 pub(super) const MAX_OUTPUT: usize = 1024;
 /// The kubelet resets its back-off after a run of this length.
 const BACK_OFF_RESET: SignedDuration = SignedDuration::from_mins(10);
-/// The kubelet restarts at once after the first exit, 10 s after the second, and 20 s or more from this one on.
+/// The kubelet restarts a container at once after its first exit, 10 s after the second, and 20 s or more after each
+/// later one.
 const FIRST_EXIT_WITH_LONG_BACK_OFF: u32 = 3;
 
 /// The end of a container's log, or why it cannot be read.
@@ -103,7 +104,8 @@ impl Crash {
         self.fault(if waits_long { FaultKind::BackOff } else { FaultKind::Container }, &cause)
     }
 
-    /// What the container said last. `None` while that takes a log that has not been read yet.
+    /// The container's last output: its termination message, or else its log. Returns `None` if the log is needed and
+    /// has not been read yet.
     pub fn output(&self, log: Option<&LogTail>) -> Option<LogTail> {
         if self.needs_log() { log.cloned() } else { Some(Ok(self.termination_message.clone())) }
     }
@@ -114,13 +116,13 @@ impl Crash {
     }
 }
 
-/// How often the container has ended.
+/// How many times the container has exited.
 pub(super) fn exits(container: &ContainerStatus) -> u32 {
     let running = container.state.as_ref().is_some_and(|state| state.running.is_some());
     u32::try_from(container.restart_count).unwrap_or(0) + u32::from(!running && last_end(container).is_some())
 }
 
-/// As much of the end of `output` as is kept.
+/// The last [`MAX_OUTPUT`] bytes of `output`.
 pub(super) fn end_of(output: &str) -> &str {
     let output = output.trim();
     &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_OUTPUT))..]

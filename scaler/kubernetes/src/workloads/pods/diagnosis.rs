@@ -1,4 +1,4 @@
-//! The background work that completes what a failing pod's status says.
+//! Background tasks that find out what a failing pod's status does not say.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use super::{Tracked, logs};
 /// The kubelet retries after 10 to 15 s, and the container then needs time to be created and reported.
 const KUBELET_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What is still unknown about a pod's fault.
+/// What has to be found out before a pod's fault can be reported in full.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::workloads) enum Question {
-    /// What did the container write before this exit?
+    /// Read the container's log up to this exit.
     Log(Exit),
-    /// Does the start error outlast the kubelet's retry?
+    /// Wait to see whether the start error is still there after the kubelet's retry.
     Retry,
 }
 
@@ -29,12 +29,13 @@ pub(in crate::workloads) enum Diagnosis {
     RetryTimedOut,
 }
 
-/// The open questions about a group of pods, each with its task. Dropping it ends them.
+/// The running diagnoses of a group of pods. Dropping it cancels them.
 #[derive(Default)]
 pub(in crate::workloads) struct Diagnoses(BTreeMap<EndpointId, (Question, JoinSet<()>)>);
 
 impl Diagnoses {
-    /// Starts a task for each new question about `pods`, and ends all others. `report` gets the pod's name and UID.
+    /// Starts a task for each of `pods` that needs a new diagnosis, and cancels the tasks that are no longer needed.
+    /// `report` gets the pod's name and UID, and the result.
     pub fn update<'a>(
         &mut self,
         client: &Client,

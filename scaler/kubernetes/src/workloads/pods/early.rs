@@ -1,4 +1,4 @@
-//! Probing a starting pod ourselves, which is seconds quicker than waiting for the kubelet.
+//! Probes a starting pod from the scaler, which finds it ready seconds before the kubelet reports that.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use tidegate_api::RevisionSpec;
 use tidegate_scaler::prober::{Check, Failure, Ports, readiness_defaults, until_ready};
 use tokio::time::sleep;
 
-/// How often a pod that we use early is probed again, until the kubelet takes over.
+/// How often a pod that passed our probe is checked again, until the kubelet reports it ready.
 const RECHECK: Duration = Duration::from_millis(250);
 
 /// The readiness probes of all containers, or `None` if only the kubelet can judge the pod.
@@ -19,7 +19,7 @@ pub(super) fn early_checks(spec: &RevisionSpec) -> Option<Vec<Check>> {
     let mut checks = Vec::new();
     for container in &spec.pod.containers {
         if container.startup_probe.is_some()
-            || container.lifecycle.as_ref().is_some_and(|it| it.post_start.is_some())
+            || container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some())
         {
             return None;
         }
@@ -49,7 +49,7 @@ async fn until_failing(check: &Check, ip: IpAddr) {
         sleep(RECHECK).await;
         match check.run(ip).await {
             Ok(()) => failures = 0,
-            // A closed port is no passing hiccup.
+            // A refused connection is not a transient failure, so the failure threshold does not apply.
             Err(Failure::Connect(..)) => return,
             Err(_) => failures += 1,
         }

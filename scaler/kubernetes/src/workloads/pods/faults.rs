@@ -1,4 +1,4 @@
-//! Reading from a pod's status why it does not serve.
+//! Extracts from a pod's status the reasons why it is not serving.
 
 use k8s_openapi::api::core::v1::PodStatus;
 use tidegate_core::{Fault, FaultKind};
@@ -8,7 +8,7 @@ use super::start_error::StartError;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Troubles {
-    /// How often its regular containers have ended.
+    /// How many times its regular containers have exited.
     pub exits: u32,
     /// The last exit of a container that is not ready.
     pub crash: Option<Crash>,
@@ -26,7 +26,7 @@ impl Troubles {
         let unready = inits.chain(containers.clone()).filter(|container| !container.ready);
         Self {
             exits: containers.map(exits).sum(),
-            // A container that is down explains more than one that runs again.
+            // Prefer a container that is still down to one that has been restarted.
             crash: unready.clone().filter_map(Crash::of).min_by_key(|crash| crash.exit.is_restarted),
             start_error: unready.filter_map(StartError::of).min_by_key(|error| !error.is_permanent()),
             unschedulable: unschedulable(status),
@@ -36,7 +36,8 @@ impl Troubles {
 
 fn unschedulable(status: &PodStatus) -> Option<Fault> {
     let mut conditions = status.conditions.iter().flatten();
-    let refusal = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
+    let refusal =
+        conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?;
     Some(Fault {
         kind: FaultKind::Waiting,
         reason: refusal.reason.clone().unwrap_or_else(|| "Unschedulable".into()),

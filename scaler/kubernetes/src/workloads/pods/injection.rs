@@ -1,7 +1,7 @@
-//! Whether an admission webhook has added to a pod what its Revision does not have.
+//! Detects whether an admission webhook has injected something into a pod that its Revision does not have.
 //!
-//! A mesh's sidecar accepts connections on every port before the app listens, so our own probe would pass too
-//! soon. An added probe or readiness gate is a condition that our own probe does not check.
+//! Such a pod must not be probed early. A mesh's sidecar accepts connections on every port before the app listens, so
+//! our probe would pass too soon. An injected probe or readiness gate is a condition that our probe does not check.
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
 use tidegate_api::RevisionSpec;

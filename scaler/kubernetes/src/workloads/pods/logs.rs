@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::crash::{Exit, LogTail, MAX_OUTPUT, end_of};
 
-/// Short, because callers stay held until the crash is reported.
+/// Short, because requests stay held until the crash is reported.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 const TAIL_LINES: i64 = 80;
 /// The kubelet sends this with the status 200 once it has removed the container.
@@ -20,7 +20,8 @@ const CONTAINER_REMOVED: &str = "unable to retrieve container logs for ";
 pub(super) async fn read(pods: &Api<Pod>, pod: &str, exit: &Exit) -> LogTail {
     let log = async {
         let latest = tail(pods, pod, exit, false).await;
-        // The first restart comes at once. After it, the latest log is that of a run that has only just begun.
+        // The kubelet restarts a container at once after its first exit. If that has happened, the current log
+        // belongs to the new run, and the crash is in the previous one.
         if exit.is_restarted || has_restarted(pods, pod, exit).await {
             return tail(pods, pod, exit, true).await.or(latest);
         }
@@ -64,7 +65,8 @@ async fn keep_end(mut log: impl AsyncRead + Unpin) -> std::io::Result<String> {
             return Ok(end_of(&String::from_utf8_lossy(&end)).to_owned());
         }
         end.extend_from_slice(&chunk[..length]);
-        // Twice as much as is quoted, so that a character that is cut in half here is not among it.
+        // Keep twice as much as is quoted, so that a UTF-8 character that is cut in half here is not in the quoted
+        // part.
         end.drain(..end.len().saturating_sub(2 * MAX_OUTPUT));
     }
 }

@@ -1,4 +1,4 @@
-//! A pod as an instance: what Kubernetes says of it, joined with what we have seen ourselves.
+//! Turns a pod into the engine's [`Instance`], from the pod's status, our own probes, and its history.
 
 mod crash;
 mod diagnosis;
@@ -37,7 +37,7 @@ pub(super) fn mark_of(pod: &ObjectMeta) -> Option<Timestamp> {
     keys::annotation(pod, DRAINING)?.parse().ok()
 }
 
-/// The little that we keep of a pod.
+/// The fields that we keep from one version of a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Seen {
     pub id: EndpointId,
@@ -54,7 +54,7 @@ pub(super) struct Seen {
     readiness_changed: Option<Timestamp>,
     terminating: bool,
     draining: Option<Timestamp>,
-    /// Nothing that the kubelet has said rules out that all its containers run.
+    /// Whether all its containers may be running, as far as the status shows. Only then is it worth probing.
     may_be_running: bool,
     troubles: Troubles,
     /// Kept only for a Revision's pod that is not ready, since no other is probed.
@@ -67,9 +67,9 @@ pub(super) struct Tracked {
     pub seen: Seen,
     /// Our own probe passes.
     probed: bool,
-    /// The kubelet has called it ready, and decides from then on.
+    /// The kubelet has reported it ready once. From then on only the kubelet's readiness counts.
     confirmed: bool,
-    /// How often its containers had ended when it last became able to serve.
+    /// The number of container exits at the time when it last became usable. `None` if it never was.
     served_after: Option<u32>,
     missing_mount: Option<Fault>,
     /// The start error is permanent, or has outlasted the kubelet's first retry.
@@ -78,16 +78,17 @@ pub(super) struct Tracked {
     log: Option<(Exit, LogTail)>,
 }
 
-/// What a pod needs us to look into.
+/// A background task that a starting pod needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Errand {
-    /// Whether it can serve already. A crash makes this a new errand.
+    /// Probes whether the pod can already serve. `exits` makes this a different task after a crash, so that results
+    /// from before the crash are ignored.
     Probe { ip: IpAddr, exits: u32 },
-    /// Whether its volumes keep it from starting.
+    /// Looks for a missing Secret or ConfigMap that keeps the pod from starting.
     Mounts,
 }
 
-/// What an errand found.
+/// A result of a [`Errand`].
 #[derive(Debug)]
 pub(super) enum Finding {
     Passing(bool),
@@ -95,8 +96,8 @@ pub(super) enum Finding {
 }
 
 impl Seen {
-    /// A Revision's pod.
-    pub fn of(pod: &Pod) -> Option<Self> {
+    /// Reads a pod of a Revision. Returns `None` if it has no Revision's UID label, or has ended.
+    pub fn from_revision_pod(pod: &Pod) -> Option<Self> {
         let owner = |label, tier| Some((keys::label(&pod.metadata, label)?.to_owned(), tier));
         let (revision_uid, tier) =
             owner(keys::REVISION_UID, Tier::Full).or_else(|| owner(keys::RESERVED_FOR, Tier::Reserved))?;
@@ -105,7 +106,7 @@ impl Seen {
         Some(Self { revision_uid, tier, outline, ..seen })
     }
 
-    /// `None` for a pod that has ended for good. It lingers, but counts for nothing.
+    /// Reads any pod. Returns `None` for one that has ended for good, which may linger in the API but is no instance.
     pub fn of_any(pod: &Pod) -> Option<Self> {
         let (meta, none) = (&pod.metadata, PodStatus::default());
         let status = pod.status.as_ref().unwrap_or(&none);
@@ -115,8 +116,9 @@ impl Seen {
         let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
         let changed = ready.and_then(|ready| ready.last_transition_time.as_ref());
         let containers = status.container_statuses.as_deref().unwrap_or_default();
-        let running =
-            containers.iter().all(|it| it.state.as_ref().is_some_and(|state| state.running.is_some()));
+        let running = containers
+            .iter()
+            .all(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
         let troubles = Troubles::of(status);
         let alone = pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1);
         Some(Self {
@@ -135,7 +137,8 @@ impl Seen {
             readiness_changed: changed.map(|time| time.0),
             terminating: meta.deletion_timestamp.is_some(),
             draining: mark_of(meta),
-            // A lone container's open port is proof enough, and comes before the kubelet's word.
+            // With a single container, an open port proves that it runs, and we can see that before the kubelet
+            // reports it.
             may_be_running: (running && !containers.is_empty()) || (alone && troubles.exits == 0),
             troubles,
             outline: None,
@@ -144,6 +147,8 @@ impl Seen {
 }
 
 impl Tracked {
+    /// Starts tracking a pod. A new scaler has not seen the pod's history, so it infers from timestamps whether the
+    /// pod has served before.
     pub fn new(seen: Seen) -> Self {
         let confirmed = seen.lost_readiness;
         // A pod that lost its readiness well after its last restart has served since its last exit.
@@ -170,7 +175,8 @@ impl Tracked {
     pub fn update(&mut self, seen: Seen) {
         let before = self.errand();
         if seen.ready {
-            (self.confirmed, self.served_after) = (true, Some(seen.troubles.exits));
+            self.confirmed = true;
+            self.served_after = Some(seen.troubles.exits);
             self.log = None;
         }
         self.is_stuck = seen.troubles.start_error.as_ref().is_some_and(|error| {
@@ -180,10 +186,12 @@ impl Tracked {
         });
         self.seen = seen;
         if self.errand() != before {
-            (self.probed, self.missing_mount) = (false, None);
+            self.probed = false;
+            self.missing_mount = None;
         }
     }
 
+    /// The background task that the pod needs now, if any.
     pub fn errand(&self) -> Option<Errand> {
         let Seen { ip, scheduled, terminating, may_be_running, .. } = self.seen;
         match ip {
@@ -193,7 +201,7 @@ impl Tracked {
         }
     }
 
-    /// Takes a finding, unless the pod has moved on since its errand began.
+    /// Applies a task's result, unless the pod has changed and no longer needs that task.
     pub fn learn(&mut self, errand: Errand, finding: Finding) {
         match finding {
             _ if self.errand() != Some(errand) => {}
@@ -201,7 +209,8 @@ impl Tracked {
             Finding::Passing(passing) => {
                 self.probed = passing;
                 if passing {
-                    (self.served_after, self.log) = (Some(self.seen.troubles.exits), None);
+                    self.served_after = Some(self.seen.troubles.exits);
+                    self.log = None;
                 }
             }
         }
@@ -227,7 +236,7 @@ impl Tracked {
         (!self.log.as_ref().is_some_and(is_read)).then(|| Question::Log(exit.clone()))
     }
 
-    /// Takes the answer to a question, unless the pod has recovered since it was asked.
+    /// Applies a diagnosis, unless the pod has recovered in the meantime.
     pub fn diagnose(&mut self, diagnosis: Diagnosis) {
         match (self.question(), diagnosis) {
             (Some(Question::Log(_)), Diagnosis::Log(exit, log)) => self.log = Some((exit, log)),
@@ -250,7 +259,7 @@ impl Tracked {
         matches!(self.phase(), Phase::Starting | Phase::Unready)
     }
 
-    /// The last crash, if it is a fault. A single one after the pod has served is only a restart.
+    /// The last crash, if it counts as a fault. A single crash of a pod that has served is only a restart.
     fn crash(&self) -> Option<&Crash> {
         let crash = self.seen.troubles.crash.as_ref()?;
         let Some(served_after) = self.served_after else { return Some(crash) };
@@ -271,8 +280,9 @@ impl Tracked {
         let Some(crash) = self.crash() else {
             return troubles.unschedulable.clone().or_else(|| self.missing_mount.clone());
         };
-        // A failed start removes the pod and its log, so a crash is not reported until the log has been read.
-        // While a later exit's log is being read the earlier one stands in, so that the fault does not flap.
+        // Reporting a failed start removes the pod and its log, so a crash is not reported until its log has been
+        // read. While the log of a later exit is being read, the earlier log is used, so that the fault does not
+        // flap.
         let output = crash.output(self.log.as_ref().map(|(_, log)| log))?;
         Some(if has_served { crash.crash_loop(&output) } else { crash.failed_start(&output) })
     }

@@ -10,18 +10,18 @@ use tidegate_api::{Revision, names};
 use tidegate_core::{Fault, FaultKind};
 use tokio::time::sleep;
 
-/// Most pods have started by then, and cost no request.
+/// The delay before the first check. Most pods have started by then, so they cause no API request.
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 
-/// Something that a volume cannot do without.
+/// A Secret or ConfigMap that a volume requires, with the keys that it must have.
 struct Need<'a> {
     secret: bool,
     name: &'a str,
     items: &'a [KeyToPath],
 }
 
-/// Reports what is missing, at spaced intervals.
+/// Polls for the pod's required Secrets and ConfigMaps with back-off, and reports the first that is missing.
 pub(in crate::workloads) async fn watch_mounts(
     client: Client,
     revision: Arc<Revision>,
@@ -33,7 +33,7 @@ pub(in crate::workloads) async fn watch_mounts(
     while !needs.is_empty() {
         sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
-        // Without an answer nothing is known, and the last finding stands.
+        // If the API server does not answer, the last result stays in force.
         if let Ok(message) = first_missing(&client, namespace, &needs).await {
             report(message.map(|message| Fault {
                 kind: FaultKind::Resources,
@@ -50,12 +50,28 @@ fn needs<'a>(volume: &'a Volume) -> Vec<Need<'a>> {
         (optional != Some(true) && names::is_subdomain(name)).then_some(Need { secret, name, items })
     };
     let mut all = vec![
-        volume.secret.as_ref().and_then(|it| need(true, it.secret_name.as_deref()?, &it.items, it.optional)),
-        volume.config_map.as_ref().and_then(|it| need(false, &it.name, &it.items, it.optional)),
+        volume
+            .secret
+            .as_ref()
+            .and_then(|secret| need(true, secret.secret_name.as_deref()?, &secret.items, secret.optional)),
+        volume
+            .config_map
+            .as_ref()
+            .and_then(|config_map| need(false, &config_map.name, &config_map.items, config_map.optional)),
     ];
     for source in volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()) {
-        all.push(source.secret.as_ref().and_then(|it| need(true, &it.name, &it.items, it.optional)));
-        all.push(source.config_map.as_ref().and_then(|it| need(false, &it.name, &it.items, it.optional)));
+        all.push(
+            source
+                .secret
+                .as_ref()
+                .and_then(|secret| need(true, &secret.name, &secret.items, secret.optional)),
+        );
+        all.push(
+            source
+                .config_map
+                .as_ref()
+                .and_then(|config_map| need(false, &config_map.name, &config_map.items, config_map.optional)),
+        );
     }
     all.into_iter().flatten().collect()
 }
@@ -64,13 +80,17 @@ async fn first_missing(client: &Client, namespace: &str, needs: &[Need<'_>]) -> 
     for &Need { secret, name, items } in needs {
         let (kind, keys): (_, Option<BTreeSet<String>>) = if secret {
             let found = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?;
-            ("Secret", found.map(|it| it.data.unwrap_or_default().into_keys().collect()))
+            ("Secret", found.map(|secret| secret.data.unwrap_or_default().into_keys().collect()))
         } else {
             let found = Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await?;
-            let keys = |it: ConfigMap| {
-                it.data.unwrap_or_default().into_keys().chain(it.binary_data.unwrap_or_default().into_keys())
+            let keys = |config_map: ConfigMap| {
+                config_map
+                    .data
+                    .unwrap_or_default()
+                    .into_keys()
+                    .chain(config_map.binary_data.unwrap_or_default().into_keys())
             };
-            ("ConfigMap", found.map(|it| keys(it).collect()))
+            ("ConfigMap", found.map(|config_map| keys(config_map).collect()))
         };
         let Some(keys) = keys else {
             return Ok(Some(format!("{kind} {name:?} not found: create it in the namespace {namespace}")));

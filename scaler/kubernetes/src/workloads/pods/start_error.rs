@@ -39,7 +39,8 @@ impl StartError {
         Some(Self { container: container.name.clone(), step, reason, message })
     }
 
-    /// Whether it names a cause that a retry will meet again. An unknown message is given its retry.
+    /// Whether a retry is certain to fail in the same way. An error that we do not recognize is assumed to be
+    /// transient.
     pub fn is_permanent(&self) -> bool {
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| self.message.contains(phrase));
         match self.reason.as_str() {

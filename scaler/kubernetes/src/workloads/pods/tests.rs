@@ -11,7 +11,7 @@ fn seen(edit: impl FnOnce(&mut Value)) -> Option<Seen> {
         "status": {"podIP": "10.0.0.1", "startTime": BEGAN},
     });
     edit(&mut pod);
-    Seen::of(&serde_json::from_value(pod).unwrap())
+    Seen::from_revision_pod(&serde_json::from_value(pod).unwrap())
 }
 
 fn container(state: Value, restarts: u32, ready: bool) -> Value {
@@ -149,7 +149,7 @@ fn ended_pods_and_local_addresses_are_never_used() {
 fn what_only_the_kubelet_can_judge_is_left_to_it() {
     let ports = |spec: Value| {
         early_checks(&serde_json::from_value(spec).unwrap())
-            .map(|checks| checks.iter().map(|it| it.port()).collect::<Vec<_>>())
+            .map(|checks| checks.iter().map(|check| check.port()).collect::<Vec<_>>())
     };
     let one = |field: &str, value: Value| json!({"containers": [{"name": "app", field: value}]});
     assert_eq!(ports(one("readinessProbe", json!({"httpGet": {"port": 81}}))), Some(vec![81, 8080]));

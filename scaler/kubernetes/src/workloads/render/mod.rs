@@ -1,4 +1,4 @@
-//! What a Revision's Deployments and HorizontalPodAutoscaler should be. Pure.
+//! Renders the desired Deployments and HorizontalPodAutoscaler of a Revision. It does no I/O.
 
 mod hpa;
 mod pod;
@@ -17,7 +17,8 @@ use super::images::Pinned;
 
 type Strings = BTreeMap<String, String>;
 
-/// These change during a Revision's life, and on a pod template that would replace its pods.
+/// Labels and annotations that change during a Revision's life. They are left off the pod template, where each change
+/// would replace the pods.
 const VOLATILE_LABELS: &[&str] = &[keys::ROUTE, keys::ROUTING_STATE];
 const VOLATILE_ANNOTATIONS: &[&str] = &[
     keys::ROUTES,
@@ -47,8 +48,9 @@ pub(super) fn deployment(revision: &Revision, tier: Tier, images: &Pinned, setti
     let selector = if tier == Tier::Reserved { keys::RESERVED_FOR } else { keys::REVISION_UID };
     if let Some(reserve) = Reserve::from_meta(&revision.metadata).filter(|_| tier == Tier::Reserved) {
         reserve.shrink(&mut pod, revision.spec.serving_index());
-        let uid = pod_labels.remove(keys::REVISION_UID);
-        pod_labels.extend(uid.map(|uid| (selector.into(), uid)));
+        if let Some(uid) = pod_labels.remove(keys::REVISION_UID) {
+            pod_labels.insert(selector.into(), uid);
+        }
     }
     let deadline = Limits::resolve(revision, settings).progress_deadline.as_secs().clamp(1, i32::MAX as u64);
     json!({
@@ -97,7 +99,7 @@ fn annotations(revision: &Revision) -> Strings {
     let mut annotations = revision.metadata.annotations.clone().unwrap_or_default();
     annotations.retain(|key, _| {
         !VOLATILE_ANNOTATIONS.contains(&key.as_str())
-            && !VOLATILE_PREFIXES.iter().any(|it| key.starts_with(it))
+            && !VOLATILE_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
     });
     annotations
 }

@@ -1,4 +1,4 @@
-//! The pod of a Revision: the user's containers, with nothing beside them.
+//! Renders the pod spec of a Revision: the user's containers, with no sidecar.
 
 use k8s_openapi::api::core::v1::{
     Affinity, Container, ContainerPort, EnvVar, Lifecycle, LifecycleHandler, PodAffinityTerm,
@@ -11,7 +11,7 @@ use tidegate_scaler::prober::{Ports, readiness_defaults};
 
 use super::{Pinned, name};
 
-/// The seconds that gateways get to learn of an eviction before the app is told to stop.
+/// The length of the `preStop` sleep, which lets the gateways learn of an eviction before the app gets SIGTERM.
 const PRE_STOP: i64 = 5;
 
 pub(super) fn spec(revision: &Revision, images: &Pinned, settings: &Settings) -> PodSpec {
@@ -58,15 +58,20 @@ fn make_serving(container: &mut Container, ports: &Ports, settings: &Settings) {
     if readiness.exec.is_none() && readiness.http_get.is_none() && readiness.grpc.is_none() {
         readiness.tcp_socket.get_or_insert_with(TCPSocketAction::default);
     }
+    // Without that feature gate, the liveness probe always goes to the serving port, which 0 stands for.
     if let Some(liveness) = &mut container.liveness_probe
         && !settings.features.allows(FeatureGate::MultiContainerProbing)
     {
-        liveness.http_get.iter_mut().for_each(|get| get.port = IntOrString::Int(0));
-        liveness.tcp_socket.iter_mut().for_each(|tcp| tcp.port = IntOrString::Int(0));
+        if let Some(get) = &mut liveness.http_get {
+            get.port = IntOrString::Int(0);
+        }
+        if let Some(tcp) = &mut liveness.tcp_socket {
+            tcp.port = IntOrString::Int(0);
+        }
     }
 }
 
-/// Ours come first, so that the user's values can refer to them.
+/// Adds `PORT` and the `K_*` variables. They come first, so that the user's variables can refer to them.
 fn set_env(container: &mut Container, revision: &Revision, port: Option<u16>) {
     let label = |key| keys::label(&revision.metadata, key).unwrap_or_default().to_owned();
     let ours = port.map(|port| ("PORT", port.to_string())).into_iter().chain([
@@ -82,18 +87,25 @@ fn restore_probes(container: &mut Container, ports: &Ports) {
     container.readiness_probe = container.readiness_probe.take().map(readiness_defaults);
     let probes =
         [&mut container.readiness_probe, &mut container.liveness_probe, &mut container.startup_probe];
-    probes.into_iter().flatten().for_each(|probe| aim_at_pod(probe, ports));
+    for probe in probes.into_iter().flatten() {
+        aim_at_pod(probe, ports);
+    }
 }
 
-/// The kubelet needs real port numbers and a scheme in capitals, and must not be sent to another host.
+/// Rewrites a probe for the kubelet, which needs real port numbers and an upper-case scheme. `host` is removed, so
+/// that a user cannot make the kubelet probe another address.
 fn aim_at_pod(probe: &mut Probe, ports: &Ports) {
     let number = |port: &IntOrString| i32::from(ports.resolve(port).unwrap_or(ports.actual));
     if let Some(get) = &mut probe.http_get {
-        (get.port, get.host) = (IntOrString::Int(number(&get.port)), None);
-        get.scheme.iter_mut().for_each(|scheme| scheme.make_ascii_uppercase());
+        get.port = IntOrString::Int(number(&get.port));
+        get.host = None;
+        if let Some(scheme) = &mut get.scheme {
+            scheme.make_ascii_uppercase();
+        }
     }
     if let Some(tcp) = &mut probe.tcp_socket {
-        (tcp.port, tcp.host) = (IntOrString::Int(number(&tcp.port)), None);
+        tcp.port = IntOrString::Int(number(&tcp.port));
+        tcp.host = None;
     }
     if let Some(grpc) = &mut probe.grpc {
         grpc.port = number(&IntOrString::Int(grpc.port));

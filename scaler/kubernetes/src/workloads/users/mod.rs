@@ -1,6 +1,8 @@
-//! The Deployments and StatefulSets that users have given us to scale. We write nothing to them but `/scale`.
+//! Scales the existing Deployments and StatefulSets that Services name as their `scale-target`. Only their `/scale`
+//! subresource is ever written.
 //!
-//! They carry no label of ours, so each namespace that has any is watched whole, and no other is.
+//! These workloads have no label of ours to select by. So each namespace that has one is watched in full, and other
+//! namespaces are not watched.
 
 mod space;
 
@@ -23,7 +25,7 @@ use tidegate_scaler::Observer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use self::space::{FIELD_MANAGER, Space};
+use self::space::{Claim, FIELD_MANAGER, Space};
 use super::Workloads;
 use super::actions::{self, Marking, TRIES, scale_version};
 use super::pods::Diagnoses;
@@ -49,7 +51,7 @@ struct Watched {
 }
 
 impl UsersWorkloads {
-    /// `revisions` lists KEDA's ScaledObjects for both.
+    /// `revisions` already polls KEDA's ScaledObjects, so its result is shared.
     pub fn new(client: Client, observer: Observer, revisions: &Workloads) -> Self {
         Self {
             client,
@@ -59,10 +61,14 @@ impl UsersWorkloads {
         }
     }
 
-    /// Takes the present state of any Kubernetes Service.
+    /// Records the current state of a Kubernetes Service. `None` means that it was deleted.
     pub fn service(&self, key: &Key, service: Option<&KubeService>) {
-        let claim =
-            service.and_then(|it| Some((it.metadata.creation_timestamp.clone(), ScaleTarget::current(it)?)));
+        let claim = service.and_then(|service| {
+            Some(Claim {
+                created: service.metadata.creation_timestamp.clone(),
+                target: ScaleTarget::current(service)?,
+            })
+        });
         if claim.is_some() {
             self.spaces.lock().entry(key.namespace.clone()).or_insert_with(|| self.watch(&key.namespace));
         }
@@ -84,14 +90,16 @@ impl UsersWorkloads {
             let (api, name, resource_version) = self.still_at(service, version).await?;
             let scale = actions::scale(&name, resource_version, replicas);
             match api.replace_scale(&name, &params, &scale).await.map_err(write_error) {
+                Ok(_) => return Ok(()),
                 Err(WriteError::Conflict) => {}
-                other => return other.map(drop),
+                Err(error) => return Err(error),
             }
         }
         Err(WriteError::Conflict)
     }
 
-    /// Clearing a mark moves the version on for this scaler alone, since the workload is not ours to annotate.
+    /// Sets or clears a pod's drain mark. Clearing changes the scale version only in this scaler's memory, because we
+    /// may not annotate the user's workload.
     pub async fn mark(&self, service: &Key, marking: Marking<'_>, version: &str) -> Result<(), WriteError> {
         let fence = async {
             self.still_at(service, version).await?;
@@ -101,7 +109,8 @@ impl UsersWorkloads {
         marking.write(&self.client, &service.namespace, fence).await
     }
 
-    /// Gives the workload's API, name and `resourceVersion`.
+    /// Returns the workload's API, name and `resourceVersion`. Fails with a conflict unless its scale is still at
+    /// `version`.
     async fn still_at(
         &self,
         service: &Key,
@@ -163,6 +172,7 @@ impl UsersWorkloads {
         mirror::run(&format!("the {what} of {namespace}"), api, watcher::Config::default(), apply).await;
     }
 
+    /// Applies `edit` to a namespace's state, and reports the workloads that changed to the engine.
     fn change(&self, namespace: &str, edit: impl FnOnce(&mut Space)) {
         let mut spaces = self.spaces.lock();
         let Some(Watched { space, diagnoses, .. }) = spaces.get_mut(namespace) else { return };

@@ -1,4 +1,4 @@
-//! All that is known of one namespace's workloads, and what follows from it. No I/O.
+//! The observed state of one namespace's scale targets, and the observations that follow from it. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,10 +18,13 @@ pub(super) const FIELD_MANAGER: &str = "tidegate";
 /// Deployments, StatefulSets, HPAs and pods.
 const WATCHES: usize = 4;
 
-/// When a Service was made, and what it names.
-pub(super) type Claim = (Option<Time>, ScaleTarget);
+/// A Service's claim on a workload. If several Services name the same workload, the oldest one gets it.
+pub(super) struct Claim {
+    pub created: Option<Time>,
+    pub target: ScaleTarget,
+}
 
-/// Everything is by name.
+/// The maps with `String` keys are keyed by object name.
 #[derive(Default)]
 pub(super) struct Space {
     listed: BTreeSet<String>,
@@ -31,7 +34,8 @@ pub(super) struct Space {
     /// The name of the ScaledObject that scales each workload to zero.
     scaling_to_zero: BTreeMap<ScaleTarget, String>,
     pods: BTreeMap<String, (BTreeMap<String, String>, Tracked)>,
-    /// How many drains of each Service's workload have been cancelled here.
+    /// How many drains of each Service's workload this scaler has cancelled. The count is part of the scale version,
+    /// so that a cancellation makes an earlier scale-down fail.
     cancelled: BTreeMap<String, u64>,
     observed: BTreeMap<String, Workload>,
 }
@@ -51,15 +55,19 @@ impl Space {
     }
 
     pub fn set_deployment(&mut self, name: String, deployment: Option<Deployment>) {
-        let target = deployment.and_then(|it| {
-            it.spec.map(|spec| Target::new(&it.metadata, spec.replicas, spec.selector, &spec.template))
+        let target = deployment.and_then(|deployment| {
+            deployment
+                .spec
+                .map(|spec| Target::new(&deployment.metadata, spec.replicas, spec.selector, &spec.template))
         });
         set(&mut self.targets, ScaleTarget { is_stateful: false, name }, target);
     }
 
     pub fn set_stateful_set(&mut self, name: String, stateful: Option<StatefulSet>) {
-        let target = stateful.and_then(|it| {
-            it.spec.map(|spec| Target::new(&it.metadata, spec.replicas, spec.selector, &spec.template))
+        let target = stateful.and_then(|stateful| {
+            stateful
+                .spec
+                .map(|spec| Target::new(&stateful.metadata, spec.replicas, spec.selector, &spec.template))
         });
         set(&mut self.targets, ScaleTarget { is_stateful: true, name }, target);
     }
@@ -67,12 +75,15 @@ impl Space {
     /// KEDA scales through an HPA too.
     pub fn set_autoscaler(&mut self, name: String, autoscaler: Option<HorizontalPodAutoscaler>) {
         let target = autoscaler
-            .and_then(|it| Some(it.spec?.scale_target_ref))
-            .filter(|it| matches!(&*it.kind, "Deployment" | "StatefulSet"));
+            .and_then(|autoscaler| Some(autoscaler.spec?.scale_target_ref))
+            .filter(|reference| matches!(&*reference.kind, "Deployment" | "StatefulSet"));
         set(
             &mut self.autoscalers,
             name,
-            target.map(|it| ScaleTarget { is_stateful: it.kind == "StatefulSet", name: it.name }),
+            target.map(|reference| ScaleTarget {
+                is_stateful: reference.kind == "StatefulSet",
+                name: reference.name,
+            }),
         );
     }
 
@@ -80,7 +91,7 @@ impl Space {
         let before = self.pods.remove(&name).map(|(_, tracked)| tracked);
         let Some((seen, pod)) = pod.and_then(|pod| Some((Seen::of_any(&pod)?, pod))) else { return };
         let mut tracked =
-            before.filter(|it| it.seen.id == seen.id).unwrap_or_else(|| Tracked::new(seen.clone()));
+            before.filter(|tracked| tracked.seen.id == seen.id).unwrap_or_else(|| Tracked::new(seen.clone()));
         tracked.update(seen);
         self.pods.insert(name, (pod.metadata.labels.unwrap_or_default(), tracked));
     }
@@ -89,10 +100,10 @@ impl Space {
         self.scaling_to_zero = scaled_objects;
     }
 
-    /// The pods to diagnose. Those of the namespace's other workloads are none of our business.
+    /// The pods that need a diagnosis. Pods of the namespace's other workloads are left out.
     pub fn pods_in_question(&self) -> impl Iterator<Item = &Tracked> {
         let is_scaled = |labels| {
-            let mut targets = self.services.values().filter_map(|(_, named)| self.targets.get(named));
+            let mut targets = self.services.values().filter_map(|claim| self.targets.get(&claim.target));
             targets.any(|target| !target.is_a_revisions && selects(&target.selector, labels))
         };
         let open =
@@ -122,9 +133,10 @@ impl Space {
         self.services.is_empty()
     }
 
-    /// The Service's workload and the API server's part of its version, if the whole is still `version`.
+    /// Returns the Service's workload and its version in the API server, if the scale version that the engine saw is
+    /// still `version`.
     pub fn target_at(&self, service: &str, version: &str) -> Option<(ScaleTarget, String)> {
-        let (_, named) = self.services.get(service)?;
+        let named = &self.services.get(service)?.target;
         let is_current = self.observed.get(service)?.scale.as_ref()?.version == version;
         Some((named.clone(), self.targets.get(named).filter(|_| is_current)?.version.clone()))
     }
@@ -140,7 +152,7 @@ impl Space {
     }
 
     fn workload(&self, service: &str) -> Workload {
-        let (_, named) = &self.services[service];
+        let named = &self.services[service].target;
         let unusable = |reason: &str, why: String| {
             let message =
                 format!("{named} {why}, so the Service is served as it is. Correct {}.", keys::SCALE_TARGET);
@@ -149,8 +161,9 @@ impl Space {
                 ..Workload::default()
             }
         };
-        let claimants = self.services.iter().filter(|(_, (_, other))| other == named);
-        let first = claimants.min_by_key(|(name, (made, _))| (made, *name)).map_or(service, |(name, _)| name);
+        let claimants = self.services.iter().filter(|(_, claim)| claim.target == *named);
+        let first =
+            claimants.min_by_key(|(name, claim)| (&claim.created, *name)).map_or(service, |(name, _)| name);
         let target = match self.targets.get(named) {
             None => return unusable("TargetNotFound", "does not exist".into()),
             Some(_) if first != service => {
@@ -166,7 +179,7 @@ impl Space {
         let is_autoscaled = self.autoscalers.values().any(|scaled| scaled == named);
         Workload {
             scale: Some(Scale { replicas: target.replicas, version }),
-            // Each route brings the port.
+            // The port is 0, because each route supplies its own.
             instances: pods.map(|(_, pod)| pod.instance(0)).collect(),
             foreign: Some(Box::new(Foreign {
                 is_ordered: named.is_stateful,
@@ -180,17 +193,20 @@ impl Space {
 }
 
 impl Target {
-    /// Only the managers of `replicas` are left in `meta`.
+    /// The informer has already reduced `meta.managed_fields` to the managers of `spec.replicas`.
     fn new(
         meta: &ObjectMeta,
         replicas: Option<i32>,
         selector: LabelSelector,
         template: &PodTemplateSpec,
     ) -> Self {
-        let writers = || meta.managed_fields.iter().flatten().filter_map(|it| it.manager.clone());
-        let other_writer = writers().next().filter(|_| writers().all(|it| it != FIELD_MANAGER));
-        let ports =
-            template.spec.iter().flat_map(|pod| &pod.containers).flat_map(|it| it.ports.iter().flatten());
+        let writers = || meta.managed_fields.iter().flatten().filter_map(|entry| entry.manager.clone());
+        let other_writer = writers().next().filter(|_| writers().all(|manager| manager != FIELD_MANAGER));
+        let ports = template
+            .spec
+            .iter()
+            .flat_map(|pod| &pod.containers)
+            .flat_map(|container| container.ports.iter().flatten());
         let ports = ports.filter_map(|port| Some((port.name.clone()?, port.container_port.try_into().ok()?)));
         Self {
             replicas: replicas.unwrap_or(1).try_into().unwrap_or(0),
