@@ -1,7 +1,7 @@
 //! Leader election by Lease.
 //!
-//! Clocks of different pods are never compared. A leader stops acting [`LEAD_FOR`] after it *sent* its last
-//! successful renewal. A candidate takes over [`TAKE_OVER_AFTER`], which is longer, after it first *saw* that
+//! Clocks of different pods are never compared. A leader stops acting [`RENEW_DEADLINE`] after it *sent* its last
+//! successful renewal. A candidate takes over [`LEASE_DURATION`], which is longer, after it first *saw* that
 //! renewal. So the old leader has stopped before the new one starts.
 
 use std::collections::BTreeSet;
@@ -18,21 +18,21 @@ use tidegate_scaler::{Clock, Observer, Scaler};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::members;
+use crate::gateway_pods;
 
 const LEASE: &str = "tidegate";
 /// Annotation: a comma-separated list of pods. If the Lease expires because the API server is unreachable, its holder
 /// may go on granting slots only while all of these pods still follow it. A new holder keeps the list until its
 /// engine asks for a change.
 const QUORUM: &str = "tidegate.dev/quorum";
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-const LEAD_FOR: Duration = Duration::from_secs(8);
-const TAKE_OVER_AFTER: Duration = Duration::from_secs(12);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+const RENEW_DEADLINE: Duration = Duration::from_secs(8);
+const LEASE_DURATION: Duration = Duration::from_secs(12);
 /// Followers poll the Lease instead of watching it, because a watch can die unnoticed just when the leader fails.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const CALL_TAKES: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const API_TIMEOUT: Duration = Duration::from_secs(3);
 /// Gives our engine time to learn that it no longer leads, before the Lease is released to another scaler.
-const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
+const HANDOVER_DELAY: Duration = Duration::from_millis(50);
 
 pub(crate) struct Election {
     api: Api<Lease>,
@@ -51,7 +51,7 @@ pub(crate) struct Election {
     /// The gateways that the pod watch has reported to the engine.
     pub watched_gateways: watch::Sender<BTreeSet<GatewayId>>,
     /// Triggers an immediate check of the Lease, for example when the connection to the leader ends.
-    pub look: Arc<Notify>,
+    pub check_lease: Arc<Notify>,
 }
 
 impl Election {
@@ -68,22 +68,22 @@ impl Election {
             leading: watch::Sender::new(false),
             leader: watch::Sender::new(None),
             watched_gateways: watch::Sender::default(),
-            look: Arc::default(),
+            check_lease: Arc::default(),
         }
     }
 
     /// Takes part in the election until the future is dropped.
     pub async fn run(&mut self) {
         loop {
-            match timeout(CALL_TAKES, self.round()).await {
+            match timeout(API_TIMEOUT, self.run_once()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
                 Ok(Err(error)) => tracing::warn!(%error, "cannot reach the Lease"),
                 Err(_) => tracing::warn!("the API server did not answer about the Lease"),
             }
             self.set_leading(self.leads_until.is_some_and(|until| Instant::now() < until));
-            let pause = if *self.leading.borrow() { RENEW_EVERY } else { LOOK_EVERY };
-            let _ = timeout(pause, self.look.notified()).await;
+            let pause = if *self.leading.borrow() { RENEW_INTERVAL } else { POLL_INTERVAL };
+            let _ = timeout(pause, self.check_lease.notified()).await;
         }
     }
 
@@ -91,7 +91,7 @@ impl Election {
     pub async fn resign(&mut self) {
         self.observer.observe(Observation::Leading(None));
         self.set_leading(false);
-        sleep(HAND_OVER_PAUSE).await;
+        sleep(HANDOVER_DELAY).await;
         let release = async {
             let mut lease = self.api.get(LEASE).await?;
             if holder(&lease) == Some(&self.pod) {
@@ -105,12 +105,12 @@ impl Election {
             }
             kube::Result::<()>::Ok(())
         };
-        if !matches!(timeout(CALL_TAKES, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(API_TIMEOUT, release).await, Ok(Ok(()))) {
             tracing::warn!("could not give up the Lease; it will run out");
         }
     }
 
-    async fn round(&mut self) -> kube::Result<()> {
+    async fn run_once(&mut self) -> kube::Result<()> {
         let Some(lease) = self.api.get_opt(LEASE).await? else {
             // The holder of a deleted Lease may still be acting as leader. Treat the Lease as still held, and wait
             // the usual time before taking over.
@@ -118,31 +118,31 @@ impl Election {
                 Some((old, since)) if old.metadata.uid.is_none() => (old, since),
                 old => (blank_lease(old.as_ref().map(|(old, _)| old)), Instant::now()),
             };
-            return self.contend(blank, since).await;
+            return self.acquire_or_renew(blank, since).await;
         };
         let unchanged = self.seen.take().filter(|(old, _)| old.metadata == lease.metadata);
-        self.contend(lease, unchanged.map_or_else(Instant::now, |(_, since)| since)).await
+        self.acquire_or_renew(lease, unchanged.map_or_else(Instant::now, |(_, since)| since)).await
     }
 
     /// Renews the Lease if we hold it, or acquires it if it is free or has expired.
-    async fn contend(&mut self, mut lease: Lease, unchanged_since: Instant) -> kube::Result<()> {
+    async fn acquire_or_renew(&mut self, mut lease: Lease, unchanged_since: Instant) -> kube::Result<()> {
         self.seen = Some((lease.clone(), unchanged_since));
-        let rival = holder(&lease).filter(|holder| **holder != self.pod).cloned();
-        self.set_other_leader(rival.clone());
+        let other_holder = holder(&lease).filter(|holder| **holder != self.pod).cloned();
+        self.set_other_leader(other_holder.clone());
         // We led, but the Lease no longer names us. Even if it is free again, another scaler has led in between and
         // changed the slot grants, so our engine must step down before it can lead again.
         if holder(&lease) != Some(&self.pod) && self.leads_until.is_some() {
             self.leads_until = None;
             self.observer.observe(Observation::Leading(None));
         }
-        if rival.is_some() && unchanged_since.elapsed() < TAKE_OVER_AFTER {
+        if other_holder.is_some() && unchanged_since.elapsed() < LEASE_DURATION {
             return Ok(());
         }
         // A leader assumes that a gateway it does not know has exited, and grants that gateway's slots to others.
         // With a stale pod watch that would exceed `containerConcurrency`, so compare the watch with a fresh list
         // before taking over.
         if holder(&lease) != Some(&self.pod) {
-            let running = members::list(&self.pods).await?;
+            let running = gateway_pods::list(&self.pods).await?;
             if !running.is_subset(&self.watched_gateways.borrow()) {
                 tracing::info!("not taking the Lease until the watch of Tidegate's pods has caught up");
                 return Ok(());
@@ -164,18 +164,18 @@ impl Election {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         spec.renew_time = Some(MicroTime(now));
-        spec.lease_duration_seconds = Some(TAKE_OVER_AFTER.as_secs() as i32);
+        spec.lease_duration_seconds = Some(LEASE_DURATION.as_secs() as i32);
         let written = match lease.metadata.uid {
             Some(_) => self.api.replace(LEASE, &PostParams::default(), &lease).await?,
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
         self.observer.observe(Observation::Quorum(quorum(&written)));
         self.seen = Some((written, Instant::now()));
-        self.leads_until = Some(sent + LEAD_FOR);
+        self.leads_until = Some(sent + RENEW_DEADLINE);
         self.set_other_leader(None);
         // Tell the writer before the engine. In the other order, the writer would reject the engine's first writes.
         self.set_leading(true);
-        self.observer.observe(Observation::Leading(now.checked_add(LEAD_FOR).ok()));
+        self.observer.observe(Observation::Leading(now.checked_add(RENEW_DEADLINE).ok()));
         Ok(())
     }
 

@@ -11,10 +11,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 /// The API server refuses a longer note.
-const LONGEST_NOTE: usize = 1024;
+const MAX_NOTE_BYTES: usize = 1024;
 /// While more events than this are waiting, they are only logged.
-const BACKLOG: usize = 1000;
-const PUBLISHING_TAKES: Duration = Duration::from_secs(5);
+const MAX_BACKLOG: usize = 1000;
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
 /// A message that comes again within this time only raises the count of its Event.
 const SERIES_TIMEOUT: Duration = Duration::from_mins(6);
 
@@ -40,7 +40,7 @@ impl Publisher {
         reason: String,
         mut message: String,
     ) {
-        message.truncate(message.floor_char_boundary(LONGEST_NOTE));
+        message.truncate(message.floor_char_boundary(MAX_NOTE_BYTES));
         let now = Instant::now();
         self.recorders.retain(|_, (_, last_used)| now - *last_used < SERIES_TIMEOUT);
         let (recorder, last_used) = self
@@ -51,7 +51,7 @@ impl Publisher {
 
         let type_ = if warning { EventType::Warning } else { EventType::Normal };
         let event = Event { type_, reason, note: Some(message), action: "Reconcile".into(), secondary: None };
-        if let Ok(Err(error)) = timeout(PUBLISHING_TAKES, recorder.publish(&event, about)).await {
+        if let Ok(Err(error)) = timeout(PUBLISH_TIMEOUT, recorder.publish(&event, about)).await {
             tracing::debug!(%error, "could not publish an Event");
         }
     }
@@ -68,7 +68,7 @@ pub(crate) async fn publish(client: Client, pod: String, mut notices: mpsc::Unbo
         } else {
             tracing::info!(%kind, %object, reason, detail = message);
         }
-        if notices.len() > BACKLOG {
+        if notices.len() > MAX_BACKLOG {
             continue;
         }
         let reference = ObjectReference {

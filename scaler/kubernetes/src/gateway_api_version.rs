@@ -8,7 +8,7 @@ use tidegate_api::{gateway, keys};
 use tidegate_core::Observation;
 use tidegate_scaler::Observer;
 
-use crate::mirror::{self, Change};
+use crate::informer::{self, Change};
 
 const BUNDLE_VERSION: &str = "gateway.networking.k8s.io/bundle-version";
 
@@ -16,7 +16,7 @@ const BUNDLE_VERSION: &str = "gateway.networking.k8s.io/bundle-version";
 pub(crate) async fn watch(client: Client, observer: Observer) {
     let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
     let only = watcher::Config::default().fields(&format!("metadata.name=gatewayclasses.{}", gateway::GROUP));
-    mirror::run("the version of Gateway API", api, only, |change| {
+    informer::run("the version of Gateway API", api, only, |change| {
         if let Change::Put(definition) = change {
             let version = keys::annotation(&definition.metadata, BUNDLE_VERSION).unwrap_or_default();
             observer.observe(Observation::GatewayApiVersion(version.into()));

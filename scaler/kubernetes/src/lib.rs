@@ -1,32 +1,35 @@
 //! The back end that runs Revisions as Deployments.
 
 mod certificates;
+mod cluster_client;
 mod cluster_domain;
+mod deprecated;
 mod election;
 mod errors;
 mod events;
 mod gateway_api_version;
-mod leftovers;
-mod members;
-mod mirror;
+mod gateway_pods;
+mod image_pulls;
+mod informer;
+mod knative_check;
+mod knative_cleanup;
 mod objects;
 mod overviews;
 mod pages;
 mod peers;
-mod pulls;
-mod remote;
-mod rival;
+mod resync;
 mod settings;
 mod sources;
 mod start;
 mod survey;
-mod upkeep;
 mod warnings;
 mod webhook;
 mod workloads;
 mod writer;
 
+pub use cluster_client::{ClusterClient, ClusterError};
+#[allow(deprecated)]
+pub use deprecated::{Remote, RemoteError};
 pub use overviews::Overviews;
-pub use remote::{Remote, RemoteError};
 pub use start::{Config, Running, StartError, start};
 pub use survey::Survey;

@@ -15,30 +15,30 @@ use tidegate_api::{Key, Kind, Object};
 use tidegate_core::Observation;
 use tidegate_scaler::Observer;
 
-use crate::mirror::{self, Change};
+use crate::informer::{self, Change};
 use crate::pages::Pages;
-use crate::workloads::{UsersWorkloads, Workloads};
+use crate::workloads::{ExistingWorkloads, Workloads};
 
 /// Starts a watch for every kind, and reports each object to the engine. Returns after all the first listings.
 pub(crate) async fn watch(
     client: &Client,
     observer: &Observer,
     workloads: &Workloads,
-    users: &UsersWorkloads,
+    existing: &ExistingWorkloads,
     pages: &Pages,
 ) {
     let watches = Kind::ALL.iter().map(|&kind| {
         let (observer, workloads, pages) = (observer.clone(), workloads.clone(), pages.clone());
-        let (users, client) = (users.clone(), client.clone());
+        let (existing, client) = (existing.clone(), client.clone());
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind));
-        mirror::start(format!("{kind}s"), api, watcher::Config::default(), move |change| match change {
+        informer::start(format!("{kind}s"), api, watcher::Config::default(), move |change| match change {
             Change::Put(object) => {
                 let Some(object) = decode(kind, object) else { return };
                 if let Object::Revision(revision) = &object {
                     workloads.revision(revision.clone());
                 }
                 if let Object::KubeService(service) = &object {
-                    users.service(&object.key(), Some(service));
+                    existing.service(&object.key(), Some(service));
                 }
                 if matches!(kind, Kind::Service | Kind::KubeService) {
                     pages.set_references((kind, object.key()), named_by(object.meta()).collect());
@@ -50,14 +50,14 @@ pub(crate) async fn watch(
                     workloads.revision_gone(&key);
                 }
                 if kind == Kind::KubeService {
-                    users.service(&key, None);
+                    existing.service(&key, None);
                 }
                 pages.set_references((kind, key.clone()), Vec::new());
                 observer.observe(Observation::ObjectGone(kind, key));
             }
             Change::Listed if kind == Kind::Revision => workloads.revisions_listed(),
             Change::Listed if kind == Kind::GatewayClass => {
-                tokio::spawn(offer_class(client.clone()));
+                tokio::spawn(ensure_gateway_class(client.clone()));
             }
             Change::Listed => {}
         })
@@ -67,7 +67,7 @@ pub(crate) async fn watch(
 
 /// Creates Tidegate's GatewayClass if it is missing. The chart cannot do that, because the Gateway API CRDs may be
 /// installed later. Errors are ignored, since another scaler may create it first.
-async fn offer_class(client: Client) {
+async fn ensure_gateway_class(client: Client) {
     let class = GatewayClass {
         api_version: Kind::GatewayClass.api_version().into(),
         kind: Kind::GatewayClass.name().into(),
@@ -110,7 +110,7 @@ pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube:
     let body = || serde_json::to_vec(object).map_err(kube::Error::SerdeError);
     let request = match verb {
         Verb::Update if object.kind() == Kind::Configuration => {
-            let json = in_stored_spelling(client, object).await?;
+            let json = with_stored_spec(client, object).await?;
             collection.replace(&name, &post, json.to_string().into_bytes())
         }
         Verb::Create => collection.create(&post, body()?),
@@ -132,13 +132,13 @@ pub(crate) async fn write(client: &Client, verb: Verb, object: &Object) -> kube:
 ///
 /// Knative serializes a template differently, for example with `metadata: {}`. The API server compares the JSON, so
 /// writing our form would raise the generation and create a Revision.
-async fn in_stored_spelling(client: &Client, object: &Object) -> kube::Result<Value> {
+async fn with_stored_spec(client: &Client, object: &Object) -> kube::Result<Value> {
     let Key { namespace, name } = object.key();
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource(object.kind()));
     let (stored, mut json) = (api.get(&name).await?, json!(object));
-    let spelling = stored.data["spec"].clone();
+    let stored_spec = stored.data["spec"].clone();
     if decode(object.kind(), stored).is_some_and(|stored| json!(stored)["spec"] == json["spec"]) {
-        json["spec"] = spelling;
+        json["spec"] = stored_spec;
     }
     Ok(json)
 }

@@ -9,13 +9,13 @@ use tidegate_core::overview::{Overview, Query};
 use tidegate_scaler::ScalerHandle;
 use tokio::sync::{Semaphore, watch};
 
-use crate::members::Addresses;
+use crate::gateway_pods::Addresses;
 use crate::peers::Peers;
 use crate::warnings::Warnings;
 
 /// The path on the webhook's port that answers `tidegate status`. It takes `?uids=A,B`.
 pub(crate) const PATH: &str = "/overview";
-pub(crate) const MOST_UIDS: usize = 100;
+pub(crate) const MAX_UIDS: usize = 100;
 
 const NO_LEADER: &str = "no scaler leads just now; try again in a few seconds";
 
@@ -28,7 +28,7 @@ pub struct Overviews {
     port: u16,
     warnings: Warnings,
     /// Admits one user request at a time, because the engine that builds an overview also has to wake apps.
-    turn: Arc<Semaphore>,
+    concurrency: Arc<Semaphore>,
 }
 
 impl Overviews {
@@ -39,12 +39,12 @@ impl Overviews {
         port: u16,
         warnings: Warnings,
     ) -> Self {
-        Self { peers, leader, addresses, port, warnings, turn: Arc::new(Semaphore::new(1)) }
+        Self { peers, leader, addresses, port, warnings, concurrency: Arc::new(Semaphore::new(1)) }
     }
 
     /// This pod's own scaler.
-    pub fn link(&self) -> &ScalerHandle {
-        &self.peers.link
+    pub fn scaler_handle(&self) -> &ScalerHandle {
+        &self.peers.scaler_handle
     }
 
     /// The overview, or a sentence on why there is none.
@@ -53,7 +53,7 @@ impl Overviews {
     }
 
     async fn ask_leader(&self, query: Query) -> Result<Overview, String> {
-        if let Some(overview) = self.link().overview(query.clone()).await {
+        if let Some(overview) = self.scaler_handle().overview(query.clone()).await {
             return Ok(overview);
         }
         let leader = self.leader.borrow().clone().ok_or(NO_LEADER)?;
@@ -73,10 +73,10 @@ impl Overviews {
         let list = query.and_then(|query| query.strip_prefix("uids=")).ok_or(StatusCode::BAD_REQUEST)?;
         // The API server's proxy encodes the query again, which turns commas into `%2C`.
         let uids: BTreeSet<_> = list.replace("%2C", ",").split(',').map(String::from).collect();
-        if uids.len() > MOST_UIDS {
+        if uids.len() > MAX_UIDS {
             return Err(StatusCode::URI_TOO_LONG);
         }
-        let _turn = self.turn.acquire().await;
+        let _permit = self.concurrency.acquire().await;
         let overview =
             self.get(Query { uids: Some(uids) }).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
         serde_json::to_string(&overview).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)

@@ -12,7 +12,7 @@ use tidegate_scaler::Observer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::mirror;
+use crate::informer;
 
 /// The ConfigMaps of each Service that names any.
 #[derive(Clone, Default)]
@@ -49,7 +49,7 @@ impl Pages {
             for key in wanted {
                 let task = watches.entry(key.clone()).or_default();
                 if task.is_empty() {
-                    task.spawn(follow(client.clone(), observer.clone(), key));
+                    task.spawn(watch_page(client.clone(), observer.clone(), key));
                 }
             }
             tokio::select! {
@@ -60,8 +60,8 @@ impl Pages {
     }
 }
 
-async fn follow(client: Client, observer: Observer, key: Key) {
-    mirror::one(client, &key, |config_map: Option<ConfigMap>| {
+async fn watch_page(client: Client, observer: Observer, key: Key) {
+    informer::watch_one(client, &key, |config_map: Option<ConfigMap>| {
         let page = config_map
             .map_or(Err(PageError::Missing), |config_map| pages::read(&config_map.data.unwrap_or_default()));
         observer.observe(Observation::Page(key.clone(), Some(page)));

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::warnings::{Reason, Warning, Warnings};
-use crate::{cluster_domain, mirror};
+use crate::{cluster_domain, informer};
 
 pub(crate) const CONFIG_MAP: &str = "tidegate-settings";
 /// The ConfigMap with the copy. The chart creates it empty, so that uninstalling removes it.
@@ -26,7 +26,7 @@ const KEY: &str = "settings.yaml";
 const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
 const SAVE_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// The minimum time between two writes of the copy, so that another writer cannot make us spin.
-const SAVE_PAUSE: Duration = Duration::from_millis(200);
+const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Settings that were accepted, with the text that they were read from.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +55,7 @@ struct Selection {
 
 /// Starts watching the settings, and returns once there are some to use: those in the ConfigMap or, while that is
 /// invalid, the last valid ones.
-pub(crate) async fn follow(
+pub(crate) async fn start_watch(
     client: &Client,
     namespace: &str,
     observer: &Observer,
@@ -68,7 +68,7 @@ pub(crate) async fn follow(
     }
     let mut selection = Selection { defaults, ..Selection::default() };
     let (mut wanted, mut copy) =
-        (states(client, namespace, CONFIG_MAP), states(client, namespace, LAST_GOOD));
+        (watch_config_map(client, namespace, CONFIG_MAP), watch_config_map(client, namespace, LAST_GOOD));
     let (current, mut settings) = watch::channel(Arc::default());
     let (text_in_force, to_save) = watch::channel(None);
     tokio::spawn(keep_copy(Api::namespaced(client.clone(), namespace), to_save, copy.clone(), leading));
@@ -116,7 +116,7 @@ pub(crate) fn read(
     let refusal = |why: String| Refusal { summary: why.clone(), detail: why };
     let config_map =
         config_map.ok_or_else(|| refusal(format!("{origin} is missing; install the chart again")))?;
-    let text = text_of(config_map)
+    let text = settings_text(config_map)
         .ok_or_else(|| refusal(format!("{origin} has no key {KEY}; put the settings there")))?;
     match tidegate_manifest::parse_settings_over(defaults.clone(), text, &origin) {
         Ok(settings) => Ok(Accepted { text: text.clone(), settings: Arc::new(settings) }),
@@ -159,11 +159,11 @@ impl Selection {
 }
 
 /// Watches one ConfigMap. The receiver's value is meaningful only after its first change.
-fn states(client: &Client, namespace: &str, name: &str) -> watch::Receiver<Option<ConfigMap>> {
+fn watch_config_map(client: &Client, namespace: &str, name: &str) -> watch::Receiver<Option<ConfigMap>> {
     let (sender, receiver) = watch::channel(None);
     let (client, key) = (client.clone(), Key::new(namespace, name));
     tokio::spawn(async move {
-        mirror::one(client, &key, |state| {
+        informer::watch_one(client, &key, |state| {
             sender.send_replace(state);
         })
         .await
@@ -181,14 +181,14 @@ async fn keep_copy(
 ) {
     loop {
         let text = in_force.borrow_and_update().clone();
-        let is_saved = copy.borrow_and_update().as_ref().and_then(text_of) == text.as_ref();
+        let is_saved = copy.borrow_and_update().as_ref().and_then(settings_text) == text.as_ref();
         if *leading.borrow_and_update() && !is_saved {
             if let Err(error) = save(&api, text).await {
                 tracing::warn!(error, "cannot copy the settings to the ConfigMap {LAST_GOOD}");
                 sleep(SAVE_RETRY_INTERVAL).await;
                 continue;
             }
-            sleep(SAVE_PAUSE).await;
+            sleep(MIN_SAVE_INTERVAL).await;
         }
         tokio::select! {
             Ok(()) = in_force.changed() => {}
@@ -210,7 +210,7 @@ async fn save(api: &Api<ConfigMap>, text: Option<String>) -> Result<(), String> 
     }
 }
 
-fn text_of(config_map: &ConfigMap) -> Option<&String> {
+fn settings_text(config_map: &ConfigMap) -> Option<&String> {
     config_map.data.as_ref()?.get(KEY)
 }
 

@@ -12,11 +12,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::mirror;
+use crate::informer;
 
 /// A Secret is often created just after its route, so polling starts fast and then backs off.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Keeps one task for each source that the engine asks for.
 pub(crate) async fn run(
@@ -30,18 +30,18 @@ pub(crate) async fn run(
         for source in sources {
             let task = watches.entry(source.clone()).or_default();
             if task.is_empty() {
-                task.spawn(follow(client.clone(), observer.clone(), source));
+                task.spawn(watch_source(client.clone(), observer.clone(), source));
             }
         }
     }
 }
 
-async fn follow(client: Client, observer: Observer, source: Source) {
-    let observe = |material| observer.observe(Observation::Material(source.clone(), material));
+async fn watch_source(client: Client, observer: Observer, source: Source) {
+    let observe = |data| observer.observe(Observation::Material(source.clone(), data));
     match &source {
         Source::Secret(key) => poll_secret(client, key, observe).await,
         Source::ConfigMap(key) => {
-            mirror::one(client, key, |config_map: Option<ConfigMap>| {
+            informer::watch_one(client, key, |config_map: Option<ConfigMap>| {
                 observe(SecretData::new(config_map.map(|config_map| config_map.data.unwrap_or_default())))
             })
             .await;
@@ -54,9 +54,9 @@ async fn follow(client: Client, observer: Observer, source: Source) {
 /// Polls a Secret. A watch would need permission to list every Secret in the cluster.
 async fn poll_secret(client: Client, key: &Key, observe: impl Fn(SecretData)) {
     let api = Api::<Secret>::namespaced(client, &key.namespace);
-    let (mut pause, mut observed) = (FIRST_PAUSE, None);
+    let (mut pause, mut observed) = (MIN_POLL_INTERVAL, None);
     loop {
-        match timeout(LONGEST_PAUSE, api.get_opt(&key.name)).await {
+        match timeout(MAX_POLL_INTERVAL, api.get_opt(&key.name)).await {
             Ok(Ok(secret)) => {
                 let version = Some(secret.as_ref().map(|secret| secret.metadata.resource_version.clone()));
                 if observed != version {
@@ -68,6 +68,6 @@ async fn poll_secret(client: Client, key: &Key, observe: impl Fn(SecretData)) {
             Err(_) => tracing::warn!(secret = %key, "cannot read a Secret: no answer"),
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(2 * pause);
+        pause = MAX_POLL_INTERVAL.min(2 * pause);
     }
 }

@@ -18,17 +18,17 @@ use crate::overviews::Overviews;
 use crate::pages::Pages;
 use crate::peers::Peers;
 use crate::warnings::Warnings;
-use crate::workloads::{UsersWorkloads, Workloads};
+use crate::workloads::{ExistingWorkloads, Workloads};
 use crate::writer::Writer;
 use crate::{
-    certificates, events, gateway_api_version, leftovers, members, mirror, objects, pulls, rival, settings,
-    webhook,
+    certificates, events, gateway_api_version, gateway_pods, image_pulls, informer, knative_check,
+    knative_cleanup, objects, settings, webhook,
 };
 
 /// The Kubernetes Service in front of the gateways' internal listeners.
 const INTERNAL_SERVICE: &str = "tidegate-internal";
-const RETRY_AFTER: Duration = Duration::from_secs(1);
-const CALL_TAKES: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const API_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where a scaler runs and listens.
 #[derive(Clone, Debug)]
@@ -82,17 +82,17 @@ pub struct Running {
 /// Starts a scaler, and returns once it has seen everything that exists.
 pub async fn start(config: Config) -> Result<Running, StartError> {
     let Config { pod, namespace, socket, webhook_listen, peer_listen } = config;
-    let client = kube::Config::infer().await.map_err(kube::Error::InferConfig).and_then(mirror::client);
+    let client = kube::Config::infer().await.map_err(kube::Error::InferConfig).and_then(informer::client);
     let client = client.map_err(|error| StartError::NoCluster(error.into()))?;
-    let gateway_listener = listen_at(&socket)?;
-    let webhook_listener = listen_on(webhook_listen, "--webhook-listen").await?;
-    let peer_listener = listen_on(peer_listen, "--peer-listen").await?;
-    refuse_beside_knative(&client).await?;
+    let gateway_listener = bind_unix(&socket)?;
+    let webhook_listener = bind_tcp(webhook_listen, "--webhook-listen").await?;
+    let peer_listener = bind_tcp(peer_listen, "--peer-listen").await?;
+    ensure_knative_is_stopped(&client).await?;
 
     let (scaler, BackendChannels { observer, writes, sources, notices }) =
         Scaler::new(tidegate_scaler::Config::cluster(pod.clone(), Key::new(&namespace, INTERNAL_SERVICE)));
     let election = Election::new(&client, &namespace, &pod, &observer, &scaler);
-    let link = scaler.handle();
+    let scaler_handle = scaler.handle();
     let mut tasks = JoinSet::new();
     tasks.spawn(scaler.run());
     let (warnings, publish_warnings) = Warnings::new(events::Publisher::new(client.clone(), pod.clone()));
@@ -100,20 +100,20 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     tasks.spawn(gateway_api_version::watch(client.clone(), observer.clone()));
 
     let (settings, certificates, addresses) = tokio::join!(
-        settings::follow(&client, &namespace, &observer, &warnings, election.leading.subscribe()),
+        settings::start_watch(&client, &namespace, &observer, &warnings, election.leading.subscribe()),
         certificates::start(&client, &namespace),
-        members::follow(&client, &namespace, &observer, election.watched_gateways.clone()),
+        gateway_pods::start_watch(&client, &namespace, &observer, election.watched_gateways.clone()),
     );
     let leading = election.leading.subscribe();
-    let (workloads, upkeep) =
+    let (workloads, track_workloads) =
         Workloads::new(client.clone(), observer.clone(), settings.clone(), leading.clone());
-    tasks.spawn(upkeep);
-    tasks.spawn(leftovers::clear(client.clone(), settings.clone(), leading.clone()));
-    let users = UsersWorkloads::new(client.clone(), observer.clone(), &workloads);
+    tasks.spawn(track_workloads);
+    tasks.spawn(knative_cleanup::run(client.clone(), settings.clone(), leading.clone()));
+    let existing = ExistingWorkloads::new(client.clone(), observer.clone(), &workloads);
     tasks.spawn(crate::sources::run(client.clone(), observer.clone(), sources));
     let pages = Pages::default();
     tasks.spawn(pages.clone().run(client.clone(), observer.clone(), settings.clone()));
-    let peers = Peers { link: link.clone(), certificates: certificates.clone() };
+    let peers = Peers { scaler_handle: scaler_handle.clone(), certificates: certificates.clone() };
     let overviews = Overviews::new(
         peers.clone(),
         election.leader.subscribe(),
@@ -122,26 +122,26 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
         warnings.clone(),
     );
     tokio::join!(
-        objects::watch(&client, &observer, &workloads, &users, &pages),
+        objects::watch(&client, &observer, &workloads, &existing, &pages),
         workloads.synced(),
         webhook::start(&client, webhook_listener, certificates.clone(), settings, overviews.clone()),
     );
-    users.synced().await;
+    existing.synced().await;
     observer.observe(Observation::Synced);
     tracing::info!("in step with the cluster");
 
     tasks.spawn(webhook::probe(client.clone(), namespace, webhook_listen.port(), warnings));
-    tasks.spawn(pulls::follow(client.clone(), observer.clone()));
+    tasks.spawn(image_pulls::watch(client.clone(), observer.clone()));
     tasks.spawn(peers.clone().accept(peer_listener));
-    tasks.spawn(peers.follow(
+    tasks.spawn(peers.follow_leader(
         election.leader.subscribe(),
         addresses,
         peer_listen.port(),
-        election.look.clone(),
+        election.check_lease.clone(),
     ));
-    tasks.spawn(Writer { client: client.clone(), workloads, users, observer, leading }.run(writes));
+    tasks.spawn(Writer { client: client.clone(), workloads, existing, observer, leading }.run(writes));
     tasks.spawn(events::publish(client, pod, notices));
-    tasks.spawn(feed_gateways(gateway_listener, link));
+    tasks.spawn(serve_gateway(gateway_listener, scaler_handle));
     Ok(Running { overviews, election, tasks })
 }
 
@@ -158,28 +158,28 @@ impl Running {
     }
 }
 
-async fn refuse_beside_knative(client: &Client) -> Result<(), StartError> {
+async fn ensure_knative_is_stopped(client: &Client) -> Result<(), StartError> {
     loop {
-        match timeout(CALL_TAKES, rival::knative_controller(client)).await {
+        match timeout(API_TIMEOUT, knative_check::knative_controller(client)).await {
             Ok(Ok(None)) => return Ok(()),
             Ok(Ok(Some(deployment))) => return Err(StartError::KnativeIsRunning(deployment)),
             Ok(Err(error)) => tracing::warn!(%error, "waiting for the API server"),
             Err(_) => tracing::warn!("waiting for the API server to answer"),
         }
-        sleep(RETRY_AFTER).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
-async fn feed_gateways(listener: UnixListener, link: ScalerHandle) {
+async fn serve_gateway(listener: UnixListener, scaler_handle: ScalerHandle) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => link.serve_gateway(stream).await,
-            Err(_) => sleep(RETRY_AFTER).await,
+            Ok((stream, _)) => scaler_handle.serve_gateway(stream).await,
+            Err(_) => sleep(RETRY_DELAY).await,
         }
     }
 }
 
-fn listen_at(socket: &Path) -> Result<UnixListener, StartError> {
+fn bind_unix(socket: &Path) -> Result<UnixListener, StartError> {
     use std::os::unix::fs::FileTypeExt;
     // Remove the socket that the previous scaler in this pod left behind.
     if socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
@@ -192,7 +192,7 @@ fn listen_at(socket: &Path) -> Result<UnixListener, StartError> {
     })
 }
 
-async fn listen_on(address: SocketAddr, flag: &'static str) -> Result<TcpListener, StartError> {
+async fn bind_tcp(address: SocketAddr, flag: &'static str) -> Result<TcpListener, StartError> {
     TcpListener::bind(address).await.map_err(|cause| StartError::Listen {
         place: address.to_string(),
         flag,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tidegate_api::Kind;
 
 use crate::objects::resource;
-use crate::{Remote, RemoteError};
+use crate::{ClusterClient, ClusterError};
 
 /// The objects that were read from a cluster.
 #[derive(Default)]
@@ -19,9 +19,9 @@ pub struct Survey {
     pub forbidden: Vec<String>,
 }
 
-impl Remote {
+impl ClusterClient {
     /// Knative's objects and the Ingresses of one namespace or of all, and the ConfigMaps of Knative's own.
-    pub async fn survey(&self, namespace: Option<&str>, knative: &str) -> Result<Survey, RemoteError> {
+    pub async fn survey(&self, namespace: Option<&str>, knative: &str) -> Result<Survey, ClusterError> {
         let serving = [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping];
         let kinds = serving.map(resource).into_iter().chain([ApiResource::erase::<Ingress>(&())]);
         let config_maps = (ApiResource::erase::<ConfigMap>(&()), Some(knative));
@@ -32,7 +32,9 @@ impl Remote {
                 None => Api::all_with(self.client.clone(), &kind),
             };
             match api.list(&ListParams::default()).await {
-                Ok(list) => survey.objects.extend(list.into_iter().map(|object| typed(&object, &kind))),
+                Ok(list) => {
+                    survey.objects.extend(list.into_iter().map(|object| with_type_meta(&object, &kind)))
+                }
                 // A cluster with Ingresses alone lacks Knative's kinds.
                 Err(kube::Error::Api(status)) if status.code == 404 => {}
                 Err(kube::Error::Api(status)) if status.code == 403 => survey.forbidden.push(status.message),
@@ -44,7 +46,7 @@ impl Remote {
 }
 
 /// Adds `apiVersion` and `kind`, which the items of a list may lack.
-fn typed(object: &DynamicObject, kind: &ApiResource) -> Value {
+fn with_type_meta(object: &DynamicObject, kind: &ApiResource) -> Value {
     let mut json = json!(object);
     json["apiVersion"] = json!(kind.api_version);
     json["kind"] = json!(kind.kind);

@@ -13,18 +13,18 @@ use tokio::time::timeout;
 
 use crate::errors::write_error;
 use crate::objects::{self, Verb};
-use crate::workloads::{Marking, UsersWorkloads, Workloads};
+use crate::workloads::{DrainMarkChange, ExistingWorkloads, Workloads};
 
-const URGENT_AT_ONCE: usize = 32;
-const OTHERS_AT_ONCE: usize = 8;
+const MAX_URGENT_WRITES: usize = 32;
+const MAX_OTHER_WRITES: usize = 8;
 /// Longer than the API server's timeout for an unreachable webhook, after which the write still succeeds.
-const WRITE_TAKES: Duration = Duration::from_secs(15);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub(crate) struct Writer {
     pub client: Client,
     pub workloads: Workloads,
-    pub users: UsersWorkloads,
+    pub existing: ExistingWorkloads,
     pub observer: Observer,
     pub leading: watch::Receiver<bool>,
 }
@@ -36,10 +36,10 @@ struct Queues {
 
 impl Queues {
     fn new() -> Self {
-        Self { urgent: Semaphore::new(URGENT_AT_ONCE), others: Semaphore::new(OTHERS_AT_ONCE) }
+        Self { urgent: Semaphore::new(MAX_URGENT_WRITES), others: Semaphore::new(MAX_OTHER_WRITES) }
     }
 
-    fn of(&self, action: &Action) -> &Semaphore {
+    fn for_action(&self, action: &Action) -> &Semaphore {
         if action.is_urgent() { &self.urgent } else { &self.others }
     }
 }
@@ -50,8 +50,8 @@ impl Writer {
         while let Some(Write { id, action }) = writes.recv().await {
             let (writer, queues) = (self.clone(), queues.clone());
             tokio::spawn(async move {
-                let _turn = queues.of(&action).acquire().await;
-                let outcome = timeout(WRITE_TAKES, writer.carry_out(&action)).await;
+                let _permit = queues.for_action(&action).acquire().await;
+                let outcome = timeout(WRITE_TIMEOUT, writer.execute(&action)).await;
                 let outcome = outcome.unwrap_or_else(|_| Err(WriteError::Unavailable("no answer".into())));
                 if let Err(WriteError::Refused(why) | WriteError::Unavailable(why)) = &outcome {
                     tracing::warn!(error = why, "a write failed, and will be tried again");
@@ -61,7 +61,7 @@ impl Writer {
         }
     }
 
-    async fn carry_out(&self, action: &Action) -> Result<(), WriteError> {
+    async fn execute(&self, action: &Action) -> Result<(), WriteError> {
         // We may have lost the Lease while this write was queued. Only the wake from 0 to 1 is allowed on any scaler.
         if !*self.leading.borrow() && !matches!(action, Action::Scale { tier: Tier::Full, replicas: 1, .. }) {
             return Err(WriteError::Conflict);
@@ -69,14 +69,14 @@ impl Writer {
         let (verb, object) = match action {
             Action::Scale { revision, tier, replicas, version } => {
                 return match scaled::owning_service(revision) {
-                    Some(service) => self.users.scale(&service, *replicas, version).await,
+                    Some(service) => self.existing.scale(&service, *replicas, version).await,
                     None => self.workloads.scale(revision, *tier, *replicas, version).await,
                 };
             }
             Action::Mark { revision, tier, instance, name, draining, replaces, version } => {
-                let marking = Marking { instance, name, from: *replaces, to: *draining };
+                let marking = DrainMarkChange { instance, name, from: *replaces, to: *draining };
                 return match scaled::owning_service(revision) {
-                    Some(service) => self.users.mark(&service, marking, version).await,
+                    Some(service) => self.existing.mark(&service, marking, version).await,
                     None => self.workloads.mark(revision, *tier, marking, version).await,
                 };
             }
@@ -98,10 +98,11 @@ mod tests {
     #[test]
     fn a_wake_goes_ahead_of_a_backlog() {
         let (queues, status) = (Queues::new(), Action::UpdateStatus(Service::default().into()));
-        let under_way = Vec::from_iter((0..500).filter_map(|_| queues.of(&status).try_acquire().ok()));
-        assert_eq!(under_way.len(), OTHERS_AT_ONCE);
+        let under_way =
+            Vec::from_iter((0..500).filter_map(|_| queues.for_action(&status).try_acquire().ok()));
+        assert_eq!(under_way.len(), MAX_OTHER_WRITES);
         let revision = Key::new("default", "app-00001");
         let wake = Action::Scale { revision, tier: Tier::Full, replicas: 1, version: String::new() };
-        assert!(queues.of(&wake).try_acquire().is_ok());
+        assert!(queues.for_action(&wake).try_acquire().is_ok());
     }
 }

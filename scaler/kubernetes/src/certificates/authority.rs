@@ -20,14 +20,14 @@ const KEY: &str = "ca.key";
 /// The time of issue. It is stored beside the certificate, so that reading it needs no X.509 parser.
 const ISSUED: &str = "issued";
 
-pub(crate) struct Authority {
+pub(crate) struct CertificateAuthority {
     pub(super) pem: String,
     pub(super) der: CertificateDer<'static>,
     key: KeyPair,
     issued: Timestamp,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn generate(now: Timestamp) -> Result<Self, rcgen::Error> {
         Self::with_key(KeyPair::generate()?, now)
     }
@@ -36,7 +36,7 @@ impl Authority {
         Self::with_key(self.key, now)
     }
 
-    pub fn is_due(&self, now: Timestamp) -> bool {
+    pub fn needs_renewal(&self, now: Timestamp) -> bool {
         now.duration_since(self.issued) > LIFETIME - RENEW_BEFORE
     }
 
@@ -68,7 +68,7 @@ impl Authority {
         &self,
         names: Vec<String>,
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {
-        let mut params = lasting(CertificateParams::new(names)?, self.issued);
+        let mut params = with_validity(CertificateParams::new(names)?, self.issued);
         params.distinguished_name.push(DnType::CommonName, "Tidegate scaler");
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
@@ -86,7 +86,7 @@ impl Authority {
 /// The authority's subject must be the same in every release. It becomes the issuer of each pod's certificate, and
 /// has to match an authority that an earlier release stored.
 fn authority_params(issued: Timestamp) -> CertificateParams {
-    let mut params = lasting(CertificateParams::default(), issued);
+    let mut params = with_validity(CertificateParams::default(), issued);
     params.distinguished_name.push(DnType::CommonName, "Tidegate authority");
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -94,7 +94,7 @@ fn authority_params(issued: Timestamp) -> CertificateParams {
 }
 
 /// Sets the validity period. It starts a day early, to allow for clocks that are behind.
-fn lasting(mut params: CertificateParams, issued: Timestamp) -> CertificateParams {
+fn with_validity(mut params: CertificateParams, issued: Timestamp) -> CertificateParams {
     let midnight = |offset: SignedDuration| {
         let date = issued.checked_add(offset).unwrap_or(issued).to_zoned(TimeZone::UTC).date();
         rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
@@ -111,22 +111,22 @@ mod tests {
     #[test]
     fn renewal_is_due_a_year_before_expiry() {
         let now = Timestamp::now();
-        let stored = Authority::generate(now).unwrap().store_in(Secret::default());
-        let authority = Authority::from_secret(&stored).unwrap();
-        assert!(!authority.is_due(now + DAY * 3284));
-        assert!(authority.is_due(now + DAY * 3286));
+        let stored = CertificateAuthority::generate(now).unwrap().store_in(Secret::default());
+        let authority = CertificateAuthority::from_secret(&stored).unwrap();
+        assert!(!authority.needs_renewal(now + DAY * 3284));
+        assert!(authority.needs_renewal(now + DAY * 3286));
     }
 
     #[test]
     fn a_damaged_secret_holds_no_authority() {
-        let stored = || Authority::generate(Timestamp::now()).unwrap().store_in(Secret::default());
+        let stored = || CertificateAuthority::generate(Timestamp::now()).unwrap().store_in(Secret::default());
         let other_key = stored().data.unwrap().remove(KEY).unwrap();
         for (part, value) in
             [(KEY, other_key), (CERTIFICATE, ByteString(vec![0xff])), (ISSUED, ByteString::default())]
         {
             let mut secret = stored();
             secret.data.as_mut().unwrap().insert(part.into(), value);
-            assert!(Authority::from_secret(&secret).is_none(), "{part}");
+            assert!(CertificateAuthority::from_secret(&secret).is_none(), "{part}");
         }
     }
 }

@@ -7,7 +7,7 @@ use rustls::pki_types::ServerName;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use super::{Authority, Error};
+use super::{CertificateAuthority, Error};
 
 const WEBHOOK_SERVICE: &str = "tidegate-webhook";
 /// Scalers connect to one another by IP address, so all their certificates have this one name to verify.
@@ -28,7 +28,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub(crate) fn issue(authority: &Authority, namespace: &str) -> Result<Self, Error> {
+    pub(crate) fn issue(authority: &CertificateAuthority, namespace: &str) -> Result<Self, Error> {
         let (certificate, key) =
             authority.sign(vec![format!("{WEBHOOK_SERVICE}.{namespace}.svc"), PEER_NAME.into()])?;
         let chain = vec![certificate];
@@ -80,7 +80,7 @@ mod tests {
 
     #[tokio::test]
     async fn scalers_trust_one_another_across_a_renewal() {
-        let authority = Authority::generate(Timestamp::now()).unwrap();
+        let authority = CertificateAuthority::generate(Timestamp::now()).unwrap();
         let before = Bundle::issue(&authority, "system").unwrap();
         let after = Bundle::issue(&authority.renew(Timestamp::now()).unwrap(), "system").unwrap();
         assert!(admits(&before, after.peer_client.clone()).await);
@@ -89,7 +89,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_caller_without_our_certificate_is_refused() {
-        let [ours, foreign] = [(); 2].map(|()| Authority::generate(Timestamp::now()).unwrap());
+        let [ours, foreign] = [(); 2].map(|()| CertificateAuthority::generate(Timestamp::now()).unwrap());
         let server = Bundle::issue(&ours, "system").unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(ours.der.clone()).unwrap();

@@ -15,14 +15,14 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
 
-pub(crate) use authority::Authority;
+pub(crate) use authority::CertificateAuthority;
 pub use bundle::Bundle;
 
-use crate::upkeep::Upkeep;
+use crate::resync::Resync;
 
 const SECRET: &str = "tidegate-certificates";
 /// Renewal is due a year before expiry, so a daily check is enough.
-const LOOK_EVERY: Duration = Duration::from_hours(24);
+const RESYNC_PERIOD: Duration = Duration::from_hours(24);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -39,14 +39,14 @@ pub(crate) enum Error {
 /// Returns once this pod has a certificate. The receiver gets a new bundle whenever the authority changes.
 pub async fn start(client: &Client, namespace: &str) -> watch::Receiver<Arc<Bundle>> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
-    let mut upkeep = Upkeep::new("the certificates", LOOK_EVERY).watching(secrets.clone(), SECRET);
+    let mut resync = Resync::new("the certificates", RESYNC_PERIOD).watching(secrets.clone(), SECRET);
     let namespace = namespace.to_owned();
-    let first = upkeep.until_done(|| current(&secrets, &namespace)).await;
+    let first = resync.retry(|| ensure_bundle(&secrets, &namespace)).await;
     let (sender, receiver) = watch::channel(Arc::new(first));
     tokio::spawn(async move {
         loop {
-            upkeep.due().await;
-            let bundle = upkeep.until_done(|| current(&secrets, &namespace)).await;
+            resync.wait_until_due().await;
+            let bundle = resync.retry(|| ensure_bundle(&secrets, &namespace)).await;
             if bundle.authority_pem != sender.borrow().authority_pem {
                 tracing::info!("the certificate authority has changed");
                 sender.send_replace(Arc::new(bundle));
@@ -57,14 +57,14 @@ pub async fn start(client: &Client, namespace: &str) -> watch::Receiver<Arc<Bund
 }
 
 /// Reads the authority, creates or renews it if necessary, and issues this pod's certificate from it.
-async fn current(secrets: &Api<Secret>, namespace: &str) -> Result<Bundle, Error> {
+async fn ensure_bundle(secrets: &Api<Secret>, namespace: &str) -> Result<Bundle, Error> {
     loop {
         let stored = secrets.get_opt(SECRET).await.map_err(Box::new)?;
         let now = Timestamp::now();
-        let authority = match stored.as_ref().and_then(Authority::from_secret) {
-            Some(authority) if !authority.is_due(now) => return Bundle::issue(&authority, namespace),
+        let authority = match stored.as_ref().and_then(CertificateAuthority::from_secret) {
+            Some(authority) if !authority.needs_renewal(now) => return Bundle::issue(&authority, namespace),
             Some(expiring) => expiring.renew(now)?,
-            None => Authority::generate(now)?,
+            None => CertificateAuthority::generate(now)?,
         };
         // Either write fails with a conflict if another pod wrote first. The loop then reads that pod's authority.
         let written = match stored {

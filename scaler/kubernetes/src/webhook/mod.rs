@@ -23,7 +23,7 @@ use crate::certificates::Bundle;
 use crate::overviews::Overviews;
 
 /// How long start-up waits for the registration. It is short, because routing works without the webhook.
-const REGISTRATION_TAKES: Duration = Duration::from_secs(10);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves on `listener` from now on, and returns once the API server has been told to trust the certificate.
 pub async fn start(
@@ -36,7 +36,7 @@ pub async fn start(
     let (done, registered) = oneshot::channel();
     tokio::spawn(server::serve(listener, certificates.clone(), settings, overviews));
     tokio::spawn(registration::maintain(client.clone(), certificates, done));
-    if timeout(REGISTRATION_TAKES, registered).await.is_err() {
+    if timeout(REGISTRATION_TIMEOUT, registered).await.is_err() {
         tracing::warn!("the webhook is not registered yet; until it is, faults show only in conditions");
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::registration::NAME;
 use crate::objects::resource;
-use crate::upkeep::Upkeep;
+use crate::resync::Resync;
 use crate::warnings::{Reason, Warning, Warnings};
 
 const SERVICE: &str = "tidegate-webhook";
@@ -27,7 +27,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(20);
 /// Probes periodically, and whenever the webhook's configuration changes. It never returns.
 pub(crate) async fn probe(client: Client, namespace: String, port: u16, warnings: Warnings) {
     let configurations = Api::<MutatingWebhookConfiguration>::all(client.clone());
-    let mut schedule = Upkeep::new("the webhook's probe", INTERVAL).watching(configurations, NAME);
+    let mut schedule = Resync::new("the webhook's probe", INTERVAL).watching(configurations, NAME);
     let mut failing_since = None;
     loop {
         match is_called(&client, &namespace).await {
@@ -43,7 +43,7 @@ pub(crate) async fn probe(client: Client, namespace: String, port: u16, warnings
             // An API server that is away, or a policy that forbids the Route, says nothing about the webhook.
             Err(error) => tracing::debug!(%error, "cannot probe the webhook"),
         }
-        schedule.due().await;
+        schedule.wait_until_due().await;
         sleep(PROPAGATION_DELAY).await;
     }
 }

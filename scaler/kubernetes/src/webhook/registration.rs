@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
 use crate::certificates::Bundle;
-use crate::upkeep::Upkeep;
+use crate::resync::Resync;
 
 pub(super) const NAME: &str = "tidegate";
-const LOOK_EVERY: Duration = Duration::from_hours(1);
+const RESYNC_PERIOD: Duration = Duration::from_hours(1);
 
 /// Runs for ever, and signals `done` after its first round.
 pub(super) async fn maintain(
@@ -29,26 +29,30 @@ pub(super) async fn maintain(
 ) {
     let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone());
     let validating = Api::<ValidatingWebhookConfiguration>::all(client);
-    let mut upkeep = Upkeep::new("the webhook configurations", LOOK_EVERY)
+    let mut resync = Resync::new("the webhook configurations", RESYNC_PERIOD)
         .watching(mutating.clone(), NAME)
         .watching(validating.clone(), NAME);
     let mut done = Some(done);
     loop {
-        let round =
-            || async { tokio::try_join!(trust(&mutating, &certificates), trust(&validating, &certificates)) };
-        upkeep.until_done(round).await;
+        let round = || async {
+            tokio::try_join!(
+                patch_ca_bundle(&mutating, &certificates),
+                patch_ca_bundle(&validating, &certificates)
+            )
+        };
+        resync.retry(round).await;
         if let Some(done) = done.take() {
             let _ = done.send(());
         }
         tokio::select! {
-            () = upkeep.due() => {}
+            () = resync.wait_until_due() => {}
             Ok(()) = certificates.changed() => {}
         }
     }
 }
 
 /// Sets `caBundle` in each webhook of the configuration to the current authority.
-async fn trust<K>(api: &Api<K>, certificates: &watch::Receiver<Arc<Bundle>>) -> kube::Result<()>
+async fn patch_ca_bundle<K>(api: &Api<K>, certificates: &watch::Receiver<Arc<Bundle>>) -> kube::Result<()>
 where
     K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug,
 {

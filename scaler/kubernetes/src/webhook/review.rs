@@ -10,7 +10,7 @@ use tidegate_api::{Admit, Finding, Kind, Object, Settings, keys};
 type Request = AdmissionRequest<DynamicObject>;
 
 /// Limits the errors and warnings in one response, because more would not help the user.
-const MOST_REPORTED: usize = 20;
+const MAX_REPORTED: usize = 20;
 
 /// Answers with a patch that adds the defaults, and the `creator` and `lastModifier` annotations.
 pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionResponse {
@@ -22,9 +22,9 @@ pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionRespon
     if sent["spec"] != stored["spec"] {
         object.apply_defaults(old.as_ref(), settings);
     }
-    let is_new_spec = old.as_ref().is_none_or(|old| spec_of(old) != spec_of(&object));
+    let is_new_spec = old.as_ref().is_none_or(|old| spec_json(old) != spec_json(&object));
     if object.kind() != Kind::Revision {
-        sign(
+        record_authors(
             &mut object,
             old.as_ref(),
             request.user_info.username.as_deref().unwrap_or_default(),
@@ -34,7 +34,7 @@ pub(super) fn default(request: &Request, settings: &Settings) -> AdmissionRespon
     let mut wanted = sent.clone();
     // If the spec means the same as before, keep its stored JSON. The API server would raise the generation for any
     // other serialization.
-    wanted["spec"] = if is_new_spec { spec_of(&object) } else { stored["spec"].clone() };
+    wanted["spec"] = if is_new_spec { spec_json(&object) } else { stored["spec"].clone() };
     if let Some(annotations) = &object.meta().annotations {
         wanted["metadata"]["annotations"] = json!(annotations);
     }
@@ -63,12 +63,12 @@ pub(super) fn validate(request: &Request, settings: &Settings) -> AdmissionRespo
         let known: HashSet<_> = old.validate(Some(&old), settings).errors.into_iter().collect();
         findings.errors.retain(|error| !known.contains(error));
     }
-    findings.errors.truncate(MOST_REPORTED);
+    findings.errors.truncate(MAX_REPORTED);
     // The API server drops a warning that has a line break or another control character.
     let one_line = |Finding { path, message, fix }: &Finding| {
         format!("{path}: {message}; {fix}").replace(char::is_control, " ")
     };
-    response.warnings = Some(findings.warnings.iter().take(MOST_REPORTED).map(one_line).collect());
+    response.warnings = Some(findings.warnings.iter().take(MAX_REPORTED).map(one_line).collect());
     if findings.is_ok() { response } else { refuse(response, &findings.to_string()) }
 }
 
@@ -79,12 +79,12 @@ fn refuse(response: AdmissionResponse, reason: &str) -> AdmissionResponse {
     response
 }
 
-fn spec_of(object: &Object) -> Value {
+fn spec_json(object: &Object) -> Value {
     json!(object)["spec"].take()
 }
 
 /// Records who created the object and who last changed its spec. Values that the client sent are overwritten.
-fn sign(object: &mut Object, old: Option<&Object>, user: &str, is_new_spec: bool) {
+fn record_authors(object: &mut Object, old: Option<&Object>, user: &str, is_new_spec: bool) {
     let stored = |key| keys::annotation(old?.meta(), key);
     let creator = if old.is_none() { Some(user) } else { stored(keys::CREATOR) };
     let modifier = if is_new_spec { Some(user) } else { stored(keys::LAST_MODIFIER) };
@@ -124,8 +124,8 @@ mod tests {
         let patch = default(&request(user, &object, old), &Settings::default()).patch.unwrap();
         json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap())
             .unwrap();
-        let verdict = validate(&request(user, &object, old), &Settings::default());
-        if verdict.allowed { Ok(object) } else { Err(verdict.result.message) }
+        let response = validate(&request(user, &object, old), &Settings::default());
+        if response.allowed { Ok(object) } else { Err(response.result.message) }
     }
 
     fn authors(object: &Value) -> [&Value; 2] {
@@ -156,22 +156,22 @@ mod tests {
     }
 
     #[test]
-    fn a_sound_object_is_taken_even_if_nobody_added_its_defaults() {
+    fn a_valid_object_is_accepted_even_without_its_defaults() {
         let bare = request("first", &service(json!({"image": "a"})), None);
         assert!(validate(&bare, &Settings::default()).allowed);
     }
 
     #[test]
-    fn an_object_that_slipped_in_can_be_annotated_but_not_made_worse() {
-        let slipped = service(json!({"image": "a", "tty": true}));
+    fn a_stored_invalid_object_can_be_annotated_but_not_made_worse() {
+        let invalid = service(json!({"image": "a", "tty": true}));
         let annotated = |text: &str| {
-            let mut object = slipped.clone();
+            let mut object = invalid.clone();
             object["metadata"]["annotations"] = json!({keys::STOPPED: text});
-            admit("first", object, Some(&slipped))
+            admit("first", object, Some(&invalid))
         };
-        assert_eq!(annotated("true").unwrap()["spec"]["template"], slipped["spec"]["template"]);
+        assert_eq!(annotated("true").unwrap()["spec"]["template"], invalid["spec"]["template"]);
         assert!(annotated("maybe").unwrap_err().contains(keys::STOPPED));
-        let edited = admit("first", service(json!({"image": "b", "tty": true})), Some(&slipped));
+        let edited = admit("first", service(json!({"image": "b", "tty": true})), Some(&invalid));
         assert!(edited.unwrap_err().contains("tty"));
     }
 }

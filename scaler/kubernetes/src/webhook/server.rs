@@ -23,20 +23,20 @@ use super::review;
 use crate::certificates::Bundle;
 use crate::overviews::{self, Overviews};
 
-const MOST_CONNECTIONS: usize = 256;
-const MOST_REVIEWS_AT_ONCE: usize = 8;
+const MAX_CONNECTIONS: usize = 256;
+const MAX_CONCURRENT_REVIEWS: usize = 8;
 /// A review carries the old and the new object, and the API server takes none over 3 MiB.
-const LARGEST_BODY: usize = 7 << 20;
+const MAX_BODY_BYTES: usize = 7 << 20;
 /// Applies to the TLS handshake, and to each request.
-const STEP_TAKES: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so that it never writes to one that we are closing.
-const IDLE_FOR: Duration = Duration::from_secs(120);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-struct Reviewer {
+struct WebhookServer {
     settings: watch::Receiver<Arc<Settings>>,
     overviews: Overviews,
-    turns: Semaphore,
+    reviews: Semaphore,
 }
 
 pub(super) async fn serve(
@@ -45,42 +45,42 @@ pub(super) async fn serve(
     settings: watch::Receiver<Arc<Settings>>,
     overviews: Overviews,
 ) {
-    let reviewer = Arc::new(Reviewer { settings, overviews, turns: Semaphore::new(MOST_REVIEWS_AT_ONCE) });
-    let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = connections.clone().acquire_owned().await {
+    let server =
+        Arc::new(WebhookServer { settings, overviews, reviews: Semaphore::new(MAX_CONCURRENT_REVIEWS) });
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = connections.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
+            sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
-        let (tls, reviewer) =
-            (TlsAcceptor::from(certificates.borrow().webhook_server.clone()), reviewer.clone());
+        let (tls, server) = (TlsAcceptor::from(certificates.borrow().webhook_server.clone()), server.clone());
         tokio::spawn(async move {
-            if let Err(error) = reviewer.converse(stream, tls).await {
+            if let Err(error) = server.serve_connection(stream, tls).await {
                 tracing::debug!(%error, "a webhook connection failed");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-impl Reviewer {
-    async fn converse(&self, stream: TcpStream, tls: TlsAcceptor) -> std::io::Result<()> {
+impl WebhookServer {
+    async fn serve_connection(&self, stream: TcpStream, tls: TlsAcceptor) -> std::io::Result<()> {
         stream.set_nodelay(true)?;
-        let stream = timeout(STEP_TAKES, tls.accept(stream)).await??;
+        let stream = timeout(REQUEST_TIMEOUT, tls.accept(stream)).await??;
         let service = service_fn(|request| async { Ok::<_, Infallible>(self.respond(request).await) });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_FOR);
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
         http.serve_connection(TokioIo::new(stream), service).await.map_err(std::io::Error::other)
     }
 
     async fn respond(&self, request: Request<Incoming>) -> Response<String> {
         let outcome =
-            timeout(STEP_TAKES, self.review(request)).await.unwrap_or(Err(StatusCode::REQUEST_TIMEOUT));
+            timeout(REQUEST_TIMEOUT, self.review(request)).await.unwrap_or(Err(StatusCode::REQUEST_TIMEOUT));
         let mut response = Response::new(String::new());
         match outcome {
-            Ok(verdict) => {
+            Ok(json) => {
                 response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-                *response.body_mut() = verdict;
+                *response.body_mut() = json;
             }
             Err(status) => *response.status_mut() = status,
         }
@@ -94,16 +94,16 @@ impl Reviewer {
             (&Method::GET, overviews::PATH) => return self.overviews.for_user(request.uri().query()).await,
             _ => return Err(StatusCode::NOT_FOUND),
         };
-        let _turn = self.turns.acquire().await;
-        let body = Limited::new(request.into_body(), LARGEST_BODY).collect().await;
+        let _permit = self.reviews.acquire().await;
+        let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
         let body = body.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?.to_bytes();
         let settings = self.settings.borrow().clone();
         // A large object must not hold up the threads that wake apps.
-        let verdict = tokio::task::spawn_blocking(move || {
-            let asked =
+        let json = tokio::task::spawn_blocking(move || {
+            let admission_request =
                 serde_json::from_slice::<AdmissionReview<DynamicObject>>(&body).ok()?.try_into().ok()?;
-            serde_json::to_string(&decide(&asked, &settings).into_review()).ok()
+            serde_json::to_string(&decide(&admission_request, &settings).into_review()).ok()
         });
-        verdict.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.ok_or(StatusCode::BAD_REQUEST)
+        json.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.ok_or(StatusCode::BAD_REQUEST)
     }
 }

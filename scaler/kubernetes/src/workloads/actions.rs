@@ -15,7 +15,7 @@ use tidegate_api::Key;
 use tidegate_core::{Tier, WriteError, deletion_cost};
 use tidegate_proto::EndpointId;
 
-use super::pods::{DRAINING, mark_of};
+use super::pods::{DRAINING, drain_mark};
 use super::{Workloads, render};
 use crate::errors::write_error;
 
@@ -24,7 +24,7 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub(super) const DRAIN_CANCELLED: &str = "tidegate.dev/drain-cancelled";
 /// How often a scale write is tried. A change of the Deployment's status alone also causes a conflict, and that one
 /// is worth retrying.
-pub(super) const TRIES: usize = 5;
+pub(super) const MAX_SCALE_ATTEMPTS: usize = 5;
 
 /// The last observed version of each Deployment. It saves a read before each scale write.
 pub(super) type Versions = Arc<Mutex<BTreeMap<(Key, Tier), ObservedVersion>>>;
@@ -42,14 +42,14 @@ pub(super) fn scale_version(meta: &ObjectMeta) -> String {
 }
 
 /// A change to a pod's drain mark.
-pub struct Marking<'a> {
+pub struct DrainMarkChange<'a> {
     pub instance: &'a EndpointId,
     pub name: &'a str,
     pub from: Option<Timestamp>,
     pub to: Option<Timestamp>,
 }
 
-impl Marking<'_> {
+impl DrainMarkChange<'_> {
     /// Patches the pod, unless its mark is no longer `from`.
     ///
     /// Before a mark is cleared, `fence` must make any pending scale-down fail. Otherwise that write could land
@@ -62,7 +62,7 @@ impl Marking<'_> {
     ) -> Result<(), WriteError> {
         let api = Api::<Pod>::namespaced(client.clone(), namespace);
         let pod = api.get_metadata(self.name).await.map_err(write_error)?.metadata;
-        if mark_of(&pod) != self.from {
+        if drain_mark(&pod) != self.from {
             return Err(WriteError::Conflict);
         }
         if self.to.is_none() {
@@ -106,10 +106,10 @@ impl Workloads {
         let mut known = (self.versions.lock().get(&(revision.clone(), tier)))
             .filter(|observed| observed.scale_version == version)
             .and_then(|observed| observed.resource_version.clone());
-        for _ in 0..TRIES {
+        for _ in 0..MAX_SCALE_ATTEMPTS {
             let resource_version = match known.take() {
                 Some(known) => Some(known),
-                None => self.still_at(revision, tier, version).await?.resource_version,
+                None => self.read_at_version(revision, tier, version).await?.resource_version,
             };
             let scale = scale(&name, resource_version, replicas);
             match api.replace_scale(&name, &PostParams::default(), &scale).await.map_err(write_error) {
@@ -127,15 +127,17 @@ impl Workloads {
         &self,
         revision: &Key,
         tier: Tier,
-        marking: Marking<'_>,
+        mark_change: DrainMarkChange<'_>,
         version: &str,
     ) -> Result<(), WriteError> {
-        marking.write(&self.client, &revision.namespace, self.move_version_on(revision, tier, version)).await
+        mark_change
+            .write(&self.client, &revision.namespace, self.bump_scale_version(revision, tier, version))
+            .await
     }
 
     /// Raises the Deployment's generation by changing an annotation, which does not start a rollout.
-    async fn move_version_on(&self, revision: &Key, tier: Tier, version: &str) -> Result<(), WriteError> {
-        let meta = self.still_at(revision, tier, version).await?;
+    async fn bump_scale_version(&self, revision: &Key, tier: Tier, version: &str) -> Result<(), WriteError> {
+        let meta = self.read_at_version(revision, tier, version).await?;
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": meta.resource_version, "annotations": {DRAIN_CANCELLED: version}},
         }));
@@ -146,7 +148,12 @@ impl Workloads {
     }
 
     /// Reads the Deployment's metadata, and fails with a conflict unless its scale is still at `version`.
-    async fn still_at(&self, revision: &Key, tier: Tier, version: &str) -> Result<ObjectMeta, WriteError> {
+    async fn read_at_version(
+        &self,
+        revision: &Key,
+        tier: Tier,
+        version: &str,
+    ) -> Result<ObjectMeta, WriteError> {
         let api = Api::<Deployment>::namespaced(self.client.clone(), &revision.namespace);
         let meta = api
             .get_metadata(&render::deployment_name(&revision.name, tier))

@@ -15,16 +15,16 @@ const RENDERED: &str = "tidegate.dev/rendered";
 /// The annotation that `kubectl rollout restart` adds to a pod template. It does not count as drift.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// The annotation that the Deployment controller maintains. It does not count as drift.
-const ROLLOUT_NUMBER: &str = "deployment.kubernetes.io/revision";
+const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
 /// Label: Knative does not update a Deployment while this hash matches. We remove it, or Knative would not restore
 /// its sidecar if the user went back to it.
 const KNATIVE_HASH: &str = "serving.knative.dev/deployment-hash";
 /// Fields whose quantities the API server normalizes, as from `0.5` to `500m`.
-const RESPELT: &[&str] = &["requests", "limits", "sizeLimit", "divisor", "averageValue"];
+const QUANTITY_FIELDS: &[&str] = &["requests", "limits", "sizeLimit", "divisor", "averageValue"];
 
 /// The kinds of child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum ChildKind {
     Deployment(Tier),
     Hpa,
 }
@@ -38,7 +38,7 @@ pub(super) struct Child {
     /// Why its pods cannot be created.
     pub fault: Option<Fault>,
     /// Its labels, annotations and spec, as JSON text, which is far smaller than the parsed form.
-    shape: String,
+    comparable_state: String,
 }
 
 /// What a child should be.
@@ -48,10 +48,10 @@ pub(super) struct Desired(Value);
 /// A hash of a [`Desired`] together with a stored object. The one from our last write is remembered, and any change
 /// on either side gives a different one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Agreement(String);
+pub(super) struct SyncHash(String);
 
 impl Child {
-    pub fn of(object: &DynamicObject) -> Self {
+    pub fn from_object(object: &DynamicObject) -> Self {
         let replicas = object.data["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok());
         let scale = Scale { replicas: replicas.unwrap_or(0), version: scale_version(&object.metadata) };
         Self {
@@ -59,14 +59,14 @@ impl Child {
             resource_version: object.metadata.resource_version.clone(),
             fault: replica_failure(&object.data["status"]).filter(|_| scale.replicas > 0),
             scale,
-            shape: shape(json!(object)).to_string(),
+            comparable_state: comparable_state(json!(object)).to_string(),
         }
     }
 
     /// A Deployment's pod spec.
     pub fn pod_spec(&self) -> Value {
-        let shape: Value = serde_json::from_str(&self.shape).unwrap_or_default();
-        shape["spec"]["template"]["spec"].clone()
+        let comparable_state: Value = serde_json::from_str(&self.comparable_state).unwrap_or_default();
+        comparable_state["spec"]["template"]["spec"].clone()
     }
 }
 
@@ -76,20 +76,24 @@ impl Desired {
         Self(rendered)
     }
 
-    pub fn agreement(&self, stored: &Child) -> Agreement {
-        Agreement(digest(&format!("{}{}", self.0["metadata"]["annotations"][RENDERED], stored.shape)))
+    pub fn sync_hash(&self, stored: &Child) -> SyncHash {
+        SyncHash(digest(&format!(
+            "{}{}",
+            self.0["metadata"]["annotations"][RENDERED], stored.comparable_state
+        )))
     }
 
     /// Whether `stored` has every desired field. This is for when we have no hash from a write of our own, as after a
     /// change of leader. It cannot tell a field that someone added from a default.
-    pub fn seems_met_by(&self, stored: &Child) -> bool {
-        serde_json::from_str(&stored.shape).is_ok_and(|stored| covers(&stored, &shape(self.0.clone())))
+    pub fn is_contained_in(&self, stored: &Child) -> bool {
+        serde_json::from_str(&stored.comparable_state)
+            .is_ok_and(|stored| contains_all(&stored, &comparable_state(self.0.clone())))
     }
 
     /// The object to create. A Deployment starts with no replicas.
-    pub fn fresh(&self, kind: Kind) -> Value {
+    pub fn to_create(&self, kind: ChildKind) -> Value {
         let mut object = self.0.clone();
-        if kind != Kind::Hpa {
+        if kind != ChildKind::Hpa {
             object["spec"]["replicas"] = 0.into();
         }
         object
@@ -97,7 +101,7 @@ impl Desired {
 
     /// Returns `stored` with the desired spec and metadata. The replica count stays, and so do the labels and
     /// annotations that others added.
-    pub fn over(&self, mut stored: Value) -> Value {
+    pub fn merge_into(&self, mut stored: Value) -> Value {
         for map in ["labels", "annotations"] {
             for (key, value) in self.0["metadata"][map].as_object().into_iter().flatten() {
                 stored["metadata"][map][key] = value.clone();
@@ -123,9 +127,9 @@ pub(super) fn controller_uid(meta: &ObjectMeta) -> Option<&str> {
 }
 
 /// The parts of an object that are compared: labels, annotations and spec, without the fields that others may change.
-fn shape(mut object: Value) -> Value {
+fn comparable_state(mut object: Value) -> Value {
     let mut remove = |parent: &str, key: &str| object.pointer_mut(parent)?.as_object_mut()?.remove(key);
-    remove("/metadata/annotations", ROLLOUT_NUMBER);
+    remove("/metadata/annotations", DEPLOYMENT_REVISION);
     remove("/metadata/annotations", DRAIN_CANCELLED);
     remove("/spec", "replicas");
     remove("/spec/template/metadata/annotations", RESTARTED_AT);
@@ -134,13 +138,13 @@ fn shape(mut object: Value) -> Value {
 }
 
 /// Whether `stored` contains everything in `desired`.
-fn covers(stored: &Value, desired: &Value) -> bool {
+fn contains_all(stored: &Value, desired: &Value) -> bool {
     match (stored, desired) {
-        (_, Value::Object(fields)) => fields
-            .iter()
-            .all(|(name, value)| RESPELT.contains(&name.as_str()) || covers(&stored[name], value)),
+        (_, Value::Object(fields)) => fields.iter().all(|(name, value)| {
+            QUANTITY_FIELDS.contains(&name.as_str()) || contains_all(&stored[name], value)
+        }),
         (Value::Array(stored), Value::Array(desired)) => {
-            stored.len() == desired.len() && stored.iter().zip(desired).all(|(a, b)| covers(a, b))
+            stored.len() == desired.len() && stored.iter().zip(desired).all(|(a, b)| contains_all(a, b))
         }
         // The server leaves zero values out.
         (Value::Null, _) => [json!(null), json!(false), json!(0), json!(""), json!([])].contains(desired),
@@ -172,10 +176,10 @@ mod tests {
 
     /// As the API server would store it, after `edit`.
     fn stored(edit: impl FnOnce(&mut Value)) -> (Value, Child) {
-        let mut object = desired("a:1").fresh(Kind::Deployment(Tier::Full));
+        let mut object = desired("a:1").to_create(ChildKind::Deployment(Tier::Full));
         object["spec"]["template"]["spec"] = json!({"containers": [{"image": "a:1", "resources": {"limits": {"cpu": "500m"}}}], "dnsPolicy": "ClusterFirst"});
         edit(&mut object);
-        (object.clone(), Child::of(&serde_json::from_value(object).unwrap()))
+        (object.clone(), Child::from_object(&serde_json::from_value(object).unwrap()))
     }
 
     #[test]
@@ -183,12 +187,12 @@ mod tests {
         let (_, fresh) = stored(|_| ());
         let (_, used) = stored(|object| {
             object["spec"]["replicas"] = 3.into();
-            object["metadata"]["annotations"][ROLLOUT_NUMBER] = "2".into();
+            object["metadata"]["annotations"][DEPLOYMENT_REVISION] = "2".into();
             object["metadata"]["annotations"][DRAIN_CANCELLED] = "uid/2".into();
             object["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = "now".into();
         });
-        assert!(desired("a:1").seems_met_by(&used));
-        assert_eq!(desired("a:1").agreement(&used), desired("a:1").agreement(&fresh));
+        assert!(desired("a:1").is_contained_in(&used));
+        assert_eq!(desired("a:1").sync_hash(&used), desired("a:1").sync_hash(&fresh));
     }
 
     #[test]
@@ -197,9 +201,9 @@ mod tests {
         let (_, changed) =
             stored(|object| object["spec"]["template"]["spec"]["containers"][0]["image"] = "b".into());
         let (_, added) = stored(|object| object["spec"]["paused"] = true.into());
-        assert!(!desired("a:1").seems_met_by(&changed) && !desired("a:2").seems_met_by(&fresh));
-        assert_ne!(desired("a:1").agreement(&added), desired("a:1").agreement(&fresh));
-        assert_ne!(desired("a:2").agreement(&fresh), desired("a:1").agreement(&fresh));
+        assert!(!desired("a:1").is_contained_in(&changed) && !desired("a:2").is_contained_in(&fresh));
+        assert_ne!(desired("a:1").sync_hash(&added), desired("a:1").sync_hash(&fresh));
+        assert_ne!(desired("a:2").sync_hash(&fresh), desired("a:1").sync_hash(&fresh));
     }
 
     #[test]
@@ -209,7 +213,7 @@ mod tests {
             object["spec"]["paused"] = true.into();
             object["metadata"]["labels"] = json!({"app": "b", "theirs": "x"});
         });
-        let repaired = desired("a:1").over(object);
+        let repaired = desired("a:1").merge_into(object);
         assert_eq!((&repaired["spec"]["replicas"], &repaired["spec"]["paused"]), (&json!(3), &Value::Null));
         assert_eq!(repaired["metadata"]["labels"], json!({"app": "a", "theirs": "x"}));
     }

@@ -6,38 +6,38 @@ use tidegate_api::{Key, Revision};
 use tidegate_core::Tier;
 use tidegate_proto::EndpointId;
 
-use super::child::{Agreement, Child, Kind};
-use super::images::Pinned;
-use super::pods::{Diagnosis, Errand, Finding, Seen};
-use super::reconcile::Setback;
-use super::watch::Place;
+use super::child::{Child, ChildKind, SyncHash};
+use super::images::PinnedImages;
+use super::pods::{Diagnosis, PodSnapshot, PodTask, PodTaskResult};
+use super::reconcile::JobError;
+use super::watch::LabelledKey;
 
 /// Each [`Key`] is a Revision's, and `None` means that the object is gone.
-pub(super) enum Event {
+pub(super) enum TrackerInput {
     Revision(Key, Option<Arc<Revision>>),
     RevisionsListed,
-    Child(Key, Kind, Option<Child>),
-    ChildrenListed(Kind),
-    Pod(Place, Option<Box<Seen>>),
+    Child(Key, ChildKind, Option<Child>),
+    ChildrenListed(ChildKind),
+    Pod(LabelledKey, Option<Box<PodSnapshot>>),
     PodsListed,
-    Found(Place, EndpointId, Errand, Finding),
-    Diagnosed(Place, EndpointId, Diagnosis),
-    Done(Key, Done),
+    PodTaskResult(LabelledKey, EndpointId, PodTask, PodTaskResult),
+    Diagnosed(LabelledKey, EndpointId, Diagnosis),
+    JobResult(Key, JobResult),
     /// The delay after a job is over.
-    Rested(Key),
+    DelayEnded(Key),
 }
 
 /// How a job ended.
-pub(super) struct Done {
+pub(super) struct JobResult {
     /// The result is ignored if the Revision has since been replaced by another of the same name.
     pub revision_uid: Option<String>,
     pub tier: Tier,
-    pub outcome: Result<Success, Setback>,
+    pub outcome: Result<JobOutput, JobError>,
 }
 
 /// What a successful job produced.
-pub(super) enum Success {
-    Pinned(Pinned),
+pub(super) enum JobOutput {
+    PinnedImages(PinnedImages),
     /// A child was written or, with `None`, deleted.
-    Put(Kind, Option<Agreement>),
+    Put(ChildKind, Option<SyncHash>),
 }

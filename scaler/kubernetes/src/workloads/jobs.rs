@@ -13,22 +13,22 @@ use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
 use super::Workloads;
-use super::child::Kind;
-use super::entry::{Entry, Job, admitted};
+use super::child::ChildKind;
 use super::images;
-use super::input::{Done, Event, Success};
-use super::reconcile::{self, Setback};
+use super::input::{JobOutput, JobResult, TrackerInput};
+use super::reconcile::{self, JobError};
+use super::state::{Job, WorkloadState, with_defaults};
 
 /// Kept low, so that the scale write of a wake never queues behind these at the API server.
-const WRITES_AT_ONCE: usize = 4;
-const LOOKUPS_AT_ONCE: usize = 16;
-const WRITE_LIMIT: Duration = Duration::from_secs(30);
+const MAX_CONCURRENT_WRITES: usize = 4;
+const MAX_CONCURRENT_LOOKUPS: usize = 16;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The delay after a write, which lets the watch show its result. It also limits the write rate if another controller
 /// keeps undoing our changes.
-const AFTER_WRITE: Duration = Duration::from_secs(1);
-const AFTER_CONFLICT: Duration = Duration::from_millis(100);
-const AFTER_FAILURE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const DELAY_AFTER_WRITE: Duration = Duration::from_secs(1);
+const DELAY_AFTER_CONFLICT: Duration = Duration::from_millis(100);
+const DELAY_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 pub(super) struct Jobs {
     handle: Workloads,
@@ -42,12 +42,12 @@ pub(super) struct Jobs {
 impl Jobs {
     pub fn new(handle: Workloads, leading: watch::Receiver<bool>) -> Self {
         let [writes, lookups] =
-            [WRITES_AT_ONCE, LOOKUPS_AT_ONCE].map(|permits| Arc::new(Semaphore::new(permits)));
+            [MAX_CONCURRENT_WRITES, MAX_CONCURRENT_LOOKUPS].map(|permits| Arc::new(Semaphore::new(permits)));
         Self { handle, leading, writes, lookups, busy: BTreeMap::new() }
     }
 
     /// Starts the entry's next job, if it has one and this scaler leads.
-    pub fn advance(&mut self, key: &Key, entry: &mut Entry, settings: Arc<Settings>) {
+    pub fn advance(&mut self, key: &Key, entry: &mut WorkloadState, settings: Arc<Settings>) {
         let job = entry.next_job(&settings).filter(|_| *self.leading.borrow());
         let Some((job, revision)) = job.zip(entry.revision.as_ref()) else {
             entry.progress.fault = None;
@@ -61,65 +61,77 @@ impl Jobs {
             return;
         }
         let queue = if matches!(job, Job::PinImages) { self.lookups.clone() } else { self.writes.clone() };
-        let tier = if let Job::Put(Kind::Deployment(tier), _) = job { tier } else { Tier::Full };
-        let (client, revision) = (self.handle.client.clone(), admitted(revision, &settings));
+        let tier = if let Job::Put(ChildKind::Deployment(tier), _) = job { tier } else { Tier::Full };
+        let (client, revision) = (self.handle.client.clone(), with_defaults(revision, &settings));
         let owner = key.clone();
-        self.occupy(key, entry, async move {
-            let _turn = queue.acquire().await;
+        self.spawn(key, entry, async move {
+            let _permit = queue.acquire().await;
             let outcome = perform(client, &revision, job, &settings).await;
-            Event::Done(owner, Done { revision_uid: revision.metadata.uid.clone(), tier, outcome })
+            TrackerInput::JobResult(
+                owner,
+                JobResult { revision_uid: revision.metadata.uid.clone(), tier, outcome },
+            )
         });
     }
 
     /// Records a job's result, and starts the delay before the Revision's next job.
-    pub fn finish(&mut self, key: &Key, entry: &mut Entry, result: Done) {
-        let Done { revision_uid, tier, outcome } = result;
+    pub fn finish(&mut self, key: &Key, entry: &mut WorkloadState, result: JobResult) {
+        let JobResult { revision_uid, tier, outcome } = result;
         if revision_uid.as_deref() != entry.uid() {
             return;
         }
         let progress = &mut entry.progress;
-        let pause = match outcome {
+        let delay = match outcome {
             Ok(success) => {
                 progress.fault = None;
                 progress.failures = 0;
                 match success {
-                    Success::Pinned(images) => {
+                    JobOutput::PinnedImages(images) => {
                         progress.images = Some(images);
-                        return self.rested(key);
+                        return self.release(key);
                     }
-                    Success::Put(kind, Some(agreement)) => {
-                        progress.agreed.insert(kind, agreement);
+                    JobOutput::Put(kind, Some(sync_hash)) => {
+                        progress.synced_at.insert(kind, sync_hash);
                     }
-                    Success::Put(_, None) => {}
+                    JobOutput::Put(_, None) => {}
                 }
-                AFTER_WRITE
+                DELAY_AFTER_WRITE
             }
-            Err(setback) => {
-                let first = if matches!(setback, Setback::Conflict) { AFTER_CONFLICT } else { AFTER_FAILURE };
-                let pause = (first * (1 << progress.failures.min(10))).min(LONGEST_PAUSE);
+            Err(error) => {
+                let first = if matches!(error, JobError::Conflict) {
+                    DELAY_AFTER_CONFLICT
+                } else {
+                    DELAY_AFTER_FAILURE
+                };
+                let delay = (first * (1 << progress.failures.min(10))).min(MAX_RETRY_DELAY);
                 progress.failures += 1;
-                match setback {
-                    Setback::Fault(fault) => progress.fault = Some((tier, fault)),
-                    Setback::Conflict => debug!("the workload of {key} changed during a write"),
-                    Setback::Unavailable(why) => {
+                match error {
+                    JobError::Fault(fault) => progress.fault = Some((tier, fault)),
+                    JobError::Conflict => debug!("the workload of {key} changed during a write"),
+                    JobError::Unavailable(why) => {
                         warn!("cannot write the workload of {key}, and will try again: {why}")
                     }
                 }
-                pause
+                delay
             }
         };
         let owner = key.clone();
-        self.occupy(key, entry, async move {
-            tokio::time::sleep(pause).await;
-            Event::Rested(owner)
+        self.spawn(key, entry, async move {
+            tokio::time::sleep(delay).await;
+            TrackerInput::DelayEnded(owner)
         });
     }
 
-    pub fn rested(&mut self, key: &Key) {
+    pub fn release(&mut self, key: &Key) {
         self.busy.remove(key);
     }
 
-    fn occupy(&mut self, key: &Key, entry: &Entry, work: impl Future<Output = Event> + Send + 'static) {
+    fn spawn(
+        &mut self,
+        key: &Key,
+        entry: &WorkloadState,
+        work: impl Future<Output = TrackerInput> + Send + 'static,
+    ) {
         let (mut task, handle) = (JoinSet::new(), self.handle.clone());
         task.spawn(async move { handle.send(work.await) });
         self.busy.insert(key.clone(), (entry.uid().map(str::to_owned), task));
@@ -131,18 +143,18 @@ async fn perform(
     revision: &Revision,
     job: Job,
     settings: &Settings,
-) -> Result<Success, Setback> {
+) -> Result<JobOutput, JobError> {
     match job {
         Job::PinImages => images::pin(client, revision, &settings.deployment)
             .await
-            .map(Success::Pinned)
-            .map_err(Setback::Fault),
+            .map(JobOutput::PinnedImages)
+            .map_err(JobError::Fault),
         Job::Put(kind, desired) => {
             let put =
-                tokio::time::timeout(WRITE_LIMIT, reconcile::put(client, revision, kind, desired.as_ref()));
+                tokio::time::timeout(WRITE_TIMEOUT, reconcile::put(client, revision, kind, desired.as_ref()));
             let stored =
-                put.await.map_err(|_| Setback::Unavailable("Kubernetes does not answer".into()))??;
-            Ok(Success::Put(kind, desired.zip(stored).map(|(desired, stored)| desired.agreement(&stored))))
+                put.await.map_err(|_| JobError::Unavailable("Kubernetes does not answer".into()))??;
+            Ok(JobOutput::Put(kind, desired.zip(stored).map(|(desired, stored)| desired.sync_hash(&stored))))
         }
     }
 }

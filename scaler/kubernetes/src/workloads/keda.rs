@@ -23,9 +23,9 @@ const PAUSED_FROM: &str = "tidegate.dev/paused-from";
 const UNSET: &str = "unset";
 
 /// While anything is stopped, how often to look for ScaledObjects that were created or unpaused since.
-const PERIOD: Duration = Duration::from_secs(15);
-const AFTER_FAILURE: Duration = Duration::from_secs(2);
-const SWEEP_LIMIT: Duration = Duration::from_secs(60);
+const RESYNC_PERIOD: Duration = Duration::from_secs(15);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The Deployments that no other autoscaler may scale.
 pub(super) type Stopped = BTreeSet<Key>;
@@ -41,20 +41,20 @@ pub(super) fn must_pause(revision: &Revision, settings: &Settings) -> bool {
 
 /// Keeps the ScaledObjects in line with `stopped` while this scaler leads. `stopped` must already be complete, or a
 /// ScaledObject would be released by mistake.
-pub(super) async fn follow(client: Client, mut stopped: Receiver<Stopped>, mut leading: Receiver<bool>) {
+pub(super) async fn run(client: Client, mut stopped: Receiver<Stopped>, mut leading: Receiver<bool>) {
     loop {
         let wanted = stopped.borrow_and_update().clone();
-        let mut again = None;
+        let mut next_sweep = None;
         if *leading.borrow_and_update() {
-            again = match timeout(SWEEP_LIMIT, sweep(&client, &wanted)).await {
-                Ok(true) => (!wanted.is_empty()).then_some(PERIOD),
-                Ok(false) | Err(_) => Some(AFTER_FAILURE),
+            next_sweep = match timeout(SWEEP_TIMEOUT, sweep(&client, &wanted)).await {
+                Ok(true) => (!wanted.is_empty()).then_some(RESYNC_PERIOD),
+                Ok(false) | Err(_) => Some(RETRY_DELAY),
             };
         }
         tokio::select! {
             Ok(()) = stopped.changed() => {}
             Ok(()) = leading.changed() => {}
-            () = sleep(again.unwrap_or_default()), if again.is_some() => {}
+            () = sleep(next_sweep.unwrap_or_default()), if next_sweep.is_some() => {}
             else => return,
         }
     }
@@ -74,7 +74,7 @@ async fn sweep(client: &Client, stopped: &Stopped) -> bool {
         };
     let mut settled = true;
     for object in objects {
-        let Some(annotations) = change(&object, stopped) else { continue };
+        let Some(annotations) = annotation_patch(&object, stopped) else { continue };
         let key = Key::from_meta(&object.metadata);
         let verb = if annotations[PAUSED_FROM].is_null() { "release" } else { "pause" };
         let metadata =
@@ -95,7 +95,7 @@ async fn sweep(client: &Client, stopped: &Stopped) -> bool {
 }
 
 /// The annotations to patch, if any.
-fn change(object: &DynamicObject, stopped: &Stopped) -> Option<Value> {
+fn annotation_patch(object: &DynamicObject, stopped: &Stopped) -> Option<Value> {
     let annotation = |key| keys::annotation(&object.metadata, key);
     let must_pause = target(object).is_some_and(|deployment| stopped.contains(&deployment));
     let paused = annotation(PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
@@ -140,7 +140,8 @@ mod tests {
         let mut object = json!({"metadata": metadata, "spec": {"scaleTargetRef": target}});
         for &is_stopped in sweeps {
             let stopped = Stopped::from_iter(is_stopped.then(|| Key::new("ns", "a")));
-            if let Some(patch) = change(&serde_json::from_value(object.clone()).unwrap(), &stopped) {
+            if let Some(patch) = annotation_patch(&serde_json::from_value(object.clone()).unwrap(), &stopped)
+            {
                 json_patch::merge(&mut object["metadata"]["annotations"], &patch);
             }
         }

@@ -5,7 +5,7 @@
 
 mod actions;
 mod child;
-mod entry;
+mod existing;
 mod images;
 mod input;
 mod jobs;
@@ -14,8 +14,8 @@ mod pods;
 mod reconcile;
 mod render;
 mod scaled_objects;
+mod state;
 mod tracker;
-mod users;
 mod watch;
 
 use std::sync::Arc;
@@ -26,18 +26,18 @@ use tidegate_scaler::Observer;
 use tokio::sync::mpsc;
 use tokio::sync::watch::{Receiver, Sender, channel};
 
-pub use self::actions::Marking;
+pub use self::actions::DrainMarkChange;
 use self::actions::Versions;
-use self::input::Event;
+pub use self::existing::ExistingWorkloads;
+use self::input::TrackerInput;
 use self::scaled_objects::ScalingToZero;
 use self::tracker::Tracker;
-pub use self::users::UsersWorkloads;
 
 /// A handle on the workloads of all Revisions.
 #[derive(Clone)]
 pub struct Workloads {
     client: Client,
-    events: mpsc::UnboundedSender<Event>,
+    events: mpsc::UnboundedSender<TrackerInput>,
     versions: Versions,
     synced: Receiver<bool>,
     scaling_to_zero: Sender<ScalingToZero>,
@@ -67,17 +67,17 @@ impl Workloads {
 
     /// A Revision was created or changed.
     pub fn revision(&self, revision: Arc<Revision>) {
-        self.send(Event::Revision(Key::from_meta(&revision.metadata), Some(revision)));
+        self.send(TrackerInput::Revision(Key::from_meta(&revision.metadata), Some(revision)));
     }
 
     /// A Revision is gone.
     pub fn revision_gone(&self, key: &Key) {
-        self.send(Event::Revision(key.clone(), None));
+        self.send(TrackerInput::Revision(key.clone(), None));
     }
 
     /// Every Revision that existed at start-up has been passed to [`Self::revision`].
     pub fn revisions_listed(&self) {
-        self.send(Event::RevisionsListed);
+        self.send(TrackerInput::RevisionsListed);
     }
 
     /// Waits until the workload of each of those Revisions has been observed.
@@ -87,7 +87,7 @@ impl Workloads {
         }
     }
 
-    fn send(&self, event: Event) {
+    fn send(&self, event: TrackerInput) {
         let _ = self.events.send(event);
     }
 }

@@ -18,10 +18,10 @@ use tracing::warn;
 use super::keda;
 
 /// As often as KEDA polls by default. Tidegate's role may list ScaledObjects, but not watch them.
-const PERIOD: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// A small page size limits the memory that a listing takes.
-const PAGE: u32 = 100;
+const PAGE_SIZE: u32 = 100;
 /// Annotations that keep KEDA from removing the last pod while they are true.
 const KEEP_LAST_POD: &[&str] =
     &[keda::PAUSED, "autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
@@ -41,12 +41,12 @@ pub(super) async fn poll(client: Client, found: watch::Sender<ScalingToZero>) {
             Ok(Err(error)) => warn!(%error, "cannot list KEDA's ScaledObjects, and will try again"),
             Err(_) => warn!("listing KEDA's ScaledObjects timed out, and will be tried again"),
         }
-        sleep(PERIOD).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 async fn list(api: &Api<DynamicObject>) -> kube::Result<ScalingToZero> {
-    let (mut found, mut params) = (ScalingToZero::new(), ListParams::default().limit(PAGE));
+    let (mut found, mut params) = (ScalingToZero::new(), ListParams::default().limit(PAGE_SIZE));
     loop {
         let page = match api.list(&params).await {
             // KEDA is not installed.

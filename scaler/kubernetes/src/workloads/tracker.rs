@@ -16,12 +16,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::actions::ObservedVersion;
-use super::child::{Child, Kind};
-use super::entry::Entry;
-use super::input::Event;
+use super::child::{Child, ChildKind};
+use super::input::TrackerInput;
 use super::jobs::Jobs;
-use super::pods::{self, Diagnoses, Errand, Finding, Seen, Tracked};
-use super::watch::{Change, Place, follow};
+use super::pods::{self, Diagnoses, PodSnapshot, PodTask, PodTaskResult, TrackedPod};
+use super::state::WorkloadState;
+use super::watch::{Change, LabelledKey, watch_labelled};
 use super::{Workloads, keda, render, scaled_objects};
 
 pub(super) struct Tracker {
@@ -32,10 +32,10 @@ pub(super) struct Tracker {
     synced: watch::Sender<bool>,
     /// The watches whose first listing is still missing. Until all are complete, nothing is reported or written.
     unlisted: BTreeSet<Listing>,
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<Key, WorkloadState>,
     /// What was last reported to the engine.
     observed: BTreeMap<Key, Workload>,
-    errands: BTreeMap<Place, RunningTask>,
+    pod_tasks: BTreeMap<LabelledKey, RunningTask>,
     diagnoses: BTreeMap<Key, Diagnoses>,
     jobs: Jobs,
     stopped: watch::Sender<keda::Stopped>,
@@ -44,14 +44,14 @@ pub(super) struct Tracker {
 /// A pod's background task. Dropping it cancels the task.
 struct RunningTask {
     pod: EndpointId,
-    errand: Errand,
+    task: PodTask,
     _handle: JoinSet<()>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Listing {
     Revisions,
-    Children(Kind),
+    Children(ChildKind),
     Pods,
 }
 
@@ -66,8 +66,8 @@ impl Tracker {
         let jobs = Jobs::new(handle.clone(), leading.clone());
         let unlisted = [
             Listing::Revisions,
-            Listing::Children(Kind::Deployment(Tier::Full)),
-            Listing::Children(Kind::Hpa),
+            Listing::Children(ChildKind::Deployment(Tier::Full)),
+            Listing::Children(ChildKind::Hpa),
             Listing::Pods,
         ];
 
@@ -80,32 +80,32 @@ impl Tracker {
             unlisted: unlisted.into(),
             entries: BTreeMap::new(),
             observed: BTreeMap::new(),
-            errands: BTreeMap::new(),
+            pod_tasks: BTreeMap::new(),
             diagnoses: BTreeMap::new(),
             jobs,
             stopped: watch::Sender::default(),
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) {
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<TrackerInput>) {
         let mut watches = JoinSet::new();
         watches.spawn(watch_pods(self.handle.clone()));
-        watches.spawn(watch_children(self.handle.clone(), Kind::DEPLOYMENTS));
-        watches.spawn(watch_children(self.handle.clone(), &[Kind::Hpa]));
+        watches.spawn(watch_children(self.handle.clone(), ChildKind::DEPLOYMENTS));
+        watches.spawn(watch_children(self.handle.clone(), &[ChildKind::Hpa]));
         let (handle, stopped, leading) =
             (self.handle.clone(), self.stopped.subscribe(), self.leading.clone());
         watches.spawn(async move {
             handle.synced().await;
-            keda::follow(handle.client, stopped, leading).await;
+            keda::run(handle.client, stopped, leading).await;
         });
         let mut scaling_to_zero = self.handle.scaling_to_zero.subscribe();
         watches.spawn(scaled_objects::poll(self.handle.client.clone(), self.handle.scaling_to_zero.clone()));
         loop {
             tokio::select! {
-                Some(event) = inbox.recv() => self.take(event),
-                Ok(()) = self.settings.changed() => self.review_all(),
-                Ok(()) = self.leading.changed() => self.review_all(),
-                Ok(()) = scaling_to_zero.changed() => self.review_all(),
+                Some(event) = inbox.recv() => self.handle_input(event),
+                Ok(()) = self.settings.changed() => self.reconcile_all(),
+                Ok(()) = self.leading.changed() => self.reconcile_all(),
+                Ok(()) = scaling_to_zero.changed() => self.reconcile_all(),
                 // A watch ends only if it panics. Without it our view would go stale, so end the loop, which restarts
                 // the scaler.
                 _ = watches.join_next() => return,
@@ -113,79 +113,79 @@ impl Tracker {
         }
     }
 
-    fn take(&mut self, event: Event) {
+    fn handle_input(&mut self, event: TrackerInput) {
         match event {
-            Event::RevisionsListed => self.listed(&Listing::Revisions),
-            Event::ChildrenListed(kind) => self.listed(&Listing::Children(kind)),
-            Event::PodsListed => self.listed(&Listing::Pods),
-            Event::Revision(key, revision) => {
+            TrackerInput::RevisionsListed => self.listed(&Listing::Revisions),
+            TrackerInput::ChildrenListed(kind) => self.listed(&Listing::Children(kind)),
+            TrackerInput::PodsListed => self.listed(&Listing::Pods),
+            TrackerInput::Revision(key, revision) => {
                 self.entry(&key).set_revision(revision);
-                self.review(&key);
+                self.reconcile(&key);
             }
-            Event::Child(key, kind, child) => {
+            TrackerInput::Child(key, kind, child) => {
                 let children = &mut self.entry(&key).children;
                 match child {
                     Some(child) => children.insert(kind, child),
                     None => children.remove(&kind),
                 };
-                self.review(&key);
+                self.reconcile(&key);
             }
-            Event::Pod(place, seen) => {
-                let pods = &mut self.entry(&place.revision).pods;
-                match (pods.get_mut(&place.name), seen) {
-                    (Some(pod), Some(seen)) if pod.seen.id == seen.id => pod.update(*seen),
-                    (_, Some(seen)) => {
-                        pods.insert(place.name.clone(), Tracked::new(*seen));
+            TrackerInput::Pod(labelled, snapshot) => {
+                let pods = &mut self.entry(&labelled.revision).pods;
+                match (pods.get_mut(&labelled.name), snapshot) {
+                    (Some(pod), Some(snapshot)) if pod.snapshot.id == snapshot.id => pod.update(*snapshot),
+                    (_, Some(snapshot)) => {
+                        pods.insert(labelled.name.clone(), TrackedPod::new(*snapshot));
                     }
                     (_, None) => {
-                        pods.remove(&place.name);
-                        self.errands.remove(&place);
+                        pods.remove(&labelled.name);
+                        self.pod_tasks.remove(&labelled);
                     }
                 }
-                self.publish(&place.revision);
+                self.publish(&labelled.revision);
             }
-            Event::Found(Place { revision: key, name }, id, errand, finding) => {
-                if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.seen.id == id) {
-                    pod.learn(errand, finding);
+            TrackerInput::PodTaskResult(LabelledKey { revision: key, name }, id, task, result) => {
+                if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.snapshot.id == id) {
+                    pod.apply_task_result(task, result);
                 }
                 self.publish(&key);
             }
-            Event::Diagnosed(Place { revision: key, name }, id, diagnosis) => {
-                if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.seen.id == id) {
+            TrackerInput::Diagnosed(LabelledKey { revision: key, name }, id, diagnosis) => {
+                if let Some(pod) = self.entry(&key).pods.get_mut(&name).filter(|pod| pod.snapshot.id == id) {
                     pod.diagnose(diagnosis);
                 }
                 self.publish(&key);
             }
-            Event::Done(key, done) => {
+            TrackerInput::JobResult(key, done) => {
                 self.jobs.finish(&key, self.entries.entry(key.clone()).or_default(), done);
-                self.review(&key);
+                self.reconcile(&key);
             }
-            Event::Rested(key) => {
-                self.jobs.rested(&key);
-                self.review(&key);
+            TrackerInput::DelayEnded(key) => {
+                self.jobs.release(&key);
+                self.reconcile(&key);
             }
         }
     }
 
-    fn entry(&mut self, key: &Key) -> &mut Entry {
+    fn entry(&mut self, key: &Key) -> &mut WorkloadState {
         self.entries.entry(key.clone()).or_default()
     }
 
     fn listed(&mut self, listing: &Listing) {
         if self.unlisted.remove(listing) && self.unlisted.is_empty() {
-            self.review_all();
+            self.reconcile_all();
             self.synced.send_replace(true);
         }
     }
 
-    fn review_all(&mut self) {
+    fn reconcile_all(&mut self) {
         for key in self.entries.keys().cloned().collect::<Vec<_>>() {
-            self.review(&key);
+            self.reconcile(&key);
         }
     }
 
     /// Starts the Revision's next job, and reports its workload.
-    fn review(&mut self, key: &Key) {
+    fn reconcile(&mut self, key: &Key) {
         if let Some(entry) = self.entries.get_mut(key).filter(|_| self.unlisted.is_empty()) {
             let settings = self.settings.borrow().clone();
             let deployment = Key::new(&key.namespace, render::deployment_name(&key.name, Tier::Full));
@@ -202,7 +202,7 @@ impl Tracker {
         let Some(entry) = self.entries.get(key).filter(|_| self.unlisted.is_empty()) else { return };
         for tier in [Tier::Full, Tier::Reserved] {
             let (mut versions, id) = (self.handle.versions.lock(), (key.clone(), tier));
-            match entry.child(Kind::Deployment(tier)) {
+            match entry.child(ChildKind::Deployment(tier)) {
                 Some(child) => {
                     let scale_version = child.scale.version.clone();
                     let resource_version = child.resource_version.clone();
@@ -221,23 +221,24 @@ impl Tracker {
             self.observer.observe(Observation::Workload(key.clone(), workload));
         }
         for (name, pod) in &entry.pods {
-            let place = Place { revision: key.clone(), name: name.clone() };
-            let revision = entry.revision.as_ref().filter(|_| entry.uid() == Some(&pod.seen.revision_uid));
-            let Some((revision, errand)) = revision.zip(pod.errand()) else {
-                self.errands.remove(&place);
+            let labelled = LabelledKey { revision: key.clone(), name: name.clone() };
+            let revision =
+                entry.revision.as_ref().filter(|_| entry.uid() == Some(&pod.snapshot.revision_uid));
+            let Some((revision, task)) = revision.zip(pod.task()) else {
+                self.pod_tasks.remove(&labelled);
                 continue;
             };
-            let is_running = (self.errands.get(&place))
-                .is_some_and(|running| running.pod == pod.seen.id && running.errand == errand);
+            let is_running = (self.pod_tasks.get(&labelled))
+                .is_some_and(|running| running.pod == pod.snapshot.id && running.task == task);
             if !is_running {
-                let spawned = start_errand(&self.handle, revision, place.clone(), pod, errand);
-                self.errands
-                    .insert(place, RunningTask { pod: pod.seen.id.clone(), errand, _handle: spawned });
+                let spawned = start_pod_task(&self.handle, revision, labelled.clone(), pod, task);
+                self.pod_tasks
+                    .insert(labelled, RunningTask { pod: pod.snapshot.id.clone(), task, _handle: spawned });
             }
         }
         let (handle, owner) = (self.handle.clone(), key.clone());
         let report = move |name, id, diagnosis| {
-            handle.send(Event::Diagnosed(Place { revision: owner, name }, id, diagnosis))
+            handle.send(TrackerInput::Diagnosed(LabelledKey { revision: owner, name }, id, diagnosis))
         };
         let diagnoses = self.diagnoses.entry(key.clone()).or_default();
         diagnoses.update(&self.handle.client, &key.namespace, entry.pods.values(), report);
@@ -256,25 +257,27 @@ impl Tracker {
     }
 }
 
-fn start_errand(
+fn start_pod_task(
     handle: &Workloads,
     revision: &Arc<Revision>,
-    place: Place,
-    pod: &Tracked,
-    errand: Errand,
+    labelled: LabelledKey,
+    pod: &TrackedPod,
+    task: PodTask,
 ) -> JoinSet<()> {
-    let (client, handle, id) = (handle.client.clone(), handle.clone(), pod.seen.id.clone());
-    let report = move |finding| handle.send(Event::Found(place.clone(), id.clone(), errand, finding));
+    let (client, handle, id) = (handle.client.clone(), handle.clone(), pod.snapshot.id.clone());
+    let report =
+        move |result| handle.send(TrackerInput::PodTaskResult(labelled.clone(), id.clone(), task, result));
     let mut spawned = JoinSet::new();
-    match errand {
-        Errand::Probe { ip, .. } => {
+    match task {
+        PodTask::Probe { ip, .. } => {
             if let Some(checks) = pod.early_checks(&revision.spec) {
-                spawned.spawn(pods::probe(checks, ip, move |passing| report(Finding::Passing(passing))));
+                spawned
+                    .spawn(pods::probe(checks, ip, move |passing| report(PodTaskResult::Passing(passing))));
             }
         }
-        Errand::Mounts => {
+        PodTask::Mounts => {
             spawned.spawn(pods::watch_mounts(client, revision.clone(), move |fault| {
-                report(Finding::MissingMount(fault))
+                report(PodTaskResult::MissingMount(fault))
             }));
         }
     }
@@ -282,11 +285,13 @@ fn start_errand(
 }
 
 async fn watch_pods(handle: Workloads) {
-    follow(Api::<Pod>::all(handle.client.clone()), "pods", |change| {
+    watch_labelled(Api::<Pod>::all(handle.client.clone()), "pods", |change| {
         handle.send(match change {
-            Change::Present(place, pod) => Event::Pod(place, Seen::from_revision_pod(&pod).map(Box::new)),
-            Change::Gone(place) => Event::Pod(place, None),
-            Change::Listed => Event::PodsListed,
+            Change::Present(labelled, pod) => {
+                TrackerInput::Pod(labelled, PodSnapshot::from_revision_pod(&pod).map(Box::new))
+            }
+            Change::Gone(labelled) => TrackerInput::Pod(labelled, None),
+            Change::Listed => TrackerInput::PodsListed,
         });
     })
     .await;
@@ -294,19 +299,23 @@ async fn watch_pods(handle: Workloads) {
 
 /// Watches one resource type, which all of `kinds` must share. The end of its listing is reported under the first
 /// kind.
-async fn watch_children(handle: Workloads, kinds: &[Kind]) {
+async fn watch_children(handle: Workloads, kinds: &[ChildKind]) {
     let resource = kinds[0].resource();
     // Match by name too, because other controllers copy a Revision's labels to their own objects, as KEDA does to its
     // HPA.
-    let report = |Place { revision, name }: Place, object: Option<DynamicObject>| {
+    let report = |LabelledKey { revision, name }: LabelledKey, object: Option<DynamicObject>| {
         if let Some(kind) = kinds.iter().find(|kind| name == kind.name_for(&revision.name)) {
-            handle.send(Event::Child(revision, *kind, object.as_ref().map(Child::of)));
+            handle.send(TrackerInput::Child(revision, *kind, object.as_ref().map(Child::from_object)));
         }
     };
-    follow(Api::all_with(handle.client.clone(), &resource), &resource.plural, |change| match change {
-        Change::Present(place, object) => report(place, Some(object)),
-        Change::Gone(place) => report(place, None),
-        Change::Listed => handle.send(Event::ChildrenListed(kinds[0])),
-    })
+    watch_labelled(
+        Api::all_with(handle.client.clone(), &resource),
+        &resource.plural,
+        |change| match change {
+            Change::Present(labelled, object) => report(labelled, Some(object)),
+            Change::Gone(labelled) => report(labelled, None),
+            Change::Listed => handle.send(TrackerInput::ChildrenListed(kinds[0])),
+        },
+    )
     .await;
 }

@@ -11,13 +11,13 @@ use serde_json::Value;
 
 #[derive(Default)]
 pub(super) struct Keychain {
-    entries: Vec<Entry>,
+    entries: Vec<Credential>,
     /// Pull secrets that are named but do not exist. The kubelet, too, carries on without them.
     pub absent: Vec<String>,
 }
 
 /// One registry's entry in a pull secret.
-pub(super) struct Entry {
+pub(super) struct Credential {
     host: String,
     path: String,
     /// The name of the pull secret.
@@ -58,14 +58,19 @@ impl Keychain {
             let path = if matches!(path, "v1" | "v2") { "" } else { path };
             let secret = secret.metadata.name.clone().unwrap_or_default();
             if let Some(auth) = auth(entry) {
-                self.entries.push(Entry { host: canonical(host).into(), path: path.into(), secret, auth });
+                self.entries.push(Credential {
+                    host: canonical(host).into(),
+                    path: path.into(),
+                    secret,
+                    auth,
+                });
             }
         }
     }
 
     /// The credentials to try, the most specific first.
-    pub fn matching(&self, image: &Reference) -> Vec<&Entry> {
-        let applies = |entry: &&Entry| {
+    pub fn matching(&self, image: &Reference) -> Vec<&Credential> {
+        let applies = |entry: &&Credential| {
             let rest = image.repository().strip_prefix(&entry.path);
             host_matches(&entry.host, canonical(image.registry()))
                 && rest.is_some_and(|rest| entry.path.is_empty() || rest.is_empty() || rest.starts_with('/'))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The most characters of a registry's error message that are quoted in a condition.
-const MOST_QUOTED: usize = 300;
+const MAX_QUOTED: usize = 300;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -39,5 +39,5 @@ pub(super) fn is_overloaded(status: u16) -> bool {
 pub(super) fn quote(error: &dyn std::error::Error) -> String {
     let root = std::iter::successors(error.source(), |cause| cause.source()).last();
     let text = root.map_or_else(|| error.to_string(), |root| format!("{error}: {root}"));
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MOST_QUOTED).collect()
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_QUOTED).collect()
 }

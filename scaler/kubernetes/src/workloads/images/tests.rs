@@ -54,20 +54,27 @@ fn credentials_go_only_to_their_own_registry_the_most_specific_first() {
 #[test]
 fn a_registry_is_not_asked_for_what_is_known_or_skipped() {
     let pinned = format!("r.example.com/app@sha256:{}", "a".repeat(64));
-    let recall = |image: &str, deployed: Option<&str>, status: Option<&str>| {
+    let without_registry = |image: &str, deployed: Option<&str>, status: Option<&str>| {
         let mut revision = Revision::default();
         revision.spec.pod = pod(image);
         let statuses =
             status.map(|digest| json!({"containerStatuses": [{"name": "app", "imageDigest": digest}]}));
         revision.status = statuses.map(|status| serde_json::from_value(status).unwrap());
-        let found = Pinned::recall(&revision, deployed.map(|image| json!(pod(image))), &Default::default());
+        let found = PinnedImages::without_registry(
+            &revision,
+            deployed.map(|image| json!(pod(image))),
+            &Default::default(),
+        );
         found.map(|found| found.containers[0].image_digest.clone())
     };
-    assert_eq!(recall("r.example.com/app:1", None, None), None);
-    assert_eq!(recall("dev.local/app:1", None, None).unwrap(), "");
-    assert_eq!(recall(&pinned, None, None).unwrap(), pinned);
-    assert_eq!(recall("r.example.com/app:1", Some(&pinned), None).unwrap(), pinned);
-    assert_eq!(recall("r.example.com/app:1", Some("other@sha256:b"), Some(&pinned)).unwrap(), pinned);
+    assert_eq!(without_registry("r.example.com/app:1", None, None), None);
+    assert_eq!(without_registry("dev.local/app:1", None, None).unwrap(), "");
+    assert_eq!(without_registry(&pinned, None, None).unwrap(), pinned);
+    assert_eq!(without_registry("r.example.com/app:1", Some(&pinned), None).unwrap(), pinned);
+    assert_eq!(
+        without_registry("r.example.com/app:1", Some("other@sha256:b"), Some(&pinned)).unwrap(),
+        pinned
+    );
 }
 
 /// Debian's `docker-registry` on loopback, asking for a password and holding `team/app:1`.

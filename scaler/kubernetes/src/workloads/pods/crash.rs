@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use tidegate_core::{Fault, FaultKind};
 
 /// How much of the end of a container's output is kept, in bytes.
-pub(super) const MAX_OUTPUT: usize = 1024;
+pub(super) const MAX_OUTPUT_BYTES: usize = 1024;
 /// The kubelet resets its back-off after a run of this length.
 const BACK_OFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 /// The kubelet restarts a container at once after its first exit, 10 s after the second, and 20 s or more after each
@@ -39,12 +39,13 @@ pub(super) struct Crash {
 }
 
 impl Crash {
-    pub fn of(container: &ContainerStatus) -> Option<Self> {
-        let end = last_end(container)?;
+    pub fn from_status(container: &ContainerStatus) -> Option<Self> {
+        let terminated = last_termination(container)?;
         let running = container.state.as_ref().and_then(|state| state.running.as_ref());
         // A container that the runtime could not start has the Unix epoch as its start time.
-        let started = end.started_at.as_ref().filter(|time| time.0 > Timestamp::UNIX_EPOCH);
-        let run_time = started.zip(end.finished_at.as_ref()).map(|(from, to)| to.0.duration_since(from.0));
+        let started = terminated.started_at.as_ref().filter(|time| time.0 > Timestamp::UNIX_EPOCH);
+        let run_time =
+            started.zip(terminated.finished_at.as_ref()).map(|(from, to)| to.0.duration_since(from.0));
         Some(Self {
             exit: Exit {
                 container: container.name.clone(),
@@ -52,11 +53,11 @@ impl Crash {
                 is_restarted: running.is_some(),
             },
             restarted_at: running.and_then(|running| running.started_at.as_ref()).map(|time| time.0),
-            code: end.exit_code,
-            is_out_of_memory: end.reason.as_deref() == Some("OOMKilled"),
+            code: terminated.exit_code,
+            is_out_of_memory: terminated.reason.as_deref() == Some("OOMKilled"),
             restarts: u32::try_from(container.restart_count).unwrap_or(0),
             was_brief: run_time.is_none_or(|time| time < BACK_OFF_RESET),
-            termination_message: end_of(end.message.as_deref().unwrap_or_default()).to_owned(),
+            termination_message: output_tail(terminated.message.as_deref().unwrap_or_default()).to_owned(),
         })
     }
 
@@ -119,16 +120,17 @@ impl Crash {
 /// How many times the container has exited.
 pub(super) fn exits(container: &ContainerStatus) -> u32 {
     let running = container.state.as_ref().is_some_and(|state| state.running.is_some());
-    u32::try_from(container.restart_count).unwrap_or(0) + u32::from(!running && last_end(container).is_some())
+    u32::try_from(container.restart_count).unwrap_or(0)
+        + u32::from(!running && last_termination(container).is_some())
 }
 
-/// The last [`MAX_OUTPUT`] bytes of `output`.
-pub(super) fn end_of(output: &str) -> &str {
+/// The last [`MAX_OUTPUT_BYTES`] bytes of `output`.
+pub(super) fn output_tail(output: &str) -> &str {
     let output = output.trim();
-    &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_OUTPUT))..]
+    &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_OUTPUT_BYTES))..]
 }
 
-fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+fn last_termination(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     [&container.state, &container.last_state]
         .into_iter()
         .flatten()

@@ -8,7 +8,7 @@ use tidegate_scaler::prober::{Check, Failure, Ports, readiness_defaults, until_r
 use tokio::time::sleep;
 
 /// How often a pod that passed our probe is checked again, until the kubelet reports it ready.
-const RECHECK: Duration = Duration::from_millis(250);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The readiness probes of all containers, or `None` if only the kubelet can judge the pod.
 pub(super) fn early_checks(spec: &RevisionSpec) -> Option<Vec<Check>> {
@@ -46,7 +46,7 @@ pub(in crate::workloads) async fn probe(checks: Vec<Check>, ip: IpAddr, passing:
 async fn until_failing(check: &Check, ip: IpAddr) {
     let mut failures = 0;
     while failures < check.timing.failures {
-        sleep(RECHECK).await;
+        sleep(RECHECK_INTERVAL).await;
         match check.run(ip).await {
             Ok(()) => failures = 0,
             // A refused connection is not a transient failure, so the failure threshold does not apply.

@@ -7,7 +7,7 @@ use super::crash::{Crash, exits};
 use super::start_error::StartError;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Troubles {
+pub(super) struct PodFailures {
     /// How many times its regular containers have exited.
     pub exits: u32,
     /// The last exit of a container that is not ready.
@@ -18,8 +18,8 @@ pub(super) struct Troubles {
     pub unschedulable: Option<Fault>,
 }
 
-impl Troubles {
-    pub fn of(status: &PodStatus) -> Self {
+impl PodFailures {
+    pub fn from_status(status: &PodStatus) -> Self {
         let containers = status.container_statuses.iter().flatten();
         // An init container that has done its job counts as ready.
         let inits = status.init_container_statuses.iter().flatten();
@@ -27,8 +27,10 @@ impl Troubles {
         Self {
             exits: containers.map(exits).sum(),
             // Prefer a container that is still down to one that has been restarted.
-            crash: unready.clone().filter_map(Crash::of).min_by_key(|crash| crash.exit.is_restarted),
-            start_error: unready.filter_map(StartError::of).min_by_key(|error| !error.is_permanent()),
+            crash: unready.clone().filter_map(Crash::from_status).min_by_key(|crash| crash.exit.is_restarted),
+            start_error: unready
+                .filter_map(StartError::from_status)
+                .min_by_key(|error| !error.is_permanent()),
             unschedulable: unschedulable(status),
         }
     }

@@ -9,7 +9,7 @@ use tidegate_scaler::prober::{Check, Ports};
 
 /// The parts of a pod's spec that bear on when it can serve.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Outline {
+pub(super) struct ReadinessSpec {
     counts: Counts,
     readiness_probes: Vec<Probe>,
 }
@@ -25,8 +25,8 @@ struct Counts {
     post_start_hooks: usize,
 }
 
-impl Outline {
-    pub fn of(pod: &PodSpec) -> Self {
+impl ReadinessSpec {
+    pub fn from_pod_spec(pod: &PodSpec) -> Self {
         let inits = pod.init_containers.as_deref().unwrap_or_default();
         let all = || pod.containers.iter().chain(inits);
         let count = |has: fn(&Container) -> bool| all().filter(|container| has(container)).count();
@@ -56,6 +56,7 @@ impl Outline {
                 wanted == *check
             })
         };
-        self.counts == Self::of(&revision.pod).counts && self.readiness_probes.iter().all(is_checked)
+        self.counts == Self::from_pod_spec(&revision.pod).counts
+            && self.readiness_probes.iter().all(is_checked)
     }
 }

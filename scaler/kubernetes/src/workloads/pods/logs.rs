@@ -8,7 +8,7 @@ use kube::Api;
 use kube::api::LogParams;
 use tokio::time::timeout;
 
-use super::crash::{Exit, LogTail, MAX_OUTPUT, end_of};
+use super::crash::{Exit, LogTail, MAX_OUTPUT_BYTES, output_tail};
 
 /// Short, because requests stay held until the crash is reported.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -62,12 +62,12 @@ async fn keep_end(mut log: impl AsyncRead + Unpin) -> std::io::Result<String> {
     loop {
         let length = log.read(&mut chunk).await?;
         if length == 0 {
-            return Ok(end_of(&String::from_utf8_lossy(&end)).to_owned());
+            return Ok(output_tail(&String::from_utf8_lossy(&end)).to_owned());
         }
         end.extend_from_slice(&chunk[..length]);
         // Keep twice as much as is quoted, so that a UTF-8 character that is cut in half here is not in the quoted
         // part.
-        end.drain(..end.len().saturating_sub(2 * MAX_OUTPUT));
+        end.drain(..end.len().saturating_sub(2 * MAX_OUTPUT_BYTES));
     }
 }
 
@@ -141,6 +141,6 @@ mod tests {
         let log = ["é".repeat(500_000).as_bytes(), b"\xff\nKeyError: 'DB'\n"].concat();
         let end = keep_end(&log[..]).await.unwrap();
         assert!(end.starts_with('é') && end.ends_with("é\u{fffd}\nKeyError: 'DB'"), "{end}");
-        assert!(end.len() <= MAX_OUTPUT);
+        assert!(end.len() <= MAX_OUTPUT_BYTES);
     }
 }

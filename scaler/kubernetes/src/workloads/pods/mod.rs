@@ -22,24 +22,24 @@ use tidegate_proto::EndpointId;
 use tidegate_scaler::prober::Check;
 
 use self::crash::{Crash, Exit, LogTail};
-use self::diagnosis::Question;
+use self::diagnosis::DiagnosisRequest;
 pub(super) use self::diagnosis::{Diagnoses, Diagnosis};
 use self::early::early_checks;
 pub(super) use self::early::probe;
-use self::faults::Troubles;
-use self::injection::Outline;
+use self::faults::PodFailures;
+use self::injection::ReadinessSpec;
 pub(super) use self::mounts::watch_mounts;
 
 /// Annotation: when the pod's drain began.
 pub(super) const DRAINING: &str = "tidegate.dev/draining";
 
-pub(super) fn mark_of(pod: &ObjectMeta) -> Option<Timestamp> {
+pub(super) fn drain_mark(pod: &ObjectMeta) -> Option<Timestamp> {
     keys::annotation(pod, DRAINING)?.parse().ok()
 }
 
 /// The fields that we keep from one version of a pod.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Seen {
+pub(super) struct PodSnapshot {
     pub id: EndpointId,
     pub revision_uid: String,
     pub tier: Tier,
@@ -56,21 +56,21 @@ pub(super) struct Seen {
     draining: Option<Timestamp>,
     /// Whether all its containers may be running, as far as the status shows. Only then is it worth probing.
     may_be_running: bool,
-    troubles: Troubles,
+    failures: PodFailures,
     /// Kept only for a Revision's pod that is not ready, since no other is probed.
-    outline: Option<Outline>,
+    readiness_spec: Option<ReadinessSpec>,
 }
 
 /// A pod and its history.
 #[derive(Debug)]
-pub(super) struct Tracked {
-    pub seen: Seen,
+pub(super) struct TrackedPod {
+    pub snapshot: PodSnapshot,
     /// Our own probe passes.
     probed: bool,
     /// The kubelet has reported it ready once. From then on only the kubelet's readiness counts.
-    confirmed: bool,
+    was_kubelet_ready: bool,
     /// The number of container exits at the time when it last became usable. `None` if it never was.
-    served_after: Option<u32>,
+    exits_when_usable: Option<u32>,
     missing_mount: Option<Fault>,
     /// The start error is permanent, or has outlasted the kubelet's first retry.
     is_stuck: bool,
@@ -80,7 +80,7 @@ pub(super) struct Tracked {
 
 /// A background task that a starting pod needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Errand {
+pub(super) enum PodTask {
     /// Probes whether the pod can already serve. `exits` makes this a different task after a crash, so that results
     /// from before the crash are ignored.
     Probe { ip: IpAddr, exits: u32 },
@@ -88,28 +88,28 @@ pub(super) enum Errand {
     Mounts,
 }
 
-/// A result of a [`Errand`].
+/// A result of a [`PodTask`].
 #[derive(Debug)]
-pub(super) enum Finding {
+pub(super) enum PodTaskResult {
     Passing(bool),
     MissingMount(Option<Fault>),
 }
 
-impl Seen {
+impl PodSnapshot {
     /// Reads a pod of a Revision. Returns `None` if it has no Revision's UID label, or has ended.
     pub fn from_revision_pod(pod: &Pod) -> Option<Self> {
         let owner = |label, tier| Some((keys::label(&pod.metadata, label)?.to_owned(), tier));
         let (revision_uid, tier) =
             owner(keys::REVISION_UID, Tier::Full).or_else(|| owner(keys::RESERVED_FOR, Tier::Reserved))?;
-        let seen = Self::of_any(pod)?;
-        let outline = pod.spec.as_ref().filter(|_| !seen.ready).map(Outline::of);
-        Some(Self { revision_uid, tier, outline, ..seen })
+        let snapshot = Self::from_any_pod(pod)?;
+        let readiness_spec = pod.spec.as_ref().filter(|_| !snapshot.ready).map(ReadinessSpec::from_pod_spec);
+        Some(Self { revision_uid, tier, readiness_spec, ..snapshot })
     }
 
     /// Reads any pod. Returns `None` for one that has ended for good, which may linger in the API but is no instance.
-    pub fn of_any(pod: &Pod) -> Option<Self> {
-        let (meta, none) = (&pod.metadata, PodStatus::default());
-        let status = pod.status.as_ref().unwrap_or(&none);
+    pub fn from_any_pod(pod: &Pod) -> Option<Self> {
+        let (meta, no_status) = (&pod.metadata, PodStatus::default());
+        let status = pod.status.as_ref().unwrap_or(&no_status);
         if matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
             return None;
         }
@@ -119,8 +119,8 @@ impl Seen {
         let running = containers
             .iter()
             .all(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
-        let troubles = Troubles::of(status);
-        let alone = pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1);
+        let failures = PodFailures::from_status(status);
+        let has_one_container = pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1);
         Some(Self {
             id: EndpointId::new(meta.uid.clone()?),
             revision_uid: String::new(),
@@ -136,80 +136,81 @@ impl Seen {
             }),
             readiness_changed: changed.map(|time| time.0),
             terminating: meta.deletion_timestamp.is_some(),
-            draining: mark_of(meta),
+            draining: drain_mark(meta),
             // With a single container, an open port proves that it runs, and we can see that before the kubelet
             // reports it.
-            may_be_running: (running && !containers.is_empty()) || (alone && troubles.exits == 0),
-            troubles,
-            outline: None,
+            may_be_running: (running && !containers.is_empty()) || (has_one_container && failures.exits == 0),
+            failures,
+            readiness_spec: None,
         })
     }
 }
 
-impl Tracked {
+impl TrackedPod {
     /// Starts tracking a pod. A new scaler has not seen the pod's history, so it infers from timestamps whether the
     /// pod has served before.
-    pub fn new(seen: Seen) -> Self {
-        let confirmed = seen.lost_readiness;
+    pub fn new(snapshot: PodSnapshot) -> Self {
+        let was_kubelet_ready = snapshot.lost_readiness;
         // A pod that lost its readiness well after its last restart has served since its last exit.
-        let restarted_at = seen.troubles.crash.as_ref().and_then(|crash| crash.restarted_at);
+        let restarted_at = snapshot.failures.crash.as_ref().and_then(|crash| crash.restarted_at);
         let has_served_since_exit =
-            restarted_at.zip(seen.readiness_changed).is_some_and(|(restarted, changed)| {
+            restarted_at.zip(snapshot.readiness_changed).is_some_and(|(restarted, changed)| {
                 changed.duration_since(restarted) > SignedDuration::from_secs(1)
             });
-        let served_after =
-            confirmed.then(|| seen.troubles.exits.saturating_sub(u32::from(!has_served_since_exit)));
+        let exits_when_usable = was_kubelet_ready
+            .then(|| snapshot.failures.exits.saturating_sub(u32::from(!has_served_since_exit)));
         let mut tracked = Self {
-            seen: seen.clone(),
+            snapshot: snapshot.clone(),
             probed: false,
-            confirmed,
-            served_after,
+            was_kubelet_ready,
+            exits_when_usable,
             missing_mount: None,
             is_stuck: false,
             log: None,
         };
-        tracked.update(seen);
+        tracked.update(snapshot);
         tracked
     }
 
-    pub fn update(&mut self, seen: Seen) {
-        let before = self.errand();
-        if seen.ready {
-            self.confirmed = true;
-            self.served_after = Some(seen.troubles.exits);
+    pub fn update(&mut self, snapshot: PodSnapshot) {
+        let before = self.task();
+        if snapshot.ready {
+            self.was_kubelet_ready = true;
+            self.exits_when_usable = Some(snapshot.failures.exits);
             self.log = None;
         }
-        self.is_stuck = seen.troubles.start_error.as_ref().is_some_and(|error| {
-            let earlier = self.seen.troubles.start_error.as_ref().filter(|earlier| error.continues(earlier));
+        self.is_stuck = snapshot.failures.start_error.as_ref().is_some_and(|error| {
+            let earlier =
+                self.snapshot.failures.start_error.as_ref().filter(|earlier| error.continues(earlier));
             error.is_permanent()
                 || earlier.is_some_and(|earlier| self.is_stuck || error.is_failed_retry_of(earlier))
         });
-        self.seen = seen;
-        if self.errand() != before {
+        self.snapshot = snapshot;
+        if self.task() != before {
             self.probed = false;
             self.missing_mount = None;
         }
     }
 
     /// The background task that the pod needs now, if any.
-    pub fn errand(&self) -> Option<Errand> {
-        let Seen { ip, scheduled, terminating, may_be_running, .. } = self.seen;
+    pub fn task(&self) -> Option<PodTask> {
+        let PodSnapshot { ip, scheduled, terminating, may_be_running, .. } = self.snapshot;
         match ip {
-            _ if terminating || self.confirmed => None,
-            Some(ip) => may_be_running.then_some(Errand::Probe { ip, exits: self.seen.troubles.exits }),
-            None => scheduled.then_some(Errand::Mounts),
+            _ if terminating || self.was_kubelet_ready => None,
+            Some(ip) => may_be_running.then_some(PodTask::Probe { ip, exits: self.snapshot.failures.exits }),
+            None => scheduled.then_some(PodTask::Mounts),
         }
     }
 
     /// Applies a task's result, unless the pod has changed and no longer needs that task.
-    pub fn learn(&mut self, errand: Errand, finding: Finding) {
-        match finding {
-            _ if self.errand() != Some(errand) => {}
-            Finding::MissingMount(fault) => self.missing_mount = fault,
-            Finding::Passing(passing) => {
+    pub fn apply_task_result(&mut self, task: PodTask, result: PodTaskResult) {
+        match result {
+            _ if self.task() != Some(task) => {}
+            PodTaskResult::MissingMount(fault) => self.missing_mount = fault,
+            PodTaskResult::Passing(passing) => {
                 self.probed = passing;
                 if passing {
-                    self.served_after = Some(self.seen.troubles.exits);
+                    self.exits_when_usable = Some(self.snapshot.failures.exits);
                     self.log = None;
                 }
             }
@@ -218,37 +219,37 @@ impl Tracked {
 
     /// The checks that let us use the pod before the kubelet calls it ready, or `None` if it must wait for that.
     pub fn early_checks(&self, revision: &RevisionSpec) -> Option<Vec<Check>> {
-        let outline = self.seen.outline.as_ref()?;
-        early_checks(revision).filter(|checks| outline.matches(revision, checks))
+        let readiness_spec = self.snapshot.readiness_spec.as_ref()?;
+        early_checks(revision).filter(|checks| readiness_spec.matches(revision, checks))
     }
 
     /// What has to be found out before its fault is fully known.
-    pub fn question(&self) -> Option<Question> {
+    pub fn diagnosis_request(&self) -> Option<DiagnosisRequest> {
         if !self.is_down() {
             return None;
         }
-        if let Some(error) = &self.seen.troubles.start_error {
-            return (!self.is_stuck && error.is_retried_silently()).then_some(Question::Retry);
+        if let Some(error) = &self.snapshot.failures.start_error {
+            return (!self.is_stuck && error.is_retried_silently()).then_some(DiagnosisRequest::Retry);
         }
         let Crash { exit, .. } = self.crash().filter(|crash| crash.needs_log())?;
         let is_read =
             |(read, _): &(Exit, _)| (&read.container, read.number) == (&exit.container, exit.number);
-        (!self.log.as_ref().is_some_and(is_read)).then(|| Question::Log(exit.clone()))
+        (!self.log.as_ref().is_some_and(is_read)).then(|| DiagnosisRequest::Log(exit.clone()))
     }
 
     /// Applies a diagnosis, unless the pod has recovered in the meantime.
     pub fn diagnose(&mut self, diagnosis: Diagnosis) {
-        match (self.question(), diagnosis) {
-            (Some(Question::Log(_)), Diagnosis::Log(exit, log)) => self.log = Some((exit, log)),
-            (Some(Question::Retry), Diagnosis::RetryTimedOut) => self.is_stuck = true,
+        match (self.diagnosis_request(), diagnosis) {
+            (Some(DiagnosisRequest::Log(_)), Diagnosis::Log(exit, log)) => self.log = Some((exit, log)),
+            (Some(DiagnosisRequest::Retry), Diagnosis::RetryTimedOut) => self.is_stuck = true,
             _ => {}
         }
     }
 
     fn phase(&self) -> Phase {
-        match self.served_after {
-            _ if self.seen.terminating => Phase::Terminating,
-            _ if self.seen.ready => Phase::Ready,
+        match self.exits_when_usable {
+            _ if self.snapshot.terminating => Phase::Terminating,
+            _ if self.snapshot.ready => Phase::Ready,
             _ if self.probed => Phase::Probed,
             Some(_) => Phase::Unready,
             None => Phase::Starting,
@@ -261,16 +262,16 @@ impl Tracked {
 
     /// The last crash, if it counts as a fault. A single crash of a pod that has served is only a restart.
     fn crash(&self) -> Option<&Crash> {
-        let crash = self.seen.troubles.crash.as_ref()?;
-        let Some(served_after) = self.served_after else { return Some(crash) };
-        let exits_since = self.seen.troubles.exits.saturating_sub(served_after);
+        let crash = self.snapshot.failures.crash.as_ref()?;
+        let Some(exits_when_usable) = self.exits_when_usable else { return Some(crash) };
+        let exits_since = self.snapshot.failures.exits.saturating_sub(exits_when_usable);
         let is_why_it_is_down = exits_since > 0 || !crash.exit.is_restarted;
         (exits_since >= 2 || crash.is_repeat() && is_why_it_is_down).then_some(crash)
     }
 
     fn fault(&self) -> Option<Fault> {
-        let (troubles, has_served) = (&self.seen.troubles, self.served_after.is_some());
-        if let Some(error) = &troubles.start_error {
+        let (failures, has_served) = (&self.snapshot.failures, self.exits_when_usable.is_some());
+        if let Some(error) = &failures.start_error {
             return Some(error.fault(match (self.is_stuck, has_served) {
                 (false, _) => FaultKind::Waiting,
                 (true, false) => FaultKind::Resources,
@@ -278,7 +279,7 @@ impl Tracked {
             }));
         }
         let Some(crash) = self.crash() else {
-            return troubles.unschedulable.clone().or_else(|| self.missing_mount.clone());
+            return failures.unschedulable.clone().or_else(|| self.missing_mount.clone());
         };
         // Reporting a failed start removes the pod and its log, so a crash is not reported until its log has been
         // read. While the log of a later exit is being read, the earlier log is used, so that the fault does not
@@ -288,16 +289,16 @@ impl Tracked {
     }
 
     pub fn instance(&self, port: u16) -> Instance {
-        let seen = &self.seen;
+        let snapshot = &self.snapshot;
         Instance {
-            id: seen.id.clone(),
-            name: seen.name.clone(),
-            created: seen.created,
-            address: seen.ip.map(|ip| SocketAddr::new(ip, port)),
+            id: snapshot.id.clone(),
+            name: snapshot.name.clone(),
+            created: snapshot.created,
+            address: snapshot.ip.map(|ip| SocketAddr::new(ip, port)),
             phase: self.phase(),
-            scheduled: seen.scheduled,
-            running: seen.running,
-            draining: seen.draining,
+            scheduled: snapshot.scheduled,
+            running: snapshot.running,
+            draining: snapshot.draining,
             fault: self.fault().filter(|_| self.is_down()),
         }
     }

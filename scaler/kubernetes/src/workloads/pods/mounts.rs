@@ -11,11 +11,11 @@ use tidegate_core::{Fault, FaultKind};
 use tokio::time::sleep;
 
 /// The delay before the first check. Most pods have started by then, so they cause no API request.
-const FIRST_LOOK: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+const MIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(16);
 
 /// A Secret or ConfigMap that a volume requires, with the keys that it must have.
-struct Need<'a> {
+struct RequiredSource<'a> {
     secret: bool,
     name: &'a str,
     items: &'a [KeyToPath],
@@ -28,13 +28,14 @@ pub(in crate::workloads) async fn watch_mounts(
     report: impl Fn(Option<Fault>),
 ) {
     let namespace = revision.metadata.namespace.as_deref().unwrap_or_default();
-    let needs: Vec<_> = revision.spec.pod.volumes.iter().flatten().flat_map(needs).collect();
-    let mut pause = FIRST_LOOK;
-    while !needs.is_empty() {
+    let required_sources: Vec<_> =
+        revision.spec.pod.volumes.iter().flatten().flat_map(required_sources).collect();
+    let mut pause = MIN_POLL_INTERVAL;
+    while !required_sources.is_empty() {
         sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        pause = (pause * 2).min(MAX_POLL_INTERVAL);
         // If the API server does not answer, the last result stays in force.
-        if let Ok(message) = first_missing(&client, namespace, &needs).await {
+        if let Ok(message) = first_missing(&client, namespace, &required_sources).await {
             report(message.map(|message| Fault {
                 kind: FaultKind::Resources,
                 reason: "FailedMount".into(),
@@ -44,40 +45,46 @@ pub(in crate::workloads) async fn watch_mounts(
     }
 }
 
-fn needs<'a>(volume: &'a Volume) -> Vec<Need<'a>> {
-    let need = |secret, name: &'a str, items: &'a Option<Vec<KeyToPath>>, optional: Option<bool>| {
+fn required_sources<'a>(volume: &'a Volume) -> Vec<RequiredSource<'a>> {
+    let require = |secret, name: &'a str, items: &'a Option<Vec<KeyToPath>>, optional: Option<bool>| {
         let items = items.as_deref().unwrap_or_default();
-        (optional != Some(true) && names::is_subdomain(name)).then_some(Need { secret, name, items })
+        (optional != Some(true) && names::is_subdomain(name)).then_some(RequiredSource {
+            secret,
+            name,
+            items,
+        })
     };
-    let mut all = vec![
-        volume
-            .secret
-            .as_ref()
-            .and_then(|secret| need(true, secret.secret_name.as_deref()?, &secret.items, secret.optional)),
-        volume
-            .config_map
-            .as_ref()
-            .and_then(|config_map| need(false, &config_map.name, &config_map.items, config_map.optional)),
-    ];
+    let mut all =
+        vec![
+            volume.secret.as_ref().and_then(|secret| {
+                require(true, secret.secret_name.as_deref()?, &secret.items, secret.optional)
+            }),
+            volume.config_map.as_ref().and_then(|config_map| {
+                require(false, &config_map.name, &config_map.items, config_map.optional)
+            }),
+        ];
     for source in volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()) {
         all.push(
             source
                 .secret
                 .as_ref()
-                .and_then(|secret| need(true, &secret.name, &secret.items, secret.optional)),
+                .and_then(|secret| require(true, &secret.name, &secret.items, secret.optional)),
         );
         all.push(
-            source
-                .config_map
-                .as_ref()
-                .and_then(|config_map| need(false, &config_map.name, &config_map.items, config_map.optional)),
+            source.config_map.as_ref().and_then(|config_map| {
+                require(false, &config_map.name, &config_map.items, config_map.optional)
+            }),
         );
     }
     all.into_iter().flatten().collect()
 }
 
-async fn first_missing(client: &Client, namespace: &str, needs: &[Need<'_>]) -> kube::Result<Option<String>> {
-    for &Need { secret, name, items } in needs {
+async fn first_missing(
+    client: &Client,
+    namespace: &str,
+    required_sources: &[RequiredSource<'_>],
+) -> kube::Result<Option<String>> {
+    for &RequiredSource { secret, name, items } in required_sources {
         let (kind, keys): (_, Option<BTreeSet<String>>) = if secret {
             let found = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?;
             ("Secret", found.map(|secret| secret.data.unwrap_or_default().into_keys().collect()))

@@ -26,7 +26,7 @@ pub(super) struct StartError {
 }
 
 impl StartError {
-    pub fn of(container: &ContainerStatus) -> Option<Self> {
+    pub fn from_status(container: &ContainerStatus) -> Option<Self> {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let reason = waiting.reason.clone()?;
         let step = match reason.as_str() {

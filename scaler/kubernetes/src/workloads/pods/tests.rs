@@ -4,14 +4,14 @@ use super::*;
 
 const BEGAN: &str = "2026-01-01T00:00:00Z";
 
-fn seen(edit: impl FnOnce(&mut Value)) -> Option<Seen> {
+fn snapshot(edit: impl FnOnce(&mut Value)) -> Option<PodSnapshot> {
     let mut pod = json!({
         "metadata": {"name": "p", "uid": "u", "labels": {keys::REVISION_UID: "r"}},
         "spec": {"nodeName": "n", "containers": [{"name": "app"}]},
         "status": {"podIP": "10.0.0.1", "startTime": BEGAN},
     });
     edit(&mut pod);
-    Seen::from_revision_pod(&serde_json::from_value(pod).unwrap())
+    PodSnapshot::from_revision_pod(&serde_json::from_value(pod).unwrap())
 }
 
 fn container(state: Value, restarts: u32, ready: bool) -> Value {
@@ -19,8 +19,8 @@ fn container(state: Value, restarts: u32, ready: bool) -> Value {
     json!({"name": "app", "image": "", "imageID": "", "ready": ready, "restartCount": restarts, "state": state, "lastState": last})
 }
 
-fn with(state: Value, restarts: u32, ready: bool) -> Seen {
-    seen(|pod| {
+fn with_container(state: Value, restarts: u32, ready: bool) -> PodSnapshot {
+    snapshot(|pod| {
         pod["status"]["containerStatuses"] = json!([container(state, restarts, ready)]);
         let status = if ready { "True" } else { "False" };
         pod["status"]["conditions"] =
@@ -37,8 +37,8 @@ fn crashed() -> Value {
     json!({"terminated": {"exitCode": 5, "message": "no database\n"}})
 }
 
-fn waiting(reason: &str, message: &str) -> Seen {
-    with(json!({"waiting": {"reason": reason, "message": message}}), 0, false)
+fn waiting(reason: &str, message: &str) -> PodSnapshot {
+    with_container(json!({"waiting": {"reason": reason, "message": message}}), 0, false)
 }
 
 /// It ended with no termination message, after a run of this many minutes.
@@ -47,101 +47,104 @@ fn crashed_silently(minutes: u32) -> Value {
     json!({"terminated": {"exitCode": 3, "startedAt": BEGAN, "finishedAt": finished}})
 }
 
-fn fault_kind(pod: &Tracked) -> Option<FaultKind> {
+fn fault_kind(pod: &TrackedPod) -> Option<FaultKind> {
     pod.instance(80).fault.map(|fault| fault.kind)
 }
 
-fn fault_message(pod: &Tracked) -> String {
+fn fault_message(pod: &TrackedPod) -> String {
     pod.instance(80).fault.unwrap().message
 }
 
-fn answer_log(pod: &mut Tracked, log: Result<&str, &str>) {
-    let Some(Question::Log(exit)) = pod.question() else { panic!("no log is asked for: {pod:?}") };
+fn answer_log(pod: &mut TrackedPod, log: Result<&str, &str>) {
+    let Some(DiagnosisRequest::Log(exit)) = pod.diagnosis_request() else {
+        panic!("no log is asked for: {pod:?}")
+    };
     pod.diagnose(Diagnosis::Log(exit, log.map(str::to_owned).map_err(str::to_owned)));
-    assert_eq!(pod.question(), None);
+    assert_eq!(pod.diagnosis_request(), None);
 }
 
-fn verdict(pod: &Tracked) -> (Phase, String) {
+fn phase_and_reason(pod: &TrackedPod) -> (Phase, String) {
     let instance = pod.instance(80);
     (instance.phase, instance.fault.map(|fault| fault.reason).unwrap_or_default())
 }
 
 #[test]
 fn a_crash_before_readiness_is_a_fault_until_the_pod_is_ready() {
-    let mut pod = Tracked::new(with(crashed(), 0, false));
+    let mut pod = TrackedPod::new(with_container(crashed(), 0, false));
     assert_eq!(pod.instance(80).fault.unwrap().message, "Container failed with: no database");
-    pod.update(with(running(), 1, false));
-    assert_eq!(verdict(&pod), (Phase::Starting, "ExitCode5".into()));
-    pod.update(with(running(), 1, true));
-    assert_eq!(verdict(&pod), (Phase::Ready, String::new()));
+    pod.update(with_container(running(), 1, false));
+    assert_eq!(phase_and_reason(&pod), (Phase::Starting, "ExitCode5".into()));
+    pod.update(with_container(running(), 1, true));
+    assert_eq!(phase_and_reason(&pod), (Phase::Ready, String::new()));
 }
 
 #[test]
 fn after_readiness_only_a_restart_that_fails_too_is_a_fault() {
-    let mut pod = Tracked::new(with(running(), 0, true));
-    for step in [with(crashed(), 0, false), with(running(), 1, false)] {
+    let mut pod = TrackedPod::new(with_container(running(), 0, true));
+    for step in [with_container(crashed(), 0, false), with_container(running(), 1, false)] {
         pod.update(step);
-        assert_eq!((verdict(&pod), pod.errand()), ((Phase::Unready, String::new()), None));
+        assert_eq!((phase_and_reason(&pod), pod.task()), ((Phase::Unready, String::new()), None));
     }
-    pod.update(with(json!({"waiting": {"reason": "CrashLoopBackOff"}}), 1, false));
-    assert_eq!(verdict(&pod), (Phase::Unready, "ExitCode5".into()));
+    pod.update(with_container(json!({"waiting": {"reason": "CrashLoopBackOff"}}), 1, false));
+    assert_eq!(phase_and_reason(&pod), (Phase::Unready, "ExitCode5".into()));
 }
 
 #[test]
 fn a_pod_first_seen_while_it_restarts_is_known_to_have_served() {
-    let pod = seen(|pod| {
+    let pod = snapshot(|pod| {
         pod["status"]["containerStatuses"] = json!([container(running(), 1, false)]);
         pod["status"]["conditions"] =
             json!([{"type": "Ready", "status": "False", "lastTransitionTime": "2026-01-01T01:00:00Z"}]);
     });
-    assert_eq!(verdict(&Tracked::new(pod.unwrap())), (Phase::Unready, String::new()));
+    assert_eq!(phase_and_reason(&TrackedPod::new(pod.unwrap())), (Phase::Unready, String::new()));
 }
 
 #[test]
 fn a_probed_pod_is_usable_until_its_probe_fails_or_it_crashes() {
-    let mut pod = Tracked::new(with(json!({"waiting": {"reason": "ContainerCreating"}}), 0, false));
-    let errand = pod.errand().unwrap();
+    let mut pod =
+        TrackedPod::new(with_container(json!({"waiting": {"reason": "ContainerCreating"}}), 0, false));
+    let task = pod.task().unwrap();
     for passing in [true, false, true] {
-        pod.learn(errand, Finding::Passing(passing));
-        pod.update(with(running(), 0, false));
+        pod.apply_task_result(task, PodTaskResult::Passing(passing));
+        pod.update(with_container(running(), 0, false));
         assert_eq!(pod.instance(80).is_usable(), passing);
     }
-    pod.update(with(running(), 1, false));
-    pod.learn(errand, Finding::Passing(true));
-    assert_eq!(verdict(&pod).0, Phase::Unready, "a pass from before the crash counts for nothing");
-    pod.learn(pod.errand().unwrap(), Finding::Passing(true));
-    assert_eq!(verdict(&pod).0, Phase::Probed);
+    pod.update(with_container(running(), 1, false));
+    pod.apply_task_result(task, PodTaskResult::Passing(true));
+    assert_eq!(phase_and_reason(&pod).0, Phase::Unready, "a pass from before the crash counts for nothing");
+    pod.apply_task_result(pod.task().unwrap(), PodTaskResult::Passing(true));
+    assert_eq!(phase_and_reason(&pod).0, Phase::Probed);
 }
 
 #[test]
 fn a_pod_with_a_sidecar_is_not_probed_before_all_its_containers_run() {
-    let errand = |side: Value| {
-        let pod = seen(|pod| {
+    let task = |side: Value| {
+        let pod = snapshot(|pod| {
             pod["spec"]["containers"] = json!([{"name": "app"}, {"name": "side"}]);
             pod["status"]["containerStatuses"] =
                 json!([container(running(), 0, false), container(side, 0, false)]);
         });
-        Tracked::new(pod.unwrap()).errand()
+        TrackedPod::new(pod.unwrap()).task()
     };
-    assert_eq!(errand(json!({"waiting": {}})), None);
-    assert!(matches!(errand(running()), Some(Errand::Probe { .. })));
+    assert_eq!(task(json!({"waiting": {}})), None);
+    assert!(matches!(task(running()), Some(PodTask::Probe { .. })));
 }
 
 #[test]
 fn a_missing_image_fails_the_start_but_a_missing_node_does_not() {
-    let kind = |seen| Tracked::new(seen).instance(80).fault.map(|fault| fault.kind);
+    let kind = |snapshot| TrackedPod::new(snapshot).instance(80).fault.map(|fault| fault.kind);
     assert_eq!(kind(waiting("ErrImagePull", "r.example.com/app:1: not found")), Some(FaultKind::Resources));
-    assert_eq!(kind(with(json!({"waiting": {"reason": "ContainerCreating"}}), 0, false)), None);
+    assert_eq!(kind(with_container(json!({"waiting": {"reason": "ContainerCreating"}}), 0, false)), None);
     let unplaced =
-        seen(|pod| pod["status"]["conditions"] = json!([{"type": "PodScheduled", "status": "False"}]));
+        snapshot(|pod| pod["status"]["conditions"] = json!([{"type": "PodScheduled", "status": "False"}]));
     assert_eq!(kind(unplaced.unwrap()), Some(FaultKind::Waiting));
 }
 
 #[test]
 fn ended_pods_and_local_addresses_are_never_used() {
-    assert_eq!(seen(|pod| pod["status"]["phase"] = "Failed".into()), None);
+    assert_eq!(snapshot(|pod| pod["status"]["phase"] = "Failed".into()), None);
     for ip in ["127.0.0.1", "169.254.0.1", "::1", "::ffff:127.0.0.1", "fe80::1", "0.0.0.0"] {
-        assert_eq!(seen(|pod| pod["status"]["podIP"] = ip.into()).unwrap().ip, None, "{ip}");
+        assert_eq!(snapshot(|pod| pod["status"]["podIP"] = ip.into()).unwrap().ip, None, "{ip}");
     }
 }
 
@@ -169,19 +172,19 @@ fn a_crash_with_no_termination_message_is_reported_once_its_log_has_been_read() 
         (Ok(""), "exit code 3, and no output"),
         (Err("no permission"), "exit code 3. Its log cannot be read: no permission"),
     ] {
-        let mut pod = Tracked::new(with(crashed_silently(0), 0, false));
+        let mut pod = TrackedPod::new(with_container(crashed_silently(0), 0, false));
         assert_eq!(fault_kind(&pod), None);
         answer_log(&mut pod, log);
         assert_eq!(fault_message(&pod), format!("Container failed with: {message}"));
     }
-    assert_eq!(Tracked::new(with(crashed(), 0, false)).question(), None);
+    assert_eq!(TrackedPod::new(with_container(crashed(), 0, false)).diagnosis_request(), None);
 }
 
 #[test]
 fn the_fault_stands_while_the_log_of_a_later_crash_is_read() {
-    let mut pod = Tracked::new(with(crashed_silently(0), 0, false));
+    let mut pod = TrackedPod::new(with_container(crashed_silently(0), 0, false));
     answer_log(&mut pod, Ok("first"));
-    pod.update(with(crashed_silently(0), 1, false));
+    pod.update(with_container(crashed_silently(0), 1, false));
     assert!(fault_message(&pod).ends_with("first"));
     answer_log(&mut pod, Ok("second"));
     assert!(fault_message(&pod).ends_with("second"));
@@ -189,40 +192,40 @@ fn the_fault_stands_while_the_log_of_a_later_crash_is_read() {
 
 #[test]
 fn a_pod_that_crashes_after_each_readiness_fails_at_its_second_exit_and_backs_off_at_its_third() {
-    let mut pod = Tracked::new(with(running(), 0, true));
-    pod.update(with(crashed_silently(0), 0, false));
-    assert_eq!((fault_kind(&pod), pod.question()), (None, None));
+    let mut pod = TrackedPod::new(with_container(running(), 0, true));
+    pod.update(with_container(crashed_silently(0), 0, false));
+    assert_eq!((fault_kind(&pod), pod.diagnosis_request()), (None, None));
     for (restarts, kind) in [(1, FaultKind::Container), (2, FaultKind::BackOff)] {
-        pod.update(with(running(), restarts, true));
+        pod.update(with_container(running(), restarts, true));
         assert_eq!(fault_kind(&pod), None);
-        pod.update(with(crashed_silently(0), restarts, false));
+        pod.update(with_container(crashed_silently(0), restarts, false));
         answer_log(&mut pod, Ok("out of cheese"));
         assert_eq!(fault_kind(&pod), Some(kind));
     }
     let expected = "\"app\" exited with code 3, and has had 2 restarts. Its last output:\nout of cheese";
     assert_eq!(fault_message(&pod), format!("Container failed with: {expected}"));
-    pod.update(with(running(), 3, false));
+    pod.update(with_container(running(), 3, false));
     assert_eq!(fault_kind(&pod), Some(FaultKind::Container), "callers wait for a container that runs");
 }
 
 #[test]
 fn old_crashes_are_not_held_against_a_pod() {
-    let mut pod = Tracked::new(with(running(), 7, true));
-    pod.update(with(running(), 7, false));
+    let mut pod = TrackedPod::new(with_container(running(), 7, true));
+    pod.update(with_container(running(), 7, false));
     assert_eq!(fault_kind(&pod), None, "it only fails its readiness probe");
-    pod.update(with(crashed_silently(10), 7, false));
-    assert_eq!((fault_kind(&pod), pod.question()), (None, None), "the kubelet restarts it at once");
+    pod.update(with_container(crashed_silently(10), 7, false));
+    assert_eq!((fault_kind(&pod), pod.diagnosis_request()), (None, None), "the kubelet restarts it at once");
 }
 
 #[test]
 fn a_new_scaler_tells_a_crash_loop_from_a_failing_probe() {
     let first_seen = |state: Value| {
-        let pod = seen(|pod| {
+        let pod = snapshot(|pod| {
             pod["status"]["containerStatuses"] = json!([container(state, 4, false)]);
             pod["status"]["conditions"] =
                 json!([{"type": "Ready", "status": "False", "lastTransitionTime": "2026-01-01T01:00:00Z"}]);
         });
-        fault_kind(&Tracked::new(pod.unwrap()))
+        fault_kind(&TrackedPod::new(pod.unwrap()))
     };
     assert_eq!(first_seen(json!({"waiting": {"reason": "CrashLoopBackOff"}})), Some(FaultKind::BackOff));
     assert_eq!(
@@ -235,7 +238,7 @@ fn a_new_scaler_tells_a_crash_loop_from_a_failing_probe() {
 #[test]
 fn a_failed_pull_fails_the_start_only_when_its_retry_has_failed() {
     for failure in ["ErrImagePull", "RegistryUnavailable"] {
-        let mut pod = Tracked::new(waiting(failure, "i/o timeout"));
+        let mut pod = TrackedPod::new(waiting(failure, "i/o timeout"));
         for (reason, kind) in [
             (failure, FaultKind::Waiting),
             ("ImagePullBackOff", FaultKind::Waiting),
@@ -248,7 +251,7 @@ fn a_failed_pull_fails_the_start_only_when_its_retry_has_failed() {
         }
     }
     assert_eq!(
-        Tracked::new(waiting("ImagePullBackOff", "")).question(),
+        TrackedPod::new(waiting("ImagePullBackOff", "")).diagnosis_request(),
         None,
         "a slow pull has no limit here"
     );
@@ -256,17 +259,20 @@ fn a_failed_pull_fails_the_start_only_when_its_retry_has_failed() {
 
 #[test]
 fn a_config_error_fails_the_start_at_once_only_if_its_cause_lasts() {
-    let error = |message| Tracked::new(waiting("CreateContainerConfigError", message));
+    let error = |message| TrackedPod::new(waiting("CreateContainerConfigError", message));
     for lasting in ["secret \"key\" not found", "couldn't find key TOKEN in Secret shop/key"] {
         assert_eq!(
-            (fault_kind(&error(lasting)), error(lasting).question()),
+            (fault_kind(&error(lasting)), error(lasting).diagnosis_request()),
             (Some(FaultKind::Resources), None)
         );
     }
     let mut pod = error("failed to sync secret cache: timed out waiting for the condition");
-    assert_eq!((fault_kind(&pod), pod.question()), (Some(FaultKind::Waiting), Some(Question::Retry)));
+    assert_eq!(
+        (fault_kind(&pod), pod.diagnosis_request()),
+        (Some(FaultKind::Waiting), Some(DiagnosisRequest::Retry))
+    );
     pod.diagnose(Diagnosis::RetryTimedOut);
-    assert_eq!((fault_kind(&pod), pod.question()), (Some(FaultKind::Resources), None));
+    assert_eq!((fault_kind(&pod), pod.diagnosis_request()), (Some(FaultKind::Resources), None));
 }
 
 #[test]
@@ -275,13 +281,13 @@ fn a_pod_with_an_injected_container_probe_or_gate_is_left_to_the_kubelet() {
     let revision =
         serde_json::from_value(json!({"containers": [{"name": "app", "readinessProbe": probe}]})).unwrap();
     let is_probed = |inject: &dyn Fn(&mut Value)| {
-        let pod = seen(|pod| {
+        let pod = snapshot(|pod| {
             // As it is rendered, and then defaulted by the API server.
             let get = json!({"path": "ready", "port": 8080, "scheme": "HTTP"});
             pod["spec"]["containers"][0]["readinessProbe"] = json!({"httpGet": get, "periodSeconds": 1});
             inject(&mut pod["spec"]);
         });
-        Tracked::new(pod.unwrap()).early_checks(&revision).is_some()
+        TrackedPod::new(pod.unwrap()).early_checks(&revision).is_some()
     };
     assert!(is_probed(&|spec| spec["containers"][0]["env"] = json!([{"name": "HARMLESS"}])));
 

@@ -12,14 +12,14 @@ pub(in crate::workloads) fn hpa(revision: &Revision, settings: &Settings) -> Opt
     if scaling.class != Class::Hpa {
         return None;
     }
-    let most = i32::MAX.cast_unsigned();
+    let max_replicas = i32::MAX.cast_unsigned();
     let mut spec = json!({
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment_name(name(revision), Tier::Full)},
-        "minReplicas": scaling.min.clamp(1, most),
-        "maxReplicas": scaling.max.unwrap_or(most).clamp(1, most),
+        "minReplicas": scaling.min.clamp(1, max_replicas),
+        "maxReplicas": scaling.max.unwrap_or(max_replicas).clamp(1, max_replicas),
     });
     if let (Metric::Other(metric), Some(target)) = (&scaling.metric, scaling.target) {
-        spec["metrics"] = json!([goal(metric, target)]);
+        spec["metrics"] = json!([metric_spec(metric, target)]);
     }
     if keys::annotation(&revision.metadata, keys::WINDOW).is_some() {
         let rules = json!({"stabilizationWindowSeconds": scaling.window.as_secs()});
@@ -31,7 +31,7 @@ pub(in crate::workloads) fn hpa(revision: &Revision, settings: &Settings) -> Opt
     )
 }
 
-fn goal(metric: &str, target: f64) -> Value {
+fn metric_spec(metric: &str, target: f64) -> Value {
     let average = |quantity: String| json!({"type": "AverageValue", "averageValue": quantity});
     let resource =
         |target: Value| json!({"type": "Resource", "resource": {"name": metric, "target": target}});

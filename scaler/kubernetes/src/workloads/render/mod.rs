@@ -13,7 +13,7 @@ use tidegate_api::{Limits, Reserve, Revision, Settings, keys, names};
 use tidegate_core::Tier;
 
 pub(super) use self::hpa::hpa;
-use super::images::Pinned;
+use super::images::PinnedImages;
 
 type Strings = BTreeMap<String, String>;
 
@@ -37,7 +37,12 @@ pub(super) fn deployment_name(revision: &str, tier: Tier) -> String {
 }
 
 /// The Deployment, without `replicas`.
-pub(super) fn deployment(revision: &Revision, tier: Tier, images: &Pinned, settings: &Settings) -> Value {
+pub(super) fn deployment(
+    revision: &Revision,
+    tier: Tier,
+    images: &PinnedImages,
+    settings: &Settings,
+) -> Value {
     let mut pod_annotations = annotations(revision);
     if let Some(serving) = revision.spec.serving_container() {
         pod_annotations

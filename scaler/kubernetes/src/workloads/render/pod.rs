@@ -9,12 +9,12 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::{ContainerStatus, FeatureGate, Limits, Revision, Settings, keys};
 use tidegate_scaler::prober::{Ports, readiness_defaults};
 
-use super::{Pinned, name};
+use super::{PinnedImages, name};
 
 /// The length of the `preStop` sleep, which lets the gateways learn of an eviction before the app gets SIGTERM.
-const PRE_STOP: i64 = 5;
+const PRE_STOP_SECONDS: i64 = 5;
 
-pub(super) fn spec(revision: &Revision, images: &Pinned, settings: &Settings) -> PodSpec {
+pub(super) fn spec(revision: &Revision, images: &PinnedImages, settings: &Settings) -> PodSpec {
     let mut pod = revision.spec.pod.clone();
     let grace = i64::try_from(Limits::resolve(revision, settings).timeout.as_secs()).unwrap_or(i64::MAX);
     let ports = Ports::from_container(&revision.spec.serving_container().cloned().unwrap_or_default());
@@ -25,8 +25,8 @@ pub(super) fn spec(revision: &Revision, images: &Pinned, settings: &Settings) ->
         }
         prepare(container, images.containers.get(index));
         set_env(container, revision, serves.then_some(ports.actual));
-        restore_probes(container, &ports);
-        let sleep = Some(SleepAction { seconds: PRE_STOP.min(grace) });
+        normalize_probes(container, &ports);
+        let sleep = Some(SleepAction { seconds: PRE_STOP_SECONDS.min(grace) });
         container.lifecycle.get_or_insert_with(Lifecycle::default).pre_stop =
             Some(LifecycleHandler { sleep, ..Default::default() });
     }
@@ -83,18 +83,18 @@ fn set_env(container: &mut Container, revision: &Revision, port: Option<u16>) {
     container.env = Some(ours.chain(container.env.take().into_iter().flatten()).collect());
 }
 
-fn restore_probes(container: &mut Container, ports: &Ports) {
+fn normalize_probes(container: &mut Container, ports: &Ports) {
     container.readiness_probe = container.readiness_probe.take().map(readiness_defaults);
     let probes =
         [&mut container.readiness_probe, &mut container.liveness_probe, &mut container.startup_probe];
     for probe in probes.into_iter().flatten() {
-        aim_at_pod(probe, ports);
+        normalize_probe(probe, ports);
     }
 }
 
 /// Rewrites a probe for the kubelet, which needs real port numbers and an upper-case scheme. `host` is removed, so
 /// that a user cannot make the kubelet probe another address.
-fn aim_at_pod(probe: &mut Probe, ports: &Ports) {
+fn normalize_probe(probe: &mut Probe, ports: &Ports) {
     let number = |port: &IntOrString| i32::from(ports.resolve(port).unwrap_or(ports.actual));
     if let Some(get) = &mut probe.http_get {
         get.port = IntOrString::Int(number(&get.port));

@@ -14,13 +14,15 @@ fn plain(annotations: Value) -> Revision {
 }
 
 fn pod(spec: Value) -> Value {
-    deployment(&revision(json!({}), spec), Tier::Full, &Pinned::default(), &Settings::default())["spec"]["template"]["spec"].take()
+    deployment(&revision(json!({}), spec), Tier::Full, &PinnedImages::default(), &Settings::default())["spec"]
+        ["template"]["spec"]
+        .take()
 }
 
 #[test]
 fn a_plain_revision_gets_one_container_that_the_kubelet_can_probe() {
     let pinned = ContainerStatus { name: "app".into(), image_digest: "shop@sha256:1".into() };
-    let images = Pinned { containers: vec![pinned], init_containers: Vec::new() };
+    let images = PinnedImages { containers: vec![pinned], init_containers: Vec::new() };
     let made = deployment(&plain(json!({})), Tier::Full, &images, &Settings::default());
     assert_eq!(made["metadata"]["name"], "shop-00001-deployment");
     assert_eq!(made["metadata"]["ownerReferences"][0]["uid"], "u1");
@@ -44,7 +46,7 @@ fn a_plain_revision_gets_one_container_that_the_kubelet_can_probe() {
 
 #[test]
 fn routing_scaling_and_stopping_leave_the_deployment_as_it_is() {
-    let render = |revision| deployment(&revision, Tier::Full, &Pinned::default(), &Settings::default());
+    let render = |revision| deployment(&revision, Tier::Full, &PinnedImages::default(), &Settings::default());
     let mut edited = plain(json!({
         "team": "a", keys::MIN_SCALE: "3", keys::STOPPED: "true", keys::ROUTES: "shop", keys::MAX_HELD: "5", keys::NO_GC: "true",
         keys::RESERVE: "enable", keys::RESERVE_REPLICAS: "2",
@@ -137,12 +139,12 @@ fn the_hpa_class_alone_gets_an_hpa_with_its_metric() {
 
 fn reserved(mut annotations: Value, spec: Value) -> Value {
     annotations[keys::RESERVE] = "enable".into();
-    deployment(&revision(annotations, spec), Tier::Reserved, &Pinned::default(), &Settings::default())
+    deployment(&revision(annotations, spec), Tier::Reserved, &PinnedImages::default(), &Settings::default())
 }
 
 #[test]
 fn neither_deployment_selects_the_pods_of_the_other() {
-    let full = deployment(&plain(json!({})), Tier::Full, &Pinned::default(), &Settings::default());
+    let full = deployment(&plain(json!({})), Tier::Full, &PinnedImages::default(), &Settings::default());
     let small = reserved(json!({}), json!({"containers": [{"name": "app"}]}));
     let selects = |owner: &Value, other: &Value| {
         let mut wanted = owner["spec"]["selector"]["matchLabels"].as_object().unwrap().iter();

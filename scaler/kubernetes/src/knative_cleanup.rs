@@ -36,21 +36,21 @@ const SIDECAR: &str = "queue-proxy";
 /// The field manager of Knative's controller.
 const CONTROLLER: &str = "controller";
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// How often to check again once nothing is left, because restoring a backup can bring the objects back.
-const WHEN_CLEAR: Duration = Duration::from_secs(600);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(600);
 /// A sweep that times out keeps its progress, and the next one continues from there.
-const SWEEP_LIMIT: Duration = Duration::from_secs(120);
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Sweeps repeatedly while this scaler leads. It never returns.
-pub(crate) async fn clear(client: Client, settings: Receiver<Arc<Settings>>, mut leading: Receiver<bool>) {
-    let mut pause = SHORTEST_PAUSE;
+pub(crate) async fn run(client: Client, settings: Receiver<Arc<Settings>>, mut leading: Receiver<bool>) {
+    let mut pause = MIN_RETRY_DELAY;
     while leading.wait_for(|&leads| leads).await.is_ok() {
         let releases_claims = settings.borrow().network.autocreate_cluster_domain_claims;
         let round = async {
-            match timeout(SWEEP_LIMIT, sweep(&client, releases_claims)).await {
-                Ok(Ok(true)) => return sleep(WHEN_CLEAR).await,
+            match timeout(SWEEP_TIMEOUT, sweep(&client, releases_claims)).await {
+                Ok(Ok(true)) => return sleep(RECHECK_INTERVAL).await,
                 Ok(Err(error)) => warn!(%error, "cannot clear what Knative left, and will try again"),
                 Ok(Ok(false)) | Err(_) => {}
             }
@@ -60,7 +60,7 @@ pub(crate) async fn clear(client: Client, settings: Receiver<Arc<Settings>>, mut
             () = round => {}
             _ = leading.wait_for(|&leads| !leads) => {}
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_RETRY_DELAY.min(pause * 2);
     }
     std::future::pending().await
 }
@@ -70,20 +70,20 @@ async fn sweep(client: &Client, releases_claims: bool) -> kube::Result<bool> {
     let mut sweep = Sweep { client, is_clear: true };
     let (routes, mappings) = (resource(Kind::Route), resource(Kind::DomainMapping));
     for route in sweep.list(&routes).await? {
-        sweep.lift(&routes, &route, ROUTE_FINALIZER).await;
+        sweep.remove_finalizer(&routes, &route, ROUTE_FINALIZER).await;
     }
     for mapping in
         sweep.list(&mappings).await?.iter().filter(|mapping| has_finalizer(mapping, MAPPING_FINALIZER))
     {
         if !releases_claims || sweep.adopt_claim(&Key::from_meta(mapping)).await {
-            sweep.lift(&mappings, mapping, MAPPING_FINALIZER).await;
+            sweep.remove_finalizer(&mappings, mapping, MAPPING_FINALIZER).await;
         }
     }
     let mut internal = Vec::new();
     for (group, kind) in INTERNAL_KINDS {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1alpha1", kind));
-        for object in sweep.list(&resource).await?.into_iter().filter(is_made_by_serving) {
-            sweep.lift(&resource, &object, INGRESS_FINALIZER).await;
+        for object in sweep.list(&resource).await?.into_iter().filter(is_owned_by_serving) {
+            sweep.remove_finalizer(&resource, &object, INGRESS_FINALIZER).await;
             internal.push((resource.clone(), object));
         }
     }
@@ -115,7 +115,7 @@ impl Sweep<'_> {
         }
     }
 
-    async fn lift(&mut self, resource: &ApiResource, object: &ObjectMeta, finalizer: &str) {
+    async fn remove_finalizer(&mut self, resource: &ApiResource, object: &ObjectMeta, finalizer: &str) {
         let Some(index) = object.finalizers.iter().flatten().position(|name| name == finalizer) else {
             return;
         };
@@ -127,7 +127,7 @@ impl Sweep<'_> {
         let key = Key::from_meta(object);
         let (api, params) = (self.api(resource, &key), PatchParams::default());
         let outcome = api.patch_metadata(&key.name, &params, &Patch::<Value>::Json(patch)).await;
-        self.note(outcome, format!("Knative's finalizer on {} {key}", resource.kind));
+        self.record_outcome(outcome, format!("Knative's finalizer on {} {key}", resource.kind));
     }
 
     async fn delete(&mut self, resource: &ApiResource, object: &ObjectMeta) {
@@ -135,7 +135,7 @@ impl Sweep<'_> {
         let same = Preconditions { uid: object.uid.clone(), resource_version: None };
         let params = DeleteParams::background().preconditions(same);
         let outcome = self.api(resource, &key).delete(&key.name, &params).await;
-        self.note(outcome, format!("Knative's {} {key}", resource.kind));
+        self.record_outcome(outcome, format!("Knative's {} {key}", resource.kind));
     }
 
     /// Labels a ClusterDomainClaim that Knative created as ours. Knative's finalizer would have deleted the claim
@@ -144,7 +144,7 @@ impl Sweep<'_> {
         let claims = Api::<ClusterDomainClaim>::all(self.client.clone());
         let adoption = async {
             let claim = claims.get_opt(&mapping.name).await?;
-            if let Some(mut claim) = claim.filter(|claim| is_made_for(claim, mapping)) {
+            if let Some(mut claim) = claim.filter(|claim| is_created_by_knative_for(claim, mapping)) {
                 let labels = claim.metadata.labels.get_or_insert_default();
                 labels.insert(keys::DOMAIN_MAPPING_NAMESPACE.into(), mapping.namespace.clone());
                 claims.replace(&mapping.name, &PostParams::default(), &claim).await?;
@@ -163,7 +163,7 @@ impl Sweep<'_> {
         Api::namespaced_with(self.client.clone(), &key.namespace, resource)
     }
 
-    fn note<T>(&mut self, outcome: kube::Result<T>, what: String) {
+    fn record_outcome<T>(&mut self, outcome: kube::Result<T>, what: String) {
         match outcome {
             Ok(_) => info!("removed {what}"),
             Err(kube::Error::Api(status)) if status.code == 404 => {}
@@ -199,13 +199,13 @@ fn has_finalizer(object: &ObjectMeta, finalizer: &str) -> bool {
     object.finalizers.iter().flatten().any(|name| name == finalizer)
 }
 
-fn is_made_by_serving(object: &ObjectMeta) -> bool {
+fn is_owned_by_serving(object: &ObjectMeta) -> bool {
     let mut owners = object.owner_references.iter().flatten();
     owners
         .any(|owner| owner.controller == Some(true) && owner.api_version.starts_with("serving.knative.dev/"))
 }
 
-fn is_made_for(claim: &ClusterDomainClaim, mapping: &Key) -> bool {
+fn is_created_by_knative_for(claim: &ClusterDomainClaim, mapping: &Key) -> bool {
     let mut writers = claim.metadata.managed_fields.iter().flatten();
     claim.spec.namespace == mapping.namespace
         && keys::label(&claim.metadata, keys::DOMAIN_MAPPING_NAMESPACE).is_none()

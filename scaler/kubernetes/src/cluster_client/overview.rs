@@ -10,17 +10,17 @@ use tidegate_api::{Kind, Settings};
 use tidegate_core::overview::{AppKind, Overview};
 use tokio::time::timeout;
 
-use super::{Remote, RemoteError, unless_forbidden};
+use super::{ClusterClient, ClusterError, unless_forbidden};
 use crate::objects::{decode, resource};
-use crate::overviews::{MOST_UIDS, PATH};
+use crate::overviews::{MAX_UIDS, PATH};
 use crate::settings;
 
 /// The chart's Role allows `get` on `services/proxy` for exactly this name.
 const SERVICE: &str = "https:tidegate-webhook:443";
-const ANSWER_TAKES: Duration = Duration::from_secs(8);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(8);
 const APP_KINDS: [Kind; 3] = [Kind::Service, Kind::Route, Kind::KubeService];
 
-impl Remote {
+impl ClusterClient {
     /// Gets the overview of one namespace, or of all. `system` is the namespace that Tidegate runs in.
     ///
     /// If the scalers cannot be asked, the overview is built from the objects alone, and the reason is returned with
@@ -29,15 +29,16 @@ impl Remote {
         &self,
         namespace: Option<&str>,
         system: &str,
-    ) -> Result<(Overview, Option<String>), RemoteError> {
+    ) -> Result<(Overview, Option<String>), ClusterError> {
         let mut uids = Vec::new();
         for kind in APP_KINDS {
             let listed = self.scoped(kind, namespace).list_metadata(&ListParams::default()).await;
-            let objects =
-                or_none(kind, listed.map(|list| list.items))?.into_iter().map(|object| object.metadata);
+            let objects = empty_if_optional(kind, listed.map(|list| list.items))?
+                .into_iter()
+                .map(|object| object.metadata);
             uids.extend(objects.filter(|meta| AppKind::of(kind, meta).is_some()).filter_map(|meta| meta.uid));
         }
-        let why = match self.live(&uids, system).await {
+        let why = match self.ask_scalers(&uids, system).await {
             Ok(overview) => return Ok((overview, None)),
             Err(why) => why,
         };
@@ -45,7 +46,7 @@ impl Remote {
         for kind in APP_KINDS.into_iter().chain([Kind::Revision]) {
             let listed = self.scoped(kind, namespace).list(&ListParams::default()).await;
             objects.extend(
-                or_none(kind, listed.map(|list| list.items))?
+                empty_if_optional(kind, listed.map(|list| list.items))?
                     .into_iter()
                     .filter_map(|object| decode(kind, object)),
             );
@@ -63,18 +64,18 @@ impl Remote {
     }
 
     /// Asks the leading scaler about the apps with these UIDs, through the API server's proxy.
-    async fn live(&self, uids: &[String], system: &str) -> Result<Overview, String> {
+    async fn ask_scalers(&self, uids: &[String], system: &str) -> Result<Overview, String> {
         let (mut whole, mut apps) = (Overview { at: Timestamp::now(), ..Overview::default() }, Vec::new());
         // With no apps it still asks once, for the warnings.
-        for batch in uids.chunks(MOST_UIDS).chain(uids.is_empty().then_some(uids)) {
+        for batch in uids.chunks(MAX_UIDS).chain(uids.is_empty().then_some(uids)) {
             let proxy = format!("/api/v1/namespaces/{system}/services/{SERVICE}/proxy");
             let request = http::Request::get(format!("{proxy}{PATH}?uids={}", batch.join(",")));
             let request = request.body(Vec::new()).map_err(|error| error.to_string())?;
             let answer =
-                timeout(ANSWER_TAKES, self.client_without_retries.request::<Overview>(request)).await;
-            let silence =
+                timeout(RESPONSE_TIMEOUT, self.client_without_retries.request::<Overview>(request)).await;
+            let timed_out =
                 |_| format!("Tidegate does not answer; look for WebhookUnreachable Events in {system}");
-            whole = answer.map_err(silence)?.map_err(|error| excuse(error, system))?;
+            whole = answer.map_err(timed_out)?.map_err(|error| explain_error(error, system))?;
             apps.append(&mut whole.apps);
         }
         apps.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
@@ -90,11 +91,11 @@ impl Remote {
 }
 
 /// The user must be allowed to list Services. Any other kind counts as empty if it is forbidden.
-fn or_none<T>(kind: Kind, listed: kube::Result<Vec<T>>) -> kube::Result<Vec<T>> {
+fn empty_if_optional<T>(kind: Kind, listed: kube::Result<Vec<T>>) -> kube::Result<Vec<T>> {
     if kind == Kind::Service { listed } else { unless_forbidden(listed) }
 }
 
-fn excuse(error: kube::Error, system: &str) -> String {
+fn explain_error(error: kube::Error, system: &str) -> String {
     match error {
         kube::Error::Api(status) if [403, 404].contains(&status.code) => format!(
             "you need the Role tidegate-status in {system}; if Tidegate is in another namespace, give that as \

@@ -11,7 +11,7 @@ use tidegate_core::{GatewayId, Observation};
 use tidegate_scaler::Observer;
 use tokio::sync::watch;
 
-use crate::mirror::{self, Change};
+use crate::informer::{self, Change};
 
 const SELECTOR: &str = "app.kubernetes.io/name=tidegate";
 
@@ -19,7 +19,7 @@ const SELECTOR: &str = "app.kubernetes.io/name=tidegate";
 pub(crate) type Addresses = BTreeMap<String, IpAddr>;
 
 /// Keeps the engine's list of gateways up to date, with a copy in `watched`. Returns after the first listing.
-pub(crate) async fn follow(
+pub(crate) async fn start_watch(
     client: &Client,
     namespace: &str,
     observer: &Observer,
@@ -30,7 +30,7 @@ pub(crate) async fn follow(
     let mut gateways = BTreeMap::new();
     let api = Api::<Pod>::namespaced(client.clone(), namespace);
     let ours = watcher::Config::default().labels(SELECTOR);
-    mirror::start("Tidegate's pods", api, ours, move |change| {
+    informer::start("Tidegate's pods", api, ours, move |change| {
         let (name, status) = match change {
             Change::Put(pod) => (pod.name_any(), pod.status.unwrap_or_default()),
             Change::Gone(key) => (key.name, PodStatus::default()),

@@ -12,7 +12,7 @@ use tidegate_core::{Fault, FaultKind, Foreign, Scale, Workload};
 use tidegate_proto::EndpointId;
 
 use crate::workloads::actions::scale_version;
-use crate::workloads::pods::{Diagnosis, Seen, Tracked};
+use crate::workloads::pods::{Diagnosis, PodSnapshot, TrackedPod};
 
 pub(super) const FIELD_MANAGER: &str = "tidegate";
 /// Deployments, StatefulSets, HPAs and pods.
@@ -26,14 +26,14 @@ pub(super) struct Claim {
 
 /// The maps with `String` keys are keyed by object name.
 #[derive(Default)]
-pub(super) struct Space {
+pub(super) struct NamespaceState {
     listed: BTreeSet<String>,
     services: BTreeMap<String, Claim>,
     targets: BTreeMap<ScaleTarget, Target>,
     autoscalers: BTreeMap<String, ScaleTarget>,
     /// The name of the ScaledObject that scales each workload to zero.
     scaling_to_zero: BTreeMap<ScaleTarget, String>,
-    pods: BTreeMap<String, (BTreeMap<String, String>, Tracked)>,
+    pods: BTreeMap<String, (BTreeMap<String, String>, TrackedPod)>,
     /// How many drains of each Service's workload this scaler has cancelled. The count is part of the scale version,
     /// so that a cancellation makes an earlier scale-down fail.
     cancelled: BTreeMap<String, u64>,
@@ -44,11 +44,11 @@ struct Target {
     replicas: u32,
     version: String,
     selector: LabelSelector,
-    is_a_revisions: bool,
+    belongs_to_revision: bool,
     foreign: Foreign,
 }
 
-impl Space {
+impl NamespaceState {
     pub fn set_service(&mut self, name: &str, claim: Option<Claim>) {
         set(&mut self.services, name.into(), claim);
         self.cancelled.retain(|service, _| self.services.contains_key(service));
@@ -89,10 +89,13 @@ impl Space {
 
     pub fn set_pod(&mut self, name: String, pod: Option<Pod>) {
         let before = self.pods.remove(&name).map(|(_, tracked)| tracked);
-        let Some((seen, pod)) = pod.and_then(|pod| Some((Seen::of_any(&pod)?, pod))) else { return };
-        let mut tracked =
-            before.filter(|tracked| tracked.seen.id == seen.id).unwrap_or_else(|| Tracked::new(seen.clone()));
-        tracked.update(seen);
+        let Some((snapshot, pod)) = pod.and_then(|pod| Some((PodSnapshot::from_any_pod(&pod)?, pod))) else {
+            return;
+        };
+        let mut tracked = before
+            .filter(|tracked| tracked.snapshot.id == snapshot.id)
+            .unwrap_or_else(|| TrackedPod::new(snapshot.clone()));
+        tracked.update(snapshot);
         self.pods.insert(name, (pod.metadata.labels.unwrap_or_default(), tracked));
     }
 
@@ -101,18 +104,20 @@ impl Space {
     }
 
     /// The pods that need a diagnosis. Pods of the namespace's other workloads are left out.
-    pub fn pods_in_question(&self) -> impl Iterator<Item = &Tracked> {
+    pub fn pods_to_diagnose(&self) -> impl Iterator<Item = &TrackedPod> {
         let is_scaled = |labels| {
             let mut targets = self.services.values().filter_map(|claim| self.targets.get(&claim.target));
-            targets.any(|target| !target.is_a_revisions && selects(&target.selector, labels))
+            targets.any(|target| !target.belongs_to_revision && selects(&target.selector, labels))
         };
-        let open =
-            self.pods.values().filter(move |(labels, pod)| pod.question().is_some() && is_scaled(labels));
+        let open = self
+            .pods
+            .values()
+            .filter(move |(labels, pod)| pod.diagnosis_request().is_some() && is_scaled(labels));
         open.map(|(_, pod)| pod)
     }
 
     pub fn diagnose(&mut self, name: &str, id: &EndpointId, diagnosis: Diagnosis) {
-        if let Some((_, pod)) = self.pods.get_mut(name).filter(|(_, pod)| pod.seen.id == *id) {
+        if let Some((_, pod)) = self.pods.get_mut(name).filter(|(_, pod)| pod.snapshot.id == *id) {
             pod.diagnose(diagnosis);
         }
     }
@@ -169,7 +174,7 @@ impl Space {
             Some(_) if first != service => {
                 return unusable("TargetInUse", format!("is scaled for the Service {first}"));
             }
-            Some(target) if target.is_a_revisions => {
+            Some(target) if target.belongs_to_revision => {
                 return unusable("TargetInUse", "belongs to a Revision".into());
             }
             Some(target) => target,
@@ -212,7 +217,7 @@ impl Target {
             replicas: replicas.unwrap_or(1).try_into().unwrap_or(0),
             version: scale_version(meta),
             selector,
-            is_a_revisions: keys::label(meta, keys::REVISION).is_some(),
+            belongs_to_revision: keys::label(meta, keys::REVISION).is_some(),
             foreign: Foreign { other_writer, ports: ports.collect(), ..Foreign::default() },
         }
     }

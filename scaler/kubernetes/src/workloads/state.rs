@@ -6,19 +6,19 @@ use std::sync::Arc;
 use tidegate_api::{Admit, Reserve, Revision, Settings};
 use tidegate_core::{Fault, Tier, Workload};
 
-use super::child::{Agreement, Child, Desired, Kind};
-use super::images::Pinned;
-use super::pods::Tracked;
+use super::child::{Child, ChildKind, Desired, SyncHash};
+use super::images::PinnedImages;
+use super::pods::TrackedPod;
 use super::render;
 
 /// One Revision with its children and pods. They come from separate watches in any order, and may belong to an
 /// earlier Revision of the same name, so UIDs are compared on every use.
 #[derive(Default)]
-pub(super) struct Entry {
+pub(super) struct WorkloadState {
     pub revision: Option<Arc<Revision>>,
-    pub children: BTreeMap<Kind, Child>,
+    pub children: BTreeMap<ChildKind, Child>,
     /// By name.
-    pub pods: BTreeMap<String, Tracked>,
+    pub pods: BTreeMap<String, TrackedPod>,
     pub progress: Progress,
 }
 
@@ -26,9 +26,9 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(super) struct Progress {
     pub valid: bool,
-    pub images: Option<Pinned>,
+    pub images: Option<PinnedImages>,
     /// For each child, the hash at which it is known to be in sync.
-    pub agreed: BTreeMap<Kind, Agreement>,
+    pub synced_at: BTreeMap<ChildKind, SyncHash>,
     /// Why the last job failed, and the tier that it was for.
     pub fault: Option<(Tier, Fault)>,
     /// Jobs that have failed in a row.
@@ -39,10 +39,10 @@ pub(super) struct Progress {
 pub(super) enum Job {
     PinImages,
     /// Creates or updates a child or, with `None`, deletes it.
-    Put(Kind, Option<Desired>),
+    Put(ChildKind, Option<Desired>),
 }
 
-impl Entry {
+impl WorkloadState {
     pub fn set_revision(&mut self, revision: Option<Arc<Revision>>) {
         if self.uid() != revision.as_ref().and_then(|revision| revision.metadata.uid.as_deref()) {
             self.progress = Progress::default();
@@ -58,7 +58,7 @@ impl Entry {
         self.revision.is_none() && self.children.is_empty() && self.pods.is_empty()
     }
 
-    pub fn child(&self, kind: Kind) -> Option<&Child> {
+    pub fn child(&self, kind: ChildKind) -> Option<&Child> {
         self.children
             .get(&kind)
             .filter(|child| child.owner_uid.is_some() && child.owner_uid.as_deref() == self.uid())
@@ -66,11 +66,11 @@ impl Entry {
 
     /// The next job that the workload needs, if any.
     pub fn next_job(&mut self, settings: &Settings) -> Option<Job> {
-        let revision = admitted(self.revision.as_ref()?, settings);
+        let revision = with_defaults(self.revision.as_ref()?, settings);
         self.progress.valid = revision.validate(None, settings).is_ok();
         if self.progress.images.is_none() {
-            let deployed = self.child(Kind::Deployment(Tier::Full)).map(Child::pod_spec);
-            self.progress.images = Pinned::recall(&revision, deployed, &settings.deployment);
+            let deployed = self.child(ChildKind::Deployment(Tier::Full)).map(Child::pod_spec);
+            self.progress.images = PinnedImages::without_registry(&revision, deployed, &settings.deployment);
         }
         // A Revision that is being deleted, or has become invalid, keeps its children as they are.
         if revision.metadata.deletion_timestamp.is_some() || !self.progress.valid {
@@ -78,15 +78,15 @@ impl Entry {
         }
         let Some(images) = &self.progress.images else { return Some(Job::PinImages) };
         let deployment =
-            |tier| (Kind::Deployment(tier), Some(render::deployment(&revision, tier, images, settings)));
-        let mut wanted = vec![deployment(Tier::Full), (Kind::Hpa, render::hpa(&revision, settings))];
+            |tier| (ChildKind::Deployment(tier), Some(render::deployment(&revision, tier, images, settings)));
+        let mut wanted = vec![deployment(Tier::Full), (ChildKind::Hpa, render::hpa(&revision, settings))];
         // A reserved Deployment that is no longer enabled is not deleted. The engine drains it, and it stays at zero.
         if Reserve::from_meta(&revision.metadata).is_some() {
             wanted.push(deployment(Tier::Reserved));
         }
         wanted.into_iter().find_map(|(kind, rendered)| {
             let desired = rendered.map(Desired::new);
-            (!self.is_settled(kind, desired.as_ref())).then_some(Job::Put(kind, desired))
+            (!self.is_in_sync(kind, desired.as_ref())).then_some(Job::Put(kind, desired))
         })
     }
 
@@ -98,12 +98,12 @@ impl Entry {
         // A job's fault is reported on its own tier, so that a problem with the reserved Deployment does not keep the
         // full-size one from serving.
         if let Some((tier, fault)) = &self.progress.fault {
-            let troubled = if *tier == Tier::Reserved { &mut reserved } else { &mut full };
-            if troubled.fault.is_none() {
-                troubled.fault = Some(fault.clone());
+            let affected = if *tier == Tier::Reserved { &mut reserved } else { &mut full };
+            if affected.fault.is_none() {
+                affected.fault = Some(fault.clone());
             }
         }
-        let Pinned { containers, init_containers } = self.progress.images.clone().unwrap_or_default();
+        let PinnedImages { containers, init_containers } = self.progress.images.clone().unwrap_or_default();
         let reserved = has_reserve.then(|| Box::new(reserved));
         (self.progress.valid || full.scale.is_some()).then_some(Workload {
             containers,
@@ -114,33 +114,33 @@ impl Entry {
     }
 
     fn tier(&self, revision: &Revision, tier: Tier) -> Workload {
-        let deployment = self.child(Kind::Deployment(tier));
-        let pods = self.pods.values().filter(|pod| Some(pod.seen.revision_uid.as_str()) == self.uid());
+        let deployment = self.child(ChildKind::Deployment(tier));
+        let pods = self.pods.values().filter(|pod| Some(pod.snapshot.revision_uid.as_str()) == self.uid());
         Workload {
             scale: deployment.map(|deployment| deployment.scale.clone()),
             fault: deployment.and_then(|deployment| deployment.fault.clone()),
             instances: pods
-                .filter(|pod| pod.seen.tier == tier)
+                .filter(|pod| pod.snapshot.tier == tier)
                 .map(|pod| pod.instance(revision.spec.port()))
                 .collect(),
             ..Workload::default()
         }
     }
 
-    fn is_settled(&mut self, kind: Kind, desired: Option<&Desired>) -> bool {
+    fn is_in_sync(&mut self, kind: ChildKind, desired: Option<&Desired>) -> bool {
         let (Some(stored), Some(desired)) = (self.child(kind), desired) else {
             return self.child(kind).is_none() && desired.is_none();
         };
-        let now = desired.agreement(stored);
-        if !self.progress.agreed.contains_key(&kind) && desired.seems_met_by(stored) {
-            self.progress.agreed.insert(kind, now.clone());
+        let now = desired.sync_hash(stored);
+        if !self.progress.synced_at.contains_key(&kind) && desired.is_contained_in(stored) {
+            self.progress.synced_at.insert(kind, now.clone());
         }
-        self.progress.agreed.get(&kind) == Some(&now)
+        self.progress.synced_at.get(&kind) == Some(&now)
     }
 }
 
 /// The Revision with its defaults, which it lacks if it was stored while the webhook was away.
-pub(super) fn admitted(revision: &Arc<Revision>, settings: &Settings) -> Arc<Revision> {
+pub(super) fn with_defaults(revision: &Arc<Revision>, settings: &Settings) -> Arc<Revision> {
     let mut revision = revision.clone();
     if !revision.spec.has_defaults() {
         Arc::make_mut(&mut revision).apply_defaults(None, settings);

@@ -29,9 +29,9 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
 /// A watch with no events gives no sign that it has recovered, so this long without an error counts as recovery.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
 /// How often to check whether a missing Gateway API kind has been installed.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
+const MISSING_KIND_INTERVAL: Duration = Duration::from_secs(5);
 /// A small page size limits the memory that a listing takes.
-const PAGE: u32 = 100;
+const PAGE_SIZE: u32 = 100;
 
 /// What a watch has seen.
 pub(crate) enum Change<K> {
@@ -57,9 +57,9 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let mut known = BTreeSet::new();
-    let mut unlisted = BTreeSet::new();
+    let mut not_yet_relisted = BTreeSet::new();
     let (mut delays, mut last_failure) = (retry_delays(), None::<Instant>);
-    let config = config.page_size(PAGE).timeout(WATCH_TIMEOUT_SECONDS);
+    let config = config.page_size(PAGE_SIZE).timeout(WATCH_TIMEOUT_SECONDS);
     let watch = || watcher::watcher(api.clone(), config.clone()).boxed();
     let mut events = watch();
     while let Some(event) = events.next().await {
@@ -68,10 +68,10 @@ where
             last_failure = None;
         }
         match event {
-            Ok(Event::Init) => unlisted.clone_from(&known),
+            Ok(Event::Init) => not_yet_relisted.clone_from(&known),
             Ok(Event::InitApply(mut object) | Event::Apply(mut object)) => {
                 let key = Key::from_meta(object.meta());
-                unlisted.remove(&key);
+                not_yet_relisted.remove(&key);
                 known.insert(key);
                 trim_managed_fields(object.meta_mut());
                 apply(Change::Put(object));
@@ -82,7 +82,7 @@ where
                 apply(Change::Gone(key));
             }
             Ok(Event::InitDone) => {
-                for key in std::mem::take(&mut unlisted) {
+                for key in std::mem::take(&mut not_yet_relisted) {
                     known.remove(&key);
                     apply(Change::Gone(key));
                 }
@@ -97,7 +97,7 @@ where
                     apply(Change::Gone(key));
                 }
                 apply(Change::Listed);
-                tokio::time::sleep(LOOK_AGAIN).await;
+                tokio::time::sleep(MISSING_KIND_INTERVAL).await;
                 events = watch();
             }
             Err(error) => {
@@ -137,7 +137,7 @@ pub(crate) async fn start<K>(
 }
 
 /// Calls `apply` with each state of one object, or with `None` while it does not exist. It never returns.
-pub(crate) async fn one<K>(client: Client, key: &Key, mut apply: impl FnMut(Option<K>))
+pub(crate) async fn watch_one<K>(client: Client, key: &Key, mut apply: impl FnMut(Option<K>))
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
         + Clone

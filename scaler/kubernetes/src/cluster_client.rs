@@ -19,7 +19,7 @@ use crate::objects::{decode, resource};
 
 /// Why a command did not get through.
 #[derive(Debug, thiserror::Error)]
-pub enum RemoteError {
+pub enum ClusterError {
     /// The kubeconfig cannot be loaded or used.
     #[error("cannot use the kubeconfig: {0}; choose a --context, or pass --local for `tidegate run`")]
     Config(String),
@@ -32,7 +32,7 @@ pub enum RemoteError {
 }
 
 /// A connection to a cluster.
-pub struct Remote {
+pub struct ClusterClient {
     pub(crate) client: Client,
     /// For requests to the scalers. A 503 from them means that none leads, and `client` would retry that for many
     /// seconds.
@@ -43,11 +43,11 @@ pub struct Remote {
     pub namespace: String,
 }
 
-impl Remote {
+impl ClusterClient {
     /// Connects with the given kubeconfig context. Without one it uses the current context or, in a pod, the pod's
     /// service account.
-    pub async fn connect(context: Option<String>) -> Result<Self, RemoteError> {
-        let unusable = |error: &dyn std::error::Error| RemoteError::Config(error.to_string());
+    pub async fn connect(context: Option<String>) -> Result<Self, ClusterError> {
+        let unusable = |error: &dyn std::error::Error| ClusterError::Config(error.to_string());
         let named_proxy = proxy::in_kubeconfig(context.as_deref());
         let mut config = if context.is_some() {
             let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
@@ -69,7 +69,7 @@ impl Remote {
     }
 
     /// The Services and Revisions of a namespace, and its Kubernetes Services that have a scale target.
-    pub async fn list(&self, namespace: &str) -> Result<Vec<Summary>, RemoteError> {
+    pub async fn list(&self, namespace: &str) -> Result<Vec<Summary>, ClusterError> {
         let mut all = Vec::new();
         for kind in [Kind::Service, Kind::Revision, Kind::KubeService] {
             let list = self.api(kind, namespace).list(&ListParams::default()).await.map(|list| list.items);
@@ -78,7 +78,7 @@ impl Remote {
         }
         for summary in &mut all {
             let Some(target) = &summary.scale_target else { continue };
-            let (ready, desired) = unless_forbidden(self.counts(namespace, target).await)?;
+            let (ready, desired) = unless_forbidden(self.replica_counts(namespace, target).await)?;
             summary.instances = ready;
             summary.desired = desired;
         }
@@ -86,7 +86,7 @@ impl Remote {
     }
 
     /// A workload's ready and desired pods.
-    async fn counts(&self, namespace: &str, target: &ScaleTarget) -> kube::Result<(i32, i32)> {
+    async fn replica_counts(&self, namespace: &str, target: &ScaleTarget) -> kube::Result<(i32, i32)> {
         let (client, name) = (self.client.clone(), &target.name);
         let (ready, desired) = if target.is_stateful {
             let set =
@@ -101,9 +101,9 @@ impl Remote {
     }
 
     /// Sets or removes the annotation that stops an object.
-    pub async fn switch(&self, kind: Kind, key: &Key, off: bool) -> Result<(), RemoteError> {
+    pub async fn set_stopped(&self, kind: Kind, key: &Key, stopped: bool) -> Result<(), ClusterError> {
         let patch =
-            Patch::Merge(json!({"metadata": {"annotations": {keys::STOPPED: off.then_some("true")}}}));
+            Patch::Merge(json!({"metadata": {"annotations": {keys::STOPPED: stopped.then_some("true")}}}));
         let params = PatchParams { field_manager: Some("tidegate-cli".into()), ..PatchParams::default() };
         self.api(kind, &key.namespace).patch(&key.name, &params, &patch).await?;
         Ok(())
@@ -132,7 +132,7 @@ fn unless_forbidden<T: Default>(read: kube::Result<T>) -> kube::Result<T> {
     }
 }
 
-impl From<kube::Error> for RemoteError {
+impl From<kube::Error> for ClusterError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status.message.clone()),

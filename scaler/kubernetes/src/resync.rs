@@ -10,20 +10,20 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use crate::mirror::WATCH_TIMEOUT_SECONDS;
+use crate::informer::WATCH_TIMEOUT_SECONDS;
 
-const ATTEMPT_TAKES: Duration = Duration::from_secs(15);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The first retry delay. It is also the minimum time between two runs, so that another writer cannot make us spin.
-const PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MIN_DELAY: Duration = Duration::from_millis(500);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
-pub(crate) struct Upkeep {
+pub(crate) struct Resync {
     what: &'static str,
     period: Duration,
     changes: SelectAll<BoxStream<'static, ()>>,
 }
 
-impl Upkeep {
+impl Resync {
     pub fn new(what: &'static str, period: Duration) -> Self {
         Self { what, period, changes: SelectAll::new() }
     }
@@ -44,25 +44,25 @@ impl Upkeep {
     }
 
     /// Waits until a watched object changes, or the period is over.
-    pub async fn due(&mut self) {
-        sleep(PAUSE).await;
+    pub async fn wait_until_due(&mut self) {
+        sleep(MIN_DELAY).await;
         let _ = timeout(self.period, self.changes.next()).await;
     }
 
     /// Runs `chore` until it succeeds, with back-off.
-    pub async fn until_done<T, E: Display, F>(&mut self, chore: impl Fn() -> F) -> T
+    pub async fn retry<T, E: Display, F>(&mut self, attempt: impl Fn() -> F) -> T
     where
         F: Future<Output = Result<T, E>>,
     {
-        let mut pause = PAUSE;
+        let mut pause = MIN_DELAY;
         loop {
-            match timeout(ATTEMPT_TAKES, chore()).await {
+            match timeout(ATTEMPT_TIMEOUT, attempt()).await {
                 Ok(Ok(outcome)) => return outcome,
                 Ok(Err(error)) => tracing::warn!(%error, "cannot keep up {}; trying again", self.what),
                 Err(_) => tracing::warn!("no answer from the API server about {}; trying again", self.what),
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_RETRY_DELAY.min(pause * 2);
         }
     }
 }
