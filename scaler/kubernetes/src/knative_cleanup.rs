@@ -15,6 +15,7 @@ use kube::api::{
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tidegate_api::{ClusterDomainClaim, Key, Kind, Settings, keys};
+use tidegate_scaler::Backoff;
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -45,7 +46,7 @@ const SWEEP_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Sweeps repeatedly while this scaler leads. It never returns.
 pub(crate) async fn run(client: Client, settings: Receiver<Arc<Settings>>, mut leading: Receiver<bool>) {
-    let mut pause = MIN_RETRY_DELAY;
+    let mut backoff = Backoff::new(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
     while leading.wait_for(|&leads| leads).await.is_ok() {
         let releases_claims = settings.borrow().network.autocreate_cluster_domain_claims;
         let round = async {
@@ -54,13 +55,13 @@ pub(crate) async fn run(client: Client, settings: Receiver<Arc<Settings>>, mut l
                 Ok(Err(error)) => warn!(%error, "cannot clear what Knative left, and will try again"),
                 Ok(Ok(false)) | Err(_) => {}
             }
-            sleep(pause).await;
+            sleep(backoff.current()).await;
         };
         tokio::select! {
             () = round => {}
             _ = leading.wait_for(|&leads| !leads) => {}
         }
-        pause = MAX_RETRY_DELAY.min(pause * 2);
+        backoff.advance();
     }
     std::future::pending().await
 }

@@ -8,6 +8,7 @@ use futures::{StreamExt, future};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
+use tidegate_scaler::Backoff;
 use tokio::time::{sleep, timeout};
 
 use crate::informer::WATCH_TIMEOUT_SECONDS;
@@ -54,15 +55,14 @@ impl Resync {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let mut pause = MIN_DELAY;
+        let mut backoff = Backoff::new(MIN_DELAY, MAX_RETRY_DELAY);
         loop {
             match timeout(ATTEMPT_TIMEOUT, attempt()).await {
                 Ok(Ok(outcome)) => return outcome,
                 Ok(Err(error)) => tracing::warn!(%error, "cannot keep up {}; trying again", self.what),
                 Err(_) => tracing::warn!("no answer from the API server about {}; trying again", self.what),
             }
-            sleep(pause).await;
-            pause = MAX_RETRY_DELAY.min(pause * 2);
+            backoff.wait().await;
         }
     }
 }

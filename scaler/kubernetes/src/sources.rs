@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 use tidegate_api::{Key, SecretData, Source};
 use tidegate_core::Observation;
-use tidegate_scaler::Observer;
+use tidegate_scaler::{Backoff, Observer};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::informer;
 
@@ -54,7 +54,8 @@ async fn watch_source(client: Client, observer: Observer, source: Source) {
 /// Polls a Secret. A watch would need permission to list every Secret in the cluster.
 async fn poll_secret(client: Client, key: &Key, observe: impl Fn(SecretData)) {
     let api = Api::<Secret>::namespaced(client, &key.namespace);
-    let (mut pause, mut observed) = (MIN_POLL_INTERVAL, None);
+    let mut backoff = Backoff::new(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+    let mut observed = None;
     loop {
         match timeout(MAX_POLL_INTERVAL, api.get_opt(&key.name)).await {
             Ok(Ok(secret)) => {
@@ -67,7 +68,6 @@ async fn poll_secret(client: Client, key: &Key, observe: impl Fn(SecretData)) {
             Ok(Err(error)) => tracing::warn!(secret = %key, %error, "cannot read a Secret"),
             Err(_) => tracing::warn!(secret = %key, "cannot read a Secret: no answer"),
         }
-        sleep(pause).await;
-        pause = MAX_POLL_INTERVAL.min(2 * pause);
+        backoff.wait().await;
     }
 }

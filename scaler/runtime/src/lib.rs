@@ -2,6 +2,7 @@
 //! and to other scalers, and the prober.
 
 mod app_metrics;
+mod backoff;
 mod clock;
 mod cold_starts;
 mod connections;
@@ -11,6 +12,7 @@ mod metrics;
 pub mod prober;
 mod runner;
 
+pub use backoff::Backoff;
 pub use clock::Clock;
 pub use connections::{ConnectionError, ScalerHandle};
 #[allow(deprecated)]

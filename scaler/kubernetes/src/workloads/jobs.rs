@@ -8,6 +8,7 @@ use std::time::Duration;
 use kube::Client;
 use tidegate_api::{Key, Revision, Settings};
 use tidegate_core::Tier;
+use tidegate_scaler::Backoff;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
@@ -98,12 +99,7 @@ impl Jobs {
                 DELAY_AFTER_WRITE
             }
             Err(error) => {
-                let first = if matches!(error, JobError::Conflict) {
-                    DELAY_AFTER_CONFLICT
-                } else {
-                    DELAY_AFTER_FAILURE
-                };
-                let delay = (first * (1 << progress.failures.min(10))).min(MAX_RETRY_DELAY);
+                let delay = retry_delay(&error, progress.failures);
                 progress.failures += 1;
                 match error {
                     JobError::Fault(fault) => progress.fault = Some((tier, fault)),
@@ -136,6 +132,17 @@ impl Jobs {
         task.spawn(async move { handle.send(work.await) });
         self.busy.insert(key.clone(), (entry.uid().map(str::to_owned), task));
     }
+}
+
+/// The delay after a job has failed with `error`, when `earlier_failures` came just before it.
+fn retry_delay(error: &JobError, earlier_failures: u32) -> Duration {
+    let first = if matches!(error, JobError::Conflict) { DELAY_AFTER_CONFLICT } else { DELAY_AFTER_FAILURE };
+    let mut backoff = Backoff::new(first, MAX_RETRY_DELAY);
+    // Ten doublings take either first delay to the maximum.
+    for _ in 0..earlier_failures.min(10) {
+        backoff.advance();
+    }
+    backoff.current()
 }
 
 async fn perform(

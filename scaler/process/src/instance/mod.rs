@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidegate_core::{Fault, FaultKind, Phase};
+use tidegate_scaler::Backoff;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -29,6 +30,8 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The longest time from SIGTERM to SIGKILL. It can be short, because requests are drained before SIGTERM.
 const MAX_GRACE_PERIOD: Duration = Duration::from_secs(10);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
+/// A program that cannot even start is not tried again as quickly as one that crashed.
+const MIN_BACK_OFF_AFTER_FAILED_START: Duration = Duration::from_secs(1);
 const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 /// Requests are held through a restart back-off up to this long, and are refused during a longer one.
 const MAX_HELD_BACK_OFF: Duration = Duration::from_secs(10);
@@ -78,27 +81,29 @@ impl<R: Fn(Status)> InstanceTask<R> {
     /// Runs the program, and restarts it whenever it ends. Returns once the instance is stopped and all its processes
     /// are gone.
     pub async fn run(mut self) {
-        let mut back_off = FIRST_BACK_OFF;
+        let mut back_off = Backoff::new(FIRST_BACK_OFF, MAX_BACK_OFF);
         let mut restarts = 0;
         while !self.stop.is_cancelled() {
             self.environment.mark_unchanged();
             let began = Instant::now();
             let outcome = self.run_once(restarts).await.unwrap_or_else(RunOutcome::Failed);
             if began.elapsed() >= BACK_OFF_RESET {
-                back_off = FIRST_BACK_OFF;
+                back_off = Backoff::new(FIRST_BACK_OFF, MAX_BACK_OFF);
             }
             match outcome {
                 RunOutcome::Stopped => return,
-                RunOutcome::Crashed(_) if back_off == FIRST_BACK_OFF => {}
-                RunOutcome::Crashed(fault) => self.report_fault(fault, back_off),
+                RunOutcome::Crashed(_) if back_off.current() == FIRST_BACK_OFF => {}
+                RunOutcome::Crashed(fault) => self.report_fault(fault, back_off.current()),
                 RunOutcome::Failed(fault) => {
                     warn!("{} cannot start: {}", self.name, output::headline(&fault.message));
-                    back_off = back_off.max(Duration::from_secs(1));
-                    self.report_fault(fault, back_off);
+                    if back_off.current() < MIN_BACK_OFF_AFTER_FAILED_START {
+                        back_off = Backoff::new(MIN_BACK_OFF_AFTER_FAILED_START, MAX_BACK_OFF);
+                    }
+                    self.report_fault(fault, back_off.current());
                 }
             }
             tokio::select! {
-                () = sleep(back_off) => back_off = (back_off * 2).min(MAX_BACK_OFF),
+                () = back_off.wait() => {}
                 Ok(()) = self.environment.changed() => {}
                 () = self.stop.cancelled() => {}
             }

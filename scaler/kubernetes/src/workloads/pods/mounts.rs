@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, KeyToPath, Secret, Volume};
 use kube::{Api, Client};
 use tidegate_api::{Revision, names};
 use tidegate_core::{Fault, FaultKind};
-use tokio::time::sleep;
+use tidegate_scaler::Backoff;
 
 /// The delay before the first check. Most pods have started by then, so they cause no API request.
 const MIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,10 +30,9 @@ pub(in crate::workloads) async fn watch_mounts(
     let namespace = revision.metadata.namespace.as_deref().unwrap_or_default();
     let required_sources: Vec<_> =
         revision.spec.pod.volumes.iter().flatten().flat_map(required_sources).collect();
-    let mut pause = MIN_POLL_INTERVAL;
+    let mut backoff = Backoff::new(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
     while !required_sources.is_empty() {
-        sleep(pause).await;
-        pause = (pause * 2).min(MAX_POLL_INTERVAL);
+        backoff.wait().await;
         // If the API server does not answer, the last result stays in force.
         if let Ok(message) = first_missing(&client, namespace, &required_sources).await {
             report(message.map(|message| Fault {
