@@ -17,14 +17,14 @@ spec:
         - image: example.com/app
 ";
 
-struct Outcome {
+struct Output {
     code: Option<i32>,
     stdout: String,
     stderr: String,
 }
 
 /// Runs `tidegate check` in a folder that holds `files`.
-fn check(files: &[(&str, &str)], arguments: &[&str]) -> Outcome {
+fn check(files: &[(&str, &str)], arguments: &[&str]) -> Output {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         std::fs::write(folder.path().join(name), text).unwrap();
@@ -36,47 +36,44 @@ fn check(files: &[(&str, &str)], arguments: &[&str]) -> Outcome {
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Output { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
 #[test]
 fn a_service_with_only_an_image_passes() {
-    let outcome = check(&[("app.yaml", APP)], &["app.yaml"]);
-    assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
-    assert_eq!(
-        outcome.stdout,
-        "ok: Service default/app\nchecked 1 object in 1 file: no errors, 0 warnings\n"
-    );
+    let output = check(&[("app.yaml", APP)], &["app.yaml"]);
+    assert_eq!((output.code, output.stderr.as_str()), (Some(0), ""));
+    assert_eq!(output.stdout, "ok: Service default/app\nchecked 1 object in 1 file: no errors, 0 warnings\n");
 }
 
 #[test]
 fn a_misspelt_field_is_reported_as_the_manual_shows() {
-    let outcome = check(&[("app.yaml", &APP.replace("Concurrency", "Concurency"))], &["app.yaml"]);
-    assert_eq!((outcome.code, outcome.stdout.as_str()), (Some(1), ""));
-    assert!(outcome.stderr.starts_with("app.yaml:8:7: error:"), "{}", outcome.stderr);
-    assert!(include_str!("../docs/manifests.md").contains(&outcome.stderr), "{}", outcome.stderr);
+    let output = check(&[("app.yaml", &APP.replace("Concurrency", "Concurency"))], &["app.yaml"]);
+    assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""));
+    assert!(output.stderr.starts_with("app.yaml:8:7: error:"), "{}", output.stderr);
+    assert!(include_str!("../docs/manifests.md").contains(&output.stderr), "{}", output.stderr);
 }
 
 #[test]
-fn one_run_reports_the_faults_of_every_file() {
+fn one_run_reports_the_errors_of_every_file() {
     let files = [("a.yaml", &*APP.replace(": 5", ": -5")), ("b.json", "{\n\"kind\": ]"), ("c.yaml", APP)];
-    let outcome = check(&files, &[".", "absent.yaml"]);
-    assert_eq!(outcome.code, Some(1));
-    for place in ["a.yaml:8:7: error", "b.json:1:1: error", "absent.yaml: error: cannot be read"] {
-        assert!(outcome.stderr.contains(place), "{place}: {}", outcome.stderr);
+    let output = check(&files, &[".", "absent.yaml"]);
+    assert_eq!(output.code, Some(1));
+    for location in ["a.yaml:8:7: error", "b.json:1:1: error", "absent.yaml: error: cannot be read"] {
+        assert!(output.stderr.contains(location), "{location}: {}", output.stderr);
     }
 }
 
 #[test]
 fn warnings_and_unrelated_kinds_are_named_but_pass() {
     let app = APP.replace("name: app", "name: app\n  annotations: {serving.knative.dev/stoped: 'true'}");
-    let outcome =
+    let output =
         check(&[("all.yaml", &format!("{app}---\napiVersion: v1\nkind: ServiceAccount\n"))], &["all.yaml"]);
-    assert_eq!(outcome.code, Some(0));
+    assert_eq!(output.code, Some(0));
     for words in
         ["all.yaml:5:17: warning", "\"serving.knative.dev/stopped\"", "all.yaml:13:1: note: ServiceAccount"]
     {
-        assert!(outcome.stderr.contains(words), "{words}: {}", outcome.stderr);
+        assert!(output.stderr.contains(words), "{words}: {}", output.stderr);
     }
 }
 
@@ -90,8 +87,8 @@ fn the_settings_decide_what_passes() {
 }
 
 #[test]
-fn checking_nothing_is_no_success() {
-    let outcome = check(&[("notes.txt", "")], &["."]);
-    assert_eq!(outcome.code, Some(1));
-    assert!(outcome.stderr.contains("no .yaml"), "{}", outcome.stderr);
+fn a_folder_without_manifests_is_an_error() {
+    let output = check(&[("notes.txt", "")], &["."]);
+    assert_eq!(output.code, Some(1));
+    assert!(output.stderr.contains("no .yaml"), "{}", output.stderr);
 }

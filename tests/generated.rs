@@ -1,4 +1,4 @@
-//! The committed CRDs, and the chart's version and schema, are in step with the code.
+//! The committed CRDs, and the chart's version and schema, match the code.
 //! `conf/generate --check` covers `install.yaml`, for which it needs helm.
 
 #![cfg(test)]
@@ -36,18 +36,20 @@ fn the_chart_has_the_version_of_the_binary() {
 fn the_charts_schema_has_exactly_the_settings_that_exist_both_dotted_and_nested() {
     let schema: Value =
         serde_json::from_str(include_str!("../conf/helm/tidegate/values.schema.json")).unwrap();
-    let (mut plain, mut nested) = (BTreeSet::new(), BTreeSet::new());
-    for (key, rule) in schema["properties"]["settings"]["properties"].as_object().unwrap() {
-        match rule["properties"].as_object() {
+    let (mut top_level, mut nested) = (BTreeSet::new(), BTreeSet::new());
+    for (key, property) in schema["properties"]["settings"]["properties"].as_object().unwrap() {
+        match property["properties"].as_object() {
             Some(members) => nested.extend(members.keys().map(|member| format!("{key}.{member}"))),
-            None => plain.extend([key.as_str()]),
+            None => {
+                top_level.insert(key.as_str());
+            }
         }
     }
-    let advice = "bring `settings` in conf/helm/tidegate/values.schema.json up to date";
-    assert_eq!(plain, Settings::keys().chain(["_example"]).collect(), "{advice}");
+    let hint = "bring `settings` in conf/helm/tidegate/values.schema.json up to date";
+    assert_eq!(top_level, Settings::keys().chain(["_example"]).collect(), "{hint}");
     assert_eq!(
         nested,
         Settings::keys().filter(|key| key.contains('.')).map(String::from).collect(),
-        "{advice}"
+        "{hint}"
     );
 }

@@ -1,4 +1,4 @@
-//! The JSON answer about a request and the process that served it.
+//! The JSON description of a request and the process that served it.
 //!
 //! About the request: `method`, `uri`, `protocol`, `host`, `peer`, `headers` (repeated lines joined
 //! by a newline), `body_bytes` and `body_sha256`. About the process: `env`, `args`, `cwd`,
@@ -18,11 +18,14 @@ use sha2::{Digest, Sha256};
 use crate::state::App;
 
 pub async fn describe(app: &App, peer: SocketAddr, request: Request<Incoming>) -> anyhow::Result<Value> {
-    let mut answer = app.stats();
+    let mut description = app.stats();
     let (head, mut body) = request.into_parts();
     let (mut digest, mut length) = (Sha256::new(), 0);
     while let Some(frame) = body.frame().await {
-        if let Some(data) = frame.inspect_err(|_| app.note_broken_body())?.data_ref() {
+        if frame.is_err() {
+            app.count_broken_body();
+        }
+        if let Some(data) = frame?.data_ref() {
             digest.update(data);
             length += data.len();
         }
@@ -34,17 +37,18 @@ pub async fn describe(app: &App, peer: SocketAddr, request: Request<Incoming>) -
     let host = head.uri.authority().map(ToString::to_string).or_else(|| headers.get("host").cloned());
     let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
 
-    answer["method"] = json!(head.method.as_str());
-    answer["uri"] = json!(head.uri.path_and_query().map(|path| path.as_str()));
-    answer["protocol"] = json!(format!("{:?}", head.version));
-    answer["host"] = json!(host);
-    answer["peer"] = json!(peer.to_string());
-    answer["headers"] = json!(headers);
-    answer["body_bytes"] = json!(length);
-    answer["body_sha256"] = digest.finalize().iter().map(|b| format!("{b:02x}")).collect::<String>().into();
-    answer["env"] = json!(env::vars().collect::<BTreeMap<_, _>>());
-    answer["args"] = json!(env::args().skip(1).collect::<Vec<_>>());
-    answer["cwd"] = json!(env::current_dir().ok());
-    answer["hostname"] = json!(hostname.trim());
-    Ok(answer)
+    description["method"] = json!(head.method.as_str());
+    description["uri"] = json!(head.uri.path_and_query().map(|path| path.as_str()));
+    description["protocol"] = json!(format!("{:?}", head.version));
+    description["host"] = json!(host);
+    description["peer"] = json!(peer.to_string());
+    description["headers"] = json!(headers);
+    description["body_bytes"] = json!(length);
+    description["body_sha256"] =
+        digest.finalize().iter().map(|b| format!("{b:02x}")).collect::<String>().into();
+    description["env"] = json!(env::vars().collect::<BTreeMap<_, _>>());
+    description["args"] = json!(env::args().skip(1).collect::<Vec<_>>());
+    description["cwd"] = json!(env::current_dir().ok());
+    description["hostname"] = json!(hostname.trim());
+    Ok(description)
 }

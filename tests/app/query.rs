@@ -1,4 +1,4 @@
-//! The switches in a request's query.
+//! The query parameters with which a test chooses the app's behaviour.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 pub struct Query(String);
 
 impl Query {
-    pub fn of(uri: &http::Uri) -> Self {
+    pub fn from_uri(uri: &http::Uri) -> Self {
         Self(uri.query().unwrap_or_default().to_owned())
     }
 

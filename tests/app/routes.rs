@@ -1,25 +1,20 @@
-//! Which path gives which answer.
+//! Routes a request by its path. `testapp.rs` lists the paths.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderName, Method, Request, Response, StatusCode};
+use http::{HeaderName, Method, Request, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use serde_json::Value;
 
 use crate::describe::describe;
 use crate::query::Query;
+use crate::response::{ResponseResult, empty, json};
 use crate::state::App;
 use crate::streams;
 
-pub type Answer = anyhow::Result<Response<UnsyncBoxBody<Bytes, hyper::Error>>>;
-
-pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>) -> Answer {
-    let query = Query::of(request.uri());
+pub async fn handle(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>) -> ResponseResult {
+    let query = Query::from_uri(request.uri());
     let path = request.uri().path().to_owned();
     match path.as_str() {
         "/stats" => return json(&app.stats()),
@@ -27,13 +22,14 @@ pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
         "/ready" if !app.is_ready() => return empty(StatusCode::SERVICE_UNAVAILABLE),
         "/ready" => return empty(StatusCode::OK),
         "/ready/on" | "/ready/off" => {
-            app.switch(path == "/ready/on");
+            app.set_ready(path == "/ready/on");
             return empty(StatusCode::OK);
         }
         _ => {}
     }
 
-    let (in_flight, head_only) = (app.begin(), request.method() == Method::HEAD);
+    let in_flight = app.begin_request();
+    let is_head = request.method() == Method::HEAD;
     if let Some(sleep) = query.millis("sleep") {
         tokio::time::sleep(sleep).await;
     }
@@ -50,15 +46,6 @@ pub async fn answer(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
     for (name, value) in query.all("header").filter_map(|header| header.split_once(':')) {
         response.headers_mut().append(name.parse::<HeaderName>()?, value.parse()?);
     }
-    // Over HTTP/2, hyper would send the body.
-    Ok(if head_only { response.map(|_| UnsyncBoxBody::default()) } else { response })
-}
-
-pub fn empty(status: StatusCode) -> Answer {
-    Ok(Response::builder().status(status).body(UnsyncBoxBody::default())?)
-}
-
-fn json(value: &Value) -> Answer {
-    let body = Full::from(format!("{value}\n")).map_err(|never| match never {});
-    Ok(Response::builder().header(CONTENT_TYPE, "application/json").body(body.boxed_unsync())?)
+    // Hyper leaves out the body of a response to HEAD only over HTTP/1, so it is removed here.
+    Ok(if is_head { response.map(|_| UnsyncBoxBody::default()) } else { response })
 }

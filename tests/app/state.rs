@@ -1,4 +1,4 @@
-//! What the app remembers between requests.
+//! The app's readiness and its request counters.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub struct App {
     listening_since: SystemTime,
     ready_from: Instant,
-    switched_on: AtomicBool,
+    ready_flag: AtomicBool,
     child_pid: Option<u32>,
     in_flight: AtomicU64,
     peak: AtomicU64,
@@ -26,7 +26,7 @@ impl App {
         Self {
             listening_since: SystemTime::now(),
             ready_from: Instant::now() + ready_delay,
-            switched_on: AtomicBool::new(true),
+            ready_flag: AtomicBool::new(true),
             child_pid,
             in_flight: AtomicU64::new(0),
             peak: AtomicU64::new(0),
@@ -35,22 +35,23 @@ impl App {
         }
     }
 
-    pub fn begin(self: &Arc<Self>) -> InFlight {
+    pub fn begin_request(self: &Arc<Self>) -> InFlight {
         self.served.fetch_add(1, SeqCst);
-        self.peak.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+        let in_flight = self.in_flight.fetch_add(1, SeqCst) + 1;
+        self.peak.fetch_max(in_flight, SeqCst);
         InFlight(self.clone())
     }
 
-    pub fn note_broken_body(&self) {
+    pub fn count_broken_body(&self) {
         self.broken_bodies.fetch_add(1, SeqCst);
     }
 
     pub fn is_ready(&self) -> bool {
-        self.switched_on.load(SeqCst) && Instant::now() >= self.ready_from
+        self.ready_flag.load(SeqCst) && Instant::now() >= self.ready_from
     }
 
-    pub fn switch(&self, on: bool) {
-        self.switched_on.store(on, SeqCst);
+    pub fn set_ready(&self, ready: bool) {
+        self.ready_flag.store(ready, SeqCst);
     }
 
     /// `served` counts requests as they begin; `broken_bodies` those whose upload was cut short.

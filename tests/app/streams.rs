@@ -1,4 +1,4 @@
-//! Answers that take time. Each counts as in flight until it ends or its client leaves.
+//! Streamed responses and WebSockets. Each counts as in flight until it ends or its client leaves.
 
 use std::time::Duration;
 
@@ -19,20 +19,24 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
 use crate::query::Query;
-use crate::routes::{Answer, empty};
+use crate::response::{ResponseResult, empty};
 use crate::state::InFlight;
 
-/// A whole number of the pattern's periods, so that every chunk is the same.
-const CHUNK: usize = 251 * 256;
+/// Byte `i` of a download is `i % PERIOD`. The period is prime, so a lost or repeated buffer changes the content.
+const PERIOD: usize = 251;
+const CHUNK_BYTES: usize = PERIOD * 256;
 
-pub fn download(query: &Query, in_flight: InFlight) -> Answer {
+pub fn download(query: &Query, in_flight: InFlight) -> ResponseResult {
     let length: usize = query.get("bytes").unwrap_or(0);
     let stall = query.millis("stall");
-    let pattern: Bytes = (0..=250).cycle().take(CHUNK + 251).collect();
+    let pattern: Bytes = (0..PERIOD as u8).cycle().take(CHUNK_BYTES + PERIOD).collect();
     let part = move |from: usize, to: usize| {
         let pattern = pattern.clone();
-        let chunk = move |at: usize| pattern.slice(at % 251..at % 251 + CHUNK.min(to - at));
-        stream::iter((from..to).step_by(CHUNK).map(chunk))
+        let chunk = move |offset: usize| {
+            let start = offset % PERIOD;
+            pattern.slice(start..start + CHUNK_BYTES.min(to - offset))
+        };
+        stream::iter((from..to).step_by(CHUNK_BYTES).map(chunk))
     };
     let (first, second) = (part(0, length / 2), part(length / 2, length));
     let second = stream::once(async move {
@@ -48,7 +52,7 @@ pub fn download(query: &Query, in_flight: InFlight) -> Answer {
     streamed(head, first.chain(second.flatten()).map(|data| Ok(Frame::data(data))), in_flight)
 }
 
-pub fn events(query: &Query, in_flight: InFlight) -> Answer {
+pub fn events(query: &Query, in_flight: InFlight) -> ResponseResult {
     let every = query.millis("every").unwrap_or(Duration::from_millis(100));
     let events = stream::iter(0..query.get("count").unwrap_or(u64::MAX)).then(move |n| async move {
         if n > 0 {
@@ -59,7 +63,7 @@ pub fn events(query: &Query, in_flight: InFlight) -> Answer {
     streamed(Response::builder().header(CONTENT_TYPE, "text/event-stream"), events, in_flight)
 }
 
-pub fn echo(query: &Query, request: Request<Incoming>, in_flight: InFlight) -> Answer {
+pub fn echo(query: &Query, request: Request<Incoming>, in_flight: InFlight) -> ResponseResult {
     let mut trailers = HeaderMap::new();
     trailers.insert("grpc-status", query.get("grpc-status").unwrap_or(0_u16).into());
     let data = request.into_body().into_data_stream().map(|data| data.map(Frame::data));
@@ -67,7 +71,7 @@ pub fn echo(query: &Query, request: Request<Incoming>, in_flight: InFlight) -> A
     streamed(Response::builder().header(CONTENT_TYPE, "application/grpc"), frames, in_flight)
 }
 
-pub fn websocket(query: &Query, request: Request<Incoming>, in_flight: InFlight) -> Answer {
+pub fn websocket(query: &Query, request: Request<Incoming>, in_flight: InFlight) -> ResponseResult {
     let key = request.headers().get(SEC_WEBSOCKET_KEY).context("not a WebSocket handshake")?;
     let mut response = empty(StatusCode::SWITCHING_PROTOCOLS)?;
     let headers = response.headers_mut();
@@ -98,9 +102,10 @@ fn streamed(
     head: Builder,
     frames: impl Stream<Item = hyper::Result<Frame<Bytes>>> + Send + 'static,
     in_flight: InFlight,
-) -> Answer {
+) -> ResponseResult {
+    // The closure captures the guard, so the request is in flight until the body is dropped.
     let frames = frames.inspect(move |_| {
-        let _owned_by_the_stream = &in_flight;
+        let _guard = &in_flight;
     });
     Ok(head.body(StreamBody::new(frames).boxed_unsync())?)
 }

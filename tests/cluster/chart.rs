@@ -1,15 +1,15 @@
-//! What the chart makes of its values. These tests need helm, and leave the installation alone.
+//! How the chart renders its values. These tests need helm, and leave the installation alone.
 
 use serde_json::{Value, json};
 
-use crate::harness::{Output, program};
+use crate::harness::{Output, run_program};
 
 const CHART: &str = "conf/helm/tidegate";
 
 async fn render(template: &str, values: &str, flags: &str) -> Output {
     let arguments =
         format!("template {CHART} --kube-version 1.30.0 -s templates/{template}.yaml -f - {flags}");
-    program("helm", &arguments, values).await
+    run_program("helm", &arguments, values).await
 }
 
 fn first_of_kind(kind: &str, rendered: Output) -> Value {
@@ -34,8 +34,8 @@ async fn nested_settings_become_dotted_and_unknown_ones_are_refused() {
         ("settings: {logging: {enable-requst-log: true}}", ["enable-requst-log", "unknown setting"]),
         ("settings: {logging.enable-request-log: false}", ["logging.enable-request-log", "Remove one"]),
     ] {
-        let refusal = render("settings", values, nested).await.refusal();
-        assert!(words.iter().all(|word| refusal.contains(word)), "{refusal}");
+        let error = render("settings", values, nested).await.expect_failure();
+        assert!(words.iter().all(|word| error.contains(word)), "{error}");
     }
 }
 
@@ -52,7 +52,7 @@ async fn every_form_that_the_scaler_reads_passes_the_schema() {
 /// `helm upgrade --reuse-values` takes the defaults from the release, which lacks those that were added later.
 #[tokio::test]
 async fn values_that_a_release_lacks_have_their_defaults() {
-    let later = [
+    let added_later = [
         "minReadySeconds",
         "knativeRoles",
         "webhookPort",
@@ -60,14 +60,14 @@ async fn values_that_a_release_lacks_have_their_defaults() {
         "scaler.env",
         "gateway.shutdownDelaySeconds",
     ];
-    let unset = later.map(|value| format!("--set {value}=null")).join(" ");
+    let unset = added_later.map(|value| format!("--set {value}=null")).join(" ");
     for template in ["deployment", "services", "knative-roles"] {
         assert_eq!(render(template, "", &unset).await.text(), render(template, "", "").await.text());
     }
 }
 
-/// The first block of YAML under a heading of the page on platforms.
-fn recipe(heading: &str) -> &'static str {
+/// The first YAML block under this heading of docs/platforms.md.
+fn documented_values(heading: &str) -> &'static str {
     let (_, section) =
         include_str!("../../docs/platforms.md").split_once(&format!("## {heading}\n")).unwrap();
     section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0
@@ -76,7 +76,7 @@ fn recipe(heading: &str) -> &'static str {
 #[tokio::test]
 async fn the_documented_recipes_set_what_each_platform_needs() {
     let deployment = async |heading| {
-        first_of_kind("Deployment", render("deployment", recipe(heading), "").await)["spec"].take()
+        first_of_kind("Deployment", render("deployment", documented_values(heading), "").await)["spec"].take()
     };
     let aws = deployment("AWS Network Load Balancer").await;
     assert_eq!(aws["minReadySeconds"], 180);
@@ -87,7 +87,7 @@ async fn the_documented_recipes_set_what_each_platform_needs() {
         let scaler = deployment(heading).await["template"]["spec"]["initContainers"][0].to_string();
         assert!(scaler.contains(expected), "{scaler}");
     }
-    assert_eq!(settings(recipe("k3s"), "").await["shared-gateway"], "default/web");
+    assert_eq!(settings(documented_values("k3s"), "").await["shared-gateway"], "default/web");
 }
 
 #[tokio::test]
@@ -97,7 +97,7 @@ async fn values_that_cannot_work_together_are_refused() {
         ("gateway: {shutdownDelaySeconds: 700}", "terminationGracePeriodSeconds"),
         ("webhookPort: 9443", "webhookPort"),
     ] {
-        assert!(render("deployment", values, "").await.refusal().contains(word), "{values}");
+        assert!(render("deployment", values, "").await.expect_failure().contains(word), "{values}");
     }
     let by_flag = render("deployment", "gateway: {extraArgs: [--shutdown-delay=8s]}", "").await.text();
     assert_eq!(by_flag.matches("--shutdown-delay").count(), 1);

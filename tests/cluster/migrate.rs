@@ -17,21 +17,33 @@ async fn kubeconfig_for_reader() -> tempfile::NamedTempFile {
 }
 
 #[tokio::test]
-async fn it_reports_with_the_right_to_list_alone_and_names_what_it_may_not_see() {
+async fn migrate_needs_only_the_list_permission_and_names_what_it_may_not_list() {
     let app = App::asleep().annotation("queue.sidecar.serving.knative.dev/cpu-resource-request", "1");
-    let space: Namespace = app.deploy("migrate").await;
-    space.kubectl(&format!("create configmap config-domain --from-literal {DOMAIN}=")).await.text();
-    space.kubectl("create ingress web --class nginx --rule web.example.com/=web:80").await.text();
-    let knatives = "services.serving.knative.dev,configurations,revisions,routes,domainmappings";
+    let namespace: Namespace = app.deploy("migrate").await;
+    namespace
+        .kubectl(&format!("create configmap config-domain --from-literal {DOMAIN}="))
+        .await
+        .assert_success();
+    namespace
+        .kubectl("create ingress web --class nginx --rule web.example.com/=web:80")
+        .await
+        .assert_success();
+    let knative_resources = "services.serving.knative.dev,configurations,revisions,routes,domainmappings";
     let grant = async |name: &str, resources: &str| {
-        space.kubectl(&format!("create role {name} --verb list --resource {resources}")).await.text();
-        space.kubectl(&format!("create rolebinding {name} --role {name} --user reader")).await.text();
+        namespace
+            .kubectl(&format!("create role {name} --verb list --resource {resources}"))
+            .await
+            .assert_success();
+        namespace
+            .kubectl(&format!("create rolebinding {name} --role {name} --user reader"))
+            .await
+            .assert_success();
     };
     let kubeconfig = kubeconfig_for_reader().await;
     let report_with_unread = async |count: usize| {
         eventually("the rights to take effect", async || {
             let arguments =
-                format!("migrate --context reader -n {0} --knative-namespace {0} -o json", space.name);
+                format!("migrate --context reader -n {0} --knative-namespace {0} -o json", namespace.name);
             let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
             command.args(arguments.split(' ')).env("KUBECONFIG", kubeconfig.path());
             let output = soon("migrate", command.output()).await.unwrap();
@@ -42,16 +54,16 @@ async fn it_reports_with_the_right_to_list_alone_and_names_what_it_may_not_see()
         .await
     };
 
-    grant("apps", &format!("{knatives},ingresses.networking.k8s.io")).await;
+    grant("apps", &format!("{knative_resources},ingresses.networking.k8s.io")).await;
     let (code, partial) = report_with_unread(1).await;
     assert!(code == Some(1) && partial["unread"].to_string().contains("configmaps"), "{partial:#}");
 
     grant("settings", "configmaps").await;
-    let (code, whole) = report_with_unread(0).await;
-    assert_eq!((code, &whole["settings"]), (Some(0), &json!({"domain": DOMAIN})));
-    let objects = whole["objects"].as_array().unwrap();
-    let names: Vec<_> = objects.iter().map(|it| it["name"].as_str().unwrap()).collect();
+    let (code, complete) = report_with_unread(0).await;
+    assert_eq!((code, &complete["settings"]), (Some(0), &json!({"domain": DOMAIN})));
+    let objects = complete["objects"].as_array().unwrap();
+    let names: Vec<_> = objects.iter().map(|entry| entry["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["config-domain", "app", "web"]);
     let remarks = objects[1]["remarks"].as_array().unwrap();
-    assert!(remarks.len() == 1 && remarks[0]["note"].to_string().contains("no sidecar"), "{whole:#}");
+    assert!(remarks.len() == 1 && remarks[0]["note"].to_string().contains("no sidecar"), "{complete:#}");
 }

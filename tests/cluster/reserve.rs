@@ -1,4 +1,4 @@
-//! Reserved pods.
+//! Reserved pods: a small pod that runs while a Revision is scaled to zero.
 
 use serde_json::{Value, json};
 
@@ -13,50 +13,50 @@ fn app(resources: Value) -> Value {
     app
 }
 
-async fn wait_replicas(space: &Namespace, suffix: &str, replicas: u32) {
-    space.wait_replicas(&format!("deployment/app-00001-{suffix}"), replicas).await;
+async fn wait_replicas(namespace: &Namespace, suffix: &str, replicas: u32) {
+    namespace.wait_replicas(&format!("deployment/app-00001-{suffix}"), replicas).await;
 }
 
-async fn is_served_from_reserve(space: &Namespace) -> bool {
-    let reply = space.get("app", "/").await;
+async fn is_served_from_reserve(namespace: &Namespace) -> bool {
+    let reply = namespace.get("app", "/").await;
     assert_eq!(reply.status, 200);
     reply.json()["hostname"].as_str().unwrap().starts_with("app-00001-reserved-")
 }
 
 #[tokio::test]
-async fn a_small_pod_takes_the_place_of_none_and_hands_over_at_the_first_request() {
-    let space = Namespace::new("reserve").await;
+async fn a_reserved_pod_runs_at_zero_and_hands_over_at_the_first_request() {
+    let namespace = Namespace::new("reserve").await;
     let limits = json!({"cpu": "500m", "memory": "64Mi"});
-    space.apply(app(json!({"requests": {"cpu": "50m"}, "limits": limits}))).await;
-    space.wait_condition("revision/app-00001", "ReserveReady", "True").await;
-    wait_replicas(&space, "deployment", 0).await;
-    let pods = space.object("pods -l tidegate.dev/reserved-for").await;
+    namespace.apply(app(json!({"requests": {"cpu": "50m"}, "limits": limits}))).await;
+    namespace.wait_condition("revision/app-00001", "ReserveReady", "True").await;
+    wait_replicas(&namespace, "deployment", 0).await;
+    let pods = namespace.object("pods -l tidegate.dev/reserved-for").await;
     let resources = &pods["items"][0]["spec"]["containers"][0]["resources"];
     assert_eq!(*resources, json!({"requests": {"cpu": "5m", "memory": "32Mi"}, "limits": limits}));
 
-    assert!(is_served_from_reserve(&space).await);
-    eventually("the handover", async || (!is_served_from_reserve(&space).await).then_some(())).await;
-    wait_replicas(&space, "reserved", 0).await;
-    assert!(!is_served_from_reserve(&space).await);
+    assert!(is_served_from_reserve(&namespace).await);
+    eventually("the handover", async || (!is_served_from_reserve(&namespace).await).then_some(())).await;
+    wait_replicas(&namespace, "reserved", 0).await;
+    assert!(!is_served_from_reserve(&namespace).await);
 }
 
 #[tokio::test]
-async fn it_serves_when_no_node_has_room_for_a_full_size_pod_until_it_is_stopped() {
-    let space = Namespace::new("reserve-full").await;
+async fn a_reserved_pod_serves_when_no_node_has_room_for_a_full_size_pod_until_it_is_stopped() {
+    let namespace = Namespace::new("reserve-full").await;
     let mut app = app(json!({"requests": {"cpu": "1000"}}));
     app["spec"]["template"]["metadata"]["annotations"]["autoscaling.knative.dev/initial-scale"] = "0".into();
-    space.apply(app).await;
-    space.wait_condition("revision/app-00001", "ReserveReady", "True").await;
-    space.wait_ready("ksvc/app").await;
-    assert!(is_served_from_reserve(&space).await);
-    let waiting = space.wait_condition("revision/app-00001", "ResourcesAvailable", "False").await;
+    namespace.apply(app).await;
+    namespace.wait_condition("revision/app-00001", "ReserveReady", "True").await;
+    namespace.wait_ready("ksvc/app").await;
+    assert!(is_served_from_reserve(&namespace).await);
+    let waiting = namespace.wait_condition("revision/app-00001", "ResourcesAvailable", "False").await;
     assert_eq!(waiting["reason"], "Unschedulable");
-    assert!(is_served_from_reserve(&space).await);
+    assert!(is_served_from_reserve(&namespace).await);
 
-    space.kubectl("annotate ksvc/app serving.knative.dev/stopped=true").await.text();
-    wait_replicas(&space, "reserved", 0).await;
-    wait_replicas(&space, "deployment", 0).await;
-    assert_eq!(space.get("app", "/").await.status, 503);
-    space.kubectl("annotate ksvc/app serving.knative.dev/stopped-").await.text();
-    wait_replicas(&space, "reserved", 1).await;
+    namespace.kubectl("annotate ksvc/app serving.knative.dev/stopped=true").await.assert_success();
+    wait_replicas(&namespace, "reserved", 0).await;
+    wait_replicas(&namespace, "deployment", 0).await;
+    assert_eq!(namespace.get("app", "/").await.status, 503);
+    namespace.kubectl("annotate ksvc/app serving.knative.dev/stopped-").await.assert_success();
+    wait_replicas(&namespace, "reserved", 1).await;
 }

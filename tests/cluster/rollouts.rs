@@ -1,4 +1,4 @@
-//! Rollouts under load, on a node whose stand-in GPUs are all taken.
+//! Rollouts under load, on a node whose GPUs are all in use. An extended resource simulates them.
 
 use serde_json::json;
 
@@ -8,7 +8,9 @@ use crate::harness::{App, Namespace, eventually, kubectl};
 async fn install_gpus(resource: &str, count: usize) {
     let node = kubectl("get nodes -o jsonpath={.items[0].metadata.name}").await.text();
     let patch = json!({"status": {"capacity": {resource: count.to_string()}}});
-    kubectl(&format!("patch node {node} --subresource=status --type=merge -p {patch}")).await.text();
+    kubectl(&format!("patch node {node} --subresource=status --type=merge -p {patch}"))
+        .await
+        .assert_success();
     eventually("the GPUs to be allocatable", async || {
         let node = kubectl(&format!("get node {node} -o json")).await.json();
         (node["status"]["allocatable"][resource].as_str() == Some(&count.to_string())).then_some(())
@@ -18,26 +20,28 @@ async fn install_gpus(resource: &str, count: usize) {
 
 async fn roll_out_on_full_gpus(count: usize) {
     let resource = format!("example.com/gpu-of-{count}");
-    let space = Namespace::new("gpus").await;
+    let namespace = Namespace::new("gpus").await;
     install_gpus(&resource, count).await;
     let app = App::new()
         .scaling("min-scale", &count.to_string())
         .container("resources", json!({"limits": {resource: "1"}}))
         .service_annotation("tidegate.dev/rollout-surge", "0");
-    let space = app.clone().deploy_in(space).await;
-    let load = space.load("app", "/?sleep=50", 2);
+    let namespace = app.clone().deploy_in(namespace).await;
+    let load = namespace.load("app", "/?sleep=50", 2);
     load.wait_served(10).await;
 
-    space.apply(app.env("VERSION", "2")).await;
+    namespace.apply(app.env("VERSION", "2")).await;
     for ready in 1..=count as u64 {
-        space
-            .wait_for("revision/app-00002", |it| it["status"]["actualReplicas"].as_u64() >= Some(ready))
+        namespace
+            .wait_for("revision/app-00002", |revision| {
+                revision["status"]["actualReplicas"].as_u64() >= Some(ready)
+            })
             .await;
     }
-    space.wait_ready("ksvc/app").await;
+    namespace.wait_ready("ksvc/app").await;
     load.wait_served_by("app-00002").await;
     load.finish().await.assert_flawless();
-    let unschedulable = space.object("events --field-selector reason=FailedScheduling").await;
+    let unschedulable = namespace.object("events --field-selector reason=FailedScheduling").await;
     assert_eq!(unschedulable["items"], json!([]), "no pod was made before its GPU was free");
 }
 
@@ -61,21 +65,21 @@ async fn a_revision_that_only_fails_is_rolled_back_with_an_event_that_gives_the_
     let app = App::awake()
         .service_annotation("serving.knative.dev/rollout-duration", "20s")
         .service_annotation("tidegate.dev/rollback-error-rate", "5%");
-    let space = app.clone().deploy("rollback").await;
-    let load = space.load("app", "/", 4);
+    let namespace = app.clone().deploy("rollback").await;
+    let load = namespace.load("app", "/", 4);
     load.wait_served(50).await;
 
-    space.apply(app.env("APP_STATUS", "500")).await;
-    assert_eq!(space.wait_condition("ksvc/app", "Ready", "False").await["reason"], "RolledBack");
+    namespace.apply(app.env("APP_STATUS", "500")).await;
+    assert_eq!(namespace.wait_condition("ksvc/app", "Ready", "False").await["reason"], "RolledBack");
     let event = eventually("the Event", async || {
-        let events = space.object("events --field-selector reason=RolledBack").await;
+        let events = namespace.object("events --field-selector reason=RolledBack").await;
         events["items"][0]["message"].as_str().map(str::to_owned)
     });
     assert!(event.await.contains("100.0%; the limit is 5.0%"));
-    space.wait_for("revision/app-00002", |it| it["status"]["actualReplicas"] == 0).await;
+    namespace.wait_for("revision/app-00002", |revision| revision["status"]["actualReplicas"] == 0).await;
     assert!(load.finish().await.failed.iter().all(|failure| failure.starts_with("500")));
 
-    let after = space.load("app", "/", 4);
+    let after = namespace.load("app", "/", 4);
     after.wait_served(100).await;
     after.finish().await.assert_flawless();
 }

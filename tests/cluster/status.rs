@@ -7,20 +7,24 @@ use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::{
-    App, Namespace, Reply, SYSTEM, app_image, body, command, eventually, gateways, kubectl, leader, open,
-    request, soon, tidegate,
+    App, Namespace, Reply, SCALER_ADMIN_PORT, SYSTEM_NAMESPACE, app_image, body, command, eventually,
+    kubectl, open, request, soon, tidegate, wait_gateways, wait_leader_and_follower,
 };
 
 /// A kubeconfig whose context `user` may view this namespace and nothing else.
-async fn viewer(space: &Namespace) -> NamedTempFile {
-    space.kubectl("create serviceaccount user").await.text();
-    space
-        .kubectl(&format!("create rolebinding user --clusterrole view --serviceaccount {}:user", space.name))
+async fn viewer(namespace: &Namespace) -> NamedTempFile {
+    namespace.kubectl("create serviceaccount user").await.assert_success();
+    namespace
+        .kubectl(&format!(
+            "create rolebinding user --clusterrole view --serviceaccount {}:user",
+            namespace.name
+        ))
         .await
-        .text();
-    let token = space.kubectl("create token user").await.text();
+        .assert_success();
+    let token = namespace.kubectl("create token user").await.text();
     let mut config = kubectl("config view --minify --flatten -o json").await.json();
-    let context = json!({"cluster": config["clusters"][0]["name"], "user": "user", "namespace": space.name});
+    let context =
+        json!({"cluster": config["clusters"][0]["name"], "user": "user", "namespace": namespace.name});
     config["users"] = json!([{"name": "user", "user": {"token": token.trim()}}]);
     config["contexts"] = json!([{"name": "user", "context": context}]);
     config["current-context"] = "user".into();
@@ -36,18 +40,18 @@ async fn overview_at(address: SocketAddr) -> Reply {
 
 #[tokio::test]
 async fn a_viewer_of_one_namespace_sees_its_apps_over_all_gateways_and_no_others() {
-    let space = App::asleep().env("APP_START_DELAY_MS", "3000").deploy("status").await;
-    let config = viewer(&space).await;
-    // Its standard output and error.
+    let namespace = App::asleep().env("APP_START_DELAY_MS", "3000").deploy("status").await;
+    let config = viewer(&namespace).await;
+    // Runs a command as that user, and returns its standard output and error.
     let run = async |line: &str| {
         let mut command = command(env!("CARGO_BIN_EXE_tidegate"), &format!("{line} --context user"));
         let output = soon(line, command.env("KUBECONFIG", config.path()).output()).await.unwrap();
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
     };
-    let pods = gateways(2).await;
-    let (leader, follower) = leader(&pods).await;
+    let pods = wait_gateways(2).await;
+    let (leader, follower) = wait_leader_and_follower(&pods).await;
     let stream = |address| {
-        let request = request("GET", &space.host("app"), "/events?count=1000&every=500");
+        let request = request("GET", &namespace.host("app"), "/events?count=1000&every=500");
         open(address, request.body(body("")).unwrap())
     };
     let _streams = (stream(follower.address()).await.unwrap(), stream(leader.address()).await.unwrap());
@@ -61,8 +65,11 @@ async fn a_viewer_of_one_namespace_sees_its_apps_over_all_gateways_and_no_others
     .await;
     let phases = revision["coldStart"]["phases"].as_array().unwrap();
     let names = ["scale_write", "scheduled", "image_pulled", "started", "ready", "first_byte"];
-    assert_eq!(Vec::from_iter(phases.iter().map(|it| &it["phase"])), names);
-    assert!(phases[..5].iter().map(|it| it["seconds"].as_f64().unwrap()).sum::<f64>() >= 3.0, "{revision}");
+    assert_eq!(Vec::from_iter(phases.iter().map(|phase| &phase["phase"])), names);
+    assert!(
+        phases[..5].iter().map(|phase| phase["seconds"].as_f64().unwrap()).sum::<f64>() >= 3.0,
+        "{revision}"
+    );
     let [why, _] = run("why app").await;
     eprintln!("{why}");
     assert!(why.contains("ago by GET /events from ") && why.contains("image pulled"), "{why}");
@@ -73,28 +80,31 @@ async fn a_viewer_of_one_namespace_sees_its_apps_over_all_gateways_and_no_others
     let [table, note] = run("status --tidegate-namespace elsewhere").await;
     assert!(table.contains("app    awake   1/1    -         -      100% app-00001"), "{table}");
     assert!(note.contains("--tidegate-namespace"), "{note}");
-    let proxy =
-        format!("get --raw /api/v1/namespaces/{SYSTEM}/services/https:tidegate-webhook:443/proxy/overview");
+    let proxy = format!(
+        "get --raw /api/v1/namespaces/{SYSTEM_NAMESPACE}/services/https:tidegate-webhook:443/proxy/overview"
+    );
     assert_eq!(kubectl(&format!("{proxy}?uids=app,,*")).await.json()["apps"], json!([]));
-    kubectl(&proxy).await.refusal();
-    assert!(tidegate("status -A").await.text().contains(&space.host("app")));
+    assert!(!kubectl(&proxy).await.is_success, "an overview without UIDs is refused");
+    assert!(tidegate("status -A").await.text().contains(&namespace.host("app")));
 
-    assert!(leader.metric(9091, "tidegate_ready_pods").await >= Some(1.0));
-    assert_eq!(follower.metric(9091, "tidegate_ready_pods").await, Some(0.0));
-    assert_eq!(overview_at(SocketAddr::new(leader.ip, 9091)).await.status, 403);
+    assert!(leader.metric(SCALER_ADMIN_PORT, "tidegate_ready_pods").await >= Some(1.0));
+    assert_eq!(follower.metric(SCALER_ADMIN_PORT, "tidegate_ready_pods").await, Some(0.0));
+    assert_eq!(overview_at(SocketAddr::new(leader.ip, SCALER_ADMIN_PORT)).await.status, 403);
     let mut forward =
-        command("kubectl", &format!("-n {SYSTEM} port-forward {} :9091", follower.name)).spawn().unwrap();
+        command("kubectl", &format!("-n {SYSTEM_NAMESPACE} port-forward {} :9091", follower.name))
+            .spawn()
+            .unwrap();
     let mut lines = BufReader::new(forward.stdout.take().unwrap()).lines();
     let line = soon("the forwarded port", lines.next_line()).await.unwrap().unwrap();
     let overview = overview_at(line.split(' ').nth(2).unwrap().parse().unwrap()).await.json();
-    let ours = overview["apps"].as_array().unwrap().iter().find(|app| app["namespace"] == *space.name);
+    let ours = overview["apps"].as_array().unwrap().iter().find(|app| app["namespace"] == *namespace.name);
     assert_eq!([&overview["leader"]["gateways"], &ours.unwrap()["revisions"][0]["running"]], [2, 2]);
 }
 
 #[tokio::test]
-async fn a_deployment_behind_an_ingress_is_an_app_to_every_command() {
-    let space = Namespace::new("status-plain").await;
-    let (host, labels) = (format!("{}.test", space.name), json!({"app": "web"}));
+async fn a_deployment_behind_an_ingress_works_with_status_why_stop_and_resume() {
+    let namespace = Namespace::new("status-plain").await;
+    let (host, labels) = (format!("{}.test", namespace.name), json!({"app": "web"}));
     let container =
         json!({"name": "web", "image": app_image(), "readinessProbe": {"tcpSocket": {"port": 8080}}});
     let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
@@ -110,9 +120,9 @@ async fn a_deployment_behind_an_ingress_is_an_app_to_every_command() {
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"},
             "spec": {"ingressClassName": "tidegate", "rules": [rule]}}),
     ] {
-        space.apply(manifest).await;
+        namespace.apply(manifest).await;
     }
-    let run = async |line: &str| tidegate(&format!("{line} -n {}", space.name)).await.text();
+    let run = async |line: &str| tidegate(&format!("{line} -n {}", namespace.name)).await.text();
     let wait_output = async |line: &str, part: &str| {
         eventually(part, async || run(line).await.contains(part).then_some(())).await;
     };
@@ -123,12 +133,12 @@ async fn a_deployment_behind_an_ingress_is_an_app_to_every_command() {
     .await;
 
     assert!(run("stop web --wait").await.ends_with("/web is stopped\n"));
-    assert_eq!(space.object("deployment/web").await["spec"]["replicas"], 0);
+    assert_eq!(namespace.object("deployment/web").await["spec"]["replicas"], 0);
     wait_output("why web", "It was stopped by hand").await;
     wait_output("status --tidegate-namespace elsewhere", "web    stopped   -").await;
     assert!(run("resume --all --wait").await.ends_with("/web is ready\n"));
 
-    let visit = || space.send(request("GET", &host, "/cart").body(body("")).unwrap());
+    let visit = || namespace.send(request("GET", &host, "/cart").body(body("")).unwrap());
     eventually("an answer", async || (visit().await.status == 200).then_some(())).await;
     wait_output("why web", "ago by GET /cart from ").await;
 }

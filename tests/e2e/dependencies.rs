@@ -1,4 +1,4 @@
-//! Services that wake with others.
+//! `tidegate.dev/wake-with`: a request for a Service also wakes the Services that it depends on.
 
 use serde_json::json;
 
@@ -6,25 +6,26 @@ use crate::harness::{Service, Setup, Tidegate, condition, documents, eventually,
 
 const WAKE_WITH: &str = "tidegate.dev/wake-with";
 
-/// It does not listen before the file `go` exists.
+/// A sleeping app whose start blocks until the file `go` exists.
 fn app(name: &str) -> Service {
     let command = json!(["sh", "-c", r#"until [ -e go ]; do sleep 0.05; done; exec "$0""#, testapp()]);
     Service::new(name).container("command", command).asleep().scaling("window", "6s")
 }
 
-fn environment(db: &Service) -> String {
-    let needing = |name, needs| app(name).annotation(WAKE_WITH, needs);
-    documents(&[&needing("shop", "api"), &needing("blog", "api"), &needing("api", "db"), db])
+/// `shop` and `blog` depend on `api`, which depends on `db`.
+fn apps_with(db: &Service) -> String {
+    let depending_on = |name, dependency| app(name).annotation(WAKE_WITH, dependency);
+    documents(&[&depending_on("shop", "api"), &depending_on("blog", "api"), &depending_on("api", "db"), db])
 }
 
 #[tokio::test]
-async fn one_request_starts_a_whole_chain_at_once_and_shared_parts_outlast_it() {
-    let tidegate = Tidegate::start(environment(&app("db"))).await.routed().await;
+async fn one_request_starts_a_whole_chain_at_once_and_shared_dependencies_sleep_last() {
+    let tidegate = Tidegate::start(apps_with(&app("db"))).await.routed().await;
     let first = tokio::spawn(tidegate.get("shop", "/"));
     for name in ["shop", "api", "db"] {
         tidegate.wait_log(&format!("{name}-00001 wakes")).await;
     }
-    assert_eq!(tidegate.processes("blog"), [0; 0]);
+    assert!(tidegate.processes("blog").is_empty());
     tidegate.write("apps/go", "");
     assert_eq!(first.await.unwrap().status, 200);
 
@@ -42,18 +43,18 @@ async fn one_request_starts_a_whole_chain_at_once_and_shared_parts_outlast_it() 
 #[tokio::test]
 async fn a_stopped_dependency_is_named_in_the_error() {
     let stopped = app("db").annotation("serving.knative.dev/stopped", true);
-    let tidegate = Setup::new().app(environment(&stopped)).file("apps/go", "").start().await;
+    let tidegate = Setup::new().app(apps_with(&stopped)).file("apps/go", "").start().await;
     tidegate.wait_ready("shop").await;
-    let names_the_stop = |shop: &_| condition(shop, "DependenciesReady")["reason"] == "DependencyStopped";
-    let shop = tidegate.wait_object("Service", "shop", names_the_stop).await;
+    let reports_the_stop = |shop: &_| condition(shop, "DependenciesReady")["reason"] == "DependencyStopped";
+    let shop = tidegate.wait_object("Service", "shop", reports_the_stop).await;
     assert_eq!(condition(&shop, "DependenciesReady")["status"], "True");
     assert!(tidegate.command("why shop").await.unwrap().contains("It needs \"db\", which is stopped"));
     let refusal = tidegate.get("shop", "/").await;
     assert_eq!(refusal.verdict(), (503, "DependencyStopped"));
     assert!(refusal.text().contains("needs db, which is stopped"), "{}", refusal.text());
-    assert_eq!(tidegate.processes("shop"), [0; 0]);
+    assert!(tidegate.processes("shop").is_empty());
 
-    tidegate.edit(environment(&app("db"))).await;
+    tidegate.edit(apps_with(&app("db"))).await;
     eventually("the shop", async || (tidegate.get("shop", "/").await.status == 200).then_some(())).await;
 }
 

@@ -26,7 +26,7 @@ async fn with_few_descriptors() -> Tidegate {
 }
 
 #[tokio::test]
-async fn idle_clients_shut_out_neither_earlier_nor_later_ones_and_get_no_app_restarted() {
+async fn idle_clients_neither_lock_out_other_clients_nor_make_a_liveness_probe_fail() {
     let tidegate = with_few_descriptors().await;
     let (mut early, instance) = (Wire::to(&tidegate).await, tidegate.processes("app"));
     let mut idle = Vec::new();
@@ -35,7 +35,7 @@ async fn idle_clients_shut_out_neither_earlier_nor_later_ones_and_get_no_app_res
     }
     tidegate.wait_log("for lack of file descriptors").await;
     assert!(tidegate.metric("tidegate_refused_connections_total", &[]).await > 0.0);
-    // It spans two liveness probes.
+    // This request lasts for two liveness probes.
     early.request("GET /?sleep=2500", &[]).await;
     assert!(early.message().await.0.starts_with("http/1.1 200"));
     eventually("a new client to be served", async || {
@@ -48,13 +48,13 @@ async fn idle_clients_shut_out_neither_earlier_nor_later_ones_and_get_no_app_res
 }
 
 /// Starts more HTTP/2 requests than there are descriptors, on a few connections.
-async fn streams(
+async fn start_many_streams(
     tidegate: &Tidegate,
     host: &str,
 ) -> Vec<impl Future<Output = hyper::Result<Response<Incoming>>> + use<>> {
     let get = |url: String| Request::get(url).body(body("")).unwrap();
     let (mut clients, mut replies) = (Vec::new(), Vec::new());
-    // All connect first, since there will be no room for a new client later.
+    // Every client connects before any sends its requests, because no descriptor will be free after that.
     for _ in 0..3 {
         let stream = TokioIo::new(TcpStream::connect(tidegate.address).await.unwrap());
         let (mut client, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
@@ -63,27 +63,29 @@ async fn streams(
         clients.push(client);
     }
     for client in &mut clients {
-        replies.extend((0..100).map(|_| client.send_request(get(format!("http://{host}/?sleep=2000")))));
+        for _ in 0..100 {
+            replies.push(client.send_request(get(format!("http://{host}/?sleep=2000"))));
+        }
     }
     replies
 }
 
 #[tokio::test]
-async fn a_silent_auth_server_takes_neither_all_descriptors_nor_another_routes_checks() {
+async fn a_silent_auth_server_neither_uses_up_the_descriptors_nor_blocks_another_routes_auth() {
     let tidegate = with_few_descriptors().await;
-    let (silent, willing) = (Mock::new().await, App::start().await);
+    let (silent, healthy) = (Mock::new().await, App::start().await);
     let guarded = |host, server| Ingress::to(host, "app").with("auth-url", format!("http://{server}/"));
     tidegate.write(
         "apps/guarded.yaml",
-        documents(&[&guarded("silent.test", silent.address()), &guarded("willing.test", willing.address)]),
+        documents(&[&guarded("silent.test", silent.address()), &guarded("healthy.test", healthy.address)]),
     );
-    eventually("the routes", async || (tidegate.get("willing.test", "/").await.status == 200).then_some(()))
+    eventually("the routes", async || (tidegate.get("healthy.test", "/").await.status == 200).then_some(()))
         .await;
-    let _waiting = streams(&tidegate, "silent.test").await;
-    // A route gets a thirty-second of the limit.
-    let _questions = join_all((0..8).map(|_| silent.accept())).await;
+    let _waiting = start_many_streams(&tidegate, "silent.test").await;
+    // One route's auth requests may use 1/32 of the 256 descriptors, so exactly eight arrive.
+    let _auth_requests = join_all((0..8).map(|_| silent.accept())).await;
     for _ in 0..10 {
-        assert_eq!(tidegate.get("willing.test", "/?sleep=50").await.status, 200);
+        assert_eq!(tidegate.get("healthy.test", "/?sleep=50").await.status, 200);
     }
     assert!(silent.0.accept().now_or_never().is_none());
 }
@@ -92,7 +94,9 @@ async fn a_silent_auth_server_takes_neither_all_descriptors_nor_another_routes_c
 async fn requests_for_which_there_is_no_descriptor_wait_for_one() {
     let tidegate = with_few_descriptors().await;
     let instance = tidegate.processes("app");
-    for reply in soon("the replies", join_all(streams(&tidegate, "app.default.localhost").await)).await {
+    for reply in
+        soon("the replies", join_all(start_many_streams(&tidegate, "app.default.localhost").await)).await
+    {
         assert_eq!(reply.unwrap().status(), 200);
     }
     assert!(tidegate.metric("tidegate_connect_failures_total", &[]).await > 0.0);
@@ -100,7 +104,7 @@ async fn requests_for_which_there_is_no_descriptor_wait_for_one() {
 }
 
 #[tokio::test]
-async fn a_log_that_nobody_reads_stops_nothing_and_its_loss_is_told() {
+async fn a_log_that_nobody_reads_stops_nothing_and_the_dropped_lines_are_reported() {
     let setup = Setup::new().app(Service::new("app").asleep()).settings("logging.enable-request-log: true");
     // The shell reads the first lines, which have the addresses, and leaves the pipe open but unread.
     let script = "exec 3<>pipe; { for _ in 1 2 3; do read -r line; echo \"$line\"; done; } <&3 & exec 2>&3";
@@ -115,6 +119,7 @@ async fn a_log_that_nobody_reads_stops_nothing_and_its_loss_is_told() {
     assert_eq!(tidegate.get("app", "/").await.status, 200, "an app can still be woken");
     assert!(tidegate.metric("tidegate_dropped_log_lines_total", &[]).await > 0.0);
 
+    // Reads until the warning appears. The last 100 bytes are kept, in case it is split between two reads.
     let mut pipe = std::fs::File::open(tidegate.path("pipe")).unwrap();
     let (mut log, mut part) = (String::new(), vec![0; 1 << 16]);
     while !log.contains("log lines were dropped") {

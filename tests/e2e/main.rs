@@ -4,7 +4,6 @@
 
 mod dependencies;
 mod edge;
-mod edits;
 mod exhaustion;
 mod gateway;
 mod harness;
@@ -12,10 +11,11 @@ mod migrate;
 mod off_hours;
 mod probes;
 mod processes;
-mod releases;
+mod reload;
 mod reserve;
+mod revisions;
 mod rollouts;
-mod running;
+mod run_command;
 mod scaling;
 mod state;
 mod status;

@@ -19,7 +19,7 @@ async fn a_request_waits_for_the_http_probe_and_not_for_its_period() {
 
 #[tokio::test]
 async fn an_exec_probe_decides_when_the_app_gets_requests() {
-    let exec = json!({"command": ["sh", "-c", "touch asked; test -e go"]});
+    let exec = json!({"command": ["sh", "-c", "touch probed; test -e go"]});
     let probe = json!({"exec": exec, "periodSeconds": 1, "failureThreshold": 1, "timeoutSeconds": 30});
     let tidegate = Tidegate::start(probed("readinessProbe", probe).asleep()).await;
     tidegate.wait_ready("shop").await;
@@ -27,7 +27,7 @@ async fn an_exec_probe_decides_when_the_app_gets_requests() {
         let held = tokio::spawn(tidegate.get("shop", "/"));
         let waiting = async || tidegate.metric("tidegate_held_requests", &[]).await == 1.0;
         eventually("a held request", async || waiting().await.then_some(())).await;
-        eventually("a try of the probe", async || std::fs::remove_file(tidegate.path("apps/asked")).ok())
+        eventually("the probe to run", async || std::fs::remove_file(tidegate.path("apps/probed")).ok())
             .await;
         assert!(!held.is_finished(), "round {round}");
 
@@ -35,7 +35,9 @@ async fn an_exec_probe_decides_when_the_app_gets_requests() {
         assert_eq!(held.await.unwrap().status, 200);
         std::fs::remove_file(tidegate.path("apps/go")).unwrap();
         tidegate.wait_log("fails its readiness probe").await;
-        tidegate.wait_object("Revision", "shop-00001", |it| it["status"]["actualReplicas"] == 0).await;
+        tidegate
+            .wait_object("Revision", "shop-00001", |revision| revision["status"]["actualReplicas"] == 0)
+            .await;
     }
 }
 
@@ -52,7 +54,7 @@ async fn an_app_that_fails_its_liveness_probe_is_restarted() {
 }
 
 #[tokio::test]
-async fn a_startup_probe_shields_a_slow_start_from_the_liveness_probe() {
+async fn a_startup_probe_protects_a_slow_start_from_the_liveness_probe() {
     let service =
         probed("livenessProbe", json!({"tcpSocket": {}, "periodSeconds": 1, "failureThreshold": 1}))
             .container("startupProbe", json!({"tcpSocket": {}, "periodSeconds": 1, "failureThreshold": 60}))

@@ -15,19 +15,20 @@ fn script(name: &str, script: &str) -> Service {
     Service::new(name).container("command", json!(["sh", "-c", script.replace('$', "$$"), testapp()]))
 }
 
-/// An app with one child in its process group and one that has left it, as a daemon does.
-fn family(name: &str) -> Service {
+/// An app with one child in its process group and another that has left the group, as a daemon does.
+fn app_with_children(name: &str) -> Service {
     script(name, "(setsid sleep 3600 &); exec $0").env("APP_SPAWN_CHILD", 1).scaling("min-scale", 1)
 }
 
-async fn start_family(name: &str) -> Tidegate {
-    let tidegate = Tidegate::start(family(name)).await;
+async fn start_app_with_children(name: &str) -> Tidegate {
+    let tidegate = Tidegate::start(app_with_children(name)).await;
     tidegate.wait_ready(name).await;
     tidegate.wait_processes(name, 3).await;
     tidegate
 }
 
-/// Ends the app for the `nth` time, and waits until it is gone, since it could still accept a request meanwhile.
+/// Crashes the app for the `nth` time. It waits until Tidegate has seen the exit, because a process that is
+/// still exiting could accept the next request and then reset it.
 async fn crash_shop(tidegate: &Tidegate, nth: usize) {
     assert_eq!(tidegate.send(request("POST", "shop", "/exit").body(body("")).unwrap()).await.status, 502);
     eventually("the crash", async || {
@@ -46,8 +47,8 @@ async fn an_app_gets_its_port_its_names_and_its_configuration() {
         .container("envFrom", json!([{"configMapRef": {"name": "look"}}, {"secretRef": {"name": "key"}}]))
         .env("BOTH", "$(COLOUR)-$(TOKEN)")
         .container("args", json!(["--port=$(PORT)", "$$(PORT)", "$(UNKNOWN)", "a b; echo `c`"]));
-    let look = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {COLOUR: red}";
-    let tidegate = Tidegate::start(documents(&[&service, &look, &secret("hush-hush")])).await;
+    let config_map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {COLOUR: red}";
+    let tidegate = Tidegate::start(documents(&[&service, &config_map, &secret("hush-hush")])).await;
     tidegate.wait_ready("shop").await;
 
     let seen = tidegate.get("shop", "/").await.json();
@@ -58,6 +59,7 @@ async fn an_app_gets_its_port_its_names_and_its_configuration() {
         seen["args"],
         json!([format!("--port={}", env("PORT")), "$(PORT)", "$(UNKNOWN)", "a b; echo `c`"])
     );
+    // The state folder must not hold the Secret, in plain text or in base64.
     for file in std::fs::read_dir(tidegate.path(".tidegate")).unwrap().flatten() {
         let text = std::fs::read_to_string(file.path()).unwrap_or_default();
         assert!(!text.contains("hush-hush") && !text.contains("aHVzaC1odXNo"), "a Secret is in {file:?}");
@@ -80,7 +82,7 @@ async fn relative_paths_start_at_the_folder_of_the_yaml_file() {
 }
 
 #[tokio::test]
-async fn output_is_prefixed_and_cannot_steer_the_terminal() {
+async fn output_is_prefixed_and_cannot_control_the_terminal() {
     let tidegate =
         Tidegate::start(script("loud", r"printf 'out\033[2J\rforged\n'; echo err >&2; exec $0")).await;
     let line = tidegate.wait_log("forged").await;
@@ -130,17 +132,18 @@ async fn a_wake_without_its_secret_is_refused_and_recovers_once_it_is_there() {
     tidegate.wait_log("Secret \"key\" not found").await;
 
     tidegate.edit(documents(&[&service, &secret("t")])).await;
-    let served =
-        eventually("recovery", async || Some(tidegate.get("shop", "/").await).filter(|it| it.status == 200))
-            .await;
+    let served = eventually("recovery", async || {
+        Some(tidegate.get("shop", "/").await).filter(|reply| reply.status == 200)
+    })
+    .await;
     assert_eq!(served.json()["env"]["K_REVISION"], "shop-00001");
 }
 
 #[tokio::test]
-async fn a_crash_takes_its_descendants_along_and_the_app_is_restarted() {
-    let tidegate = start_family("shop").await;
+async fn a_crash_ends_the_apps_descendants_and_the_app_is_restarted() {
+    let tidegate = start_app_with_children("shop").await;
     let before = tidegate.processes("shop");
-    // A GET could be sent again, and end the restarted app too.
+    // The gateway could retry a GET, which would end the restarted app too.
     let exit = request("POST", "shop", "/exit?code=7").body(body("")).unwrap();
     assert_eq!(tidegate.send(exit).await.status, 502);
     tidegate.wait_log("exited with code 7; restarting it").await;
@@ -187,7 +190,7 @@ async fn an_app_whose_restarts_never_get_ready_refuses_the_caller_that_it_held()
 
 #[tokio::test]
 async fn nothing_outlives_a_kill_of_tidegate() {
-    let mut tidegate = start_family("shop").await;
+    let mut tidegate = start_app_with_children("shop").await;
     tidegate.stop(Signal::SIGKILL).await;
     eventually("every process to end", async || tidegate.all_processes().is_empty().then_some(())).await;
 }
@@ -206,17 +209,17 @@ async fn an_app_whose_keeper_is_killed_is_replaced() {
 
 #[tokio::test]
 async fn an_app_that_ignores_sigterm_is_killed_with_its_descendants() {
-    let stubborn = family("shop").env("APP_IGNORE_SIGTERM", 1).spec("timeoutSeconds", 2);
-    let tidegate = Tidegate::start(&stubborn).await;
+    let ignores_sigterm = app_with_children("shop").env("APP_IGNORE_SIGTERM", 1).spec("timeoutSeconds", 2);
+    let tidegate = Tidegate::start(&ignores_sigterm).await;
     tidegate.wait_ready("shop").await;
-    tidegate.edit(stubborn.annotation(STOPPED, true)).await;
+    tidegate.edit(ignores_sigterm.annotation(STOPPED, true)).await;
     tidegate.wait_log("ignoring SIGTERM").await;
     tidegate.wait_log("was killed, because it was still running").await;
-    assert_eq!(tidegate.processes("shop"), [0; 0]);
+    assert!(tidegate.processes("shop").is_empty());
 }
 
 #[tokio::test]
-async fn an_app_behind_a_wrapper_script_gets_to_tidy_up() {
+async fn an_app_behind_a_wrapper_script_has_time_to_handle_sigterm() {
     let inner = "trap 'sleep 0.3; touch tidied; exit' TERM; $0 & wait";
     let mut tidegate =
         Tidegate::start(script("shop", &format!("({inner}); true")).scaling("min-scale", 1)).await;
@@ -226,7 +229,7 @@ async fn an_app_behind_a_wrapper_script_gets_to_tidy_up() {
 }
 
 #[tokio::test]
-async fn what_cannot_work_locally_is_named_and_the_rest_serves() {
+async fn fields_that_need_a_cluster_get_a_warning_and_the_app_still_serves() {
     let mut service = Service::new("shop")
         .spec("volumes", json!([{"name": "v", "emptyDir": {}}]))
         .container("volumeMounts", json!([{"name": "v", "mountPath": "/v"}]))

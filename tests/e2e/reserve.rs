@@ -1,10 +1,11 @@
-//! Reserved instances: a process that stands in for none, and hands over in both directions.
+//! Reserved instances: a small instance that runs while the app is scaled to zero, and the handover of traffic
+//! between it and full-size instances.
 
 use serde_json::json;
 
 use crate::harness::{Reply, Service, Tidegate, body, eventually, open, request, testapp};
 
-/// Only a reserved instance starts while the file `hold` exists.
+/// While the file `hold` exists, the start of a full-size instance blocks. That of a reserved one does not.
 fn app() -> Service {
     let script =
         r#"case $NAME in *-reserved-*) ;; *) while [ -e hold ]; do sleep 0.05; done ;; esac; exec "$0""#;
@@ -22,20 +23,22 @@ fn is_from_reserve(reply: &Reply) -> bool {
     reply.json()["env"]["NAME"].as_str().unwrap().contains("-reserved-")
 }
 
-/// Returns the one process that is left.
+/// Waits until only the reserved instance runs, and returns its process id.
 async fn wait_idle(tidegate: &Tidegate) -> i32 {
     tidegate.wait_condition("Revision", "app-00001", "ReserveReady", "True").await;
-    tidegate.wait_object("Revision", "app-00001", |it| it["status"]["actualReplicas"] == 0).await;
+    tidegate.wait_object("Revision", "app-00001", |revision| revision["status"]["actualReplicas"] == 0).await;
     tidegate.wait_processes("app", 1).await[0]
 }
 
 #[tokio::test]
-async fn it_answers_while_a_full_size_instance_starts_and_is_back_before_that_one_goes() {
+async fn a_reserved_instance_serves_during_a_cold_start_and_returns_before_the_scale_to_zero() {
     let tidegate = Tidegate::start(app()).await;
     let reserved = wait_idle(&tidegate).await;
     tidegate.write("apps/hold", "");
     assert_eq!(tidegate.get("app", "/").await.json()["pid"], reserved);
-    tidegate.wait_object("Revision", "app-00001", |it| it["status"]["desiredReplicas"] == 1).await;
+    tidegate
+        .wait_object("Revision", "app-00001", |revision| revision["status"]["desiredReplicas"] == 1)
+        .await;
 
     let events = request("GET", "app", "/events?count=30&every=100").body(body("")).unwrap();
     let stream = open(tidegate.address, events).await.unwrap();
@@ -43,7 +46,10 @@ async fn it_answers_while_a_full_size_instance_starts_and_is_back_before_that_on
     eventually("the handover", async || (!is_from_reserve(&tidegate.get("app", "/").await)).then_some(()))
         .await;
     assert!(Reply::read(stream).await.text().contains("data: 29"));
-    eventually("it to go", async || (!tidegate.processes("app").contains(&reserved)).then_some(())).await;
+    eventually("the reserved instance to exit", async || {
+        (!tidegate.processes("app").contains(&reserved)).then_some(())
+    })
+    .await;
 
     eventually("the next reserved instance alone", async || {
         let log = tidegate.logs();
@@ -61,7 +67,7 @@ async fn it_answers_while_a_full_size_instance_starts_and_is_back_before_that_on
 }
 
 #[tokio::test]
-async fn a_stop_lets_it_finish_and_removes_it_until_the_resume() {
+async fn a_stop_drains_the_reserved_instance_and_removes_it_until_the_resume() {
     let app = app().spec("containerConcurrency", 1).scaling("max-scale", 1);
     let tidegate = Tidegate::start(&app).await;
     wait_idle(&tidegate).await;

@@ -11,10 +11,10 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use crate::gateway::kit::websocket;
 use crate::harness::{Load, Reply, Service, Tidegate, body, condition, host, open, request, soon};
 
-const DURATION: &str = "serving.knative.dev/rollout-duration";
-const SURGE: &str = "tidegate.dev/rollout-surge";
+const ROLLOUT_DURATION: &str = "serving.knative.dev/rollout-duration";
+const ROLLOUT_SURGE: &str = "tidegate.dev/rollout-surge";
 
-async fn serving(service: &Service, clients: usize) -> (Tidegate, Load) {
+async fn start_under_load(service: &Service, clients: usize) -> (Tidegate, Load) {
     let tidegate = Tidegate::start(service).await;
     tidegate.wait_ready("app").await;
     let load = Load::start(tidegate.address, &host("app"), "/?sleep=100", clients);
@@ -22,19 +22,27 @@ async fn serving(service: &Service, clients: usize) -> (Tidegate, Load) {
     (tidegate, load)
 }
 
-fn share(route: &Value, revision: &str) -> i64 {
+/// The Revision's percentage of the traffic in a Route's or Service's status.
+fn traffic_percent(route: &Value, revision: &str) -> i64 {
     let targets = route["status"]["traffic"].as_array().into_iter().flatten();
-    targets.filter(|it| it["revisionName"] == revision).filter_map(|it| it["percent"].as_i64()).sum()
+    targets
+        .filter(|target| target["revisionName"] == revision)
+        .filter_map(|target| target["percent"].as_i64())
+        .sum()
 }
 
-/// A Service whose instances each need one of `count` GPUs, which they are slow to give back.
+/// A Service whose instances each need one of `count` GPUs, which are lock files. An instance keeps its lock for
+/// 400 ms after SIGTERM, so a successor that starts before it has exited fails.
 fn on_gpus(count: usize) -> (TempDir, Service) {
     let gpus = TempDir::new().unwrap();
-    (0..count).for_each(|gpu| std::fs::write(gpus.path().join(gpu.to_string()), "").unwrap());
+    for gpu in 0..count {
+        std::fs::write(gpus.path().join(gpu.to_string()), "").unwrap();
+    }
     let service = Service::new("app").env("APP_GPUS", gpus.path().display()).env("APP_EXIT_DELAY_MS", 400);
-    (gpus, service.scaling("min-scale", count).scaling("max-scale", count).annotation(SURGE, 0))
+    (gpus, service.scaling("min-scale", count).scaling("max-scale", count).annotation(ROLLOUT_SURGE, 0))
 }
 
+/// Every GPU is in use, and no instance ever started without a free one.
 #[track_caller]
 fn assert_gpus_sufficed(tidegate: &Tidegate, gpus: &TempDir) {
     let mut gpus = gpus.path().read_dir().unwrap().map(|gpu| File::open(gpu.unwrap().path()).unwrap());
@@ -45,16 +53,21 @@ fn assert_gpus_sufficed(tidegate: &Tidegate, gpus: &TempDir) {
 #[tokio::test]
 async fn a_busy_revisions_successor_is_scaled_before_it_gets_the_traffic() {
     let service = Service::new("app").spec("containerConcurrency", 1).scaling("max-scale", 3);
-    let (tidegate, load) = serving(&service, 6).await;
-    tidegate.wait_object("Revision", "app-00001", |it| it["status"]["actualReplicas"] == 3).await;
+    let (tidegate, load) = start_under_load(&service, 6).await;
+    tidegate.wait_object("Revision", "app-00001", |revision| revision["status"]["actualReplicas"] == 3).await;
     load.wait_served(60).await;
 
     tidegate.edit(service.env("APP_START_DELAY_MS", 2500)).await;
-    let shifting = tidegate.wait_object("Service", "app", |it| share(it, "app-00002") > 0).await;
-    assert_eq!(share(&shifting, "app-00002"), 33, "one of the three instances that it needs is ready");
+    let shifting =
+        tidegate.wait_object("Service", "app", |service| traffic_percent(service, "app-00002") > 0).await;
+    assert_eq!(
+        traffic_percent(&shifting, "app-00002"),
+        33,
+        "one of the three instances that it needs is ready"
+    );
     assert_eq!(condition(&shifting, "Ready")["reason"], "RolloutInProgress");
 
-    assert_eq!(share(&tidegate.wait_ready("app").await, "app-00002"), 100);
+    assert_eq!(traffic_percent(&tidegate.wait_ready("app").await, "app-00002"), 100);
     assert_eq!(tidegate.processes("app-00002").len(), 3);
     tidegate.wait_processes("app-00001", 0).await;
     load.finish().await.assert_flawless();
@@ -62,32 +75,34 @@ async fn a_busy_revisions_successor_is_scaled_before_it_gets_the_traffic() {
 
 #[tokio::test]
 async fn a_gradual_rollout_pauses_while_stopped_and_then_ends() {
-    let service = Service::new("app").annotation(DURATION, "8s");
+    let service = Service::new("app").annotation(ROLLOUT_DURATION, "8s");
     let tidegate = Tidegate::start(&service).await;
     tidegate.wait_ready("app").await;
     let second = service.env("VERSION", 2);
     tidegate.edit(&second).await;
-    tidegate.wait_object("Route", "app", |it| share(it, "app-00002") > 0).await;
+    tidegate.wait_object("Route", "app", |route| traffic_percent(route, "app-00002") > 0).await;
 
     tidegate.edit(second.clone().annotation("serving.knative.dev/stopped", true)).await;
     tidegate.wait_processes("app", 0).await;
-    let paused = share(&tidegate.object("Route", "app").unwrap(), "app-00002");
+    let paused = traffic_percent(&tidegate.object("Route", "app").unwrap(), "app-00002");
     assert!(paused < 100);
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-    assert_eq!(share(&tidegate.object("Route", "app").unwrap(), "app-00002"), paused);
+    assert_eq!(traffic_percent(&tidegate.object("Route", "app").unwrap(), "app-00002"), paused);
 
     tidegate.edit(second).await;
     let load = Load::start(tidegate.address, &host("app"), "/", 1);
-    assert_eq!(share(&tidegate.wait_ready("app").await, "app-00002"), 100);
+    assert_eq!(traffic_percent(&tidegate.wait_ready("app").await, "app-00002"), 100);
     assert!(load.finish().await.served.contains(&"app-00002".to_owned()));
 }
 
 #[tokio::test]
-async fn min_scale_can_give_way_while_traffic_shifts() {
-    let service =
-        Service::new("app").scaling("min-scale", 4).scaling("window", "6s").annotation(DURATION, "20s");
+async fn min_scale_can_be_skipped_while_traffic_shifts() {
+    let service = Service::new("app")
+        .scaling("min-scale", 4)
+        .scaling("window", "6s")
+        .annotation(ROLLOUT_DURATION, "20s");
     let service = service.annotation("features.knative.dev/skip-min-scale-during-rollout", "Enabled");
-    let (tidegate, load) = serving(&service, 1).await;
+    let (tidegate, load) = start_under_load(&service, 1).await;
     tidegate.edit(service.env("VERSION", 2)).await;
 
     tidegate.wait_processes("app-00001", 2).await;
@@ -98,13 +113,15 @@ async fn min_scale_can_give_way_while_traffic_shifts() {
 }
 
 #[tokio::test]
-async fn with_no_surge_instances_are_replaced_on_the_gpus_that_there_are() {
+async fn with_no_surge_instances_are_replaced_without_a_spare_gpu() {
     let rollouts = [1, 2, 4].map(async |count| {
         let (gpus, service) = on_gpus(count);
-        let (tidegate, load) = serving(&service, 2).await;
+        let (tidegate, load) = start_under_load(&service, 2).await;
         tidegate.edit(service.env("APP_START_DELAY_MS", 300)).await;
         tidegate.wait_ready("app").await;
-        tidegate.wait_object("Revision", "app-00002", |it| it["status"]["actualReplicas"] == count).await;
+        tidegate
+            .wait_object("Revision", "app-00002", |revision| revision["status"]["actualReplicas"] == count)
+            .await;
         load.wait_served_by("app-00002").await;
         load.finish().await.assert_flawless();
         assert_gpus_sufficed(&tidegate, &gpus);
@@ -115,7 +132,7 @@ async fn with_no_surge_instances_are_replaced_on_the_gpus_that_there_are() {
 #[tokio::test]
 async fn on_a_single_gpu_the_old_revision_is_brought_back_when_the_new_one_crashes() {
     let (gpus, service) = on_gpus(1);
-    let (tidegate, load) = serving(&service, 2).await;
+    let (tidegate, load) = start_under_load(&service, 2).await;
     tidegate.edit(service.clone().env("APP_EXIT_CODE", 3)).await;
     let failed = tidegate.wait_condition("Service", "app", "RoutesReady", "False").await;
     assert!(failed["message"].as_str().unwrap().contains("could not start (ExitCode3)"), "{failed}");
@@ -131,13 +148,13 @@ async fn on_a_single_gpu_the_old_revision_is_brought_back_when_the_new_one_crash
 #[tokio::test]
 async fn a_newer_deploy_takes_the_gpus_of_the_one_that_it_supersedes() {
     let (gpus, service) = on_gpus(2);
-    let (tidegate, load) = serving(&service, 2).await;
+    let (tidegate, load) = start_under_load(&service, 2).await;
     tidegate.edit(service.clone().env("APP_START_DELAY_MS", 3_600_000)).await;
     tidegate.wait_processes("app-00002", 1).await;
 
     tidegate.edit(service.env("VERSION", 3)).await;
     tidegate.wait_ready("app").await;
-    tidegate.wait_object("Revision", "app-00003", |it| it["status"]["actualReplicas"] == 2).await;
+    tidegate.wait_object("Revision", "app-00003", |revision| revision["status"]["actualReplicas"] == 2).await;
     assert_eq!(tidegate.processes("app").len(), 2);
     load.finish().await.assert_flawless();
     assert_gpus_sufficed(&tidegate, &gpus);
@@ -146,19 +163,20 @@ async fn a_newer_deploy_takes_the_gpus_of_the_one_that_it_supersedes() {
 #[tokio::test]
 async fn a_revision_that_answers_with_errors_is_rolled_back_and_the_next_starts_afresh() {
     let service = Service::new("app").annotation("tidegate.dev/rollback-error-rate", "5%");
-    let (tidegate, load) = serving(&service, 4).await;
-    tidegate.edit(service.clone().env("APP_STATUS", 500).annotation(DURATION, "20s")).await;
+    let (tidegate, load) = start_under_load(&service, 4).await;
+    tidegate.edit(service.clone().env("APP_STATUS", 500).annotation(ROLLOUT_DURATION, "20s")).await;
 
-    let verdict = tidegate.wait_condition("Service", "app", "Ready", "False").await;
-    assert_eq!(verdict["reason"], "RolledBack");
-    assert!(verdict["message"].as_str().unwrap().contains("(100.0%; the limit is 5.0%"), "{verdict}");
-    let service_now = tidegate.wait_object("Service", "app", |it| share(it, "app-00001") == 100).await;
+    let ready = tidegate.wait_condition("Service", "app", "Ready", "False").await;
+    assert_eq!(ready["reason"], "RolledBack");
+    assert!(ready["message"].as_str().unwrap().contains("(100.0%; the limit is 5.0%"), "{ready}");
+    let service_now =
+        tidegate.wait_object("Service", "app", |service| traffic_percent(service, "app-00001") == 100).await;
     assert_eq!(service_now["spec"]["traffic"][0]["latestRevision"], true);
     tidegate.wait_processes("app-00002", 0).await;
     assert!(load.finish().await.failed.iter().all(|failure| failure.starts_with("500")));
 
     tidegate.edit(service.env("VERSION", 3)).await;
-    assert_eq!(share(&tidegate.wait_ready("app").await, "app-00003"), 100);
+    assert_eq!(traffic_percent(&tidegate.wait_ready("app").await, "app-00003"), 100);
 }
 
 #[tokio::test]
@@ -174,7 +192,7 @@ async fn streams_left_on_the_old_revision_end_cleanly_at_the_drain_timeout() {
     tidegate.wait_running(3).await;
 
     tidegate.edit(service.env("VERSION", 2)).await;
-    let draining = |it: &Value| condition(it, "Active")["reason"] == "Draining";
+    let draining = |revision: &Value| condition(revision, "Active")["reason"] == "Draining";
     let active = condition(&tidegate.wait_object("Revision", "app-00001", draining).await, "Active");
     assert!(active["message"].as_str().unwrap().contains("3 requests or streams"), "{active}");
 

@@ -10,8 +10,8 @@ use tokio::time::sleep;
 
 use crate::harness::{Service, Tidegate, body, condition, documents, eventually, request};
 
-fn replicas(revision: &Value, which: &str) -> i64 {
-    revision["status"][which].as_i64().unwrap_or(-1)
+fn replicas(revision: &Value, field: &str) -> i64 {
+    revision["status"][field].as_i64().unwrap_or(-1)
 }
 
 #[tokio::test]
@@ -26,8 +26,9 @@ async fn an_app_wakes_for_a_request_and_sleeps_after_its_window() {
     assert_eq!(tidegate.processes("app").len(), 1);
 
     tidegate.wait_processes("app", 0).await;
-    let asleep = tidegate.wait_object("Revision", "app-00001", |it| {
-        condition(it, "Active")["reason"] == "NoTraffic" && condition(it, "Ready")["reason"].is_null()
+    let asleep = tidegate.wait_object("Revision", "app-00001", |revision| {
+        condition(revision, "Active")["reason"] == "NoTraffic"
+            && condition(revision, "Ready")["reason"].is_null()
     });
     assert_eq!(condition(&asleep.await, "Ready")["status"], "True");
     assert_eq!(tidegate.get("app", "/").await.status, 200);
@@ -40,13 +41,13 @@ async fn a_request_right_after_the_start_is_held_for_the_first_revision() {
 }
 
 #[tokio::test]
-async fn the_instance_that_verifies_a_revision_goes_unless_a_request_has_come() {
-    // With a window of an hour, nothing but that rule can remove an instance during this test.
+async fn a_new_revisions_initial_instance_is_removed_unless_a_request_has_come() {
+    // With a window of an hour, the autoscaler would not remove an idle instance during this test.
     let service = |name| Service::new(name).scaling("window", "1h");
     let used = service("used").env("APP_START_DELAY_MS", 500);
     let tidegate =
         Tidegate::start(documents(&[&used, &service("unused").env("APP_START_DELAY_MS", 2000)])).await;
-    tidegate.wait_object("Route", "used", |it| it["status"]["url"].is_string()).await;
+    tidegate.wait_object("Route", "used", |route| route["status"]["url"].is_string()).await;
     let first = tidegate.get("used", "/").await.json();
 
     tidegate.wait_ready("unused").await;
@@ -55,7 +56,7 @@ async fn the_instance_that_verifies_a_revision_goes_unless_a_request_has_come() 
 }
 
 #[tokio::test]
-async fn that_instance_goes_although_tidegate_was_suspended_while_it_started() {
+async fn the_initial_instance_is_removed_although_tidegate_was_suspended_while_it_started() {
     let app = Service::new("app").scaling("window", "1h").env("APP_START_DELAY_MS", 3000);
     let tidegate = Tidegate::start(documents(&[&app])).await;
     tidegate.wait_processes("app", 1).await;
@@ -69,11 +70,12 @@ async fn that_instance_goes_although_tidegate_was_suspended_while_it_started() {
 #[tokio::test]
 async fn no_request_is_lost_around_the_moment_of_scaling_to_zero() {
     // Each app's second request comes a little later than the last one's, so that together they
-    // straddle the decision, the drain and the exit.
+    // hit the decision to scale down, the drain and the exit.
     let names: Vec<String> = (0..24).map(|index| format!("app-{index}")).collect();
     let services: Vec<_> =
         names.iter().map(|name| Service::new(name).asleep().scaling("window", "6s")).collect();
-    let tidegate = Tidegate::start(documents(&Vec::from_iter(services.iter().map(|it| it as _)))).await;
+    let tidegate =
+        Tidegate::start(documents(&Vec::from_iter(services.iter().map(|service| service as _)))).await;
     join_all(names.iter().map(|name| tidegate.wait_ready(name))).await;
 
     let post =
@@ -92,16 +94,16 @@ async fn no_request_is_lost_around_the_moment_of_scaling_to_zero() {
 #[tokio::test]
 async fn one_long_request_starts_one_instance_unless_headroom_is_asked_for() {
     let service = |name| Service::new(name).asleep().spec("containerConcurrency", 1).scaling("max-scale", 4);
-    let roomy = service("roomy").scaling("target-utilization-percentage", 70);
-    let tidegate = Tidegate::start(documents(&[&service("plain"), &roomy])).await;
+    let headroom = service("headroom").scaling("target-utilization-percentage", 70);
+    let tidegate = Tidegate::start(documents(&[&service("plain"), &headroom])).await;
     tidegate.wait_ready("plain").await;
-    tidegate.wait_ready("roomy").await;
+    tidegate.wait_ready("headroom").await;
 
-    let (plain, roomy) =
-        tokio::join!(tidegate.get("plain", "/?sleep=7000"), tidegate.get("roomy", "/?sleep=7000"));
-    assert_eq!((plain.status.as_u16(), roomy.status.as_u16()), (200, 200));
+    let (plain, headroom) =
+        tokio::join!(tidegate.get("plain", "/?sleep=7000"), tidegate.get("headroom", "/?sleep=7000"));
+    assert_eq!((plain.status.as_u16(), headroom.status.as_u16()), (200, 200));
     assert_eq!(tidegate.processes("plain").len(), 1);
-    tidegate.wait_processes("roomy", 2).await;
+    tidegate.wait_processes("headroom", 2).await;
 }
 
 #[tokio::test]
@@ -122,12 +124,12 @@ async fn a_burst_scales_up_to_the_maximum_and_the_busy_instance_outlives_the_idl
 }
 
 #[tokio::test]
-async fn min_scale_is_ready_before_traffic_and_goes_with_the_traffic() {
+async fn min_scale_is_ready_before_traffic_and_moves_with_the_traffic() {
     let service = Service::new("app").scaling("min-scale", 2).scaling("window", "1h");
     let tidegate = Tidegate::start(service.clone()).await;
     tidegate.wait_ready("app").await;
     assert_eq!(tidegate.processes("app-00001").len(), 2);
-    tidegate.wait_object("Revision", "app-00001", |it| replicas(it, "actualReplicas") == 2).await;
+    tidegate.wait_object("Revision", "app-00001", |revision| replicas(revision, "actualReplicas") == 2).await;
 
     tidegate.edit(service.env("VERSION", 2)).await;
     tidegate.wait_processes("app-00001", 0).await;
@@ -143,7 +145,8 @@ async fn a_start_goes_on_after_its_caller_has_left() {
 
     let started = tidegate.wait_processes("app", 1).await;
     tidegate.wait_condition("Revision", "app-00001", "Active", "True").await;
-    let served =
-        eventually("an answer", async || Some(tidegate.get("app", "/").await).filter(|it| it.status == 200));
+    let served = eventually("an answer", async || {
+        Some(tidegate.get("app", "/").await).filter(|reply| reply.status == 200)
+    });
     assert_eq!(served.await.json()["pid"], started[0]);
 }

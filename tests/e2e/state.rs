@@ -48,10 +48,10 @@ async fn a_restart_that_changes_nothing_writes_nothing() {
 
 #[tokio::test]
 async fn files_that_are_broken_at_start_up_leave_the_last_good_state_serving() {
-    let from = json!([{"configMapRef": {"name": "look"}}, {"secretRef": {"name": "key"}}]);
-    let look = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {COLOUR: red}";
+    let env_from = json!([{"configMapRef": {"name": "look"}}, {"secretRef": {"name": "key"}}]);
+    let config_map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {COLOUR: red}";
     let mut tidegate = Setup::new()
-        .app(documents(&[&Service::new("shop").container("envFrom", from), &look]))
+        .app(documents(&[&Service::new("shop").container("envFrom", env_from), &config_map]))
         .file("apps/key.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: key}\nstringData: {TOKEN: t}")
         .settings("domain: one.test")
         .start()
@@ -86,7 +86,7 @@ async fn a_second_tidegate_cannot_share_the_folder() {
 
 #[tokio::test]
 async fn a_newer_or_damaged_state_is_refused_and_left_alone() {
-    for (state, complaint) in [
+    for (state, expected_error) in [
         (r#"{"format": 2}"#, "from a newer Tidegate"),
         (r#"{"format": 1, "objects": [{"#, "is damaged"),
         (r#"{"format": 1, "paths": [], "folders": {}, "configMaps": {}, "objects": [7]}"#, "is damaged"),
@@ -94,7 +94,7 @@ async fn a_newer_or_damaged_state_is_refused_and_left_alone() {
     ] {
         let mut tidegate = Setup::new().app(Service::new("shop")).file(STATE, state).spawn();
         assert_eq!(tidegate.wait_exit().await.code(), Some(1));
-        assert!(tidegate.logs().contains(complaint), "{state}");
+        assert!(tidegate.logs().contains(expected_error), "{state}");
         assert_eq!(fs::read_to_string(tidegate.path(STATE)).unwrap(), state);
     }
 }
@@ -103,11 +103,14 @@ async fn a_newer_or_damaged_state_is_refused_and_left_alone() {
 async fn serving_goes_on_while_the_state_cannot_be_saved() {
     let tidegate = Tidegate::start(Service::new("shop").asleep()).await;
     tidegate.wait_ready("shop").await;
+    // The state is first written to `.draft`, so a folder of that name makes every save fail.
     eventually("a pause in writing", async || fs::create_dir(tidegate.path(".tidegate/.draft")).ok()).await;
     assert_eq!(tidegate.get("shop", "/").await.status, 200);
     tidegate.wait_log("the state is not being saved").await;
     fs::remove_dir(tidegate.path(".tidegate/.draft")).unwrap();
-    tidegate.wait_object("Revision", "shop-00001", |it| it["status"]["actualReplicas"] == 1).await;
+    tidegate
+        .wait_object("Revision", "shop-00001", |revision| revision["status"]["actualReplicas"] == 1)
+        .await;
 }
 
 /// Every later release must pass this with the fixture unchanged.

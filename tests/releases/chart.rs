@@ -12,7 +12,7 @@ use crate::release::{Facts, Release, descendants, output_of};
 #[ignore = "needs helm"]
 fn every_value_still_has_its_effect() {
     for release in Release::all() {
-        release.assert_kept("chart.txt", &effects(&release, &release.chart));
+        release.assert_still_true("chart.txt", &effects(&release, &release.chart));
     }
 }
 
@@ -26,7 +26,7 @@ fn the_chart_works_with_reused_values() {
         let chart = folder.path().join("tidegate");
         output_of(Command::new("cp").arg("--recursive").arg(&release.chart).arg(&chart));
         fs::write(chart.join("values.yaml"), release.read("default-values.yaml")).unwrap();
-        release.assert_kept("chart.txt", &effects(&release, &chart));
+        release.assert_still_true("chart.txt", &effects(&release, &chart));
     }
 }
 
@@ -62,7 +62,8 @@ fn name(object: &Value) -> String {
     format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap())
 }
 
-/// Each line of a text counts by itself, so that the settings document can gain lines.
+/// One fact for each scalar. Each line of a multi-line string is a fact of its own, so that a line added to the
+/// settings document does not count as a change.
 fn fields(object: &Value) -> Facts {
     let mut facts = Facts::new();
     for (path, value) in descendants("", object) {

@@ -16,7 +16,7 @@ fn every_subcommand_and_flag_is_still_there() {
             let (help, _) = release.run(&format!("{subcommand} -h"));
             facts.extend(facts_in(&format!("tidegate {subcommand}"), &help));
         }
-        release.assert_kept("flags.txt", &facts);
+        release.assert_still_true("flags.txt", &facts);
     }
 }
 
@@ -28,7 +28,9 @@ fn facts_in(command: &str, help: &str) -> Facts {
         let words = Vec::from_iter(syntax.split([',', ' ']));
         // The names of placeholders are not part of the interface.
         let name = words.iter().find(|word| word.starts_with("--")).unwrap_or(&"ARGUMENT");
-        let mut add = |fact: &str| facts.insert(format!("{command} {name}: {fact}"));
+        let mut add = |fact: &str| {
+            facts.insert(format!("{command} {name}: {fact}"));
+        };
         add(if syntax.contains(['<', '[']) { "takes a value" } else { "takes no value" });
         if syntax.ends_with("...") {
             add("can be repeated");
@@ -36,11 +38,11 @@ fn facts_in(command: &str, help: &str) -> Facts {
         if syntax.starts_with('-') && words[0] != *name {
             add(&format!("is also {}", words[0]));
         }
-        for note in description.split('[').skip(1).filter_map(|rest| rest.split_once(']')) {
-            match note.0.split_once(": ") {
-                Some(("env", variable)) => _ = add(&format!("reads {}", variable.trim_end_matches('='))),
+        for (note, _) in description.split('[').skip(1).filter_map(|rest| rest.split_once(']')) {
+            match note.split_once(": ") {
+                Some(("env", variable)) => add(&format!("reads {}", variable.trim_end_matches('='))),
                 // A default of several words is a description, which may be reworded.
-                Some(("default", value)) if !value.contains(' ') => _ = add(&format!("defaults to {value}")),
+                Some(("default", value)) if !value.contains(' ') => add(&format!("defaults to {value}")),
                 Some(("possible values", values)) => {
                     for value in values.split(", ") {
                         add(&format!("accepts {value}"));

@@ -14,7 +14,7 @@ mod state;
 
 use release::Release;
 
-/// The examples run as doctests of `tidegate-plugin`, which has to name each file.
+/// A guide's examples run as doctests of `tidegate-plugin`, but only if that crate includes the guide by name.
 #[test]
 fn the_plugin_guide_of_every_release_is_a_doctest() {
     for release in Release::all() {

@@ -6,7 +6,7 @@ use crate::harness::{Certificate, Setup, Tidegate, eventually};
 use crate::release::{Facts, Release, descendants};
 
 /// Runs the release's `apps.yaml`, with one cold start and one refusal, so that no output is empty.
-async fn busy_run(release: &Release) -> Tidegate {
+async fn run_with_traffic(release: &Release) -> Tidegate {
     // This socket is bound but does not listen, so the Ingress `down` counts a failed connection.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -33,7 +33,7 @@ async fn busy_run(release: &Release) -> Tidegate {
 #[tokio::test]
 async fn every_metric_still_has_its_name_type_and_labels() {
     for release in Release::all() {
-        let tidegate = busy_run(&release).await;
+        let tidegate = run_with_traffic(&release).await;
         let page = tidegate.admin("/metrics").await.text();
         let mut facts = Facts::new();
         for declaration in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
@@ -45,24 +45,24 @@ async fn every_metric_still_has_its_name_type_and_labels() {
                 facts.extend(names.map(|(label, _)| format!("{name}: has the label {label}")));
             }
         }
-        release.assert_kept("metrics.txt", &facts);
+        release.assert_still_true("metrics.txt", &facts);
     }
 }
 
 #[tokio::test]
 async fn every_json_key_is_still_there_with_its_type() {
     for release in Release::all() {
-        let tidegate = busy_run(&release).await;
+        let tidegate = run_with_traffic(&release).await;
         let json = |command: &str| -> Value { serde_json::from_str(&release.run(command).0).unwrap() };
-        let ask = |command: &str| json(&format!("{command} -o json --admin {}", tidegate.admin_address));
+        let query = |command: &str| json(&format!("{command} -o json --admin {}", tidegate.admin_address));
         eventually(".apps[].revisions[].requests to have a figure", async || {
-            let revision = &ask("why shop")["apps"][0]["revisions"][0];
+            let revision = &query("why shop")["apps"][0]["revisions"][0];
             revision["requests"][0].is_number().then_some(())
         })
         .await;
 
-        let mut facts = keys("status", &ask("status"));
-        facts.extend(keys("why", &ask("why shop")));
+        let mut facts = keys("status", &query("status"));
+        facts.extend(keys("why", &query("why shop")));
         facts.extend(keys("migrate", &json("migrate -o json apps.yaml ignored-annotations.yaml")));
         let request = eventually("the access log", async || {
             let logs = tidegate.logs();
@@ -70,7 +70,7 @@ async fn every_json_key_is_still_there_with_its_type() {
             lines.find(|line| line["status"] == 200)
         });
         facts.extend(keys("access log", &request.await));
-        release.assert_kept("json-keys.txt", &facts);
+        release.assert_still_true("json-keys.txt", &facts);
     }
 }
 

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Facts about a build, one on each line of a recorded file.
+/// Statements about a build's interface, such as `tidegate run --listen: takes a value`. A recorded file has one
+/// on each line.
 pub type Facts = BTreeSet<String>;
 
 pub struct Release {
@@ -22,7 +23,7 @@ pub struct Release {
 }
 
 impl Release {
-    /// Every release, or only the one whose build `tests/releases/record` has named.
+    /// Every release or, under `tests/releases/record`, only the one that is being recorded.
     pub fn all() -> Vec<Self> {
         let name_of = |folder: &Path| folder.file_name().unwrap().to_str().unwrap().to_owned();
         if let Some(build) = std::env::var_os("TIDEGATE_TEST_RECORD").map(PathBuf::from) {
@@ -50,8 +51,8 @@ impl Release {
         fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
     }
 
-    /// Whether this run is to write the file. One that exists is never written again.
-    pub fn is_to_record(&self, file: &str) -> bool {
+    /// Whether this run should write the file. An existing record is never overwritten.
+    pub fn should_record(&self, file: &str) -> bool {
         self.is_recording && !self.path(file).exists()
     }
 
@@ -64,10 +65,10 @@ impl Release {
         output_of(command.current_dir(self.path("")))
     }
 
-    /// Every fact in the file is among those of the build under test, which may have more.
+    /// Asserts that `facts`, which describe the build under test, include every line of the recorded file.
     #[track_caller]
-    pub fn assert_kept(&self, file: &str, facts: &Facts) {
-        if self.is_to_record(file) {
+    pub fn assert_still_true(&self, file: &str, facts: &Facts) {
+        if self.should_record(file) {
             fs::write(self.path(file), String::from_iter(facts.iter().map(|fact| format!("{fact}\n"))))
                 .unwrap();
         }

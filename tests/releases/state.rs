@@ -16,7 +16,8 @@ fn apps(release: &Release, greeting: &str) -> String {
     release.read("apps.yaml").replace("value: first", &format!("value: {greeting}"))
 }
 
-/// Leaves the first Revisions in the state alone, `rolling` in mid-rollout, and `stopped` stopped by a command.
+/// Records a state folder in which the first Revisions exist only in the state and no longer in the files,
+/// `rolling` is in the middle of a rollout, and `stopped` was stopped by a command.
 async fn record(release: &Release) {
     let setup = Setup::new().program(&release.program).app(apps(release, "first"));
     let mut tidegate = setup.settings(SETTINGS).start().await;
@@ -41,7 +42,7 @@ fn is_rolling_out(service: &Value) -> bool {
     condition(service, "Ready")["reason"] == "RolloutInProgress" && targets == 2
 }
 
-/// What no upgrade may change about each object.
+/// The fields of each object that an upgrade must not change.
 fn identities(state: &str) -> Vec<Value> {
     let state: Value = serde_json::from_str(state).unwrap();
     let objects = state["objects"].as_array().unwrap().iter();
@@ -64,9 +65,9 @@ async fn greeting(tidegate: &Tidegate, host: &str) -> String {
 }
 
 #[tokio::test]
-async fn the_state_folder_opens_whole() {
+async fn the_state_folder_opens_with_every_object_unchanged() {
     for release in Release::all() {
-        if release.is_to_record("state") {
+        if release.should_record("state") {
             record(&release).await;
         }
         let mut setup =
@@ -84,8 +85,8 @@ async fn the_state_folder_opens_whole() {
         assert_eq!(stopped.header("tidegate-reason"), Some("Stopped"));
         let mut from_old_revision = 0;
         for _ in 0..100 {
-            let answer = greeting(&tidegate, "rolling.default.example.test").await;
-            from_old_revision += u32::from(answer == "Hello first!\n");
+            let text = greeting(&tidegate, "rolling.default.example.test").await;
+            from_old_revision += u32::from(text == "Hello first!\n");
         }
         // The new Revision has 1%, or one step more if the record is older than half a year.
         assert!((98..100).contains(&from_old_revision), "{from_old_revision}");

@@ -2,17 +2,24 @@
 
 use std::net::SocketAddr;
 
-use crate::harness::{App, Namespace, deploy, gateways, kubectl};
+use crate::harness::{App, Namespace, deploy_tidegate, kubectl, wait_gateways};
 
 #[tokio::test]
 async fn a_node_port_leads_to_the_gateway() {
-    let space = App::asleep().deploy_in(Namespace::alone("metal").await).await;
-    deploy("--set service.type=NodePort,service.nodePorts.http=30080,service.externalTrafficPolicy=Local")
-        .await;
-    gateways(2).await;
+    let namespace = App::asleep().deploy_in(Namespace::exclusive("metal").await).await;
+    deploy_tidegate(
+        "--set service.type=NodePort,service.nodePorts.http=30080,service.externalTrafficPolicy=Local",
+    )
+    .await;
+    wait_gateways(2).await;
     let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
-    space
-        .wait_answer(SocketAddr::new(node.parse().unwrap(), 30080), &space.host("app"), "/", "app-00001")
+    namespace
+        .wait_responder(
+            SocketAddr::new(node.parse().unwrap(), 30080),
+            &namespace.host("app"),
+            "/",
+            "app-00001",
+        )
         .await;
-    deploy("").await;
+    deploy_tidegate("").await;
 }

@@ -3,6 +3,6 @@
 mod bare_metal;
 mod clients;
 mod events;
-mod existing;
 mod gateway_api;
 mod ingress;
+mod scale_target;

@@ -1,4 +1,4 @@
-//! A Service that runs the test app, built up field by field.
+//! A builder for a Knative Service that runs the test app.
 
 use std::fmt;
 
@@ -20,15 +20,17 @@ impl App {
         Self::new().scaling("initial-scale", "0")
     }
 
-    /// It keeps one pod.
+    /// One pod always runs.
     pub fn awake() -> Self {
         Self::new().scaling("min-scale", "1")
     }
 
+    /// Sets `autoscaling.knative.dev/KEY` on the template.
     pub fn scaling(self, key: &str, value: &str) -> Self {
         self.annotation(&format!("autoscaling.knative.dev/{key}"), value)
     }
 
+    /// Sets an annotation on the template.
     pub fn annotation(mut self, key: &str, value: &str) -> Self {
         self.0["spec"]["template"]["metadata"]["annotations"][key] = value.into();
         self
@@ -50,6 +52,7 @@ impl App {
         self
     }
 
+    /// Replaces the container's environment with this one variable.
     pub fn env(self, name: &str, value: &str) -> Self {
         self.container("env", json!([{"name": name, "value": value}]))
     }
@@ -59,10 +62,10 @@ impl App {
         self.deploy_in(Namespace::new(prefix).await).await
     }
 
-    pub async fn deploy_in(self, space: Namespace) -> Namespace {
-        space.apply(self).await;
-        space.wait_ready("ksvc/app").await;
-        space
+    pub async fn deploy_in(self, namespace: Namespace) -> Namespace {
+        namespace.apply(self).await;
+        namespace.wait_ready("ksvc/app").await;
+        namespace
     }
 }
 
@@ -72,7 +75,12 @@ impl fmt::Display for App {
     }
 }
 
-/// The name of the pod that gave this answer.
+#[track_caller]
+pub fn assert_served(reply: &Reply) {
+    assert!(!pod_of(reply).is_empty());
+}
+
+/// The name of the pod that served this request, which must have succeeded.
 #[track_caller]
 pub fn pod_of(reply: &Reply) -> String {
     assert_eq!(reply.status, 200, "{reply:?}");

@@ -10,8 +10,8 @@ use tokio::process::Command;
 
 use super::{eventually, soon};
 
-/// These two are as `tests/cluster/deploy` sets them.
-pub const SYSTEM: &str = "tidegate-system";
+// These two must match `tests/cluster/deploy`.
+pub const SYSTEM_NAMESPACE: &str = "tidegate-system";
 pub const DOMAIN: &str = "example.com";
 
 /// What a program printed.
@@ -23,10 +23,15 @@ pub struct Output {
 }
 
 impl Output {
-    /// Its standard output; it must have succeeded.
+    #[track_caller]
+    pub fn assert_success(&self) {
+        assert!(self.is_success, "{}", self.stderr);
+    }
+
+    /// Asserts that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn text(self) -> String {
-        assert!(self.is_success, "{}", self.stderr);
+        self.assert_success();
         self.stdout
     }
 
@@ -35,9 +40,9 @@ impl Output {
         serde_json::from_str(&self.text()).unwrap()
     }
 
-    /// Its standard error; it must have failed.
+    /// Asserts that the program failed, and returns its standard error.
     #[track_caller]
-    pub fn refusal(self) -> String {
+    pub fn expect_failure(self) -> String {
         assert!(!self.is_success, "accepted: {}", self.stdout);
         self.stderr
     }
@@ -48,12 +53,12 @@ pub fn app_image() -> String {
     variable("TIDEGATE_TEST_APP_IMAGE")
 }
 
-pub fn own_image() -> String {
+pub fn tidegate_image() -> String {
     variable("TIDEGATE_TEST_IMAGE")
 }
 
 /// Where the public listener is reached.
-pub async fn gateway() -> SocketAddr {
+pub async fn gateway_address() -> SocketAddr {
     if let Ok(address) = std::env::var("TIDEGATE_TEST_GATEWAY") {
         return address.parse().expect("TIDEGATE_TEST_GATEWAY is IP:PORT");
     }
@@ -66,7 +71,7 @@ pub async fn kubectl(arguments: &str) -> Output {
     kubectl_with(arguments, "").await
 }
 
-/// Likewise, with `input` on its standard input.
+/// Like [`kubectl`], with `input` on its standard input.
 pub async fn kubectl_with(arguments: &str, input: impl Display) -> Output {
     soon(arguments, run(command("kubectl", arguments), input.to_string())).await
 }
@@ -76,7 +81,7 @@ pub async fn helm(arguments: &str) -> Output {
 }
 
 /// Runs a client such as `curl`, with `input` on its standard input.
-pub async fn program(name: &str, arguments: &str, input: impl Display) -> Output {
+pub async fn run_program(name: &str, arguments: &str, input: impl Display) -> Output {
     soon(arguments, run(command(name, arguments), input.to_string())).await
 }
 
@@ -86,22 +91,26 @@ pub async fn tidegate(arguments: &str) -> Output {
 
 /// An object of the installation, such as `deployment/tidegate`.
 pub async fn system_object(name: &str) -> Value {
-    kubectl(&format!("-n {SYSTEM} get {name} -o json")).await.json()
+    kubectl(&format!("-n {SYSTEM_NAMESPACE} get {name} -o json")).await.json()
 }
 
-/// Installs or upgrades the chart with further arguments for helm. The test must be [`super::Namespace::alone`].
-pub async fn deploy(arguments: &str) {
-    run(command("tests/cluster/deploy", arguments), String::new()).await.text();
-    webhook_answers().await;
+/// Installs or upgrades the chart with further arguments for helm. The test must hold a
+/// [`super::Namespace::exclusive`].
+pub async fn deploy_tidegate(arguments: &str) {
+    run(command("tests/cluster/deploy", arguments), String::new()).await.assert_success();
+    wait_webhook().await;
 }
 
-/// Ready pods reach the webhook's Service a moment later, and until then objects pass unchecked.
-pub(super) async fn webhook_answers() {
+/// Waits until the webhook refuses an invalid object. A ready pod becomes an endpoint of the webhook's Service a
+/// moment later, and until then the webhook fails open.
+pub(super) async fn wait_webhook() {
     let invalid = "{apiVersion: serving.knative.dev/v1, kind: Route, metadata: {name: probe}, spec: {}}";
     eventually("the webhook to answer", async || {
-        let output =
-            kubectl_with(&format!("-n {SYSTEM} create --dry-run=server -f -"), format!("---\n{invalid}"))
-                .await;
+        let output = kubectl_with(
+            &format!("-n {SYSTEM_NAMESPACE} create --dry-run=server -f -"),
+            format!("---\n{invalid}"),
+        )
+        .await;
         output.stderr.contains("validate.tidegate.dev").then_some(())
     })
     .await;
@@ -118,7 +127,7 @@ pub fn command(program: &str, arguments: &str) -> Command {
 async fn run(mut command: Command, input: String) -> Output {
     let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
     let mut stdin = child.stdin.take().unwrap();
-    // A program that exits without reading says why on its standard error.
+    // A failed write is ignored: a program that exits without reading its input says why on standard error.
     let (_, output) =
         tokio::join!(async move { stdin.write_all(input.as_bytes()).await }, child.wait_with_output());
     let (output, text) = (output.unwrap(), |bytes| String::from_utf8(bytes).unwrap());

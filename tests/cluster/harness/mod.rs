@@ -1,13 +1,17 @@
 //! Drives the cluster that `TIDEGATE_TEST_KUBECONFIG` names, through `kubectl` and the gateway.
 //!
 //! ```ignore
-//! let space = Namespace::new("wake").await;
-//! space.apply(&service("shop")).await;
-//! space.wait_ready("ksvc/shop").await;
-//! assert_eq!(space.get("shop", "/").await.status, 200);
+//! let namespace = Namespace::new("wake").await;
+//! namespace.apply(&service("shop")).await;
+//! namespace.wait_ready("ksvc/shop").await;
+//! assert_eq!(namespace.get("shop", "/").await.status, 200);
 //! ```
 
-#![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the modules shared with the end-to-end tests are only partly used here"
+)]
 
 mod app;
 #[path = "../../e2e/harness/certificates.rs"]
@@ -18,23 +22,23 @@ mod cluster;
 #[path = "../../e2e/harness/load.rs"]
 mod load;
 mod namespace;
-mod plain;
+mod plain_app;
 mod pods;
 #[path = "../../e2e/harness/routes.rs"]
 mod routes;
 #[path = "../../e2e/harness/wait.rs"]
 mod wait;
 
-pub use app::{App, pod_of};
+pub use app::{App, assert_served, pod_of};
 pub use certificates::Certificate;
 pub use client::{Body, Reply, body, open, open_h2, open_on, request};
 pub use cluster::{
-    DOMAIN, Output, SYSTEM, app_image, command, deploy, gateway, helm, kubectl, kubectl_with, own_image,
-    program, system_object, tidegate,
+    DOMAIN, Output, SYSTEM_NAMESPACE, app_image, command, deploy_tidegate, gateway_address, helm, kubectl,
+    kubectl_with, run_program, system_object, tidegate, tidegate_image,
 };
 pub use load::Load;
 pub use namespace::{Namespace, condition, service};
-pub use plain::Plain;
-pub use pods::{Pod, gateways, leader};
+pub use plain_app::PlainApp;
+pub use pods::{GATEWAY_ADMIN_PORT, Pod, SCALER_ADMIN_PORT, wait_gateways, wait_leader_and_follower};
 pub use routes::{Ingress, gateway_with, http_route, nginx};
 pub use wait::{DEADLINE, eventually, soon};

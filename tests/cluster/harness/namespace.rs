@@ -9,25 +9,26 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::timeout;
 
-use super::cluster::{command, webhook_answers};
+use super::cluster::{command, wait_webhook};
 use super::{
-    Body, DEADLINE, DOMAIN, Output, Reply, app_image, body, gateway, kubectl, kubectl_with, open, request,
+    Body, DEADLINE, DOMAIN, Output, Reply, app_image, body, gateway_address, kubectl, kubectl_with, open,
+    request,
 };
 
-/// Tests share the installation, except those that change it.
+/// A test that changes Tidegate's installation takes this lock for writing, and every other test for reading.
 static INSTALLATION: RwLock<()> = RwLock::const_new(());
-static FIRST_USE: OnceCell<()> = OnceCell::const_new();
+static WEBHOOK_READY: OnceCell<()> = OnceCell::const_new();
 
-enum Turn {
+enum InstallationLock {
     Shared(RwLockReadGuard<'static, ()>),
-    Alone(RwLockWriteGuard<'static, ()>),
+    Exclusive(RwLockWriteGuard<'static, ()>),
 }
 
 pub struct Namespace {
     pub name: String,
     /// The public listener as it was when the test began.
     pub gateway: SocketAddr,
-    turn: Turn,
+    lock: InstallationLock,
 }
 
 /// A Service that runs the test app.
@@ -48,19 +49,20 @@ pub fn condition(object: &Value, type_: &str) -> Value {
 
 impl Namespace {
     pub async fn new(prefix: &str) -> Self {
-        Self::create(prefix, Turn::Shared(INSTALLATION.read().await)).await
+        Self::create(prefix, InstallationLock::Shared(INSTALLATION.read().await)).await
     }
 
-    /// For a test that disturbs the installation, and puts it back with [`super::deploy`]. No other runs meanwhile.
-    pub async fn alone(prefix: &str) -> Self {
-        Self::create(prefix, Turn::Alone(INSTALLATION.write().await)).await
+    /// For a test that changes the installation. No other test runs meanwhile, and this one must restore it with
+    /// [`super::deploy_tidegate`].
+    pub async fn exclusive(prefix: &str) -> Self {
+        Self::create(prefix, InstallationLock::Exclusive(INSTALLATION.write().await)).await
     }
 
-    async fn create(prefix: &str, turn: Turn) -> Self {
-        FIRST_USE.get_or_init(webhook_answers).await;
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": format!("{prefix}-")}});
-        let name = kubectl_with("create -f - -o jsonpath={.metadata.name}", namespace).await.text();
-        Self { name, gateway: gateway().await, turn }
+    async fn create(prefix: &str, lock: InstallationLock) -> Self {
+        WEBHOOK_READY.get_or_init(wait_webhook).await;
+        let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": format!("{prefix}-")}});
+        let name = kubectl_with("create -f - -o jsonpath={.metadata.name}", manifest).await.text();
+        Self { name, gateway: gateway_address().await, lock }
     }
 
     /// Runs `kubectl` in this namespace, with arguments that are split at spaces.
@@ -74,7 +76,7 @@ impl Namespace {
 
     /// Applies YAML or JSON, which must be accepted.
     pub async fn apply(&self, manifest: impl Display) {
-        self.kubectl_with("apply -f -", manifest).await.text();
+        self.kubectl_with("apply -f -", manifest).await.assert_success();
     }
 
     /// An object such as `ksvc/shop`, or a list such as `pods -l app=shop`.
@@ -105,12 +107,14 @@ impl Namespace {
         last
     }
 
-    /// Waits until a condition of the object's present generation has `status`, and gives the condition.
+    /// Waits until a condition of the object's present generation has `status`, and returns the condition.
     pub async fn wait_condition(&self, object: &str, type_: &str, status: &str) -> Value {
         let is_current =
             |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
         condition(
-            &self.wait_for(object, |it| is_current(it) && condition(it, type_)["status"] == status).await,
+            &self
+                .wait_for(object, |object| is_current(object) && condition(object, type_)["status"] == status)
+                .await,
             type_,
         )
     }
@@ -135,10 +139,10 @@ impl Namespace {
     }
 
     /// Sets an autoscaling annotation on a live Revision.
-    pub async fn rescale(&self, revision: &str, key: &str, count: u32) {
+    pub async fn set_scaling(&self, revision: &str, key: &str, count: u32) {
         self.kubectl(&format!("annotate --overwrite {revision} autoscaling.knative.dev/{key}={count}"))
             .await
-            .text();
+            .assert_success();
     }
 
     pub fn send(&self, request: Request<Body>) -> impl Future<Output = Reply> + use<> {

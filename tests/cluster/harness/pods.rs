@@ -2,7 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Reply, SYSTEM, body, eventually, kubectl, open, request, system_object};
+use super::{Reply, SYSTEM_NAMESPACE, body, eventually, kubectl, open, request, system_object};
+
+pub const GATEWAY_ADMIN_PORT: u16 = 9090;
+pub const SCALER_ADMIN_PORT: u16 = 9091;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -11,7 +14,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// Its public listener, past the Kubernetes Service.
+    /// Its public listener, which bypasses the Kubernetes Service.
     pub fn address(&self) -> SocketAddr {
         SocketAddr::new(self.ip, 8080)
     }
@@ -22,7 +25,7 @@ impl Pod {
         async move { Reply::read(response.await.unwrap()).await }
     }
 
-    /// The sum of a metric's series on its gateway (port 9090) or its scaler (9091), if that answers.
+    /// The sum of a metric's series on one of the pod's admin ports, or `None` if that port does not answer.
     pub async fn metric(&self, port: u16, name: &str) -> Option<f64> {
         let scrape = request("GET", "admin.local", "/metrics").body(body("")).unwrap();
         let address = SocketAddr::new(self.ip, port);
@@ -38,10 +41,12 @@ impl Pod {
 }
 
 /// The ready pods, once there are this many and no others.
-pub async fn gateways(count: usize) -> Vec<Pod> {
+pub async fn wait_gateways(count: usize) -> Vec<Pod> {
     eventually("the gateways to settle", async || {
         let list =
-            kubectl(&format!("-n {SYSTEM} get pods -l app.kubernetes.io/name=tidegate -o json")).await.json();
+            kubectl(&format!("-n {SYSTEM_NAMESPACE} get pods -l app.kubernetes.io/name=tidegate -o json"))
+                .await
+                .json();
         let pods = list["items"].as_array()?.iter().map(|pod| {
             let serves = super::condition(pod, "Ready")["status"] == "True"
                 && pod["metadata"]["deletionTimestamp"].is_null();
@@ -53,13 +58,13 @@ pub async fn gateways(count: usize) -> Vec<Pod> {
     .await
 }
 
-/// The one of `pods` that holds the Lease and knows it, and one that does not.
-pub async fn leader(pods: &[Pod]) -> (Pod, Pod) {
+/// The pod that holds the Lease, once its metrics say that it leads, and one of the other pods.
+pub async fn wait_leader_and_follower(pods: &[Pod]) -> (Pod, Pod) {
     eventually("a leader", async || {
         let lease = system_object("lease/tidegate").await;
         let leads = |pod: &&Pod| lease["spec"]["holderIdentity"] == *pod.name;
         let (leader, follower) = (pods.iter().find(leads)?, pods.iter().find(|pod| !leads(pod))?);
-        (leader.metric(9091, "tidegate_scaler_leading").await == Some(1.0))
+        (leader.metric(SCALER_ADMIN_PORT, "tidegate_scaler_leading").await == Some(1.0))
             .then(|| (leader.clone(), follower.clone()))
     })
     .await

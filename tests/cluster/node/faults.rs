@@ -1,4 +1,5 @@
-//! Faults that take the node itself: signals to its processes, and dropped packets. Each undoes itself on drop.
+//! Faults that need access to the node: signals to its processes, and dropped packets. A guard ends the fault when
+//! it is dropped.
 
 use std::fs;
 use std::path::Path;
@@ -14,7 +15,7 @@ pub struct Process(Pid);
 
 pub struct Paused(Pid);
 
-pub struct Dropped(String);
+pub struct PacketDrop(String);
 
 impl Process {
     /// The scaler itself, not its supervisor.
@@ -26,12 +27,12 @@ impl Process {
         Self::in_pod(pod, "gateway", false)
     }
 
-    /// Told from any other on this machine by the folder that it runs in.
+    /// Its working directory distinguishes it from any other API server on this machine.
     pub fn api_server() -> Self {
         let kubeconfig = std::env::var("TIDEGATE_TEST_KUBECONFIG").unwrap();
         let state = Path::new(&kubeconfig).parent().unwrap();
-        Self::only(|process| {
-            has(process, "cmdline", "kube-apiserver")
+        Self::find_one(|process| {
+            proc_file_has(process, "cmdline", "kube-apiserver")
                 && process.join("cwd").read_link().is_ok_and(|cwd| cwd == state)
         })
     }
@@ -46,14 +47,14 @@ impl Process {
     }
 
     fn in_pod(pod: &Pod, subcommand: &str, supervised: bool) -> Self {
-        Self::only(|process| {
-            has(process, "cmdline", subcommand)
-                && has(process, "environ", &format!("HOSTNAME={}", pod.name))
-                && has(process, "environ", "TIDEGATE_SUPERVISED=1") == supervised
+        Self::find_one(|process| {
+            proc_file_has(process, "cmdline", subcommand)
+                && proc_file_has(process, "environ", &format!("HOSTNAME={}", pod.name))
+                && proc_file_has(process, "environ", "TIDEGATE_SUPERVISED=1") == supervised
         })
     }
 
-    fn only(wanted: impl Fn(&Path) -> bool) -> Self {
+    fn find_one(wanted: impl Fn(&Path) -> bool) -> Self {
         let processes = fs::read_dir("/proc").unwrap().flatten().filter(|entry| wanted(&entry.path()));
         let pids: Vec<i32> = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         assert_eq!(pids.len(), 1, "{pids:?}");
@@ -61,20 +62,21 @@ impl Process {
     }
 }
 
-fn has(process: &Path, list: &str, item: &str) -> bool {
+/// Whether a NUL-separated file in `/proc/PID`, such as `cmdline`, has this entry.
+fn proc_file_has(process: &Path, list: &str, item: &str) -> bool {
     fs::read(process.join(list))
-        .is_ok_and(|items| items.split(|&byte| byte == 0).any(|it| it == item.as_bytes()))
+        .is_ok_and(|items| items.split(|&byte| byte == 0).any(|entry| entry == item.as_bytes()))
 }
 
 impl Drop for Paused {
     fn drop(&mut self) {
-        kill(self.0, Signal::SIGCONT).ok();
+        let _ = kill(self.0, Signal::SIGCONT);
     }
 }
 
-impl Dropped {
-    /// Drops packets between pods. The kubelet's probes do not pass this way, so the pods stay ready.
-    pub fn packets(matching: String) -> Self {
+impl PacketDrop {
+    /// Drops packets between pods. The kubelet's probes do not pass through FORWARD, so the pods stay ready.
+    pub fn between_pods(matching: String) -> Self {
         Self::by_rule(format!("FORWARD {matching}"))
     }
 
@@ -89,7 +91,7 @@ impl Dropped {
     }
 }
 
-impl Drop for Dropped {
+impl Drop for PacketDrop {
     fn drop(&mut self) {
         iptables("-D", &self.0);
     }

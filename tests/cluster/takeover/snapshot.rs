@@ -1,4 +1,4 @@
-//! Puts back the objects that Knative Serving 1.23 with Kourier left in a namespace.
+//! Restores the objects that Knative Serving 1.23 with Kourier left in a namespace.
 //!
 //! They were read with `kubectl get`, owners first. The internal kinds are cut down to their metadata,
 //! some of them to two Revisions, and the test app stands in for queue-proxy.
@@ -22,41 +22,42 @@ pub fn internal_kinds() -> String {
 }
 
 /// The DomainMapping's host, which no other run may share.
-pub fn mapped_host(space: &Namespace) -> String {
-    format!("{}.example.org", space.name)
+pub fn mapped_host(namespace: &Namespace) -> String {
+    format!("{}.example.org", namespace.name)
 }
 
-/// No scaler may be running.
-pub async fn restore(space: &Namespace) {
-    define_internal_kinds().await;
+/// No scaler may be running, because it would reconcile a half-restored namespace.
+pub async fn restore(namespace: &Namespace) {
+    install_internal_crds().await;
     let text = OBJECTS
-        .replace("legacy", &space.name)
-        .replace("shop.example.org", &mapped_host(space))
+        .replace("legacy", &namespace.name)
+        .replace("shop.example.org", &mapped_host(namespace))
         .replace("dev.local/testapp:test", &app_image());
-    create_all(space, text).await;
+    create_all(namespace, text).await;
 }
 
 /// Creates the object on each line of `text`. Owners come first, and objects of one kind together.
-pub async fn create_all(space: &Namespace, mut text: String) {
+pub async fn create_all(namespace: &Namespace, mut text: String) {
     let parse =
-        |text: &str| Vec::<Value>::from_iter(text.lines().map(|it| serde_json::from_str(it).unwrap()));
+        |text: &str| Vec::<Value>::from_iter(text.lines().map(|line| serde_json::from_str(line).unwrap()));
     let mut start = 0;
     for of_one_kind in parse(&text).chunk_by(|a, b| a["kind"] == b["kind"]) {
         let objects = &parse(&text)[start..][..of_one_kind.len()];
         start += objects.len();
-        // Later objects name these in owner references, labels and selectors.
-        for (old, new) in objects.iter().zip(create(space, objects).await) {
+        // Later objects refer to these UIDs in owner references, labels and selectors, so they get the new ones.
+        for (old, new) in objects.iter().zip(create(namespace, objects).await) {
             text = text.replace(old["metadata"]["uid"].as_str().unwrap(), &new);
         }
     }
 }
 
 /// Gives the objects their generations and status too, and returns their new UIDs.
-async fn create(space: &Namespace, objects: &[Value]) -> Vec<String> {
+async fn create(namespace: &Namespace, objects: &[Value]) -> Vec<String> {
     let generation = |object: &Value| object["metadata"]["generation"].as_u64().unwrap_or(1);
-    // A generation is a change of spec, so an empty one alternates with the real one.
-    let as_of = |step: u64| {
-        let items = objects.iter().filter(|it| generation(it) >= step).map(|object| {
+    // Only a change of spec raises the generation. So the spec alternates between empty and real until the object
+    // has its recorded generation, and the last step is the real one.
+    let at_generation = |step: u64| {
+        let items = objects.iter().filter(|object| generation(object) >= step).map(|object| {
             let mut item = object.clone();
             item["metadata"].as_object_mut().unwrap().remove("uid");
             if (generation(object) - step) % 2 == 1 {
@@ -67,31 +68,31 @@ async fn create(space: &Namespace, objects: &[Value]) -> Vec<String> {
         list(items)
     };
     let create = "create --field-manager controller -f - -o jsonpath={.metadata.uid},";
-    let uids = space.kubectl_with(create, as_of(1)).await.text();
+    let uids = namespace.kubectl_with(create, at_generation(1)).await.text();
     for step in 2..=objects.iter().map(generation).max().unwrap() {
-        space.kubectl_with("replace -f -", as_of(step)).await.text();
+        namespace.kubectl_with("replace -f -", at_generation(step)).await.assert_success();
     }
     if objects[0].get("status").is_some() {
-        space.kubectl_with("replace --subresource status -f -", as_of(1)).await.text();
+        namespace.kubectl_with("replace --subresource status -f -", at_generation(1)).await.assert_success();
     }
     uids.split_terminator(',').map(str::to_owned).collect()
 }
 
-async fn define_internal_kinds() {
+async fn install_internal_crds() {
     for (group, kind, plural) in INTERNAL_KINDS {
         let group = format!("{group}.internal.knative.dev");
         let name = format!("{plural}.{group}");
-        let anything =
+        let open_schema =
             json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let definition = json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name},
             "spec": {
                 "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": anything}],
+                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": open_schema}],
             },
         });
-        kubectl_with("apply -f -", definition).await.text();
-        kubectl(&format!("wait --for condition=Established crd/{name}")).await.text();
+        kubectl_with("apply -f -", definition).await.assert_success();
+        kubectl(&format!("wait --for condition=Established crd/{name}")).await.assert_success();
     }
 }
 

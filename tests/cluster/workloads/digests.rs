@@ -1,4 +1,4 @@
-//! Pinning tags, against Debian's `docker-registry` on the built-in cluster's node.
+//! Resolving image tags to digests, against Debian's `docker-registry` on the built-in cluster's node.
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::{App, DEPLOYMENT, REVISION, SERVICE};
-use crate::harness::{Namespace, Reply, body, deploy, eventually, kubectl, open, request};
+use crate::harness::{Namespace, Reply, body, deploy_tidegate, eventually, kubectl, open, request};
 
 /// The user `ada`, whose password is `open-sesame`.
 const HTPASSWD: &str = "ada:$2b$04$abcdefghijklmnopqrstuuXcjcm5avyCiJoD2uS24xa2lb6fjMB3G\n";
@@ -21,7 +21,7 @@ fn file(text: impl ToString) -> NamedTempFile {
     file
 }
 
-/// Points the tag at an empty index, and gives its digest. No pod pulls it.
+/// Points the tag at an empty index, and returns its digest. No pod pulls it.
 async fn push(registry: SocketAddr, edition: &str) -> String {
     let media_type = "application/vnd.oci.image.index.v1+json";
     let index = json!({"schemaVersion": 2, "mediaType": media_type, "manifests": [], "annotations": {"edition": edition}});
@@ -40,7 +40,7 @@ fn image(deployment: &Value) -> &Value {
 async fn a_tag_is_pinned_once_with_the_service_accounts_pull_secret() {
     let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
     let Ok(registry) = TcpListener::bind((node.as_str(), 0)).and_then(|free| free.local_addr()) else {
-        // Written past the test runner's capture, so that it shows.
+        // The test runner would capture `eprintln!`, and hide that the test was skipped.
         return writeln!(std::io::stderr(), "SKIPPED: digests need the tests to run on the node").unwrap();
     };
     let passwords = file(HTPASSWD);
@@ -54,23 +54,28 @@ async fn a_tag_is_pinned_once_with_the_service_accounts_pull_secret() {
     eventually("the registry", async || tokio::net::TcpStream::connect(registry).await.ok()).await;
     let pinned = push(registry, "first").await;
 
-    let space = Namespace::alone("digest").await;
-    deploy(&format!("--set-string settings.registries-using-plain-http={registry}")).await;
-    space.kubectl("create serviceaccount puller").await.text();
+    let namespace = Namespace::exclusive("digest").await;
+    deploy_tidegate(&format!("--set-string settings.registries-using-plain-http={registry}")).await;
+    namespace.kubectl("create serviceaccount puller").await.assert_success();
     let app =
         App::asleep().container("image", format!("{registry}/app:1")).spec("serviceAccountName", "puller");
-    space.apply(app).await;
-    let denied = space.wait_for(REVISION, |it| it["status"].to_string().contains("refuses access")).await;
+    namespace.apply(app).await;
+    let denied = namespace
+        .wait_for(REVISION, |revision| revision["status"].to_string().contains("refuses access"))
+        .await;
     assert!(denied["status"].to_string().contains("ContainerMissing"));
 
     let login = format!("--docker-server {registry} --docker-username ada --docker-password open-sesame");
-    space.kubectl(&format!("create secret docker-registry login {login}")).await.text();
-    space.kubectl(r#"patch serviceaccount puller -p {"imagePullSecrets":[{"name":"login"}]}"#).await.text();
-    space.wait_ready(SERVICE).await;
-    assert_eq!(space.object(REVISION).await["status"]["containerStatuses"][0]["imageDigest"], pinned);
+    namespace.kubectl(&format!("create secret docker-registry login {login}")).await.assert_success();
+    namespace
+        .kubectl(r#"patch serviceaccount puller -p {"imagePullSecrets":[{"name":"login"}]}"#)
+        .await
+        .assert_success();
+    namespace.wait_ready(SERVICE).await;
+    assert_eq!(namespace.object(REVISION).await["status"]["containerStatuses"][0]["imageDigest"], pinned);
 
     assert_ne!(push(registry, "second").await, pinned);
-    space.kubectl(&format!("delete {DEPLOYMENT}")).await.text();
-    assert_eq!(*image(&space.wait_for(DEPLOYMENT, |_| true).await), pinned);
-    deploy("").await;
+    namespace.kubectl(&format!("delete {DEPLOYMENT}")).await.assert_success();
+    assert_eq!(*image(&namespace.wait_for(DEPLOYMENT, |_| true).await), pinned);
+    deploy_tidegate("").await;
 }

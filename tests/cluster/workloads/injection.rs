@@ -16,13 +16,14 @@ use tokio::net::TcpListener;
 use super::{App, pod_of, wait_recovery};
 use crate::harness::{Certificate, Namespace, app_image, condition, eventually, kubectl, kubectl_with};
 
-const GATE: &str = "example.com/registered";
+const READINESS_GATE: &str = "example.com/registered";
 
-/// Has a webhook on loopback apply `patch` to the namespace's new pods. False if the API server runs elsewhere.
-async fn inject(space: &Namespace, patch: Value) -> bool {
+/// Registers a webhook on loopback that applies `patch` to the namespace's new pods. Returns false if the API
+/// server runs on another machine, and so could not call it.
+async fn inject(namespace: &Namespace, patch: Value) -> bool {
     let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
     if TcpListener::bind((node.as_str(), 0)).await.is_err() {
-        // Written past the test runner's capture, so that it shows.
+        // The test runner would capture `eprintln!`, and hide that the test was skipped.
         writeln!(std::io::stderr(), "SKIPPED: injection needs the tests to run on the node").unwrap();
         return false;
     }
@@ -38,25 +39,26 @@ async fn inject(space: &Namespace, patch: Value) -> bool {
         }
     });
 
-    // The namespace owns the registration, so that both go together.
-    let uid = kubectl(&format!("get namespace {} -o jsonpath={{.metadata.uid}}", space.name)).await.text();
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": space.name, "uid": uid});
+    // The namespace owns the registration, so that it is deleted with the namespace.
+    let uid =
+        kubectl(&format!("get namespace {} -o jsonpath={{.metadata.uid}}", namespace.name)).await.text();
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace.name, "uid": uid});
     let registration = json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": space.name, "ownerReferences": [owner]},
+        "metadata": {"name": namespace.name, "ownerReferences": [owner]},
         "webhooks": [{
             "name": "inject.example.com",
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(&certificate.pem)},
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}},
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
         }],
     });
-    kubectl_with("create -f -", registration).await.text();
+    kubectl_with("create -f -", registration).await.assert_success();
     eventually("the webhook to be called", async || {
-        let trial = space.kubectl("run trial --image none --dry-run=server -o json").await;
+        let trial = namespace.kubectl("run trial --image none --dry-run=server -o json").await;
         trial.stdout.contains("example.com").then_some(())
     })
     .await;
@@ -73,15 +75,15 @@ async fn review(request: Request<Incoming>, patch: Value) -> Result<Response<Str
 
 #[tokio::test]
 async fn a_pod_with_an_injected_sidecar_waits_for_the_kubelet() {
-    let space = App::asleep().deploy("inject-sidecar").await;
+    let namespace = App::asleep().deploy("inject-sidecar").await;
     let sidecar = json!({
         "name": "proxy",
         "image": app_image(),
         "env": [{"name": "PORT", "value": "7000"}, {"name": "MESH", "value": "example.com"}],
         "readinessProbe": {"tcpSocket": {"port": 7000}, "initialDelaySeconds": 8, "periodSeconds": 1},
     });
-    if inject(&space, json!([{"op": "add", "path": "/spec/containers/-", "value": sidecar}])).await {
-        let pod = space.object(&format!("pod/{}", pod_of(&space.get("app", "/").await))).await;
+    if inject(&namespace, json!([{"op": "add", "path": "/spec/containers/-", "value": sidecar}])).await {
+        let pod = namespace.object(&format!("pod/{}", pod_of(&namespace.get("app", "/").await))).await;
         assert_eq!(pod["spec"]["containers"][1]["name"], "proxy");
         assert_eq!(condition(&pod, "Ready")["status"], "True");
     }
@@ -89,22 +91,22 @@ async fn a_pod_with_an_injected_sidecar_waits_for_the_kubelet() {
 
 #[tokio::test]
 async fn a_pod_with_an_injected_readiness_gate_waits_for_it() {
-    let space = App::asleep().annotation("tidegate.dev/hold-timeout", "3s").deploy("inject-gate").await;
-    let gates = json!([{"conditionType": GATE}]);
-    if !inject(&space, json!([{"op": "add", "path": "/spec/readinessGates", "value": gates}])).await {
+    let namespace = App::asleep().annotation("tidegate.dev/hold-timeout", "3s").deploy("inject-gate").await;
+    let gates = json!([{"conditionType": READINESS_GATE}]);
+    if !inject(&namespace, json!([{"op": "add", "path": "/spec/readinessGates", "value": gates}])).await {
         return;
     }
     let assert_held =
-        async || assert_eq!(space.get("app", "/").await.header("tidegate-reason"), Some("HoldTimeout"));
+        async || assert_eq!(namespace.get("app", "/").await.header("tidegate-reason"), Some("HoldTimeout"));
     assert_held().await;
     let pod = eventually("a pod", async || {
-        Some(format!("pod/{}", space.object("pods").await["items"][0]["metadata"]["name"].as_str()?))
+        Some(format!("pod/{}", namespace.object("pods").await["items"][0]["metadata"]["name"].as_str()?))
     })
     .await;
-    space.wait_for(&pod, |pod| condition(pod, "ContainersReady")["status"] == "True").await;
+    namespace.wait_for(&pod, |pod| condition(pod, "ContainersReady")["status"] == "True").await;
     assert_held().await;
 
-    let open = json!({"status": {"conditions": [{"type": GATE, "status": "True"}]}});
-    space.kubectl(&format!("patch {pod} --subresource status -p {open}")).await.text();
-    wait_recovery(&space).await;
+    let open = json!({"status": {"conditions": [{"type": READINESS_GATE, "status": "True"}]}});
+    namespace.kubectl(&format!("patch {pod} --subresource status -p {open}")).await.assert_success();
+    wait_recovery(&namespace).await;
 }

@@ -14,17 +14,17 @@ const SERVICE: &str = "ksvc/app";
 const REVISION: &str = "revision/app-00001";
 const DEPLOYMENT: &str = "deployment/app-00001-deployment";
 
-async fn wait_replicas(space: &Namespace, count: u32) {
-    space.wait_replicas(DEPLOYMENT, count).await;
+async fn wait_replicas(namespace: &Namespace, count: u32) {
+    namespace.wait_replicas(DEPLOYMENT, count).await;
 }
 
-async fn wait_serving(space: &Namespace, count: u32) {
-    space.wait_for(REVISION, |it| it["status"]["actualReplicas"] == count).await;
+async fn wait_serving(namespace: &Namespace, count: u32) {
+    namespace.wait_for(REVISION, |revision| revision["status"]["actualReplicas"] == count).await;
 }
 
-async fn wait_recovery(space: &Namespace) -> Reply {
+async fn wait_recovery(namespace: &Namespace) -> Reply {
     eventually("an answer from the app", async || {
-        Some(space.get("app", "/").await).filter(|it| it.status == 200)
+        Some(namespace.get("app", "/").await).filter(|reply| reply.status == 200)
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! The other annotations of ingress-nginx.
+//! ingress-nginx's annotations, apart from the access rules.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,17 @@ use crate::harness::{Certificate, Ingress, request};
 
 #[tokio::test]
 async fn paths_are_rewritten_and_clients_redirected() {
-    let on = |name, path| Ingress::new(name).path("web.test", "ImplementationSpecific", path, "web");
+    let ingress_for = |name, path| Ingress::new(name).path("web.test", "ImplementationSpecific", path, "web");
     let parts: [&dyn std::fmt::Display; 7] = [
-        &on("shop", "/shop(/|$)(.*)")
+        &ingress_for("shop", "/shop(/|$)(.*)")
             .with("use-regex", true)
             .with("rewrite-target", "/$2")
             .with("upstream-vhost", "inside.test"),
-        &on("old", "/old").with("permanent-redirect", "https://new.test$request_uri"),
-        &on("away", "/away").with("temporal-redirect", "https://away.test/"),
-        &on("pcre", "/secret(?!ive)").with("use-regex", true),
-        &on("secure", "/secure").with("force-ssl-redirect", true),
-        &on("root", "/")
+        &ingress_for("old", "/old").with("permanent-redirect", "https://new.test$request_uri"),
+        &ingress_for("away", "/away").with("temporal-redirect", "https://away.test/"),
+        &ingress_for("pcre", "/secret(?!ive)").with("use-regex", true),
+        &ingress_for("secure", "/secure").with("force-ssl-redirect", true),
+        &ingress_for("root", "/")
             .with("app-root", "/app")
             .with("from-to-www-redirect", true)
             .with("proxy-buffering", "on"),
@@ -57,12 +57,12 @@ async fn a_body_over_the_limit_is_refused_whether_or_not_its_length_is_announced
 }
 
 #[tokio::test]
-async fn the_timeouts_are_for_silences_and_not_for_the_whole() {
+async fn read_and_send_timeouts_limit_idle_time_and_not_the_whole_request() {
     let ingress = Ingress::to("web.test", "web").with("proxy-read-timeout", 2).with("proxy-send-timeout", 1);
     let backend = App::start().await;
-    let tidegate = serve(Setup::new(), &[&ingress, &plain_at("web", backend.address)]).await;
+    let tidegate = serve(Setup::new(), &[&ingress, &service_at("web", backend.address)]).await;
     let (_open, stalled) = open_body();
-    let (silent, talkative, upload) = tokio::join!(
+    let (silent, streaming, upload) = tokio::join!(
         tidegate.get("web.test", "/?sleep=60000"),
         tidegate.get("web.test", "/events?count=30&every=100"),
         tidegate.send(request("POST", "web.test", "/").body(stalled).unwrap()),
@@ -71,7 +71,7 @@ async fn the_timeouts_are_for_silences_and_not_for_the_whole() {
         [silent.header("tidegate-reason"), upload.header("tidegate-reason")],
         [Some("BackendTimeout"); 2]
     );
-    assert!(talkative.text().contains("data: 29"));
+    assert!(streaming.text().contains("data: 29"));
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn a_preflight_wakes_nothing_and_only_listed_origins_may_read() {
 }
 
 #[tokio::test]
-async fn a_canary_takes_its_weight_its_header_and_its_cookie() {
+async fn a_canary_is_chosen_by_weight_header_or_cookie() {
     let canary = Ingress::new("canary")
         .path("web.test", "Prefix", "/", "new")
         .with("canary", true)
@@ -114,20 +114,21 @@ async fn a_canary_takes_its_weight_its_header_and_its_cookie() {
     let canary = canary.with("canary-by-header", "X-Canary").with("canary-by-cookie", "beta");
     let tidegate =
         serve(Setup::new(), &[&Ingress::to("web.test", "old"), &canary, &app("old"), &app("new")]).await;
-    let canaries_of_eight = async |headers: &[(&str, &str)]| {
+    let canary_count_in_eight_requests = async |headers: &[(&str, &str)]| {
         let mut count = 0;
         for _ in 0..8 {
-            let request = headers
-                .iter()
-                .fold(request("GET", "web.test", "/"), |it, (name, value)| it.header(*name, *value));
-            count += usize::from(who(&send(tidegate.address, request).await) == "new");
+            let mut request = request("GET", "web.test", "/");
+            for (name, value) in headers {
+                request = request.header(*name, *value);
+            }
+            count += usize::from(responder(&send(tidegate.address, request).await) == "new");
         }
         count
     };
-    assert_eq!(canaries_of_eight(&[]).await, 2);
-    assert_eq!(canaries_of_eight(&[("x-canary", "always")]).await, 8);
-    assert_eq!(canaries_of_eight(&[("cookie", "a=1; beta=always")]).await, 8);
-    assert_eq!(canaries_of_eight(&[("x-canary", "never"), ("cookie", "beta=always")]).await, 0);
+    assert_eq!(canary_count_in_eight_requests(&[]).await, 2);
+    assert_eq!(canary_count_in_eight_requests(&[("x-canary", "always")]).await, 8);
+    assert_eq!(canary_count_in_eight_requests(&[("cookie", "a=1; beta=always")]).await, 8);
+    assert_eq!(canary_count_in_eight_requests(&[("x-canary", "never"), ("cookie", "beta=always")]).await, 0);
 }
 
 #[tokio::test]
@@ -153,7 +154,9 @@ async fn a_cookie_or_a_hash_keeps_a_client_on_one_instance() {
                 chosen
             );
         }
-        used.iter_mut().zip(chosen).for_each(|(used, pid)| _ = used.insert(pid));
+        for (pids, pid) in used.iter_mut().zip(chosen) {
+            pids.insert(pid);
+        }
     }
     assert!(used.iter().all(|pids| pids.len() > 1), "{used:?}");
 }
@@ -164,8 +167,8 @@ async fn the_back_end_may_speak_grpc_or_tls() {
     let parts: [&dyn std::fmt::Display; 4] = [
         &Ingress::to("grpc.test", "grpc").with("backend-protocol", "GRPC"),
         &Ingress::to("app.default.localhost", "secure").with("backend-protocol", "HTTPS"),
-        &plain_at("grpc", grpc.address),
-        &plain_at("secure", secure.address()),
+        &service_at("grpc", grpc.address),
+        &service_at("secure", secure.address()),
     ];
     let tidegate = serve(Setup::new(), &parts).await;
     let call = request("POST", "grpc.test", "/echo?grpc-status=5")

@@ -1,36 +1,41 @@
 //! The filters, timeouts and retries of an HTTPRoute.
 
-use super::gateways::{behind_gateway, to};
+use super::gateway_api::{backend_refs, behind_gateway};
 use super::*;
 use crate::gateway::kit::{App, Wire};
 use crate::harness::{http_route, request};
 
-fn under(prefix: &str, filter: Value, backends: Value) -> Value {
+fn prefix_rule(prefix: &str, filter: Value, backends: Value) -> Value {
     json!({"matches": [{"path": {"value": prefix}}], "filters": [filter], "backendRefs": backends})
 }
 
 #[tokio::test]
 async fn headers_paths_and_hosts_are_edited() {
-    let pair = |name, value| json!([{"name": name, "value": value}]);
-    let edits = json!({"set": pair("X-Set", "ours"), "add": pair("X-Add", "ours"), "remove": ["X-Remove"]});
-    let mut backend = to("web");
+    let header = |name, value| json!([{"name": name, "value": value}]);
+    let edits =
+        json!({"set": header("X-Set", "ours"), "add": header("X-Add", "ours"), "remove": ["X-Remove"]});
+    let mut backend = backend_refs("web");
     backend[0]["filters"] =
-        json!([{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": pair("X-Side", "web")}}]);
-    let rewrite = |to: Value| json!({"type": "URLRewrite", "urlRewrite": to});
+        json!([{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": header("X-Side", "web")}}]);
+    let rewrite = |config: Value| json!({"type": "URLRewrite", "urlRewrite": config});
     let rules = json!([
-        under("/in", json!({"type": "RequestHeaderModifier", "requestHeaderModifier": edits}), backend),
-        under("/out", json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": edits}), to("web")),
-        under(
+        prefix_rule("/in", json!({"type": "RequestHeaderModifier", "requestHeaderModifier": edits}), backend),
+        prefix_rule(
+            "/out",
+            json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": edits}),
+            backend_refs("web")
+        ),
+        prefix_rule(
             "/v1",
             rewrite(
                 json!({"hostname": "inside.test", "path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/"}})
             ),
-            to("web")
+            backend_refs("web")
         ),
-        under(
+        prefix_rule(
             "/all",
             rewrite(json!({"path": {"type": "ReplaceFullPath", "replaceFullPath": "/one"}})),
-            to("web")
+            backend_refs("web")
         ),
     ]);
     let (_tidegate, address) = behind_gateway(&[&http_route("web", rules), &app("web")]).await;
@@ -59,8 +64,8 @@ async fn headers_paths_and_hosts_are_edited() {
 
 #[tokio::test]
 async fn redirects_and_preflights_need_no_back_end() {
-    let redirect = |prefix, to: Value| {
-        under(prefix, json!({"type": "RequestRedirect", "requestRedirect": to}), json!([]))
+    let redirect = |prefix, config: Value| {
+        prefix_rule(prefix, json!({"type": "RequestRedirect", "requestRedirect": config}), json!([]))
     };
     let cors = json!({"allowOrigins": ["*"], "allowMethods": ["*"], "allowCredentials": true});
     let rules = json!([
@@ -68,7 +73,7 @@ async fn redirects_and_preflights_need_no_back_end() {
         redirect("/host", json!({"hostname": "new.test", "port": 80, "statusCode": 307})),
         redirect("/port", json!({"port": 8443, "statusCode": 303})),
         redirect("/old", json!({"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/new"}})),
-        under("/api", json!({"type": "CORS", "cors": cors}), json!([])),
+        prefix_rule("/api", json!({"type": "CORS", "cors": cors}), json!([])),
     ]);
     let (_tidegate, address) = behind_gateway(&[&http_route("web", rules)]).await;
     for (path, status, location) in [
@@ -85,25 +90,28 @@ async fn redirects_and_preflights_need_no_back_end() {
         .header("access-control-request-method", "PUT");
     let reply = send(address, preflight).await;
     let allowed = ["origin", "methods", "credentials"]
-        .map(|what| reply.header(&format!("access-control-allow-{what}")));
+        .map(|suffix| reply.header(&format!("access-control-allow-{suffix}")));
     assert_eq!(allowed, [Some("https://a.test"), Some("PUT"), Some("true")]);
 }
 
 #[tokio::test]
 async fn mirrors_get_their_share_of_copies_and_a_sleeping_one_is_not_woken() {
     let (whole, half) = (Mock::new().await, App::start().await);
-    let mirror = |name, percent| json!({"type": "RequestMirror", "requestMirror": {"backendRef": to(name)[0], "percent": percent}});
-    let rules = json!([{"filters": [mirror("whole", 100), mirror("half", 50), mirror("asleep", 100)], "backendRefs": to("web")}]);
-    let mirrors =
-        documents(&[&plain_at("whole", whole.address()), &plain_at("half", half.address), &app("asleep")]);
+    let mirror = |name, percent| json!({"type": "RequestMirror", "requestMirror": {"backendRef": backend_refs(name)[0], "percent": percent}});
+    let rules = json!([{"filters": [mirror("whole", 100), mirror("half", 50), mirror("asleep", 100)], "backendRefs": backend_refs("web")}]);
+    let mirrors = documents(&[
+        &service_at("whole", whole.address()),
+        &service_at("half", half.address),
+        &app("asleep"),
+    ]);
     let (tidegate, address) = behind_gateway(&[&http_route("web", rules), &mirrors, &app("web")]).await;
     for order in ["one", "two", "three", "four"] {
-        // The copy is never answered, which must not matter.
+        // The mirror never answers, and that must not delay the client's response.
         let reply = Reply::read(
             open(address, request("POST", "web.test", "/buy").body(body(order)).unwrap()).await.unwrap(),
         )
         .await;
-        assert_eq!(who(&reply), "web");
+        assert_eq!(responder(&reply), "web");
         let (head, copied) = whole.accept().await.message().await;
         assert!(head.starts_with("post /buy ") && copied == order, "{head}{copied}");
     }
@@ -115,7 +123,7 @@ async fn mirrors_get_their_share_of_copies_and_a_sleeping_one_is_not_woken() {
 
 #[tokio::test]
 async fn the_request_timeout_covers_the_wake_and_the_backend_timeout_does_not() {
-    let rule = |name: &str, timeouts| json!({"matches": [{"path": {"value": format!("/{name}")}}], "timeouts": timeouts, "backendRefs": to(name)});
+    let rule = |name: &str, timeouts| json!({"matches": [{"path": {"value": format!("/{name}")}}], "timeouts": timeouts, "backendRefs": backend_refs(name)});
     let rules =
         json!([rule("never", json!({"request": "300ms"})), rule("slow", json!({"backendRequest": "2s"}))]);
     let apps = documents(&[
@@ -135,35 +143,35 @@ async fn the_request_timeout_covers_the_wake_and_the_backend_timeout_does_not() 
 }
 
 #[tokio::test]
-async fn only_what_is_safe_to_repeat_is_tried_again() {
+async fn only_idempotent_requests_are_retried() {
     const UNAVAILABLE: &str = "HTTP/1.1 503 No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
     let server = Mock::new().await;
-    let rules = json!([{"retry": {"codes": [503], "attempts": 3}, "timeouts": {"backendRequest": "2s"}, "backendRefs": to("web")}]);
+    let rules = json!([{"retry": {"codes": [503], "attempts": 3}, "timeouts": {"backendRequest": "2s"}, "backendRefs": backend_refs("web")}]);
     let (_tidegate, address) =
-        behind_gateway(&[&http_route("web", rules), &plain_at("web", server.address())]).await;
-    let start =
+        behind_gateway(&[&http_route("web", rules), &service_at("web", server.address())]).await;
+    let start_request =
         |method| tokio::spawn(open(address, request(method, "web.test", "/").body(body("order")).unwrap()));
-    let attempt = async || -> Wire {
+    let accept_attempt = async || -> Wire {
         let mut app = server.accept().await;
         assert_eq!(app.message().await.1, "order");
         app
     };
 
-    let put = start("PUT");
-    attempt().await.send(UNAVAILABLE).await;
-    drop(attempt().await);
-    let _silent = attempt().await;
-    attempt().await.send("HTTP/1.1 201 Made\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").await;
+    let put = start_request("PUT");
+    accept_attempt().await.send(UNAVAILABLE).await;
+    drop(accept_attempt().await);
+    let _silent = accept_attempt().await;
+    accept_attempt().await.send("HTTP/1.1 201 Made\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").await;
     assert_eq!(put.await.unwrap().unwrap().status(), 201);
 
     for (method, attempts) in [("PUT", 4), ("POST", 1)] {
-        let call = start(method);
+        let call = start_request(method);
         for _ in 0..attempts {
-            attempt().await.send(UNAVAILABLE).await;
+            accept_attempt().await.send(UNAVAILABLE).await;
         }
-        let answer = call.await.unwrap().unwrap();
+        let response = call.await.unwrap().unwrap();
         assert_eq!(
-            (answer.status().as_u16(), answer.headers().get("tidegate-reason")),
+            (response.status().as_u16(), response.headers().get("tidegate-reason")),
             (503, None),
             "{method}"
         );

@@ -17,7 +17,7 @@ async fn paths_of_one_host_lead_to_several_knative_services_and_wake_only_their_
         .path("shop.test", "Exact", "/api/status", "front")
         .default_backend("front");
     let tidegate = serve(Setup::new(), &[&ingress, &app("api"), &app("files"), &app("front")]).await;
-    assert_eq!(who(&tidegate.get("shop.test", "/api/users").await), "api");
+    assert_eq!(responder(&tidegate.get("shop.test", "/api/users").await), "api");
     assert_asleep(&tidegate, "front");
     for (path, expected) in [
         ("/api", "api"),
@@ -29,7 +29,7 @@ async fn paths_of_one_host_lead_to_several_knative_services_and_wake_only_their_
         ("/static/../api", "api"),
         ("/static/..%2fapi", "400"),
     ] {
-        assert_eq!(who(&tidegate.get("shop.test", path).await), expected, "{path}");
+        assert_eq!(responder(&tidegate.get("shop.test", path).await), expected, "{path}");
     }
     assert_eq!(
         tidegate.get("shop.test", "/static/%2e%2e/api//a%2Fb?q=/../").await.json()["uri"],
@@ -39,37 +39,38 @@ async fn paths_of_one_host_lead_to_several_knative_services_and_wake_only_their_
 }
 
 #[tokio::test]
-async fn a_host_belongs_to_one_namespace_until_it_lets_go_or_the_host_is_shared() {
+async fn a_host_belongs_to_one_namespace_until_it_is_released_or_the_host_is_shared() {
     let (mine, theirs) = (
         Ingress::to("shop.test", "mine"),
         Ingress::new("theirs").path("shop.test", "Prefix", "/pay", "theirs"),
     );
-    let thief = Ingress::new("thief").path("mine.default.localhost", "Prefix", "/pay", "theirs");
-    let [theirs, thief, their_app] = [theirs.0, thief.0, app("theirs").0].map(|it| in_namespace(it, "other"));
+    let hijacker = Ingress::new("thief").path("mine.default.localhost", "Prefix", "/pay", "theirs");
+    let [theirs, hijacker, their_app] =
+        [theirs.0, hijacker.0, app("theirs").0].map(|object| in_namespace(object, "other"));
     let tidegate = serve(Setup::new().settings("{}"), &[&mine, &app("mine"), &their_app]).await;
     let pay = || request("GET", "shop.test", "/pay");
 
-    tidegate.edit(documents(&[&mine, &app("mine"), &theirs, &thief, &their_app])).await;
+    tidegate.edit(documents(&[&mine, &app("mine"), &theirs, &hijacker, &their_app])).await;
     tidegate.wait_log("shop.test belongs to another namespace").await;
     tidegate.wait_log("is the host of a Knative Service in another namespace").await;
-    assert_eq!(who(&send(tidegate.address, pay()).await), "mine");
-    assert_eq!(who(&tidegate.get("mine", "/pay").await), "mine");
+    assert_eq!(responder(&send(tidegate.address, pay()).await), "mine");
+    assert_eq!(responder(&tidegate.get("mine", "/pay").await), "mine");
 
     tidegate.write("settings.yaml", "shared-hosts: [shop.test]");
-    wait_for(tidegate.address, "theirs", pay).await;
+    wait_responder(tidegate.address, "theirs", pay).await;
     tidegate.write("settings.yaml", "{}");
-    wait_for(tidegate.address, "mine", pay).await;
+    wait_responder(tidegate.address, "mine", pay).await;
     tidegate.edit(documents(&[&app("mine"), &theirs, &their_app])).await;
-    wait_for(tidegate.address, "theirs", pay).await;
+    wait_responder(tidegate.address, "theirs", pay).await;
 }
 
 #[tokio::test]
 async fn terminating_endpoints_serve_only_while_none_is_ready() {
     let (old, new) = (App::start().await, App::start().await);
-    let leaving = (old.address, json!({"ready": false, "serving": true, "terminating": true}));
+    let terminating = (old.address, json!({"ready": false, "serving": true, "terminating": true}));
     let files = |new_is_ready: bool| {
-        let endpoints = [leaving.clone(), (new.address, json!({"ready": new_is_ready}))];
-        documents(&[&Ingress::to("web.test", "web"), &plain("web", &endpoints)])
+        let endpoints = [terminating.clone(), (new.address, json!({"ready": new_is_ready}))];
+        documents(&[&Ingress::to("web.test", "web"), &service_with_endpoints("web", &endpoints)])
     };
     let pid_at = async |address| send(address, request("GET", "web.test", "/")).await.json()["pid"].clone();
     let tidegate = serve(Setup::new(), &[&files(false)]).await;
@@ -82,8 +83,8 @@ async fn terminating_endpoints_serve_only_while_none_is_ready() {
         assert_eq!(pid_at(tidegate.address).await, ready);
     }
 
-    tidegate.edit(documents(&[&Ingress::to("web.test", "web"), &plain("web", &[])])).await;
-    let refused = wait_for(tidegate.address, "503", || request("GET", "web.test", "/")).await;
+    tidegate.edit(documents(&[&Ingress::to("web.test", "web"), &service_with_endpoints("web", &[])])).await;
+    let refused = wait_responder(tidegate.address, "503", || request("GET", "web.test", "/")).await;
     assert_eq!(refused.header("tidegate-reason"), Some("NoEndpoints"));
 }
 
@@ -97,7 +98,7 @@ async fn an_ipv6_client_reaches_an_ipv6_endpoint() {
         .spawn()
         .unwrap();
     let line = BufReader::new(app.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    let web = plain_at("web", line.rsplit(' ').next().unwrap().parse().unwrap());
+    let web = service_at("web", line.rsplit(' ').next().unwrap().parse().unwrap());
     let ingress = Ingress::to("web.test", "web").with("allowlist-source-range", "::1/128");
     let tidegate = serve(Setup::new().args(&["--listen", "[::1]:0"]), &[&ingress, &web]).await;
     let seen = tidegate.get("web.test", "/").await.json();
@@ -114,6 +115,6 @@ async fn a_missing_back_end_is_named_and_harms_no_other_path() {
     let load = Load::start(tidegate.address, "shop.test", "/", 2);
     load.wait_served(10).await;
     tidegate.edit(documents(&[&ingress, &app("front"), &app("typo")])).await;
-    wait_for(tidegate.address, "typo", || request("GET", "shop.test", "/api")).await;
+    wait_responder(tidegate.address, "typo", || request("GET", "shop.test", "/api")).await;
     load.finish().await.assert_flawless();
 }

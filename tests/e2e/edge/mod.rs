@@ -1,16 +1,16 @@
 //! Tidegate as the only ingress: TLS, Ingress, Gateway API and the limits at the edge.
 
 mod access;
+mod access_by_kind;
 mod annotations;
 mod clients;
 mod filters;
-mod gateways;
-mod guarded_objects;
+mod gateway_api;
 mod identity;
 mod ingress;
 mod isolation;
+mod request_targets;
 mod shared_gateway;
-mod targets;
 mod tls;
 mod traces;
 
@@ -28,59 +28,64 @@ use crate::harness::{Certificate, Reply, Service, Setup, Tidegate, body, documen
 /// Runs these documents, and waits until they are served.
 async fn serve(setup: Setup, parts: &[&dyn std::fmt::Display]) -> Tidegate {
     let tidegate = setup.app(documents(parts)).start().await;
-    for service in tidegate
-        .names("Service")
-        .iter()
-        .filter(|it| tidegate.object("Service", it).unwrap()["apiVersion"] != "v1")
-    {
-        tidegate.wait_ready(service).await;
+    for name in tidegate.names("Service") {
+        let is_knative = tidegate.object("Service", &name).unwrap()["apiVersion"] != "v1";
+        if is_knative {
+            tidegate.wait_ready(&name).await;
+        }
     }
     tidegate.wait_ingresses().await;
     tidegate
 }
 
-/// An app that sleeps until it is asked, and says its name.
+/// A Knative Service that sleeps until its first request, and has its name in every response.
 fn app(name: &str) -> Service {
     Service::new(name).asleep().env("NAME", name)
 }
 
 /// The name of the [`app`] that answered, or else the status.
-fn who(reply: &Reply) -> String {
-    let answer = serde_json::from_slice::<Value>(&reply.body).unwrap_or_default();
-    answer["env"]["NAME"].as_str().map_or_else(|| reply.status.as_str().into(), String::from)
+fn responder(reply: &Reply) -> String {
+    let description = serde_json::from_slice::<Value>(&reply.body).unwrap_or_default();
+    description["env"]["NAME"].as_str().map_or_else(|| reply.status.as_str().into(), String::from)
 }
 
 async fn send(address: SocketAddr, request: Builder) -> Reply {
     Reply::read(open(address, request.body(body("")).unwrap()).await.unwrap()).await
 }
 
-/// Asks until `expected` answers, as after an edit.
-async fn wait_for(address: SocketAddr, expected: &str, request: impl Fn() -> Builder) -> Reply {
+/// Repeats the request until its [`responder`] is `expected`, for a change that takes a moment to arrive.
+async fn wait_responder(address: SocketAddr, expected: &str, request: impl Fn() -> Builder) -> Reply {
     eventually(expected, async || {
         tokio::net::TcpStream::connect(address).await.ok()?;
-        Some(send(address, request()).await).filter(|reply| who(reply) == expected)
+        Some(send(address, request()).await).filter(|reply| responder(reply) == expected)
     })
     .await
 }
 
 /// A Kubernetes Service with port 80, and an EndpointSlice for each address.
-fn plain(name: &str, endpoints: &[(SocketAddr, Value)]) -> String {
+fn service_with_endpoints(name: &str, endpoints: &[(SocketAddr, Value)]) -> String {
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": [{"name": "http", "port": 80}]}});
-    let slices = endpoints.iter().enumerate().map(|(at, (address, conditions))| {
+    let slices = endpoints.iter().enumerate().map(|(index, (address, conditions))| {
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
-            "metadata": {"name": format!("{name}-{at}"), "labels": {"kubernetes.io/service-name": name}},
+            "metadata": {"name": format!("{name}-{index}"), "labels": {"kubernetes.io/service-name": name}},
             "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
             "ports": [{"name": "http", "port": address.port()}],
             "endpoints": [{"addresses": [address.ip()], "conditions": conditions}],
         })
     });
-    [service].into_iter().chain(slices).map(|it| it.to_string()).collect::<Vec<_>>().join("\n---\n")
+    [service]
+        .into_iter()
+        .chain(slices)
+        .map(|document| document.to_string())
+        .collect::<Vec<_>>()
+        .join("\n---\n")
 }
 
-fn plain_at(name: &str, address: SocketAddr) -> String {
-    plain(name, &[(address, json!({}))])
+/// A Kubernetes Service with one ready endpoint.
+fn service_at(name: &str, address: SocketAddr) -> String {
+    service_with_endpoints(name, &[(address, json!({}))])
 }
 
 fn assert_asleep(tidegate: &Tidegate, service: &str) {
@@ -93,15 +98,15 @@ fn assert_asleep(tidegate: &Tidegate, service: &str) {
     );
 }
 
-/// Answers each request over TLS with the server name that was asked for.
+/// Answers each request over TLS with the server name from the client's SNI.
 async fn serve_tls(server: Mock, certificate: Certificate) {
     while let Ok((stream, _)) = server.0.accept().await {
         let Ok(stream) = certificate.acceptor().accept(stream).await else { continue };
         let name = stream.get_ref().1.server_name().unwrap_or_default().to_owned();
-        let answer =
+        let service =
             service_fn(move |_| std::future::ready(Ok::<_, Infallible>(http::Response::new(name.clone()))));
         tokio::spawn(
-            hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), answer),
+            hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Certificates by name, their renewal, redirects and HSTS.
+//! Certificates by SNI, their renewal, redirects and HSTS.
 
 use futures::{SinkExt, StreamExt};
 use http_body_util::BodyExt;
@@ -40,7 +40,9 @@ async fn each_name_gets_its_own_certificate_then_a_wildcard_then_the_default() {
         serve(setup.file("apps/secrets.yaml", secrets), &[&ingress, &mapping, &app("web")]).await;
     let address = tidegate.listener("tls").await;
     tidegate
-        .wait_object("DomainMapping", "mapped.test", |it| it["status"]["url"] == "https://mapped.test")
+        .wait_object("DomainMapping", "mapped.test", |mapping| {
+            mapping["status"]["url"] == "https://mapped.test"
+        })
         .await;
 
     for (certificate, name) in
@@ -84,7 +86,7 @@ async fn a_bad_secret_leaves_the_last_good_certificate_and_other_hosts_alone() {
     tidegate.edit(documents(&[&routes, &mismatched.secret("a"), &neighbours.secret("b")])).await;
     tidegate.wait_log("Secret default/a has a certificate and a key that cannot be used together").await;
     wait_offered(address, &neighbours, "b.test").await;
-    assert_eq!(who(&get(address, &good, "a.test").await), "web");
+    assert_eq!(responder(&get(address, &good, "a.test").await), "web");
     assert!(!tidegate.logs().contains("PRIVATE KEY"));
 }
 
@@ -111,26 +113,26 @@ async fn streams_outlive_the_first_byte_timeout_new_routes_and_a_renewal() {
     let mut call = h2.send_request(call.unwrap()).await.unwrap();
     let events = http::Request::get(format!("https://{web}/events?count=100000&every=100")).body(body(""));
     let mut events = h2.send_request(events.unwrap()).await.unwrap();
-    let mut exchange = async || {
+    let mut ping_both_streams = async || {
         socket.send(Message::text("ping")).await.unwrap();
         assert_eq!(socket.next().await.unwrap().unwrap(), Message::text("ping"));
         messages.unbounded_send("ping".into()).unwrap();
         assert_eq!(next_data(&mut call).await, "ping");
     };
-    exchange().await;
+    ping_both_streams().await;
 
     tidegate.edit(documents(&[&apps, &second.secret("all"), &Ingress::to("new.test", "web")])).await;
     wait_offered(address, &second, web).await;
     tidegate.wait_ingresses().await;
-    // Thirty events are three seconds.
+    // Thirty events take three seconds, which is longer than the timeout for the first byte.
     while !String::from_utf8_lossy(&next_data(&mut events).await).contains("data: 30") {}
-    exchange().await;
+    ping_both_streams().await;
     drop(messages);
     assert_eq!(call.into_body().collect().await.unwrap().trailers().unwrap()["grpc-status"], "0");
 }
 
 #[tokio::test]
-async fn a_certificate_challenge_passes_for_an_app_that_is_stopped_guarded_and_redirected() {
+async fn an_acme_challenge_passes_for_an_app_that_is_stopped_guarded_and_redirected() {
     const CHALLENGE: &str = "/.well-known/acme-challenge/token";
     let stopped = app("web")
         .annotation("serving.knative.dev/stopped", true)
@@ -138,11 +140,11 @@ async fn a_certificate_challenge_passes_for_an_app_that_is_stopped_guarded_and_r
     let guarded = Ingress::to("shop.test", "web")
         .tls("shop.test", "not-issued-yet")
         .with("allowlist-source-range", "192.0.2.1");
-    let in_place = guarded.path("shop.test", "ImplementationSpecific", CHALLENGE, "solver");
-    let own = Ingress::new("solver").path("web.default.localhost", "Exact", CHALLENGE, "solver");
-    let tidegate = serve(Setup::new(), &[&stopped, &in_place, &own, &app("solver")]).await;
+    let with_solver_path = guarded.path("shop.test", "ImplementationSpecific", CHALLENGE, "solver");
+    let solver_ingress = Ingress::new("solver").path("web.default.localhost", "Exact", CHALLENGE, "solver");
+    let tidegate = serve(Setup::new(), &[&stopped, &with_solver_path, &solver_ingress, &app("solver")]).await;
     for host in ["shop.test", "web"] {
-        assert_eq!(who(&tidegate.get(host, CHALLENGE).await), "solver", "{host}");
+        assert_eq!(responder(&tidegate.get(host, CHALLENGE).await), "solver", "{host}");
         assert_eq!(tidegate.get(host, "/").await.status, 308, "{host}");
     }
     assert_eq!(tidegate.get("shop.test", "/.well-known/acme-challenge/other").await.status, 403);

@@ -1,4 +1,4 @@
-//! Request ids, and traces as a collector gets them.
+//! Request ids, and traces as an OTLP collector receives them.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,14 @@ use crate::harness::request;
 #[tokio::test]
 async fn a_request_has_one_id_at_the_app_in_the_log_and_in_a_refusal() {
     let tidegate = serve(Setup::new().settings("logging.enable-request-log: true"), &[&app("app")]).await;
-    let id_of = async |given: &str| {
+    let id_at_app = async |given: &str| {
         let reply = send(tidegate.address, request("GET", "app", "/").header("x-request-id", given)).await;
         reply.json()["headers"]["x-request-id"].as_str().unwrap().to_owned()
     };
-    assert_eq!(id_of("order-7").await, "order-7");
-    let made = [id_of("not fit").await, id_of("").await];
-    assert!(made[0] != made[1] && made.iter().all(|id| id.len() == 32));
-    tidegate.wait_log(&made[0]).await;
+    assert_eq!(id_at_app("order-7").await, "order-7");
+    let generated = [id_at_app("not fit").await, id_at_app("").await];
+    assert!(generated[0] != generated[1] && generated.iter().all(|id| id.len() == 32));
+    tidegate.wait_log(&generated[0]).await;
     tidegate.wait_log(tidegate.get("nobody", "/").await.header("x-request-id").unwrap()).await;
 }
 
@@ -47,10 +47,10 @@ async fn the_hold_is_a_span_of_its_own_in_the_callers_trace() {
         let batch = batch["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap();
         spans.extend(batch.iter().map(|span| (span["name"].as_str().unwrap().to_owned(), span.clone())));
     }
-    let [whole, hold, forward] = ["GET", "hold", "forward"].map(|name| &spans[name]);
+    let [root, hold, forward] = ["GET", "hold", "forward"].map(|name| &spans[name]);
     assert!(spans.values().all(|span| span["traceId"] == TRACE));
-    assert_eq!(whole["parentSpanId"], "b7ad6b7169203331");
-    assert_eq!([&hold["parentSpanId"], &forward["parentSpanId"]], [&whole["spanId"]; 2]);
+    assert_eq!(root["parentSpanId"], "b7ad6b7169203331");
+    assert_eq!([&hold["parentSpanId"], &forward["parentSpanId"]], [&root["spanId"]; 2]);
     assert_eq!(
         seen["headers"]["traceparent"],
         format!("00-{TRACE}-{}-01", forward["spanId"].as_str().unwrap())

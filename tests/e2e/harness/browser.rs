@@ -1,4 +1,4 @@
-//! Headless Chromium.
+//! Headless Chromium, for the tests of the dashboard and the built-in pages.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -15,11 +15,12 @@ use tokio_tungstenite::{WebSocketStream, client_async};
 
 use super::{eventually, soon};
 
-/// Whether the page fits, and the luminances of its background and its fainter text.
-const INSPECT: &str = r"(() => {
+/// A script that returns whether the page fits the window's width, and the relative luminances of its background
+/// and of a paragraph, which is its faintest text.
+const MEASURE_PAGE: &str = r"(() => {
     const linear = value => ((value / 255 + 0.055) / 1.055) ** 2.4;
     const luminance = colour => colour.match(/\d+/g).slice(0, 3)
-        .reduce((sum, value, at) => sum + linear(value) * [0.2126, 0.7152, 0.0722][at], 0);
+        .reduce((sum, value, index) => sum + linear(value) * [0.2126, 0.7152, 0.0722][index], 0);
     const style = selector => getComputedStyle(document.querySelector(selector));
     const root = document.documentElement;
     return [root.scrollWidth <= root.clientWidth,
@@ -30,7 +31,7 @@ const INSPECT: &str = r"(() => {
 pub struct Browser {
     socket: WebSocketStream<TcpStream>,
     session: Value,
-    calls: u64,
+    last_call_id: u64,
     _process: Child,
     _profile: TempDir,
 }
@@ -64,17 +65,17 @@ impl Browser {
         let (socket, _) =
             soon("DevTools", client_async(format!("ws://{address}{path}"), stream)).await.unwrap();
         let mut browser =
-            Self { socket, session: Value::Null, calls: 0, _process: process, _profile: profile };
+            Self { socket, session: Value::Null, last_call_id: 0, _process: process, _profile: profile };
         let tab = browser.call("Target.createTarget", json!({"url": "about:blank"})).await;
         let attach = json!({"targetId": tab["targetId"], "flatten": true});
         browser.session = browser.call("Target.attachToTarget", attach).await["sessionId"].take();
         browser
     }
 
-    /// The result, which is null if the call failed, as one does when the page reloads under it.
+    /// Calls a DevTools method. The result is null if the call fails, which happens when the page reloads meanwhile.
     pub async fn call(&mut self, method: &str, params: Value) -> Value {
-        self.calls += 1;
-        let mut call = json!({"id": self.calls, "method": method, "params": params});
+        self.last_call_id += 1;
+        let mut call = json!({"id": self.last_call_id, "method": method, "params": params});
         if !self.session.is_null() {
             call["sessionId"] = self.session.clone();
         }
@@ -82,7 +83,7 @@ impl Browser {
         loop {
             let message = soon(method, self.socket.next()).await.unwrap().unwrap();
             let mut message: Value = serde_json::from_slice(&message.into_data()).unwrap();
-            if message["id"] == self.calls {
+            if message["id"] == self.last_call_id {
                 return message["result"].take();
             }
         }
@@ -91,31 +92,31 @@ impl Browser {
     /// Evaluates a script until it gives something other than null or false.
     pub async fn wait_for(&mut self, script: &str) -> Value {
         eventually(script, async || {
-            let mut outcome =
+            let mut result =
                 self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true})).await;
-            Some(outcome["result"]["value"].take()).filter(|value| !value.is_null() && *value != false)
+            Some(result["result"]["value"].take()).filter(|value| !value.is_null() && *value != false)
         })
         .await
     }
 
-    /// Checks the fit and the contrast, wide and narrow. Screenshots are left in `target/tmp`.
-    pub async fn check_looks(&mut self, name: &str, wide: u32) {
-        for (scheme, width) in [("light", wide), ("dark", wide), ("light", 320)] {
+    /// Checks that the page fits and has WCAG's contrast of 4.5: in light and dark mode at the desktop's width, and
+    /// on a phone. Screenshots are left in `target/tmp`.
+    pub async fn assert_legible(&mut self, name: &str, desktop_width: u32) {
+        for (scheme, width) in [("light", desktop_width), ("dark", desktop_width), ("light", 320)] {
             let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
             self.call("Emulation.setEmulatedMedia", media).await;
-            let screen =
-                json!({"width": width, "height": wide * 3 / 5, "deviceScaleFactor": 1, "mobile": false});
+            let screen = json!({"width": width, "height": desktop_width * 3 / 5, "deviceScaleFactor": 1, "mobile": false});
             self.call("Emulation.setDeviceMetricsOverride", screen).await;
-            let (sound, ground, text): (bool, f64, f64) =
-                serde_json::from_value(self.wait_for(INSPECT).await).unwrap();
-            let contrast = (ground.max(text) + 0.05) / (ground.min(text) + 0.05);
-            assert!(sound && contrast >= 4.5, "{name}, {scheme}, {width}: contrast {contrast}");
-            assert_eq!(ground < text, scheme == "dark");
+            let (fits, background, text): (bool, f64, f64) =
+                serde_json::from_value(self.wait_for(MEASURE_PAGE).await).unwrap();
+            let contrast = (background.max(text) + 0.05) / (background.min(text) + 0.05);
+            assert!(fits && contrast >= 4.5, "{name}, {scheme}, {width}: contrast {contrast}");
+            assert_eq!(background < text, scheme == "dark");
 
-            let shoot = async || {
+            let take_screenshot = async || {
                 self.call("Page.captureScreenshot", json!({})).await["data"].as_str().map(String::from)
             };
-            let png = BASE64_STANDARD.decode(eventually("a screenshot", shoot).await).unwrap();
+            let png = BASE64_STANDARD.decode(eventually("a screenshot", take_screenshot).await).unwrap();
             fs::write(
                 Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{scheme}-{width}.png")),
                 png,

@@ -1,4 +1,4 @@
-//! Certificates, and clients that check them. The cluster tests use these too.
+//! Test certificates, and TLS clients and servers that use them. The cluster tests use these too.
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-/// It is its own authority, so a client that trusts it accepts no other.
+/// A self-signed certificate. A client that trusts only this one can tell which certificate a server presents.
 #[derive(Clone)]
 pub struct Certificate {
     pub pem: String,
@@ -21,9 +21,10 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn new(names: &[&str]) -> Self {
-        let made = rcgen::generate_simple_self_signed(Vec::from_iter(names.iter().map(ToString::to_string)))
-            .unwrap();
-        Self { pem: made.cert.pem(), key: made.signing_key.serialize_pem() }
+        let generated =
+            rcgen::generate_simple_self_signed(Vec::from_iter(names.iter().map(ToString::to_string)))
+                .unwrap();
+        Self { pem: generated.cert.pem(), key: generated.signing_key.serialize_pem() }
     }
 
     pub fn secret(&self, name: &str) -> Value {
@@ -31,7 +32,7 @@ impl Certificate {
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
     }
 
-    /// Fails unless the server shows this certificate for `name`.
+    /// Fails unless the server presents this certificate for `name`.
     pub async fn connect(
         &self,
         address: SocketAddr,

@@ -18,7 +18,7 @@ use super::soon;
 
 pub type Body = UnsyncBoxBody<Bytes, Infallible>;
 
-/// A whole response.
+/// A response whose body has been read to its end.
 #[derive(Debug)]
 pub struct Reply {
     pub status: StatusCode,
@@ -49,7 +49,7 @@ impl Reply {
     }
 }
 
-/// The host of a Service in the default namespace. A name with a dot is a host already.
+/// The host of a Service in the default namespace. A name with a dot is taken as a host, and left as it is.
 pub fn host(service: &str) -> String {
     if service.contains('.') { service.to_owned() } else { format!("{service}.default.localhost") }
 }
@@ -62,12 +62,12 @@ pub fn body(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).boxed_unsync()
 }
 
-/// Sends a request over HTTP/1.1 and returns at the response's head.
+/// Sends a request over HTTP/1.1 and returns once the response's head has arrived.
 pub async fn open(address: SocketAddr, request: Request<Body>) -> hyper::Result<Response<Incoming>> {
     open_on(connect(address).await.into_inner(), request).await
 }
 
-/// Likewise on a connection that is open already.
+/// Like [`open`], on a connection that the caller has made.
 pub async fn open_on(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Body>,
@@ -77,7 +77,7 @@ pub async fn open_on(
     soon("a response", sender.send_request(request)).await
 }
 
-/// Likewise over cleartext HTTP/2.
+/// Like [`open`], over cleartext HTTP/2.
 pub async fn open_h2(address: SocketAddr, mut request: Request<Body>) -> hyper::Result<Response<Incoming>> {
     if let Some(host) = request.headers_mut().remove("host") {
         *request.uri_mut() = format!("http://{}{}", host.to_str().unwrap(), request.uri()).parse().unwrap();

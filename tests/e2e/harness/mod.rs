@@ -1,4 +1,4 @@
-//! Runs `tidegate run` in a folder of its own, and gives tests the means to drive and watch it.
+//! Runs `tidegate run` in a temporary folder, and lets a test edit its files, send it requests and observe it.
 //!
 //! ```ignore
 //! let tidegate = Tidegate::start(Service::new("shop").env("COLOUR", "red")).await;
@@ -6,11 +6,12 @@
 //! assert_eq!(tidegate.get("shop", "/").await.json()["env"]["COLOUR"], "red");
 //! ```
 
-#![allow(dead_code, unused_imports, reason = "a toolbox, of which each test uses a part")]
+#![allow(dead_code, unused_imports, reason = "each test binary uses only part of the harness")]
 
 mod browser;
 mod certificates;
 mod client;
+mod commands;
 mod load;
 mod observe;
 mod requests;

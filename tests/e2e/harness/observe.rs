@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::run::MARKER;
+use super::run::MARKER_VARIABLE;
 use super::{Tidegate, eventually};
 
 impl Tidegate {
@@ -23,15 +23,15 @@ impl Tidegate {
         let page = self.admin("/metrics").await.text();
         let samples = page.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
         samples
-            .filter(|(set, _)| set.is_empty() || set.starts_with('{'))
-            .filter(|(set, _)| {
-                labels.iter().all(|(label, value)| set.contains(&format!("{label}=\"{value}\"")))
+            .filter(|(label_set, _)| label_set.is_empty() || label_set.starts_with('{'))
+            .filter(|(label_set, _)| {
+                labels.iter().all(|(label, value)| label_set.contains(&format!("{label}=\"{value}\"")))
             })
             .map(|(_, value)| value.parse::<f64>().unwrap())
             .sum()
     }
 
-    /// The objects of a kind in the state folder, which lags a little behind.
+    /// The objects of a kind in the state folder, which is written shortly after each change.
     pub fn objects(&self, kind: &str) -> Vec<Value> {
         let Ok(bytes) = fs::read(self.path(".tidegate/state.json")) else { return Vec::new() };
         let state: Value = serde_json::from_slice(&bytes).unwrap();
@@ -53,7 +53,7 @@ impl Tidegate {
         self.wait_stored(kind, name, |object| current(object) && test(object)).await
     }
 
-    /// For the kinds that have no `status.observedGeneration`.
+    /// Like [`Self::wait_object`], for the kinds that have no `status.observedGeneration`.
     pub async fn wait_stored(&self, kind: &str, name: &str, test: impl Fn(&Value) -> bool) -> Value {
         let wanted = async || self.object(kind, name).filter(&test);
         eventually(&format!("the {kind} {name}"), wanted).await
@@ -74,12 +74,12 @@ impl Tidegate {
     /// The live processes of the Revisions whose names start with `revision`, grandchildren included.
     pub fn processes(&self, revision: &str) -> Vec<i32> {
         let revision = format!("K_REVISION={revision}");
-        self.descendants(|variable| variable.starts_with(&revision))
+        self.processes_with_variable(|variable| variable.starts_with(&revision))
     }
 
-    /// Every live process that came of this run, itself included.
+    /// Every live process of this run, including Tidegate itself.
     pub fn all_processes(&self) -> Vec<i32> {
-        self.descendants(|_| true)
+        self.processes_with_variable(|_| true)
     }
 
     pub async fn wait_processes(&self, revision: &str, count: usize) -> Vec<i32> {
@@ -87,14 +87,15 @@ impl Tidegate {
         eventually(&format!("{count} processes of {revision}"), counted).await
     }
 
-    fn descendants(&self, has: impl Fn(&str) -> bool) -> Vec<i32> {
-        let marker = format!("{MARKER}={}", self.dir().display());
+    /// The processes of this run that have an environment variable which passes `is_match`.
+    fn processes_with_variable(&self, is_match: impl Fn(&str) -> bool) -> Vec<i32> {
+        let marker = format!("{MARKER_VARIABLE}={}", self.dir().display());
         let pids =
             fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         pids.filter(|pid| {
             let env = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
             let env = String::from_utf8_lossy(&env);
-            env.split('\0').any(|variable| variable == marker) && env.split('\0').any(&has)
+            env.split('\0').any(|variable| variable == marker) && env.split('\0').any(&is_match)
         })
         .collect()
     }
@@ -106,7 +107,7 @@ pub fn condition(object: &Value, type_: &str) -> Value {
     conditions.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
 }
 
-/// A zombie is not alive.
+/// A zombie has an empty command line, so it does not count as alive.
 pub fn is_alive(pid: i32) -> bool {
     fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty())
 }

@@ -4,8 +4,8 @@ use http::Request;
 
 use super::{Body, Reply, Tidegate, body, open, open_h2, request};
 
-/// These futures borrow nothing, so they can be spawned.
 impl Tidegate {
+    /// The future borrows nothing, so it can be spawned. The same holds for `send` and `send_h2`.
     pub fn get(&self, service: &str, path: &str) -> impl Future<Output = Reply> + use<> {
         self.send(request("GET", service, path).body(body("")).unwrap())
     }

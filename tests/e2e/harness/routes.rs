@@ -1,4 +1,4 @@
-//! Ingresses and Gateway API's objects. They print as JSON. The cluster tests use these too.
+//! Builders for Ingresses and Gateway API objects, which print as JSON. The cluster tests use these too.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ impl Ingress {
         )
     }
 
-    /// Sends all of the host to port 80 of a Service. The Ingress is named after the host's first label.
+    /// Routes every path of the host to port 80 of a Service. The Ingress is named after the host's first label.
     pub fn to(host: &str, service: &str) -> Self {
         Self::new(host.split('.').next().unwrap()).path(host, "Prefix", "/", service)
     }
@@ -52,6 +52,7 @@ impl fmt::Display for Ingress {
     }
 }
 
+/// The full key of an ingress-nginx annotation.
 pub fn nginx(name: &str) -> String {
     format!("nginx.ingress.kubernetes.io/{name}")
 }

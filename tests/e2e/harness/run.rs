@@ -12,9 +12,11 @@ use tempfile::TempDir;
 
 use super::eventually;
 
-/// Inherited by every process that a run starts, which is how they are found.
-pub(super) const MARKER: &str = "E2E_FOLDER";
+/// An environment variable that holds the run's folder. Every process of the run inherits it, so that tests can
+/// find them in `/proc`.
+pub(super) const MARKER_VARIABLE: &str = "E2E_FOLDER";
 
+/// Stands for an address until the log has named the real one.
 const UNBOUND: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
 
 /// A folder and the arguments for a run in it. The run serves the subfolder `apps`.
@@ -55,7 +57,7 @@ impl Setup {
         Self { subcommand: &["gateway", "--socket", "scaler.sock"], ..Self::new() }
     }
 
-    /// Runs another build than the one under test.
+    /// Runs this binary instead of the one under test.
     pub fn program(self, program: &Path) -> Self {
         Self { program: program.into(), ..self }
     }
@@ -70,7 +72,7 @@ impl Setup {
         self
     }
 
-    /// Writes `settings.yaml`, and passes it.
+    /// Writes `settings.yaml`, and passes it as `--settings`.
     pub fn settings(self, text: impl Display) -> Self {
         self.file("settings.yaml", text).args(&["--settings", "settings.yaml"])
     }
@@ -80,7 +82,7 @@ impl Setup {
         self
     }
 
-    /// Runs this script in the shell that then becomes Tidegate, as for a limit or a redirection.
+    /// Runs this script in a shell that then `exec`s Tidegate, to set a `ulimit` or redirect its output.
     pub fn shell(self, script: &'static str) -> Self {
         Self { shell: Some(script), ..self }
     }
@@ -89,14 +91,14 @@ impl Setup {
         self.dir.path().join(name)
     }
 
-    /// Starts it, and waits until it has its routes.
+    /// Starts Tidegate, and waits until `/readyz` succeeds.
     pub async fn start(self) -> Tidegate {
         let mut tidegate = self.spawn();
         tidegate.wait_started().await;
         tidegate
     }
 
-    /// Starts it and waits for nothing, as for a run that should fail.
+    /// Starts Tidegate without waiting for it, for a run that is expected to fail or will never be ready.
     pub fn spawn(self) -> Tidegate {
         let child = self.command().spawn().unwrap();
         Tidegate { address: UNBOUND, internal_address: UNBOUND, admin_address: UNBOUND, child, setup: self }
@@ -109,15 +111,18 @@ impl Setup {
             command.args(["-c", &format!("{script}; exec \"$0\" \"$@\"")]).arg(&self.program);
         }
         command.args(self.subcommand).args(&self.args);
-        let any = "127.0.0.1:0";
-        for (flag, value) in
-            [("--listen", any), ("--internal-listen", any), ("--admin-listen", any), ("--threads", "2")]
-        {
+        let any_port = "127.0.0.1:0";
+        for (flag, value) in [
+            ("--listen", any_port),
+            ("--internal-listen", any_port),
+            ("--admin-listen", any_port),
+            ("--threads", "2"),
+        ] {
             if !self.args.iter().any(|arg| arg == flag) {
                 command.args([flag, value]);
             }
         }
-        command.current_dir(self.dir.path()).env(MARKER, self.dir.path()).env("NO_COLOR", "1");
+        command.current_dir(self.dir.path()).env(MARKER_VARIABLE, self.dir.path()).env("NO_COLOR", "1");
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         command
     }
@@ -141,26 +146,26 @@ impl Tidegate {
         self.child.id().cast_signed()
     }
 
-    /// Writes a file, and waits for nothing.
+    /// Writes a file, without waiting for Tidegate to load it.
     pub fn write(&self, name: &str, text: impl Display) {
         write(&self.path(name), text);
     }
 
-    /// Replaces `apps/app.yaml`, and waits until the edit has been taken and stored.
+    /// Replaces `apps/app.yaml`, and waits until the edit has been accepted and stored.
     pub async fn edit(&self, app: impl Display) {
-        self.load("apps/app.yaml", app).await;
+        self.write_and_wait_loaded("apps/app.yaml", app).await;
     }
 
-    /// Waits until the gateway has the routes of every Ingress that has been loaded. Asking those could wake an
-    /// app, so it adds one more, and asks that.
+    /// Waits until the gateway has the routes of every Ingress that has been loaded. A request for one of them
+    /// could wake an app, so this adds a last Ingress that only redirects, and polls that one.
     pub async fn wait_ingresses(&self) {
         let host = format!("fence{}.test", self.logs().len());
         let fence = super::Ingress::to(&host, "none").with("temporal-redirect", "http://nowhere.test");
-        self.load("apps/fence.yaml", fence).await;
+        self.write_and_wait_loaded("apps/fence.yaml", fence).await;
         eventually("the routes", async || (self.get(&host, "/").await.status == 302).then_some(())).await;
     }
 
-    async fn load(&self, name: &str, text: impl Display) {
+    async fn write_and_wait_loaded(&self, name: &str, text: impl Display) {
         let loads = || self.logs().matches("loaded ").count();
         let before = loads();
         self.write(name, text);
@@ -181,14 +186,14 @@ impl Tidegate {
         self.wait_exit().await
     }
 
-    /// Starts a run that has ended again, with new ports and an empty log.
+    /// Restarts Tidegate after it has exited, in the same folder, with new ports and an empty log.
     pub async fn start_again(&mut self) {
         assert!(self.child.try_wait().unwrap().is_some(), "it is still running");
         self.child = self.setup.command().spawn().unwrap();
         self.wait_started().await;
     }
 
-    /// Learns the addresses of one that was only spawned.
+    /// Reads the listeners' addresses from the log. It is needed after [`Setup::spawn`].
     pub async fn wait_listening(&mut self) {
         self.address = self.listener("public").await;
         self.internal_address = self.listener("internal").await;
@@ -205,9 +210,9 @@ impl Tidegate {
         eventually("a listener", async || {
             assert_eq!(self.child.try_wait().unwrap(), None, "Tidegate has exited");
             let logs = self.logs().replace('"', "");
-            let named =
+            let is_announcement =
                 |line: &&str| line.contains("listening") && line.contains(name) && line.ends_with('\n');
-            let after = logs.split_inclusive('\n').find(named)?.split_once("address")?.1;
+            let after = logs.split_inclusive('\n').find(is_announcement)?.split_once("address")?.1;
             after[1..].split([' ', ',', '}', '\n']).next()?.parse().ok()
         })
         .await

@@ -1,4 +1,4 @@
-//! Services that run the test app.
+//! A builder for Knative Services that run the test app.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -91,7 +91,7 @@ impl fmt::Display for Service {
     }
 }
 
-/// Several documents as one file.
+/// Joins several documents into one YAML stream.
 pub fn documents(parts: &[&dyn fmt::Display]) -> String {
     parts.iter().map(|part| format!("---\n{part}\n")).collect()
 }
@@ -103,9 +103,10 @@ pub fn testapp() -> &'static Path {
         let path = Path::new(env!("CARGO_BIN_EXE_tidegate")).with_file_name("examples/testapp");
         if !path.exists() {
             let mut build = Command::new(env!("CARGO"));
-            build
-                .args(["build", "--example", "testapp"])
-                .args((!cfg!(debug_assertions)).then_some("--release"));
+            build.args(["build", "--example", "testapp"]);
+            if !cfg!(debug_assertions) {
+                build.arg("--release");
+            }
             assert!(build.status().unwrap().success(), "the test app does not build");
         }
         path

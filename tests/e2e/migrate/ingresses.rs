@@ -1,8 +1,8 @@
-//! The verdicts on Ingresses that were written for ingress-nginx.
+//! What `migrate` reports about Ingresses that were written for ingress-nginx.
 
 use serde_json::{Value, json};
 
-use super::{Report, stream, tidegate};
+use super::{Report, json_lines, tidegate};
 
 fn ingress(name: &str, path: &str, annotations: &[(&str, &str)]) -> Value {
     let annotations: Value = annotations
@@ -27,13 +27,13 @@ fn each_annotation_is_listed_once_even_beside_one_that_is_refused() {
         ("proxy-buffering", "on"),
     ];
     let with_snippet = [&guarded[..], &[("configuration-snippet", "deny all;")]].concat();
-    let report = Report::on(&[
+    let report = Report::for_objects(&[
         ingress("bare", "/", &[]),
         ingress("guarded", "/api(/|$)(.*)", &guarded),
         ingress("scripted", "/api(/|$)(.*)", &with_snippet),
     ]);
     assert_eq!(
-        report.standings(),
+        report.support_levels(),
         [("bare", "supported"), ("guarded", "different"), ("scripted", "refused")]
     );
     for name in ["guarded", "scripted"] {
@@ -49,7 +49,7 @@ fn each_annotation_is_listed_once_even_beside_one_that_is_refused() {
 fn what_would_not_be_served_is_refused() {
     let mut retired = ingress("retired", "/", &[]);
     retired["apiVersion"] = "extensions/v1beta1".into();
-    let report = Report::on(&[
+    let report = Report::for_objects(&[
         ingress("mistyped", "/", &[("whitelist-source-range", "the office")]),
         ingress("lookahead", "/(?!admin).*", &[("use-regex", "true")]),
         ingress("literal", "/(?!admin).*", &[]),
@@ -58,12 +58,12 @@ fn what_would_not_be_served_is_refused() {
     report.assert_remark("mistyped", "whitelist-source-range", "refused", "blocks the route");
     report.assert_remark("lookahead", "paths[0].path", "refused", "look-around");
     report.assert_remark("retired", "apiVersion", "refused", "networking.k8s.io/v1");
-    assert_eq!(report.standings()[2], ("literal", "supported"));
+    assert_eq!(report.support_levels()[2], ("literal", "supported"));
 }
 
 #[test]
 fn the_text_has_a_line_for_the_object_and_for_each_annotation() {
-    let file = stream(&[ingress("web", "/", &[("whitelist-source-range", "192.0.2.0/24")])]);
+    let file = json_lines(&[ingress("web", "/", &[("whitelist-source-range", "192.0.2.0/24")])]);
     let expected = "\
 supported  Ingress team/web (web.json:1)
   supported  nginx.ingress.kubernetes.io/whitelist-source-range

@@ -1,12 +1,12 @@
-//! Knative's ConfigMaps as settings.
+//! How `migrate` converts Knative's ConfigMaps to settings.
 
 use serde_json::{Value, json};
 
-use super::{Report, config, service, stream, tidegate};
+use super::{Report, config, json_lines, service, tidegate};
 
-fn a_tuned_installation() -> [Value; 5] {
-    let mut of_eventing = config("features", json!({"multi-container": "disabled"}));
-    of_eventing["metadata"]["namespace"] = "knative-eventing".into();
+fn customized_config_maps() -> [Value; 5] {
+    let mut eventing_features = config("features", json!({"multi-container": "disabled"}));
+    eventing_features["metadata"]["namespace"] = "knative-eventing".into();
     let domains = json!({
         "_example": "{", "example.com": "", "example.net": "# unused", "staff.example.org": "selector:\n  for: staff",
     });
@@ -18,13 +18,13 @@ fn a_tuned_installation() -> [Value; 5] {
         ),
         config("domain", domains),
         config("features", Value::Null),
-        of_eventing,
+        eventing_features,
     ]
 }
 
 #[test]
 fn keys_carry_over_and_those_without_an_equivalent_are_named() {
-    let report = Report::on(&a_tuned_installation());
+    let report = Report::for_objects(&customized_config_maps());
     let expected = json!({
         "stable-window": "30s",
         "domain-template": "{{.Name}}-{{.Namespace}}.{{.Domain}}",
@@ -42,7 +42,7 @@ fn keys_carry_over_and_those_without_an_equivalent_are_named() {
 
 #[test]
 fn the_printed_settings_are_accepted_and_the_values_hold_the_same() {
-    let files = [("config.json", &*stream(&a_tuned_installation()))];
+    let files = [("config.json", &*json_lines(&customized_config_maps()))];
     let settings = tidegate(&files, "migrate config.json -o settings").stdout;
     assert!(settings.starts_with("# config-autoscaler: activator-capacity: has no equivalent"), "{settings}");
     let app = service("app", json!({"image": "app"})).to_string();
@@ -52,15 +52,15 @@ fn the_printed_settings_are_accepted_and_the_values_hold_the_same() {
     let parse = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
     let values = parse(&tidegate(&files, "migrate config.json -o values").stdout);
     assert_eq!(values, json!({"settings": parse(&settings)}));
-    assert_eq!(values["settings"], Report::on(&a_tuned_installation()).0["settings"]);
+    assert_eq!(values["settings"], Report::for_objects(&customized_config_maps()).0["settings"]);
 
     let elsewhere = tidegate(&files, "migrate config.json -o values --knative-namespace other");
     assert!(elsewhere.code == Some(1) && elsewhere.stderr.contains("--knative-namespace"));
 }
 
 #[test]
-fn a_value_that_cannot_be_used_is_refused_and_spoils_no_other() {
-    let report = Report::on(&[
+fn a_value_that_cannot_be_used_is_refused_and_the_others_carry_over() {
+    let report = Report::for_objects(&[
         config("autoscaler", json!({"stable-window": "soon", "min-scale": "5", "max-scale": "2"})),
         config("defaults", json!({"max-revision-timeout-seconds": "100"})),
         config(
@@ -92,7 +92,7 @@ fn a_safeguard_that_would_be_lost_is_refused() {
         ("network", "autoTLS", "Enabled"),
         ("deployment", "runtime-class-name", "gvisor: {}"),
     ] {
-        let report = Report::on(&[config(name, json!({key: value}))]);
+        let report = Report::for_objects(&[config(name, json!({key: value}))]);
         report.assert_remark(&format!("config-{name}"), key, "refused", "no equivalent");
     }
 }

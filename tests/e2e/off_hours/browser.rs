@@ -20,13 +20,13 @@ async fn the_pages_are_legible_in_light_and_dark_and_the_waiting_page_reloads_in
     ]);
     let tidegate = Setup::new().settings("waiting-page-delay: 100ms").app(apps).start().await;
     tidegate.wait_ready("wiki").await;
-    tidegate.wait_verdict("shop", (503, "Stopped")).await;
+    tidegate.wait_status_and_reason("shop", (503, "Stopped")).await;
     let url = |name, rest| format!("http://{}:{}{rest}", host(name), tidegate.address.port());
     let mut browser = Browser::start().await;
 
     browser.call("Page.navigate", json!({"url": url("shop", "/")})).await;
     browser.wait_for("/shop is closed\\.\\s+It reopens on /.test(document.body.innerText)").await;
-    browser.check_looks("closed", 1000).await;
+    browser.assert_legible("closed", 1000).await;
     browser.wait_for(FETCHED_NOTHING).await;
 
     browser.call("Page.navigate", json!({"url": url("wiki", "/plain?a=b")})).await;
@@ -36,7 +36,7 @@ async fn the_pages_are_legible_in_light_and_dark_and_the_waiting_page_reloads_in
     let deep = url("wiki", "/a/b?c=d%20e#f");
     browser.call("Page.navigate", json!({"url": deep})).await;
     browser.wait_for("document.title == 'wiki is starting.'").await;
-    browser.check_looks("starting", 1000).await;
+    browser.assert_legible("starting", 1000).await;
     browser.wait_for(FETCHED_NOTHING).await;
     turnstile.let_one_through().await;
     assert_eq!(

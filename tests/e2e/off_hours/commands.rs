@@ -2,43 +2,32 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tokio::process::Command;
 
 use super::{HTML, STOPPED, config_map};
 use crate::gateway::kit::open_body;
-use crate::harness::{Reply, Service, Setup, Tidegate, body, documents, open, request, soon};
+use crate::harness::{Reply, Service, Setup, Tidegate, body, documents, open, request};
 
 impl Tidegate {
-    /// Runs the binary against this run's admin port, and gives its output or its error.
-    pub fn command(&self, line: &str) -> impl Future<Output = Result<String, String>> + use<> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
-        command.args(line.split(' ')).arg("--admin").arg(self.admin_address.to_string()).kill_on_drop(true);
-        async move {
-            let output = soon("the command", command.output()).await.unwrap();
-            let text = |bytes| String::from_utf8(bytes).unwrap();
-            if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-        }
-    }
-
-    fn switched_off(&self) -> Vec<String> {
-        let is_off = |name: &String| {
+    /// The Services that have the `stopped` annotation.
+    fn stopped_services(&self) -> Vec<String> {
+        let is_stopped = |name: &String| {
             self.object("Service", name).unwrap()["metadata"]["annotations"][STOPPED] == "true"
         };
-        self.names("Service").into_iter().filter(is_off).collect()
+        self.names("Service").into_iter().filter(is_stopped).collect()
     }
 
-    /// The Revisions that answer twenty requests: how many each of the first two got.
-    async fn shares(&self) -> [usize; 2] {
-        let mut shares = [0, 0];
+    /// Sends twenty requests, and returns how many of them `shop-a` and `shop-b` answered.
+    async fn request_counts(&self) -> [usize; 2] {
+        let mut counts = [0, 0];
         for _ in 0..20 {
-            shares[usize::from(self.get("shop", "/").await.json()["env"]["K_REVISION"] == "shop-b")] += 1;
+            counts[usize::from(self.get("shop", "/").await.json()["env"]["K_REVISION"] == "shop-b")] += 1;
         }
-        shares
+        counts
     }
 }
 
 /// Runs `first` as `shop-a` with 90%, and again as `shop-b` with 10% and the tag `next`.
-async fn split(first: Service, others: &str) -> (Tidegate, Service) {
+async fn start_with_split(first: Service, others: &str) -> (Tidegate, Service) {
     let tidegate = Tidegate::start(documents(&[&first.clone().revision_name("shop-a"), &others])).await;
     tidegate.wait_ready("shop").await;
     let both = first.revision_name("shop-b").traffic(json!([
@@ -51,20 +40,21 @@ async fn split(first: Service, others: &str) -> (Tidegate, Service) {
 }
 
 #[tokio::test]
-async fn a_stop_drains_outlasts_edits_and_a_crash_and_a_resume_restores_the_split() {
+async fn a_stop_drains_and_survives_edits_and_a_crash_and_a_resume_restores_the_split() {
     let shop =
         Service::new("shop").scaling("min-scale", 2).scaling("max-scale", 2).spec("containerConcurrency", 1);
     let page = config_map("off", json!({"page.html": "<p>{{name}} is off"})).to_string();
-    let (mut tidegate, shop) = split(shop.annotation("tidegate.dev/stop-page", "off"), &page).await;
+    let (mut tidegate, shop) =
+        start_with_split(shop.annotation("tidegate.dev/stop-page", "off"), &page).await;
     let uploads = [open_body(), open_body()].map(|(chunks, upload)| {
         (chunks, tokio::spawn(tidegate.send(request("POST", "next-shop", "/").body(upload).unwrap())))
     });
     tidegate.wait_running(2).await;
-    let held = tokio::spawn(tidegate.ask("next-shop", "GET /", &[HTML]));
+    let held = tokio::spawn(tidegate.send_with_headers("next-shop", "GET /", &[HTML]));
     tidegate.wait_held(1).await;
 
-    let impatient = tidegate.command("stop shop --wait --timeout 2s").await.unwrap_err();
-    assert!(impatient.contains("gave up waiting"), "{impatient}");
+    let timed_out = tidegate.command("stop shop --wait --timeout 2s").await.unwrap_err();
+    assert!(timed_out.contains("gave up waiting"), "{timed_out}");
     let held = held.await.unwrap();
     assert_eq!((held.verdict(), held.text().as_str()), ((503, "Stopped"), "<p>shop is off"));
     for (chunks, running) in uploads {
@@ -80,29 +70,30 @@ async fn a_stop_drains_outlasts_edits_and_a_crash_and_a_resume_restores_the_spli
     tidegate.stop(Signal::SIGKILL).await;
     tidegate.start_again().await;
     for host in ["shop", "next-shop"] {
-        assert_eq!(tidegate.ask(host, "GET /", &[HTML]).await.text(), "<p>shop is off");
+        assert_eq!(tidegate.send_with_headers(host, "GET /", &[HTML]).await.text(), "<p>shop is off");
     }
     assert!(tidegate.processes("shop").is_empty());
 
     assert!(tidegate.command("resume shop --wait").await.unwrap().ends_with("is ready\n"));
     assert_eq!(tidegate.processes("shop").len(), 4);
     assert_eq!(tidegate.names("Revision"), ["shop-a", "shop-b"]);
-    assert_eq!(tidegate.shares().await, [18, 2]);
+    assert_eq!(tidegate.request_counts().await, [18, 2]);
 }
 
 #[tokio::test]
 async fn a_stopped_revision_leaves_its_share_to_the_others_and_shows_its_services_page() {
     let page = config_map("off", json!({"page.txt": "off"})).to_string();
     let (tidegate, _) =
-        split(Service::new("shop").asleep().annotation("tidegate.dev/stop-page", "off"), &page).await;
+        start_with_split(Service::new("shop").asleep().annotation("tidegate.dev/stop-page", "off"), &page)
+            .await;
     tidegate.command("stop revision/shop-b --wait").await.unwrap();
-    assert_eq!(tidegate.wait_verdict("next-shop", (503, "Stopped")).await.text(), "off");
-    assert_eq!(tidegate.shares().await, [20, 0]);
+    assert_eq!(tidegate.wait_status_and_reason("next-shop", (503, "Stopped")).await.text(), "off");
+    assert_eq!(tidegate.request_counts().await, [20, 0]);
 
     tidegate.command("stop revision/shop-a --wait").await.unwrap();
-    assert_eq!(tidegate.wait_verdict("shop", (503, "Stopped")).await.text(), "off");
+    assert_eq!(tidegate.wait_status_and_reason("shop", (503, "Stopped")).await.text(), "off");
     tidegate.command("resume revision/shop-a revision/shop-b --wait").await.unwrap();
-    assert_eq!(tidegate.shares().await, [18, 2]);
+    assert_eq!(tidegate.request_counts().await, [18, 2]);
 }
 
 #[tokio::test]
@@ -122,12 +113,12 @@ async fn a_stopped_revision_is_not_collected_until_it_is_resumed() {
 }
 
 #[tokio::test]
-async fn services_are_chosen_by_label_or_namespace_and_a_slip_changes_nothing() {
+async fn services_are_chosen_by_label_or_namespace_and_a_typo_changes_nothing() {
     let service = |name, team| Service::new(name).asleep().label("team", team);
-    let mut far = service("far", "red");
-    far.0["metadata"]["namespace"] = "other".into();
+    let mut remote = service("remote", "red");
+    remote.0["metadata"]["namespace"] = "other".into();
     let tidegate =
-        Tidegate::start(documents(&[&service("cart", "red"), &service("blog", "blue"), &far])).await;
+        Tidegate::start(documents(&[&service("cart", "red"), &service("blog", "blue"), &remote])).await;
 
     for (line, words) in [
         ("stop blog carts", "did you mean \"cart\"?"),
@@ -139,20 +130,20 @@ async fn services_are_chosen_by_label_or_namespace_and_a_slip_changes_nothing() 
         let error = tidegate.command(line).await.unwrap_err();
         assert!(error.contains(words), "{line}: {error}");
     }
-    assert!(tidegate.switched_off().is_empty());
-    for (line, off) in [
+    assert!(tidegate.stopped_services().is_empty());
+    for (line, stopped) in [
         ("stop -l team=red", &["cart"][..]),
-        ("stop --all -n other", &["cart", "far"]),
-        ("stop --all", &["blog", "cart", "far"]),
-        ("resume -l team!=blue", &["blog", "far"]),
+        ("stop --all -n other", &["cart", "remote"]),
+        ("stop --all", &["blog", "cart", "remote"]),
+        ("resume -l team!=blue", &["blog", "remote"]),
     ] {
         tidegate.command(line).await.unwrap();
-        assert_eq!(tidegate.switched_off(), off, "{line}");
+        assert_eq!(tidegate.stopped_services(), stopped, "{line}");
     }
 }
 
 #[tokio::test]
-async fn no_web_page_can_give_a_command() {
+async fn the_admin_port_refuses_commands_from_browsers() {
     let tidegate = Tidegate::start(Service::new("shop").asleep()).await;
     let send = async |method, host, header: (&str, &str)| {
         let head = request(method, host, "/control/default/services/shop/stopped").header(header.0, header.1);
@@ -168,9 +159,9 @@ async fn no_web_page_can_give_a_command() {
     ] {
         assert_eq!(send(method, host, header).await, status, "{method} to {host} with {header:?}");
     }
-    assert!(tidegate.switched_off().is_empty());
+    assert!(tidegate.stopped_services().is_empty());
     assert_eq!(send("PUT", "127.0.0.1", HTML).await, 200);
-    assert_eq!(tidegate.switched_off(), ["shop"]);
+    assert_eq!(tidegate.stopped_services(), ["shop"]);
 }
 
 #[tokio::test]

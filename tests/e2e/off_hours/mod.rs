@@ -20,22 +20,25 @@ fn config_map(name: &str, data: Value) -> Value {
 }
 
 impl Tidegate {
-    /// `line` is a method and a path.
-    fn ask(
+    /// `line` is a method and a path, such as `GET /`.
+    fn send_with_headers(
         &self,
         service: &str,
         line: &str,
         headers: &[(&str, &str)],
     ) -> impl Future<Output = Reply> + use<> {
         let (method, path) = line.split_once(' ').unwrap();
-        let head = headers.iter().fold(request(method, service, path), |head, it| head.header(it.0, it.1));
+        let mut head = request(method, service, path);
+        for (name, value) in headers {
+            head = head.header(*name, *value);
+        }
         self.send(head.body(body("")).unwrap())
     }
 
-    /// Asks for `/` until the answer has this status and reason.
-    async fn wait_verdict(&self, service: &str, verdict: (u16, &str)) -> Reply {
-        let answered = async || Some(self.get(service, "/").await).filter(|reply| reply.verdict() == verdict);
-        eventually(&format!("{service} to answer {verdict:?}"), answered).await
+    /// Requests `/` until the response has this status and `Tidegate-Reason`.
+    async fn wait_status_and_reason(&self, service: &str, expected: (u16, &str)) -> Reply {
+        let poll = async || Some(self.get(service, "/").await).filter(|reply| reply.verdict() == expected);
+        eventually(&format!("{service} to answer {expected:?}"), poll).await
     }
 
     async fn wait_revisions(&self, names: &[&str]) {

@@ -8,17 +8,21 @@ use tokio::time::{Instant, sleep};
 use super::HTML;
 use crate::harness::{Service, Setup, Tidegate, documents, eventually};
 
-const PATHS: &str = "tidegate.dev/no-wake-paths";
+const NO_WAKE_PATHS: &str = "tidegate.dev/no-wake-paths";
 
 #[tokio::test]
 async fn polls_are_proxied_while_the_app_is_awake_and_do_not_keep_it_so() {
-    let app = Service::new("app").asleep().scaling("window", "6s").annotation(PATHS, "/healthz, /metrics/*");
+    let app = Service::new("app")
+        .asleep()
+        .scaling("window", "6s")
+        .annotation(NO_WAKE_PATHS, "/healthz, /metrics/*");
     let tidegate = Tidegate::start(app).await.routed().await;
     assert_eq!(tidegate.get("app", "/metrics/all").await.verdict(), (200, "Asleep"));
-    assert_eq!(tidegate.ask("app", "POST /healthz", &[]).await.verdict(), (503, "Asleep"));
+    assert_eq!(tidegate.send_with_headers("app", "POST /healthz", &[]).await.verdict(), (503, "Asleep"));
     assert_eq!(tidegate.get("app", "/healthz/deep").await.verdict(), (200, ""));
 
-    // Each poll outlasts a report, and one is always running.
+    // Each poll is longer than the gateway's report interval, and the next follows at once. If polls counted as
+    // load, every report would therefore show some, and the app would never sleep.
     let mut proxied = 0;
     eventually("the app to sleep", async || {
         let reply = tidegate.get("app", "/healthz?sleep=1200").await;
@@ -32,8 +36,8 @@ async fn polls_are_proxied_while_the_app_is_awake_and_do_not_keep_it_so() {
 }
 
 #[tokio::test]
-async fn a_broken_app_is_not_called_healthy_between_attempts_to_start_it() {
-    let app = Service::new("app").asleep().env("APP_EXIT_CODE", 3).annotation(PATHS, "/healthz");
+async fn a_broken_app_is_not_reported_as_healthy_between_attempts_to_start_it() {
+    let app = Service::new("app").asleep().env("APP_EXIT_CODE", 3).annotation(NO_WAKE_PATHS, "/healthz");
     let tidegate = Tidegate::start(app).await.routed().await;
     assert_eq!(tidegate.get("app", "/").await.verdict(), (503, "StartFailed"));
     let started = Instant::now();
@@ -51,26 +55,29 @@ async fn with_default_patterns_only_the_app_that_a_person_opens_wakes() {
     let setup =
         Setup::new().settings("{no-wake-paths: [/robots.txt], no-wake-user-agents: [uptime*bot, Pingdom]}");
     let tidegate =
-        setup.app(documents(&Vec::from_iter(apps.iter().map(|it| it as _)))).start().await.routed().await;
+        setup.app(documents(&Vec::from_iter(apps.iter().map(|app| app as _)))).start().await.routed().await;
     let monitor = ("user-agent", "Mozilla/5.0+(compatible; UptimeRobot/2.0)");
     for name in &names {
-        assert_eq!(tidegate.ask(name, "GET /", &[monitor, HTML]).await.verdict(), (200, "Asleep"));
+        assert_eq!(
+            tidegate.send_with_headers(name, "GET /", &[monitor, HTML]).await.verdict(),
+            (200, "Asleep")
+        );
         assert_eq!(tidegate.get(name, "/robots.txt").await.text(), "# The app is asleep.\n");
     }
     assert_eq!(
-        tidegate.ask("app-17", "GET /", &[("user-agent", "Firefox"), HTML]).await.verdict(),
+        tidegate.send_with_headers("app-17", "GET /", &[("user-agent", "Firefox"), HTML]).await.verdict(),
         (200, "")
     );
-    assert_eq!(tidegate.ask("exempt", "GET /", &[monitor]).await.verdict(), (200, ""));
+    assert_eq!(tidegate.send_with_headers("exempt", "GET /", &[monitor]).await.verdict(), (200, ""));
     assert_eq!(tidegate.processes("app-"), tidegate.processes("app-17"));
 }
 
 #[tokio::test]
-async fn a_match_is_no_way_around_container_concurrency_and_adds_no_instance() {
+async fn a_no_wake_request_obeys_container_concurrency_and_adds_no_instance() {
     let app = Service::new("app")
         .scaling("min-scale", 1)
         .spec("containerConcurrency", 1)
-        .annotation(PATHS, "/poll");
+        .annotation(NO_WAKE_PATHS, "/poll");
     let tidegate = Tidegate::start(app).await.routed().await;
     let replies = join_all((0..8).map(|_| tidegate.get("app", "/poll?sleep=500"))).await;
     assert!(replies.iter().all(|reply| reply.json()["peak"] == 1));

@@ -1,4 +1,5 @@
-//! Opening hours, closed dates and warm hours, on the real clock. The core's tests cross clock changes.
+//! Opening hours, closed dates and warm hours, on the real clock. Daylight saving
+//! time is covered by the core's unit tests.
 
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -8,8 +9,9 @@ use tokio::time::sleep;
 use super::{HTML, JSON};
 use crate::harness::{Service, Tidegate, condition, documents};
 
-/// The zone's offset is fixed, and not a whole hour.
+/// This zone has no daylight saving time, and its offset of 5:30 exposes any rounding to whole hours.
 const ZONE: &str = "Asia/Kolkata";
+const ZONE_OFFSET_SECONDS: i32 = 19_800;
 
 /// A whole minute, at least this many seconds from now.
 pub fn minute_after(seconds: i64) -> Timestamp {
@@ -17,10 +19,10 @@ pub fn minute_after(seconds: i64) -> Timestamp {
 }
 
 fn local(time: Timestamp, format: &str) -> String {
-    Offset::from_seconds(19_800).unwrap().to_datetime(time).strftime(format).to_string()
+    Offset::from_seconds(ZONE_OFFSET_SECONDS).unwrap().to_datetime(time).strftime(format).to_string()
 }
 
-/// Every day, the six hours from `start`.
+/// A schedule for the six hours from `start`, on every day of the week.
 pub fn hours_from(start: Timestamp) -> String {
     let end = start + SignedDuration::from_hours(6);
     format!("Mon-Sun {}-{} {ZONE}", local(start, "%H:%M"), local(end, "%H:%M"))
@@ -32,17 +34,23 @@ async fn a_closed_app_says_when_it_reopens_unless_it_is_stopped_by_hand() {
     let shop = Service::new("shop").annotation("tidegate.dev/open-hours", hours_from(opens));
     let tidegate = Tidegate::start(shop).await;
     let when = format!("{} ({ZONE})", local(opens, "%A %-d %B at %H:%M"));
-    let text = tidegate.wait_verdict("shop", (503, "Stopped")).await;
+    let text = tidegate.wait_status_and_reason("shop", (503, "Stopped")).await;
     assert_eq!(text.text(), format!("shop is closed. It reopens on {when}.\n"));
     assert!((7000..=7260).contains(&text.header("retry-after").unwrap().parse::<u32>().unwrap()));
-    assert!(tidegate.ask("shop", "GET /", &[HTML]).await.text().contains(&when));
-    assert_eq!(tidegate.ask("shop", "GET /", &[JSON]).await.json()["reopensAt"], opens.to_string());
-    let service =
-        tidegate.wait_object("Service", "shop", |it| condition(it, "Stopped")["reason"] == "Closed").await;
+    assert!(tidegate.send_with_headers("shop", "GET /", &[HTML]).await.text().contains(&when));
+    assert_eq!(
+        tidegate.send_with_headers("shop", "GET /", &[JSON]).await.json()["reopensAt"],
+        opens.to_string()
+    );
+    let service = tidegate
+        .wait_object("Service", "shop", |service| condition(service, "Stopped")["reason"] == "Closed")
+        .await;
     assert_eq!(service["status"]["annotations"]["tidegate.dev/next-change"], opens.to_string());
 
     tidegate.command("stop shop").await.unwrap();
-    tidegate.wait_object("Service", "shop", |it| condition(it, "Stopped")["reason"] == "Manual").await;
+    tidegate
+        .wait_object("Service", "shop", |service| condition(service, "Stopped")["reason"] == "Manual")
+        .await;
     assert_eq!(tidegate.get("shop", "/").await.header("retry-after"), None);
     assert!(tidegate.command("resume shop --wait").await.unwrap().contains("is closed by its schedule"));
     assert!(tidegate.processes("shop").is_empty());
@@ -56,7 +64,13 @@ async fn a_closed_date_stops_an_app_in_its_warm_hours() {
     let tidegate = Tidegate::start(&shop).await;
     tidegate.wait_processes("shop", 1).await;
     tidegate.edit(shop.annotation("tidegate.dev/closed-dates", format!("{today}..{tomorrow}"))).await;
-    assert!(tidegate.wait_verdict("shop", (503, "Stopped")).await.text().contains("at 00:00 (Asia/Kolkata)"));
+    assert!(
+        tidegate
+            .wait_status_and_reason("shop", (503, "Stopped"))
+            .await
+            .text()
+            .contains("at 00:00 (Asia/Kolkata)")
+    );
     tidegate.wait_processes("shop", 0).await;
 }
 
@@ -90,8 +104,8 @@ async fn a_boundary_takes_effect_by_itself_and_also_when_it_passes_during_a_rest
         }
         assert_eq!(tidegate.get("closing", "/").await.verdict(), (503, "Stopped"));
         assert_eq!(tidegate.get("cooling", "/").await.status, 200);
-        let warm =
-            tidegate.wait_object("Service", "warming", |it| condition(it, "Scheduled")["reason"] == "Warm");
+        let warm = tidegate
+            .wait_object("Service", "warming", |service| condition(service, "Scheduled")["reason"] == "Warm");
         assert_eq!(warm.await["metadata"]["generation"], 1);
     }
 }

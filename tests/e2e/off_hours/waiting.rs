@@ -12,7 +12,8 @@ use crate::harness::{Service, Setup, Tidegate, documents, request};
 
 pub(super) const WAITING_PAGE: &str = "tidegate.dev/waiting-page";
 const NAVIGATE: (&str, &str) = ("sec-fetch-mode", "navigate");
-const OVER_PLAIN_HTTP: (&str, &str) = ("upgrade-insecure-requests", "1");
+/// Over plain HTTP a browser sends no `Sec-Fetch-Mode`, and this header marks a navigation instead.
+const UPGRADE_INSECURE: (&str, &str) = ("upgrade-insecure-requests", "1");
 
 #[tokio::test]
 async fn only_a_navigation_gets_the_page_and_no_cache_may_keep_it() {
@@ -25,13 +26,13 @@ async fn only_a_navigation_gets_the_page_and_no_cache_may_keep_it() {
         ("GET /fragment", &[HTML, ("sec-fetch-mode", "cors")]),
         ("GET /by-a-program", &[HTML]),
         ("GET /prefetched", &[HTML, NAVIGATE, ("sec-purpose", "prefetch")]),
-        ("POST /form", &[HTML, NAVIGATE, OVER_PLAIN_HTTP]),
+        ("POST /form", &[HTML, NAVIGATE, UPGRADE_INSECURE]),
     ]
-    .map(|(line, headers)| tokio::spawn(tidegate.ask("app", line, headers)));
+    .map(|(line, headers)| tokio::spawn(tidegate.send_with_headers("app", line, headers)));
     tidegate.wait_held(6).await;
 
-    for sign in [NAVIGATE, OVER_PLAIN_HTTP] {
-        let page = tidegate.ask("app", "GET /", &[HTML, sign]).await;
+    for navigation_header in [NAVIGATE, UPGRADE_INSECURE] {
+        let page = tidegate.send_with_headers("app", "GET /", &[HTML, navigation_header]).await;
         assert_eq!(page.verdict(), (503, "Starting"));
         let headers = ["cache-control", "retry-after", "refresh"].map(|name| page.header(name).unwrap());
         assert_eq!(headers, ["no-store", "1", "1"]);
@@ -42,14 +43,14 @@ async fn only_a_navigation_gets_the_page_and_no_cache_may_keep_it() {
 }
 
 #[tokio::test]
-async fn an_owners_page_cannot_be_made_cacheable_and_its_visit_wakes_the_app() {
+async fn a_custom_page_cannot_be_made_cacheable_and_its_visit_wakes_the_app() {
     let turnstile = Turnstile::new();
     let data =
         json!({"page.html": "<p>Waking {{name}}", "status": "200", "headers": "Cache-Control: max-age=60"});
     let apps =
         documents(&[&turnstile.service("app").annotation(WAITING_PAGE, "soon"), &config_map("soon", data)]);
     let tidegate = Tidegate::start(apps).await.routed().await;
-    let page = tidegate.ask("app", "GET /", &[HTML, NAVIGATE]).await;
+    let page = tidegate.send_with_headers("app", "GET /", &[HTML, NAVIGATE]).await;
     assert_eq!((page.verdict(), page.header("cache-control")), ((503, "Starting"), Some("no-store")));
     assert!(page.text().starts_with("<p>Waking app<script>"), "{}", page.text());
     turnstile.let_one_through().await;
@@ -63,7 +64,7 @@ async fn a_navigation_keeps_its_place_in_the_queue_of_an_app_that_is_only_busy()
     let (chunks, upload) = open_body();
     tokio::spawn(tidegate.send(request("POST", "app", "/").body(upload).unwrap()));
     tidegate.wait_running(1).await;
-    let navigation = tokio::spawn(tidegate.ask("app", "GET /", &[HTML, NAVIGATE]));
+    let navigation = tokio::spawn(tidegate.send_with_headers("app", "GET /", &[HTML, NAVIGATE]));
     tidegate.wait_held(1).await;
     sleep(Duration::from_millis(500)).await;
     drop(chunks);

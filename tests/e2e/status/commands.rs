@@ -1,4 +1,4 @@
-//! The table, its other forms, and completions.
+//! The table of `tidegate status`, its `--watch` and JSON output, and shell completions.
 
 use std::process::Stdio;
 
@@ -60,16 +60,16 @@ async fn a_watch_prints_each_change_and_ends_when_its_reader_does() {
     watch.args(["status", "--watch", "-o", "json", "--admin", &tidegate.admin_address.to_string()]);
     let mut watch = watch.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
-    let mut until = async |state: &str| {
+    let mut wait_state = async |state: &str| {
         eventually(state, async || {
             let overview: Value = serde_json::from_str(&lines.next_line().await.unwrap().unwrap()).unwrap();
             (overview["apps"][0]["state"] == state).then_some(())
         })
         .await;
     };
-    until("Asleep").await;
+    wait_state("Asleep").await;
     tidegate.get("shop", "/").await;
-    until("Awake").await;
+    wait_state("Awake").await;
     drop(lines);
     assert!(soon("the watch to end", watch.wait()).await.unwrap().success());
 }

@@ -29,7 +29,7 @@ impl Browser {
     async fn click(&mut self, label: &str) {
         let buttons = "[...document.querySelectorAll('button')]";
         self.wait_for(&format!(
-            "{buttons}.find(it => it.textContent.includes({})).click() ?? true",
+            "{buttons}.find(button => button.textContent.includes({})).click() ?? true",
             json!(label)
         ))
         .await;
@@ -37,27 +37,27 @@ impl Browser {
 }
 
 #[tokio::test]
-async fn it_is_read_only_and_refuses_a_host_name_that_dns_could_rebind() {
+async fn the_dashboard_is_read_only_and_refuses_a_host_name_that_dns_could_rebind() {
     let tidegate = Tidegate::start(Service::new("shop").asleep()).await;
     tidegate.wait_ready("shop").await;
-    let ask = async |method, host, path| {
+    let send = async |method, host, path| {
         let request = request(method, host, path).body(body("")).unwrap();
         Reply::read(open(tidegate.admin_address, request).await.unwrap()).await
     };
     for path in ["/", "/main.js", "/overview.json"] {
-        let reply = ask("GET", "127.0.0.1", path).await;
+        let reply = send("GET", "127.0.0.1", path).await;
         assert_eq!(reply.status, 200);
         assert!(reply.header("content-security-policy").unwrap().starts_with("default-src 'none'"));
-        assert_eq!(ask("GET", "rebound.example", path).await.status, 403);
-        assert_eq!(ask("POST", "127.0.0.1", path).await.status, 405);
+        assert_eq!(send("GET", "rebound.example", path).await.status, 403);
+        assert_eq!(send("POST", "127.0.0.1", path).await.status, 405);
     }
-    assert_eq!(ask("GET", "prometheus.example", "/metrics").await.status, 200);
+    assert_eq!(send("GET", "prometheus.example", "/metrics").await.status, 200);
     assert_eq!(tidegate.get("127.0.0.1", "/overview.json").await.verdict(), (404, "NoRoute"));
 }
 
 #[tokio::test]
 #[ignore = "needs chromium on PATH"]
-async fn it_follows_traffic_rollouts_and_wakes_and_shows_text_as_text() {
+async fn the_dashboard_shows_traffic_rollouts_and_wakes_and_never_renders_markup() {
     let shop = Service::new("shop").annotation("serving.knative.dev/rollout-duration", "1h");
     let broken =
         Service::new("broken").container("command", json!(["sh", "-c", format!("echo '{MARKUP}'; exit 1")]));
@@ -86,10 +86,10 @@ async fn it_follows_traffic_rollouts_and_wakes_and_shows_text_as_text() {
         .wait_for("document.images.length == 1 && document.activeElement.textContent == 'shopdefault'")
         .await;
     browser
-        .wait_for("performance.getEntriesByType('resource').every(it => it.name.startsWith(origin))")
+        .wait_for("performance.getEntriesByType('resource').every(entry => entry.name.startsWith(origin))")
         .await;
     load.finish().await.assert_flawless();
-    browser.check_looks("dashboard", 1400).await;
+    browser.assert_legible("dashboard", 1400).await;
 
     tidegate.stop(Signal::SIGTERM).await;
     browser.wait_text("#connection", "Out of date").await;
@@ -98,7 +98,7 @@ async fn it_follows_traffic_rollouts_and_wakes_and_shows_text_as_text() {
 
 #[tokio::test]
 #[ignore = "needs chromium on PATH"]
-async fn it_pages_searches_and_filters_a_thousand_apps() {
+async fn the_dashboard_pages_searches_and_filters_a_thousand_apps() {
     let apps: String =
         (0..1000).map(|n| format!("---\n{}\n", Service::new(&format!("app-{n:03}")).asleep())).collect();
     let mut tidegate = Setup::new().app(apps).spawn();
@@ -108,7 +108,7 @@ async fn it_pages_searches_and_filters_a_thousand_apps() {
             sleep(Duration::from_secs(1)).await;
         }
     };
-    // This is real work for a debug build on a loaded machine.
+    // A debug build on a loaded machine needs longer than the usual deadline for a thousand Services.
     timeout(DEADLINE * 10, settled).await.unwrap();
     let mut browser = Browser::on_dashboard(&tidegate).await;
     browser.wait_text("#states", "^1,000 asleep$").await;
@@ -120,7 +120,7 @@ async fn it_pages_searches_and_filters_a_thousand_apps() {
     tidegate.get("app-777", "/").await;
     browser.click("1 awake").await;
     browser
-        .wait_for(&format!("{ROWS}.map(it => it.querySelector('button').firstChild.data) == 'app-777'"))
+        .wait_for(&format!("{ROWS}.map(row => row.querySelector('button').firstChild.data) == 'app-777'"))
         .await;
     browser.click("1 awake").await;
     browser.wait_for("document.getElementById('search').focus() ?? true").await;

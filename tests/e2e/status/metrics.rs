@@ -1,4 +1,4 @@
-//! The scaler's metrics, and the pages and files that name them.
+//! The scaler's metrics, and the docs, alerts and Grafana dashboard that refer to them.
 
 use std::collections::BTreeSet;
 
@@ -48,14 +48,14 @@ fn the_alerts_and_the_grafana_dashboard_use_only_metrics_that_exist() {
 }
 
 #[tokio::test]
-async fn only_sleep_saves_pod_seconds_and_series_go_with_their_app() {
+async fn only_sleep_saves_pod_seconds_and_a_deleted_apps_series_are_removed() {
     let (awake, asleep) = (Service::new("awake").scaling("min-scale", 2), Service::new("asleep").asleep());
     let tidegate = Tidegate::start(documents(&[&awake, &asleep])).await;
     tidegate.wait_metric("tidegate_ready_pods", 2).await;
-    let of = async |name, service| tidegate.metric(name, &[("service", service)]).await;
+    let metric = async |name, service| tidegate.metric(name, &[("service", service)]).await;
     let saved = "tidegate_saved_pod_seconds_total";
-    eventually("a second of sleep", async || (of(saved, "asleep").await >= 1.0).then_some(())).await;
-    assert_eq!([of(saved, "awake").await, of("tidegate_desired_pods", "awake").await], [0.0, 2.0]);
+    eventually("a second of sleep", async || (metric(saved, "asleep").await >= 1.0).then_some(())).await;
+    assert_eq!([metric(saved, "awake").await, metric("tidegate_desired_pods", "awake").await], [0.0, 2.0]);
 
     tidegate.edit(asleep).await;
     let gone = async || (!tidegate.admin("/metrics").await.text().contains("awake-00001")).then_some(());

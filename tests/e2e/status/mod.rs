@@ -1,10 +1,10 @@
 //! What operators see: `tidegate status` and `why`, the dashboard and the scaler's metrics.
 
 mod admin_client;
+mod api_server;
 mod commands;
 mod dashboard;
 mod metrics;
-mod remote;
 mod why;
 
 use serde_json::Value;
@@ -17,8 +17,10 @@ impl Tidegate {
         let mut last = Err(String::new());
         eventually(&format!("`{line}` to say {parts:?}"), async || {
             let output = self.command(line).await;
-            if std::mem::replace(&mut last, output.clone()) != output {
+            // Each distinct output is printed, to show how far it got if the wait times out.
+            if output != last {
                 eprintln!("{}", output.as_ref().unwrap_or_else(|error| error));
+                last = output.clone();
             }
             output.ok().filter(|output| parts.iter().all(|part| output.contains(part)))
         })

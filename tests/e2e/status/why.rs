@@ -1,4 +1,4 @@
-//! What `tidegate why` makes of apps that do not sleep, start or finish their rollout.
+//! What `tidegate why` says about apps that do not sleep, start or finish their rollout.
 
 use std::time::Duration;
 
@@ -10,19 +10,19 @@ use crate::harness::{Service, Tidegate, body, documents, request};
 use crate::off_hours::schedules::{hours_from, minute_after};
 
 #[tokio::test]
-async fn it_names_the_socket_the_poller_the_schedule_and_the_dependent_that_keep_apps_awake() {
-    let sleeper = |name| Service::new(name).asleep().scaling("window", "20s");
+async fn why_names_the_socket_the_poller_the_schedule_and_the_dependent_that_keep_apps_awake() {
+    let sleeping_app = |name| Service::new(name).asleep().scaling("window", "20s");
     let tidegate = Tidegate::start(documents(&[
-        &sleeper("chat").annotation("tidegate.dev/wake-with", "store"),
-        &sleeper("store"),
-        &sleeper("wiki"),
-        &sleeper("office").annotation("tidegate.dev/warm-hours", hours_from(minute_after(-3600))),
+        &sleeping_app("chat").annotation("tidegate.dev/wake-with", "store"),
+        &sleeping_app("store"),
+        &sleeping_app("wiki"),
+        &sleeping_app("office").annotation("tidegate.dev/warm-hours", hours_from(minute_after(-3600))),
     ]))
     .await;
     for name in ["chat", "store", "wiki"] {
         tidegate.wait_ready(name).await;
     }
-    let _forgotten = websocket(&tidegate, "chat", "/ws?token=secret").await;
+    let _idle_socket = websocket(&tidegate, "chat", "/ws?token=secret").await;
     let poll = async {
         loop {
             let probe = request("GET", "wiki", "/healthz").header("user-agent", "Uptime/2");
@@ -31,8 +31,8 @@ async fn it_names_the_socket_the_poller_the_schedule_and_the_dependent_that_keep
         }
     };
     let (socket, poller) = ("WebSocket /ws from 127.0.0.1", "GET /healthz from 127.0.0.1 (Uptime/2)");
-    let ask = async {
-        for (name, keeps, woke) in [
+    let check_explanations = async {
+        for (name, kept_awake_by, woken_by) in [
             ("chat", format!("- {socket} has been open for "), socket),
             ("wiki", format!("- {poller} comes about every "), poller),
             ("office", "- Its warm hours keep 1 pod up until ".into(), "its "),
@@ -42,14 +42,15 @@ async fn it_names_the_socket_the_poller_the_schedule_and_the_dependent_that_keep
                 "chat, which wakes with it",
             ),
         ] {
-            let parts = [&format!("default/{name} is awake."), &keeps, &format!(" ago by {woke}")];
-            let said = tidegate.wait_output(&format!("why {name}"), &parts.map(String::as_str)).await;
-            assert_eq!(said.matches("\n  - ").count(), 1, "{said}");
-            assert!(!said.contains("secret"), "{said}");
+            let parts =
+                [&format!("default/{name} is awake."), &kept_awake_by, &format!(" ago by {woken_by}")];
+            let output = tidegate.wait_output(&format!("why {name}"), &parts.map(String::as_str)).await;
+            assert_eq!(output.matches("\n  - ").count(), 1, "{output}");
+            assert!(!output.contains("secret"), "{output}");
         }
     };
     tokio::select! {
-        () = ask => {}
+        () = check_explanations => {}
         () = poll => {}
     }
 }
@@ -69,10 +70,11 @@ async fn a_wake_is_shown_logged_and_counted_once_with_the_hold_apart_from_the_ap
     let start = tidegate.wait_app("shop", |_| true).await["revisions"][0]["coldStart"].take();
     let phases = start["phases"].as_array().unwrap();
     assert_eq!(
-        Vec::from_iter(phases.iter().map(|it| &it["phase"])),
+        Vec::from_iter(phases.iter().map(|phase| &phase["phase"])),
         ["scale_write", "started", "ready", "first_byte"]
     );
-    let seconds = |phases: &[Value]| phases.iter().map(|it| it["seconds"].as_f64().unwrap()).sum::<f64>();
+    let seconds =
+        |phases: &[Value]| phases.iter().map(|phase| phase["seconds"].as_f64().unwrap()).sum::<f64>();
     assert!(seconds(&phases[..3]) >= 1.49 && seconds(phases) >= 1.89, "{start}");
     tidegate.wait_output("why shop", &["That cold start took ", "\n    first byte  ", "█"]).await;
 
@@ -87,7 +89,7 @@ async fn a_wake_is_shown_logged_and_counted_once_with_the_hold_apart_from_the_ap
 }
 
 #[tokio::test]
-async fn it_quotes_a_failure_and_lets_nobodys_text_steer_the_terminal() {
+async fn why_quotes_a_failure_and_escapes_control_characters() {
     let script = r"printf 'no \033[2Jdatabase \342\200\256here\n'; exit 3";
     let broken = Service::new("broken").container("command", json!(["sh", "-c", script]));
     let tidegate = Tidegate::start(documents(&[&broken, &Service::new("shop").asleep()])).await;
@@ -98,14 +100,14 @@ async fn it_quotes_a_failure_and_lets_nobodys_text_steer_the_terminal() {
     let failure = ["default/broken is failing.", "database", "in a row failed", "That start failed"];
     let failure = tidegate.wait_output("why broken", &failure).await;
     assert_eq!(failure.matches("database").count(), 1, "{failure}");
-    let said = failure + &tidegate.wait_output("why shop", &["by GET / from 127.0.0.1"]).await;
-    assert!(!said.contains(['\u{1b}', '\u{9b}', '\t', '\u{202e}']), "{said:?}");
+    let output = failure + &tidegate.wait_output("why shop", &["by GET / from 127.0.0.1"]).await;
+    assert!(!output.contains(['\u{1b}', '\u{9b}', '\t', '\u{202e}']), "{output:?}");
     assert!(tidegate.metric("tidegate_cold_starts_total", &[("outcome", "failed")]).await >= 1.0);
     assert_eq!(tidegate.metric("tidegate_saved_pod_seconds_total", &[("service", "broken")]).await, 0.0);
 }
 
 #[tokio::test]
-async fn it_says_what_a_rollout_waits_for() {
+async fn why_says_what_a_rollout_waits_for() {
     let turnstile = Turnstile::new();
     let slow = Service::new("slow").annotation("serving.knative.dev/rollout-duration", "1h");
     let gpu = Service::new("gpu").scaling("min-scale", 1).annotation("tidegate.dev/rollout-surge", 0);
@@ -116,9 +118,9 @@ async fn it_says_what_a_rollout_waits_for() {
 
     let gated = turnstile.service("gpu").0["spec"]["template"]["spec"]["containers"][0]["command"].take();
     tidegate.edit(documents(&[&slow.env("VERSION", 2), &gpu.container("command", gated)])).await;
-    let paced =
+    let gradual =
         ["default/slow is rolling out.", "% of its traffic to slow-00002", "its rollout-duration of 1h"];
-    tidegate.wait_output("why slow", &paced).await;
+    tidegate.wait_output("why slow", &gradual).await;
     tidegate
         .wait_output("why gpu", &["waits for an older pod to drain and exit", "allows 1 pod in all"])
         .await;

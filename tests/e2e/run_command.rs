@@ -15,7 +15,7 @@ async fn the_hello_example_sleeps_wakes_and_sleeps_again() {
     tidegate
         .wait_log(&format!("is ready at http://hello.default.localhost:{}", tidegate.address.port()))
         .await;
-    assert_eq!(tidegate.processes("hello"), [0; 0]);
+    assert!(tidegate.processes("hello").is_empty());
     assert_eq!(tidegate.get("hello", "/").await.text(), "Hello World!\n");
     tidegate.wait_log("hello-00001 wakes").await;
     tidegate.wait_log("hello-00001 goes to sleep").await;
@@ -36,13 +36,13 @@ async fn the_canary_example_sends_one_request_in_ten_to_the_canary() {
 }
 
 #[tokio::test]
-async fn the_stopped_example_answers_503_until_its_annotation_goes() {
+async fn the_stopped_example_answers_503_until_its_annotation_is_false() {
     let example = include_str!("../../conf/examples/stopped.yaml");
     let tidegate = Tidegate::start(example).await;
     tidegate.wait_log("is stopped at http://archive.default.localhost:").await;
     let answers = async |status: u16| (tidegate.get("archive", "/").await.status == status).then_some(());
     eventually("the stop page", async || answers(503).await).await;
-    assert_eq!(tidegate.processes("archive"), [0; 0]);
+    assert!(tidegate.processes("archive").is_empty());
     tidegate.edit(example.replace("\"true\"", "\"false\"")).await;
     eventually("the app", async || answers(200).await).await;
 }
@@ -73,12 +73,12 @@ async fn a_signal_lets_even_a_held_request_finish_and_leaves_no_process() {
         wait_held_or_running(&tidegate, "held").await;
         assert!(tidegate.stop(signal).await.success());
         assert_eq!(held.await.unwrap().status, 200);
-        assert_eq!(tidegate.all_processes(), [0; 0]);
+        assert!(tidegate.all_processes().is_empty());
     }
 }
 
 #[tokio::test]
-async fn a_second_signal_ends_the_wait() {
+async fn a_second_signal_exits_without_draining() {
     let mut tidegate = Tidegate::start(Service::new("shop")).await;
     tidegate.wait_ready("shop").await;
     let endless = request("GET", "shop", "/?sleep=200000").body(body("")).unwrap();

@@ -1,4 +1,4 @@
-//! Editing the files of a running Tidegate.
+//! `tidegate run` reloads its files and settings when they change.
 
 use std::fs;
 
@@ -27,6 +27,7 @@ async fn an_edit_makes_a_revision_however_it_is_saved() {
     tidegate.write("apps/app.yaml", version("shop", 2));
     wait_version(&tidegate, "shop", 2).await;
 
+    // Editors such as Vim save by writing another file and renaming it.
     tidegate.write("apps/.app.yaml.swp", version("shop", 3));
     fs::rename(tidegate.path("apps/app.yaml"), tidegate.path("apps/app.yaml~")).unwrap();
     fs::rename(tidegate.path("apps/.app.yaml.swp"), tidegate.path("apps/app.yaml")).unwrap();
@@ -38,14 +39,14 @@ async fn an_edit_makes_a_revision_however_it_is_saved() {
 }
 
 #[tokio::test]
-async fn a_broken_edit_is_placed_and_changes_nothing_until_it_is_mended() {
+async fn a_broken_edit_is_reported_with_its_line_and_changes_nothing_until_it_is_fixed() {
     let tidegate = Tidegate::start(documents(&[&version("a", 1), &version("b", 1)])).await;
     wait_version(&tidegate, "a", 1).await;
     let text = documents(&[&version("a", 2), &version("b", 1).container("comand", json!(["x"]))]);
     let line = text.lines().position(|line| line.contains("comand")).unwrap() + 1;
     tidegate.write("apps/app.yaml", text);
-    let complaint = tidegate.wait_log("containers[0].comand").await;
-    assert!(complaint.starts_with(&format!("apps/app.yaml:{line}:")), "{complaint}");
+    let error = tidegate.wait_log("containers[0].comand").await;
+    assert!(error.starts_with(&format!("apps/app.yaml:{line}:")), "{error}");
     tidegate.wait_log("did you mean \"command\"").await;
     assert_eq!(tidegate.get("a", "/").await.json()["env"]["VERSION"], "1");
 
@@ -58,10 +59,10 @@ async fn a_half_written_file_deletes_nothing() {
     let whole = version("shop", 1).to_string();
     let tidegate = Tidegate::start(&whole).await;
     let uid = tidegate.wait_ready("shop").await["metadata"]["uid"].take();
-    for (done, part) in ["", &whole[..whole.len() / 2]].into_iter().enumerate() {
+    for (earlier_refusals, part) in ["", &whole[..whole.len() / 2]].into_iter().enumerate() {
         tidegate.write("apps/app.yaml", part);
         eventually("a refusal", async || {
-            (tidegate.logs().matches("the edit is refused").count() > done).then_some(())
+            (tidegate.logs().matches("the edit is refused").count() > earlier_refusals).then_some(())
         })
         .await;
         assert_eq!(tidegate.get("shop", "/").await.status, 200);

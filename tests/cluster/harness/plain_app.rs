@@ -1,4 +1,4 @@
-//! An ordinary workload of the test app with its Kubernetes Service, and requests for it by any host.
+//! The test app without Knative: a Deployment or StatefulSet with a Kubernetes Service, and helpers to reach it.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use super::{Namespace, Reply, app_image, body, eventually, open, request};
 
 #[derive(Clone)]
-pub struct Plain {
+pub struct PlainApp {
     pub workload: Value,
     pub service: Value,
 }
 
-impl Plain {
-    /// It calls itself by its name in `K_REVISION`.
+impl PlainApp {
+    /// `K_REVISION` is set to `name`, so that its responses identify it as a Revision's do.
     pub fn new(kind: &str, name: &str) -> Self {
         let labels = json!({"app": name});
         let container = json!({
@@ -38,15 +38,15 @@ impl Plain {
         Self::new("Deployment", name)
     }
 
-    /// Such as `deployment/wiki`.
+    /// The workload as `kubectl` names it, such as `deployment/wiki`.
     pub fn target(&self) -> String {
         let [kind, name] =
-            [&self.workload["kind"], &self.workload["metadata"]["name"]].map(|it| it.as_str().unwrap());
+            [&self.workload["kind"], &self.workload["metadata"]["name"]].map(|field| field.as_str().unwrap());
         format!("{}/{name}", kind.to_lowercase())
     }
 
-    /// It sleeps after six idle seconds.
-    pub fn scaled(self) -> Self {
+    /// Lets Tidegate scale the workload, down to zero after six idle seconds.
+    pub fn with_scale_target(self) -> Self {
         let target = self.target();
         self.annotation("tidegate.dev/scale-target", &target)
             .annotation("autoscaling.knative.dev/window", "6s")
@@ -58,7 +58,7 @@ impl Plain {
     }
 }
 
-impl fmt::Display for Plain {
+impl fmt::Display for PlainApp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n{}", self.workload, self.service)
     }
@@ -66,18 +66,20 @@ impl fmt::Display for Plain {
 
 impl Namespace {
     /// A host that no other test uses, and that Tidegate does not generate.
-    pub fn own_host(&self, label: &str) -> String {
+    pub fn custom_host(&self, label: &str) -> String {
         format!("{label}.{}.test", self.name)
     }
 
-    /// Waits until this app's name or this refusal's reason is the answer five times running, since every
-    /// gateway learns for itself.
-    pub async fn wait_answer(&self, address: SocketAddr, host: &str, path: &str, expected: &str) {
+    /// Waits until five requests in a row are answered by the app, or refused for the reason, that `expected`
+    /// names. One request is not enough, because each gateway gets a change at its own moment.
+    pub async fn wait_responder(&self, address: SocketAddr, host: &str, path: &str, expected: &str) {
         eventually(&format!("{expected} at {host}{path}"), async || {
             for _ in 0..5 {
                 tokio::net::TcpStream::connect(address).await.ok()?;
                 let reply = open(address, request("GET", host, path).body(body("")).unwrap()).await.ok()?;
-                (author(&Reply::read(reply).await) == expected).then_some(())?;
+                if responder(&Reply::read(reply).await) != expected {
+                    return None;
+                }
             }
             Some(())
         })
@@ -85,7 +87,7 @@ impl Namespace {
     }
 
     pub async fn wait_replicas(&self, workload: &str, replicas: u32) {
-        self.wait_for(workload, |it| it["spec"]["replicas"] == replicas).await;
+        self.wait_for(workload, |workload| workload["spec"]["replicas"] == replicas).await;
     }
 
     /// The message of a Warning Event with this reason.
@@ -98,7 +100,8 @@ impl Namespace {
     }
 }
 
-fn author(reply: &Reply) -> String {
+/// The gateway's `Tidegate-Reason` if there is one, and otherwise the name of the Revision or app.
+fn responder(reply: &Reply) -> String {
     match reply.header("tidegate-reason") {
         Some(reason) => reason.to_owned(),
         None => reply.json()["env"]["K_REVISION"].as_str().unwrap().to_owned(),

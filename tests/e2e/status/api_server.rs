@@ -15,13 +15,13 @@ use tokio::process::Command;
 
 use crate::harness::{Certificate, soon};
 
-/// What a mock has been asked.
-type Log = Arc<Mutex<Vec<String>>>;
+/// The requests that a mock has received.
+type RequestLog = Arc<Mutex<Vec<String>>>;
 
 /// A cluster with no objects, whose settings are refused and whose scalers answer 503. It throttles the first
 /// request, which a command must then send again.
-async fn api_server() -> (SocketAddr, Log) {
-    let (listener, log) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Log::default());
+async fn api_server() -> (SocketAddr, RequestLog) {
+    let (listener, log) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), RequestLog::default());
     let (address, paths) = (listener.local_addr().unwrap(), log.clone());
     let service = service_fn(move |request: http::Request<_>| {
         let path = request.uri().path();
@@ -45,8 +45,8 @@ async fn api_server() -> (SocketAddr, Log) {
 }
 
 /// An HTTP proxy whose every tunnel leads to `server`.
-async fn proxy_to(server: SocketAddr) -> (SocketAddr, Log) {
-    let (listener, log) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Log::default());
+async fn proxy_to(server: SocketAddr) -> (SocketAddr, RequestLog) {
+    let (listener, log) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), RequestLog::default());
     let (address, requests) = (listener.local_addr().unwrap(), log.clone());
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
@@ -62,7 +62,7 @@ async fn proxy_to(server: SocketAddr) -> (SocketAddr, Log) {
     (address, log)
 }
 
-/// Runs a command on the cluster with this entry in the kubeconfig, and gives its standard error.
+/// Runs a command on the cluster with this entry in the kubeconfig, and returns its standard error.
 async fn run(line: &str, mut cluster: Value, environment: &[(&str, &str)]) -> String {
     cluster["insecure-skip-tls-verify"] = true.into();
     let config = json!({
@@ -105,7 +105,7 @@ async fn every_command_goes_through_the_proxy_of_the_environment_or_the_kubeconf
 }
 
 #[tokio::test]
-async fn with_no_leader_status_asks_once_and_names_the_cause() {
+async fn with_no_leader_status_sends_one_request_and_names_the_cause() {
     let (server, paths) = api_server().await;
     let notes = run("status", json!({"server": format!("https://{server}")}), &[]).await;
     assert!(notes.contains("no scaler leads"), "{notes}");

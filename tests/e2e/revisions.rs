@@ -11,7 +11,7 @@ fn revision_of(reply: &Reply) -> String {
     reply.json()["env"]["K_REVISION"].as_str().unwrap().to_owned()
 }
 
-async fn tally(tidegate: &Tidegate, requests: usize) -> Vec<(String, usize)> {
+async fn count_by_revision(tidegate: &Tidegate, requests: usize) -> Vec<(String, usize)> {
     let mut counts = BTreeMap::new();
     for _ in 0..requests {
         *counts.entry(revision_of(&tidegate.get("app", "/").await)).or_default() += 1;
@@ -39,11 +39,11 @@ async fn two_revisions(service: Service, percent: u8) -> (Tidegate, Service) {
 #[tokio::test]
 async fn a_split_is_exact_and_follows_edits() {
     let (tidegate, service) = two_revisions(Service::new("app").asleep(), 10).await;
-    assert_eq!(tally(&tidegate, 100).await, [("app-00001".into(), 90), ("app-00002".into(), 10)]);
+    assert_eq!(count_by_revision(&tidegate, 100).await, [("app-00001".into(), 90), ("app-00002".into(), 10)]);
 
     tidegate.edit(service.traffic(canary(75))).await;
     let ready = tidegate.wait_ready("app").await;
-    assert_eq!(tally(&tidegate, 100).await, [("app-00001".into(), 25), ("app-00002".into(), 75)]);
+    assert_eq!(count_by_revision(&tidegate, 100).await, [("app-00001".into(), 25), ("app-00002".into(), 75)]);
     assert_eq!(ready["status"]["traffic"][1]["url"], "http://canary-app.default.localhost");
     assert_eq!(tidegate.names("Revision"), ["app-00001", "app-00002"]);
 }
@@ -94,14 +94,14 @@ async fn a_stop_drains_running_requests_answers_the_rest_and_resumes_the_same_sp
     for reply in join_all(["app", "stable-app", "canary-app"].map(|host| tidegate.get(host, "/"))).await {
         assert_eq!(reply.status, 503);
     }
-    let stopped =
-        tidegate.wait_object("Revision", "app-00001", |it| condition(it, "Stopped")["status"] == "True");
+    let stopped = tidegate
+        .wait_object("Revision", "app-00001", |revision| condition(revision, "Stopped")["status"] == "True");
     assert_eq!(stopped.await["status"]["desiredReplicas"], 0);
     assert!(tidegate.processes("app").is_empty());
 
     tidegate.edit(service).await;
     tidegate.wait_processes("app", 2).await;
-    assert_eq!(tally(&tidegate, 100).await, [("app-00001".into(), 90), ("app-00002".into(), 10)]);
+    assert_eq!(count_by_revision(&tidegate, 100).await, [("app-00001".into(), 90), ("app-00002".into(), 10)]);
 }
 
 #[tokio::test]

@@ -2,22 +2,22 @@
 
 use std::process::Command;
 
-use super::gateways::{free_port, to};
+use super::gateway_api::{backend_refs, free_port};
 use super::*;
 use crate::gateway::kit::App;
 use crate::harness::{Ingress, gateway_object, gateway_with, http_route, nginx, request};
 
-const STAFF: &str = "192.0.2.1";
-const STRANGER: &str = "198.51.100.1";
+const ALLOWED_CLIENT: &str = "192.0.2.1";
+const OTHER_CLIENT: &str = "198.51.100.1";
 
-/// One guarded object of each kind, with all that is needed to reach it at `KIND.test`.
-struct Cluster {
+/// One object of each kind with the same access annotation, and the routes that lead to it at `KIND.test`.
+struct GuardedObjects {
     documents: Vec<Value>,
     open_gateway: SocketAddr,
     guarded_gateway: SocketAddr,
 }
 
-impl Cluster {
+impl GuardedObjects {
     fn new(app: SocketAddr, annotation: &str, value: &str) -> Self {
         let annotations = json!({nginx(annotation): value});
         let guarded = |mut object: Value| {
@@ -25,14 +25,15 @@ impl Cluster {
             object
         };
         let [open_gateway, guarded_gateway] = [free_port(), free_port()];
-        let listeners = |at: SocketAddr| json!([{"name": "http", "port": at.port(), "protocol": "HTTP"}]);
+        let listeners =
+            |address: SocketAddr| json!([{"name": "http", "port": address.port(), "protocol": "HTTP"}]);
         let route = |kind, name: &str, parent| {
             let hosts = [format!("{name}.test")];
-            let spec = json!({"parentRefs": [{"name": parent}], "hostnames": hosts, "rules": [{"backendRefs": to("app")}]});
+            let spec = json!({"parentRefs": [{"name": parent}], "hostnames": hosts, "rules": [{"backendRefs": backend_refs("app")}]});
             gateway_object(kind, name, spec)
         };
         let service = |name| {
-            plain_at(name, app).split("\n---\n").map(|text| text.parse().unwrap()).collect::<Vec<Value>>()
+            service_at(name, app).split("\n---\n").map(|text| text.parse().unwrap()).collect::<Vec<Value>>()
         };
         let knative = |kind: &str, name: &str, spec| json!({"apiVersion": "serving.knative.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
         let mut mapping = knative(
@@ -68,8 +69,10 @@ impl Cluster {
             Ingress::to("canary.test", "app").0,
         ];
         documents.extend(service("app"));
-        // On an Ingress, an annotation that blocks is an error in the files.
-        documents.extend((annotation != "auth-snippet").then(|| canary.with(annotation, value).0));
+        // On an Ingress, `tidegate run` refuses an annotation that cannot be enforced, and would not start.
+        if annotation != "auth-snippet" {
+            documents.push(canary.with(annotation, value).0);
+        }
         Self { documents, open_gateway, guarded_gateway }
     }
 
@@ -90,8 +93,8 @@ impl Cluster {
             _ => tidegate.address,
         };
         eventually("the listener", async || tokio::net::TcpStream::connect(address).await.ok()).await;
-        let asking = request("GET", &format!("{kind}.test"), "/").header("x-forwarded-for", client);
-        send(address, asking).await.status.as_u16()
+        let from_client = request("GET", &format!("{kind}.test"), "/").header("x-forwarded-for", client);
+        send(address, from_client).await.status.as_u16()
     }
 }
 
@@ -101,24 +104,24 @@ const KINDS: [&str; 7] =
 #[tokio::test]
 async fn an_allow_list_is_enforced_on_every_kind_of_object() {
     let app = App::start().await;
-    let cluster = Cluster::new(app.address, "allowlist-source-range", STAFF);
-    let tidegate = cluster.start().await;
+    let objects = GuardedObjects::new(app.address, "allowlist-source-range", ALLOWED_CLIENT);
+    let tidegate = objects.start().await;
     for kind in KINDS.into_iter().chain(["canary"]) {
-        assert_eq!(cluster.status(&tidegate, kind, STRANGER).await, 403, "{kind}");
-        assert_eq!(cluster.status(&tidegate, kind, STAFF).await, 200, "{kind}");
+        assert_eq!(objects.status(&tidegate, kind, OTHER_CLIENT).await, 403, "{kind}");
+        assert_eq!(objects.status(&tidegate, kind, ALLOWED_CLIENT).await, 200, "{kind}");
     }
-    assert_eq!(cluster.status(&tidegate, "neighbour", STRANGER).await, 200);
+    assert_eq!(objects.status(&tidegate, "neighbour", OTHER_CLIENT).await, 200);
 }
 
 #[tokio::test]
 async fn what_cannot_be_enforced_blocks_every_kind_of_object_and_is_reported() {
     let app = App::start().await;
-    let cluster = Cluster::new(app.address, "auth-snippet", "deny all;");
-    let tidegate = cluster.start().await;
+    let objects = GuardedObjects::new(app.address, "auth-snippet", "deny all;");
+    let tidegate = objects.start().await;
     for kind in KINDS {
-        assert_eq!(cluster.status(&tidegate, kind, STAFF).await, 503, "{kind}");
+        assert_eq!(objects.status(&tidegate, kind, ALLOWED_CLIENT).await, 503, "{kind}");
     }
-    assert_eq!(cluster.status(&tidegate, "neighbour", STRANGER).await, 200);
+    assert_eq!(objects.status(&tidegate, "neighbour", OTHER_CLIENT).await, 200);
     for object in [
         "Gateway default/staff",
         "HTTPRoute default/httproute",
@@ -146,16 +149,16 @@ async fn a_guarded_rule_with_a_bad_match_is_closed_and_preflights_need_no_passwo
     let mut guarded = http_route(
         "guarded",
         json!([
-            {"matches": path("RegularExpression", "/admin/(?!login).*"), "backendRefs": to("app")},
-            {"matches": path("PathPrefix", "/api"), "filters": cors, "backendRefs": to("app")},
+            {"matches": path("RegularExpression", "/admin/(?!login).*"), "backendRefs": backend_refs("app")},
+            {"matches": path("PathPrefix", "/api"), "filters": cors, "backendRefs": backend_refs("app")},
         ]),
     );
     guarded["metadata"]["annotations"] = json!({nginx("auth-type"): "basic", nginx("auth-secret"): "users"});
-    let open = http_route("open", json!([{"backendRefs": to("app")}]));
+    let open = http_route("open", json!([{"backendRefs": backend_refs("app")}]));
     let parts: [&dyn std::fmt::Display; 4] =
-        [&guarded, &open, &plain_at("app", app.address), &access::secret(access::USERS)];
-    let (_tidegate, address) = gateways::behind_gateway(&parts).await;
-    wait_for(address, "401", || request("GET", "a.test", "/api")).await;
+        [&guarded, &open, &service_at("app", app.address), &access::secret(access::USERS)];
+    let (_tidegate, address) = gateway_api::behind_gateway(&parts).await;
+    wait_responder(address, "401", || request("GET", "a.test", "/api")).await;
     for (path, status) in [("/admin/users", 500), ("/other", 200)] {
         assert_eq!(send(address, request("GET", "a.test", path)).await.status, status, "{path}");
     }

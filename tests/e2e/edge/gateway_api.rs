@@ -1,4 +1,4 @@
-//! Gateways and their listeners, what routes match and lead to, and the status of both.
+//! Gateway API: listeners, route matching, back ends, and the status of Gateways and routes.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -11,11 +11,12 @@ use crate::harness::{
     Load, condition, gateway_object, gateway_with, http_route, in_namespace, open_h2, open_on, request,
 };
 
-/// A port for a listener. It is below those that the kernel hands out, so no other test can take it meanwhile.
+/// A free port for a Gateway's listener. It is below the ephemeral range, so no other test's socket can take it
+/// before Tidegate binds it.
 pub(super) fn free_port() -> SocketAddr {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    static NEXT_OFFSET: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + (std::process::id() % 100) as u16 * 100;
-    let mut ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Ordering::Relaxed));
+    let mut ports = std::iter::repeat_with(|| first + NEXT_OFFSET.fetch_add(1, Ordering::Relaxed));
     ports
         .find_map(|port| std::net::TcpListener::bind(("127.0.0.1", port)).ok())
         .unwrap()
@@ -33,30 +34,31 @@ pub(super) async fn behind_gateway(parts: &[&dyn std::fmt::Display]) -> (Tidegat
     (tidegate, address)
 }
 
-pub(super) fn to(name: &str) -> Value {
+pub(super) fn backend_refs(name: &str) -> Value {
     json!([{"name": name, "port": 80}])
 }
 
-/// The reason of one of a route's conditions, for its first parent.
+/// Waits until a route's condition for its first parent has this reason.
 async fn wait_reason(tidegate: &Tidegate, route: &str, type_: &str, reason: &str) {
-    let has = |route: &Value| {
+    let has_reason = |route: &Value| {
         condition(&json!({"status": route["status"]["parents"][0]}), type_)["reason"] == reason
     };
-    tidegate.wait_stored("HTTPRoute", route, has).await;
+    tidegate.wait_stored("HTTPRoute", route, has_reason).await;
 }
 
 #[tokio::test]
 async fn the_most_specific_match_wins() {
-    let when = |matches: Value, name| json!({"name": name, "matches": matches, "backendRefs": to(name)});
+    let matching_rule =
+        |matches: Value, name| json!({"name": name, "matches": matches, "backendRefs": backend_refs(name)});
     let rules = json!([
-        when(json!([]), "rest"),
-        when(json!([{"queryParams": [{"name": "v", "value": "a b"}]}]), "query"),
-        when(
+        matching_rule(json!([]), "rest"),
+        matching_rule(json!([{"queryParams": [{"name": "v", "value": "a b"}]}]), "query"),
+        matching_rule(
             json!([{"headers": [{"name": "Beta", "type": "RegularExpression", "value": "y|yes"}]}]),
             "header"
         ),
-        when(json!([{"method": "PUT"}]), "method"),
-        when(
+        matching_rule(json!([{"method": "PUT"}]), "method"),
+        matching_rule(
             json!([{"path": {"type": "Exact", "value": "/a"}}, {"path": {"type": "RegularExpression", "value": "/[0-9]+"}}]),
             "path"
         ),
@@ -72,7 +74,7 @@ async fn the_most_specific_match_wins() {
         ("PUT", "/12", "yes", "path"),
     ] {
         assert_eq!(
-            who(&send(address, request(method, "any.test", path).header("beta", beta)).await),
+            responder(&send(address, request(method, "any.test", path).header("beta", beta)).await),
             expected,
             "{method} {path}"
         );
@@ -81,26 +83,26 @@ async fn the_most_specific_match_wins() {
 }
 
 #[tokio::test]
-async fn each_side_of_a_split_wakes_alone_and_keeps_its_own_stop_page() {
+async fn each_back_end_of_a_split_wakes_alone_and_keeps_its_own_stop_page() {
     let split = |weights: [u32; 2]| {
-        let sides = ["blue", "green"].iter().zip(weights);
-        let refs = sides.map(|(name, weight)| json!({"group": "serving.knative.dev", "kind": "Service", "name": name, "weight": weight}));
+        let backends = ["blue", "green"].iter().zip(weights);
+        let refs = backends.map(|(name, weight)| json!({"group": "serving.knative.dev", "kind": "Service", "name": name, "weight": weight}));
         http_route("shop", json!([{"backendRefs": refs.collect::<Vec<_>>()}]))
     };
     let (tidegate, address) = behind_gateway(&[&split([1, 0]), &app("blue"), &app("green")]).await;
-    let ask = || request("GET", "shop.test", "/");
+    let get = || request("GET", "shop.test", "/");
     let next_four = async || {
-        let mut answers = Vec::new();
+        let mut responders = Vec::new();
         for _ in 0..4 {
-            answers.push(who(&send(address, ask()).await));
+            responders.push(responder(&send(address, get()).await));
         }
-        answers.sort();
-        answers
+        responders.sort();
+        responders
     };
     assert_eq!(next_four().await, ["blue"; 4]);
     assert_asleep(&tidegate, "green");
     tidegate.edit(documents(&[&split([3, 1]), &app("blue"), &app("green")])).await;
-    wait_for(address, "green", ask).await;
+    wait_responder(address, "green", get).await;
     assert_eq!(next_four().await, ["blue", "blue", "blue", "green"]);
     tidegate
         .edit(documents(&[
@@ -109,7 +111,7 @@ async fn each_side_of_a_split_wakes_alone_and_keeps_its_own_stop_page() {
             &app("green").annotation("serving.knative.dev/stopped", true),
         ]))
         .await;
-    assert_eq!(wait_for(address, "503", ask).await.text(), "green is stopped.\n");
+    assert_eq!(wait_responder(address, "503", get).await.text(), "green is stopped.\n");
 }
 
 #[tokio::test]
@@ -121,11 +123,12 @@ async fn listeners_keep_their_hosts_certificates_and_namespaces_apart() {
         json!([listener("wide", "*.shop.test"), listener("narrow", "pay.shop.test"), {"name": "raw", "port": 9, "protocol": "TCP"}]),
     );
     let route = |name, mut parent: Value, hostnames: &[&str]| {
-        (parent["name"], parent["namespace"]) = ("web".into(), "default".into());
+        parent["name"] = "web".into();
+        parent["namespace"] = "default".into();
         gateway_object(
             "HTTPRoute",
             name,
-            json!({"parentRefs": [parent], "hostnames": hostnames, "rules": [{"backendRefs": to("web")}]}),
+            json!({"parentRefs": [parent], "hostnames": hostnames, "rules": [{"backendRefs": backend_refs("web")}]}),
         )
     };
     let routes = documents(&[
@@ -139,15 +142,17 @@ async fn listeners_keep_their_hosts_certificates_and_namespaces_apart() {
         &[&gateway, &routes, &wide.secret("wide"), &narrow.secret("narrow"), &app("web")],
     )
     .await;
-    let ask = async |certificate: &Certificate, name, host| {
+    let get_over_tls = async |certificate: &Certificate, name, host| {
         let stream =
             eventually(name, async || certificate.connect(address, name, "http/1.1").await.ok()).await;
-        who(&Reply::read(open_on(stream, request("GET", host, "/").body(body("")).unwrap()).await.unwrap())
-            .await)
+        responder(
+            &Reply::read(open_on(stream, request("GET", host, "/").body(body("")).unwrap()).await.unwrap())
+                .await,
+        )
     };
-    assert_eq!(ask(&wide, "a.shop.test", "b.c.shop.test").await, "web");
-    assert_eq!(ask(&wide, "a.shop.test", "pay.shop.test").await, "421");
-    assert_eq!(ask(&narrow, "pay.shop.test", "pay.shop.test").await, "404");
+    assert_eq!(get_over_tls(&wide, "a.shop.test", "b.c.shop.test").await, "web");
+    assert_eq!(get_over_tls(&wide, "a.shop.test", "pay.shop.test").await, "421");
+    assert_eq!(get_over_tls(&narrow, "pay.shop.test", "pay.shop.test").await, "404");
 
     for (route, reason) in [
         ("shop", "Accepted"),
@@ -156,20 +161,22 @@ async fn listeners_keep_their_hosts_certificates_and_namespaces_apart() {
     ] {
         wait_reason(&tidegate, route, "Accepted", reason).await;
     }
-    let gateway =
-        tidegate.wait_stored("Gateway", "web", |it| condition(it, "Programmed")["status"] == "True").await;
+    let gateway = tidegate
+        .wait_stored("Gateway", "web", |gateway| condition(gateway, "Programmed")["status"] == "True")
+        .await;
     assert_eq!(condition(&gateway, "Accepted")["reason"], "ListenersNotValid");
     let listeners = gateway["status"]["listeners"].as_array().unwrap().iter();
-    let told: Vec<_> =
-        listeners.map(|it| json!([it["attachedRoutes"], it["conditions"][0]["reason"]])).collect();
-    assert_eq!(json!(told), json!([[1, "Accepted"], [0, "Accepted"], [0, "UnsupportedProtocol"]]));
+    let statuses: Vec<_> = listeners
+        .map(|listener| json!([listener["attachedRoutes"], listener["conditions"][0]["reason"]]))
+        .collect();
+    assert_eq!(json!(statuses), json!([[1, "Accepted"], [0, "Accepted"], [0, "UnsupportedProtocol"]]));
 
     tidegate.edit(app("web")).await;
     eventually("the port to close", async || tokio::net::TcpStream::connect(address).await.err()).await;
 }
 
 #[tokio::test]
-async fn another_namespaces_back_end_needs_its_grant() {
+async fn another_namespaces_back_end_needs_a_reference_grant() {
     let route =
         http_route("shop", json!([{"backendRefs": [{"name": "api", "namespace": "other", "port": 80}]}]));
     let api = in_namespace(app("api").0, "other");
@@ -180,30 +187,32 @@ async fn another_namespaces_back_end_needs_its_grant() {
         json!({"from": [from], "to": [{"group": "", "kind": "Service", "name": "api"}]}),
     );
     let (tidegate, address) = behind_gateway(&[&route, &api]).await;
-    let ask = || request("GET", "shop.test", "/");
+    let get = || request("GET", "shop.test", "/");
     wait_reason(&tidegate, "shop", "ResolvedRefs", "RefNotPermitted").await;
-    assert_eq!(send(address, ask()).await.status, 500);
+    assert_eq!(send(address, get()).await.status, 500);
     tidegate.edit(documents(&[&route, &api, &in_namespace(grant, "other")])).await;
-    wait_for(address, "api", ask).await;
+    wait_responder(address, "api", get).await;
     tidegate.edit(documents(&[&route, &api])).await;
-    wait_for(address, "500", ask).await;
+    wait_responder(address, "500", get).await;
 }
 
 #[tokio::test]
-async fn a_filter_that_tidegate_lacks_closes_its_rule_alone() {
-    let guarded = json!({"matches": [{"path": {"value": "/admin"}}], "filters": [{"type": "ExternalAuth", "externalAuth": {}}], "backendRefs": to("web")});
-    let (tidegate, address) =
-        behind_gateway(&[&http_route("shop", json!([guarded, {"backendRefs": to("web")}])), &app("web")])
-            .await;
+async fn an_unsupported_filter_closes_only_its_own_rule() {
+    let guarded = json!({"matches": [{"path": {"value": "/admin"}}], "filters": [{"type": "ExternalAuth", "externalAuth": {}}], "backendRefs": backend_refs("web")});
+    let (tidegate, address) = behind_gateway(&[
+        &http_route("shop", json!([guarded, {"backendRefs": backend_refs("web")}])),
+        &app("web"),
+    ])
+    .await;
     wait_reason(&tidegate, "shop", "PartiallyInvalid", "UnsupportedValue").await;
     assert_eq!(send(address, request("GET", "shop.test", "/admin")).await.status, 500);
-    assert_eq!(who(&send(address, request("GET", "shop.test", "/")).await), "web");
+    assert_eq!(responder(&send(address, request("GET", "shop.test", "/")).await), "web");
 }
 
 #[tokio::test]
 async fn grpc_calls_are_routed_by_service_method_and_header() {
     let server = App::start().await;
-    let rule = |matched: Value| json!({"matches": [matched], "backendRefs": to("echo")});
+    let rule = |matched: Value| json!({"matches": [matched], "backendRefs": backend_refs("echo")});
     let rules = [
         rule(json!({"method": {"service": "test.Echo", "method": "Say"}})),
         rule(json!({"method": {"service": "test.Open"}})),
@@ -211,7 +220,7 @@ async fn grpc_calls_are_routed_by_service_method_and_header() {
     ];
     let route =
         gateway_object("GRPCRoute", "calls", json!({"parentRefs": [{"name": "web"}], "rules": rules}));
-    let (_tidegate, address) = behind_gateway(&[&route, &plain_at("echo", server.address)]).await;
+    let (_tidegate, address) = behind_gateway(&[&route, &service_at("echo", server.address)]).await;
     let call = async |path, team| {
         let call = request("POST", "any.test", path).header("content-type", GRPC).header("team", team);
         Reply::read(open_h2(address, call.body(body("hi")).unwrap()).await.unwrap()).await
@@ -225,43 +234,47 @@ async fn grpc_calls_are_routed_by_service_method_and_header() {
 }
 
 #[tokio::test]
-async fn a_backend_tls_policy_is_followed_to_the_letter() {
+async fn a_backend_tls_policy_verifies_both_the_hostname_and_the_ca() {
     let (server, certificate) = (Mock::new().await, Certificate::new(&["vault.inside"]));
     let common = documents(&[
-        &http_route("vault", json!([{"backendRefs": to("vault")}])),
-        &plain_at("vault", server.address()),
+        &http_route("vault", json!([{"backendRefs": backend_refs("vault")}])),
+        &service_at("vault", server.address()),
     ]);
     tokio::spawn(serve_tls(server, certificate.clone()));
-    let files = |hostname: &str, authority: &str| {
+    let files = |hostname: &str, ca_pem: &str| {
         let validation = json!({"hostname": hostname, "caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]});
         let policy = json!({"targetRefs": [{"group": "", "kind": "Service", "name": "vault"}], "validation": validation});
-        let ca = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": {"ca.crt": authority}});
+        let ca = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": {"ca.crt": ca_pem}});
         documents(&[&common, &gateway_object("BackendTLSPolicy", "vault", policy), &ca])
     };
     let (tidegate, address) = behind_gateway(&[&files("vault.inside", &certificate.pem)]).await;
-    let ask = || request("GET", "vault.test", "/");
-    assert_eq!(wait_for(address, "200", ask).await.text(), "vault.inside");
-    let impostor = Certificate::new(&["vault.inside"]).pem;
-    for (hostname, authority, expected) in [
-        ("vault.inside", &*impostor, "502"),
+    let get = || request("GET", "vault.test", "/");
+    assert_eq!(wait_responder(address, "200", get).await.text(), "vault.inside");
+    let other_ca = Certificate::new(&["vault.inside"]).pem;
+    for (hostname, ca_pem, expected) in [
+        ("vault.inside", &*other_ca, "502"),
         ("vault.inside", "junk", "500"),
         ("other.inside", &certificate.pem, "502"),
     ] {
-        tidegate.edit(files(hostname, authority)).await;
-        wait_for(address, expected, ask).await;
+        tidegate.edit(files(hostname, ca_pem)).await;
+        wait_responder(address, expected, get).await;
     }
 }
 
 #[tokio::test]
 async fn edits_under_load_fail_no_request() {
-    let files = |side| {
-        documents(&[&http_route("shop", json!([{"backendRefs": to(side)}])), &app("blue"), &app("green")])
+    let files = |backend| {
+        documents(&[
+            &http_route("shop", json!([{"backendRefs": backend_refs(backend)}])),
+            &app("blue"),
+            &app("green"),
+        ])
     };
     let (tidegate, address) = behind_gateway(&[&files("blue")]).await;
     let load = Load::start(address, "shop.test", "/?sleep=5", 4);
-    for side in ["green", "blue"].into_iter().cycle().take(6) {
-        tidegate.edit(files(side)).await;
-        wait_for(address, side, || request("GET", "shop.test", "/")).await;
+    for backend in ["green", "blue"].into_iter().cycle().take(6) {
+        tidegate.edit(files(backend)).await;
+        wait_responder(address, backend, || request("GET", "shop.test", "/")).await;
     }
     load.finish().await.assert_flawless();
 }
@@ -269,13 +282,14 @@ async fn edits_under_load_fail_no_request() {
 #[tokio::test]
 async fn a_ports_app_protocol_chooses_h2c_or_carries_a_websocket() {
     let backend = App::start().await;
-    let speaking = |name: &str| {
+    let service_with_protocol = |name: &str| {
         let port = format!(r#""port":80,"appProtocol":"kubernetes.io/{name}""#);
-        plain_at(name, backend.address).replacen(r#""port":80"#, &port, 1)
+        service_at(name, backend.address).replacen(r#""port":80"#, &port, 1)
     };
-    let sockets = json!({"matches": [{"path": {"value": "/ws"}}], "backendRefs": to("ws")});
-    let route = http_route("shop", json!([sockets, {"backendRefs": to("h2c")}]));
-    let (_tidegate, address) = behind_gateway(&[&route, &speaking("h2c"), &speaking("ws")]).await;
+    let sockets = json!({"matches": [{"path": {"value": "/ws"}}], "backendRefs": backend_refs("ws")});
+    let route = http_route("shop", json!([sockets, {"backendRefs": backend_refs("h2c")}]));
+    let (_tidegate, address) =
+        behind_gateway(&[&route, &service_with_protocol("h2c"), &service_with_protocol("ws")]).await;
 
     let reply = send(address, request("GET", "any.test", "/")).await;
     assert_eq!(reply.json()["protocol"], "HTTP/2.0");
