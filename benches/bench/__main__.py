@@ -10,11 +10,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import compare, ingresses, instructions, memory, reserve, rig, routes, streams, wake
-from .contestants import BUILDS
+from . import compare, harness, ingresses, instructions, memory, reserve, routes, streams, wake
 from .figure import Report
 from .options import Names, Options, count, duration
 from .peers import PEERS
+from .proxies import BUILDS
 
 BENCHMARKS = {
     "routes": routes.measure,
@@ -31,8 +31,8 @@ that of scripts/build-pgo."""
 
 def describe_machine(peers: list[str]) -> str:
     def version(program: str) -> str:
-        said = subprocess.run([program, PEERS[program].version_argument], capture_output=True, text=True, check=True)
-        return next(iter(re.findall(r"\d+\.\d+\.\d+", said.stdout + said.stderr)), "of an unknown version")
+        output = subprocess.run([program, PEERS[program].version_argument], capture_output=True, text=True, check=True)
+        return next(iter(re.findall(r"\d+\.\d+\.\d+", output.stdout + output.stderr)), "of an unknown version")
 
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
@@ -59,18 +59,19 @@ def parse() -> Options:
     options = parser.parse_args(namespace=Options())
 
     options.only = options.only or ["compare", *BENCHMARKS]
-    options.only += compare.ROWS if "compare" in options.only else []
+    if "compare" in options.only:
+        options.only += compare.ROWS
     found = [program for program in PEERS if shutil.which(program)]
     if not options.peers and found != list(PEERS):
-        print(f"Not on PATH, so left out: {', '.join(it for it in PEERS if it not in found)}")
+        print(f"Not on PATH, so left out: {', '.join(name for name in PEERS if name not in found)}")
     # Ratios are to nginx, so it always runs.
     options.peers = [program for program in PEERS if program in ["nginx", *(options.peers or found)]]
     for program in options.peers + (["valgrind", "vgdb"] if "instructions" in options.only else []):
         if not shutil.which(program):
             parser.error(f"{program} is not on PATH: install it, or choose others with --only and --peers")
     for variable in BUILDS:
-        if os.environ.get(variable) and not shutil.which(rig.binary(variable)):
-            parser.error(f"{variable} names {rig.binary(variable)}, which is not a program")
+        if os.environ.get(variable) and not shutil.which(harness.binary(variable)):
+            parser.error(f"{variable} names {harness.binary(variable)}, which is not a program")
     if len(os.sched_getaffinity(0)) < 2:
         parser.error("two cores are needed: one for the proxy, and one for the clients and the apps")
     return options
@@ -78,8 +79,8 @@ def parse() -> Options:
 
 def main() -> int:
     options = parse()
-    rig.raise_file_limit()
-    rig.clean_up_on_sigterm()
+    harness.raise_file_limit()
+    harness.clean_up_on_sigterm()
     print(describe_machine(options.peers), end="\n\n", flush=True)
     report = Report()
     if set(options.only) & set(compare.ROWS):

@@ -1,4 +1,4 @@
-"""The comparison as an SVG: a small bar chart for each kind of work."""
+"""The comparison as an SVG: a small bar chart for each workload."""
 
 import math
 from html import escape
@@ -14,10 +14,10 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
-def panel(title: str, figures: dict[str, Figure], contestants: list[str]) -> list[str]:
-    scale = BAR_WIDTH / max(it.quartiles[1] for it in figures.values())
+def panel(title: str, figures: dict[str, Figure], proxy_titles: list[str]) -> list[str]:
+    scale = BAR_WIDTH / max(figure.quartiles[1] for figure in figures.values())
     parts = [text(0, 12, title, 'font-weight="bold"')]
-    for index, name in enumerate(contestants, 1):
+    for index, name in enumerate(proxy_titles, 1):
         y = index * LINE
         parts.append(text(LABEL_WIDTH - 6, y + 12, name, 'text-anchor="end"'))
         if name not in figures:
@@ -33,9 +33,9 @@ def panel(title: str, figures: dict[str, Figure], contestants: list[str]) -> lis
     return parts
 
 
-def draw(panels: dict[str, dict[str, Figure]], contestants: list[str]) -> str:
-    """`panels` has, by title and then by contestant, the ratios to nginx."""
-    panel_height = (len(contestants) + 2) * LINE
+def draw(panels: dict[str, dict[str, Figure]], proxy_titles: list[str]) -> str:
+    """`panels` has, by title and then by proxy, the ratios to nginx."""
+    panel_height = (len(proxy_titles) + 2) * LINE
     width, height = COLUMNS * PANEL_WIDTH + MARGIN, TOP + math.ceil(len(panels) / COLUMNS) * panel_height
     heading = "CPU per request, and p99 latency, relative to nginx"
     parts = [
@@ -52,5 +52,5 @@ def draw(panels: dict[str, dict[str, Figure]], contestants: list[str]) -> str:
     ]
     for index, (title, figures) in enumerate(panels.items()):
         x, y = MARGIN + index % COLUMNS * PANEL_WIDTH, TOP + index // COLUMNS * panel_height
-        parts += [f'<g transform="translate({x} {y})">', *panel(title, figures, contestants), "</g>"]
+        parts += [f'<g transform="translate({x} {y})">', *panel(title, figures, proxy_titles), "</g>"]
     return "\n".join([*parts, "</svg>\n"])

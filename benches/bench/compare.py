@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from . import chart, contestants, load
-from .contestants import BUILDS, Contestant
+from . import chart, load, proxies
 from .figure import Figure, number, ratios, span, table
-from .load import WORKS, RequestsFailed
+from .load import WORKLOADS, RequestsFailed
 from .options import Options
+from .proxies import BUILDS, Proxy
 
-ROWS = [*WORKS, "latency"]
+ROWS = [*WORKLOADS, "latency"]
 FAILED = "**failed**"
 BEHIND = "falls behind"
 
@@ -21,9 +21,9 @@ class Row:
     name: str
     title: str
     unit: str
-    # By contestant, a sample for each round.
+    # By proxy, a sample for each round.
     samples: dict[str, list[float]] = field(default_factory=dict)
-    # By contestant, why it has no samples.
+    # By proxy, why it has no samples.
     absent: dict[str, str] = field(default_factory=dict)
 
     def ratio(self, ours: str, theirs: str, at_most: float | None = None) -> Figure:
@@ -43,57 +43,68 @@ class Row:
     def cell(self, title: str) -> str:
         if title in self.absent:
             return self.absent[title]
-        own = Figure(title, self.unit, self.samples[title])
+        figure = Figure(title, self.unit, self.samples[title])
         if title == "nginx" or "nginx" not in self.samples:
-            return f"{number(own.median)} {self.unit} ({span(*own.quartiles)})"
+            return f"{number(figure.median)} {self.unit} ({span(*figure.quartiles)})"
         ratio = self.ratio(title, "nginx")
         return f"{number(ratio.median)}× ({span(*ratio.quartiles)})"
 
 
-def play(row: Row, everyone: list[Contestant], rounds: int, turn: Callable[[Contestant], float | None]) -> Row:
-    """Gives each a turn in every round, in a shuffled order. One that fails a request is out."""
-    results: dict[str, list[float | None]] = {it.title: [] for it in everyone}
+def run_rounds(row: Row, all_proxies: list[Proxy], rounds: int, measure_once: Callable[[Proxy], float | None]) -> Row:
+    """Measures each proxy once a round, in a shuffled order. A proxy that fails a request is not measured again."""
+    results: dict[str, list[float | None]] = {proxy.title: [] for proxy in all_proxies}
     shuffler = random.Random(row.name)
     for _ in range(rounds):
-        for contestant in shuffler.sample(everyone, len(everyone)):
-            if contestant.title not in row.absent:
+        for proxy in shuffler.sample(all_proxies, len(all_proxies)):
+            if proxy.title not in row.absent:
                 try:
-                    results[contestant.title].append(turn(contestant))
+                    results[proxy.title].append(measure_once(proxy))
                 except RequestsFailed as error:
-                    print(f"{contestant.title} FAILED: {error}", flush=True)
-                    row.absent[contestant.title] = FAILED
+                    print(f"{proxy.title} FAILED: {error}", flush=True)
+                    row.absent[proxy.title] = FAILED
     for title, samples in results.items():
         if 2 * samples.count(None) >= rounds:
             row.absent.setdefault(title, BEHIND)
         if title not in row.absent:
             # A round in which it fell behind counts as its worst.
-            worst = max(it for it in samples if it is not None)
-            row.samples[title] = [worst if it is None else it for it in samples]
+            worst = max(sample for sample in samples if sample is not None)
+            row.samples[title] = [worst if sample is None else sample for sample in samples]
     return row
 
 
-def cpu(name: str, everyone: list[Contestant], options: Options) -> Row:
-    work = WORKS[name]
-    runners = {it.title: load.Runner(work, it.doors[work.listener], [it.pid]) for it in everyone}
-    row = Row(name, work.title, "µs")
-    return play(row, everyone, options.rounds, lambda it: runners[it.title].run(options.seconds).cpu_microseconds)
+def cpu(name: str, all_proxies: list[Proxy], options: Options) -> Row:
+    workload = WORKLOADS[name]
+    runners = {
+        proxy.title: load.Runner(workload, proxy.targets[workload.listener], [proxy.pid]) for proxy in all_proxies
+    }
+    row = Row(name, workload.title, "µs")
+    return run_rounds(
+        row, all_proxies, options.rounds, lambda proxy: runners[proxy.title].run(options.seconds).cpu_microseconds
+    )
 
 
-def latency(everyone: list[Contestant], options: Options) -> Row:
-    nginx = load.Runner(WORKS["get"], next(it.doors["http"] for it in everyone if it.title == "nginx"), [])
+def latency(all_proxies: list[Proxy], options: Options) -> Row:
+    nginx = load.Runner(
+        WORKLOADS["get"], next(proxy.targets["http"] for proxy in all_proxies if proxy.title == "nginx"), []
+    )
     runs = (nginx.run(options.seconds) for _ in range(3))
-    # The pacing takes whole thousands.
-    rate = max(1000, round(options.rate or statistics.median(it.per_second for it in runs) / 2, -3))
+    # `load.p99_at_rate` can only pace a multiple of 1,000 requests a second.
+    rate = max(1000, round(options.rate or statistics.median(run.per_second for run in runs) / 2, -3))
     row = Row("latency", f"p99 at {rate:,.0f} a second", "ms")
-    return play(row, everyone, options.rounds, lambda it: load.p99_at_rate(it.doors["http"], rate, 2 * options.seconds))
+    return run_rounds(
+        row,
+        all_proxies,
+        options.rounds,
+        lambda proxy: load.p99_at_rate(proxy.targets["http"], rate, 2 * options.seconds),
+    )
 
 
 def measure(options: Options) -> Iterator[Figure]:
     rows = []
-    with contestants.started(options.peers, tls="tls" in options.only) as everyone:
-        titles = [it.title for it in everyone]
+    with proxies.started(options.peers, tls="tls" in options.only) as all_proxies:
+        titles = [proxy.title for proxy in all_proxies]
         for name in (name for name in ROWS if name in options.only):
-            rows.append(latency(everyone, options) if name == "latency" else cpu(name, everyone, options))
+            rows.append(latency(all_proxies, options) if name == "latency" else cpu(name, all_proxies, options))
             yield from rows[-1].targets()
 
     print("\nCPU per request, and latency. A ratio is to nginx, round by round. Quartiles are in brackets.\n")
@@ -104,5 +115,7 @@ def measure(options: Options) -> Iterator[Figure]:
         print(f"The chart is in {options.chart}.\n")
 
     needed = [*BUILDS.values(), "nginx"]
-    if bad := [row.name for row in rows if FAILED in row.absent.values() or any(it in row.absent for it in needed)]:
+    if bad := [
+        row.name for row in rows if FAILED in row.absent.values() or any(title in row.absent for title in needed)
+    ]:
         raise RequestsFailed(f"these rows failed: {', '.join(bad)}")

@@ -51,9 +51,10 @@ class Figure:
 
 
 def number(value: float) -> str:
-    """About three significant digits. A count keeps its form."""
-    size = abs(value)
-    return f"{value:,.{0 if isinstance(value, int) or size >= 100 else 1 if size >= 10 else 2}f}"
+    """Formats a float with about three significant digits, and an integer exactly."""
+    if isinstance(value, int) or abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:,.2f}"
 
 
 def span(low: float, high: float) -> str:
@@ -65,7 +66,7 @@ def ratios(ours: list[float], theirs: list[float]) -> list[float]:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """In Markdown."""
+    """Formats a Markdown table."""
     lines = [f"| {' | '.join(cells)} |" for cells in [head, *rows]]
     lines.insert(1, "|---" * len(head) + "|")
     return "\n".join(lines)
@@ -77,7 +78,7 @@ class Report:
     failed: list[str] = field(default_factory=list)
 
     def run(self, name: str, measure: Callable[[], Iterable[Figure]]) -> None:
-        """Prints figures as they come. A benchmark that fails does not cost the others their run."""
+        """Prints figures as they come. If the benchmark fails, that is recorded and the others still run."""
         try:
             for figure in measure():
                 print(figure, flush=True)

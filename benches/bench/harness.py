@@ -1,4 +1,4 @@
-"""The processes under test, all on loopback, and the means to watch them."""
+"""The processes under test, all on loopback, and helpers to observe them."""
 
 import http.client
 import json
@@ -57,17 +57,17 @@ exec nghttpd --no-tls --address 127.0.0.1 --htdocs files --mime-types-file mime.
 used_ports: set[int] = set()
 
 
-def wait_for(what: str, ask: Callable[[], T | None], every: float = 0.02, seconds: float = 60) -> T:
+def wait_for(what: str, poll: Callable[[], T | None], every: float = 0.02, seconds: float = 60) -> T:
     deadline = time.monotonic() + seconds
-    while not (answer := ask()):
+    while not (result := poll()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"timed out waiting for {what}")
         time.sleep(every)
-    return answer
+    return result
 
 
 def free_port() -> int:
-    """Never the same one twice, since its taker may not have bound it yet."""
+    """Never returns a port twice, because the process that got it first may not have bound it yet."""
     while True:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = int(listener.getsockname()[1])
@@ -77,27 +77,28 @@ def free_port() -> int:
 
 
 def raise_file_limit() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def clean_up_on_sigterm() -> None:
+    """Makes SIGTERM raise KeyboardInterrupt, so that every context manager ends its processes."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def on_proxy_core() -> list[str]:
-    """The start of a command."""
+    """A command prefix that pins a proxy to its core."""
     return ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 
 def on_load_core() -> list[str]:
-    """The start of a command. Clients and apps share this core."""
+    """A command prefix that pins a client or an app to the core that they share."""
     return ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
 
 
 def cpu_seconds(pid: int) -> float:
     """From the process's CPU clock, which counts all its threads, the ended ones too."""
-    # What clock_getcpuclockid(3) returns, which Python does not offer.
+    # Python lacks clock_getcpuclockid(3), so this computes the clock id as that function does on Linux.
     return time.clock_gettime(~pid << 3 | 2)
 
 

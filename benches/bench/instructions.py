@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from . import alone, load, rig
+from . import harness, load, standalone
 from .figure import Figure
 from .options import Options
 
-# Enough to keep the slowed gateway busy, so that it never parks its thread.
+# Enough to keep the gateway busy under callgrind, so that no instructions go to parking its thread.
 CONNECTIONS = 16
 
 
-def profile_of(gateway: alone.Gateway, folder: Path, work: load.Work, requests: int) -> Path:
-    """The profile from the last dump until these requests have been answered."""
-    load.send(work, load.Door(gateway.port), requests)
+def profile_of(gateway: standalone.Gateway, folder: Path, workload: load.Workload, requests: int) -> Path:
+    """Sends the requests, and then dumps the profile of everything since the previous dump."""
+    load.send(workload, load.Target(gateway.port), requests)
     earlier = set(folder.glob("callgrind.*"))
     subprocess.run(["vgdb", f"--pid={gateway.pid}", "dump"], capture_output=True, check=True, timeout=120)
     (profile,) = set(folder.glob("callgrind.*")) - earlier
@@ -31,12 +31,17 @@ def total(profile: Path) -> int:
 def measure(options: Options) -> Iterator[Figure]:
     callgrind = ["valgrind", "--tool=callgrind", "--callgrind-out-file=callgrind.%p"]
     few = max(options.requests, CONNECTIONS)
-    with rig.scratch_folder() as folder, alone.app(folder) as port, alone.gateway(folder, port, callgrind) as gateway:
+    with (
+        harness.scratch_folder() as folder,
+        standalone.app(folder) as port,
+        standalone.gateway(folder, port, callgrind) as gateway,
+    ):
         for name in ("get", "browser"):
-            work = replace(load.WORKS[name], connections=CONNECTIONS)
-            _warm_up, short, long = (profile_of(gateway, folder, work, n) for n in (few, few, 4 * few))
+            workload = replace(load.WORKLOADS[name], connections=CONNECTIONS)
+            # The difference between the two runs cancels out the fixed cost of connecting.
+            _warm_up, short, long = (profile_of(gateway, folder, workload, n) for n in (few, few, 4 * few))
             if options.profile:
                 options.profile.mkdir(parents=True, exist_ok=True)
                 kept = shutil.copy(long, options.profile / f"callgrind.{name}")
                 print(f"For the profile of {4 * few:,} requests: callgrind_annotate {kept}")
-            yield Figure(f"{work.title}: instructions per request", "", [(total(long) - total(short)) / (3 * few)])
+            yield Figure(f"{workload.title}: instructions per request", "", [(total(long) - total(short)) / (3 * few)])

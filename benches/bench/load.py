@@ -1,4 +1,4 @@
-"""The kinds of request, and h2load to send them. Any answer but a whole 2xx is an error."""
+"""The workloads, and h2load to send them. Any response but a complete 2xx is an error."""
 
 import math
 import re
@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import rig
+from . import harness
 
 BROWSER_HEADERS = (
     "user-agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
@@ -30,71 +30,78 @@ class RequestsFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     title: str
     # "http" is HTTP/1.1, "tls" is HTTP/2 over TLS, and "grpc" is cleartext HTTP/2 on both sides.
     listener: str = "http"
     path: str = "/"
     headers: tuple[str, ...] = ()
     body: bytes = b""
-    reply_bytes: int = len(rig.GREETING) + 1
+    reply_bytes: int = len(harness.GREETING) + 1
     connections: int = 64
     streams: int = 1
 
 
-WORKS = {
-    "get": Work("Bare GET"),
-    "browser": Work("Browser headers", headers=BROWSER_HEADERS),
-    "tls": Work("TLS with HTTP/2", "tls", connections=8, streams=8),
-    "grpc": Work(
+WORKLOADS = {
+    "get": Workload("Bare GET"),
+    "browser": Workload("Browser headers", headers=BROWSER_HEADERS),
+    "tls": Workload("TLS with HTTP/2", "tls", connections=8, streams=8),
+    "grpc": Workload(
         "gRPC",
         "grpc",
         "/bench.Greeter/Greet.grpc",
         ("content-type: application/grpc", "te: trailers"),
-        rig.GRPC_MESSAGE,
-        reply_bytes=len(rig.GRPC_MESSAGE),
+        harness.GRPC_MESSAGE,
+        reply_bytes=len(harness.GRPC_MESSAGE),
         connections=8,
         streams=8,
     ),
-    "post": Work("1 KiB POST", path="/upload", body=bytes(1024)),
-    "download": Work("1 MiB download", path="/large", reply_bytes=rig.MIB, connections=4),
-    "upload": Work("1 MiB upload", path="/upload", body=bytes(rig.MIB), connections=4),
-    "connect": Work("New connections", headers=("connection: close",)),
+    "post": Workload("1 KiB POST", path="/upload", body=bytes(1024)),
+    "download": Workload("1 MiB download", path="/large", reply_bytes=harness.MIB, connections=4),
+    "upload": Workload("1 MiB upload", path="/upload", body=bytes(harness.MIB), connections=4),
+    "connect": Workload("New connections", headers=("connection: close",)),
 }
 
 
 @dataclass(frozen=True)
-class Door:
+class Target:
     """Where requests go."""
 
     port: int
-    host: str = rig.host("app")
+    host: str = harness.host("app")
     ip: str = "127.0.0.1"
 
 
-def send(work: Work, door: Door, requests: int, *pace: str) -> float:
-    """Returns how many were answered a second."""
-    command = [*rig.on_load_core(), "h2load", f"-c{work.connections}", f"-m{work.streams}", f"-n{requests}", *pace]
-    command += [f"--connect-to={door.ip}:{door.port}", "--connection-inactivity-timeout=30"]
-    command += [f"--header={header}" for header in work.headers]
-    command += {"http": ["--h1"], "tls": ["--tls13-ciphers=TLS_AES_128_GCM_SHA256"], "grpc": []}[work.listener]
-    command.append(f"{'https' if work.listener == 'tls' else 'http'}://{door.host}{work.path}")
+def send(workload: Workload, target: Target, requests: int, *pacing: str) -> float:
+    """Sends this many requests, and returns the requests per second."""
+    command = [
+        *harness.on_load_core(),
+        "h2load",
+        f"-c{workload.connections}",
+        f"-m{workload.streams}",
+        f"-n{requests}",
+        *pacing,
+    ]
+    command += [f"--connect-to={target.ip}:{target.port}", "--connection-inactivity-timeout=30"]
+    command += [f"--header={header}" for header in workload.headers]
+    command += {"http": ["--h1"], "tls": ["--tls13-ciphers=TLS_AES_128_GCM_SHA256"], "grpc": []}[workload.listener]
+    command.append(f"{'https' if workload.listener == 'tls' else 'http'}://{target.host}{workload.path}")
     with tempfile.NamedTemporaryFile() as body:
-        if work.body:
-            body.write(work.body)
+        if workload.body:
+            body.write(workload.body)
             body.flush()
             command.append(f"--data={body.name}")
         result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=180)
 
     report = result.stdout
-    answered = f" {requests} succeeded, 0 failed," in report and f" {requests} 2xx," in report
+    all_succeeded = f" {requests} succeeded, 0 failed," in report and f" {requests} 2xx," in report
     received = re.search(r"\((\d+)\) data", report)
-    # A failed gRPC call has the status 200, and is known by its missing message.
-    whole = received and int(received[1]) == requests * work.reply_bytes
-    as_asked = work.listener != "tls" or "Application protocol: h2" in report
-    if not (answered and whole and as_asked) or result.returncode or result.stderr:
+    # A failed gRPC call has the status 200, so it shows only in the missing bytes of its message.
+    is_complete = received and int(received[1]) == requests * workload.reply_bytes
+    has_right_protocol = workload.listener != "tls" or "Application protocol: h2" in report
+    if not (all_succeeded and is_complete and has_right_protocol) or result.returncode or result.stderr:
         summary = re.findall(r"^(?:Application protocol|requests|status codes|traffic):.*", report, re.MULTILINE)
-        raise RequestsFailed("\n".join([f"{work.title} to port {door.port}:", *summary, result.stderr[:500]]))
+        raise RequestsFailed("\n".join([f"{workload.title} to port {target.port}:", *summary, result.stderr[:500]]))
     return float(re.findall(r"([\d.]+) req/s", report)[0])
 
 
@@ -107,12 +114,12 @@ class Round:
 class Runner:
     """Loads one proxy as fast as it answers, and takes the CPU time of its processes.
 
-    A round is a number of requests, worked out from the last round's rate. Stopping by the clock would abandon
-    requests, and with them the proxy's connections to the apps.
+    A round is a number of requests, estimated from the previous round's rate. Stopping after a fixed time would
+    cancel the requests in flight, and the proxy would then close its connections to the apps.
     """
 
-    def __init__(self, work: Work, door: Door, pids: list[int]) -> None:
-        self.work, self.door, self.pids = work, door, pids
+    def __init__(self, workload: Workload, target: Target, pids: list[int]) -> None:
+        self.workload, self.target, self.pids = workload, target, pids
         self.per_second: float | None = None
 
     def run(self, seconds: float) -> Round:
@@ -121,27 +128,34 @@ class Runner:
             self.per_second = 0.0
             self.run(0)
             self.run(seconds / 2)
-        requests = max(round(self.per_second * seconds), 4 * self.work.connections * self.work.streams)
-        before = sum(map(rig.cpu_seconds, self.pids))
-        self.per_second = send(self.work, self.door, requests)
-        return Round((sum(map(rig.cpu_seconds, self.pids)) - before) * 1e6 / requests, self.per_second)
+        requests = max(round(self.per_second * seconds), 4 * self.workload.connections * self.workload.streams)
+        before = sum(map(harness.cpu_seconds, self.pids))
+        self.per_second = send(self.workload, self.target, requests)
+        return Round((sum(map(harness.cpu_seconds, self.pids)) - before) * 1e6 / requests, self.per_second)
 
 
-def p99_at_rate(door: Door, rate: float, seconds: float) -> float | None:
+def p99_at_rate(target: Target, rate: float, seconds: float) -> float | None:
     """In milliseconds, or None if the proxy falls behind the rate.
 
-    Each connection sends a bare GET every 20 ms by the clock, pipelined if the last is unanswered, so that a stall
-    cannot hold back the requests that would show it. The connections start 1 ms apart in twenty groups.
+    Each connection sends a bare GET every 20 ms, pipelined if the last is unanswered. This avoids coordinated
+    omission, where a stall holds back the very requests that would show it.
+    The connections start in twenty groups, 1 ms apart.
     """
-    each, groups, lead_in = 50, 20, 0.25
-    group = max(1, round(rate / each / groups))
-    requests = math.ceil((lead_in + seconds) * each)
-    work = replace(WORKS["get"], connections=group * groups, streams=requests)
+    rate_per_connection = 50
+    groups = 20
+    warm_up_seconds = 0.25
+    group_size = max(1, round(rate / rate_per_connection / groups))
+    requests = math.ceil((warm_up_seconds + seconds) * rate_per_connection)
+    workload = replace(WORKLOADS["get"], connections=group_size * groups, streams=requests)
     with tempfile.NamedTemporaryFile() as log:
-        pace = [f"--rps={each}", f"--rate={group}", "--rate-period=1ms"]
-        send(work, door, requests * work.connections, *pace, f"--log-file={log.name}")
-        rows = [[int(it) / 1e6 for it in line.split()[:3:2]] for line in Path(log.name).read_text().splitlines()]
-    first, last = min(start for start, _ in rows), max(start + taken for start, taken in rows)
-    if last - first > 1.2 * (lead_in + seconds):
+        pacing = [f"--rps={rate_per_connection}", f"--rate={group_size}", "--rate-period=1ms"]
+        send(workload, target, requests * workload.connections, *pacing, f"--log-file={log.name}")
+        rows = [
+            [int(column) / 1e6 for column in line.split()[:3:2]] for line in Path(log.name).read_text().splitlines()
+        ]
+    first, last = min(start for start, _ in rows), max(start + latency for start, latency in rows)
+    if last - first > 1.2 * (warm_up_seconds + seconds):
         return None
-    return statistics.quantiles([taken for start, taken in rows if start >= first + lead_in], n=100)[-1] * 1000
+    return (
+        statistics.quantiles([latency for start, latency in rows if start >= first + warm_up_seconds], n=100)[-1] * 1000
+    )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import rig
+from . import harness
 from .figure import Figure
 from .options import Options
 
@@ -21,7 +21,7 @@ def resident_kib(pid: int) -> int:
     return int(re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
-def read_answer(client: socket.socket) -> None:
+def read_response(client: socket.socket) -> None:
     with http.client.HTTPResponse(client) as response:
         response.begin()
         response.read()
@@ -29,24 +29,28 @@ def read_answer(client: socket.socket) -> None:
             raise RuntimeError(f"the app answered {response.status}")
 
 
-def growth(tidegate: rig.Tidegate, request: bytes, held: bool, count: int) -> tuple[int, int]:
-    """Its KiB before the clients came, and what they added."""
+def growth(tidegate: harness.Tidegate, request: bytes, held: bool, count: int) -> tuple[int, int]:
+    """Returns the resident KiB before the clients connected, and how many they added."""
     if held:
-        tidegate.serve([rig.service("app", ["sleep", "3600"], tidegate.folder, {"initial-scale": 0, "max-scale": 1})])
+        tidegate.serve(
+            [harness.service("app", ["sleep", "3600"], tidegate.folder, {"initial-scale": 0, "max-scale": 1})]
+        )
     else:
-        tidegate.serve([rig.service("app", ["sh", "app.sh", "0"], tidegate.folder, {"min-scale": 1, "max-scale": 1})])
-        rig.get(tidegate.port)
+        tidegate.serve(
+            [harness.service("app", ["sh", "app.sh", "0"], tidegate.folder, {"min-scale": 1, "max-scale": 1})]
+        )
+        harness.get(tidegate.port)
     before = resident_kib(tidegate.pid)
     with ExitStack() as clients:
         for _ in range(count):
             client = clients.enter_context(socket.create_connection(("127.0.0.1", tidegate.port), timeout=60))
             client.sendall(request)
             if not held:
-                read_answer(client)
+                read_response(client)
         gauge = "tidegate_held_requests" if held else "tidegate_open_connections"
-        rig.wait_for(f"{gauge} to be {count}", lambda: tidegate.metric(gauge) == count)
+        harness.wait_for(f"{gauge} to be {count}", lambda: tidegate.metric(gauge) == count)
         added = resident_kib(tidegate.pid) - before
-    rig.wait_for("the connections to close", lambda: tidegate.metric("tidegate_open_connections") == 0)
+    harness.wait_for("the connections to close", lambda: tidegate.metric("tidegate_open_connections") == 0)
     return before, added
 
 
@@ -54,17 +58,17 @@ def measure(options: Options) -> Iterator[Figure]:
     count = options.connections
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < count + 100:
         raise RuntimeError(f"this benchmark needs {count + 100} open files: raise the limit with ulimit -Hn")
-    head = f"/ HTTP/1.1\r\nHost: {rig.host('app')}\r\n"
+    head = f"/ HTTP/1.1\r\nHost: {harness.host('app')}\r\n"
     get = f"GET {head}\r\n".encode()
     post = f"POST {head}Content-Length: {BODY_BYTES}\r\n\r\n".encode() + bytes(BODY_BYTES)
     cases = [("idle connection", get, False, 25), ("held GET", get, True, 30), ("held POST of 32 KiB", post, True, 30)]
     with ExitStack() as stack:
         grown = []
-        for name, request, held, most in cases:
-            tidegate = stack.enter_context(rig.tidegate(stack.enter_context(rig.scratch_folder())))
+        for name, request, held, at_most in cases:
+            tidegate = stack.enter_context(harness.tidegate(stack.enter_context(harness.scratch_folder())))
             before, added = growth(tidegate, request, held, count)
             grown.append((name, tidegate.pid, before, added, time.monotonic()))
-            yield Figure(f"Memory per {name}, at {count:,}", "KiB", [added / count], most)
+            yield Figure(f"Memory per {name}, at {count:,}", "KiB", [added / count], at_most)
         for name, pid, before, added, closed in grown:
             time.sleep(max(0, closed + SETTLE_SECONDS - time.monotonic()))
             kept = 100 * (resident_kib(pid) - before) / added

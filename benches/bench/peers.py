@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .rig import NGINX_COMMON, Document
+from .harness import NGINX_COMMON, Document
 
 
 @dataclass(frozen=True)
-class Wiring:
+class PeerConfig:
     folder: Path
     # By listener: http, tls and grpc.
     ports: dict[str, int]
@@ -34,27 +34,27 @@ NGINX_FORWARD = """
 """
 
 
-def nginx(to: Wiring) -> list[str]:
-    (to.folder / "nginx.conf").write_text(f"""
+def nginx(config: PeerConfig) -> list[str]:
+    (config.folder / "nginx.conf").write_text(f"""
 daemon off; master_process off; pid nginx.pid; events {{ worker_connections 8192; }}
 http {{
   {NGINX_COMMON}
-  {nginx_upstream(to.main, to.canary)}
-  upstream grpc {{ server {to.grpc}; keepalive 2048; keepalive_requests 100000000; }}
+  {nginx_upstream(config.main, config.canary)}
+  upstream grpc {{ server {config.grpc}; keepalive 2048; keepalive_requests 100000000; }}
   server {{
-    listen 127.0.0.1:{to.ports["http"]} backlog=4096;
-    listen 127.0.0.1:{to.ports["tls"]} ssl http2;
-    ssl_protocols TLSv1.3; ssl_certificate {to.keys}/tls.crt; ssl_certificate_key {to.keys}/tls.key;
+    listen 127.0.0.1:{config.ports["http"]} backlog=4096;
+    listen 127.0.0.1:{config.ports["tls"]} ssl http2;
+    ssl_protocols TLSv1.3; ssl_certificate {config.keys}/tls.crt; ssl_certificate_key {config.keys}/tls.key;
     {NGINX_FORWARD}
   }}
-  server {{ listen 127.0.0.1:{to.ports["grpc"]} http2; location / {{ grpc_pass grpc://grpc; }} }}
+  server {{ listen 127.0.0.1:{config.ports["grpc"]} http2; location / {{ grpc_pass grpc://grpc; }} }}
 }}
 """)
-    return ["nginx", "-p", str(to.folder), "-e", "stderr", "-c", "nginx.conf"]
+    return ["nginx", "-p", str(config.folder), "-e", "stderr", "-c", "nginx.conf"]
 
 
-def haproxy(to: Wiring) -> list[str]:
-    (to.folder / "haproxy.cfg").write_text(f"""
+def haproxy(config: PeerConfig) -> list[str]:
+    (config.folder / "haproxy.cfg").write_text(f"""
 global
   nbthread 1
   maxconn 4000
@@ -65,24 +65,24 @@ defaults
   timeout client 75s
   timeout server 300s
 listen app
-  bind 127.0.0.1:{to.ports["http"]}
-  bind 127.0.0.1:{to.ports["tls"]} ssl crt {to.keys}/tls.pem alpn h2
+  bind 127.0.0.1:{config.ports["http"]}
+  bind 127.0.0.1:{config.ports["tls"]} ssl crt {config.keys}/tls.pem alpn h2
   balance roundrobin
-  server main {to.main} weight 9
-  server canary {to.canary} weight 1
+  server main {config.main} weight 9
+  server canary {config.canary} weight 1
 listen grpc
-  bind 127.0.0.1:{to.ports["grpc"]} proto h2
-  server grpc {to.grpc} proto h2
+  bind 127.0.0.1:{config.ports["grpc"]} proto h2
+  server grpc {config.grpc} proto h2
 """)
     return ["haproxy", "-db", "-f", "haproxy.cfg"]
 
 
-def traefik(to: Wiring) -> list[str]:
+def traefik(config: PeerConfig) -> list[str]:
     def router(listener: str, service: str) -> Document:
         return {"entryPoints": [listener], "rule": "PathPrefix(`/`)", "service": service}
 
-    split = [{"url": f"http://{to.main}", "weight": 9}, {"url": f"http://{to.canary}", "weight": 1}]
-    certificate = {"certFile": f"{to.keys}/tls.crt", "keyFile": f"{to.keys}/tls.key"}
+    split = [{"url": f"http://{config.main}", "weight": 9}, {"url": f"http://{config.canary}", "weight": 1}]
+    certificate = {"certFile": f"{config.keys}/tls.crt", "keyFile": f"{config.keys}/tls.key"}
     routes = {
         "http": {
             "routers": {
@@ -92,12 +92,12 @@ def traefik(to: Wiring) -> list[str]:
             },
             "services": {
                 "app": {"loadBalancer": {"servers": split}},
-                "grpc": {"loadBalancer": {"servers": [{"url": f"h2c://{to.grpc}"}]}},
+                "grpc": {"loadBalancer": {"servers": [{"url": f"h2c://{config.grpc}"}]}},
             },
         },
         "tls": {"stores": {"default": {"defaultCertificate": certificate}}},
     }
-    (to.folder / "traefik-routes.yaml").write_text(json.dumps(routes))
+    (config.folder / "traefik-routes.yaml").write_text(json.dumps(routes))
     return [
         "traefik",
         "--global.checkNewVersion=false",
@@ -105,11 +105,11 @@ def traefik(to: Wiring) -> list[str]:
         "--providers.file.filename=traefik-routes.yaml",
         "--providers.file.watch=false",
         "--serversTransport.maxIdleConnsPerHost=2048",
-        *(f"--entryPoints.{name}.address=127.0.0.1:{port}" for name, port in to.ports.items()),
+        *(f"--entryPoints.{name}.address=127.0.0.1:{port}" for name, port in config.ports.items()),
     ]
 
 
-def envoy(to: Wiring) -> list[str]:
+def envoy(config: PeerConfig) -> list[str]:
     def typed(kind: str, **fields: object) -> Document:
         return {"@type": f"type.googleapis.com/envoy.extensions.{kind}", **fields}
 
@@ -128,10 +128,10 @@ def envoy(to: Wiring) -> list[str]:
             http_filters=[{"name": "router", "typed_config": router}],
         )
         chains = [{"filters": [{"name": "http", "typed_config": manager}], **chain}]
-        return {"name": name, "address": address(f"127.0.0.1:{to.ports[name]}"), "filter_chains": chains}
+        return {"name": name, "address": address(f"127.0.0.1:{config.ports[name]}"), "filter_chains": chains}
 
     def cluster(name: str, weights: dict[str, int], **fields: object) -> Document:
-        apps = [{"endpoint": {"address": address(it)}, "load_balancing_weight": n} for it, n in weights.items()]
+        apps = [{"endpoint": {"address": address(app)}, "load_balancing_weight": n} for app, n in weights.items()]
         return {
             "name": name,
             "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": apps}]},
@@ -139,7 +139,10 @@ def envoy(to: Wiring) -> list[str]:
             **fields,
         }
 
-    files = {"certificate_chain": {"filename": f"{to.keys}/tls.crt"}, "private_key": {"filename": f"{to.keys}/tls.key"}}
+    files = {
+        "certificate_chain": {"filename": f"{config.keys}/tls.crt"},
+        "private_key": {"filename": f"{config.keys}/tls.key"},
+    }
     tls = typed(
         "transport_sockets.tls.v3.DownstreamTlsContext",
         common_tls_context={"alpn_protocols": ["h2"], "tls_certificates": [files]},
@@ -153,12 +156,12 @@ def envoy(to: Wiring) -> list[str]:
             listener("grpc", "grpc"),
         ],
         "clusters": [
-            cluster("app", {to.main: 9, to.canary: 1}),
-            cluster("grpc", {to.grpc: 1}, typed_extension_protocol_options=h2c_options),
+            cluster("app", {config.main: 9, config.canary: 1}),
+            cluster("grpc", {config.grpc: 1}, typed_extension_protocol_options=h2c_options),
         ],
     }
-    config = {"stats_config": {"stats_matcher": {"reject_all": True}}, "static_resources": resources}
-    (to.folder / "envoy.json").write_text(json.dumps(config))
+    bootstrap = {"stats_config": {"stats_matcher": {"reject_all": True}}, "static_resources": resources}
+    (config.folder / "envoy.json").write_text(json.dumps(bootstrap))
     return ["envoy", "-c", "envoy.json", "--concurrency", "1", "--disable-hot-restart", "--log-level", "error"]
 
 
@@ -167,7 +170,7 @@ class Peer:
     title: str
     version_argument: str
     # Writes its files, and returns its command.
-    configure: Callable[[Wiring], list[str]]
+    configure: Callable[[PeerConfig], list[str]]
 
 
 # By program.

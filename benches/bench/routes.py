@@ -1,6 +1,6 @@
 """Throughput with thousands of routes that keep changing, against one route that does not.
 
-The gateway runs alone, since `tidegate run` looks at its files too seldom for this.
+The gateway runs alone, because `tidegate run` polls its files too seldom for ten changes a second.
 """
 
 import threading
@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
-from . import alone, load, rig
-from .alone import Gateway, pools, route
+from . import harness, load, standalone
 from .figure import Figure, ratios
 from .options import Options
+from .standalone import Gateway, pools, route
 
 CHANGES_A_SECOND = 10
 
@@ -23,9 +23,11 @@ def changing(gateway: Gateway, others: list[str]) -> Iterator[None]:
     stop = threading.Event()
 
     def change() -> None:
-        due = time.monotonic()
-        while not stop.wait(max(0, (due := due + 1 / CHANGES_A_SECOND) - time.monotonic())):
-            others.append(new := f"new-{gateway.sent}")
+        due = time.monotonic() + 1 / CHANGES_A_SECOND
+        while not stop.wait(max(0, due - time.monotonic())):
+            due += 1 / CHANGES_A_SECOND
+            new = f"new-{gateway.sent}"
+            others.append(new)
             old = others.pop(0)
             routes = {new: route(new), old: None, "app": route("app", 89 + gateway.sent % 2)}
             gateway.update(routes, pools(new) | dict.fromkeys(pools(old)))
@@ -37,37 +39,41 @@ def changing(gateway: Gateway, others: list[str]) -> Iterator[None]:
         finally:
             stop.set()
     changes.result()
-    gateway.catch_up()
+    gateway.wait_applied()
 
 
 def measure(options: Options) -> list[Figure]:
     with (
-        rig.scratch_folder() as folder,
-        alone.app(folder) as port,
-        alone.gateway(folder, port) as one,
-        alone.gateway(folder, port) as many,
+        harness.scratch_folder() as folder,
+        standalone.app(folder) as port,
+        standalone.gateway(folder, port) as one,
+        standalone.gateway(folder, port) as many,
     ):
         others = [f"other-{n}" for n in range(options.routes - 1)]
-        many.update({it: route(it) for it in others}, {key: pool for it in others for key, pool in pools(it).items()})
-        many.catch_up()
+        many.update(
+            {name: route(name) for name in others}, {key: pool for name in others for key, pool in pools(name).items()}
+        )
+        many.wait_applied()
 
         small: list[load.Round] = []
         large: list[load.Round] = []
-        runners = [load.Runner(load.WORKS["get"], load.Door(it.port), [it.pid]) for it in (one, many)]
+        runners = [
+            load.Runner(load.WORKLOADS["get"], load.Target(gateway.port), [gateway.pid]) for gateway in (one, many)
+        ]
         order = list(zip((small, large), runners, strict=True))
-        # A difference of 5% takes more rounds to see than the comparison's.
+        # The target is a difference of only 5%, which takes more rounds to resolve than the comparison has.
         for _ in range(3 * options.rounds):
             order.reverse()
             for rounds, runner in order:
                 with changing(many, others) if rounds is large else nullcontext():
                     rounds.append(runner.run(options.seconds))
-        found = rig.metric(rig.get(many.admin_port, "/metrics") or "", "tidegate_routes")
+        found = harness.metric(harness.get(many.admin_port, "/metrics") or "", "tidegate_routes")
         if found != options.routes:
             raise RuntimeError(f"the gateway ended with {found:g} routes, in place of {options.routes}")
 
     title = f"{options.routes:,} changing routes over one"
-    throughput = ratios([it.per_second for it in large], [it.per_second for it in small])
-    cpu = ratios([it.cpu_microseconds for it in large], [it.cpu_microseconds for it in small])
+    throughput = ratios([run.per_second for run in large], [run.per_second for run in small])
+    cpu = ratios([run.cpu_microseconds for run in large], [run.cpu_microseconds for run in small])
     return [
         Figure(f"{title}: throughput", "×", throughput, at_least=0.95),
         Figure(f"{title}: CPU per request", "×", cpu),

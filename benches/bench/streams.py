@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from . import rig
+from . import harness
 from .figure import Figure
 from .options import Options
 
 EVENTS = 30
+CLIENT_PREFACE_BYTES = 24
+# HTTP/2 frame types, and frame flags.
 DATA, HEADERS, SETTINGS = 0, 1, 4
 END_STREAM, ACK, END_HEADERS = 1, 1, 4
 
@@ -35,6 +37,7 @@ def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
 
 
 def literal(name: bytes, value: bytes) -> bytes:
+    """An HPACK header field, with no indexing and no Huffman coding."""
     return bytes([0, len(name)]) + name + bytes([len(value)]) + value
 
 
@@ -42,7 +45,7 @@ def send_grpc(app: socket.socket) -> None:
     """Just enough HTTP/2 to answer a connection's first stream."""
     app.sendall(frame(SETTINGS, 0, 0) + frame(SETTINGS, ACK, 0))
     with app.makefile("rb") as frames:
-        frames.read(24)
+        frames.read(CLIENT_PREFACE_BYTES)
         while (head := frames.read(9))[3] != HEADERS:
             frames.read(int.from_bytes(head[:3], "big"))
     app.sendall(
@@ -55,11 +58,11 @@ def send_grpc(app: socket.socket) -> None:
     time.sleep(0.5)
 
 
-def documents(port: int, protocol: str) -> list[rig.Document]:
+def documents(port: int, protocol: str) -> list[harness.Document]:
     backend = {"service": {"name": "app", "port": {"number": 80}}}
     metadata = {"name": "app", "labels": {"kubernetes.io/service-name": "app"}}
     endpoints = {"addressType": "IPv4", "ports": [{"port": port}], "endpoints": [{"addresses": ["127.0.0.1"]}]}
-    kinds: list[tuple[str, str, rig.Document]] = [
+    kinds: list[tuple[str, str, harness.Document]] = [
         ("v1", "Service", {"spec": {"ports": [{"port": 80, "appProtocol": protocol}]}}),
         ("discovery.k8s.io/v1", "EndpointSlice", endpoints),
         ("networking.k8s.io/v1", "Ingress", {"spec": {"ingressClassName": "tidegate", "defaultBackend": backend}}),
@@ -73,22 +76,26 @@ def delays(send: Callable[[socket.socket], None], protocol: str, curl: list[str]
             app.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             send(app)
 
-    with rig.scratch_folder() as folder, socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+    with (
+        harness.scratch_folder() as folder,
+        socket.create_server(("127.0.0.1", 0)) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         server.settimeout(30)
         (folder / "settings.json").write_text(json.dumps({"compression": compression}))
         items = documents(server.getsockname()[1], protocol)
         (folder / "stream.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-        with rig.tidegate(folder, arguments=["stream.json", "--settings", "settings.json"]) as tidegate:
-            rig.wait_for("the route", lambda: tidegate.metric("tidegate_routes"))
+        with harness.tidegate(folder, arguments=["stream.json", "--settings", "settings.json"]) as tidegate:
+            harness.wait_for("the route", lambda: tidegate.metric("tidegate_routes"))
             answering = pool.submit(answer)
             command = ["curl", "-fsSN", "--compressed", "--noproxy", "*", *curl, f"http://127.0.0.1:{tidegate.port}"]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
                 found = (re.search(rb"data: (\d+)", line) for line in client.stdout or [])
-                taken = [time.monotonic_ns() / 1e6 - int(sent[1]) / 1000 for sent in found if sent]
+                milliseconds = [time.monotonic_ns() / 1e6 - int(sent[1]) / 1000 for sent in found if sent]
             answering.result()
-    if client.returncode or len(taken) != EVENTS:
-        raise RuntimeError(f"{len(taken)} of {EVENTS} events came, and curl ended with {client.returncode}")
-    return taken
+    if client.returncode or len(milliseconds) != EVENTS:
+        raise RuntimeError(f"{len(milliseconds)} of {EVENTS} events came, and curl ended with {client.returncode}")
+    return milliseconds
 
 
 def measure(_: Options) -> Iterator[Figure]:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from . import contestants, load, rig
+from . import harness, load, proxies
 
-# In rough proportion to what a frontend sees. Counts, not times, so that a slow machine makes the same profile.
+# In rough proportion to what a frontend sees. These are counts and not durations, so that
+# a slow machine makes the same profile.
 REQUESTS = {
     "get": 20_000,
     "browser": 20_000,
@@ -19,23 +20,23 @@ SLEEPERS, WOKEN = 100, 10
 
 
 def serve(keys: Path) -> None:
-    with contestants.build("TIDEGATE", keys) as (tidegate, _):
+    with proxies.build("TIDEGATE", keys) as (tidegate, _):
         for name, requests in REQUESTS.items():
-            work = load.WORKS[name]
-            load.send(work, tidegate.doors[work.listener], requests)
-            print(f"{work.title}: {requests:,} requests", flush=True)
+            workload = load.WORKLOADS[name]
+            load.send(workload, tidegate.targets[workload.listener], requests)
+            print(f"{workload.title}: {requests:,} requests", flush=True)
 
 
 def wake(folder: Path) -> None:
     names = [f"app-{n}" for n in range(SLEEPERS)]
-    with rig.tidegate(folder) as tidegate:
-        tidegate.serve([rig.service(name, ["sh", "app.sh", "0"], folder, {"initial-scale": 0}) for name in names])
+    with harness.tidegate(folder) as tidegate:
+        tidegate.serve([harness.service(name, ["sh", "app.sh", "0"], folder, {"initial-scale": 0}) for name in names])
         for name in names[:WOKEN]:
-            load.send(load.WORKS["browser"], load.Door(tidegate.port, rig.host(name)), 64)
+            load.send(load.WORKLOADS["browser"], load.Target(tidegate.port, harness.host(name)), 64)
     print(f"Wakes: {WOKEN}")
 
 
-with rig.scratch_folder() as scratch:
-    contestants.make_certificate(scratch)
+with harness.scratch_folder() as scratch:
+    proxies.make_certificate(scratch)
     serve(scratch)
     wake(scratch)

@@ -8,34 +8,35 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from ..figure import Figure, Report
+from ..harness import clean_up_on_sigterm
 from ..options import Names, count, duration
-from ..rig import clean_up_on_sigterm
-from . import cpu, gateways, outage, releases, scaling, soak
-from .fleet import Fleet
+from . import cpu, gateways, outage, rollouts, scaling, soak
+from .harness import Namespace, temporary_namespace
 from .options import Options
-from .rig import Namespace, namespace
+from .sleeping_services import SleepingServices
 
 Benchmark = Callable[[Namespace], Iterable[Figure]]
 
+# These take no options, and `ADJUSTABLE` ones do.
 FIXED: dict[str, Benchmark] = {
     "cold-start": scaling.cold_start,
     "burst": scaling.burst,
-    "traffic-edit": releases.traffic_edit,
-    "rollback": releases.rollback,
+    "traffic-edit": rollouts.traffic_edit,
+    "rollback": rollouts.rollback,
     "slots": gateways.slots,
     "fairness": gateways.fairness,
     "failover": gateways.failover,
 }
 ADJUSTABLE = {"cpu": cpu.measure, "soak": soak.measure}
-# In order of size. They come last, since Kubernetes takes long to delete a fleet.
-FLEET_STEPS: list[tuple[str, Callable[[Fleet], Iterable[Figure]]]] = [
-    ("sleepers", Fleet.sleepers),
-    ("thousands", Fleet.hundreds),
-    ("churn", Fleet.churn),
+# In order of size. They run last, because Kubernetes takes a long time to delete so many Services.
+SLEEPING_SERVICES_STEPS: list[tuple[str, Callable[[SleepingServices], Iterable[Figure]]]] = [
+    ("sleepers", SleepingServices.sleepers),
+    ("thousands", SleepingServices.thousands_baseline),
+    ("churn", SleepingServices.churn),
     ("outage", outage.measure),
-    ("thousands", Fleet.thousands),
+    ("thousands", SleepingServices.thousands),
 ]
-ROWS = [*FIXED, *ADJUSTABLE, *dict(FLEET_STEPS)]
+ROWS = [*FIXED, *ADJUSTABLE, *dict(SLEEPING_SERVICES_STEPS)]
 LONG = ["soak", "thousands"]
 
 
@@ -65,8 +66,8 @@ def parse() -> Options:
 
 
 def in_a_namespace(benchmark: Benchmark) -> Iterator[Figure]:
-    with namespace() as space:
-        yield from benchmark(space)
+    with temporary_namespace() as namespace:
+        yield from benchmark(namespace)
 
 
 def main() -> int:
@@ -76,19 +77,21 @@ def main() -> int:
     clean_up_on_sigterm()
     print(f"{len(os.sched_getaffinity(0))} cores, load average {os.getloadavg()[0]:.1f}", end="\n\n", flush=True)
     report = Report()
-    for name, benchmark in (FIXED | {key: partial(it, options=options) for key, it in ADJUSTABLE.items()}).items():
+    for name, benchmark in (
+        FIXED | {key: partial(measure, options=options) for key, measure in ADJUSTABLE.items()}
+    ).items():
         if name in options.only:
             report.run(name, partial(in_a_namespace, benchmark))
 
-    def fleet_rows(space: Namespace) -> list[Figure]:
-        fleet = Fleet(space, options)
-        for name, step in FLEET_STEPS:
+    def sleeping_services_rows(namespace: Namespace) -> list[Figure]:
+        services = SleepingServices(namespace, options)
+        for name, step in SLEEPING_SERVICES_STEPS:
             if name in options.only:
-                report.run(name, partial(step, fleet))
+                report.run(name, partial(step, services))
         return []
 
-    if any(name in options.only for name, _ in FLEET_STEPS):
-        report.run("the fleet", partial(in_a_namespace, fleet_rows))
+    if any(name in options.only for name, _ in SLEEPING_SERVICES_STEPS):
+        report.run("the sleeping Services", partial(in_a_namespace, sleeping_services_rows))
     return report.finish()
 
 

@@ -9,44 +9,44 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from ..figure import Figure
-from .rig import Address, Caller, Namespace
+from .harness import Address, Client, Namespace
 
 
 @dataclass
-class Tally:
-    # A status or an error, for each request. Threads may append to a list at once.
-    outcomes: list[int | str] = field(default_factory=list)
+class Outcomes:
+    # A status or an error for each request. Appending to a list is thread-safe, so there is no lock.
+    results: list[int | str] = field(default_factory=list)
 
-    def send(self, caller: Caller, path: str = "/") -> None:
+    def send(self, client: Client, path: str = "/") -> None:
         try:
-            self.outcomes.append(caller.send(path)[0])
+            self.results.append(client.send(path)[0])
         except (OSError, http.client.HTTPException) as error:
-            self.outcomes.append(repr(error))
-            caller.connection.close()
+            self.results.append(repr(error))
+            client.connection.close()
 
     def failures(self, title: str) -> Figure:
-        if not self.outcomes:
+        if not self.results:
             raise RuntimeError(f"{title}: no request was sent")
-        if failed := Counter(it for it in self.outcomes if it != http.HTTPStatus.OK):
+        if failed := Counter(outcome for outcome in self.results if outcome != http.HTTPStatus.OK):
             print(f"{title}: {dict(failed)}")
-        return Figure(f"{title}: failed requests, of {len(self.outcomes):,}", "", [failed.total()], 0)
+        return Figure(f"{title}: failed requests, of {len(self.results):,}", "", [failed.total()], 0)
 
 
 @contextmanager
-def calling(tally: Tally, callers: list[Caller], path: str = "/", pause: float = 0.05) -> Iterator[None]:
-    """Each caller sends one request after another, and takes a new connection after every hundred."""
+def background_load(outcomes: Outcomes, clients: list[Client], path: str = "/", pause: float = 0.05) -> Iterator[None]:
+    """Each client sends one request after another, and takes a new connection after every hundred."""
     stop = threading.Event()
 
-    def call(caller: Caller) -> None:
+    def call(client: Client) -> None:
         while not stop.is_set():
-            with closing(caller.connection):
+            with closing(client.connection):
                 for _ in range(100):
-                    tally.send(caller, path)
+                    outcomes.send(client, path)
                     if stop.wait(pause):
                         break
 
-    with ThreadPoolExecutor(len(callers)) as pool:
-        runs = [pool.submit(call, caller) for caller in callers]
+    with ThreadPoolExecutor(len(clients)) as pool:
+        runs = [pool.submit(call, client) for client in clients]
         try:
             yield
         finally:
@@ -55,5 +55,5 @@ def calling(tally: Tally, callers: list[Caller], path: str = "/", pause: float =
         run.result()
 
 
-def on_each(space: Namespace, gateways: list[Address], service: str) -> list[Caller]:
-    return [space.caller(gateway, service) for gateway in gateways]
+def clients_for(namespace: Namespace, gateways: list[Address], service: str) -> list[Client]:
+    return [namespace.client(gateway, service) for gateway in gateways]

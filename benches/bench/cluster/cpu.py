@@ -10,10 +10,10 @@ from pathlib import Path
 
 from .. import load, peers
 from ..figure import Figure, ratios
-from ..rig import GREETING, NGINX_COMMON, wait_for
+from ..harness import GREETING, NGINX_COMMON, wait_for
 from . import node
+from .harness import TIDEGATE_DEPLOYMENT, Json, Namespace, is_ready
 from .options import Options
-from .rig import TIDEGATE, Json, Namespace, is_ready
 
 IMAGE = "dev.local/nginx:bench"
 # The image's program. Its configuration comes from the environment, and is the app's by default.
@@ -46,58 +46,61 @@ def pin(pids: list[int], core: int) -> None:
 
 
 @contextmanager
-def one_worker(space: Namespace) -> Iterator[None]:
-    """The pods that follow are new, so no pinning outlasts this."""
-    usual = space.call("GET", TIDEGATE)["spec"]["template"]["spec"]["containers"]
+def one_worker(namespace: Namespace) -> Iterator[None]:
+    """Runs the gateways with one worker. They are replaced afterwards, which also undoes any pinning."""
+    usual = namespace.call("GET", TIDEGATE_DEPLOYMENT)["spec"]["template"]["spec"]["containers"]
     try:
-        space.replace_gateways({"containers": [it | {"args": [*it["args"], "--threads=1"]} for it in usual]})
+        namespace.replace_gateways(
+            {"containers": [container | {"args": [*container["args"], "--threads=1"]} for container in usual]}
+        )
         yield
     finally:
-        space.replace_gateways({"containers": usual})
+        namespace.replace_gateways({"containers": usual})
 
 
-def ready_pod(space: Namespace, label: str) -> Json:
+def ready_pod(namespace: Namespace, label: str) -> Json:
     def ready() -> Json | None:
-        pods = space.call("GET", space.path("/api/v1", f"pods?labelSelector={label}"))["items"]
+        pods = namespace.call("GET", namespace.path("/api/v1", f"pods?labelSelector={label}"))["items"]
         return next(filter(is_ready, pods), None)
 
     return wait_for(f"a pod with {label}", ready, every=0.2)
 
 
-def start_apps(space: Namespace) -> list[Json]:
+def start_apps(namespace: Namespace) -> list[Json]:
     shares = {"app-00001": 90, "app-00002": 10}
-    space.create_service("app", {"min-scale": 1, "max-scale": 1}, image=IMAGE)
-    space.wait_ready("app")
+    namespace.create_service("app", {"min-scale": 1, "max-scale": 1}, image=IMAGE)
+    namespace.wait_ready("app")
     canary = {"spec": {"containers": [{"image": IMAGE, "env": [{"name": "VERSION", "value": "2"}]}]}}
     traffic = [{"revisionName": name, "percent": percent} for name, percent in shares.items()]
-    space.edit_service("app", {"spec": {"template": canary, "traffic": traffic}})
-    space.wait_ready("app")
-    return [ready_pod(space, f"serving.knative.dev/revision={name}") for name in shares]
+    namespace.edit_service("app", {"spec": {"template": canary, "traffic": traffic}})
+    namespace.wait_ready("app")
+    return [ready_pod(namespace, f"serving.knative.dev/revision={name}") for name in shares]
 
 
-def start_nginx(space: Namespace, apps: list[Json]) -> Json:
+def start_nginx(namespace: Namespace, apps: list[Json]) -> Json:
     upstream = peers.nginx_upstream(*(f"{pod['status']['podIP']}:8080" for pod in apps))
     config = {"name": "CONFIG", "value": f"{upstream} server {{ listen 8080; {peers.NGINX_FORWARD} }}"}
     container = {"name": "nginx", "image": IMAGE, "env": [config], "readinessProbe": {"tcpSocket": {"port": 8080}}}
-    # The gateway's pods have this filter too, which costs a little in each system call.
+    # The gateway's pods have this seccomp profile too, which costs a little in each system call.
     spec = {"containers": [container], "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
     pod = {"metadata": {"name": "nginx", "labels": {"app": "nginx"}}, "spec": spec}
-    space.call("POST", space.path("/api/v1", "pods"), pod)
-    return ready_pod(space, "app=nginx")
+    namespace.call("POST", namespace.path("/api/v1", "pods"), pod)
+    return ready_pod(namespace, "app=nginx")
 
 
-def measure(space: Namespace, options: Options) -> Iterator[Figure]:
+def measure(namespace: Namespace, options: Options) -> Iterator[Figure]:
     load_image()
     cores = os.sched_getaffinity(0)
-    with one_worker(space):
-        apps = start_apps(space)
-        proxies = [space.system_pods()[0], start_nginx(space, apps)]
-        pin(node.pids(proxies), min(cores))
+    with one_worker(namespace):
+        apps = start_apps(namespace)
+        proxy_pods = [namespace.system_pods()[0], start_nginx(namespace, apps)]
+        pin(node.pids(proxy_pods), min(cores))
         pin(node.pids(apps), max(cores))
-        for name, most in (("get", 1.25), ("browser", 1.5)):
-            work, host = load.WORKS[name], f"app.{space.name}.example.com"
+        for name, at_most in (("get", 1.25), ("browser", 1.5)):
+            workload, host = load.WORKLOADS[name], f"app.{namespace.name}.example.com"
             runners = [
-                load.Runner(work, load.Door(8080, host, it["status"]["podIP"]), node.pids([it])) for it in proxies
+                load.Runner(workload, load.Target(8080, host, pod["status"]["podIP"]), node.pids([pod]))
+                for pod in proxy_pods
             ]
             ours: list[float] = []
             theirs: list[float] = []
@@ -106,6 +109,6 @@ def measure(space: Namespace, options: Options) -> Iterator[Figure]:
                 order.reverse()
                 for samples, runner in order:
                     samples.append(runner.run(options.seconds).cpu_microseconds)
-            yield Figure(f"{work.title} in pods: nginx's CPU", "µs", theirs)
-            yield Figure(f"{work.title} in pods: Tidegate's CPU", "µs", ours)
-            yield Figure(f"{work.title} in pods: Tidegate over nginx", "×", ratios(ours, theirs), most)
+            yield Figure(f"{workload.title} in pods: nginx's CPU", "µs", theirs)
+            yield Figure(f"{workload.title} in pods: Tidegate's CPU", "µs", ours)
+            yield Figure(f"{workload.title} in pods: Tidegate over nginx", "×", ratios(ours, theirs), at_most)

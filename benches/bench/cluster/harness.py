@@ -1,4 +1,4 @@
-"""The API server and the gateways, reached directly so that no program's start-up is timed."""
+"""The API server and the gateways, reached over HTTP so that no figure includes kubectl's start-up."""
 
 import http.client
 import json
@@ -9,18 +9,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..rig import wait_for
+from ..harness import wait_for
 
 Json = dict[str, Any]
 Address = tuple[str, int]
 
 APP_IMAGE = "dev.local/testapp:test"
-SYSTEM = "tidegate-system"
-TIDEGATE = f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/tidegate"
+SYSTEM_NAMESPACE = "tidegate-system"
+TIDEGATE_DEPLOYMENT = f"/apis/apps/v1/namespaces/{SYSTEM_NAMESPACE}/deployments/tidegate"
 SERVING = "/apis/serving.knative.dev/v1"
 
 
-class Caller:
+class Client:
     """One connection to a gateway or a pod."""
 
     def __init__(self, address: Address, host: str) -> None:
@@ -49,14 +49,14 @@ class Namespace:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": kind})
         response = connection.getresponse()
-        answer = dict(json.load(response))
+        result = dict(json.load(response))
         connection.close()
         if response.status >= http.HTTPStatus.BAD_REQUEST:
-            raise RuntimeError(f"{method} {path}: {answer.get('message')}")
-        return answer
+            raise RuntimeError(f"{method} {path}: {result.get('message')}")
+        return result
 
     def watch(self, path: str) -> Iterator[Json]:
-        """Connects at once, and then gives each version of the objects at a path that has a query."""
+        """Connects at once, and yields each version of the objects. `path` must already have a `?`."""
         connection = http.client.HTTPConnection(*self.proxy, timeout=60)
         connection.request("GET", f"{path}&watch=true&resourceVersion=0")
         return map(object_of, connection.getresponse())
@@ -65,15 +65,15 @@ class Namespace:
         return f"{group}/namespaces/{self.name}/{rest}"
 
     def create_service(
-        self, name: str, scaling: Json, limit: int = 0, image: str = APP_IMAGE, own: Json | None = None
+        self, name: str, scaling: Json, limit: int = 0, image: str = APP_IMAGE, service_annotations: Json | None = None
     ) -> None:
-        """`scaling` has the Revision's autoscaling annotations, and `own` the Service's annotations."""
+        """`scaling` has the Revision's autoscaling annotations, without their prefix."""
         annotations = {f"autoscaling.knative.dev/{key}": str(value) for key, value in scaling.items()}
         spec = {"containerConcurrency": limit, "containers": [{"image": image}]}
         service = {
             "apiVersion": "serving.knative.dev/v1",
             "kind": "Service",
-            "metadata": {"name": name, "annotations": own or {}},
+            "metadata": {"name": name, "annotations": service_annotations or {}},
             "spec": {"template": {"metadata": {"annotations": annotations}, "spec": spec}},
         }
         self.call("POST", self.path(SERVING, "services"), service)
@@ -89,12 +89,12 @@ class Namespace:
 
         wait_for(f"Service {name}", is_current_and_ready, every=0.2)
 
-    def caller(self, gateway: Address, service: str) -> Caller:
-        return Caller(gateway, f"{service}.{self.name}.example.com")
+    def client(self, gateway: Address, service: str) -> Client:
+        return Client(gateway, f"{service}.{self.name}.example.com")
 
     def gateways(self, count: int = 2) -> list[Address]:
-        """Scales Tidegate, and gives the public listener of each pod."""
-        self.call("PATCH", f"{TIDEGATE}/scale", {"spec": {"replicas": count}})
+        """Scales Tidegate, and returns the public listener of each pod."""
+        self.call("PATCH", f"{TIDEGATE_DEPLOYMENT}/scale", {"spec": {"replicas": count}})
 
         def settled() -> list[Address] | None:
             pods = self.system_pods()
@@ -104,13 +104,13 @@ class Namespace:
         return wait_for("the gateways", settled, every=0.2, seconds=300)
 
     def system_pods(self) -> list[Json]:
-        return list(self.call("GET", f"/api/v1/namespaces/{SYSTEM}/pods")["items"])
+        return list(self.call("GET", f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods")["items"])
 
     def replace_gateways(self, pod_spec: Json | None = None) -> None:
         """Rolls Tidegate's pods, with this change to them, and waits until only two new ones are left."""
         old = {pod["metadata"]["uid"] for pod in self.system_pods()}
         stamp = {"annotations": {"kubectl.kubernetes.io/restartedAt": str(time.time())}}
-        self.call("PATCH", TIDEGATE, {"spec": {"template": {"metadata": stamp, "spec": pod_spec or {}}}})
+        self.call("PATCH", TIDEGATE_DEPLOYMENT, {"spec": {"template": {"metadata": stamp, "spec": pod_spec or {}}}})
 
         def gone() -> bool:
             return not old & {pod["metadata"]["uid"] for pod in self.system_pods()}
@@ -126,24 +126,24 @@ def object_of(line: bytes) -> Json:
     return dict(event["object"])
 
 
-def is_ready(thing: Json) -> bool:
-    conditions = thing.get("status", {}).get("conditions", [])
-    return any(it["type"] == "Ready" and it["status"] == "True" for it in conditions)
+def is_ready(resource: Json) -> bool:
+    conditions = resource.get("status", {}).get("conditions", [])
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
 
 
-def wait_for_earlier_pods(space: Namespace) -> None:
-    """Until the pods and Deployments of earlier benchmarks, which would disturb the next, are gone."""
-    going = space.call("GET", "/api/v1/namespaces?fieldSelector=status.phase=Terminating")["items"]
-    names = [it["metadata"]["name"] for it in going]
-    earlier = [Namespace(space.proxy, name) for name in names if name.startswith("bench-")]
+def wait_for_earlier_pods(namespace: Namespace) -> None:
+    """Waits until the pods and Deployments of earlier benchmarks are gone, because they would disturb this one."""
+    terminating = namespace.call("GET", "/api/v1/namespaces?fieldSelector=status.phase=Terminating")["items"]
+    names = [item["metadata"]["name"] for item in terminating]
+    earlier = [Namespace(namespace.proxy, name) for name in names if name.startswith("bench-")]
     # Kubernetes deletes a namespace's pods first, and the rest only after half of their grace period.
-    for it in earlier:
-        it.call("DELETE", it.path(SERVING, "services"))
-        it.call("DELETE", it.path("/apis/apps/v1", "deployments"))
+    for old in earlier:
+        old.call("DELETE", old.path(SERVING, "services"))
+        old.call("DELETE", old.path("/apis/apps/v1", "deployments"))
 
     def gone() -> bool:
         kinds = [("/api/v1", "pods?limit=1"), ("/apis/apps/v1", "deployments?limit=1")]
-        return not any(it.call("GET", it.path(*kind))["items"] for it in earlier for kind in kinds)
+        return not any(old.call("GET", old.path(*kind))["items"] for old in earlier for kind in kinds)
 
     if not gone():
         wait_for("the earlier bench- namespaces to be deleted", gone, every=0.5, seconds=900)
@@ -151,18 +151,18 @@ def wait_for_earlier_pods(space: Namespace) -> None:
 
 
 @contextmanager
-def namespace() -> Iterator[Namespace]:
+def temporary_namespace() -> Iterator[Namespace]:
     """A namespace for one benchmark."""
     with subprocess.Popen(["kubectl", "proxy", "--port=0"], stdout=subprocess.PIPE, text=True) as proxy:
         try:
             assert proxy.stdout
-            space = Namespace(("127.0.0.1", int(proxy.stdout.readline().rsplit(":", 1)[1])))
-            wait_for_earlier_pods(space)
-            made = space.call("POST", "/api/v1/namespaces", {"metadata": {"generateName": "bench-"}})
-            space.name = made["metadata"]["name"]
+            namespace = Namespace(("127.0.0.1", int(proxy.stdout.readline().rsplit(":", 1)[1])))
+            wait_for_earlier_pods(namespace)
+            created = namespace.call("POST", "/api/v1/namespaces", {"metadata": {"generateName": "bench-"}})
+            namespace.name = created["metadata"]["name"]
             try:
-                yield space
+                yield namespace
             finally:
-                space.call("DELETE", f"/api/v1/namespaces/{space.name}")
+                namespace.call("DELETE", f"/api/v1/namespaces/{namespace.name}")
         finally:
             proxy.terminate()

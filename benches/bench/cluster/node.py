@@ -1,4 +1,4 @@
-"""The built-in cluster's processes, which are this machine's."""
+"""Access to the built-in cluster's processes, which run on this machine."""
 
 import http.client
 import os
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .rig import Address, Caller, Json
+from .harness import Address, Client, Json
 
-GATEWAY_ADMIN, SCALER_ADMIN = 9090, 9091
+GATEWAY_ADMIN_PORT, SCALER_ADMIN_PORT = 9090, 9091
 
 
 def containers(pod: Json) -> list[Json]:
@@ -20,13 +20,13 @@ def containers(pod: Json) -> list[Json]:
 
 def pids(pods: list[Json], container: str | None = None) -> list[int]:
     """The processes of these pods, or of one container in each, known by the container's id in their cgroups."""
-    chosen = [it for pod in pods for it in containers(pod) if container in (None, it["name"])]
-    ids = [it["containerID"].partition("://")[2] for it in chosen]
+    chosen = [status for pod in pods for status in containers(pod) if container in (None, status["name"])]
+    ids = [status["containerID"].partition("://")[2] for status in chosen]
     found = []
     for cgroups in Path("/proc").glob("[0-9]*/cgroup"):
         with suppress(OSError):
             text = cgroups.read_text()
-            if any(it in text for it in ids):
+            if any(container_id in text for container_id in ids):
                 found.append(int(cgroups.parent.name))
     if not found or len(found) < len(ids):
         raise RuntimeError(f"cannot find the processes of {[pod['metadata']['name'] for pod in pods]}")
@@ -43,20 +43,20 @@ def descriptors(processes: list[int]) -> int:
     return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in processes)
 
 
-def ask(address: Address, path: str, host: str = "admin") -> tuple[int, bytes]:
-    """On a connection of its own. The status is 0 if there is no answer within the probes' 5 s."""
-    caller = Caller(address, host)
-    caller.connection.timeout = 5
+def probe(address: Address, path: str, host: str = "admin") -> tuple[int, bytes]:
+    """A GET on a new connection. The status is 0 if there is no response within 5 s, the probes' timeout."""
+    client = Client(address, host)
+    client.connection.timeout = 5
     try:
-        return caller.send(path)
+        return client.send(path)
     except (OSError, http.client.HTTPException):
         return 0, b""
     finally:
-        caller.connection.close()
+        client.connection.close()
 
 
 def api_server() -> int:
-    """Told from any other on this machine by the folder that it runs in."""
+    """Its process id. The working directory distinguishes it from any other API server on this machine."""
     state = Path(os.environ["KUBECONFIG"]).resolve().parent
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Restarts of Tidegate, among many Services, while the API server is slow and while it is away."""
+"""Restarts of Tidegate, among many Services, while the API server is slow and while it is down."""
 
 import os
 import signal
@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..figure import Figure
-from ..rig import wait_for
+from ..harness import wait_for
 from . import node
-from .callers import Tally, calling, on_each
-from .fleet import Fleet
-from .rig import SERVING, Json, Namespace
+from .background_load import Outcomes, background_load, clients_for
+from .harness import SERVING, Json, Namespace
+from .sleeping_services import SleepingServices
 
 
 @contextmanager
@@ -37,71 +37,81 @@ def slowed(pid: int) -> Iterator[None]:
 
 
 def passes(pod: Json, port: int, path: str) -> bool:
-    return node.ask((pod["status"]["podIP"], port), path)[0] == 200
+    return node.probe((pod["status"]["podIP"], port), path)[0] == 200
 
 
 def is_live(pod: Json) -> bool:
-    return passes(pod, node.GATEWAY_ADMIN, "/healthz") and passes(pod, node.SCALER_ADMIN, "/healthz")
+    return passes(pod, node.GATEWAY_ADMIN_PORT, "/healthz") and passes(pod, node.SCALER_ADMIN_PORT, "/healthz")
 
 
 def is_synced(pod: Json) -> bool:
-    return passes(pod, node.GATEWAY_ADMIN, "/readyz")
+    return passes(pod, node.GATEWAY_ADMIN_PORT, "/readyz")
 
 
-def targets(space: Namespace) -> tuple[Json, Json, list[int]]:
-    """Two new pods, as the kubelet delays a second restart, and what to kill: both scalers and one gateway."""
-    space.replace_gateways()
-    survivor, victim = space.system_pods()
+def choose_victims(namespace: Namespace) -> tuple[Json, Json, list[int]]:
+    """Returns two pods, and the processes to kill: both scalers, and the second pod's gateway.
+
+    The pods are new, because the kubelet backs off before it restarts a container for the second time.
+    """
+    namespace.replace_gateways()
+    survivor, victim = namespace.system_pods()
     scalers = node.pids([survivor, victim], "scaler")
-    supervised = [it for it in scalers if b"TIDEGATE_SUPERVISED=1" in Path(f"/proc/{it}/environ").read_bytes()]
+    supervised = [pid for pid in scalers if b"TIDEGATE_SUPERVISED=1" in Path(f"/proc/{pid}/environ").read_bytes()]
     if len(supervised) != 2:
         raise RuntimeError(f"expected two scalers, and found {len(supervised)}")
     return survivor, victim, supervised + node.pids([victim], "gateway")
 
 
-def restart(fleet: Fleet, absent: bool) -> Iterator[Figure]:
-    space, api_server = fleet.space, node.api_server()
-    title = f"{fleet.size:,} Services, {'no' if absent else 'slow'} API server"
-    survivor, victim, doomed = targets(space)
-    tally, dead, too_early = Tally(), 0, 0
-    with calling(tally, on_each(space, [(survivor["status"]["podIP"], 8080)], "steady")):
-        with node.frozen(api_server) if absent else slowed(api_server):
+def restart(services: SleepingServices, api_is_down: bool) -> Iterator[Figure]:
+    namespace, api_server = services.namespace, node.api_server()
+    title = f"{services.size:,} Services, {'no' if api_is_down else 'slow'} API server"
+    survivor, victim, pids_to_kill = choose_victims(namespace)
+    outcomes = Outcomes()
+    failed_probes = 0
+    too_early = 0
+    with background_load(outcomes, clients_for(namespace, [(survivor["status"]["podIP"], 8080)], "steady")):
+        with node.frozen(api_server) if api_is_down else slowed(api_server):
             start = time.monotonic()
-            for pid in doomed:
+            for pid in pids_to_kill:
                 os.kill(pid, signal.SIGKILL)
-            wait_for("the processes to end", lambda: not any(Path(f"/proc/{it}").exists() for it in doomed))
+            wait_for("the processes to end", lambda: not any(Path(f"/proc/{pid}").exists() for pid in pids_to_kill))
             wait_for("them to be live again", lambda: is_live(survivor) and is_live(victim), every=0.1, seconds=120)
-            end = time.monotonic() + fleet.options.outage_seconds
+            end = time.monotonic() + services.options.outage_seconds
             synced = None
-            while time.monotonic() < end or not (absent or synced):
-                dead += not (is_live(survivor) and is_live(victim) and is_synced(survivor))
+            while time.monotonic() < end or not (api_is_down or synced):
+                if not (is_live(survivor) and is_live(victim) and is_synced(survivor)):
+                    failed_probes += 1
                 if is_synced(victim):
                     synced = synced or time.monotonic()
-                    answer = node.ask((victim["status"]["podIP"], 8080), "/", f"steady.{space.name}.example.com")
-                    too_early += absent or answer[0] != 200
+                    response = node.probe(
+                        (victim["status"]["podIP"], 8080), "/", f"steady.{namespace.name}.example.com"
+                    )
+                    # Without an API server it cannot have its routes, so being ready at all is too early.
+                    if api_is_down or response[0] != 200:
+                        too_early += 1
                 elif time.monotonic() > end + 300:
                     raise TimeoutError("the restarted gateway never became ready")
                 time.sleep(0.25)
-        if absent:
+        if api_is_down:
             start = time.monotonic()
             wait_for("the restarted gateway", lambda: is_synced(victim), seconds=300)
             synced = time.monotonic()
-        fleet.wake()
-    restarts = sum(it["restartCount"] for pod in space.system_pods() for it in node.containers(pod))
-    yield tally.failures(title)
-    yield Figure(f"{title}: failed probes", "", [dead], 0)
+        services.wake()
+    restarts = sum(status["restartCount"] for pod in namespace.system_pods() for status in node.containers(pod))
+    yield outcomes.failures(title)
+    yield Figure(f"{title}: failed probes", "", [failed_probes], 0)
     yield Figure(f"{title}: container restarts besides the one caused", "", [abs(restarts - 1)], 0)
     yield Figure(f"{title}: times ready without routes", "", [too_early], 0)
     assert synced
-    yield Figure(f"{title}: ready after {'its return' if absent else 'the restart'}", "s", [synced - start])
+    yield Figure(f"{title}: ready after {'its return' if api_is_down else 'the restart'}", "s", [synced - start])
 
 
-def measure(fleet: Fleet) -> Iterator[Figure]:
-    fleet.grow(fleet.options.crowd)
-    fleet.space.create_service("steady", {"min-scale": 1, "max-scale": 1})
+def measure(services: SleepingServices) -> Iterator[Figure]:
+    services.grow(services.options.crowd)
+    services.namespace.create_service("steady", {"min-scale": 1, "max-scale": 1})
     try:
-        fleet.space.wait_ready("steady")
-        yield from restart(fleet, absent=False)
-        yield from restart(fleet, absent=True)
+        services.namespace.wait_ready("steady")
+        yield from restart(services, api_is_down=False)
+        yield from restart(services, api_is_down=True)
     finally:
-        fleet.space.call("DELETE", fleet.space.path(SERVING, "services/steady"))
+        services.namespace.call("DELETE", services.namespace.path(SERVING, "services/steady"))

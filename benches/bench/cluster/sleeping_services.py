@@ -1,4 +1,4 @@
-"""What hundreds and thousands of sleeping Services cost. The rows share one fleet, which only grows."""
+"""What hundreds and thousands of sleeping Services cost. The rows share one set, which only grows."""
 
 import random
 import re
@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ..figure import Figure
-from ..rig import cpu_seconds, metric, wait_for
-from . import node, releases
+from ..harness import cpu_seconds, metric, wait_for
+from . import node, rollouts
+from .harness import SERVING, TIDEGATE_DEPLOYMENT, Client, Json, Namespace, is_ready
 from .options import Options
-from .rig import SERVING, TIDEGATE, Caller, Json, Namespace, is_ready
 
-# Soon asleep again, so that woken pods do not pile up.
+# A short window puts it back to sleep soon, so that woken pods do not pile up.
 SLEEPER = {"initial-scale": 0, "window": "6s"}
-PATIENCE = 1800
+SETTLE_TIMEOUT_SECONDS = 1800
 
 
 def api_writes() -> int:
-    """By the API server's own count: to Knative's kinds, workloads and Services, which leaves out Leases."""
+    """The API server's count of writes to Knative's kinds, workloads, Services and Secrets. Leases are left out."""
     page = subprocess.run(["kubectl", "get", "--raw", "/metrics"], capture_output=True, text=True, check=True).stdout
     lines = re.findall(r'^apiserver_request_total{(.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*)} (\S+)$', page, re.M)
     ours = re.compile(r'group="(apps|[\w.]*knative\.dev)"|resource="(services|endpointslices|secrets)"')
@@ -30,19 +30,29 @@ def api_writes() -> int:
     return writes
 
 
-def answered_at(caller: Caller) -> float:
-    caller.get()
+def answered_at(client: Client) -> float:
+    client.get()
     return time.monotonic()
 
 
-def is_routed(caller: Caller) -> bool:
+def is_routed(client: Client) -> bool:
     """A request that may not wake the app is answered as soon as the route is there."""
-    return caller.send("/monitor")[0] == 200
+    return client.send("/monitor")[0] == 200
+
+
+@dataclass(frozen=True)
+class IdleCost:
+    """The memory and CPU are those of both of Tidegate's pods together."""
+
+    mib: float
+    millicores: float
+    writes_by_api_server_count: int
+    writes_by_scaler_count: int
 
 
 @dataclass
-class Fleet:
-    space: Namespace
+class SleepingServices:
+    namespace: Namespace
     options: Options
     size: int = 0
     woken: int = 0
@@ -52,14 +62,14 @@ class Fleet:
     def create(self, names: list[str]) -> None:
         """One after another, as `kubectl apply` does."""
         for name in names:
-            self.space.create_service(name, SLEEPER)
+            self.namespace.create_service(name, SLEEPER)
 
     def grow(self, size: int) -> float:
-        """Returns the seconds until all new Services were Ready, but only once the cluster has come to rest."""
+        """Adds Services up to `size` and lets the cluster settle. Returns the seconds until all of them were Ready."""
         if not self.size:
-            self.space.replace_gateways()
+            self.namespace.replace_gateways()
         waiting = {f"sleeper-{n}" for n in range(self.size, size)}
-        versions = self.space.watch(self.space.path(SERVING, "services?"))
+        versions = self.namespace.watch(self.namespace.path(SERVING, "services?"))
         start = time.monotonic()
         with ThreadPoolExecutor(1) as applier:
             applied = applier.submit(self.create, sorted(waiting))
@@ -75,23 +85,24 @@ class Fleet:
         return seconds
 
     def settle(self) -> None:
-        """Kubernetes' Deployment controller is rate-limited, and a wake would queue behind its backlog."""
+        """Waits until writes stop. The Deployment controller is rate-limited, so its backlog would delay a wake."""
 
-        def at_rest() -> bool:
+        def has_settled() -> bool:
             before = api_writes()
             time.sleep(3)
-            pods = self.space.path("/api/v1", "pods?labelSelector=serving.knative.dev/service!=app")
-            return api_writes() == before and not self.space.call("GET", pods)["items"]
+            pods = self.namespace.path("/api/v1", "pods?labelSelector=serving.knative.dev/service!=app")
+            return api_writes() == before and not self.namespace.call("GET", pods)["items"]
 
-        wait_for("the cluster to come to rest", at_rest, every=0, seconds=PATIENCE)
+        wait_for("the cluster to come to rest", has_settled, every=0, seconds=SETTLE_TIMEOUT_SECONDS)
 
-    def idle(self) -> tuple[float, float, int, int]:
-        """Both pods' MiB and mCPU, and the writes by the API server's count and by the scalers'."""
-        pods = self.space.system_pods()
+    def idle(self) -> IdleCost:
+        pods = self.namespace.system_pods()
         pids = node.pids(pods)
 
         def own_writes() -> int:
-            pages = [node.ask((pod["status"]["podIP"], node.SCALER_ADMIN), "/metrics")[1].decode() for pod in pods]
+            pages = [
+                node.probe((pod["status"]["podIP"], node.SCALER_ADMIN_PORT), "/metrics")[1].decode() for pod in pods
+            ]
             if not all(pages):
                 raise RuntimeError("a scaler does not answer")
             return round(sum(metric(page, "tidegate_scaler_writes_total") for page in pages))
@@ -99,45 +110,45 @@ class Fleet:
         seen, own, cpu = api_writes(), own_writes(), sum(map(cpu_seconds, pids))
         time.sleep(self.options.idle_seconds)
         millicores = 1000 * (sum(map(cpu_seconds, pids)) - cpu) / self.options.idle_seconds
-        return node.memory_mib(pids), millicores, api_writes() - seen, own_writes() - own
+        return IdleCost(node.memory_mib(pids), millicores, api_writes() - seen, own_writes() - own)
 
     def wake(self) -> float:
-        """Seconds, from a random phase of the kubelet's cycle."""
+        """The seconds that one wake takes. It starts at a random point in the kubelet's one-second cycle."""
         self.woken += 1
-        caller = self.space.caller(self.space.gateways()[self.woken % 2], f"sleeper-{self.woken % self.size}")
+        client = self.namespace.client(self.namespace.gateways()[self.woken % 2], f"sleeper-{self.woken % self.size}")
         time.sleep(1.5 + self.phases.random())
         start = time.monotonic()
-        return answered_at(caller) - start
+        return answered_at(client) - start
 
     def start_up(self) -> tuple[float, float]:
         """Adds a pod. Returns the seconds until its gateway is ready, and the CPU seconds that it has used."""
-        known = {pod["metadata"]["uid"] for pod in self.space.system_pods()}
+        known = {pod["metadata"]["uid"] for pod in self.namespace.system_pods()}
 
         def new_pod() -> Json:
-            return next((pod for pod in self.space.system_pods() if pod["metadata"]["uid"] not in known), {})
+            return next((pod for pod in self.namespace.system_pods() if pod["metadata"]["uid"] not in known), {})
 
         start = time.monotonic()
-        self.space.call("PATCH", f"{TIDEGATE}/scale", {"spec": {"replicas": 3}})
+        self.namespace.call("PATCH", f"{TIDEGATE_DEPLOYMENT}/scale", {"spec": {"replicas": 3}})
         try:
             ip = wait_for("the pod's address", lambda: new_pod().get("status", {}).get("podIP"), every=0.1)
-            wait_for("its gateway", lambda: node.ask((ip, node.GATEWAY_ADMIN), "/readyz")[0] == 200, seconds=300)
+            wait_for("its gateway", lambda: node.probe((ip, node.GATEWAY_ADMIN_PORT), "/readyz")[0] == 200, seconds=300)
             seconds = time.monotonic() - start
-            self.space.gateways(3)
+            self.namespace.gateways(3)
             return seconds, sum(map(cpu_seconds, node.pids([new_pod()])))
         finally:
-            self.space.gateways(2)
+            self.namespace.gateways(2)
 
     def sleepers(self) -> Iterator[Figure]:
         size = self.options.sleepers
         yield Figure(f"{size:,} sleeping Services: all Ready", "s", [self.grow(size)], 40)
-        memory, millicores, _, _ = self.idle()
-        yield Figure(f"{size:,} sleeping Services: memory of both pods", "MiB", [memory], 120)
-        yield Figure(f"{size:,} sleeping Services: CPU of both pods", "mCPU", [millicores], 20)
+        cost = self.idle()
+        yield Figure(f"{size:,} sleeping Services: memory of both pods", "MiB", [cost.mib], 120)
+        yield Figure(f"{size:,} sleeping Services: CPU of both pods", "mCPU", [cost.millicores], 20)
 
-    def survey(self) -> dict[str, Figure]:
-        memory = node.memory_mib(node.pids(self.space.system_pods()))
+    def measure_all(self) -> dict[str, Figure]:
+        memory = node.memory_mib(node.pids(self.namespace.system_pods()))
         title, rounds = f"{self.size:,} Services", self.options.rounds
-        edits = releases.edit_times(self.space, rounds)
+        edits = rollouts.edit_times(self.namespace, rounds)
         wakes = [self.wake() for _ in range(2 * rounds)]
         starts = [self.start_up() for _ in range(min(rounds, 3))]
         return {
@@ -148,18 +159,18 @@ class Fleet:
             "wake": Figure(f"{title}: a wake", "s", wakes),
         }
 
-    def hundreds(self) -> Iterator[Figure]:
-        """What `thousands` compares itself with."""
+    def thousands_baseline(self) -> Iterator[Figure]:
+        """Measures the smaller size, with which `thousands` compares its figures."""
         self.grow(self.options.sleepers)
-        releases.create_two_revisions(self.space)
-        self.baseline = self.survey()
+        rollouts.create_two_revisions(self.namespace)
+        self.baseline = self.measure_all()
         yield from self.baseline.values()
 
     def thousands(self) -> Iterator[Figure]:
         small, large = self.options.sleepers, self.options.thousands
         yield Figure(f"{large - self.size:,} more Services: all Ready", "s", [self.grow(large)])
-        yield Figure(f"{large:,} Services: CPU of both pods", "mCPU", [self.idle()[1]])
-        found = self.survey()
+        yield Figure(f"{large:,} Services: CPU of both pods", "mCPU", [self.idle().millicores])
+        found = self.measure_all()
         yield from found.values()
         for name in ("memory", "start-up", "start-up CPU"):
             growth = found[name].median / self.baseline[name].median
@@ -172,28 +183,30 @@ class Fleet:
         """Idles, and then deletes a Service, adds one and wakes one, all at once."""
         self.grow(self.options.crowd)
         title = f"{self.size:,} Services"
-        _, _, seen, own = self.idle()
+        cost = self.idle()
         idle = f"{title}: writes in {self.options.idle_seconds:g} idle seconds"
-        yield Figure(f"{idle}, by the API server's count", "", [seen], 0)
-        yield Figure(f"{idle}, by the scalers' count", "", [own], 0)
+        yield Figure(f"{idle}, by the API server's count", "", [cost.writes_by_api_server_count], 0)
+        yield Figure(f"{idle}, by the scalers' count", "", [cost.writes_by_scaler_count], 0)
 
-        gateways = self.space.gateways()
+        gateways = self.namespace.gateways()
         live, wakes = [], []
         for round_ in range(self.options.rounds):
             name = f"added-{round_}"
-            doomed = f"added-{round_ - 1}" if round_ else f"sleeper-{self.size - 1}"
-            sleeper = self.space.caller(gateways[round_ % 2], f"sleeper-{self.size - 2 - round_}")
+            deleted = f"added-{round_ - 1}" if round_ else f"sleeper-{self.size - 1}"
+            sleeper = self.namespace.client(gateways[round_ % 2], f"sleeper-{self.size - 2 - round_}")
             time.sleep(1.5 + self.phases.random())
             with ThreadPoolExecutor(1) as waker:
-                self.space.call("DELETE", self.space.path(SERVING, f"services/{doomed}"))
+                self.namespace.call("DELETE", self.namespace.path(SERVING, f"services/{deleted}"))
                 start = time.monotonic()
                 answered = waker.submit(answered_at, sleeper)
-                self.space.create_service(name, SLEEPER, own={"tidegate.dev/no-wake-paths": "/monitor"})
+                self.namespace.create_service(
+                    name, SLEEPER, service_annotations={"tidegate.dev/no-wake-paths": "/monitor"}
+                )
                 for gateway in gateways:
-                    wait_for("the new route", partial(is_routed, self.space.caller(gateway, name)), every=0.005)
+                    wait_for("the new route", partial(is_routed, self.namespace.client(gateway, name)), every=0.005)
                 live.append((time.monotonic() - start) * 1000)
             wakes.append(answered.result() - start)
-        self.space.call("DELETE", self.space.path(SERVING, f"services/{name}"))
-        self.space.create_service(f"sleeper-{self.size - 1}", SLEEPER)
+        self.namespace.call("DELETE", self.namespace.path(SERVING, f"services/{name}"))
+        self.namespace.create_service(f"sleeper-{self.size - 1}", SLEEPER)
         yield Figure(f"{title}: a new route is live, just after a deletion", "ms", live, 1000)
         yield Figure(f"{title}: a wake at the same time", "s", wakes)
