@@ -1,11 +1,12 @@
-// The rows of the table: one for each app, and below an open one its Revisions and their reasons.
+// The rows of the table: one for each app and, when that is expanded, its Revisions and their reasons.
 
 import { bar, history, pods, rate, sparkline, timeline } from "./charts.js";
 import { count, element, set, sum } from "./elements.js";
 
+/** How many colours style.css has for Revisions. */
 const SHADES = 4;
 
-/** In the order in which they are listed: what needs attention comes first. */
+/** The label of each state. Apps are sorted in this order, so that those which need attention come first. */
 export const STATES = new Map([
   ["Failing", "failing"],
   ["RollingOut", "rolling out"],
@@ -29,14 +30,14 @@ export function rows(app, isOpen, now) {
     "data-open": app.uid,
     "aria-expanded": isOpen,
   });
-  const row = element("tr.app", element("td", name), ...figures(app.state, app.revisions), split(app));
+  const row = element("tr.app", element("td", name), ...statCells(app.state, app.revisions), splitCell(app));
   if (!isOpen) return [row];
   const link = app.url?.match(/^https?:\/\//) ? set(element("a", app.url), { href: app.url }) : app.url;
   return [
     row,
     detail(link !== null && element("p", link), reasons(app.reasons)),
     ...app.revisions.flatMap((revision, index) => revisionRows(revision, index, now)),
-  ].filter((made) => made.textContent);
+  ].filter((tr) => tr.textContent);
 }
 
 /**
@@ -53,7 +54,7 @@ function revisionRows(revision, index, now) {
     [`${percent}%`, ...tags].join(" · "),
   );
   return [
-    element("tr.revision", element("td", name), ...figures(state, [revision]), element("td", share)),
+    element("tr.revision", element("td", name), ...statCells(state, [revision]), element("td", share)),
     detail(
       reasons(errors > 0 ? [...revision.reasons, failed] : revision.reasons),
       coldStart && timeline(coldStart, "Last woken", now),
@@ -65,22 +66,22 @@ function revisionRows(revision, index, now) {
  * @param {string} state
  * @param {Revision[]} revisions
  */
-function figures(state, revisions) {
+function statCells(state, revisions) {
   const requests = history(revisions);
   /** @param {number} value */
-  const figure = (value) => element(value > 0 ? "td.figure" : "td.figure.faint", String(value));
+  const countCell = (value) => element(value > 0 ? "td.figure" : "td.figure.faint", String(value));
   const traffic = element("div.traffic", sparkline(requests), requests.some(Boolean) && rate(requests));
   return [
     element("td", element(`span.state.${state}`, STATES.get(state) ?? state)),
     element("td", traffic),
     element("td", pods(revisions)),
-    figure(sum(revisions, (it) => it.running)),
-    figure(sum(revisions, (it) => it.held)),
+    countCell(sum(revisions, (revision) => revision.running)),
+    countCell(sum(revisions, (revision) => revision.held)),
   ];
 }
 
 /** @param {App} app */
-function split(app) {
+function splitCell(app) {
   const parts = app.revisions.map(({ name, percent }, index) => ({
     kind: `shade${index % SHADES}`,
     size: percent,

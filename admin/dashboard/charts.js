@@ -1,11 +1,11 @@
-// The pictures: traffic, shares of a whole, pods and cold-start timelines.
+// The charts: sparklines of traffic, stacked bars, pods and cold-start timelines.
 
 import { duration, element, number, set, since, sum } from "./elements.js";
 
-const SECONDS = 60;
-/** A rate is the mean of this many seconds. */
-const RATE_OVER = 10;
-const MOST_DOTS = 8;
+const HISTORY_SECONDS = 60;
+/** A rate is the mean over this many seconds. */
+const RATE_WINDOW_SECONDS = 10;
+const MAX_POD_DOTS = 8;
 
 /**
  * The requests of each second, over all these Revisions.
@@ -13,12 +13,14 @@ const MOST_DOTS = 8;
  */
 export function history(revisions) {
   const busy = revisions.filter((revision) => revision.requests.length > 0);
-  return Array.from({ length: SECONDS }, (_, second) => sum(busy, (it) => it.requests[second] ?? 0));
+  return Array.from({ length: HISTORY_SECONDS }, (_, second) =>
+    sum(busy, (revision) => revision.requests[second] ?? 0),
+  );
 }
 
 /** @param {number[]} requests */
 export function rate(requests) {
-  return number(sum(requests.slice(-RATE_OVER), (it) => it) / RATE_OVER);
+  return number(sum(requests.slice(-RATE_WINDOW_SECONDS), (value) => value) / RATE_WINDOW_SECONDS);
 }
 
 /** @param {number[]} requests */
@@ -31,12 +33,12 @@ export function sparkline(requests) {
     .join(" ");
   const chart = set(shape("svg"), {
     class: requests.some(Boolean) ? "sparkline" : "sparkline flat",
-    viewBox: `0 0 ${SECONDS - 1} 20`,
+    viewBox: `0 0 ${HISTORY_SECONDS - 1} 20`,
     preserveAspectRatio: "none",
     "aria-hidden": true,
   });
   chart.append(
-    set(shape("polygon"), { points: `0,20 ${line} ${SECONDS - 1},20` }),
+    set(shape("polygon"), { points: `0,20 ${line} ${HISTORY_SECONDS - 1},20` }),
     set(shape("polyline"), { points: line }),
   );
   return chart;
@@ -44,12 +46,12 @@ export function sparkline(requests) {
 
 /** @param {{ kind: string, size: number, title: string }[]} parts `kind` is the class that colours it. */
 export function bar(parts) {
-  const whole = sum(parts, (part) => part.size);
+  const total = sum(parts, (part) => part.size);
   const segments = parts
     .filter((part) => part.size > 0)
     .map(({ kind, size, title }) => {
       const segment = set(element("i"), { class: kind, title });
-      segment.style.flexGrow = ((100 * size) / whole).toFixed(1);
+      segment.style.flexGrow = ((100 * size) / total).toFixed(1);
       return segment;
     });
   return element("div.bar", ...segments);
@@ -57,10 +59,10 @@ export function bar(parts) {
 
 /** @param {Revision[]} revisions */
 export function pods(revisions) {
-  const ready = sum(revisions, (it) => it.readyPods);
-  const desired = sum(revisions, (it) => it.desiredPods);
-  const reserved = sum(revisions, (it) => it.reservedPods);
-  const dots = Array.from({ length: Math.min(MOST_DOTS, Math.max(ready, desired)) }, (_, index) =>
+  const ready = sum(revisions, (revision) => revision.readyPods);
+  const desired = sum(revisions, (revision) => revision.desiredPods);
+  const reserved = sum(revisions, (revision) => revision.reservedPods);
+  const dots = Array.from({ length: Math.min(MAX_POD_DOTS, Math.max(ready, desired)) }, (_, index) =>
     element(index < ready ? "i.up" : "i"),
   );
   return element(
@@ -77,9 +79,9 @@ export function pods(revisions) {
  * @param {string} now
  */
 export function timeline(start, title, now) {
-  const whole = sum(start.phases, (lap) => lap.seconds);
-  const outcome = { ready: duration(whole), failed: "failed", abandoned: "called off", open: "under way" };
-  const laps = start.phases.map(({ phase, seconds }) => ({
+  const total = sum(start.phases, (phase) => phase.seconds);
+  const outcome = { ready: duration(total), failed: "failed", abandoned: "called off", open: "under way" };
+  const segments = start.phases.map(({ phase, seconds }) => ({
     kind: phase,
     size: seconds,
     title: `${phase.replace("_", " ")} ${duration(seconds)}`,
@@ -92,10 +94,12 @@ export function timeline(start, title, now) {
       element(`b.${start.ending}`, outcome[start.ending ?? "open"]),
     ),
     element("p.faint", `${since(start.began, now)} ago, by ${start.cause}`),
-    bar(laps),
+    bar(segments),
     element(
       "p.legend",
-      ...laps.map((lap) => element("span", set(element("i"), { class: lap.kind }), lap.title)),
+      ...segments.map((segment) =>
+        element("span", set(element("i"), { class: segment.kind }), segment.title),
+      ),
     ),
   );
 }

@@ -1,4 +1,5 @@
-// Building and updating the page. Strings only ever become text nodes, so nobody's text is markup.
+// Building and updating the page. Strings only ever become text nodes, so text from clients and apps
+// cannot inject markup.
 
 /** @typedef {Node | string | false | null} Child */
 
@@ -8,10 +9,10 @@
  */
 export function element(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const made = document.createElement(tag);
-  made.classList.add(...classes);
-  made.append(...children.filter((child) => child !== false && child !== null));
-  return made;
+  const created = document.createElement(tag);
+  created.classList.add(...classes);
+  created.append(...children.filter((child) => child !== false && child !== null));
+  return created;
 }
 
 /**
@@ -35,23 +36,23 @@ export function byId(id) {
  * @param {Node[]} wanted
  */
 export function update(parent, wanted) {
-  wanted.forEach((node, index) => {
+  for (const [index, node] of wanted.entries()) {
     const old = parent.childNodes[index];
     if (!old) parent.appendChild(node);
-    else if (old.isEqualNode(node)) return;
+    else if (old.isEqualNode(node)) continue;
     else if (old.cloneNode().isEqualNode(node.cloneNode())) update(old, [...node.childNodes]);
     else old.replaceWith(node);
-  });
+  }
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
 }
 
 /**
  * @template T
  * @param {T[]} items
- * @param {(item: T) => number} figure
+ * @param {(item: T) => number} valueFor
  */
-export function sum(items, figure) {
-  return items.reduce((total, item) => total + figure(item), 0);
+export function sum(items, valueFor) {
+  return items.reduce((total, item) => total + valueFor(item), 0);
 }
 
 /** @param {number} value */

@@ -1,35 +1,35 @@
-// Fetches the overview, keeps what the reader has chosen, and draws the page from the two.
+// Polls the overview, keeps the user's filters and paging, and draws the page from the two.
 
 import { rows, STATES } from "./apps.js";
 import { bar, history, rate, sparkline, timeline } from "./charts.js";
 import { byId, count, duration, element, number, set, since, sum, update } from "./elements.js";
 
-const POLL_MS = 2000;
-const PATIENCE_MS = 15000;
+const POLL_INTERVAL_MS = 2000;
+const FETCH_TIMEOUT_MS = 15000;
 /** Only one page of rows exists at a time, however many apps there are. */
-const PAGE = 50;
-const MOST_STARTS = 5;
-const RANKS = [...STATES.keys()];
+const PAGE_SIZE = 50;
+const MAX_TIMELINES = 5;
+const STATE_ORDER = [...STATES.keys()];
 
 /** @type {Overview | null} */
 let overview = null;
-const choice = { search: "", state: "", page: 0, open: new Set() };
+const view = { search: "", state: "", page: 0, open: new Set() };
 
 /**
  * @param {string} label
  * @param {string} value
- * @param {string} remark
- * @param {Node | null} picture
+ * @param {string} caption
+ * @param {Node | null} chart
  */
-function total(label, value, remark, picture) {
-  return element("div.card", element("h2", label), element("b", value), element("p.faint", remark), picture);
+function totalCard(label, value, caption, chart) {
+  return element("div.card", element("h2", label), element("b", value), element("p.faint", caption), chart);
 }
 
 /**
  * @param {App[]} apps
  * @returns {{ kind: string, size: number, title: string }[]}
  */
-function census(apps) {
+function countByState(apps) {
   return [...STATES].map(([kind, word]) => {
     const size = apps.filter((app) => app.state === kind).length;
     return { kind, size, title: `${number(size)} ${word}` };
@@ -52,48 +52,48 @@ function totals({ apps, at, leader }) {
   ]);
   const period = `${duration(saved)} of sleep over all apps, in the last ${since(leader.since, at)}`;
   return [
-    total("Apps awake", number(up), `of ${count(apps.length, "app")}`, bar(census(apps))),
-    total("Requests a second", rate(requests), open, sparkline(requests)),
-    total("Pods ready", number(all("readyPods")), `of ${number(all("desiredPods"))} wanted`, readiness),
-    total("Pod-hours saved", number(saved / 3600), period, null),
+    totalCard("Apps awake", number(up), `of ${count(apps.length, "app")}`, bar(countByState(apps))),
+    totalCard("Requests a second", rate(requests), open, sparkline(requests)),
+    totalCard("Pods ready", number(all("readyPods")), `of ${number(all("desiredPods"))} wanted`, readiness),
+    totalCard("Pod-hours saved", number(saved / 3600), period, null),
   ];
 }
 
 /** @param {Overview} overview */
 function drawApps({ apps, at }) {
-  const found = apps.filter((app) => `${app.namespace}/${app.name}`.includes(choice.search));
-  const chips = census(found)
-    .filter(({ kind, size }) => size > 0 || kind === choice.state)
+  const found = apps.filter((app) => `${app.namespace}/${app.name}`.includes(view.search));
+  const chips = countByState(found)
+    .filter(({ kind, size }) => size > 0 || kind === view.state)
     .map(({ kind, title }) =>
       set(element(`button.state.${kind}`, title), {
         "data-state": kind,
-        "aria-pressed": kind === choice.state,
+        "aria-pressed": kind === view.state,
       }),
     );
   update(byId("states"), chips);
 
-  const listed = found.filter((app) => !choice.state || app.state === choice.state);
-  listed.sort((a, b) => RANKS.indexOf(a.state) - RANKS.indexOf(b.state));
-  const pages = Math.max(1, Math.ceil(listed.length / PAGE));
-  choice.page = Math.max(0, Math.min(choice.page, pages - 1));
-  const first = choice.page * PAGE;
-  const shown = listed.slice(first, first + PAGE);
+  const listed = found.filter((app) => !view.state || app.state === view.state);
+  listed.sort((a, b) => STATE_ORDER.indexOf(a.state) - STATE_ORDER.indexOf(b.state));
+  const pages = Math.max(1, Math.ceil(listed.length / PAGE_SIZE));
+  view.page = Math.max(0, Math.min(view.page, pages - 1));
+  const first = view.page * PAGE_SIZE;
+  const shown = listed.slice(first, first + PAGE_SIZE);
   update(
     byId("rows"),
-    shown.flatMap((app) => rows(app, choice.open.has(app.uid), at)),
+    shown.flatMap((app) => rows(app, view.open.has(app.uid), at)),
   );
 
   /** @type {(label: string, step: number) => HTMLElement} */
-  const turn = (label, step) => {
-    const button = set(element("button", label), { "data-turn": step });
-    button.toggleAttribute("disabled", choice.page + step < 0 || choice.page + step >= pages);
+  const pageButton = (label, step) => {
+    const button = set(element("button", label), { "data-page-step": step });
+    button.toggleAttribute("disabled", view.page + step < 0 || view.page + step >= pages);
     return button;
   };
   const range = element("span.faint", `${first + 1}–${first + shown.length} of ${number(listed.length)}`);
   const none = element("span.faint", apps.length > 0 ? "No app matches." : "There are no apps yet.");
   update(
     byId("pages"),
-    pages > 1 ? [turn("Previous", -1), range, turn("Next", 1)] : shown.length ? [] : [none],
+    pages > 1 ? [pageButton("Previous", -1), range, pageButton("Next", 1)] : shown.length ? [] : [none],
   );
 }
 
@@ -103,7 +103,7 @@ function timelines({ apps, at }) {
     .flatMap((app) => app.revisions)
     .flatMap(({ name, coldStart }) => (coldStart ? [{ name, coldStart }] : []))
     .sort((a, b) => Date.parse(b.coldStart.began) - Date.parse(a.coldStart.began));
-  const latest = starts.slice(0, MOST_STARTS).map(({ name, coldStart }) => timeline(coldStart, name, at));
+  const latest = starts.slice(0, MAX_TIMELINES).map(({ name, coldStart }) => timeline(coldStart, name, at));
   return latest.length > 0 ? latest : [element("p.faint", "Nothing has been woken yet.")];
 }
 
@@ -115,48 +115,55 @@ function draw() {
 }
 
 /**
- * @param {"live" | "troubled"} health
+ * @param {"live" | "degraded"} health
  * @param {string} text
  */
-function announce(health, text) {
+function showConnection(health, text) {
   byId("connection").className = health;
   update(byId("connection"), [document.createTextNode(text)]);
 }
 
 async function refresh() {
-  const response = await fetch("overview.json", { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch("overview.json", { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
   if (!response.ok) throw new Error(await response.text());
   overview = /** @type {Overview} */ (await response.json());
   draw();
   const { gateways, silentGateways } = overview.leader;
-  if (silentGateways > 0) announce("troubled", `${silentGateways} of ${count(gateways, "gateway")} silent`);
-  else announce("live", `Live from ${count(gateways, "gateway")}`);
+  if (silentGateways > 0)
+    showConnection("degraded", `${silentGateways} of ${count(gateways, "gateway")} silent`);
+  else showConnection("live", `Live from ${count(gateways, "gateway")}`);
 }
 
 async function poll() {
   if (!document.hidden || !overview) {
-    await refresh().catch((error) => announce("troubled", `Out of date: ${error.message}`));
+    await refresh().catch((error) => showConnection("degraded", `Out of date: ${error.message}`));
   }
-  setTimeout(poll, POLL_MS);
+  setTimeout(poll, POLL_INTERVAL_MS);
 }
 
 byId("search").addEventListener("input", ({ target }) => {
-  choice.search = /** @type {HTMLInputElement} */ (target).value.trim().toLowerCase();
-  choice.page = 0;
+  view.search = /** @type {HTMLInputElement} */ (target).value.trim().toLowerCase();
+  view.page = 0;
   draw();
 });
 
 byId("apps").addEventListener("click", ({ target }) => {
   const button = /** @type {Element} */ (target).closest("button");
   if (!button) return;
-  const { open, state, turn } = button.dataset;
-  if (open && !choice.open.delete(open)) choice.open.add(open);
-  if (state) Object.assign(choice, { state: state === choice.state ? "" : state, page: 0 });
-  if (turn) choice.page += Number(turn);
+  const { open, state, pageStep } = button.dataset;
+  if (open) {
+    if (view.open.has(open)) view.open.delete(open);
+    else view.open.add(open);
+  }
+  if (state) {
+    view.state = state === view.state ? "" : state;
+    view.page = 0;
+  }
+  if (pageStep) view.page += Number(pageStep);
   draw();
-  // A button whose state has changed was made anew.
-  const same = open ? `[data-open="${CSS.escape(open)}"]` : `[data-state="${state}"]`;
-  /** @type {HTMLElement | null} */ (document.querySelector(same))?.focus();
+  // `update` replaces a button whose attributes have changed, so the new one must be given the focus.
+  const selector = open ? `[data-open="${CSS.escape(open)}"]` : `[data-state="${state}"]`;
+  /** @type {HTMLElement | null} */ (document.querySelector(selector))?.focus();
 });
 
 poll();
