@@ -12,7 +12,7 @@ use crate::knative::aliases::aliased;
 use crate::knative::route_rules;
 use crate::model::{pool_id, port_pool_id};
 use crate::object::kube_service::ports;
-use crate::routing::access::Guards;
+use crate::routing::access::AccessRules;
 
 /// The group of Knative's Services and Routes.
 pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
@@ -30,42 +30,42 @@ pub(crate) enum Unresolved {
 pub(crate) fn knative(view: &View, key: &Key) -> Result<Rule, Unresolved> {
     let missing =
         || Unresolved::Missing(format!("There is no Knative Service {key}. Create it, or correct the name."));
-    of_route(view, view.get::<Route>(key).ok_or_else(missing)?, None)
+    route_rule(view, view.get::<Route>(key).ok_or_else(missing)?, None)
 }
 
 /// One port of a Kubernetes Service. That may be a Knative Service's name, which has no other port.
-pub(crate) fn service<'w>(
-    view: &View<'w>,
+pub(crate) fn service<'s>(
+    view: &View<'s>,
     key: &Key,
     port: Option<IntOrString>,
-) -> Result<(Rule, Option<&'w ServicePort>), Unresolved> {
+) -> Result<(Rule, Option<&'s ServicePort>), Unresolved> {
     let missing = |why: &str| Unresolved::Missing(format!("Service {key} {why}."));
     let Some(service) = view.get::<KubeService>(key) else {
         // Without a cluster, a Route has no Kubernetes Service.
         let route = view
             .get::<Route>(key)
             .ok_or_else(|| missing("does not exist. Create it, or correct the name"))?;
-        return Ok((of_route(view, route, None)?, None));
+        return Ok((route_rule(view, route, None)?, None));
     };
     if let Some((route, tag)) = aliased(view, service) {
-        return Ok((of_route(view, route, tag)?, None));
+        return Ok((route_rule(view, route, tag)?, None));
     }
     if service.spec.as_ref().is_some_and(|spec| spec.external_name.is_some()) {
         return Err(missing("is an ExternalName, which could lead anywhere. Use a Service with endpoints"));
     }
-    let is_meant = |it: &&ServicePort| match &port {
-        Some(IntOrString::Int(number)) => it.port == *number,
-        Some(IntOrString::String(name)) => it.name.as_ref() == Some(name),
+    let is_meant = |candidate: &&ServicePort| match &port {
+        Some(IntOrString::Int(number)) => candidate.port == *number,
+        Some(IntOrString::String(name)) => candidate.name.as_ref() == Some(name),
         None => false,
     };
     let port =
         ports(service).find(is_meant).ok_or_else(|| missing("has no such TCP port. Name one that it has"))?;
-    Ok((of_port(view, service, port), Some(port)))
+    Ok((port_rule(view, service, port), Some(port)))
 }
 
 /// The rule for a port that the Service has, behind the Service's own access rules.
-pub(crate) fn of_port(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
-    Guards::of_object(view, &service.metadata).protect(unguarded(view, service, port))
+pub(crate) fn port_rule(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
+    AccessRules::from_annotations(view, &service.metadata).protect(unguarded(view, service, port))
 }
 
 fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
@@ -76,12 +76,15 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
         forwarding: Forwarding { protocol, ..Forwarding::default() },
         ..Rule::to(port_pool_id(&key, port))
     };
-    let stand_in = scaled::stand_in(&key);
-    let workload =
-        view.workload(&stand_in).filter(|it| it.scale.is_some() && ScaleTarget::of(service).is_some());
+    let virtual_revision = scaled::stand_in(&key);
+    let workload = view
+        .workload(&virtual_revision)
+        .filter(|workload| workload.scale.is_some() && ScaleTarget::of(service).is_some());
     let target_port = match port.target_port.as_ref().unwrap_or(&IntOrString::Int(port.port)) {
         IntOrString::Int(number) => u16::try_from(*number).ok(),
-        IntOrString::String(name) => workload.and_then(|it| it.foreign.as_ref()?.ports.get(name).copied()),
+        IntOrString::String(name) => {
+            workload.and_then(|workload| workload.foreign.as_ref()?.ports.get(name).copied())
+        }
     };
     // Whatever is wrong with the annotation, the Service's pods still serve.
     if workload.is_none() || target_port.is_none() {
@@ -89,14 +92,14 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     }
     let meta = &service.metadata;
     Rule {
-        stop: schedule::is_off(view, meta).then(|| schedule::stop(view, meta)),
-        sleep: schedule::sleep(view, meta),
+        stop: schedule::is_stopped_now(view, meta).then(|| schedule::stop_reply(view, meta)),
+        sleep: schedule::sleep_policy(view, meta),
         forwarding: Forwarding { port: target_port, ..plain.forwarding },
-        ..Rule::to(pool_id(&stand_in))
+        ..Rule::to(pool_id(&virtual_revision))
     }
 }
 
-fn of_route(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
+fn route_rule(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
     let rule = route_rules::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
     let why = || format!("Knative Service {} has no Revision to serve from yet.", Key::of(&route.metadata));
     rule.ok_or_else(|| Unresolved::Missing(why()))

@@ -16,6 +16,7 @@
 mod apps;
 mod autoscaler;
 mod backends;
+mod deprecated;
 mod engine;
 mod existing;
 mod gateway_api;
@@ -34,10 +35,12 @@ mod text;
 mod time;
 mod translate;
 
+#[expect(deprecated, reason = "the old names stay public")]
+pub use deprecated::{Bulletin, Directive, Foreign, Notice};
 pub use manager::{Config, Engine, Output};
 pub use model::{
-    Action, Bulletin, Directive, Fault, FaultKind, Foreign, GatewayId, Instance, Message, Notice,
-    Observation, Phase, Scale, Tier, Workload, Write, WriteError, WriteId, deletion_cost,
+    Action, Event, ExistingWorkload, Fault, FaultKind, GatewayId, Instance, Message, Observation, PeerReport,
+    Phase, Scale, SlotGrant, Tier, Workload, Write, WriteError, WriteId, deletion_cost,
 };
 pub use replicas::QuorumChange;
 

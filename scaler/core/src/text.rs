@@ -37,7 +37,8 @@ mod tests {
 
     #[test]
     fn spans_keep_their_two_largest_units() {
-        let spans = [0, 59, 60, 61, 3599, 3660, 86_400, 90_061].map(|it| span(Duration::from_secs(it)));
+        let spans =
+            [0, 59, 60, 61, 3599, 3660, 86_400, 90_061].map(|seconds| span(Duration::from_secs(seconds)));
         assert_eq!(spans, ["0s", "59s", "1m", "1m 1s", "59m 59s", "1h 1m", "1d", "1d 1h"]);
     }
 }

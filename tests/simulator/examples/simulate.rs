@@ -3,12 +3,12 @@
 
 use std::process::ExitCode;
 
-use tidegate_simulator::{Run, Tally};
+use tidegate_simulator::{Run, Stats};
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(1).peekable();
     let is_outage = arguments.next_if_eq("--outage").is_some();
-    let numbers: Result<Vec<u64>, _> = arguments.map(|it| it.parse()).collect();
+    let numbers: Result<Vec<u64>, _> = arguments.map(|argument| argument.parse()).collect();
     let (seeds, traced) = match numbers.as_deref() {
         Ok(&[seed]) => (seed..seed.saturating_add(1), true),
         Ok(&[first, end]) => (first..end, false),
@@ -17,13 +17,13 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let (mut total, mut passed, mut failed) = (Tally::default(), 0, 0);
+    let (mut total, mut passed, mut failed) = (Stats::default(), 0, 0);
     for seed in seeds {
         let run = if traced { Run::new(seed).traced() } else { Run::new(seed) };
         let outcome = if is_outage { run.play_outage() } else { run.play() };
         match outcome {
-            Ok(tally) => {
-                total += tally;
+            Ok(stats) => {
+                total += stats;
                 passed += 1;
             }
             Err(violation) => {

@@ -9,7 +9,7 @@ use tidegate_proto::{EndpointId, PoolId};
 use crate::world::trace;
 use crate::{Replica, World, millis};
 
-const REFUSED_CONNECTION_TAKES: Duration = millis(1);
+const REFUSED_CONNECTION_DELAY: Duration = millis(1);
 
 /// A request's place in [`World::requests`].
 pub type RequestId = usize;
@@ -115,32 +115,32 @@ impl World {
         if let Some(stop) = &rule.stop {
             return self.refuse(id, &Refusal::stopped(stop));
         }
-        let mut draw = self.dice.roll(1..=rule.split.iter().map(|it| it.weight).sum::<u32>().max(1));
+        let mut draw = self.rng.range(1..=rule.split.iter().map(|target| target.weight).sum::<u32>().max(1));
         let target = rule.split.iter().find(|target| {
             draw = draw.saturating_sub(target.weight);
             draw == 0
         });
-        let Some(pool) = target.map(|it| it.pool.clone()) else {
+        let Some(pool) = target.map(|target| target.pool.clone()) else {
             return self.refuse(id, &Refusal::NO_BACKEND);
         };
         self.requests[id].pool = Some(pool.clone());
         let waited = self.now - self.requests[id].arrived;
-        let Some((gate, now)) = self.gate(replica, &pool) else { return };
-        match gate.queue.arrive_since(now, now.clock - waited, Default::default(), |_| true) {
+        let Some((pool_queue, now)) = self.pool_queue(replica, &pool) else { return };
+        match pool_queue.queue.arrive_since(now, now.clock - waited, Default::default(), |_| true) {
             Arrival::Run(slot) => self.forward(id, slot),
             Arrival::Refused(refusal) => self.refuse(id, &refusal),
             Arrival::Held(ticket) => {
-                gate.waiters.insert(ticket, id);
+                pool_queue.waiters.insert(ticket, id);
                 self.requests[id].ticket = Some(ticket);
             }
         }
-        self.settle(replica, &pool);
+        self.poll_queue(replica, &pool);
     }
 
     /// The queue's verdict on a held request.
-    pub(crate) fn admitted(&mut self, id: RequestId, verdict: Result<Slot, Refusal>) {
+    pub(crate) fn admitted(&mut self, id: RequestId, decision: Result<Slot, Refusal>) {
         self.requests[id].ticket = None;
-        match verdict {
+        match decision {
             Ok(slot) => self.forward(id, slot),
             Err(refusal) if refusal == Refusal::NO_BACKEND => self.route(id),
             Err(refusal) => self.refuse(id, &refusal),
@@ -151,14 +151,14 @@ impl World {
         let endpoint = slot.endpoint.clone();
         if self.cluster.pods.get(&endpoint).is_none_or(|pod| pod.listening.is_none()) {
             self.requests[id].slot = Some(slot);
-            return self.after(REFUSED_CONNECTION_TAKES, move |world| world.hold_again(id));
+            return self.after(REFUSED_CONNECTION_DELAY, move |world| world.hold_again(id));
         }
         trace!(self, "request {id}: runs on {endpoint}");
         self.check_forwarding(id, &endpoint);
-        if let Some((replica, pool)) = self.place_of(id)
-            && let Some((gate, _)) = self.gate(replica, &pool)
+        if let Some((replica, pool)) = self.gateway_and_pool(id)
+            && let Some((pool_queue, _)) = self.pool_queue(replica, &pool)
         {
-            gate.queue.connected(&mut slot);
+            pool_queue.queue.connected(&mut slot);
         }
         self.cluster.pods.entry(endpoint.clone()).and_modify(|pod| pod.running.push(id));
         let request = &mut self.requests[id];
@@ -175,14 +175,15 @@ impl World {
     }
 
     fn hold_again(&mut self, id: RequestId) {
-        let (Some(slot), Some((replica, pool))) = (self.requests[id].slot.take(), self.place_of(id)) else {
+        let (Some(slot), Some((replica, pool))) = (self.requests[id].slot.take(), self.gateway_and_pool(id))
+        else {
             return;
         };
-        let Some((gate, now)) = self.gate(replica, &pool) else { return };
-        let ticket = gate.queue.unreachable(now, slot);
-        gate.waiters.insert(ticket, id);
+        let Some((pool_queue, now)) = self.pool_queue(replica, &pool) else { return };
+        let ticket = pool_queue.queue.unreachable(now, slot);
+        pool_queue.waiters.insert(ticket, id);
         self.requests[id].ticket = Some(ticket);
-        self.settle(replica, &pool);
+        self.poll_queue(replica, &pool);
     }
 
     pub(crate) fn dropped_by_app(&mut self, id: RequestId) {
@@ -213,28 +214,28 @@ impl World {
         let mut is_error = outcome != Outcome::Served;
         if let Some(pod) = request.forwarded.as_ref().and_then(|(_, pod)| self.cluster.pods.get_mut(pod)) {
             pod.running.retain(|running| *running != id);
-            is_error |= pod.errs;
+            is_error |= pod.returns_errors;
         }
         let (slot, ticket) = (request.slot.take(), request.ticket.take());
-        let Some((replica, pool)) = self.place_of(id) else { return };
-        let Some((gate, now)) = self.gate(replica, &pool) else { return };
+        let Some((replica, pool)) = self.gateway_and_pool(id) else { return };
+        let Some((pool_queue, now)) = self.pool_queue(replica, &pool) else { return };
         match (slot, ticket) {
             (Some(slot), _) => {
                 if outcome != Outcome::Left {
-                    gate.queue.answered(is_error);
+                    pool_queue.queue.answered(is_error);
                 }
-                gate.queue.finish(now, slot);
+                pool_queue.queue.finish(now, slot);
             }
             (_, Some(ticket)) => {
-                gate.waiters.remove(&ticket);
-                gate.queue.leave(now, ticket);
+                pool_queue.waiters.remove(&ticket);
+                pool_queue.queue.leave(now, ticket);
             }
             (None, None) => return,
         }
-        self.settle(replica, &pool);
+        self.poll_queue(replica, &pool);
     }
 
-    fn place_of(&self, id: RequestId) -> Option<(Replica, PoolId)> {
+    fn gateway_and_pool(&self, id: RequestId) -> Option<(Replica, PoolId)> {
         Some((self.requests[id].gateway, self.requests[id].pool.clone()?))
     }
 }

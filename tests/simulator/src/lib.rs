@@ -7,8 +7,9 @@ mod app;
 mod checks;
 mod clients;
 mod cluster;
-mod dice;
+mod deprecated;
 mod faults;
+mod rng;
 mod saboteur;
 mod script;
 mod tidegate;
@@ -16,9 +17,11 @@ mod timing;
 mod world;
 
 pub use app::App;
-pub use checks::{Check, Tally, Violation};
+pub use checks::{Check, Stats, Violation};
 pub use clients::{Call, Outcome, Request, RequestId};
 pub use cluster::{Image, Pod, PodRecord, reserved};
+#[expect(deprecated, reason = "the old names stay public")]
+pub use deprecated::Tally;
 pub use saboteur::Saboteur;
 pub use script::Run;
 pub use timing::{Timing, millis, secs};

@@ -1,6 +1,6 @@
 //! Takes a guard away from outside the product, to show that a check notices.
 
-use tidegate_core::{Action, Bulletin, Observation};
+use tidegate_core::{Action, Observation, PeerReport};
 use tidegate_proto::{Report, Update};
 
 /// Tampers with what the parts tell each other. By default it does nothing.
@@ -15,7 +15,14 @@ pub trait Saboteur {
     fn update(&mut self, _: &mut Update) {}
 
     /// On its way to the leader.
-    fn bulletin(&mut self, _: &mut Bulletin) {}
+    fn peer_report(&mut self, report: &mut PeerReport) {
+        #[expect(deprecated, reason = "a saboteur may still override the earlier name")]
+        self.bulletin(report);
+    }
+
+    /// The earlier name of [`Self::peer_report`].
+    #[deprecated(note = "use `peer_report`")]
+    fn bulletin(&mut self, _: &mut PeerReport) {}
 
     /// On its way to the API, which takes a write that names no version as unconditional.
     fn action(&mut self, _: &mut Action) {}
@@ -31,6 +38,6 @@ pub trait Saboteur {
     }
 }
 
-pub(crate) struct Nobody;
+pub(crate) struct NoSabotage;
 
-impl Saboteur for Nobody {}
+impl Saboteur for NoSabotage {}

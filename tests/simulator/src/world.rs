@@ -6,24 +6,24 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::Settings;
-use tidegate_core::Notice;
+use tidegate_core::Event;
 
 use crate::checks::Checks;
 use crate::cluster::Cluster;
-use crate::dice::Dice;
 use crate::faults::Network;
-use crate::saboteur::Nobody;
+use crate::rng::SeededRng;
+use crate::saboteur::NoSabotage;
 use crate::tidegate::{Gateway, Scaler};
 use crate::{Check, Request, Saboteur, Timing, Violation};
 
 /// More events than this within one simulated second are a livelock.
-const MOST_EVENTS_A_SECOND: u32 = 50_000;
+const MAX_EVENTS_PER_SECOND: u32 = 50_000;
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// The number of one of Tidegate's own pods, which holds a gateway and a scaler.
 pub type Replica = u32;
 
-type Event = Box<dyn FnOnce(&mut World)>;
+type Callback = Box<dyn FnOnce(&mut World)>;
 
 /// A cluster with Tidegate in it.
 pub struct World {
@@ -32,9 +32,9 @@ pub struct World {
     /// Whether to print what happens.
     pub tracing: bool,
     /// Everything that the scalers have told users.
-    pub notices: Vec<Notice>,
+    pub notices: Vec<Event>,
     pub(crate) now: Duration,
-    pub(crate) dice: Dice,
+    pub(crate) rng: SeededRng,
     pub(crate) settings: Arc<Settings>,
     pub(crate) cluster: Cluster,
     pub(crate) network: Network,
@@ -43,7 +43,7 @@ pub struct World {
     pub(crate) requests: Vec<Request>,
     pub(crate) checks: Checks,
     pub(crate) saboteur: Box<dyn Saboteur>,
-    timeline: BTreeMap<(Duration, u64), Event>,
+    timeline: BTreeMap<(Duration, u64), Callback>,
     serial: u64,
     events_this_second: u32,
 }
@@ -66,7 +66,7 @@ impl World {
             tracing: false,
             notices: Vec::new(),
             now: Duration::ZERO,
-            dice: Dice::new(seed),
+            rng: SeededRng::new(seed),
             settings: Arc::new(settings),
             cluster: Cluster::default(),
             network: Network::default(),
@@ -74,7 +74,7 @@ impl World {
             scalers: BTreeMap::new(),
             requests: Vec::new(),
             checks: Checks::default(),
-            saboteur: Box::new(Nobody),
+            saboteur: Box::new(NoSabotage),
             timeline: BTreeMap::new(),
             serial: 0,
             events_this_second: 0,
@@ -105,7 +105,7 @@ impl World {
     pub fn run_until(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) -> Result<bool, Violation> {
         let end = self.now + limit;
         loop {
-            self.verdict()?;
+            self.result()?;
             if done(self) {
                 return Ok(true);
             }
@@ -116,8 +116,8 @@ impl World {
             let ((at, _), event) = next.remove_entry();
             self.events_this_second =
                 if at.as_secs() == self.now.as_secs() { self.events_this_second + 1 } else { 0 };
-            if self.events_this_second > MOST_EVENTS_A_SECOND {
-                self.violate(Check::Livelock, format!("over {MOST_EVENTS_A_SECOND} events in one second"));
+            if self.events_this_second > MAX_EVENTS_PER_SECOND {
+                self.violate(Check::Livelock, format!("over {MAX_EVENTS_PER_SECOND} events in one second"));
             }
             self.now = at;
             event(self);

@@ -6,11 +6,12 @@ use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, k
 
 use super::lookup;
 use super::schedule::{self, service_is_stopped};
-use crate::engine::{Link, View};
-use crate::object::metadata::{Strings, is_owned_by};
+use crate::engine::{Index, View};
+use crate::object::metadata::{StringMap, is_owned_by};
 
-pub(crate) fn revisions_of<'w>(view: &View<'w>, configuration: &Configuration) -> Vec<&'w Arc<Revision>> {
-    let mut revisions = view.linked::<Revision>(Link::RevisionOf(Key::of(&configuration.metadata)));
+pub(crate) fn revisions_of<'s>(view: &View<'s>, configuration: &Configuration) -> Vec<&'s Arc<Revision>> {
+    let mut revisions =
+        view.by_index::<Revision>(Index::RevisionsByConfiguration(Key::of(&configuration.metadata)));
     revisions.retain(|revision| is_owned_by(&revision.metadata, &configuration.metadata));
     revisions
 }
@@ -42,11 +43,11 @@ pub(crate) enum RoutingState {
 }
 
 impl RoutingState {
-    pub fn of(revision: &Revision) -> Self {
+    pub fn from_label(revision: &Revision) -> Self {
         let label = keys::label(&revision.metadata, keys::ROUTING_STATE);
         [Self::Active, Self::Reserve]
             .into_iter()
-            .find(|it| Some(it.label()) == label)
+            .find(|state| Some(state.label()) == label)
             .unwrap_or(Self::Pending)
     }
 
@@ -61,21 +62,21 @@ impl RoutingState {
 
 /// Whether the Revision is stopped, by its own annotation or with its Service.
 pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
-    let is_off = tidegate_api::is_stopped(&revision.metadata)
+    let is_stopped_now = tidegate_api::is_stopped(&revision.metadata)
         || service_is_stopped(view, &revision.metadata) && !schedule::is_stop_revision(view, revision);
-    is_off && !lookup::is_released(view, &Key::of(&revision.metadata))
+    is_stopped_now && !lookup::is_released(view, &Key::of(&revision.metadata))
 }
 
 pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
     let limit = Limits::resolve(revision, view.settings()).container_concurrency.unwrap_or(0);
-    let none = Strings::new();
+    let none = StringMap::new();
     let annotations = revision.metadata.annotations.as_ref().unwrap_or(&none);
-    schedule::warm(view, revision, Scaling::resolve(annotations, limit, view.settings()))
+    schedule::with_warm_hours(view, revision, Scaling::resolve(annotations, limit, view.settings()))
 }
 
 /// The Routes that give the Revision more than 0%.
-pub(crate) fn sharing_routes<'w>(view: &View<'w>, key: &Key) -> Vec<&'w Arc<Route>> {
-    let mut routes = view.linked::<Route>(Link::RouteTo(Kind::Revision, key.clone()));
+pub(crate) fn sharing_routes<'s>(view: &View<'s>, key: &Key) -> Vec<&'s Arc<Route>> {
+    let mut routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, key.clone()));
     routes.retain(|route| {
         let mut served = route.status.iter().flat_map(|status| &status.traffic);
         served.any(|target| target.revision_name.as_ref() == Some(&key.name) && target.percent > Some(0))

@@ -12,7 +12,7 @@ use crate::model::page_id;
 use crate::time::elapsed;
 
 /// How requests treat an app that may be asleep, where that is not as usual.
-pub(crate) fn sleep(view: &View, app: &ObjectMeta) -> Option<Sleep> {
+pub(crate) fn sleep_policy(view: &View, app: &ObjectMeta) -> Option<Sleep> {
     let settings = view.settings();
     let after = settings.sleep.waiting_page_delay;
     let waiting = pages::waiting_page(app).map(|page| Waiting { after, page: page.as_ref().map(page_id) });
@@ -20,42 +20,43 @@ pub(crate) fn sleep(view: &View, app: &ObjectMeta) -> Option<Sleep> {
     (waiting.is_some() || no_wake != NoWake::default()).then_some(Sleep { name, no_wake, waiting })
 }
 
-/// A Service's schedule and its present period. The planner runs again whenever that may have changed.
-pub(crate) fn schedule(view: &View, service: &ObjectMeta) -> Option<(Schedule, Period)> {
+/// A Service's schedule and its present period. The reconciler runs again whenever that may have changed.
+pub(crate) fn current(view: &View, service: &ObjectMeta) -> Option<(Schedule, Period)> {
     let schedule = Schedule::of(service)?;
-    view.has_waited(view.now, elapsed(view.now, schedule.steady_until(view.now)));
+    view.has_elapsed(view.now, elapsed(view.now, schedule.steady_until(view.now)));
     let period = schedule.period(view.now);
     Some((schedule, period))
 }
 
-pub(crate) fn is_off(view: &View, service: &ObjectMeta) -> bool {
-    is_stopped(service) || schedule(view, service).is_some_and(|(_, period)| period == Period::Closed)
+pub(crate) fn is_stopped_now(view: &View, service: &ObjectMeta) -> bool {
+    is_stopped(service) || current(view, service).is_some_and(|(_, period)| period == Period::Closed)
 }
 
 /// Whether its Service names this Revision as its `stop-revision`.
 pub(crate) fn is_stop_revision(view: &View, revision: &Revision) -> bool {
-    let named = service_of(view, &revision.metadata).and_then(|it| keys::annotation(it, keys::STOP_REVISION));
+    let named = service_of(view, &revision.metadata)
+        .and_then(|service| keys::annotation(service, keys::STOP_REVISION));
     named.is_some() && named == revision.metadata.name.as_deref()
 }
 
 /// Whether the Revision is to serve now in the place of its stopped Service.
-pub(crate) fn stands_in(view: &View, revision: &Revision) -> bool {
+pub(crate) fn serves_while_stopped(view: &View, revision: &Revision) -> bool {
     is_stop_revision(view, revision)
-        && service_of(view, &revision.metadata).is_some_and(|it| is_off(view, it))
+        && service_of(view, &revision.metadata).is_some_and(|service| is_stopped_now(view, service))
 }
 
 /// A Service's `stop-revision`, if that is a Revision of its own.
-pub(crate) fn stop_revision<'w>(view: &View<'w>, service: &ObjectMeta) -> Option<&'w Revision> {
+pub(crate) fn stop_revision<'s>(view: &View<'s>, service: &ObjectMeta) -> Option<&'s Revision> {
     let revision =
-        view.beside::<Revision>(&Key::of(service), keys::annotation(service, keys::STOP_REVISION)?)?;
+        view.sibling::<Revision>(&Key::of(service), keys::annotation(service, keys::STOP_REVISION)?)?;
     (keys::label(&revision.metadata, keys::SERVICE) == service.name.as_deref()).then_some(revision)
 }
 
 /// With `warm-hours`, `min-scale` is at least 1 during them and 0 outside them.
-pub(crate) fn warm(view: &View, revision: &Revision, scaling: Scaling) -> Scaling {
-    let hours = service_of(view, &revision.metadata).and_then(|service| schedule(view, service));
+pub(crate) fn with_warm_hours(view: &View, revision: &Revision, scaling: Scaling) -> Scaling {
+    let hours = service_of(view, &revision.metadata).and_then(|service| current(view, service));
     match hours.filter(|(schedule, _)| schedule.has_warm_hours()) {
-        Some(_) if stands_in(view, revision) => scaling,
+        Some(_) if serves_while_stopped(view, revision) => scaling,
         Some((_, Period::Warm)) => Scaling { min: scaling.min.max(1), ..scaling },
         Some(_) => Scaling { min: 0, ..scaling },
         None => scaling,
@@ -63,8 +64,8 @@ pub(crate) fn warm(view: &View, revision: &Revision, scaling: Scaling) -> Scalin
 }
 
 /// What callers are told of a stopped app. Nobody knows when a manual stop will end.
-pub(crate) fn stop(view: &View, app: &ObjectMeta) -> Stop {
-    let closed = schedule(view, app).filter(|(_, period)| *period == Period::Closed && !is_stopped(app));
+pub(crate) fn stop_reply(view: &View, app: &ObjectMeta) -> Stop {
+    let closed = current(view, app).filter(|(_, period)| *period == Period::Closed && !is_stopped(app));
     let reopens = closed.and_then(|(schedule, _)| {
         let (at, _) = schedule.next_change(view.now)?;
         Some(Reopening { at: at.into(), text: schedule.describe(at) })
@@ -75,5 +76,5 @@ pub(crate) fn stop(view: &View, app: &ObjectMeta) -> Stop {
 
 /// Whether the Service that an object belongs to is stopped, by hand or by its schedule.
 pub(crate) fn service_is_stopped(view: &View, meta: &ObjectMeta) -> bool {
-    lookup::service_of(view, meta).is_some_and(|service| is_off(view, service))
+    lookup::service_of(view, meta).is_some_and(|service| is_stopped_now(view, service))
 }

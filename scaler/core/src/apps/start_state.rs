@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tidegate_api::Revision;
 
 use crate::engine::View;
-use crate::object::conditions::{READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, READY};
 
 const VERIFIED: &str = "tidegate.dev/verified";
 /// Where a failure's count and time are kept.
@@ -15,12 +15,12 @@ const FAILURE: [&str; 2] = ["tidegate.dev/failed-starts", "tidegate.dev/failed-a
 const RESERVE_FAILURE: [&str; 2] = ["tidegate.dev/reserved-failed-starts", "tidegate.dev/reserved-failed-at"];
 
 /// However often a start has failed, a request brings about another after this long.
-pub(crate) const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
+pub(crate) const MAX_REFUSAL: Duration = Duration::from_secs(30);
 /// And with no request, the next comes after this long.
-const LONGEST_REST: Duration = Duration::from_secs(600);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
+pub(crate) struct StartState {
     pub stage: Stage,
     /// The last start failed.
     pub failure: Option<Failure>,
@@ -45,53 +45,54 @@ pub(crate) struct Failure {
     pub at: Timestamp,
 }
 
-impl Record {
-    pub fn of(revision: &Revision) -> Self {
-        let note = |key| revision.common().and_then(|status| status.annotations.get(key)).map(String::as_str);
-        let stage = match note(VERIFIED) {
+impl StartState {
+    pub fn from_status(revision: &Revision) -> Self {
+        let annotation =
+            |key| revision.common().and_then(|status| status.annotations.get(key)).map(String::as_str);
+        let stage = match annotation(VERIFIED) {
             Some("true") => Stage::Verified,
             Some(_) => Stage::Unverified,
             // Knative made it ready, and keeps no such note.
-            None if Verdict::stored(revision.common(), READY).is_ok() => Stage::Verified,
+            None if ConditionState::stored(revision.common(), READY).is_ok() => Stage::Verified,
             None => Stage::Deploying,
         };
         let failure = |[count, at]: [&'static str; 2]| {
-            Some(Failure { count: note(count)?.parse().ok()?, at: note(at)?.parse().ok()? })
+            Some(Failure { count: annotation(count)?.parse().ok()?, at: annotation(at)?.parse().ok()? })
         };
         Self { stage, failure: failure(FAILURE), reserve_failure: failure(RESERVE_FAILURE) }
     }
 
     pub fn annotations(self) -> BTreeMap<String, String> {
-        let mut notes = BTreeMap::new();
+        let mut annotations = BTreeMap::new();
         if self.stage != Stage::Deploying {
-            notes.insert(VERIFIED.into(), (self.stage == Stage::Verified).to_string());
+            annotations.insert(VERIFIED.into(), (self.stage == Stage::Verified).to_string());
         }
         for ([count, at], failure) in [(FAILURE, self.failure), (RESERVE_FAILURE, self.reserve_failure)] {
             let Some(failure) = failure else { continue };
-            notes.insert(count.into(), failure.count.to_string());
-            notes.insert(at.into(), failure.at.to_string());
+            annotations.insert(count.into(), failure.count.to_string());
+            annotations.insert(at.into(), failure.at.to_string());
         }
-        notes
+        annotations
     }
 }
 
 impl Failure {
     pub fn after(earlier: Option<Self>, now: Timestamp) -> Self {
-        Self { count: earlier.map_or(1, |it| it.count.saturating_add(1)), at: now }
+        Self { count: earlier.map_or(1, |failure| failure.count.saturating_add(1)), at: now }
     }
 
     /// For how long requests are refused and nothing is started.
-    pub fn refusal(self) -> Duration {
-        self.back_off().min(LONGEST_REFUSAL)
+    pub fn refusal_period(self) -> Duration {
+        self.back_off().min(MAX_REFUSAL)
     }
 
     pub fn is_refusing(self, view: &View) -> bool {
-        !view.has_waited(self.at, self.refusal())
+        !view.has_elapsed(self.at, self.refusal_period())
     }
 
     /// Whether to try again although no request asks for it, so that status recovers by itself.
-    pub fn is_due(self, view: &View) -> bool {
-        view.has_waited(self.at, self.back_off().min(LONGEST_REST))
+    pub fn is_retry_due(self, view: &View) -> bool {
+        view.has_elapsed(self.at, self.back_off().min(MAX_RETRY_DELAY))
     }
 
     fn back_off(self) -> Duration {

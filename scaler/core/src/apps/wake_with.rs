@@ -10,8 +10,8 @@ use tidegate_api::{Key, Kind, Revision, Route, dependencies, keys, scaled};
 
 use super::schedule::{self, service_is_stopped};
 use super::{lookup, revisions};
-use crate::engine::{Link, View};
-use crate::object::conditions::Verdict;
+use crate::engine::{Index, View};
+use crate::object::conditions::ConditionState;
 
 pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
 const DEPENDENCY_STOPPED: &str = "DependencyStopped";
@@ -25,10 +25,12 @@ pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
 pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator<Item = Key> + use<'v> {
     let routes = revisions::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
     let apps = routes.chain(scaled::service_of(revision));
-    apps.flat_map(|app| [Kind::Service, Kind::KubeService].map(|kind| Link::WakesWith(kind, app.clone())))
-        .flat_map(|link| view.linked_keys(link))
-        .filter(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
-        .cloned()
+    apps.flat_map(|app| {
+        [Kind::Service, Kind::KubeService].map(|kind| Index::AppsByDependency(kind, app.clone()))
+    })
+    .flat_map(|index| view.keys_by_index(index))
+    .filter(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
+    .cloned()
 }
 
 /// The nearest stopped Service among those that the Revision's own needs, directly or not.
@@ -38,15 +40,15 @@ pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
 }
 
 /// Refuses a Service that lies on a cycle.
-pub(crate) fn check(view: &View, service: &Key) -> Result<(), Verdict> {
+pub(crate) fn check(view: &View, service: &Key) -> Result<(), ConditionState> {
     let Some(cycle) = cycle(view, service) else { return Ok(()) };
     let message =
         format!("{} forms the cycle {cycle}, and has no effect. Remove one of those links.", keys::WAKE_WITH);
-    Err(Verdict::failed("DependencyCycle", message))
+    Err(ConditionState::failed("DependencyCycle", message))
 }
 
 /// The condition of a Service that has dependencies.
-pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
+pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
     let (service, names) = (Key::of(meta), dependencies::of(meta));
     names.first()?;
     if let Err(refusal) = check(view, &service) {
@@ -59,12 +61,12 @@ pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
             "There is no Service {name:?} in this namespace. Create it, or correct {}.",
             keys::WAKE_WITH
         );
-        return Some(Verdict::failed("DependencyMissing", message));
+        return Some(ConditionState::failed("DependencyMissing", message));
     }
     // A stop is planned, so the condition stays True. Argo CD calls a Service with any False condition
     // Degraded, and one with any Unknown condition Progressing.
-    Some(first_stopped(view, &service).map_or_else(Verdict::ok, |name| {
-        Verdict::ok_because(
+    Some(first_stopped(view, &service).map_or_else(ConditionState::ok, |name| {
+        ConditionState::ok_because(
             DEPENDENCY_STOPPED,
             format!("It needs {name:?}, which is stopped, so no request wakes it."),
         )
@@ -72,41 +74,44 @@ pub(crate) fn verdict(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
 }
 
 /// Whether this is the condition of an app that needs a stopped one. It is True, but its owner should hear of it.
-pub(crate) fn names_a_stop(verdict: &Verdict) -> bool {
-    verdict.reason == DEPENDENCY_STOPPED
+pub(crate) fn has_stopped_dependency(condition: &ConditionState) -> bool {
+    condition.reason == DEPENDENCY_STOPPED
 }
 
 /// Reserved instances do not count, or the dependencies of their app would never sleep.
 fn is_up(view: &View, service: &Key) -> bool {
-    let revisions = view.linked_keys(Link::RevisionOf(service.clone())).into_iter().cloned();
+    let revisions = view.keys_by_index(Index::RevisionsByConfiguration(service.clone())).into_iter().cloned();
     revisions
         .chain([scaled::stand_in(service)])
-        .any(|key| view.workload(&key).is_some_and(|it| it.replicas() > 0))
+        .any(|key| view.workload(&key).is_some_and(|workload| workload.replicas() > 0))
 }
 
 fn cycle(view: &View, service: &Key) -> Option<String> {
-    dependencies::cycle(&service.name, |name| needs(view, service, name))
+    dependencies::cycle(&service.name, |name| direct_dependencies(view, service, name))
 }
 
 fn first_stopped(view: &View, service: &Key) -> Option<String> {
-    let is_goal = |name: &str| match view.beside::<Route>(service, name) {
+    let is_goal = |name: &str| match view.sibling::<Route>(service, name) {
         Some(route) => is_stopped(view, route),
         None => lookup::app(view, &Key::new(&service.namespace, name))
-            .is_some_and(|app| schedule::is_off(view, app)),
+            .is_some_and(|app| schedule::is_stopped_now(view, app)),
     };
-    dependencies::chain(&service.name, |name| needs(view, service, name), is_goal)?.pop().map(str::to_owned)
+    dependencies::chain(&service.name, |name| direct_dependencies(view, service, name), is_goal)?
+        .pop()
+        .map(str::to_owned)
 }
 
 /// As a whole, or in every Revision that has a share.
 fn is_stopped(view: &View, route: &Route) -> bool {
     let key = Key::of(&route.metadata);
-    let shares = route.status.iter().flat_map(|status| &status.traffic).filter(|it| it.percent > Some(0));
+    let shares =
+        route.status.iter().flat_map(|status| &status.traffic).filter(|target| target.percent > Some(0));
     let mut revisions =
-        shares.filter_map(|it| view.beside::<Revision>(&key, it.revision_name.as_ref()?)).peekable();
+        shares.filter_map(|target| view.sibling::<Revision>(&key, target.revision_name.as_ref()?)).peekable();
     service_is_stopped(view, &route.metadata)
         || revisions.peek().is_some() && revisions.all(|revision| revisions::is_stopped(view, revision))
 }
 
-fn needs<'w>(view: &View<'w>, beside: &Key, name: &str) -> BTreeSet<&'w str> {
-    lookup::app(view, &Key::new(&beside.namespace, name)).map(dependencies::of).unwrap_or_default()
+fn direct_dependencies<'s>(view: &View<'s>, sibling: &Key, name: &str) -> BTreeSet<&'s str> {
+    lookup::app(view, &Key::new(&sibling.namespace, name)).map(dependencies::of).unwrap_or_default()
 }

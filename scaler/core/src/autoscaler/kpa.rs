@@ -16,7 +16,7 @@ use crate::time::elapsed;
 pub(crate) const PERIOD: Duration = Duration::from_secs(2);
 
 /// A second with a request in it counts as at least this, so that no rounding hides the request.
-const LEAST_CONCURRENCY: f64 = 0.01;
+const MIN_CONCURRENCY: f64 = 0.01;
 
 /// The autoscaler of one Revision.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +39,7 @@ pub(super) struct Panic {
 
 /// What an evaluation knows besides the samples.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Situation {
+pub(crate) struct Snapshot {
     pub ready: u32,
     /// Some Route can send it traffic.
     pub reachable: bool,
@@ -56,17 +56,17 @@ impl Autoscaler {
     pub fn record(&mut self, second: i64, load: Load, scaling: &Scaling) {
         let value = match scaling.metric {
             Metric::Rps => f64::from(load.arrivals),
-            _ if load.arrivals > 0 => load.concurrency.max(LEAST_CONCURRENCY),
+            _ if load.arrivals > 0 => load.concurrency.max(MIN_CONCURRENCY),
             _ => load.concurrency,
         };
         self.stable.record(second, value, seconds(scaling.window));
         self.burst.record(second, value, seconds(scaling.panic_window));
     }
 
-    pub fn evaluate(&mut self, situation: Situation, scaling: &Scaling, now: Timestamp) -> u32 {
+    pub fn evaluate(&mut self, snapshot: Snapshot, scaling: &Scaling, now: Timestamp) -> u32 {
         let waking = f64::from(match scaling.metric {
-            Metric::Rps => situation.waking.min(1),
-            _ => situation.waking,
+            Metric::Rps => snapshot.waking.min(1),
+            _ => snapshot.waking,
         });
         let average = |window: &Window, length| {
             window.average(now.as_second(), seconds(length), scaling.aggregation).max(waking)
@@ -76,8 +76,8 @@ impl Autoscaler {
         self.load = stable.max(burst);
         let (stable, burst) = (instances_for(stable, scaling), instances_for(burst, scaling));
 
-        let ready = f64::from(situation.ready.max(1));
-        let least = if situation.reachable { (ready / scaling.max_down_rate) as u32 } else { 0 };
+        let ready = f64::from(snapshot.ready.max(1));
+        let least = if snapshot.reachable { (ready / scaling.max_down_rate) as u32 } else { 0 };
         let most = (ready * scaling.max_up_rate).ceil() as u32;
         let limited = |count: u32| {
             let activation = scaling.activation.filter(|_| count > 0).unwrap_or(0);
@@ -94,7 +94,7 @@ impl Autoscaler {
             panic.highest = panic.highest.max(count).max(limited(burst));
             count = panic.highest;
         }
-        if situation.reachable { self.delayed(count, scaling.down_delay, now) } else { count }
+        if snapshot.reachable { self.delayed(count, scaling.down_delay, now) } else { count }
     }
 
     pub fn load(&self) -> f64 {

@@ -7,4 +7,4 @@ mod kpa;
 mod tests;
 mod window;
 
-pub(crate) use self::kpa::{Autoscaler, PERIOD, Situation, instances_for};
+pub(crate) use self::kpa::{Autoscaler, PERIOD, Snapshot, instances_for};

@@ -7,12 +7,12 @@ use proptest::prelude::*;
 use tidegate_api::{Scaling, Settings};
 use tidegate_proto::Load;
 
-use super::kpa::{Autoscaler, Situation, instances_for};
+use super::kpa::{Autoscaler, Snapshot, instances_for};
 
 struct Example {
     autoscaler: Autoscaler,
     scaling: Scaling,
-    situation: Situation,
+    snapshot: Snapshot,
     second: i64,
 }
 
@@ -24,7 +24,7 @@ impl Example {
         Self {
             autoscaler: Autoscaler::default(),
             scaling: Scaling::resolve(&annotations.collect(), container_concurrency, &Settings::default()),
-            situation: Situation { ready: 1, reachable: true, waking: 0 },
+            snapshot: Snapshot { ready: 1, reachable: true, waking: 0 },
             second: 0,
         }
     }
@@ -34,7 +34,7 @@ impl Example {
     }
 
     fn ready(&mut self, ready: u32) -> &mut Self {
-        self.situation.ready = ready;
+        self.snapshot.ready = ready;
         self
     }
 
@@ -48,7 +48,7 @@ impl Example {
     }
 
     fn decide(&mut self) -> u32 {
-        self.autoscaler.evaluate(self.situation, &self.scaling, Timestamp::from_second(self.second).unwrap())
+        self.autoscaler.evaluate(self.snapshot, &self.scaling, Timestamp::from_second(self.second).unwrap())
     }
 
     fn panics(&mut self) -> bool {
@@ -89,7 +89,7 @@ fn rate_limits_follow_the_ready_count() {
     let mut example = Example::new(0, &[]);
     example.load(60, 0.0);
     assert_eq!([10, 5, 2, 1].map(|ready| example.ready(ready).decide()), [5, 2, 1, 0]);
-    example.situation.reachable = false;
+    example.snapshot.reachable = false;
     assert_eq!(example.ready(10).decide(), 0);
 
     let mut example = Example::with_target_10();
@@ -111,10 +111,10 @@ fn the_scale_down_delay_keeps_the_highest_recent_decision() {
 #[test]
 fn activation_scale_is_a_floor_for_as_long_as_there_is_load() {
     let mut example = Example::new(0, &[("activation-scale", "3")]);
-    example.situation.waking = 1;
+    example.snapshot.waking = 1;
     assert_eq!(example.ready(0).decide(), 3);
     assert!(!example.panics());
-    example.situation.waking = 0;
+    example.snapshot.waking = 0;
     assert_eq!(example.ready(3).load(1, 1.0).load(59, 0.0).decide(), 3);
     assert_eq!(example.load(1, 0.0).decide(), 1);
 }
@@ -122,7 +122,7 @@ fn activation_scale_is_a_floor_for_as_long_as_there_is_load() {
 #[test]
 fn the_first_decision_reflects_the_whole_queue() {
     let mut example = Example::new(2, &[]);
-    example.situation.waking = 10;
+    example.snapshot.waking = 10;
     assert_eq!(example.ready(0).decide(), 8);
 }
 

@@ -3,38 +3,38 @@
 use tidegate_api::{Key, Kind};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Link {
+pub(crate) enum Index {
     /// The Revisions of a Configuration.
-    RevisionOf(Key),
+    RevisionsByConfiguration(Key),
     /// The Routes whose spec or status names a Configuration or a Revision.
-    RouteTo(Kind, Key),
+    RoutesByTarget(Kind, Key),
     /// The Routes that serve a host.
-    RouteAt(String),
+    RoutesByHost(String),
     /// The Kubernetes Services of a Route.
-    AliasOf(Key),
+    AliasesByRoute(Key),
     /// The apps of one kind that name an app as their dependency.
-    WakesWith(Kind, Key),
+    AppsByDependency(Kind, Key),
     /// The EndpointSlices of a Kubernetes Service.
-    SliceOf(Key),
+    SlicesByService(Key),
     /// The objects of one kind that send requests to a back end of this name.
-    SendsTo(Kind, Key),
+    RoutesByBackend(Kind, Key),
     /// The Ingresses of a namespace that name the host of a claim.
-    IngressAt(Key),
+    IngressesByClaim(Key),
     /// The Ingresses of a namespace, canaries aside, that list a host under `tls`.
-    CertifiedAt(Key),
+    IngressesByTlsHost(Key),
     /// The Ingresses of a namespace, canaries aside, that have one path of one host.
-    MainAt(Key),
+    IngressesByPath(Key),
     /// The canaries that have it.
-    CanaryAt(Key),
+    CanariesByPath(Key),
     DefaultIngressClass,
     /// The routes of one kind that name a Gateway as their parent.
-    ChildOf(Kind, Key),
+    RoutesByGateway(Kind, Key),
     /// The ReferenceGrants of a namespace.
-    GrantIn(String),
+    GrantsByNamespace(String),
     /// The BackendTLSPolicies that name a Kubernetes Service.
-    PolicyFor(Key),
+    TlsPoliciesByService(Key),
     /// The Kubernetes Services of Gateways that lead to this port of the gateways' pods.
-    LeadsTo(u16),
+    ServicesByTargetPort(u16),
     /// The Gateways that have a listener on this port.
-    ListensOn(u16),
+    GatewaysByPort(u16),
 }

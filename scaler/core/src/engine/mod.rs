@@ -11,9 +11,9 @@ mod store;
 mod view;
 mod work_queue;
 
-pub(crate) use self::expectations::Lanes;
-pub(crate) use self::index::Link;
-pub(crate) use self::reconciler::{Planner, Task};
-pub(crate) use self::store::{Stored, World};
-pub(crate) use self::view::{Topic, View};
-pub(crate) use self::work_queue::Agenda;
+pub(crate) use self::expectations::Expectations;
+pub(crate) use self::index::Index;
+pub(crate) use self::reconciler::{Reconciler, Task};
+pub(crate) use self::store::{Store, Stored};
+pub(crate) use self::view::{Dependency, View};
+pub(crate) use self::work_queue::WorkQueue;

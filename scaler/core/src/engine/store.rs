@@ -10,40 +10,40 @@ use tidegate_api::{
     KubeService, Material, Namespace, Object, Revision, Route, Service, Settings, Source,
 };
 
-use super::index::Link;
+use super::index::Index;
 use crate::model::Workload;
 
 /// Returns the indexes under which an object is listed.
-type Indexer = fn(&Object) -> Vec<Link>;
+type Indexer = fn(&Object) -> Vec<Index>;
 
 #[derive(Debug)]
-pub(crate) struct World {
+pub(crate) struct Store {
     pub settings: Arc<Settings>,
     pub workloads: BTreeMap<Key, Workload>,
-    /// Whether each named ConfigMap makes a page. The pages themselves are in the feed.
+    /// Whether each named ConfigMap makes a page. The pages themselves are in the translator.
     pub pages: BTreeMap<Key, Result<(), PageError>>,
-    /// The sources that some planner reads, each with what it holds once that is known.
-    pub materials: BTreeMap<Source, Option<Material>>,
+    /// The sources that some reconciler reads, each with what it holds once that is known.
+    pub sources: BTreeMap<Source, Option<Material>>,
     /// The Kubernetes Service of the gateways' internal listeners, if there is a cluster.
-    pub home: Option<Key>,
+    pub internal_service: Option<Key>,
     /// The release that Gateway API's definitions state, once they have been seen.
     pub gateway_api_version: Option<String>,
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
-    links: BTreeMap<Link, BTreeSet<Key>>,
+    indexes: BTreeMap<Index, BTreeSet<Key>>,
     indexer: Indexer,
 }
 
-impl World {
+impl Store {
     pub fn new(indexer: Indexer) -> Self {
         Self {
             settings: Arc::default(),
             workloads: BTreeMap::new(),
             pages: BTreeMap::new(),
-            materials: BTreeMap::new(),
-            home: None,
+            sources: BTreeMap::new(),
+            internal_service: None,
             gateway_api_version: None,
             objects: BTreeMap::new(),
-            links: BTreeMap::new(),
+            indexes: BTreeMap::new(),
             indexer,
         }
     }
@@ -55,23 +55,23 @@ impl World {
         self.objects.iter().flat_map(|(kind, objects)| objects.keys().map(|key| (*kind, key)))
     }
 
-    pub fn linked(&self, link: &Link) -> impl Iterator<Item = &Key> + use<'_> {
-        self.links.get(link).into_iter().flatten()
+    pub fn by_index(&self, index: &Index) -> impl Iterator<Item = &Key> + use<'_> {
+        self.indexes.get(index).into_iter().flatten()
     }
 
     /// Stores or removes an object, and returns the links that it had or has.
-    pub fn set(&mut self, kind: Kind, key: &Key, object: Option<Object>) -> Vec<Link> {
+    pub fn set(&mut self, kind: Kind, key: &Key, object: Option<Object>) -> Vec<Index> {
         let objects = self.objects.entry(kind).or_default();
         let mut touched = objects.remove(key).map(|old| (self.indexer)(&old)).unwrap_or_default();
-        for link in &touched {
-            if self.links.get_mut(link).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.links.remove(link);
+        for index in &touched {
+            if self.indexes.get_mut(index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.indexes.remove(index);
             }
         }
         if let Some(object) = object {
-            for link in (self.indexer)(&object) {
-                self.links.entry(link.clone()).or_default().insert(key.clone());
-                touched.push(link);
+            for index in (self.indexer)(&object) {
+                self.indexes.entry(index.clone()).or_default().insert(key.clone());
+                touched.push(index);
             }
             objects.insert(key.clone(), object);
         }

@@ -1,76 +1,85 @@
-//! Which planners are due: those whose inputs have changed, and those whose deadline has come.
+//! Which reconcilers are due: those whose inputs have changed, and those whose deadline has come.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Kind, Source};
 
-use super::reconciler::{Planner, Task};
-use super::view::Topic;
+use super::reconciler::{Reconciler, Task};
+use super::view::Dependency;
 
 #[derive(Debug, Default)]
-pub(crate) struct Agenda {
+pub(crate) struct WorkQueue {
     due: BTreeSet<Task>,
-    readers: BTreeMap<Topic, BTreeSet<Task>>,
-    alarms: BTreeSet<(Timestamp, Task)>,
-    waiting: BTreeMap<Task, (BTreeSet<Topic>, Option<Timestamp>)>,
+    dependents: BTreeMap<Dependency, BTreeSet<Task>>,
+    timers: BTreeSet<(Timestamp, Task)>,
+    subscriptions: BTreeMap<Task, (BTreeSet<Dependency>, Option<Timestamp>)>,
 }
 
-impl Agenda {
+impl WorkQueue {
     pub fn add(&mut self, task: Task) {
         self.due.insert(task);
     }
 
     pub fn add_object(&mut self, kind: Kind, key: &Key) {
-        self.due.extend(Planner::of(kind).iter().map(|planner| (*planner, key.clone())));
+        self.due.extend(Reconciler::for_kind(kind).iter().map(|reconciler| (*reconciler, key.clone())));
     }
 
-    pub fn touch(&mut self, topics: impl IntoIterator<Item = Topic>) {
-        for topic in topics {
-            self.due.extend(self.readers.get(&topic).into_iter().flatten().cloned());
+    pub fn invalidate(&mut self, dependencies: impl IntoIterator<Item = Dependency>) {
+        for dependency in dependencies {
+            self.due.extend(self.dependents.get(&dependency).into_iter().flatten().cloned());
         }
     }
 
-    /// The planner of the next task that is due.
-    pub fn peek(&mut self, now: Timestamp) -> Option<Planner> {
-        while self.next_alarm().is_some_and(|alarm| alarm <= now) {
-            self.due.extend(self.alarms.pop_first().map(|(_, task)| task));
+    /// The reconciler of the next task that is due.
+    pub fn peek(&mut self, now: Timestamp) -> Option<Reconciler> {
+        while self.next_timer().is_some_and(|requeue_at| requeue_at <= now) {
+            self.due.extend(self.timers.pop_first().map(|(_, task)| task));
         }
-        self.due.first().map(|(planner, _)| *planner)
+        self.due.first().map(|(reconciler, _)| *reconciler)
     }
 
     /// Takes that task, and forgets what it was waiting for.
     pub fn pop(&mut self) -> Option<Task> {
         let task = self.due.pop_first()?;
-        let (topics, alarm) = self.waiting.remove(&task).unwrap_or_default();
-        for topic in topics {
-            if self.readers.get_mut(&topic).is_some_and(|readers| readers.remove(&task) && readers.is_empty())
+        let (dependencies, requeue_at) = self.subscriptions.remove(&task).unwrap_or_default();
+        for dependency in dependencies {
+            if self
+                .dependents
+                .get_mut(&dependency)
+                .is_some_and(|dependents| dependents.remove(&task) && dependents.is_empty())
             {
-                self.readers.remove(&topic);
+                self.dependents.remove(&dependency);
             }
         }
-        if let Some(alarm) = alarm {
-            self.alarms.remove(&(alarm, task.clone()));
+        if let Some(requeue_at) = requeue_at {
+            self.timers.remove(&(requeue_at, task.clone()));
         }
         Some(task)
     }
 
-    pub fn wait(&mut self, task: Task, topics: BTreeSet<Topic>, alarm: Option<Timestamp>) {
-        for topic in &topics {
-            self.readers.entry(topic.clone()).or_default().insert(task.clone());
+    pub fn subscribe(
+        &mut self,
+        task: Task,
+        dependencies: BTreeSet<Dependency>,
+        requeue_at: Option<Timestamp>,
+    ) {
+        for dependency in &dependencies {
+            self.dependents.entry(dependency.clone()).or_default().insert(task.clone());
         }
-        self.alarms.extend(alarm.map(|alarm| (alarm, task.clone())));
-        self.waiting.insert(task, (topics, alarm));
+        self.timers.extend(requeue_at.map(|requeue_at| (requeue_at, task.clone())));
+        self.subscriptions.insert(task, (dependencies, requeue_at));
     }
 
-    /// The sources that some planner reads.
+    /// The sources that some reconciler reads.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        let from_first = self.readers.range(Topic::Material(Source::Secret(Key::default()))..);
-        from_first
-            .map_while(|(topic, _)| if let Topic::Material(source) = topic { Some(source) } else { None })
+        let from_first = self.dependents.range(Dependency::Source(Source::Secret(Key::default()))..);
+        from_first.map_while(
+            |(dependency, _)| if let Dependency::Source(source) = dependency { Some(source) } else { None },
+        )
     }
 
-    pub fn next_alarm(&self) -> Option<Timestamp> {
-        self.alarms.first().map(|(alarm, _)| *alarm)
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(requeue_at, _)| *requeue_at)
     }
 }

@@ -5,12 +5,12 @@ use tidegate_api::{Admit, Key, Kind, KubeService, Object, names};
 
 use crate::engine::View;
 use crate::knative::{aliases, hosts};
-use crate::model::{Action, Notice};
+use crate::model::{Action, Event};
 use crate::object::metadata::{child_of, is_alive, is_owned_by};
 
 /// Makes the Service's second name, and gives the warnings about its annotations.
-pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
-    let Some(service) = view.get::<KubeService>(key).filter(|it| is_alive(&it.metadata)) else {
+pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
+    let Some(service) = view.get::<KubeService>(key).filter(|service| is_alive(&service.metadata)) else {
         return Default::default();
     };
     let findings = Object::from(service.clone()).validate(None, view.settings());
@@ -19,20 +19,24 @@ pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
     let warnings =
         warnings.filter(|finding| !finding.path.contains(tidegate_api::nginx::PREFIX)).map(|finding| {
             let message = format!("{}: {}; {}.", finding.path, finding.message, finding.fix);
-            Notice::warning(service.clone(), "AnnotationIgnored", message)
+            Event::warning(service.clone(), "AnnotationIgnored", message)
         });
     let alias = alias_key(key);
     let lacks_alias = ScaleTarget::annotated(service).is_some() && view.get::<KubeService>(&alias).is_none();
-    let created = view.home().filter(|_| lacks_alias).map(|home| KubeService {
+    let created = view.internal_service().filter(|_| lacks_alias).map(|internal_service| KubeService {
         metadata: child_of(Kind::KubeService, &service.metadata, &alias.name),
-        spec: Some(aliases::leading_to(&hosts::cluster_host(&view.settings().network, home, None))),
+        spec: Some(aliases::leading_to(&hosts::cluster_host(
+            &view.settings().network,
+            internal_service,
+            None,
+        ))),
         status: None,
     });
     (Vec::from_iter(created.map(|alias| Action::Create(alias.into()))), warnings.collect())
 }
 
 /// The hosts by which pods reach the Service through the gateway. They outlast the annotation, as callers may.
-pub(crate) fn inside_names(view: &View, service: &KubeService) -> Vec<String> {
+pub(crate) fn cluster_hosts(view: &View, service: &KubeService) -> Vec<String> {
     let key = alias_key(&Key::of(&service.metadata));
     if !view.get::<KubeService>(&key).is_some_and(|alias| is_owned_by(&alias.metadata, &service.metadata)) {
         return Vec::new();

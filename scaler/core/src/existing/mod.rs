@@ -4,5 +4,5 @@
 mod alias;
 mod virtual_revision;
 
-pub(crate) use self::alias::{inside_names, plan};
-pub(crate) use self::virtual_revision::{readdress, stand_in, translate};
+pub(crate) use self::alias::{cluster_hosts, reconcile};
+pub(crate) use self::virtual_revision::{redirect_event, redirect_writes, virtual_revision};

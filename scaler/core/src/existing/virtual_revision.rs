@@ -1,7 +1,7 @@
 //! A Kubernetes Service whose workload we scale.
 //!
-//! A Revision that exists only in the [`World`] stands in for the workload, so it is scaled, drained and stopped
-//! by the same planners as any other. That Revision's status is kept in the Service's conditions.
+//! A Revision that exists only in the [`Store`] stands in for the workload, so it is scaled, drained and stopped
+//! by the same reconcilers as any other. That Revision's status is kept in the Service's conditions.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,18 @@ use tidegate_api::{
 };
 
 use crate::apps::lookup::is_released;
-use crate::apps::start_state::{Failure, Record, Stage};
+use crate::apps::start_state::{Failure, Stage, StartState};
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
-use crate::engine::{View, World};
+use crate::engine::{Store, View};
 use crate::knative::stop_status;
-use crate::model::{Action, Instance, Notice};
-use crate::object::conditions::{self, Conditions, Reporting, Verdict};
+use crate::model::{Action, Event, Instance};
+use crate::object::conditions::{self, ConditionState, Conditions, HasStatus};
 
-/// The condition that keeps the [`Record`]'s failure.
+/// The condition that keeps the [`StartState`]'s failure.
 const START_FAILED: &str = "StartFailed";
 const KPA: &str = "kpa.autoscaling.knative.dev";
 
-pub(crate) fn stand_in(object: &Object) -> Option<Object> {
+pub(crate) fn virtual_revision(object: &Object) -> Option<Object> {
     let Object::KubeService(service) = object else { return None };
     ScaleTarget::of(service)?;
     let Key { namespace, name } = scaled::stand_in(&object.key());
@@ -41,8 +41,8 @@ pub(crate) fn stand_in(object: &Object) -> Option<Object> {
     Some(Revision { metadata, status, ..Revision::default() }.into())
 }
 
-/// Turns what was planned for a stand-in into writes to its Service.
-pub(crate) fn translate(view: &View, revision: &Key, actions: Vec<Action>) -> Vec<Action> {
+/// Turns what was planned for a virtual Revision into writes to its Service.
+pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>) -> Vec<Action> {
     let Some(service) = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key)) else {
         return actions;
     };
@@ -54,44 +54,53 @@ pub(crate) fn translate(view: &View, revision: &Key, actions: Vec<Action>) -> Ve
             || workload.back_off().is_some());
     let is_over = is_released(view, revision) && (is_running || workload.scale.is_none());
     let translated = actions.into_iter().filter_map(|action| match action {
-        Action::UpdateStatus(Object::Revision(_)) if is_over => report(view, service, BTreeMap::new()),
-        Action::UpdateStatus(Object::Revision(planned)) => {
-            report(view, service, verdicts(view, service, &planned))
+        Action::UpdateStatus(Object::Revision(_)) if is_over => status_update(view, service, BTreeMap::new()),
+        Action::UpdateStatus(Object::Revision(updated)) => {
+            status_update(view, service, service_conditions(view, service, &updated))
         }
         other => Some(other),
     });
     translated.collect()
 }
 
-/// What is said of a stand-in is said to its Service.
-pub(crate) fn readdress(notice: &mut Notice, world: &World) {
+/// What is said of a virtual Revision is said to its Service.
+pub(crate) fn redirect_event(event: &mut Event, store: &Store) {
     if let Some(service) =
-        scaled::service_of(&notice.about.key()).and_then(|key| world.get(Kind::KubeService, &key))
+        scaled::service_of(&event.about.key()).and_then(|key| store.get(Kind::KubeService, &key))
     {
-        notice.about = service.clone();
+        event.about = service.clone();
     }
 }
 
-fn verdicts(view: &View, service: &KubeService, planned: &Revision) -> BTreeMap<String, Verdict> {
+fn service_conditions(
+    view: &View,
+    service: &KubeService,
+    updated: &Revision,
+) -> BTreeMap<String, ConditionState> {
     let meta = &service.metadata;
     let of_app =
-        Conditions::after(None, view.now).inform_if(DEPENDENCIES_READY, wake_with::verdict(view, meta));
-    let of_app = stop_status::report(view, meta, Some(&stored_status(service)), of_app).0.finish();
-    let all = planned.common().into_iter().flat_map(|status| &status.conditions).chain(&of_app);
-    let failure = Record::of(planned).failure.map(|Failure { count, at }| {
-        (START_FAILED, Verdict::ok_because("", format!("{count} in a row, the last at {at}")))
+        Conditions::after(None, view.now).info_if(DEPENDENCIES_READY, wake_with::condition(view, meta));
+    let of_app = stop_status::add_conditions(view, meta, Some(&stored_status(service)), of_app).0.finish();
+    let all = updated.common().into_iter().flat_map(|status| &status.conditions).chain(&of_app);
+    let failure = StartState::from_status(updated).failure.map(|Failure { count, at }| {
+        (START_FAILED, ConditionState::ok_because("", format!("{count} in a row, the last at {at}")))
     });
-    let named = all.map(|it| (it.type_.as_str(), Verdict::from(it))).chain(failure);
-    let managed =
-        ScaleTarget::of(service).map(|target| (MANAGED.into(), Verdict::ok_because("", target.to_string())));
-    named.map(|(name, verdict)| (format!("{CONDITION_PREFIX}{name}"), verdict)).chain(managed).collect()
+    let named =
+        all.map(|condition| (condition.type_.as_str(), ConditionState::from(condition))).chain(failure);
+    let managed = ScaleTarget::of(service)
+        .map(|target| (MANAGED.into(), ConditionState::ok_because("", target.to_string())));
+    named.map(|(name, condition)| (format!("{CONDITION_PREFIX}{name}"), condition)).chain(managed).collect()
 }
 
 /// The write that makes these our conditions, unless they are already.
-fn report(view: &View, service: &KubeService, verdicts: BTreeMap<String, Verdict>) -> Option<Action> {
+fn status_update(
+    view: &View,
+    service: &KubeService,
+    conditions: BTreeMap<String, ConditionState>,
+) -> Option<Action> {
     let old = scaled::conditions(service);
-    let named = verdicts.iter().map(|(name, verdict)| (name.as_str(), verdict.clone()));
-    let others = old.iter().filter(|it| !it.type_.starts_with(CONDITION_PREFIX)).cloned();
+    let named = conditions.iter().map(|(name, condition)| (name.as_str(), condition.clone()));
+    let others = old.iter().filter(|condition| !condition.type_.starts_with(CONDITION_PREFIX)).cloned();
     let new: Vec<_> = others.chain(conditions::standard(named, old, &service.metadata, view.now)).collect();
     if new.len() == old.len() && new.iter().all(|condition| old.contains(condition)) {
         return None;
@@ -102,28 +111,28 @@ fn report(view: &View, service: &KubeService, verdicts: BTreeMap<String, Verdict
 }
 
 fn stored_status(service: &KubeService) -> Status {
-    let ours = scaled::conditions(service).iter().filter_map(|it| {
-        let name = it.type_.strip_prefix(CONDITION_PREFIX)?;
+    let ours = scaled::conditions(service).iter().filter_map(|condition| {
+        let name = condition.type_.strip_prefix(CONDITION_PREFIX)?;
         let status = [ConditionStatus::True, ConditionStatus::False]
             .into_iter()
-            .find(|known| format!("{known:?}") == it.status);
+            .find(|known| format!("{known:?}") == condition.status);
         Some(Condition {
             type_: name.into(),
             status: status.unwrap_or_default(),
             severity: String::new(),
-            reason: if it.reason == name { String::new() } else { it.reason.clone() },
-            message: it.message.clone(),
-            last_transition_time: Some(it.last_transition_time.clone()),
+            reason: if condition.reason == name { String::new() } else { condition.reason.clone() },
+            message: condition.message.clone(),
+            last_transition_time: Some(condition.last_transition_time.clone()),
         })
     });
     let status = Status { conditions: ours.collect(), ..Status::default() };
-    let failure = status.condition(START_FAILED).and_then(|it| {
-        let mut words = it.message.split(' ');
+    let failure = status.condition(START_FAILED).and_then(|condition| {
+        let mut words = condition.message.split(' ');
         Some(Failure { count: words.next()?.parse().ok()?, at: words.next_back()?.parse().ok()? })
     });
     // It was running before we came, so there is nothing to verify.
     Status {
-        annotations: Record { stage: Stage::Verified, failure, reserve_failure: None }.annotations(),
+        annotations: StartState { stage: Stage::Verified, failure, reserve_failure: None }.annotations(),
         ..status
     }
 }

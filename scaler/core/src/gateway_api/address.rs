@@ -15,10 +15,10 @@ use tidegate_api::{Key, Kind, KubeService, keys};
 
 use super::class::our_gateway;
 use super::inheritance;
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::Action;
 use crate::object::kube_service::PUBLIC_SERVICE;
-use crate::object::metadata::{child_of, seniority};
+use crate::object::metadata::{age_order, child_of};
 
 /// Annotation: the Gateway that a Service is for.
 const GATEWAY: &str = "tidegate.dev/gateway";
@@ -36,13 +36,13 @@ pub(crate) fn targets(service: &KubeService) -> impl Iterator<Item = (u16, u16)>
     })
 }
 
-pub(super) fn service<'w>(view: &View<'w>, gateway: &Gateway) -> Option<&'w KubeService> {
-    view.beside::<KubeService>(view.home()?, &service_name(gateway)).map(|it| &**it)
+pub(super) fn service<'s>(view: &View<'s>, gateway: &Gateway) -> Option<&'s KubeService> {
+    view.sibling::<KubeService>(view.internal_service()?, &service_name(gateway)).map(|service| &**service)
 }
 
 /// The Service `tidegate`, if there is a cluster.
-pub(super) fn main_service<'w>(view: &View<'w>) -> Option<&'w KubeService> {
-    view.beside::<KubeService>(view.home()?, PUBLIC_SERVICE).map(|service| &**service)
+pub(super) fn public_service<'s>(view: &View<'s>) -> Option<&'s KubeService> {
+    view.sibling::<KubeService>(view.internal_service()?, PUBLIC_SERVICE).map(|service| &**service)
 }
 
 /// The ports of a Gateway that the public listener serves.
@@ -58,38 +58,39 @@ pub(super) fn shared_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
 
 /// The ports that are bound for a Gateway, by those that its listeners name. Where two want one, the older has it.
 pub(super) fn ports(view: &View, gateway: &Gateway) -> BTreeMap<u16, u16> {
-    if view.home().is_none() {
-        let is_first = |port: &u16| {
-            let rivals = view.linked::<Gateway>(Link::ListensOn(*port));
-            rivals.iter().all(|rival| seniority(&rival.metadata) >= seniority(&gateway.metadata))
+    if view.internal_service().is_none() {
+        let is_oldest = |port: &u16| {
+            let others = view.by_index::<Gateway>(Index::GatewaysByPort(*port));
+            others.iter().all(|other| age_order(&other.metadata) >= age_order(&gateway.metadata))
         };
         return gateway
             .spec
             .listeners
             .iter()
-            .map(|it| it.port)
-            .filter(is_first)
+            .map(|listener| listener.port)
+            .filter(is_oldest)
             .map(|port| (port, port))
             .collect();
     }
     let shared = shared_ports(view, gateway).into_iter().map(|port| (port, port));
     let Some(service) = service(view, gateway) else { return shared.collect() };
-    let is_first = |(_, target): &(u16, u16)| {
+    let is_oldest = |(_, target): &(u16, u16)| {
         TARGETS.contains(target)
             && *target != WEBHOOK_PORT
-            && users(view, *target).all(|rival| seniority(&rival.metadata) >= seniority(&service.metadata))
+            && services_targeting(view, *target)
+                .all(|other| age_order(&other.metadata) >= age_order(&service.metadata))
     };
-    targets(service).filter(is_first).chain(shared).collect()
+    targets(service).filter(is_oldest).chain(shared).collect()
 }
 
 /// The write that gives the Gateway's Service these ports. It is like the Service `tidegate` in all else.
-pub(super) fn plan(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Option<Action> {
-    let (model, stored) = (main_service(view)?, service(view, gateway));
-    if wanted.is_empty() || stored.is_some_and(|stored| inheritance::has_wrong_class(stored, model)) {
+pub(super) fn reconcile(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Option<Action> {
+    let (public, stored) = (public_service(view)?, service(view, gateway));
+    if wanted.is_empty() || stored.is_some_and(|stored| inheritance::has_wrong_class(stored, public)) {
         return stored.map(|stored| Action::Delete(stored.clone().into()));
     }
-    let mut service = stored.cloned().unwrap_or_else(|| blank(model, gateway));
-    inheritance::apply(&mut service, model, gateway, view.settings());
+    let mut service = stored.cloned().unwrap_or_else(|| new_service(public, gateway));
+    inheritance::apply(&mut service, public, gateway, view.settings());
     let annotations = service.metadata.annotations.get_or_insert_default();
     annotations.insert(GATEWAY.into(), Key::of(&gateway.metadata).to_string());
 
@@ -98,7 +99,7 @@ pub(super) fn plan(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Op
     for &port in wanted {
         let target = bound.get(&port).copied().or_else(|| free_target(view, gateway, &bound))?;
         bound.insert(port, target);
-        let kept = old.iter().find(|it| it.port == i32::from(port)).cloned();
+        let kept = old.iter().find(|existing| existing.port == i32::from(port)).cloned();
         let kept = kept.unwrap_or_else(|| ServicePort {
             name: Some(format!("port-{port}")),
             port: port.into(),
@@ -115,18 +116,18 @@ pub(super) fn plan(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Op
 }
 
 /// Deletes the Service of a Gateway that is gone, or no longer ours.
-pub(crate) fn plan_release(view: &View, key: &Key) -> Option<Action> {
+pub(crate) fn release_unused(view: &View, key: &Key) -> Option<Action> {
     let service = view
         .get::<KubeService>(key)
-        .filter(|_| view.home().is_some_and(|it| it.namespace == key.namespace))?;
+        .filter(|_| view.internal_service().is_some_and(|internal| internal.namespace == key.namespace))?;
     let (namespace, name) = keys::annotation(&service.metadata, GATEWAY)?.split_once('/')?;
-    let is_used =
-        our_gateway(view, &Key::new(namespace, name)).is_some_and(|it| service_name(it) == key.name);
+    let is_used = our_gateway(view, &Key::new(namespace, name))
+        .is_some_and(|gateway| service_name(gateway) == key.name);
     (!is_used).then(|| Action::Delete(service.clone().into()))
 }
 
-fn blank(model: &KubeService, gateway: &Gateway) -> KubeService {
-    let metadata = child_of(Kind::KubeService, &model.metadata, &service_name(gateway));
+fn new_service(public: &KubeService, gateway: &Gateway) -> KubeService {
+    let metadata = child_of(Kind::KubeService, &public.metadata, &service_name(gateway));
     KubeService { metadata, ..KubeService::default() }
 }
 
@@ -145,12 +146,14 @@ fn free_target(view: &View, gateway: &Gateway, own: &BTreeMap<u16, u16>) -> Opti
     let start = usize::from_str_radix(&uid_digits(gateway), 16).unwrap_or(0) % TARGETS.len();
     let mut candidates =
         TARGETS.skip(start).chain(TARGETS.take(start)).filter(|&target| target != WEBHOOK_PORT);
-    candidates
-        .find(|target| own.values().all(|taken| taken != target) && users(view, *target).next().is_none())
+    candidates.find(|target| {
+        own.values().all(|taken| taken != target) && services_targeting(view, *target).next().is_none()
+    })
 }
 
-fn users<'w>(view: &View<'w>, target: u16) -> impl Iterator<Item = &'w KubeService> + use<'w> {
-    let home = view.home().map(|home| &home.namespace);
-    let all = view.linked::<KubeService>(Link::LeadsTo(target)).into_iter();
-    all.map(|it| &**it).filter(move |it| it.metadata.namespace.as_ref() == home)
+fn services_targeting<'s>(view: &View<'s>, target: u16) -> impl Iterator<Item = &'s KubeService> + use<'s> {
+    let internal_service = view.internal_service().map(|internal_service| &internal_service.namespace);
+    let all = view.by_index::<KubeService>(Index::ServicesByTargetPort(target)).into_iter();
+    all.map(|service| &**service)
+        .filter(move |service| service.metadata.namespace.as_ref() == internal_service)
 }

@@ -6,12 +6,12 @@ use tidegate_api::{Key, Namespace, selects};
 use super::class::our_gateway;
 use super::listeners;
 use super::matching::Matching;
-use crate::engine::{Link, Stored, View};
-use crate::object::conditions::Verdict;
-use crate::object::metadata::Strings;
+use crate::engine::{Index, Stored, View};
+use crate::object::conditions::ConditionState;
+use crate::object::metadata::StringMap;
 
 /// The Gateway that a parent reference names, if it is ours.
-pub(super) fn parent<'w>(view: &View<'w>, namespace: &str, reference: &ObjectRef) -> Option<&'w Gateway> {
+pub(super) fn parent<'s>(view: &View<'s>, namespace: &str, reference: &ObjectRef) -> Option<&'s Gateway> {
     let is_gateway = reference.group_and_kind(GROUP, "Gateway") == (GROUP, "Gateway");
     is_gateway.then(|| our_gateway(view, &reference.key(namespace)))?
 }
@@ -22,27 +22,34 @@ pub(super) fn attach<'g, M: Matching>(
     route: &AnyRoute<M>,
     reference: &ObjectRef,
     gateway: &'g Gateway,
-) -> Result<Vec<(&'g Listener, Vec<String>)>, Verdict>
+) -> Result<Vec<(&'g Listener, Vec<String>)>, ConditionState>
 where
     AnyRoute<M>: Stored,
 {
     let namespace = Key::of(&route.metadata).namespace;
-    let mut chosen: Vec<_> =
-        gateway.spec.listeners.iter().map(|it| (it, common_names(it, &route.spec.hostnames))).collect();
+    let mut chosen: Vec<_> = gateway
+        .spec
+        .listeners
+        .iter()
+        .map(|listener| (listener, common_names(listener, &route.spec.hostnames)))
+        .collect();
     let mut keep = |passes: &dyn Fn(&Listener, &[String]) -> bool, reason, message: &str| {
         chosen.retain(|(listener, names)| passes(listener, names));
-        if chosen.is_empty() { Err(Verdict::failed(reason, message)) } else { Ok(()) }
+        if chosen.is_empty() { Err(ConditionState::failed(reason, message)) } else { Ok(()) }
     };
     keep(
-        &|it, _| {
-            reference.section_name.as_ref().is_none_or(|name| *name == it.name)
-                && reference.port.is_none_or(|port| port == it.port)
+        &|listener, _| {
+            reference.section_name.as_ref().is_none_or(|name| *name == listener.name)
+                && reference.port.is_none_or(|port| port == listener.port)
         },
         "NoMatchingParent",
         "The Gateway has no listener with this sectionName and port.",
     )?;
     keep(
-        &|it, _| listeners::kinds(it).contains(&AnyRoute::<M>::KIND) && admits(view, gateway, it, &namespace),
+        &|listener, _| {
+            listeners::kinds(listener).contains(&AnyRoute::<M>::KIND)
+                && admits(view, gateway, listener, &namespace)
+        },
         "NotAllowedByListeners",
         "No listener's allowedRoutes takes this kind of route from this namespace.",
     )?;
@@ -62,16 +69,14 @@ where
     let key = Key::of(&gateway.metadata);
     let is_attached = |route: &AnyRoute<M>| {
         let namespace = Key::of(&route.metadata).namespace;
-        let ours = route
-            .spec
-            .parent_refs
-            .iter()
-            .filter(|it| it.key(&namespace) == key && parent(view, &namespace, it).is_some());
+        let ours = route.spec.parent_refs.iter().filter(|reference| {
+            reference.key(&namespace) == key && parent(view, &namespace, reference).is_some()
+        });
         ours.flat_map(|reference| attach(view, route, reference, gateway))
             .flatten()
-            .any(|(it, _)| it.name == listener.name)
+            .any(|(attached, _)| attached.name == listener.name)
     };
-    let children = view.linked::<AnyRoute<M>>(Link::ChildOf(AnyRoute::<M>::KIND, key.clone()));
+    let children = view.by_index::<AnyRoute<M>>(Index::RoutesByGateway(AnyRoute::<M>::KIND, key.clone()));
     children.into_iter().filter(|route| is_attached(route)).count() as u32
 }
 
@@ -81,9 +86,10 @@ fn admits(view: &View, gateway: &Gateway, listener: &Listener, namespace: &str) 
         ("All", _) => true,
         ("Same", _) => gateway.metadata.namespace.as_deref() == Some(namespace),
         ("Selector", Some(selector)) => {
-            let own =
-                view.get::<Namespace>(&Key::new("", namespace)).and_then(|it| it.metadata.labels.clone());
-            let mut labels: Strings = own.unwrap_or_default();
+            let own = view
+                .get::<Namespace>(&Key::new("", namespace))
+                .and_then(|object| object.metadata.labels.clone());
+            let mut labels: StringMap = own.unwrap_or_default();
             labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
             selects(selector, &labels)
         }

@@ -12,47 +12,51 @@ use tidegate_proto::{BackendTls, Trust};
 use super::attachment;
 use super::conditions::{ACCEPTED, RESOLVED_REFS};
 use super::matching::Matching;
-use crate::engine::{Link, Stored, View};
+use crate::engine::{Index, Stored, View};
 use crate::model::Action;
-use crate::object::conditions::{Verdict, standard};
-use crate::object::metadata::{is_alive, seniority};
+use crate::object::conditions::{ConditionState, standard};
+use crate::object::metadata::{age_order, is_alive};
 
 /// The most that a status may list.
-const MOST_ANCESTORS: usize = 16;
+const MAX_ANCESTORS: usize = 16;
 
 /// `None` if no policy names this port, and `Some(None)` if the one that does cannot be followed.
-pub(super) fn of(view: &View, service: &Key, port: Option<&str>) -> Option<Option<BackendTls>> {
-    let policy = port.and_then(|_| winner(view, service, port)).or_else(|| winner(view, service, None))?;
+pub(super) fn for_port(view: &View, service: &Key, port: Option<&str>) -> Option<Option<BackendTls>> {
+    let policy = port
+        .and_then(|_| effective_policy(view, service, port))
+        .or_else(|| effective_policy(view, service, None))?;
     let server_name = policy.spec.validation.hostname.clone();
     Some(check(policy).and_then(|()| trust(view, policy)).ok().map(|trust| BackendTls { server_name, trust }))
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Option<Action> {
-    let policy = view.get::<BackendTlsPolicy>(key).filter(|it| is_alive(&it.metadata))?;
+pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
+    let policy = view.get::<BackendTlsPolicy>(key).filter(|policy| is_alive(&policy.metadata))?;
     let services =
         || services(policy).map(|target| (target.key(&key.namespace), target.section_name.as_deref()));
     let gateways: BTreeSet<_> = services()
-        .flat_map(|(service, _)| [users::<HttpMatch>(view, &service), users::<GrpcMatch>(view, &service)])
+        .flat_map(|(service, _)| {
+            [gateways_using::<HttpMatch>(view, &service), gateways_using::<GrpcMatch>(view, &service)]
+        })
         .flatten()
         .collect();
 
     let old = policy.status.clone().unwrap_or_default().ancestors;
     let (ours, mut ancestors): (Vec<_>, Vec<_>) =
-        old.iter().cloned().partition(|it| it.controller_name == CONTROLLER);
-    for gateway in gateways.into_iter().take(MOST_ANCESTORS.saturating_sub(ancestors.len())) {
-        let resolved = trust(view, policy).err().unwrap_or_else(Verdict::ok);
-        let rival = services()
-            .filter_map(|(service, port)| winner(view, &service, port))
-            .find(|it| it.metadata != policy.metadata);
-        let accepted = match (check(policy), rival) {
+        old.iter().cloned().partition(|ancestor| ancestor.controller_name == CONTROLLER);
+    for gateway in gateways.into_iter().take(MAX_ANCESTORS.saturating_sub(ancestors.len())) {
+        let resolved = trust(view, policy).err().unwrap_or_else(ConditionState::ok);
+        let other = services()
+            .filter_map(|(service, port)| effective_policy(view, &service, port))
+            .find(|other| other.metadata != policy.metadata);
+        let accepted = match (check(policy), other) {
             _ if resolved.is_pending() => return None,
             (Err(refusal), _) => refusal,
-            (_, Some(rival)) => Verdict::failed(
+            (_, Some(other)) => ConditionState::failed(
                 "Conflicted",
-                format!("{} is older, and has the same target.", Key::of(&rival.metadata)),
+                format!("{} is older, and has the same target.", Key::of(&other.metadata)),
             ),
-            _ if resolved.is_failed() => Verdict::failed("NoValidCACertificate", &resolved.message),
-            _ => Verdict::ok(),
+            _ if resolved.is_failed() => ConditionState::failed("NoValidCACertificate", &resolved.message),
+            _ => ConditionState::ok(),
         };
         let (group, kind) = (Some(GROUP.into()), Some("Gateway".into()));
         let ancestor_ref = ObjectRef {
@@ -62,8 +66,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Option<Action> {
             name: gateway.name,
             ..ObjectRef::default()
         };
-        let before =
-            ours.iter().find(|it| it.ancestor_ref == ancestor_ref).map_or(&[][..], |it| &it.conditions);
+        let before = ours
+            .iter()
+            .find(|ancestor| ancestor.ancestor_ref == ancestor_ref)
+            .map_or(&[][..], |ancestor| &ancestor.conditions);
         let conditions =
             standard([(ACCEPTED, accepted), (RESOLVED_REFS, resolved)], before, &policy.metadata, view.now);
         ancestors.push(AncestorStatus { ancestor_ref, controller_name: CONTROLLER.into(), conditions });
@@ -75,12 +81,15 @@ pub(crate) fn plan(view: &View, key: &Key) -> Option<Action> {
 }
 
 /// The oldest policy that names just this part of the Service.
-fn winner<'w>(view: &View<'w>, service: &Key, port: Option<&str>) -> Option<&'w BackendTlsPolicy> {
-    let policies =
-        view.linked::<BackendTlsPolicy>(Link::PolicyFor(service.clone())).into_iter().map(|it| &**it);
-    let naming = policies
-        .filter(|it| services(it).any(|it| it.name == service.name && it.section_name.as_deref() == port));
-    naming.min_by_key(|it| seniority(&it.metadata))
+fn effective_policy<'s>(view: &View<'s>, service: &Key, port: Option<&str>) -> Option<&'s BackendTlsPolicy> {
+    let policies = view
+        .by_index::<BackendTlsPolicy>(Index::TlsPoliciesByService(service.clone()))
+        .into_iter()
+        .map(|policy| &**policy);
+    let naming = policies.filter(|policy| {
+        services(policy).any(|target| target.name == service.name && target.section_name.as_deref() == port)
+    });
+    naming.min_by_key(|policy| age_order(&policy.metadata))
 }
 
 fn services(policy: &BackendTlsPolicy) -> impl Iterator<Item = &ObjectRef> {
@@ -88,11 +97,11 @@ fn services(policy: &BackendTlsPolicy) -> impl Iterator<Item = &ObjectRef> {
 }
 
 /// Our Gateways whose routes of one kind lead to the Service.
-fn users<M: Matching>(view: &View, service: &Key) -> Vec<Key>
+fn gateways_using<M: Matching>(view: &View, service: &Key) -> Vec<Key>
 where
     AnyRoute<M>: Stored,
 {
-    let routes = view.linked::<AnyRoute<M>>(Link::SendsTo(AnyRoute::<M>::KIND, service.clone()));
+    let routes = view.by_index::<AnyRoute<M>>(Index::RoutesByBackend(AnyRoute::<M>::KIND, service.clone()));
     let parents = routes.into_iter().flat_map(|route| {
         let namespace = Key::of(&route.metadata).namespace;
         route
@@ -104,13 +113,13 @@ where
     parents.map(|gateway| Key::of(&gateway.metadata)).collect()
 }
 
-fn check(policy: &BackendTlsPolicy) -> Result<(), Verdict> {
+fn check(policy: &BackendTlsPolicy) -> Result<(), ConditionState> {
     let validation = &policy.spec.validation;
     let is_plain = validation.subject_alt_names.is_empty()
         && policy.spec.options.is_empty()
         && !validation.hostname.is_empty();
     let refusal = || {
-        Verdict::failed(
+        ConditionState::failed(
             "Invalid",
             "Tidegate checks the hostname alone. Give one, and no subjectAltNames or options.",
         )
@@ -119,28 +128,28 @@ fn check(policy: &BackendTlsPolicy) -> Result<(), Verdict> {
 }
 
 /// The error is Unknown while a ConfigMap is being fetched.
-fn trust(view: &View, policy: &BackendTlsPolicy) -> Result<Trust, Verdict> {
+fn trust(view: &View, policy: &BackendTlsPolicy) -> Result<Trust, ConditionState> {
     let (validation, namespace) = (&policy.spec.validation, Key::of(&policy.metadata).namespace);
     if validation.ca_certificate_refs.is_empty()
         && validation.well_known_ca_certificates.as_deref() == Some("System")
     {
         return Ok(Trust::System);
     }
-    let invalid = |message: String| Verdict::failed("InvalidCACertificateRef", message);
+    let invalid = |message: String| ConditionState::failed("InvalidCACertificateRef", message);
     let read = |reference: &ObjectRef| {
         let key = Key::new(&namespace, &reference.name);
         let source = match reference.group_and_kind("", "ConfigMap") {
             ("", "ConfigMap") => Source::ConfigMap(key),
             ("", "Secret") => Source::Secret(key),
             (_, kind) => {
-                return Err(Verdict::failed(
+                return Err(ConditionState::failed(
                     "InvalidKind",
                     format!("A {kind} holds no authority. Name a ConfigMap."),
                 ));
             }
         };
-        let material = view.material(&source).ok_or_else(Verdict::default)?;
-        material.shared_authorities(&source).map_err(|why| invalid(format!("{source} {why}.")))
+        let data = view.secret_data(&source).ok_or_else(ConditionState::default)?;
+        data.shared_authorities(&source).map_err(|why| invalid(format!("{source} {why}.")))
     };
     let all: Vec<_> = validation.ca_certificate_refs.iter().map(read).collect();
     let bundles = all.into_iter().collect::<Result<Vec<_>, _>>()?;

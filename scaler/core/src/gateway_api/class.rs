@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use tidegate_api::Key;
 use tidegate_api::gateway::{CLASS, CONTROLLER, Feature, Gateway, GatewayClass, GatewayClassStatus};
 
-use super::conditions::{ACCEPTED, verdict};
+use super::conditions::{ACCEPTED, into_state};
 use crate::engine::View;
 use crate::model::Action;
-use crate::object::conditions::{Verdict, standard};
+use crate::object::conditions::{ConditionState, standard};
 
 const SUPPORTED_VERSION: &str = "SupportedVersion";
 /// The releases of Gateway API that are served in full, by their major and minor numbers.
@@ -55,22 +55,22 @@ const FEATURES: [&str; 36] = [
 ];
 
 /// The Gateway with this key, if it is ours. Without a cluster there is no other controller.
-pub(crate) fn our_gateway<'w>(view: &View<'w>, key: &Key) -> Option<&'w Gateway> {
+pub(crate) fn our_gateway<'s>(view: &View<'s>, key: &Key) -> Option<&'s Gateway> {
     let gateway = view.get::<Gateway>(key)?;
     let name = &gateway.spec.gateway_class_name;
     let class = view.get::<GatewayClass>(&Key::new("", name));
     let is_ours =
         class.map_or(name == CLASS, |class| class.spec.controller_name == CONTROLLER && check(class).is_ok());
-    (is_ours || view.home().is_none()).then_some(gateway)
+    (is_ours || view.internal_service().is_none()).then_some(gateway)
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Option<Action> {
+pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
     let class = view.get::<GatewayClass>(key).filter(|class| class.spec.controller_name == CONTROLLER)?;
     let old = class.status.clone().unwrap_or_default();
     let version = view.gateway_api_version();
     let supported = version.map(|version| (SUPPORTED_VERSION, check_version(version)));
-    let verdicts = [(ACCEPTED, verdict(&check(class)))].into_iter().chain(supported);
-    let conditions = standard(verdicts, &old.conditions, &class.metadata, view.now);
+    let conditions = [(ACCEPTED, into_state(&check(class)))].into_iter().chain(supported);
+    let conditions = standard(conditions, &old.conditions, &class.metadata, view.now);
     // Older definitions have no such field, or one of another type.
     let features = if version.is_some_and(is_too_old) { &[][..] } else { &FEATURES };
     let supported_features: Vec<_> = features.iter().map(|&name| Feature { name: name.into() }).collect();
@@ -84,13 +84,13 @@ pub(crate) fn plan(view: &View, key: &Key) -> Option<Action> {
     Some(Action::UpdateStatus(GatewayClass { status, ..GatewayClass::clone(class) }.into()))
 }
 
-fn check_version(version: &str) -> Verdict {
+fn check_version(version: &str) -> ConditionState {
     let found = match version {
         "" => "The CRDs of Gateway API do not state their release.".to_owned(),
         version => format!("The CRDs are those of Gateway API {version:.40}."),
     };
     if release(version).is_some_and(|release| SUPPORTED.contains(&release)) {
-        return Verdict::ok_because(SUPPORTED_VERSION, found);
+        return ConditionState::ok_because(SUPPORTED_VERSION, found);
     }
     let effect = if is_too_old(version) {
         "Routes are served, but BackendTLSPolicies are not read. Upgrade the CRDs."
@@ -99,7 +99,7 @@ fn check_version(version: &str) -> Verdict {
     };
     let ((first_major, first_minor), (last_major, last_minor)) = SUPPORTED.into_inner();
     let range = format!("v{first_major}.{first_minor} to v{last_major}.{last_minor}");
-    Verdict::failed("UnsupportedVersion", format!("{found} Tidegate supports {range}. {effect}"))
+    ConditionState::failed("UnsupportedVersion", format!("{found} Tidegate supports {range}. {effect}"))
 }
 
 fn is_too_old(version: &str) -> bool {
@@ -112,8 +112,10 @@ fn release(version: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
-fn check(class: &GatewayClass) -> Result<(), Verdict> {
-    let refusal =
-        Verdict::failed("InvalidParameters", "Tidegate takes no parameters. Remove spec.parametersRef.");
+fn check(class: &GatewayClass) -> Result<(), ConditionState> {
+    let refusal = ConditionState::failed(
+        "InvalidParameters",
+        "Tidegate takes no parameters. Remove spec.parametersRef.",
+    );
     class.spec.parameters_ref.as_ref().map_or(Ok(()), |_| Err(refusal))
 }

@@ -1,11 +1,11 @@
 //! The condition types that Gateway API's objects share.
 
-use crate::object::conditions::Verdict;
+use crate::object::conditions::ConditionState;
 
 pub(super) const ACCEPTED: &str = "Accepted";
 pub(super) const PROGRAMMED: &str = "Programmed";
 pub(super) const RESOLVED_REFS: &str = "ResolvedRefs";
 
-pub(super) fn verdict(outcome: &Result<(), Verdict>) -> Verdict {
-    outcome.clone().err().unwrap_or_else(Verdict::ok)
+pub(super) fn into_state(outcome: &Result<(), ConditionState>) -> ConditionState {
+    outcome.clone().err().unwrap_or_else(ConditionState::ok)
 }

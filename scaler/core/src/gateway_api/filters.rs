@@ -11,8 +11,8 @@ use tidegate_proto::{Cors, Filter, Forwarding, HeaderEdits, Match, PathEdit, Pat
 
 /// Whoever could edit these could make one message pass for two.
 const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
-const MOST_RETRIES: u32 = 10;
-const USUAL_BACKOFF: Duration = Duration::from_millis(25);
+const MAX_RETRIES: u32 = 10;
+const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 
 /// `mirror` resolves a mirror's back end. The error says what is wrong, and what to do.
 pub(super) fn compile(
@@ -23,8 +23,9 @@ pub(super) fn compile(
     let mut compiled = Vec::new();
     for filter in filters {
         let lacking = || format!("a filter of the type {} lacks its field; add it", filter.type_);
-        let path =
-            |modifier: &Option<PathModifier>| modifier.as_ref().map(|it| path_edit(it, when)).transpose();
+        let path = |modifier: &Option<PathModifier>| {
+            modifier.as_ref().map(|modifier| path_edit(modifier, when)).transpose()
+        };
         match filter.type_.as_str() {
             "RequestHeaderModifier" => compiled.push(Filter::RequestHeaders(edits(
                 filter.request_header_modifier.as_ref().ok_or_else(lacking)?,
@@ -73,29 +74,31 @@ pub(super) fn forwarding<M: Default>(rule: &RouteRule<M>) -> Result<Forwarding, 
         text.as_deref().map(parse).transpose()
     };
     let retry = rule.retry.as_ref().map(|retry| {
-        let attempts = retry.attempts.unwrap_or(1).min(MOST_RETRIES);
+        let attempts = retry.attempts.unwrap_or(1).min(MAX_RETRIES);
         read(&retry.backoff).map(|backoff| Retry {
             statuses: retry.codes.clone(),
             attempts,
-            backoff: backoff.unwrap_or(USUAL_BACKOFF),
+            backoff: backoff.unwrap_or(DEFAULT_BACKOFF),
         })
     });
     Ok(Forwarding {
-        request_timeout: read(&rule.timeouts.request)?.filter(|it| !it.is_zero()),
-        attempt_timeout: read(&rule.timeouts.backend_request)?.filter(|it| !it.is_zero()),
+        request_timeout: read(&rule.timeouts.request)?.filter(|timeout| !timeout.is_zero()),
+        attempt_timeout: read(&rule.timeouts.backend_request)?.filter(|timeout| !timeout.is_zero()),
         retry: retry.transpose()?,
         ..Forwarding::default()
     })
 }
 
 pub(super) fn per_million(mirror: &MirrorFilter) -> u32 {
-    let fraction = mirror.fraction.as_ref().map(|it| (it.numerator, it.denominator.unwrap_or(100)));
+    let fraction =
+        mirror.fraction.as_ref().map(|fraction| (fraction.numerator, fraction.denominator.unwrap_or(100)));
     let (part, whole) = fraction.unwrap_or((mirror.percent.unwrap_or(100), 100));
     (u64::from(part.min(whole)) * 1_000_000 / u64::from(whole.max(1))) as u32
 }
 
 fn edits(modifier: &HeaderModifier) -> Result<HeaderEdits, String> {
-    let pairs = |all: &[Header]| all.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
+    let pairs =
+        |all: &[Header]| all.iter().map(|header| (header.name.clone(), header.value.clone())).collect();
     let edits =
         HeaderEdits { remove: modifier.remove.clone(), set: pairs(&modifier.set), add: pairs(&modifier.add) };
     let given = edits.set.iter().chain(&edits.add).map(|(name, value)| (name, value.as_str()));

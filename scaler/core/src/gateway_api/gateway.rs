@@ -11,11 +11,11 @@ use tidegate_api::gateway::{
 use tidegate_proto::{self as proto, OwnPort, Route};
 
 use super::class::our_gateway;
-use super::conditions::{ACCEPTED, PROGRAMMED, RESOLVED_REFS, verdict};
+use super::conditions::{ACCEPTED, PROGRAMMED, RESOLVED_REFS, into_state};
 use super::{address, attachment, listeners, service_annotations};
 use crate::engine::View;
 use crate::model::Action;
-use crate::object::conditions::{Verdict, standard};
+use crate::object::conditions::{ConditionState, standard};
 use crate::object::kube_service::addresses_of;
 use crate::object::metadata::{created, is_alive};
 use crate::routing::access;
@@ -26,7 +26,7 @@ pub(super) fn served(gateway: &Gateway) -> impl Iterator<Item = &Listener> {
     all.filter(|listener| listeners::check(gateway, listener).is_ok())
 }
 
-/// Only the Gateway's own planner reads its status. That counts its routes, so each new route would otherwise have
+/// Only the Gateway's own reconciler reads its status. That counts its routes, so each new route would otherwise have
 /// all the others compiled again.
 pub(crate) fn differs_only_in_status(old: &Gateway, new: &Gateway) -> bool {
     let unversioned =
@@ -63,14 +63,16 @@ pub(crate) fn compile(view: &View, key: &Key) -> Option<Route> {
     Some(Route { ports: ports.into_values().collect(), created, ..route })
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
-    let Some(gateway) = our_gateway(view, key).filter(|it| is_alive(&it.metadata)) else { return Vec::new() };
-    let mut actions = Vec::from_iter(address::plan(view, gateway, &own_ports(view, gateway)));
+pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
+    let Some(gateway) = our_gateway(view, key).filter(|gateway| is_alive(&gateway.metadata)) else {
+        return Vec::new();
+    };
+    let mut actions = Vec::from_iter(address::reconcile(view, gateway, &own_ports(view, gateway)));
 
     let sources =
         served(gateway).flat_map(|listener| listeners::certificates(view, gateway, listener)).flatten();
     // Counting reads them all, so that they are fetched together.
-    if sources.filter(|source| view.material(source).is_none()).count() == 0 {
+    if sources.filter(|source| view.secret_data(source).is_none()).count() == 0 {
         let status = Some(status(view, gateway));
         actions.extend(
             (status != gateway.status)
@@ -89,11 +91,11 @@ fn own_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
 /// The Gateway's addresses, and the name of a Service that it needs and that has none yet.
 fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
     let mut services = Vec::new();
-    if let Some(main) = address::main_service(view)
+    if let Some(public) = address::public_service(view)
         && !address::shared_ports(view, gateway).is_empty()
     {
         let published = view.settings().network.publish_addresses.clone();
-        services.push((main, if published.is_empty() { addresses_of(main) } else { published }));
+        services.push((public, if published.is_empty() { addresses_of(public) } else { published }));
     }
     services.extend(address::service(view, gateway).map(|own| (own, addresses_of(own))));
 
@@ -109,8 +111,8 @@ fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
 }
 
 /// A sentence on those of the Gateway's annotations that its Service does not get, if there are any.
-fn overruled_annotations(view: &View, gateway: &Gateway) -> Option<String> {
-    let keys = service_annotations::merge(address::main_service(view)?, gateway, view.settings()).overruled;
+fn rejected_annotations(view: &View, gateway: &Gateway) -> Option<String> {
+    let keys = service_annotations::merge(address::public_service(view)?, gateway, view.settings()).rejected;
     (!keys.is_empty()).then(|| {
         format!(
             "These annotations are ignored, since they could expose the Gateway more than the Service tidegate: \
@@ -126,29 +128,30 @@ fn status(view: &View, gateway: &Gateway) -> GatewayStatus {
     let (bound, valid) = (address::ports(view, gateway), served(gateway).count());
     let mut accepted = match listeners::check_gateway(gateway) {
         Err(refusal) => refusal,
-        Ok(()) if valid == gateway.spec.listeners.len() => Verdict::ok(),
-        Ok(()) if valid > 0 => {
-            Verdict::ok_because("ListenersNotValid", "Some listeners are not served; see their status.")
-        }
-        Ok(()) => Verdict::failed("ListenersNotValid", "No listener can be served; see their status."),
+        Ok(()) if valid == gateway.spec.listeners.len() => ConditionState::ok(),
+        Ok(()) if valid > 0 => ConditionState::ok_because(
+            "ListenersNotValid",
+            "Some listeners are not served; see their status.",
+        ),
+        Ok(()) => ConditionState::failed("ListenersNotValid", "No listener can be served; see their status."),
     };
-    if let Some(remark) = overruled_annotations(view, gateway) {
+    if let Some(remark) = rejected_annotations(view, gateway) {
         accepted.message = format!("{} {remark}", accepted.message).trim_start().into();
     }
     let programmed = match served(gateway).all(|listener| bound.contains_key(&listener.port)) {
-        _ if accepted.is_failed() => Verdict::failed("Invalid", &accepted.message),
-        true => pending.map_or_else(Verdict::ok, |service| {
+        _ if accepted.is_failed() => ConditionState::failed("Invalid", &accepted.message),
+        true => pending.map_or_else(ConditionState::ok, |service| {
             let message = format!(
                 "The Service {service} has no load balancer yet. See its Events or, if the cluster has no load \
                  balancers to give, docs/bare-metal.md."
             );
-            Verdict::failed("AddressNotAssigned", message)
+            ConditionState::failed("AddressNotAssigned", message)
         }),
-        false if view.home().is_some() => {
-            Verdict::failed("AddressNotAssigned", "Its Kubernetes Service is not ready yet.")
+        false if view.internal_service().is_some() => {
+            ConditionState::failed("AddressNotAssigned", "Its Kubernetes Service is not ready yet.")
         }
         false => {
-            Verdict::failed("AddressNotUsable", "An older Gateway has one of its ports. Choose another.")
+            ConditionState::failed("AddressNotUsable", "An older Gateway has one of its ports. Choose another.")
         }
     };
     let typed = |value: String| {
@@ -161,7 +164,7 @@ fn status(view: &View, gateway: &Gateway) -> GatewayStatus {
             .spec
             .listeners
             .iter()
-            .map(|it| of_listener(view, gateway, it, &programmed, &old))
+            .map(|listener| listener_status(view, gateway, listener, &programmed, &old))
             .collect(),
         conditions: standard(
             [(ACCEPTED, accepted), (PROGRAMMED, programmed)],
@@ -172,27 +175,31 @@ fn status(view: &View, gateway: &Gateway) -> GatewayStatus {
     }
 }
 
-fn of_listener(
+fn listener_status(
     view: &View,
     gateway: &Gateway,
     listener: &Listener,
-    whole: &Verdict,
+    whole: &ConditionState,
     old: &GatewayStatus,
 ) -> ListenerStatus {
     let accepted = listeners::check(gateway, listener);
     let certified = listeners::check_certificates(view, gateway, listener);
     let programmed = match accepted.as_ref().and(certified.as_ref()) {
-        Err(fault) => Verdict::failed("Invalid", &fault.message),
-        Ok(()) if whole.is_ok() => Verdict::ok(),
-        Ok(()) => Verdict::failed("Pending", &whole.message),
+        Err(fault) => ConditionState::failed("Invalid", &fault.message),
+        Ok(()) if whole.is_ok() => ConditionState::ok(),
+        Ok(()) => ConditionState::failed("Pending", &whole.message),
     };
-    let verdicts = [
-        (ACCEPTED, verdict(&accepted)),
+    let conditions = [
+        (ACCEPTED, into_state(&accepted)),
         (PROGRAMMED, programmed),
-        (RESOLVED_REFS, verdict(&certified.and(listeners::check_kinds(listener)))),
+        (RESOLVED_REFS, into_state(&certified.and(listeners::check_kinds(listener)))),
     ];
     let conflicted = listeners::conflict(gateway, listener).map(|conflict| ("Conflicted", conflict));
-    let old = old.listeners.iter().find(|it| it.name == listener.name).map_or(&[][..], |it| &it.conditions);
+    let old = old
+        .listeners
+        .iter()
+        .find(|status| status.name == listener.name)
+        .map_or(&[][..], |status| &status.conditions);
     let kinds = listeners::kinds(listener)
         .into_iter()
         .map(|kind| RouteKind { group: Some(GROUP.into()), kind: kind.name().into() });
@@ -201,6 +208,6 @@ fn of_listener(
         supported_kinds: kinds.collect(),
         attached_routes: attachment::count::<HttpMatch>(view, gateway, listener)
             + attachment::count::<GrpcMatch>(view, gateway, listener),
-        conditions: standard(verdicts.into_iter().chain(conflicted), old, &gateway.metadata, view.now),
+        conditions: standard(conditions.into_iter().chain(conflicted), old, &gateway.metadata, view.now),
     }
 }

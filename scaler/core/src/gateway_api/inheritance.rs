@@ -8,7 +8,7 @@ use tidegate_api::gateway::Gateway;
 use tidegate_api::{KubeService, Settings, keys};
 
 use super::service_annotations;
-use crate::object::metadata::Strings;
+use crate::object::metadata::StringMap;
 
 /// Annotation: the [`Managed`] of a Gateway's Service, as JSON.
 const MANAGED: &str = "tidegate.dev/managed-keys";
@@ -23,58 +23,58 @@ struct Managed {
     source_ranges: bool,
 }
 
-/// Brings everything but the ports of the Gateway's `service` up to date. `main` is the Service `tidegate`.
-pub(super) fn apply(service: &mut KubeService, main: &KubeService, gateway: &Gateway, settings: &Settings) {
+/// Brings everything but the ports of the Gateway's `service` up to date. `public` is the Service `tidegate`.
+pub(super) fn apply(service: &mut KubeService, public: &KubeService, gateway: &Gateway, settings: &Settings) {
     let record = keys::annotation(&service.metadata, MANAGED);
     let mut before: Managed = record.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-    let merged = service_annotations::merge(main, gateway, settings);
+    let merged = service_annotations::merge(public, gateway, settings);
     // A Service with no record yet may still carry what is now overruled.
-    before.annotations.extend(merged.overruled);
+    before.annotations.extend(merged.rejected);
 
-    let main = main.spec.clone().unwrap_or_default();
+    let public = public.spec.clone().unwrap_or_default();
     let labels = &gateway.spec.infrastructure.labels;
     let managed = Managed {
         annotations: merged.annotations.keys().cloned().collect(),
         labels: labels.keys().cloned().collect(),
-        source_ranges: main.load_balancer_source_ranges.is_some(),
+        source_ranges: public.load_balancer_source_ranges.is_some(),
     };
     let mut annotations = merged.annotations;
     annotations.insert(MANAGED.into(), serde_json::json!(managed).to_string());
     replace(&mut service.metadata.annotations, &before.annotations, annotations);
     replace(&mut service.metadata.labels, &before.labels, labels.clone());
-    copy_spec(service.spec.get_or_insert_default(), main, before.source_ranges);
+    copy_spec(service.spec.get_or_insert_default(), public, before.source_ranges);
 }
 
 /// The class of a load balancer cannot be changed, so such a Service has to be made again.
-pub(super) fn has_wrong_class(service: &KubeService, main: &KubeService) -> bool {
-    let (Some(own), Some(main)) = (&service.spec, &main.spec) else { return false };
+pub(super) fn has_wrong_class(service: &KubeService, public: &KubeService) -> bool {
+    let (Some(own), Some(public)) = (&service.spec, &public.spec) else { return false };
     is_load_balancer(own)
-        && main.load_balancer_class.is_some()
-        && own.load_balancer_class != main.load_balancer_class
+        && public.load_balancer_class.is_some()
+        && own.load_balancer_class != public.load_balancer_class
 }
 
-fn copy_spec(spec: &mut ServiceSpec, main: ServiceSpec, manages_source_ranges: bool) {
-    // A cloud's webhook may have given the Service a class that `main` lacks. It stays for as long as the type does.
-    if spec.type_ != main.type_ {
-        spec.load_balancer_class = main.load_balancer_class.clone();
+fn copy_spec(spec: &mut ServiceSpec, public: ServiceSpec, manages_source_ranges: bool) {
+    // A cloud's webhook may have given the Service a class that `public` lacks. It stays for as long as the type does.
+    if spec.type_ != public.type_ {
+        spec.load_balancer_class = public.load_balancer_class.clone();
     }
     // Ranges that were put there by hand are a protection, and are not lifted.
-    if manages_source_ranges || main.load_balancer_source_ranges.is_some() || !is_load_balancer(&main) {
-        spec.load_balancer_source_ranges = main.load_balancer_source_ranges;
+    if manages_source_ranges || public.load_balancer_source_ranges.is_some() || !is_load_balancer(&public) {
+        spec.load_balancer_source_ranges = public.load_balancer_source_ranges;
     }
     // The API server releases the node ports that a new type or policy has no use for.
-    spec.type_ = main.type_;
-    spec.external_traffic_policy = main.external_traffic_policy;
-    spec.allocate_load_balancer_node_ports = main.allocate_load_balancer_node_ports;
-    spec.ip_family_policy = main.ip_family_policy;
-    spec.selector = main.selector;
+    spec.type_ = public.type_;
+    spec.external_traffic_policy = public.external_traffic_policy;
+    spec.allocate_load_balancer_node_ports = public.allocate_load_balancer_node_ports;
+    spec.ip_family_policy = public.ip_family_policy;
+    spec.selector = public.selector;
 }
 
 fn is_load_balancer(spec: &ServiceSpec) -> bool {
     spec.type_.as_deref() == Some(LOAD_BALANCER)
 }
 
-fn replace(map: &mut Option<Strings>, old_keys: &BTreeSet<String>, new: Strings) {
+fn replace(map: &mut Option<StringMap>, old_keys: &BTreeSet<String>, new: StringMap) {
     let mut entries = map.take().unwrap_or_default();
     entries.retain(|key, _| !old_keys.contains(key));
     entries.extend(new);

@@ -3,26 +3,24 @@
 use tidegate_api::gateway::{GROUP, Gateway, Listener};
 use tidegate_api::{Key, Kind, Source};
 
-use super::reference_grants::permit;
+use super::reference_grants::check_reference;
 use crate::engine::View;
-use crate::object::conditions::Verdict;
+use crate::object::conditions::ConditionState;
 use crate::routing::access;
 
 const ROUTE_KINDS: [Kind; 2] = [Kind::HttpRoute, Kind::GrpcRoute];
 
 /// Passes a Gateway that can be served at all.
-pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), Verdict> {
+pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), ConditionState> {
     let spec = &gateway.spec;
-    let refuse = |reason, message: &str| Err(Verdict::failed(reason, message));
+    let refuse = |reason, message: &str| Err(ConditionState::failed(reason, message));
     let takes_listener_sets =
-        spec.allowed_listeners.as_ref().is_some_and(|it| it["namespaces"]["from"] != "None");
+        spec.allowed_listeners.as_ref().is_some_and(|allowed| allowed["namespaces"]["from"] != "None");
     if spec.infrastructure.parameters_ref.is_some() {
         refuse("InvalidParameters", "Tidegate takes no parameters. Remove spec.infrastructure.parametersRef.")
-    } else if spec
-        .addresses
-        .iter()
-        .any(|it| !it.value.is_empty() || it.type_.as_ref().is_some_and(|it| it != "IPAddress"))
-    {
+    } else if spec.addresses.iter().any(|address| {
+        !address.value.is_empty() || address.type_.as_ref().is_some_and(|type_| type_ != "IPAddress")
+    }) {
         refuse(
             "UnsupportedAddress",
             "Ask the load balancer for an address under spec.infrastructure.annotations instead.",
@@ -40,33 +38,36 @@ pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), Verdict> {
 }
 
 /// Passes a listener that is served.
-pub(super) fn check(gateway: &Gateway, listener: &Listener) -> Result<(), Verdict> {
+pub(super) fn check(gateway: &Gateway, listener: &Listener) -> Result<(), ConditionState> {
     let tls = listener.tls.clone().unwrap_or_default();
     if !is_http(listener) {
         let message = format!("Tidegate does not serve {:?}. Use HTTP or HTTPS.", listener.protocol);
-        Err(Verdict::failed("UnsupportedProtocol", message))
+        Err(ConditionState::failed("UnsupportedProtocol", message))
     } else if !tls.options.is_empty() || tls.mode.is_some_and(|mode| mode != "Terminate") {
-        Err(Verdict::failed(
+        Err(ConditionState::failed(
             "UnsupportedValue",
             "Tidegate terminates TLS, and has no options for it. Remove them.",
         ))
     } else {
         conflict(gateway, listener)
-            .map_or(Ok(()), |conflict| Err(Verdict::failed("PortUnavailable", conflict.message)))
+            .map_or(Ok(()), |conflict| Err(ConditionState::failed("PortUnavailable", conflict.message)))
     }
 }
 
 /// `Conflicted`, if it holds.
-pub(super) fn conflict(gateway: &Gateway, listener: &Listener) -> Option<Verdict> {
-    let others =
-        gateway.spec.listeners.iter().filter(|it| it.name != listener.name && it.port == listener.port);
-    others.filter(|it| is_http(it) && is_http(listener)).find_map(|other| {
+pub(super) fn conflict(gateway: &Gateway, listener: &Listener) -> Option<ConditionState> {
+    let others = gateway
+        .spec
+        .listeners
+        .iter()
+        .filter(|other| other.name != listener.name && other.port == listener.port);
+    others.filter(|other| is_http(other) && is_http(listener)).find_map(|other| {
         let (reason, what) = match other.protocol == listener.protocol {
             true if other.hostname != listener.hostname => return None,
             true => ("HostnameConflict", "the same hostname"),
             false => ("ProtocolConflict", "another protocol"),
         };
-        Some(Verdict::ok_because(
+        Some(ConditionState::ok_because(
             reason,
             format!("Listener {:?} has this port with {what}. Change one of the two.", other.name),
         ))
@@ -87,7 +88,9 @@ pub(super) fn kinds(listener: &Listener) -> Vec<Kind> {
     let asked = &listener.allowed_routes.kinds;
     let is_asked = |kind: &Kind| {
         asked.is_empty()
-            || asked.iter().any(|it| it.kind == kind.name() && it.group.as_ref().is_none_or(|it| it == GROUP))
+            || asked.iter().any(|wanted| {
+                wanted.kind == kind.name() && wanted.group.as_ref().is_none_or(|group| group == GROUP)
+            })
     };
     ROUTE_KINDS.into_iter().filter(|kind| is_http(listener) && is_asked(kind)).collect()
 }
@@ -97,7 +100,7 @@ pub(super) fn certificates(
     view: &View,
     gateway: &Gateway,
     listener: &Listener,
-) -> Vec<Result<Source, Verdict>> {
+) -> Vec<Result<Source, ConditionState>> {
     let namespace = Key::of(&gateway.metadata).namespace;
     let named = listener.tls.iter().filter(|_| has_tls(listener)).flat_map(|tls| &tls.certificate_refs);
     let sources = named.map(|reference| {
@@ -105,13 +108,17 @@ pub(super) fn certificates(
         if kind != ("", "Secret") {
             return Err(invalid_certificate(format!("{} {key} is no Secret. Name one.", kind.1)));
         }
-        permit(view, Kind::Gateway, &namespace, kind, &key).map(|()| Source::Secret(key))
+        check_reference(view, Kind::Gateway, &namespace, kind, &key).map(|()| Source::Secret(key))
     });
     sources.collect()
 }
 
 /// Passes a listener that has every certificate that it needs.
-pub(super) fn check_certificates(view: &View, gateway: &Gateway, listener: &Listener) -> Result<(), Verdict> {
+pub(super) fn check_certificates(
+    view: &View,
+    gateway: &Gateway,
+    listener: &Listener,
+) -> Result<(), ConditionState> {
     let sources = certificates(view, gateway, listener);
     if sources.is_empty() && has_tls(listener) {
         return Err(invalid_certificate(
@@ -124,21 +131,21 @@ pub(super) fn check_certificates(view: &View, gateway: &Gateway, listener: &List
 }
 
 /// Passes a listener that asks for no kind of route that it cannot have.
-pub(super) fn check_kinds(listener: &Listener) -> Result<(), Verdict> {
-    let is_sound = listener.allowed_routes.kinds.len() <= kinds(listener).len();
+pub(super) fn check_kinds(listener: &Listener) -> Result<(), ConditionState> {
+    let is_valid = listener.allowed_routes.kinds.len() <= kinds(listener).len();
     let refusal = || {
-        Verdict::failed(
+        ConditionState::failed(
             "InvalidRouteKinds",
             "Tidegate serves HTTPRoute and GRPCRoute. Remove the other kinds.",
         )
     };
-    is_sound.then_some(()).ok_or_else(refusal)
+    is_valid.then_some(()).ok_or_else(refusal)
 }
 
 fn is_http(listener: &Listener) -> bool {
     matches!(listener.protocol.as_str(), "HTTP" | "HTTPS")
 }
 
-fn invalid_certificate(message: String) -> Verdict {
-    Verdict::failed("InvalidCertificateRef", message)
+fn invalid_certificate(message: String) -> ConditionState {
+    ConditionState::failed("InvalidCertificateRef", message)
 }

@@ -8,7 +8,7 @@ use tidegate_api::nginx;
 use tidegate_proto::{Match, PathMatch, Protocol, TextMatch};
 
 use crate::routing::blocked;
-use crate::routing::size_limit::Budget;
+use crate::routing::size_limit::SizeLimit;
 
 const PATTERN: &str = "RegularExpression";
 
@@ -18,7 +18,7 @@ pub(crate) trait Matching: Clone + Default + Serialize + 'static {
     const PROTOCOL: Option<Protocol>;
 
     /// The error says what is wrong, and what to do.
-    fn compile(&self, budget: &Budget) -> Result<Match, String>;
+    fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String>;
 
     /// Covers every path that it might have matched, for when it cannot be compiled.
     fn widest_path(&self, is_guarded: bool) -> PathMatch;
@@ -27,20 +27,20 @@ pub(crate) trait Matching: Clone + Default + Serialize + 'static {
 impl Matching for HttpMatch {
     const PROTOCOL: Option<Protocol> = None;
 
-    fn compile(&self, budget: &Budget) -> Result<Match, String> {
+    fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String> {
         let ValueMatch { type_, value, .. } = self.path.clone().unwrap_or_default();
         let text = value.unwrap_or_else(|| "/".into());
         let path = match type_.as_deref().unwrap_or("PathPrefix") {
             "PathPrefix" => PathMatch::Prefix(text),
             "Exact" => PathMatch::Exact(text),
-            PATTERN => PathMatch::Pattern(whole(&text, budget)?, text.len()),
+            PATTERN => PathMatch::Pattern(anchor(&text, size_limit)?, text.len()),
             other => return Err(unknown(other)),
         };
         Ok(Match {
             path: Some(path),
             method: self.method.clone(),
-            headers: values(&self.headers, str::to_ascii_lowercase, budget)?,
-            query: values(&self.query_params, str::to_owned, budget)?,
+            headers: values(&self.headers, str::to_ascii_lowercase, size_limit)?,
+            query: values(&self.query_params, str::to_owned, size_limit)?,
             section: None,
         })
     }
@@ -59,7 +59,7 @@ impl Matching for HttpMatch {
 impl Matching for GrpcMatch {
     const PROTOCOL: Option<Protocol> = Some(Protocol::H2c);
 
-    fn compile(&self, budget: &Budget) -> Result<Match, String> {
+    fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String> {
         let MethodMatch { type_, service, method } = self.method.clone().unwrap_or_default();
         let literal = match type_.as_deref().unwrap_or("Exact") {
             "Exact" => true,
@@ -77,13 +77,13 @@ impl Matching for GrpcMatch {
             (None, None) => PathMatch::Prefix("/".into()),
             // A service counts for more than any method does.
             _ => PathMatch::Pattern(
-                whole(&format!("/{}/{}", part(&service), part(&method)), budget)?,
-                service.map_or(0, |it| it.len()) + 2,
+                anchor(&format!("/{}/{}", part(&service), part(&method)), size_limit)?,
+                service.map_or(0, |service| service.len()) + 2,
             ),
         };
         Ok(Match {
             path: Some(path),
-            headers: values(&self.headers, str::to_ascii_lowercase, budget)?,
+            headers: values(&self.headers, str::to_ascii_lowercase, size_limit)?,
             ..Match::default()
         })
     }
@@ -103,24 +103,24 @@ impl Matching for GrpcMatch {
 fn values(
     matches: &[ValueMatch],
     normal: fn(&str) -> String,
-    budget: &Budget,
+    size_limit: &SizeLimit,
 ) -> Result<Vec<(String, TextMatch)>, String> {
     let mut seen = BTreeSet::new();
-    let firsts = matches.iter().filter(|it| seen.insert(normal(&it.name)));
-    let compiled = firsts.map(|it| {
-        let text = it.value.clone().unwrap_or_default();
-        match it.type_.as_deref().unwrap_or("Exact") {
-            "Exact" => Ok((normal(&it.name), TextMatch::Exact(text))),
-            PATTERN => Ok((normal(&it.name), TextMatch::Pattern(whole(&text, budget)?))),
+    let firsts = matches.iter().filter(|entry| seen.insert(normal(&entry.name)));
+    let compiled = firsts.map(|entry| {
+        let text = entry.value.clone().unwrap_or_default();
+        match entry.type_.as_deref().unwrap_or("Exact") {
+            "Exact" => Ok((normal(&entry.name), TextMatch::Exact(text))),
+            PATTERN => Ok((normal(&entry.name), TextMatch::Pattern(anchor(&text, size_limit)?))),
             other => Err(unknown(other)),
         }
     });
     compiled.collect()
 }
 
-fn whole(pattern: &str, budget: &Budget) -> Result<String, String> {
+fn anchor(pattern: &str, size_limit: &SizeLimit) -> Result<String, String> {
     let anchored = format!("^(?:{pattern})$");
-    match budget.check_pattern(&anchored) {
+    match size_limit.check_pattern(&anchored) {
         Ok(()) => Ok(anchored),
         Err(error) => Err(format!("{pattern:?} is not valid; use {}", nginx::simpler_pattern(&error))),
     }

@@ -8,15 +8,15 @@ use tidegate_proto::{Listener, Route, VirtualHost};
 
 use super::conditions::{ACCEPTED, RESOLVED_REFS};
 use super::matching::Matching;
-use super::rules::{Place, Rules};
+use super::rules::{CompiledRules, RuleContext};
 use super::{address, attachment, gateway, listeners};
 use crate::engine::{Stored, View};
 use crate::model::Action;
-use crate::object::conditions::{Verdict, standard};
+use crate::object::conditions::{ConditionState, standard};
 use crate::object::metadata::{created, is_alive};
-use crate::routing::access::Guards;
+use crate::routing::access::AccessRules;
 use crate::routing::blocked::ROUTE_BLOCKED;
-use crate::routing::size_limit::{self, Budget};
+use crate::routing::size_limit::{self, SizeLimit};
 
 pub(crate) struct Compiled {
     pub route: Route,
@@ -31,30 +31,31 @@ pub(crate) fn compile<M: Matching>(view: &View, route: &AnyRoute<M>) -> Option<C
 where
     AnyRoute<M>: Stored,
 {
-    let (key, mut places) = (Key::of(&route.metadata), Vec::new());
+    let (key, mut attachments) = (Key::of(&route.metadata), Vec::new());
     for reference in &route.spec.parent_refs {
         let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
         let bound = address::ports(view, parent);
         for (listener, names) in attachment::attach(view, route, reference, parent).unwrap_or_default() {
             let port = bound
                 .get(&listener.port)
-                .filter(|_| gateway::served(parent).any(|it| it.name == listener.name));
-            places.extend(port.map(|&port| (parent, port, listeners::section(listener), names)));
+                .filter(|_| gateway::served(parent).any(|served| served.name == listener.name));
+            attachments.extend(port.map(|&port| (parent, port, listeners::section(listener), names)));
         }
     }
-    if places.is_empty() {
+    if attachments.is_empty() {
         return None;
     }
-    let own_guards = Guards::of_object(view, &route.metadata);
-    let ((hosts, is_pending, mirrors), refusal) = size_limit::within(view, |budget| {
+    let own_rules = AccessRules::from_annotations(view, &route.metadata);
+    let ((hosts, is_pending, mirrors), refusal) = size_limit::within(view, |size_limit| {
         let (mut hosts, mut is_pending, mut mirrors) = (Vec::new(), false, BTreeSet::new());
-        for (parent, port, section, names) in &places {
-            let guards = &[&own_guards, &Guards::of_object(view, &parent.metadata)];
-            let place = Place { section: Some(section), guards, budget };
-            let compiled = Rules::compile(view, AnyRoute::<M>::KIND, &key, &route.spec.rules, place);
+        for (parent, port, section, names) in &attachments {
+            let access_rules = &[&own_rules, &AccessRules::from_annotations(view, &parent.metadata)];
+            let context = RuleContext { section: Some(section), access_rules, size_limit };
+            let compiled =
+                CompiledRules::compile(view, AnyRoute::<M>::KIND, &key, &route.spec.rules, context);
             is_pending |= compiled.is_pending;
             mirrors.extend(compiled.guarded_mirrors);
-            budget.charge(names);
+            size_limit.charge(names);
             hosts.push(VirtualHost {
                 listener: Listener::Own(*port),
                 names: names.clone(),
@@ -75,34 +76,38 @@ where
 }
 
 /// Other controllers' entries are left as they are.
-pub(crate) fn plan<M: Matching>(view: &View, key: &Key) -> Option<Action>
+pub(crate) fn reconcile<M: Matching>(view: &View, key: &Key) -> Option<Action>
 where
     AnyRoute<M>: Stored + Into<Object>,
 {
-    let route = view.get::<AnyRoute<M>>(key).filter(|it| is_alive(&it.metadata))?;
+    let route = view.get::<AnyRoute<M>>(key).filter(|route| is_alive(&route.metadata))?;
     let old = route.status.clone().unwrap_or_default().parents;
     let (ours, mut parents): (Vec<_>, Vec<_>) =
-        old.iter().cloned().partition(|it| it.controller_name == CONTROLLER);
+        old.iter().cloned().partition(|parent| parent.controller_name == CONTROLLER);
     let mut compiled = None;
     for reference in &route.spec.parent_refs {
         let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
         let rules = compiled.get_or_insert_with(|| {
-            let anywhere = Place { section: None, guards: &[], budget: &Budget::default() };
-            Rules::compile(view, AnyRoute::<M>::KIND, key, &route.spec.rules, anywhere)
+            let anywhere =
+                RuleContext { section: None, access_rules: &[], size_limit: &SizeLimit::default() };
+            CompiledRules::compile(view, AnyRoute::<M>::KIND, key, &route.spec.rules, anywhere)
         });
         let dropped = rules.unsupported.join(" ");
         let accepted = match attachment::attach(view, route, reference, parent) {
             Err(refusal) => refusal,
             Ok(_) if rules.unsupported.len() >= route.spec.rules.len().max(1) => {
-                Verdict::failed("UnsupportedValue", &dropped)
+                ConditionState::failed("UnsupportedValue", &dropped)
             }
-            Ok(_) => Verdict::ok(),
+            Ok(_) => ConditionState::ok(),
         };
         let partly = (accepted.is_ok() && !dropped.is_empty())
-            .then(|| ("PartiallyInvalid", Verdict::ok_because("UnsupportedValue", dropped)));
-        let verdicts = [(ACCEPTED, accepted), (RESOLVED_REFS, rules.resolved_refs())];
-        let before = ours.iter().find(|it| it.parent_ref == *reference).map_or(&[][..], |it| &it.conditions);
-        let conditions = standard(verdicts.into_iter().chain(partly), before, &route.metadata, view.now);
+            .then(|| ("PartiallyInvalid", ConditionState::ok_because("UnsupportedValue", dropped)));
+        let conditions = [(ACCEPTED, accepted), (RESOLVED_REFS, rules.resolved_refs())];
+        let before = ours
+            .iter()
+            .find(|parent| parent.parent_ref == *reference)
+            .map_or(&[][..], |parent| &parent.conditions);
+        let conditions = standard(conditions.into_iter().chain(partly), before, &route.metadata, view.now);
         parents.push(ParentStatus {
             parent_ref: reference.clone(),
             controller_name: CONTROLLER.into(),

@@ -8,18 +8,18 @@ use tidegate_api::{Key, Kind};
 use tidegate_proto::{Filter, Forwarding, Match, Mirror, Rule, Unusable};
 
 use super::matching::Matching;
-use super::reference_grants::permit;
+use super::reference_grants::check_reference;
 use super::{backend_tls, filters};
 use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind, weighted};
 use crate::engine::View;
-use crate::object::conditions::Verdict;
-use crate::routing::access::Guards;
-use crate::routing::size_limit::Budget;
+use crate::object::conditions::ConditionState;
+use crate::routing::access::AccessRules;
+use crate::routing::size_limit::SizeLimit;
 
 /// A condition's message is limited to 32 KiB.
 const MAX_REPORTED: usize = 32;
 
-pub(super) struct Rules<'a> {
+pub(super) struct CompiledRules<'a> {
     view: &'a View<'a>,
     kind: Kind,
     namespace: String,
@@ -27,7 +27,7 @@ pub(super) struct Rules<'a> {
     /// Something that they lead to has not been seen yet.
     pub is_pending: bool,
     /// The references that lead nowhere.
-    unresolved: Vec<Verdict>,
+    unresolved: Vec<ConditionState>,
     /// A sentence for each rule that cannot be served as written.
     pub unsupported: Vec<String>,
     /// The back ends of mirrors that get no copies, because they have access rules.
@@ -36,23 +36,23 @@ pub(super) struct Rules<'a> {
 
 /// What a route's rules are compiled for.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct RuleContext<'a> {
     /// The section of the port that the listener is.
     pub section: Option<&'a str>,
     /// The access rules of the route and of the Gateway.
-    pub guards: &'a [&'a Guards],
-    pub budget: &'a Budget,
+    pub access_rules: &'a [&'a AccessRules],
+    pub size_limit: &'a SizeLimit,
 }
 
-impl<'a> Rules<'a> {
+impl<'a> CompiledRules<'a> {
     pub fn compile<M: Matching>(
         view: &'a View<'a>,
         kind: Kind,
         route: &Key,
         given: &[RouteRule<M>],
-        place: Place,
+        context: RuleContext,
     ) -> Self {
-        let Place { section, guards, budget } = place;
+        let RuleContext { section, access_rules, size_limit } = context;
         let (namespace, section) = (route.namespace.clone(), section.map(String::from));
         let mut all = Self {
             view,
@@ -68,28 +68,31 @@ impl<'a> Rules<'a> {
         for (at, rule) in if given.is_empty() { &no_rule } else { given }.iter().enumerate() {
             let mut fault = None;
             for given in if rule.matches.is_empty() { &everything[..] } else { &rule.matches } {
-                match given.compile(budget) {
+                match given.compile(size_limit) {
                     Ok(when) => {
                         let when = Match { section: section.clone(), ..when };
-                        let compiled = budget.admit(&when, || {
+                        let compiled = size_limit.admit(&when, || {
                             // The filter that is missing may be the one that keeps strangers out.
                             let compiled = all.rule(rule, &when).unwrap_or_else(|why| {
                                 fault = Some(why);
                                 Rule { when: when.clone(), ..invalid() }
                             });
-                            [guards.iter().fold(compiled, |compiled, guards| guards.protect(compiled))]
+                            [access_rules
+                                .iter()
+                                .fold(compiled, |compiled, access_rules| access_rules.protect(compiled))]
                         });
                         all.rules.extend(compiled);
                     }
                     Err(why) => {
                         fault = Some(why);
                         // Gateway API drops such a rule, but its requests must not go to a less well guarded one.
-                        let is_guarded = guards.iter().any(|guards| !guards.is_empty());
-                        if is_guarded || budget.is_spent() {
+                        let is_guarded = access_rules.iter().any(|access_rules| !access_rules.is_empty());
+                        if is_guarded || size_limit.is_exceeded() {
                             let path = Some(given.widest_path(is_guarded));
                             let when = Match { path, section: section.clone(), ..Match::default() };
-                            all.rules
-                                .extend(budget.admit(&when, || [Rule { when: when.clone(), ..invalid() }]));
+                            all.rules.extend(
+                                size_limit.admit(&when, || [Rule { when: when.clone(), ..invalid() }]),
+                            );
                         }
                     }
                 }
@@ -100,25 +103,28 @@ impl<'a> Rules<'a> {
     }
 
     /// `ResolvedRefs`, which has the reason of the first fault and the message of each.
-    pub fn resolved_refs(&self) -> Verdict {
-        let Some(first) = self.unresolved.first() else { return Verdict::ok() };
+    pub fn resolved_refs(&self) -> ConditionState {
+        let Some(first) = self.unresolved.first() else { return ConditionState::ok() };
         let mut seen = BTreeSet::new();
-        let messages =
-            self.unresolved.iter().map(|fault| fault.message.as_str()).filter(|it| seen.insert(*it));
-        Verdict::failed(&first.reason, messages.take(MAX_REPORTED).collect::<Vec<_>>().join(" "))
+        let messages = self
+            .unresolved
+            .iter()
+            .map(|fault| fault.message.as_str())
+            .filter(|message| seen.insert(*message));
+        ConditionState::failed(&first.reason, messages.take(MAX_REPORTED).collect::<Vec<_>>().join(" "))
     }
 
     fn rule<M: Matching>(&mut self, rule: &RouteRule<M>, when: &Match) -> Result<Rule, String> {
         let outer = Rule {
             when: when.clone(),
-            filters: filters::compile(&rule.filters, when, |it| self.mirror::<M>(it))?,
+            filters: filters::compile(&rule.filters, when, |mirror| self.mirror::<M>(mirror))?,
             forwarding: Forwarding { protocol: M::PROTOCOL, ..filters::forwarding(rule)? },
             ..Rule::default()
         };
         let mut branches = Vec::new();
         for backend in &rule.backend_refs {
             let mut own = outer.clone();
-            own.filters.extend(filters::compile(&backend.filters, when, |it| self.mirror::<M>(it))?);
+            own.filters.extend(filters::compile(&backend.filters, when, |mirror| self.mirror::<M>(mirror))?);
             branches.push((
                 backend.weight.unwrap_or(1),
                 behind(&own, self.backend(&backend.to).unwrap_or_else(invalid)),
@@ -142,28 +148,28 @@ impl<'a> Rules<'a> {
     fn backend(&mut self, reference: &ObjectRef) -> Option<Rule> {
         let resolved = self.resolve(reference).and_then(|found| match found {
             Ok(rule) => Ok(Some(rule)),
-            Err(Unresolved::Missing(why)) => Err(Verdict::failed("BackendNotFound", why)),
+            Err(Unresolved::Missing(why)) => Err(ConditionState::failed("BackendNotFound", why)),
             Err(Unresolved::Pending) => Ok(None),
         });
         self.is_pending |= matches!(resolved, Ok(None));
         resolved.map_err(|fault| self.unresolved.push(fault)).ok()?
     }
 
-    fn resolve(&self, reference: &ObjectRef) -> Result<Result<Rule, Unresolved>, Verdict> {
+    fn resolve(&self, reference: &ObjectRef) -> Result<Result<Rule, Unresolved>, ConditionState> {
         let (kind, key) = (reference.group_and_kind("", "Service"), reference.key(&self.namespace));
         if !matches!(kind, ("", "Service") | (KNATIVE_GROUP, "Service" | "Route")) {
             let message =
                 format!("{} {key} cannot be a back end. Name a Kubernetes Service or a Knative one.", kind.1);
-            return Err(Verdict::failed("InvalidKind", message));
+            return Err(ConditionState::failed("InvalidKind", message));
         }
-        permit(self.view, self.kind, &self.namespace, kind, &key)?;
+        check_reference(self.view, self.kind, &self.namespace, kind, &key)?;
         if kind.0 == KNATIVE_GROUP {
             return Ok(backends::knative(self.view, &key));
         }
         let found =
             backends::service(self.view, &key, reference.port.map(|port| IntOrString::Int(port.into())));
         Ok(found.map(|(rule, port)| {
-            match port.and_then(|port| backend_tls::of(self.view, &key, port.name.as_deref())) {
+            match port.and_then(|port| backend_tls::for_port(self.view, &key, port.name.as_deref())) {
                 None => rule,
                 Some(None) => invalid(),
                 Some(tls) => Rule { forwarding: Forwarding { tls, ..rule.forwarding }, ..rule },

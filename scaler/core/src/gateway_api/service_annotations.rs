@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use tidegate_api::gateway::Gateway;
 use tidegate_api::{KubeService, Settings};
 
-use crate::object::metadata::Strings;
+use crate::object::metadata::StringMap;
 
 /// The beginnings of keys that tools and controllers keep for one object.
 const BOOKKEEPING: &[&str] = &[
@@ -110,21 +110,21 @@ const FIREWALL: &[&str] = &[
 const ADDRESS: &[&str] = &["/address-pool", "/loadbalancerips"];
 
 pub(super) struct Merged {
-    pub annotations: Strings,
-    /// The keys of the Gateway's own that are left out, because they could expose it more than `main` is.
-    pub overruled: Vec<String>,
+    pub annotations: StringMap,
+    /// The keys of the Gateway's own that are left out, because they could expose it more than `public` is.
+    pub rejected: Vec<String>,
 }
 
-/// `main` is the Service `tidegate`.
-pub(super) fn merge(main: &KubeService, gateway: &Gateway, settings: &Settings) -> Merged {
-    let mut annotations = main.metadata.annotations.clone().unwrap_or_default();
+/// `public` is the Service `tidegate`.
+pub(super) fn merge(public: &KubeService, gateway: &Gateway, settings: &Settings) -> Merged {
+    let mut annotations = public.metadata.annotations.clone().unwrap_or_default();
     let excluded = &settings.network.gateway_excluded_annotations;
     annotations.retain(|key, _| !excluded.contains(key) && (limits_exposure(key) || !is_per_service(key)));
 
-    let is_internal = is_internal(main, &annotations);
-    let ranges = source_ranges(main, &annotations);
+    let is_internal = is_internal(public, &annotations);
+    let ranges = source_ranges(public, &annotations);
     let has_firewall = !ranges.is_empty() || annotations.keys().any(|key| is_in(FIREWALL, key));
-    let (mut own, mut overruled) = (Strings::new(), Vec::new());
+    let (mut own, mut rejected) = (StringMap::new(), Vec::new());
     for (key, value) in &gateway.spec.infrastructure.annotations {
         // Clouds take a value that they do not know for public, so an inherited one is never replaced.
         let confirms_internal =
@@ -132,7 +132,7 @@ pub(super) fn merge(main: &KubeService, gateway: &Gateway, settings: &Settings) 
         let opens_scheme = is_internal && is_in(SCHEME, key) && !confirms_internal;
         let opens_firewall = has_firewall && is_in(FIREWALL, key) && !is_within(value, &ranges);
         if (opens_scheme || opens_firewall) && annotations.get(key) != Some(value) {
-            overruled.push(key.clone());
+            rejected.push(key.clone());
         } else {
             own.insert(key.clone(), value.clone());
         }
@@ -146,7 +146,7 @@ pub(super) fn merge(main: &KubeService, gateway: &Gateway, settings: &Settings) 
         annotations.retain(|key, _| !is_in(ADDRESS, key));
     }
     annotations.extend(own);
-    Merged { annotations, overruled }
+    Merged { annotations, rejected }
 }
 
 /// Whether an annotation is known to say who can reach a load balancer.
@@ -165,22 +165,22 @@ fn is_in(endings: &[&str], key: &str) -> bool {
     endings.iter().any(|ending| key.ends_with(ending))
 }
 
-fn is_internal(main: &KubeService, annotations: &Strings) -> bool {
+fn is_internal(public: &KubeService, annotations: &StringMap) -> bool {
     let schemes: Vec<_> = annotations.iter().filter(|(key, _)| is_in(SCHEME, key)).collect();
     if !schemes.is_empty() {
         return schemes.iter().any(|(_, value)| !PUBLIC.contains(&value.to_ascii_lowercase().as_str()));
     }
     // AWS's load balancer controller makes internal ones unless it is told otherwise.
-    let class = main.spec.as_ref().and_then(|spec| spec.load_balancer_class.as_deref());
+    let class = public.spec.as_ref().and_then(|spec| spec.load_balancer_class.as_deref());
     let type_ = annotations.get("service.beta.kubernetes.io/aws-load-balancer-type").map(String::as_str);
     matches!(class, Some("service.k8s.aws/nlb" | "eks.amazonaws.com/nlb"))
         || matches!(type_, Some("external" | "nlb-ip"))
 }
 
-/// The ranges of clients that `main` admits; none if it names none. The field outranks the annotations.
-fn source_ranges(main: &KubeService, annotations: &Strings) -> Vec<IpNet> {
+/// The ranges of clients that `public` admits; none if it names none. The field outranks the annotations.
+fn source_ranges(public: &KubeService, annotations: &StringMap) -> Vec<IpNet> {
     let mut lists =
-        main.spec.as_ref().and_then(|spec| spec.load_balancer_source_ranges.clone()).unwrap_or_default();
+        public.spec.as_ref().and_then(|spec| spec.load_balancer_source_ranges.clone()).unwrap_or_default();
     if lists.is_empty() {
         lists.extend(
             annotations.iter().filter(|(key, _)| key.ends_with("-ranges")).map(|(_, list)| list.clone()),

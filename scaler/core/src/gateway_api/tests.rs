@@ -1,4 +1,4 @@
-//! A Gateway's Service and address, and the GatewayClass's status, as the planners settle them.
+//! A Gateway's Service and address, and the GatewayClass's status, as the reconcilers settle them.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tidegate_api::gateway::CONTROLLER;
 use tidegate_api::{Key, Kind, Object, Settings};
 
 use super::{class, gateway};
-use crate::engine::{View, World};
+use crate::engine::{Store, View};
 use crate::ingress;
 use crate::model::Action;
 
@@ -27,12 +27,12 @@ const INGRESS: (Kind, &str, &str) = (Kind::Ingress, "team", "web");
 const CLASS: (Kind, &str, &str) = (Kind::GatewayClass, "", "tidegate");
 
 /// The Service `tidegate`, a Gateway, its class and an Ingress.
-struct Cluster(World);
+struct Cluster(Store);
 
 impl Cluster {
     fn new() -> Self {
-        let mut cluster = Self(World::new(crate::indexer::links_of));
-        cluster.0.home = Some(Key::new("system", "tidegate-internal"));
+        let mut cluster = Self(Store::new(crate::indexer::indexes_for));
+        cluster.0.internal_service = Some(Key::new("system", "tidegate-internal"));
         let listeners = json!([{"name": "http", "port": 80, "protocol": "HTTP"}]);
         for (id, spec) in [
             (MAIN, json!({"type": "LoadBalancer", "clusterIPs": ["10.96.0.5"]})),
@@ -57,7 +57,7 @@ impl Cluster {
         self.0.set(object.kind(), &object.key(), Some(object));
     }
 
-    /// Sets the field at a dotted path, and lets the planners react. Gives their writes.
+    /// Sets the field at a dotted path, and lets the reconcilers react. Gives their writes.
     fn set(&mut self, id: (Kind, &str, &str), path: &str, value: Value) -> Vec<Action> {
         let mut object = self.get(id);
         *path.split('.').fold(&mut object, |parent, field| &mut parent[field]) = value;
@@ -74,9 +74,9 @@ impl Cluster {
         let mut writes = Vec::new();
         for _ in 0..10 {
             let (view, web) = (View::new(&self.0, Timestamp::UNIX_EPOCH), Key::new("team", "web"));
-            let mut actions = gateway::plan(&view, &web);
-            actions.extend(class::plan(&view, &Key::new("", "tidegate")));
-            actions.extend(ingress::plan(&view, &web).0);
+            let mut actions = gateway::reconcile(&view, &web);
+            actions.extend(class::reconcile(&view, &Key::new("", "tidegate")));
+            actions.extend(ingress::reconcile(&view, &web).0);
             if actions.is_empty() {
                 return writes;
             }
@@ -103,7 +103,13 @@ impl Cluster {
 
     fn condition(&self, id: (Kind, &str, &str), type_: &str) -> Value {
         let conditions = self.get(id)["status"]["conditions"].take();
-        conditions.as_array().unwrap().iter().find(|it| it["type"] == type_).cloned().unwrap_or_default()
+        conditions
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|condition| condition["type"] == type_)
+            .cloned()
+            .unwrap_or_default()
     }
 }
 
@@ -135,7 +141,7 @@ fn annotations_are_inherited_unless_they_belong_to_one_service() {
 
 #[test]
 fn a_gateways_annotations_may_expose_it_less_but_never_more() {
-    for (main, own, expected, is_overruled) in [
+    for (main, own, expected, is_rejected) in [
         (json!({GKE_TYPE: "Internal"}), json!({GKE_TYPE: "External"}), json!({GKE_TYPE: "Internal"}), true),
         (json!({GKE_TYPE: "Internal"}), json!({GKE_TYPE: "true"}), json!({GKE_TYPE: "Internal"}), true),
         (json!({GKE_TYPE: "Internal"}), json!({GKE_TYPE: "Internal"}), json!({GKE_TYPE: "Internal"}), false),
@@ -173,7 +179,7 @@ fn a_gateways_annotations_may_expose_it_less_but_never_more() {
         assert_eq!(cluster.annotations(), expected, "{own} over {main}");
         let key = own.as_object().unwrap().keys().next().unwrap();
         let accepted = cluster.condition(GATEWAY, "Accepted");
-        assert_eq!(accepted["message"].as_str().unwrap().contains(key), is_overruled, "{own} over {main}");
+        assert_eq!(accepted["message"].as_str().unwrap().contains(key), is_rejected, "{own} over {main}");
     }
 }
 

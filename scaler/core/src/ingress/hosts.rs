@@ -5,46 +5,48 @@ use tidegate_api::{Ingress, Key, Source};
 use tidegate_proto::{Filter, Listener, Redirect, Route, Rule, VirtualHost};
 
 use super::rules::{Compiled, Compiler};
-use super::spec::{ANY_HOST, hosts, routed_hosts, tls, twin};
+use super::spec::{ANY_HOST, hosts, routed_hosts, tls, www_counterpart};
 use crate::engine::View;
 use crate::object::metadata::created;
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
-use crate::routing::size_limit::{self, Budget};
+use crate::routing::size_limit::{self, SizeLimit};
 use crate::routing::{access, claims};
 
 pub(crate) fn compile(view: &View, ingress: &Ingress) -> Compiled {
-    let (mut compiled, refusal) = size_limit::within(view, |budget| compile_within(view, ingress, budget));
+    let (mut compiled, refusal) =
+        size_limit::within(view, |size_limit| compile_within(view, ingress, size_limit));
     compiled.warnings.extend(refusal.map(|why| (ROUTE_BLOCKED, why)));
     compiled
 }
 
-fn compile_within(view: &View, ingress: &Ingress, budget: &Budget) -> Compiled {
+fn compile_within(view: &View, ingress: &Ingress, size_limit: &SizeLimit) -> Compiled {
     let (policy, namespace) = (Policy::of(&ingress.metadata), Key::of(&ingress.metadata).namespace);
     let mut out = Compiled::default();
-    out.warnings.extend(policy.remarks.iter().filter_map(blocked::complaint));
+    out.warnings.extend(policy.remarks.iter().filter_map(blocked::warning_for));
     let mut owned = hosts(ingress);
     owned.retain(|host| {
-        let refusal = claims::share(view, &namespace, host, &mut out.claims).err();
+        let refusal = claims::acquire_for_ingress(view, &namespace, host, &mut out.claims).err();
         let advice = "It is not served from here; the setting shared-hosts would allow that.";
         out.warnings.extend(
             refusal
                 .iter()
-                .filter(|it| it.is_failed())
-                .map(|it| ("HostInUse", format!("{} {advice}", it.message))),
+                .filter(|refusal| refusal.is_failed())
+                .map(|refusal| ("HostInUse", format!("{} {advice}", refusal.message))),
         );
         refusal.is_none()
     });
 
     let routed = routed_hosts(ingress);
     // A refused Ingress keeps its certificates, so that clients get its 503. Their names have a budget of their own.
-    let names_budget = Budget::default();
-    for entry in tls(ingress).take_while(|_| !names_budget.is_spent()) {
+    let names_limit = SizeLimit::default();
+    for entry in tls(ingress).take_while(|_| !names_limit.is_exceeded()) {
         let Some(secret) = &entry.secret_name else { continue };
         let source = Source::Secret(Key::new(&namespace, secret));
         out.warnings.extend(access::certificate_fault(view, &source).map(|why| ("InvalidCertificate", why)));
-        let mut names = entry.hosts.clone().unwrap_or_else(|| routed.iter().map(|&it| it.into()).collect());
-        names_budget.charge(&names);
-        budget.charge(&names);
+        let mut names =
+            entry.hosts.clone().unwrap_or_else(|| routed.iter().map(|&host| host.into()).collect());
+        names_limit.charge(&names);
+        size_limit.charge(&names);
         // What is offered to a client that names no host is the operator's to say.
         names.retain(|host| host != ANY_HOST);
         if names.is_empty() {
@@ -58,18 +60,18 @@ fn compile_within(view: &View, ingress: &Ingress, budget: &Budget) -> Compiled {
         }
     }
 
-    let mut compiler = Compiler::new(view, ingress, &policy, budget, out);
+    let mut compiler = Compiler::new(view, ingress, &policy, size_limit, out);
     let mut hosts = Vec::new();
     let mut serve = |name: &str, rules| {
         hosts.push(VirtualHost { listener: Listener::Public, names: vec![name.into()], rules })
     };
     for &host in routed.iter().filter(|&&host| owned.contains(host)) {
         serve(host, compiler.rules(host));
-        if let Some(twin) =
-            twin(host).filter(|it| policy.www_redirect && owned.contains(it) && !routed.contains(it.as_str()))
-        {
+        if let Some(counterpart) = www_counterpart(host).filter(|counterpart| {
+            policy.www_redirect && owned.contains(counterpart) && !routed.contains(counterpart.as_str())
+        }) {
             let to = Redirect { status: 308, host: Some(host.into()), ..Redirect::default() };
-            serve(&twin, vec![Rule::answering(Filter::Redirect(to))]);
+            serve(&counterpart, vec![Rule::answering(Filter::Redirect(to))]);
         }
     }
     let mut out = compiler.finish();

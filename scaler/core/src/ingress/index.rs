@@ -8,36 +8,39 @@ use tidegate_api::nginx::Policy;
 use tidegate_api::{Ingress, Key};
 
 use super::spec::{ANY_HOST, backends, host_of, hosts, rules, tls};
-use crate::engine::Link;
+use crate::engine::Index;
 use crate::routing::claims;
 
 pub(super) type PathsByHost<'i> = BTreeMap<&'i str, Vec<&'i HTTPIngressPath>>;
 
 /// The hosts that an Ingress lists under `tls`.
-pub(super) struct Certified<'i> {
+pub(super) struct TlsHosts<'i> {
     names: BTreeSet<&'i str>,
     /// An entry without hosts is for all of the Ingress's.
     covers_all: bool,
 }
 
-pub(crate) fn links(ingress: &Ingress) -> Vec<Link> {
+pub(crate) fn indexes(ingress: &Ingress) -> Vec<Index> {
     let namespace = Key::of(&ingress.metadata).namespace;
-    let (is_canary, certified) = (Policy::of(&ingress.metadata).canary.enabled, Certified::of(ingress));
+    let (is_canary, tls_hosts) =
+        (Policy::of(&ingress.metadata).canary.enabled, TlsHosts::from_ingress(ingress));
     let services = backends(ingress).filter_map(|backend| backend.service.as_ref());
-    let mut links: Vec<_> = services
-        .map(|service| Link::SendsTo(tidegate_api::Kind::Ingress, Key::new(&namespace, &service.name)))
+    let mut indexes: Vec<_> = services
+        .map(|service| {
+            Index::RoutesByBackend(tidegate_api::Kind::Ingress, Key::new(&namespace, &service.name))
+        })
         .collect();
     for host in hosts(ingress) {
-        links.push(Link::IngressAt(Key::new(&namespace, claims::name(&host))));
-        if !is_canary && certified.covers(&host) {
-            links.push(Link::CertifiedAt(Key::new(&namespace, host)));
+        indexes.push(Index::IngressesByClaim(Key::new(&namespace, claims::name(&host))));
+        if !is_canary && tls_hosts.covers(&host) {
+            indexes.push(Index::IngressesByTlsHost(Key::new(&namespace, host)));
         }
     }
     for (host, paths) in paths_by_host(ingress) {
-        let link = if is_canary { Link::CanaryAt } else { Link::MainAt };
-        links.extend(paths.into_iter().map(|path| link(path_key(&namespace, host, path))));
+        let index = if is_canary { Index::CanariesByPath } else { Index::IngressesByPath };
+        indexes.extend(paths.into_iter().map(|path| index(path_key(&namespace, host, path))));
     }
-    links
+    indexes
 }
 
 /// Equal for the paths that a canary can share.
@@ -53,8 +56,8 @@ pub(super) fn paths_by_host(ingress: &Ingress) -> PathsByHost<'_> {
     by_host
 }
 
-impl<'i> Certified<'i> {
-    pub fn of(ingress: &'i Ingress) -> Self {
+impl<'i> TlsHosts<'i> {
+    pub fn from_ingress(ingress: &'i Ingress) -> Self {
         Self {
             names: tls(ingress).flat_map(|entry| entry.hosts.iter().flatten()).map(String::as_str).collect(),
             covers_all: tls(ingress).any(|entry| entry.hosts.is_none()),

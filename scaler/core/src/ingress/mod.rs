@@ -11,5 +11,5 @@ mod status;
 
 pub(crate) use self::class::{any, is_ours};
 pub(crate) use self::hosts::compile;
-pub(crate) use self::index::links;
-pub(crate) use self::status::plan;
+pub(crate) use self::index::indexes;
+pub(crate) use self::status::reconcile;

@@ -12,14 +12,14 @@ use tidegate_proto::{
 
 use super::canary;
 use super::class::{self, is_ours};
-use super::index::{Certified, PathsByHost, path_key, paths_by_host};
+use super::index::{PathsByHost, TlsHosts, path_key, paths_by_host};
 use super::spec::{default_backend, host_of, rules};
 use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind};
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::Action;
-use crate::routing::access::Guards;
+use crate::routing::access::AccessRules;
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
-use crate::routing::size_limit::Budget;
+use crate::routing::size_limit::SizeLimit;
 
 /// cert-manager routes a token under this path, in an Ingress of its own or in the app's.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
@@ -28,11 +28,11 @@ pub(super) struct Compiler<'a> {
     view: &'a View<'a>,
     ingress: &'a Ingress,
     policy: &'a Policy,
-    budget: &'a Budget,
+    size_limit: &'a SizeLimit,
     namespace: String,
     paths: PathsByHost<'a>,
-    certified: Certified<'a>,
-    guards: Guards,
+    tls_hosts: TlsHosts<'a>,
+    access_rules: AccessRules,
     out: Compiled,
 }
 
@@ -41,14 +41,14 @@ impl<'a> Compiler<'a> {
         view: &'a View<'a>,
         ingress: &'a Ingress,
         policy: &'a Policy,
-        budget: &'a Budget,
+        size_limit: &'a SizeLimit,
         mut out: Compiled,
     ) -> Self {
-        let guards = Guards::of(view, &ingress.metadata, policy);
-        out.warnings.extend(guards.fault.clone().map(|why| (ROUTE_BLOCKED, why)));
-        let (paths, certified) = (paths_by_host(ingress), Certified::of(ingress));
+        let access_rules = AccessRules::from_policy(view, &ingress.metadata, policy);
+        out.warnings.extend(access_rules.fault.clone().map(|why| (ROUTE_BLOCKED, why)));
+        let (paths, tls_hosts) = (paths_by_host(ingress), TlsHosts::from_ingress(ingress));
         let namespace = Key::of(&ingress.metadata).namespace;
-        Self { view, ingress, policy, budget, namespace, paths, certified, guards, out }
+        Self { view, ingress, policy, size_limit, namespace, paths, tls_hosts, access_rules, out }
     }
 
     pub fn finish(self) -> Compiled {
@@ -56,30 +56,31 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn rules(&mut self, host: &str) -> Vec<Rule> {
-        let (paths, budget) = (self.paths.remove(host).unwrap_or_default(), self.budget);
+        let (paths, size_limit) = (self.paths.remove(host).unwrap_or_default(), self.size_limit);
         if self.policy.canary.enabled {
-            self.review_canary(host, &paths);
+            self.check_canary(host, &paths);
             return Vec::new();
         }
         let has_tls = || {
-            self.certified.covers(host)
-                || class::any(self.view, Link::CertifiedAt(Key::new(&self.namespace, host)))
+            self.tls_hosts.covers(host)
+                || class::any(self.view, Index::IngressesByTlsHost(Key::new(&self.namespace, host)))
         };
         let https = self.policy.force_ssl_redirect || self.policy.ssl_redirect && has_tls();
 
         let mut rules = Vec::new();
         if let Some(root) = &self.policy.app_root {
-            let when = on(PathMatch::Exact("/".into()));
+            let when = on_path(PathMatch::Exact("/".into()));
             rules.extend(
-                budget.admit(&when, || [Rule { when: when.clone(), ..Rule::answering(redirect(root, 302)) }]),
+                size_limit
+                    .admit(&when, || [Rule { when: when.clone(), ..Rule::answering(redirect(root, 302)) }]),
             );
         }
         for path in paths {
-            let when = self.when(path);
-            rules.extend(budget.admit(&when, || self.of_path(host, path, &when, https)));
+            let when = self.path_match(path);
+            rules.extend(size_limit.admit(&when, || self.path_rules(host, path, &when, https)));
         }
         if let Some(backend) = default_backend(self.ingress) {
-            rules.extend(budget.admit(&Match::default(), || {
+            rules.extend(size_limit.admit(&Match::default(), || {
                 let (filters, forwarding) = (self.filters(https, "/"), self.policy.forwarding.clone());
                 [behind(&Rule { filters, forwarding, ..Rule::default() }, self.backend(backend))]
             }));
@@ -88,10 +89,10 @@ impl<'a> Compiler<'a> {
     }
 
     /// A canary has no rules of its own: the Ingress that it shadows serves it.
-    fn review_canary(&mut self, host: &str, paths: &[&HTTPIngressPath]) {
+    fn check_canary(&mut self, host: &str, paths: &[&HTTPIngressPath]) {
         for path in paths {
             self.backend(&path.backend);
-            if !class::any(self.view, Link::MainAt(path_key(&self.namespace, host, path))) {
+            if !class::any(self.view, Index::IngressesByPath(path_key(&self.namespace, host, path))) {
                 let path = path.path.as_deref().unwrap_or_default();
                 let message = format!(
                     "No other Ingress in this namespace serves {host}{path}, so the canary gets nothing."
@@ -102,9 +103,9 @@ impl<'a> Compiler<'a> {
     }
 
     /// The requests that a path is for.
-    fn when(&mut self, path: &HTTPIngressPath) -> Match {
-        let text = text_of(path);
-        on(match path.path_type.as_str() {
+    fn path_match(&mut self, path: &HTTPIngressPath) -> Match {
+        let text = path_text(path);
+        on_path(match path.path_type.as_str() {
             _ if is_acme_challenge(text) => PathMatch::Exact(text.into()),
             _ if self.policy.use_regex || self.policy.rewrite_target.is_some() => self.pattern(text),
             "Exact" => PathMatch::Exact(text.into()),
@@ -115,11 +116,11 @@ impl<'a> Compiler<'a> {
 
     fn pattern(&mut self, text: &str) -> PathMatch {
         let pattern = format!("(?i)^(?:{text})");
-        let Err(error) = self.budget.check_pattern(&pattern) else {
+        let Err(error) = self.size_limit.check_pattern(&pattern) else {
             return PathMatch::Pattern(pattern, text.len());
         };
-        if self.budget.is_spent() {
-            return blocked::covering(text, !self.guards.is_empty());
+        if self.size_limit.is_exceeded() {
+            return blocked::covering(text, !self.access_rules.is_empty());
         }
         let message = format!("The path {text:?} is blocked: use {}.", nginx::simpler_pattern(&error));
         self.out.warnings.insert((ROUTE_BLOCKED, message));
@@ -127,21 +128,22 @@ impl<'a> Compiler<'a> {
     }
 
     /// A path's rule or, if it has a canary, its rules.
-    fn of_path(&mut self, host: &str, path: &HTTPIngressPath, when: &Match, https: bool) -> Vec<Rule> {
-        let outer = self.outer(text_of(path), when, https);
+    fn path_rules(&mut self, host: &str, path: &HTTPIngressPath, when: &Match, https: bool) -> Vec<Rule> {
+        let outer = self.frontend_rule(path_text(path), when, https);
         let main = behind(&outer, self.backend(&path.backend));
-        let Some((ingress, twin)) = self.canary_of(host, path) else { return vec![main] };
+        let Some((ingress, counterpart)) = self.canary_of(host, path) else { return vec![main] };
         let policy = self.view.policy(&ingress.metadata);
-        let mut canary = behind(&outer, self.backend(&twin.backend));
-        if !is_acme_challenge(text_of(path)) {
-            canary = Guards::of(self.view, &ingress.metadata, &policy).protect(canary);
+        let mut canary = behind(&outer, self.backend(&counterpart.backend));
+        if !is_acme_challenge(path_text(path)) {
+            canary = AccessRules::from_policy(self.view, &ingress.metadata, &policy).protect(canary);
         }
         canary::rules(&policy.canary, main, canary)
     }
 
     /// The first canary that has this path, and its own entry for it.
     fn canary_of(&self, host: &str, path: &HTTPIngressPath) -> Option<(&'a Ingress, &'a HTTPIngressPath)> {
-        let canaries = self.view.linked::<Ingress>(Link::CanaryAt(path_key(&self.namespace, host, path)));
+        let canaries =
+            self.view.by_index::<Ingress>(Index::CanariesByPath(path_key(&self.namespace, host, path)));
         let canary = canaries.into_iter().find(|canary| is_ours(self.view, canary))?;
         let of_host = rules(canary).filter(|rule| host_of(rule) == host).flat_map(|rule| &rule.http);
         let is_same = |other: &&HTTPIngressPath| other.path_type == path.path_type && other.path == path.path;
@@ -149,7 +151,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// All of a path's rule but its back end.
-    fn outer(&self, text: &str, when: &Match, https: bool) -> Rule {
+    fn frontend_rule(&self, text: &str, when: &Match, https: bool) -> Rule {
         let forwarding = self.policy.forwarding.clone();
         let rule = match &when.path {
             _ if is_acme_challenge(text) => Rule::default(),
@@ -183,10 +185,10 @@ impl<'a> Compiler<'a> {
         let affinity = cookie.map(Affinity::Cookie).or_else(|| sticky.hash_by.clone().map(Affinity::Hash));
 
         let mut filters = Vec::from_iter(https.then_some(Filter::RequireHttps));
-        filters.extend(self.guards.by_address.iter().cloned().chain(moved));
+        filters.extend(self.access_rules.by_address.iter().cloned().chain(moved));
         filters.extend(cors.0.then(|| Filter::Cors(cors.1.clone())));
         filters.extend((self.policy.body_limit > 0).then_some(Filter::BodyLimit(self.policy.body_limit)));
-        filters.extend(self.guards.by_identity.iter().cloned().chain(affinity.map(Filter::Affinity)));
+        filters.extend(self.access_rules.by_identity.iter().cloned().chain(affinity.map(Filter::Affinity)));
         filters.extend(self.policy.upstream_host.clone().map(Filter::RewriteHost));
         filters
     }
@@ -195,17 +197,16 @@ impl<'a> Compiler<'a> {
         let key = |name: &str| Key::new(&self.namespace, name);
         let resolved = match (&backend.service, &backend.resource) {
             (Some(service), _) => {
-                let port = service
-                    .port
-                    .clone()
-                    .and_then(|it| it.number.map(IntOrString::Int).or(it.name.map(IntOrString::String)));
+                let port = service.port.clone().and_then(|port| {
+                    port.number.map(IntOrString::Int).or(port.name.map(IntOrString::String))
+                });
                 backends::service(self.view, &key(&service.name), port).map(|(rule, _)| rule)
             }
-            (_, Some(it))
-                if it.api_group.as_deref() == Some(KNATIVE_GROUP)
-                    && matches!(&*it.kind, "Service" | "Route") =>
+            (_, Some(resource))
+                if resource.api_group.as_deref() == Some(KNATIVE_GROUP)
+                    && matches!(&*resource.kind, "Service" | "Route") =>
             {
-                backends::knative(self.view, &key(&it.name))
+                backends::knative(self.view, &key(&resource.name))
             }
             _ => Err(Unresolved::Missing("A resource back end must be a Knative Service or Route.".into())),
         };
@@ -219,7 +220,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn text_of(path: &HTTPIngressPath) -> &str {
+fn path_text(path: &HTTPIngressPath) -> &str {
     path.path.as_deref().filter(|text| !text.is_empty()).unwrap_or("/")
 }
 
@@ -227,7 +228,7 @@ fn is_acme_challenge(path: &str) -> bool {
     path.strip_prefix(ACME_CHALLENGES).is_some_and(|token| !token.is_empty())
 }
 
-fn on(path: PathMatch) -> Match {
+fn on_path(path: PathMatch) -> Match {
     Match { path: Some(path), ..Match::default() }
 }
 

@@ -11,15 +11,15 @@ pub(super) const ANY_HOST: &str = "*";
 
 /// Every host that it has rules, a redirect or a certificate for.
 pub(super) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
-    let twins = Policy::of(&ingress.metadata)
+    let counterparts = Policy::of(&ingress.metadata)
         .www_redirect
-        .then(|| routed_hosts(ingress).into_iter().filter_map(twin));
-    let certified = tls(ingress).flat_map(|tls| tls.hosts.iter().flatten().cloned());
+        .then(|| routed_hosts(ingress).into_iter().filter_map(www_counterpart));
+    let tls_hosts = tls(ingress).flat_map(|tls| tls.hosts.iter().flatten().cloned());
     routed_hosts(ingress)
         .into_iter()
         .map(String::from)
-        .chain(twins.into_iter().flatten())
-        .chain(certified)
+        .chain(counterparts.into_iter().flatten())
+        .chain(tls_hosts)
         .collect()
 }
 
@@ -39,7 +39,7 @@ pub(super) fn host_of(rule: &IngressRule) -> &str {
 }
 
 /// The same host with, or without, `www.`.
-pub(super) fn twin(host: &str) -> Option<String> {
+pub(super) fn www_counterpart(host: &str) -> Option<String> {
     (!host.starts_with('*'))
         .then(|| host.strip_prefix("www.").map_or_else(|| format!("www.{host}"), String::from))
 }

@@ -11,13 +11,14 @@ use super::class::is_ours;
 use super::hosts::compile;
 use super::rules::Compiled;
 use crate::engine::View;
-use crate::model::{Action, Notice};
+use crate::model::{Action, Event};
 use crate::object::kube_service::{PUBLIC_SERVICE, addresses_of};
 use crate::object::metadata::is_alive;
 
 /// Also gives every warning that holds now.
-pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
-    let Some(ingress) = view.get::<Ingress>(key).filter(|it| is_alive(&it.metadata) && is_ours(view, it))
+pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
+    let Some(ingress) =
+        view.get::<Ingress>(key).filter(|ingress| is_alive(&ingress.metadata) && is_ours(view, ingress))
     else {
         return Default::default();
     };
@@ -25,7 +26,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
     let stored = ingress
         .status
         .as_ref()
-        .and_then(|it| it.load_balancer.as_ref()?.ingress.as_deref())
+        .and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref())
         .unwrap_or_default();
     let addresses = addresses(view);
     if actions.is_empty() && stored != addresses {
@@ -38,7 +39,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
         actions,
         warnings
             .into_iter()
-            .map(|(reason, message)| Notice::warning(ingress.clone(), reason, message))
+            .map(|(reason, message)| Event::warning(ingress.clone(), reason, message))
             .collect(),
     )
 }
@@ -46,8 +47,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> (Vec<Action>, Vec<Notice>) {
 fn addresses(view: &View) -> Vec<IngressLoadBalancerIngress> {
     let mut all = view.settings().network.publish_addresses.clone();
     if let Some(service) = view
-        .home()
-        .and_then(|home| view.beside::<KubeService>(home, PUBLIC_SERVICE))
+        .internal_service()
+        .and_then(|internal_service| view.sibling::<KubeService>(internal_service, PUBLIC_SERVICE))
         .filter(|_| all.is_empty())
     {
         all = addresses_of(service);

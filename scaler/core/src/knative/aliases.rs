@@ -8,33 +8,33 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::{Key, Kind, KubeService, Route, TrafficTarget, keys};
 
 use super::{hosts, ingress_conditions};
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::Action;
-use crate::object::conditions::{Verdict, not_owned};
-use crate::object::metadata::{Strings, child_of, controller, inherit, is_owned_by};
+use crate::object::conditions::{ConditionState, not_owned};
+use crate::object::metadata::{StringMap, child_of, controller, inherit, is_owned_by};
 
 /// Keeps one alias of `gateway` for the Route and one for each tag in `traffic`; says whether they exist.
-pub(super) fn plan(
+pub(super) fn reconcile(
     view: &View,
     route: &Route,
     traffic: &[TrafficTarget],
     gateway: &Key,
     actions: &mut Vec<Action>,
-) -> Verdict {
+) -> ConditionState {
     let gateway = &hosts::cluster_host(&view.settings().network, gateway, None);
     let key = Key::of(&route.metadata);
     let tags = traffic.iter().filter_map(|target| target.tag.as_deref()).map(Some).chain([None]);
     let names: BTreeSet<_> = tags.map(|tag| view.settings().network.tagged_name(&key.name, tag)).collect();
 
-    let mut verdict = Verdict::ok();
+    let mut condition = ConditionState::ok();
     for name in &names {
-        match view.beside::<KubeService>(&key, name) {
+        match view.sibling::<KubeService>(&key, name) {
             None => {
                 let metadata = child_of(Kind::Route, &route.metadata, name);
                 let blank = KubeService { metadata, ..KubeService::default() };
                 actions.push(Action::Create(alias(&blank, route, gateway).into()));
-                if verdict.is_ok() {
-                    verdict = ingress_conditions::not_routed_yet();
+                if condition.is_ok() {
+                    condition = ingress_conditions::not_routed_yet();
                 }
             }
             Some(existing) if is_owned_by(&existing.metadata, &route.metadata) => {
@@ -43,24 +43,24 @@ pub(super) fn plan(
                     actions.push(Action::Update(wanted.into()));
                 }
             }
-            Some(_) => verdict = not_owned(Kind::KubeService, name),
+            Some(_) => condition = not_owned(Kind::KubeService, name),
         }
     }
-    for existing in view.linked::<KubeService>(Link::AliasOf(key)) {
+    for existing in view.by_index::<KubeService>(Index::AliasesByRoute(key)) {
         if is_owned_by(&existing.metadata, &route.metadata)
             && !names.contains(&Key::of(&existing.metadata).name)
         {
             actions.push(Action::Delete(existing.clone().into()));
         }
     }
-    verdict
+    condition
 }
 
 fn alias(existing: &KubeService, route: &Route, gateway: &str) -> KubeService {
     let meta = &route.metadata;
     // Keys are only ever added, because users label these objects too, to make one tag cluster-local.
-    let merged = |own: &Option<Strings>, inherited: Option<Strings>| {
-        let all: Strings = own.clone().into_iter().chain(inherited).flatten().collect();
+    let merged = |own: &Option<StringMap>, inherited: Option<StringMap>| {
+        let all: StringMap = own.clone().into_iter().chain(inherited).flatten().collect();
         (!all.is_empty()).then_some(all)
     };
     let labels = inherit(&meta.labels, &[keys::VISIBILITY], &[(keys::ROUTE, meta.name.as_deref())]);
@@ -91,9 +91,9 @@ pub(crate) fn leading_to(gateway: &str) -> ServiceSpec {
 }
 
 /// The Route, and the tag of it, that a Kubernetes Service is the name of.
-pub(crate) fn aliased<'w>(view: &View<'w>, service: &KubeService) -> Option<(&'w Route, Option<&'w str>)> {
+pub(crate) fn aliased<'s>(view: &View<'s>, service: &KubeService) -> Option<(&'s Route, Option<&'s str>)> {
     let (key, owner) = (Key::of(&service.metadata), controller(&service.metadata, Kind::Route)?);
-    let route = view.beside::<Route>(&key, &owner.name)?;
+    let route = view.sibling::<Route>(&key, &owner.name)?;
     let mut tags = route.spec.traffic.iter().filter_map(|target| target.tag.as_deref());
     Some((route, tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name)))
 }

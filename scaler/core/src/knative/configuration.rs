@@ -11,11 +11,13 @@ use tidegate_api::{
 use crate::apps::revisions::{RoutingState, chosen_name, generation, revisions_of};
 use crate::engine::View;
 use crate::model::Action;
-use crate::object::conditions::{Conditions, READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, Conditions, HasStatus, READY};
 use crate::object::metadata::{child_of, inherit, is_alive, is_owned_by};
 
-pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
-    let Some(configuration) = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata)) else {
+pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
+    let Some(configuration) =
+        view.get::<Configuration>(key).filter(|configuration| is_alive(&configuration.metadata))
+    else {
         return Vec::new();
     };
     let mut status = configuration.status.clone().unwrap_or_default();
@@ -27,15 +29,19 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
             status.latest_ready_revision_name = latest_ready(view, configuration, current);
             readiness(current)
         }
-        Err(verdict) => verdict,
+        Err(condition) => condition,
     };
     let common =
         Conditions::after(configuration.common(), view.now).with_ready(ready, &configuration.metadata);
-    Vec::from_iter(configuration.report(ConfigurationStatus { common, ..status }))
+    Vec::from_iter(configuration.status_update(ConfigurationStatus { common, ..status }))
 }
 
 /// Whether a Revision with the template's name was made from this template, now or before a rollback.
-pub(super) fn stands_for(revision: &Revision, configuration: &Configuration, settings: &Settings) -> bool {
+pub(super) fn matches_template(
+    revision: &Revision,
+    configuration: &Configuration,
+    settings: &Settings,
+) -> bool {
     is_owned_by(&revision.metadata, &configuration.metadata)
         && (generation(revision) == configuration.metadata.generation
             || revision.spec == revision_spec(configuration, settings))
@@ -46,20 +52,20 @@ pub(super) fn name_taken(revision: &Revision) -> String {
     format!("A different Revision is already called {name:?}. Give the template another name.")
 }
 
-fn current_revision<'w>(
-    view: &View<'w>,
+fn current_revision<'s>(
+    view: &View<'s>,
     key: &Key,
     configuration: &Configuration,
-) -> Result<Option<&'w Arc<Revision>>, Verdict> {
+) -> Result<Option<&'s Arc<Revision>>, ConditionState> {
     let settings = view.settings();
-    let named = view.beside::<Revision>(key, &revision_name(configuration));
+    let named = view.sibling::<Revision>(key, &revision_name(configuration));
     match named {
-        Some(revision) if stands_for(revision, configuration, settings) => Ok(named),
-        Some(revision) => Err(Verdict::failed("RevisionFailed", name_taken(revision))),
+        Some(revision) if matches_template(revision, configuration, settings) => Ok(named),
+        Some(revision) => Err(ConditionState::failed("RevisionFailed", name_taken(revision))),
         None => {
             let mut defaulted = configuration.clone();
             defaulted.apply_defaults(None, settings);
-            Verdict::check(defaulted.validate(None, settings)).map(|()| None)
+            ConditionState::check(defaulted.validate(None, settings)).map(|()| None)
         }
     }
 }
@@ -111,27 +117,39 @@ fn new_revision(view: &View, configuration: &Configuration) -> Revision {
 
 /// Never moves back by itself: only a template that names an earlier Revision does that.
 fn latest_ready(view: &View, configuration: &Configuration, current: &Revision) -> Option<String> {
-    let is_ready = |revision: &Revision| Verdict::stored(revision.common(), READY).is_ok();
+    let is_ready = |revision: &Revision| ConditionState::stored(revision.common(), READY).is_ok();
     if is_ready(current) {
         return current.metadata.name.clone();
     }
     let stored = configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.clone());
     let revisions = revisions_of(view, configuration);
-    let floor = revisions.iter().find(|it| it.metadata.name == stored).and_then(|it| generation(it));
+    let floor = revisions
+        .iter()
+        .find(|revision| revision.metadata.name == stored)
+        .and_then(|revision| generation(revision));
     // After a rollback, the Revisions that were rolled back from are newer but not wanted.
-    let wanted = |revision: &Revision| floor.is_none() || RoutingState::of(revision) != RoutingState::Reserve;
-    let newer = revisions.iter().filter(|it| is_ready(it) && generation(it) > floor && wanted(it));
-    newer.max_by_key(|it| generation(it)).and_then(|it| it.metadata.name.clone()).or(stored)
+    let wanted =
+        |revision: &Revision| floor.is_none() || RoutingState::from_label(revision) != RoutingState::Reserve;
+    let newer = revisions
+        .iter()
+        .filter(|revision| is_ready(revision) && generation(revision) > floor && wanted(revision));
+    newer
+        .max_by_key(|revision| generation(revision))
+        .and_then(|revision| revision.metadata.name.clone())
+        .or(stored)
 }
 
-fn readiness(current: &Revision) -> Verdict {
-    let ready = Verdict::stored(current.common(), READY);
+fn readiness(current: &Revision) -> ConditionState {
+    let ready = ConditionState::stored(current.common(), READY);
     let name = Key::of(&current.metadata).name;
     if ready.is_failed() {
-        Verdict::failed("RevisionFailed", format!("Revision {name:?} failed with message: {}", ready.message))
+        ConditionState::failed(
+            "RevisionFailed",
+            format!("Revision {name:?} failed with message: {}", ready.message),
+        )
     } else if ready.is_ok() {
-        Verdict::ok()
+        ConditionState::ok()
     } else {
-        Verdict::default()
+        ConditionState::default()
     }
 }

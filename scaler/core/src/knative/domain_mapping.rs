@@ -9,68 +9,68 @@ use tidegate_api::{
 
 use super::aliases;
 use super::ingress_conditions::{no_certificate, not_routed_yet};
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::{Action, mapping_id};
 use crate::object::conditions::{
-    CERTIFICATE_PROVISIONED, CERTIFICATE_READY, Conditions, INGRESS_READY, Reporting, Verdict,
+    CERTIFICATE_PROVISIONED, CERTIFICATE_READY, ConditionState, Conditions, HasStatus, INGRESS_READY,
 };
 use crate::object::metadata::{controller, is_alive};
-use crate::replicas::Fleet;
+use crate::replicas::GatewayReplicas;
 use crate::routing::{access, claims};
 
 pub(crate) const DOMAIN_CLAIMED: &str = "DomainClaimed";
 
 /// Where a mapping's requests go.
-pub(crate) enum Destination<'w> {
+pub(crate) enum Destination<'s> {
     /// A Route, or one of its tags.
-    Route(&'w Route, Option<&'w str>),
+    Route(&'s Route, Option<&'s str>),
     /// A Kubernetes Service whose workload we scale.
-    Scaled(&'w KubeService),
+    Scaled(&'s KubeService),
     /// Any other Kubernetes Service.
     Address(SocketAddr),
 }
 
-pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
-    let Some(stored) = view.get::<DomainMapping>(key).filter(|it| is_alive(&it.metadata)) else {
+pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> Vec<Action> {
+    let Some(stored) = view.get::<DomainMapping>(key).filter(|mapping| is_alive(&mapping.metadata)) else {
         return Vec::new();
     };
     let mut mapping = DomainMapping::clone(stored);
     mapping.apply_defaults(None, view.settings());
 
     let mut actions = Vec::new();
-    let claimed =
-        Verdict::check(mapping.validate(None, view.settings())).and_then(|()| claim(view, key, &mut actions));
+    let claimed = ConditionState::check(mapping.validate(None, view.settings()))
+        .and_then(|()| claim(view, key, &mut actions));
     let resolved = destination(view, &mapping).map(drop);
     let routed = claimed.is_ok()
         && resolved.is_ok()
-        && fleet.serves(view, &mapping_id(key), &stored.metadata, stored.common());
+        && gateways.serves(view, &mapping_id(key), &stored.metadata, stored.common());
     let source = certificate_source(&mapping);
     let fault = source.as_ref().and_then(|source| access::certificate_fault(view, source));
     let certificate = match source {
-        Some(_) => Verdict::ok_because("CertificateExternallyProvided", ""),
+        Some(_) => ConditionState::ok_because("CertificateExternallyProvided", ""),
         None => no_certificate(view),
     };
     let common = Conditions::after(stored.common(), view.now)
-        .require(DOMAIN_CLAIMED, claimed.err().unwrap_or_else(Verdict::ok))
-        .require("ReferenceResolved", resolved.err().unwrap_or_else(Verdict::ok))
-        .require(INGRESS_READY, if routed { Verdict::ok() } else { not_routed_yet() })
+        .require(DOMAIN_CLAIMED, claimed.err().unwrap_or_else(ConditionState::ok))
+        .require("ReferenceResolved", resolved.err().unwrap_or_else(ConditionState::ok))
+        .require(INGRESS_READY, if routed { ConditionState::ok() } else { not_routed_yet() })
         .require(CERTIFICATE_PROVISIONED, certificate)
-        .warn_if(CERTIFICATE_READY, fault.map(|why| Verdict::failed("InvalidCertificate", why)))
-        .sum_up(&stored.metadata);
+        .warn_if(CERTIFICATE_READY, fault.map(|why| ConditionState::failed("InvalidCertificate", why)))
+        .aggregate(&stored.metadata);
     let scheme =
         if mapping.spec.tls.is_some() { "https" } else { &view.settings().network.default_external_scheme };
     let url = Some(format!("{scheme}://{}", key.name));
     let address = Some(Addressable { url: url.clone() });
-    actions.extend(stored.report(DomainMappingStatus { common, url, address }));
+    actions.extend(stored.status_update(DomainMappingStatus { common, url, address }));
     actions
 }
 
-fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), Verdict> {
+fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), ConditionState> {
     let host = &key.name;
-    if !view.linked::<Route>(Link::RouteAt(host.clone())).is_empty() {
-        return Err(claims::taken(format!("{host} is the host of a Route. Map another name.")));
+    if !view.by_index::<Route>(Index::RoutesByHost(host.clone())).is_empty() {
+        return Err(claims::already_claimed(format!("{host} is the host of a Route. Map another name.")));
     }
-    claims::hold(view, &key.namespace, host, actions)
+    claims::acquire(view, &key.namespace, host, actions)
 }
 
 /// Where the certificate of a mapping that brings its own is kept.
@@ -81,12 +81,16 @@ pub(crate) fn certificate_source(mapping: &DomainMapping) -> Option<Source> {
     )))
 }
 
-pub(crate) fn destination<'w>(view: &View<'w>, mapping: &DomainMapping) -> Result<Destination<'w>, Verdict> {
+pub(crate) fn destination<'s>(
+    view: &View<'s>,
+    mapping: &DomainMapping,
+) -> Result<Destination<'s>, ConditionState> {
     let reference = &mapping.spec.ref_;
     let key = Key::new(Key::of(&mapping.metadata).namespace, &reference.name);
-    let failed =
-        |why: &str| Verdict::failed("ResolveFailed", format!("{} {:?} {why}.", reference.kind, key.name));
-    let route = |name: &str| view.beside::<Route>(&key, name).ok_or_else(|| failed("was not found"));
+    let failed = |why: &str| {
+        ConditionState::failed("ResolveFailed", format!("{} {:?} {why}.", reference.kind, key.name))
+    };
+    let route = |name: &str| view.sibling::<Route>(&key, name).ok_or_else(|| failed("was not found"));
     match Kind::find(&reference.api_version, &reference.kind) {
         Some(Kind::Service | Kind::Route) => Ok(Destination::Route(route(&key.name)?, None)),
         Some(Kind::KubeService) => {

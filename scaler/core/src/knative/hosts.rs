@@ -3,9 +3,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Key, Kind, KubeService, NetworkSettings, Route, keys};
 
-use crate::engine::{Link, View};
-use crate::object::conditions::Verdict;
-use crate::object::metadata::{Strings, controller, is_owned_by, seniority};
+use crate::engine::{Index, View};
+use crate::object::conditions::ConditionState;
+use crate::object::metadata::{StringMap, age_order, controller, is_owned_by};
 
 /// The name by which pods reach a Route or one of its tags.
 pub(crate) fn cluster_host(network: &NetworkSettings, route: &Key, tag: Option<&str>) -> String {
@@ -16,10 +16,10 @@ pub(crate) fn cluster_host(network: &NetworkSettings, route: &Key, tag: Option<&
 /// Kubernetes Service then has it or, where there is none, the Route that is called so.
 pub(crate) fn has_cluster_name(view: &View, route: &Key, tag: Option<&str>) -> bool {
     let name = view.settings().network.tagged_name(&route.name, tag);
-    match view.beside::<KubeService>(route, &name).and_then(|alias| controller(&alias.metadata, Kind::Route))
+    match view.sibling::<KubeService>(route, &name).and_then(|alias| controller(&alias.metadata, Kind::Route))
     {
         Some(owner) => owner.name == route.name,
-        None => tag.is_none() || view.beside::<Route>(route, &name).is_none(),
+        None => tag.is_none() || view.sibling::<Route>(route, &name).is_none(),
     }
 }
 
@@ -32,14 +32,14 @@ pub(crate) fn is_cluster_name(view: &View, host: &str) -> bool {
 }
 
 /// The URL for status: the public one, unless the Route or this tag is cluster-local.
-pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<String, Verdict> {
+pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<String, ConditionState> {
     let network = &view.settings().network;
     let key = Key::of(&route.metadata);
-    let none = Strings::new();
+    let none = StringMap::new();
     let labels = route.metadata.labels.as_ref().unwrap_or(&none);
     let domain = network.domain_for(labels);
 
-    let alias = view.beside::<KubeService>(&key, &network.tagged_name(&key.name, tag));
+    let alias = view.sibling::<KubeService>(&key, &network.tagged_name(&key.name, tag));
     let alias = alias.filter(|alias| is_owned_by(&alias.metadata, &route.metadata));
     if is_cluster_local(&route.metadata)
         || alias.is_some_and(|alias| is_cluster_local(&alias.metadata))
@@ -50,14 +50,15 @@ pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<Strin
 
     let annotations = route.metadata.annotations.as_ref().unwrap_or(&none);
     let host = network.host(&key.name, &key.namespace, tag, labels, annotations, domain);
-    let host = host.map_err(|error| Verdict::failed("ErrorConfig", error.to_string()))?;
+    let host = host.map_err(|error| ConditionState::failed("ErrorConfig", error.to_string()))?;
     // Whoever serves a host keeps it. If two took it at once, the older does.
-    let holders = view.linked::<Route>(Link::RouteAt(host.clone()));
-    match holders.iter().min_by_key(|it| seniority(&it.metadata)).map(|it| Key::of(&it.metadata)) {
+    let holders = view.by_index::<Route>(Index::RoutesByHost(host.clone()));
+    match holders.iter().min_by_key(|route| age_order(&route.metadata)).map(|route| Key::of(&route.metadata))
+    {
         Some(holder) if holder != key => {
             let message =
                 format!("Route {holder} already serves {host}. Change this name or tag, or that one.");
-            Err(Verdict::failed("HostInUse", message))
+            Err(ConditionState::failed("HostInUse", message))
         }
         _ => Ok(format!("{}://{host}", network.default_external_scheme)),
     }

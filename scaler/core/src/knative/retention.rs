@@ -12,47 +12,52 @@ use tidegate_api::{
 use super::ingress_conditions::is_switching;
 use crate::apps::revisions::{self, RoutingState, is_latest, revisions_of};
 use crate::apps::schedule::{self, service_is_stopped};
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::{Action, Workload, pool_id};
 use crate::object::metadata::{controller, created, inherit, is_alive, is_owned_by};
-use crate::replicas::Fleet;
-use crate::rollout::Lines;
+use crate::replicas::GatewayReplicas;
+use crate::rollout::RolloutStates;
 
-pub(crate) fn plan(view: &View, key: &Key, fleet: &Fleet) -> Vec<Action> {
-    let Some(configuration) = tended(view, key) else { return Vec::new() };
+pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> Vec<Action> {
+    let Some(configuration) = managed_configuration(view, key) else { return Vec::new() };
     let of_service = controller(&configuration.metadata, Kind::Service).is_some();
-    let followers = routes_to(view, Kind::Configuration, key.clone());
-    let rollouts: Vec<_> =
-        followers.iter().filter_map(|name| Some(Lines::of(view.beside::<Route>(key, name)?))).collect();
-    let latest_ready = configuration.status.as_ref().and_then(|it| it.latest_ready_revision_name.as_ref());
+    let referring_routes = routes_to(view, Kind::Configuration, key.clone());
+    let rollouts: Vec<_> = referring_routes
+        .iter()
+        .filter_map(|name| Some(RolloutStates::from_status(view.sibling::<Route>(key, name)?)))
+        .collect();
+    let latest_ready =
+        configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_ref());
 
     let mut actions = Vec::new();
     let mut unrouted = Vec::new();
-    for revision in revisions_of(view, configuration).into_iter().filter(|it| is_alive(&it.metadata)) {
+    for revision in
+        revisions_of(view, configuration).into_iter().filter(|revision| is_alive(&revision.metadata))
+    {
         let latest = is_latest(revision, configuration);
-        let followed = latest || revision.metadata.name.as_ref() == latest_ready;
+        let is_tracked = latest || revision.metadata.name.as_ref() == latest_ready;
         let mut routes = routes_to(view, Kind::Revision, Key::of(&revision.metadata));
-        if followed {
-            routes.extend(followers.iter().cloned());
+        if is_tracked {
+            routes.extend(referring_routes.iter().cloned());
         }
-        let state = RoutingState::of(revision);
+        let state = RoutingState::from_label(revision);
         if !routes.is_empty() {
             actions.extend(relabel(view, revision, RoutingState::Active, &routes));
         } else if state == RoutingState::Reserve {
             let name = revision.metadata.name.as_deref().unwrap_or_default();
-            let needed = followed || rollouts.iter().any(|lines| lines.may_send_to(name));
+            let needed = is_tracked || rollouts.iter().any(|states| states.may_send_to(name));
             unrouted.extend((!needed).then_some(revision));
-        } else if !(state == RoutingState::Pending && followed || may_have_traffic(view, revision)) {
+        } else if !(state == RoutingState::Pending && is_tracked || may_have_traffic(view, revision)) {
             actions.extend(relabel(view, revision, RoutingState::Reserve, &routes));
         }
     }
     if !service_is_stopped(view, &configuration.metadata) {
         let expired =
-            expired(view, unrouted).into_iter().filter(|revision| has_drained(view, fleet, revision));
-        actions.extend(expired.map(|it| Action::Delete(it.clone().into())));
+            expired(view, unrouted).into_iter().filter(|revision| has_drained(view, gateways, revision));
+        actions.extend(expired.map(|revision| Action::Delete(revision.clone().into())));
     }
 
-    let mut routes = followers;
+    let mut routes = referring_routes;
     routes.extend(of_service.then(|| key.name.clone()));
     let routes = joined(&routes);
     if keys::annotation(&configuration.metadata, keys::ROUTES) != routes.as_deref() {
@@ -70,29 +75,33 @@ pub(super) fn may_lose_a_target(view: &View, route: &Route) -> bool {
     let key = Key::of(&route.metadata);
     let names = route.spec.traffic.iter().filter_map(|target| {
         target.revision_name.as_ref().or_else(|| {
-            let configuration = view.beside::<Configuration>(&key, target.configuration_name.as_ref()?)?;
+            let configuration = view.sibling::<Configuration>(&key, target.configuration_name.as_ref()?)?;
             configuration.status.as_ref()?.latest_ready_revision_name.as_ref()
         })
     });
-    names.filter_map(|name| view.beside::<Revision>(&key, name)).any(|revision| {
+    names.filter_map(|name| view.sibling::<Revision>(&key, name)).any(|revision| {
         let owner = keys::label(&revision.metadata, keys::CONFIGURATION);
-        RoutingState::of(revision) == RoutingState::Reserve
+        RoutingState::from_label(revision) == RoutingState::Reserve
             && is_alive(&revision.metadata)
             && owner
-                .and_then(|name| tended(view, &Key::new(&key.namespace, name)))
+                .and_then(|name| managed_configuration(view, &Key::new(&key.namespace, name)))
                 .is_some_and(|owner| is_owned_by(&revision.metadata, &owner.metadata))
     })
 }
 
 /// The Configuration, unless it is going or its Service's Route is still to come.
-fn tended<'w>(view: &View<'w>, key: &Key) -> Option<&'w Arc<Configuration>> {
-    let configuration = view.get::<Configuration>(key).filter(|it| is_alive(&it.metadata))?;
+fn managed_configuration<'s>(view: &View<'s>, key: &Key) -> Option<&'s Arc<Configuration>> {
+    let configuration =
+        view.get::<Configuration>(key).filter(|configuration| is_alive(&configuration.metadata))?;
     let of_service = controller(&configuration.metadata, Kind::Service).is_some();
     (!of_service || view.get::<Route>(key).is_some()).then_some(configuration)
 }
 
 fn routes_to(view: &View, kind: Kind, key: Key) -> BTreeSet<String> {
-    view.linked::<Route>(Link::RouteTo(kind, key)).iter().filter_map(|it| it.metadata.name.clone()).collect()
+    view.by_index::<Route>(Index::RoutesByTarget(kind, key))
+        .iter()
+        .filter_map(|route| route.metadata.name.clone())
+        .collect()
 }
 
 fn joined(routes: &BTreeSet<String>) -> Option<String> {
@@ -103,8 +112,8 @@ fn joined(routes: &BTreeSet<String>) -> Option<String> {
 fn may_have_traffic(view: &View, revision: &Revision) -> bool {
     let key = Key::of(&revision.metadata);
     let mut names =
-        keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|it| it.split(','));
-    names.any(|name| view.beside::<Route>(&key, name).is_some_and(|route| is_switching(route)))
+        keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|list| list.split(','));
+    names.any(|name| view.sibling::<Route>(&key, name).is_some_and(|route| is_switching(route)))
 }
 
 fn relabel(
@@ -114,7 +123,7 @@ fn relabel(
     routes: &BTreeSet<String>,
 ) -> Option<Action> {
     let routes = joined(routes);
-    let moved = RoutingState::of(revision) != state;
+    let moved = RoutingState::from_label(revision) != state;
     if !moved && keys::annotation(&revision.metadata, keys::ROUTES) == routes.as_deref() {
         return None;
     }
@@ -129,18 +138,19 @@ fn relabel(
 }
 
 /// Knative's garbage collection: the stale ones down to the minimum, then the oldest down to the maximum.
-fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc<Revision>> {
+fn expired<'s>(view: &View, mut unrouted: Vec<&'s Arc<Revision>>) -> Vec<&'s Arc<Revision>> {
     let gc = &view.settings().gc;
     let protected = |revision: &Revision| {
-        keys::annotation(&revision.metadata, keys::NO_GC).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+        keys::annotation(&revision.metadata, keys::NO_GC)
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
             || is_stopped(&revision.metadata)
             || schedule::is_stop_revision(view, revision)
     };
     unrouted.retain(|revision| !protected(revision));
-    unrouted.sort_by_cached_key(|it| (last_active(it), revisions::generation(it)));
+    unrouted.sort_by_cached_key(|revision| (last_active(revision), revisions::generation(revision)));
 
     let outlived =
-        |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|it| view.has_waited(since, it));
+        |since: Timestamp, limit: Option<Duration>| limit.is_none_or(|limit| view.has_elapsed(since, limit));
     let is_stale = |revision: &Revision| {
         (gc.retain_since_create.is_some() || gc.retain_since_last_active.is_some())
             && outlived(created(&revision.metadata), gc.retain_since_create)
@@ -154,17 +164,18 @@ fn expired<'w>(view: &View, mut unrouted: Vec<&'w Arc<Revision>>) -> Vec<&'w Arc
 }
 
 /// Deleting a Revision takes its instances too. Those that another autoscaler keeps get the drain timeout.
-fn has_drained(view: &View, fleet: &Fleet, revision: &Revision) -> bool {
+fn has_drained(view: &View, gateways: &GatewayReplicas, revision: &Revision) -> bool {
     let key = Key::of(&revision.metadata);
     // The watch may be behind, and nothing makes a deletion conditional on the pods, so the gateways are asked too.
-    let unused = || fleet.unbroken_since(view).is_some() && fleet.demand(view, &pool_id(&key)).total() == 0;
+    let unused =
+        || gateways.gapless_since(view).is_some() && gateways.demand(view, &pool_id(&key)).total() == 0;
     let workload = view.workload(&key);
     let scaling =
         Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, view.settings());
-    workload.is_none_or(|it| it.tiers().all(Workload::is_asleep)) && unused()
+    workload.is_none_or(|workload| workload.tiers().all(Workload::is_asleep)) && unused()
         || scaling.class == Class::Other
             && view
-                .has_waited(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)
+                .has_elapsed(last_active(revision), Limits::resolve(revision, view.settings()).drain_timeout)
 }
 
 fn last_active(revision: &Revision) -> Timestamp {

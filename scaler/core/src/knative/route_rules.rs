@@ -11,34 +11,34 @@ use super::{hosts, traffic};
 use crate::apps::{lookup, revisions, schedule};
 use crate::engine::View;
 use crate::model::{pool_id, revision_of};
-use crate::object::conditions::{READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, READY};
 use crate::object::metadata::host_of;
-use crate::routing::access::Guards;
-use crate::routing::size_limit::{self, Budget};
+use crate::routing::access::AccessRules;
+use crate::routing::size_limit::{self, SizeLimit};
 
 const TAG_HEADER: &str = "Knative-Serving-Tag";
 const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
 
-/// The rules of a Route or one of its tags, for a DomainMapping. `None` is as for [`Splits::of`].
+/// The rules of a Route or one of its tags, for a DomainMapping. `None` is as for [`Splits::new`].
 pub(crate) fn public_rules(view: &View, route: &Route, tag: Option<&str>) -> Option<Vec<Rule>> {
-    let splits = Splits::of(view, route)?;
-    Some(size_limit::within(view, |budget| splits.rules(tag, Listener::Public, budget)).0)
+    let splits = Splits::new(view, route)?;
+    Some(size_limit::within(view, |size_limit| splits.rules(tag, Listener::Public, size_limit)).0)
 }
 
 /// The one of those that has no conditions, if it has any, for the objects that bring their own.
 pub(crate) fn default_rule(view: &View, route: &Route, tag: Option<&str>) -> Option<Option<Rule>> {
-    let splits = Splits::of(view, route)?;
-    Some(splits.splits(tag, Listener::Public).pop().map(|rule| splits.complete(rule)))
+    let splits = Splits::new(view, route)?;
+    Some(splits.bare_rules(tag, Listener::Public).pop().map(|rule| splits.with_policies(rule)))
 }
 
 /// Why a Route is closed, if it is over its budget.
 pub(crate) fn route_refusal(view: &View, route: &Route) -> Option<String> {
-    let splits = Splits::of(view, route)?;
-    size_limit::within(view, |budget| splits.hosts(budget)).1
+    let splits = Splits::new(view, route)?;
+    size_limit::within(view, |size_limit| splits.hosts(size_limit)).1
 }
 
 /// The rules behind a redirect to HTTPS, if their object asks for one.
-pub(crate) fn secured(view: &View, meta: &ObjectMeta, mut rules: Vec<Rule>) -> Vec<Rule> {
+pub(crate) fn with_https_redirect(view: &View, meta: &ObjectMeta, mut rules: Vec<Rule>) -> Vec<Rule> {
     if view.settings().tls.redirects(meta) {
         rules.iter_mut().for_each(|rule| rule.filters.insert(0, Filter::RequireHttps));
     }
@@ -55,15 +55,15 @@ pub(crate) struct Splits<'a> {
 
 impl<'a> Splits<'a> {
     /// `None` while the Route names a Revision that our own watch has yet to deliver.
-    pub fn of(view: &'a View<'a>, route: &'a Route) -> Option<Self> {
+    pub fn new(view: &'a View<'a>, route: &'a Route) -> Option<Self> {
         let key = Key::of(&route.metadata);
         let traffic = match route.status.as_ref().filter(|status| !status.traffic.is_empty()) {
             Some(status) => Cow::Borrowed(status.traffic.as_slice()),
             None => Cow::Owned(traffic::expected(view, route).unwrap_or_default()),
         };
         let mut names = traffic.iter().filter_map(|target| target.revision_name.as_ref());
-        let known = names.all(|name| view.beside::<Revision>(&key, name).is_some());
-        (known || Verdict::stored(route.common(), READY).is_failed()).then_some(Self {
+        let known = names.all(|name| view.sibling::<Revision>(&key, name).is_some());
+        (known || ConditionState::stored(route.common(), READY).is_failed()).then_some(Self {
             view,
             route,
             key,
@@ -71,12 +71,12 @@ impl<'a> Splits<'a> {
         })
     }
 
-    pub fn hosts(&self, budget: &Budget) -> Vec<VirtualHost> {
+    pub fn hosts(&self, size_limit: &SizeLimit) -> Vec<VirtualHost> {
         let main = self.route.status.iter().map(|status| (None, &status.url));
         let tags = self.tagged().map(|target| (target.tag.as_deref(), &target.url));
         let mut hosts = Vec::new();
         for (tag, url) in main.chain(tags) {
-            let rules = self.rules(tag, Listener::Internal, budget);
+            let rules = self.rules(tag, Listener::Internal, size_limit);
             let Some(host) = url.as_deref().map(host_of).filter(|_| !rules.is_empty()) else { continue };
             let network = &self.view.settings().network;
             let short = format!("{}.{}", network.tagged_name(&self.key.name, tag), self.key.namespace);
@@ -86,8 +86,11 @@ impl<'a> Splits<'a> {
             }
             if !self.is_cluster_local(host) {
                 inside.push(host.to_owned());
-                let public =
-                    secured(self.view, &self.route.metadata, self.rules(tag, Listener::Public, budget));
+                let public = with_https_redirect(
+                    self.view,
+                    &self.route.metadata,
+                    self.rules(tag, Listener::Public, size_limit),
+                );
                 hosts.push(VirtualHost {
                     listener: Listener::Public,
                     names: vec![host.to_owned()],
@@ -104,7 +107,7 @@ impl<'a> Splits<'a> {
         self.traffic
             .chunk_by(|a, b| a.tag == b.tag)
             .flat_map(|same| same.first())
-            .filter(|it| it.tag.is_some())
+            .filter(|target| target.tag.is_some())
     }
 
     /// By its form alone, so that a gateway whose settings lag never makes it public.
@@ -114,64 +117,64 @@ impl<'a> Splits<'a> {
     }
 
     /// The rules of the main host, or of a tag's.
-    fn rules(&self, tag: Option<&str>, listener: Listener, budget: &Budget) -> Vec<Rule> {
-        let splits = self.splits(tag, listener).into_iter();
-        splits.flat_map(|rule| budget.admit(&rule.when.clone(), || [self.complete(rule)])).collect()
+    fn rules(&self, tag: Option<&str>, listener: Listener, size_limit: &SizeLimit) -> Vec<Rule> {
+        let splits = self.bare_rules(tag, listener).into_iter();
+        splits.flat_map(|rule| size_limit.admit(&rule.when.clone(), || [self.with_policies(rule)])).collect()
     }
 
     /// The same, with nothing but where they lead.
-    fn splits(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
+    fn bare_rules(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
         let service = lookup::service_of(self.view, &self.route.metadata);
-        match service.filter(|service| schedule::is_off(self.view, service)) {
-            Some(service) => vec![self.while_stopped(service)],
-            None => self.while_open(tag, listener),
+        match service.filter(|service| schedule::is_stopped_now(self.view, service)) {
+            Some(service) => vec![self.stopped_rule(service)],
+            None => self.running_rules(tag, listener),
         }
     }
 
     /// Adds the access rules and the pages.
-    fn complete(&self, mut rule: Rule) -> Rule {
+    fn with_policies(&self, mut rule: Rule) -> Rule {
         let app = lookup::service_of(self.view, &self.route.metadata).unwrap_or(&self.route.metadata);
-        let behind: Vec<_> = rule.split.iter().flat_map(|target| self.guarded_behind(target)).collect();
+        let behind: Vec<_> = rule.split.iter().flat_map(|target| self.protecting_objects(target)).collect();
         for meta in behind.into_iter().chain([app]) {
-            rule = Guards::of_object(self.view, meta).protect(rule);
+            rule = AccessRules::from_annotations(self.view, meta).protect(rule);
         }
-        if let Some(stop) = self.stop_of(&rule.split) {
+        if let Some(stop) = self.stop_reply_for(&rule.split) {
             (rule.stop, rule.split) = (Some(stop), Vec::new());
         }
-        Rule { sleep: schedule::sleep(self.view, app), ..rule }
+        Rule { sleep: schedule::sleep_policy(self.view, app), ..rule }
     }
 
     /// A target's Revision, and its Configuration unless that merely copies a Service's annotations. Their access
     /// rules hold for the whole split, since the Revision is chosen after them.
-    fn guarded_behind(&self, target: &Target) -> Vec<&'a ObjectMeta> {
+    fn protecting_objects(&self, target: &Target) -> Vec<&'a ObjectMeta> {
         let revision = revision_of(&target.pool).and_then(|key| self.view.get::<Revision>(&key));
         let Some(meta) = revision.map(|revision| &revision.metadata) else { return Vec::new() };
         let standalone =
             keys::label(meta, keys::CONFIGURATION).filter(|_| keys::label(meta, keys::SERVICE).is_none());
-        let configuration = standalone.and_then(|name| self.view.beside::<Configuration>(&self.key, name));
+        let configuration = standalone.and_then(|name| self.view.sibling::<Configuration>(&self.key, name));
         [meta].into_iter().chain(configuration.map(|configuration| &configuration.metadata)).collect()
     }
 
     /// The `stop-revision` serves if it can, and else the stop page.
-    fn while_stopped(&self, service: &ObjectMeta) -> Rule {
+    fn stopped_rule(&self, service: &ObjectMeta) -> Rule {
         let can_serve = |revision: &&Revision| {
             !revisions::is_stopped(self.view, revision)
-                && !Verdict::stored(revision.common(), READY).is_failed()
+                && !ConditionState::stored(revision.common(), READY).is_failed()
         };
         match schedule::stop_revision(self.view, service).filter(can_serve) {
             Some(revision) => Rule::to(pool_id(&Key::of(&revision.metadata))),
-            None => Rule { stop: Some(schedule::stop(self.view, service)), ..Rule::default() },
+            None => Rule { stop: Some(schedule::stop_reply(self.view, service)), ..Rule::default() },
         }
     }
 
     /// The stop page of a split that leads to stopped Revisions, which it does only if it has no others.
-    fn stop_of(&self, split: &[Target]) -> Option<Stop> {
+    fn stop_reply_for(&self, split: &[Target]) -> Option<Stop> {
         let revision = self.view.get::<Revision>(&revision_of(&split.first()?.pool)?)?;
         let app = lookup::service_of(self.view, &revision.metadata).unwrap_or(&self.route.metadata);
-        revisions::is_stopped(self.view, revision).then(|| schedule::stop(self.view, app))
+        revisions::is_stopped(self.view, revision).then(|| schedule::stop_reply(self.view, app))
     }
 
-    fn while_open(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
+    fn running_rules(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
         if self.traffic.is_empty() {
             return Vec::new();
         }
@@ -181,14 +184,15 @@ impl<'a> Splits<'a> {
             let edits = HeaderEdits { remove, set, add: Vec::new() };
             Vec::from_iter((edits != HeaderEdits::default()).then_some(Filter::RequestHeaders(edits)))
         };
-        let shares = || self.traffic.iter().map(|it| (it, it.percent.unwrap_or(0).clamp(0, 100) as u32));
+        let shares =
+            || self.traffic.iter().map(|target| (target, target.percent.unwrap_or(0).clamp(0, 100) as u32));
         let tagged = |tag: &str| Rule {
             filters: edits(vec![DEFAULT_ROUTE_HEADER.into()], header(TAG_HEADER, tag)),
             // During a rollout a tag stands for several Revisions.
             split: self.split(
                 shares()
-                    .filter(|(it, _)| it.tag.as_deref() == Some(tag))
-                    .map(|(it, share)| (it, share.max(1))),
+                    .filter(|(target, _)| target.tag.as_deref() == Some(tag))
+                    .map(|(target, share)| (target, share.max(1))),
             ),
             ..Rule::default()
         };
@@ -200,7 +204,10 @@ impl<'a> Splits<'a> {
             let public = target.url.as_deref().is_some_and(|url| !self.is_cluster_local(host_of(url)));
             public || listener == Listener::Internal
         };
-        let tags = self.tagged().filter(|it| by_header && offered(it)).filter_map(|it| it.tag.as_deref());
+        let tags = self
+            .tagged()
+            .filter(|target| by_header && offered(target))
+            .filter_map(|target| target.tag.as_deref());
         let mut rules: Vec<_> = tags
             .map(|tag| {
                 let headers = vec![(TAG_HEADER.into(), TextMatch::Exact(tag.into()))];
@@ -222,8 +229,9 @@ impl<'a> Splits<'a> {
             let name = target.revision_name.as_deref().unwrap_or_default();
             *weights.entry(Key::new(&self.key.namespace, name)).or_default() += weight;
         }
-        let stopped =
-            |key: &Key| self.view.get::<Revision>(key).is_some_and(|it| revisions::is_stopped(self.view, it));
+        let stopped = |key: &Key| {
+            self.view.get::<Revision>(key).is_some_and(|revision| revisions::is_stopped(self.view, revision))
+        };
         if !weights.keys().all(stopped) {
             weights.retain(|key, _| !stopped(key));
         }

@@ -11,7 +11,7 @@ use crate::apps::revisions;
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
 use crate::engine::View;
 use crate::model::Action;
-use crate::object::conditions::{ACCESS_READY, Conditions, Reporting, Verdict, not_owned};
+use crate::object::conditions::{ACCESS_READY, ConditionState, Conditions, HasStatus, not_owned};
 use crate::object::metadata::{child_of, inherit, is_alive, is_owned_by};
 use crate::routing::access;
 
@@ -24,8 +24,8 @@ const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
     keys::SKIP_MIN_SCALE,
 ];
 
-pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
-    let Some(stored) = view.get::<Service>(key).filter(|it| is_alive(&it.metadata)) else {
+pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
+    let Some(stored) = view.get::<Service>(key).filter(|service| is_alive(&service.metadata)) else {
         return Vec::new();
     };
     let mut service = Service::clone(stored);
@@ -34,23 +34,23 @@ pub(crate) fn plan(view: &View, key: &Key) -> Vec<Action> {
     if stored.spec.template.spec.has_defaults() {
         service.spec.template = stored.spec.template.clone();
     }
-    let mut plan = Plan { view, key, service, actions: Vec::new() };
+    let mut reconciler = ServiceReconciler { view, key, service, actions: Vec::new() };
 
-    let configuration = Verdict::check(plan.service.validate(None, view.settings()))
+    let configuration = ConditionState::check(reconciler.service.validate(None, view.settings()))
         .and_then(|()| wake_with::check(view, key))
-        .and_then(|()| plan.configuration());
+        .and_then(|()| reconciler.configuration());
     // The Route waits for the Configuration, so that it never names a Revision that is yet to be made.
     let route = match &configuration {
-        Ok((configuration, _)) => plan.route(configuration),
+        Ok((configuration, _)) => reconciler.route(configuration),
         Err(_) => Err(out_of_date(Kind::Route)),
     };
-    let configuration = configuration.map_or_else(|verdict| verdict, |(_, ready)| ready);
-    let status = plan.status(configuration, route.unwrap_or_else(|verdict| verdict));
-    plan.actions.extend(stored.report(status));
-    plan.actions
+    let configuration = configuration.map_or_else(|condition| condition, |(_, ready)| ready);
+    let status = reconciler.status(configuration, route.unwrap_or_else(|condition| condition));
+    reconciler.actions.extend(stored.status_update(status));
+    reconciler.actions
 }
 
-struct Plan<'a> {
+struct ServiceReconciler<'a> {
     view: &'a View<'a>,
     key: &'a Key,
     /// With its defaults, which the stored one lacks if it slipped past the webhook.
@@ -58,12 +58,13 @@ struct Plan<'a> {
     actions: Vec<Action>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ServiceReconciler<'a> {
     /// The Configuration and its readiness, once it has caught up with the Service.
-    fn configuration(&mut self) -> Result<(&'a Configuration, Verdict), Verdict> {
+    fn configuration(&mut self) -> Result<(&'a Configuration, ConditionState), ConditionState> {
         let meta = &self.service.metadata;
         let existing = self.view.get::<Configuration>(self.key);
-        let routes = existing.and_then(|it| keys::annotation(&it.metadata, keys::ROUTES));
+        let routes =
+            existing.and_then(|configuration| keys::annotation(&configuration.metadata, keys::ROUTES));
         let metadata = ObjectMeta {
             labels: inherit(
                 &meta.labels,
@@ -75,7 +76,7 @@ impl<'a> Plan<'a> {
                 &[NOT_FOR_THE_CONFIGURATION, keys::SERVICE_ONLY].concat(),
                 &[(keys::ROUTES, routes.or(meta.name.as_deref()))],
             ),
-            ..self.child(Kind::Configuration, existing.map(|it| &it.metadata))?
+            ..self.child(Kind::Configuration, existing.map(|configuration| &configuration.metadata))?
         };
         let spec = ConfigurationSpec { template: self.service.spec.template.clone() };
         let Some(existing) = existing else {
@@ -92,7 +93,7 @@ impl<'a> Plan<'a> {
         Ok((existing, ready))
     }
 
-    fn route(&mut self, configuration: &Configuration) -> Result<Verdict, Verdict> {
+    fn route(&mut self, configuration: &Configuration) -> Result<ConditionState, ConditionState> {
         self.check_revision_name(configuration)?;
         let meta = &self.service.metadata;
         let existing = self.view.get::<Route>(self.key);
@@ -103,7 +104,7 @@ impl<'a> Plan<'a> {
                 &[&[keys::LAST_APPLIED, keys::STOPPED], keys::SERVICE_ONLY].concat(),
                 &[],
             ),
-            ..self.child(Kind::Route, existing.map(|it| &it.metadata))?
+            ..self.child(Kind::Route, existing.map(|route| &route.metadata))?
         };
         let mut spec = RouteSpec { traffic: self.service.spec.traffic.clone() };
         for target in spec.traffic.iter_mut().filter(|target| target.revision_name.is_none()) {
@@ -119,8 +120,8 @@ impl<'a> Plan<'a> {
                 .push(Action::Update(Route { metadata, spec, status: existing.status.clone() }.into()));
         }
         let ready = existing.readiness().filter(|_| same_spec).ok_or_else(|| out_of_date(Kind::Route))?;
-        if ready.is_ok() && !follows_latest(existing, configuration) {
-            return Err(Verdict::pending(
+        if ready.is_ok() && !routes_to_latest(existing, configuration) {
+            return Err(ConditionState::pending(
                 "TrafficNotMigrated",
                 "Traffic is not yet migrated to the latest Revision.",
             ));
@@ -129,18 +130,20 @@ impl<'a> Plan<'a> {
     }
 
     /// A name that the user chose must not send traffic to some other Revision of that name.
-    fn check_revision_name(&self, configuration: &Configuration) -> Result<(), Verdict> {
+    fn check_revision_name(&self, configuration: &Configuration) -> Result<(), ConditionState> {
         let name = revisions::chosen_name(configuration);
-        match name.and_then(|name| self.view.beside::<Revision>(self.key, name)) {
-            Some(revision) if !configuration::stands_for(revision, configuration, self.view.settings()) => {
-                Err(Verdict::failed("RevisionNameTaken", configuration::name_taken(revision)))
+        match name.and_then(|name| self.view.sibling::<Revision>(self.key, name)) {
+            Some(revision)
+                if !configuration::matches_template(revision, configuration, self.view.settings()) =>
+            {
+                Err(ConditionState::failed("RevisionNameTaken", configuration::name_taken(revision)))
             }
             _ => Ok(()),
         }
     }
 
     /// The metadata to build a child on: the existing child's, which must be ours, or else new.
-    fn child(&self, kind: Kind, existing: Option<&ObjectMeta>) -> Result<ObjectMeta, Verdict> {
+    fn child(&self, kind: Kind, existing: Option<&ObjectMeta>) -> Result<ObjectMeta, ConditionState> {
         match existing {
             None => Ok(child_of(Kind::Service, &self.service.metadata, &self.key.name)),
             Some(meta) if is_owned_by(meta, &self.service.metadata) => Ok(meta.clone()),
@@ -148,24 +151,27 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn status(&self, configuration_ready: Verdict, route_ready: Verdict) -> ServiceStatus {
+    fn status(&self, configuration_ready: ConditionState, route_ready: ConditionState) -> ServiceStatus {
         let meta = &self.service.metadata;
+        let configuration = self
+            .view
+            .get::<Configuration>(self.key)
+            .filter(|configuration| is_owned_by(&configuration.metadata, meta));
         let configuration =
-            self.view.get::<Configuration>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
-        let configuration = configuration.and_then(|it| it.status.clone()).unwrap_or_default();
-        let route = self.view.get::<Route>(self.key).filter(|it| is_owned_by(&it.metadata, meta));
-        let route = route.and_then(|it| it.status.clone()).unwrap_or_default();
+            configuration.and_then(|configuration| configuration.status.clone()).unwrap_or_default();
+        let route = self.view.get::<Route>(self.key).filter(|route| is_owned_by(&route.metadata, meta));
+        let route = route.and_then(|route| route.status.clone()).unwrap_or_default();
         let conditions = Conditions::after(self.service.common(), self.view.now)
             .require("ConfigurationsReady", configuration_ready.clone())
             .require("RoutesReady", route_ready)
-            .inform_if(DEPENDENCIES_READY, wake_with::verdict(self.view, meta))
-            .warn_if(ACCESS_READY, access::fault(self.view, meta));
+            .info_if(DEPENDENCIES_READY, wake_with::condition(self.view, meta))
+            .warn_if(ACCESS_READY, access::blocked_condition(self.view, meta));
         let (conditions, annotations) =
-            stop_status::report(self.view, meta, self.service.common(), conditions);
+            stop_status::add_conditions(self.view, meta, self.service.common(), conditions);
         // When a Revision fails the Route only notes its absence; the Configuration has the cause.
         let common = match configuration_ready.is_failed() {
             true => conditions.with_ready(configuration_ready, meta),
-            false => conditions.sum_up(meta),
+            false => conditions.aggregate(meta),
         };
         ServiceStatus {
             common: Status { annotations, ..common },
@@ -178,12 +184,14 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn follows_latest(route: &Route, configuration: &Configuration) -> bool {
+fn routes_to_latest(route: &Route, configuration: &Configuration) -> bool {
     let latest = configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_ref());
     let served = route.status.iter().flat_map(|status| &status.traffic);
-    served.filter(|it| it.latest_revision == Some(true)).all(|it| it.revision_name.as_ref() == latest)
+    served
+        .filter(|target| target.latest_revision == Some(true))
+        .all(|target| target.revision_name.as_ref() == latest)
 }
 
-fn out_of_date(kind: Kind) -> Verdict {
-    Verdict::pending("OutOfDate", format!("Waiting for the {kind} to catch up with the Service."))
+fn out_of_date(kind: Kind) -> ConditionState {
+    ConditionState::pending("OutOfDate", format!("Waiting for the {kind} to catch up with the Service."))
 }

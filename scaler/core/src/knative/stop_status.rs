@@ -5,20 +5,20 @@ use tidegate_api::{CLOSED, Period, STOPPED, Status, is_stopped, keys, pages};
 
 use crate::apps::schedule;
 use crate::engine::View;
-use crate::object::conditions::{Conditions, PAGES_READY, Verdict};
-use crate::object::metadata::Strings;
+use crate::object::conditions::{ConditionState, Conditions, PAGES_READY};
+use crate::object::metadata::StringMap;
 
 /// Adds the conditions, each only while it has something to say, and gives the status's annotations.
-pub(crate) fn report<'a>(
+pub(crate) fn add_conditions<'a>(
     view: &View,
     meta: &ObjectMeta,
     stored: Option<&Status>,
     mut to: Conditions<'a>,
-) -> (Conditions<'a>, Strings) {
-    let mut annotations = Strings::new();
-    let mut stopped =
-        is_stopped(meta).then(|| Verdict::ok_because("Manual", "It stays stopped until it is resumed."));
-    if let Some((schedule, period)) = schedule::schedule(view, meta) {
+) -> (Conditions<'a>, StringMap) {
+    let mut annotations = StringMap::new();
+    let mut stopped = is_stopped(meta)
+        .then(|| ConditionState::ok_because("Manual", "It stays stopped until it is resumed."));
+    if let Some((schedule, period)) = schedule::current(view, meta) {
         let next = schedule.next_change(view.now);
         annotations.extend(next.map(|(at, _)| (keys::NEXT_CHANGE.into(), at.to_string())));
         let message = next.map_or("No change is in sight.".into(), |(at, next)| {
@@ -29,12 +29,12 @@ pub(crate) fn report<'a>(
             Period::Open => "Open",
             Period::Warm => "Warm",
         };
-        let verdict = Verdict::ok_because(reason, message);
-        stopped = stopped.or_else(|| (period == Period::Closed).then(|| verdict.clone()));
-        to = to.inform("Scheduled", verdict);
+        let condition = ConditionState::ok_because(reason, message);
+        stopped = stopped.or_else(|| (period == Period::Closed).then(|| condition.clone()));
+        to = to.info("Scheduled", condition);
     }
     if let Some(stopped) = stopped {
-        to = to.inform(STOPPED, stopped);
+        to = to.info(STOPPED, stopped);
     }
     (to.warn_if(PAGES_READY, page_fault(view, meta, stored)), annotations)
 }
@@ -48,16 +48,18 @@ fn change(from: Period, to: Period) -> &'static str {
     }
 }
 
-fn page_fault(view: &View, meta: &ObjectMeta, stored: Option<&Status>) -> Option<Verdict> {
+fn page_fault(view: &View, meta: &ObjectMeta, stored: Option<&Status>) -> Option<ConditionState> {
     for key in pages::stop_page(meta, view.settings()).into_iter().chain(pages::waiting_page(meta).flatten())
     {
         match view.page(&key) {
             // It is being fetched, as after a restart, so the last word stands.
-            None => return Some(Verdict::stored(stored, PAGES_READY)).filter(Verdict::is_failed),
+            None => {
+                return Some(ConditionState::stored(stored, PAGES_READY)).filter(ConditionState::is_failed);
+            }
             Some(Ok(_)) => {}
             Some(Err(error)) => {
                 let reason = if *error == pages::PageError::Missing { "PageMissing" } else { "PageInvalid" };
-                return Some(Verdict::failed(
+                return Some(ConditionState::failed(
                     reason,
                     format!("The built-in page serves: ConfigMap {key} {error}"),
                 ));
@@ -68,6 +70,6 @@ fn page_fault(view: &View, meta: &ObjectMeta, stored: Option<&Status>) -> Option
     schedule::stop_revision(view, meta).is_none().then(|| {
         let message =
             format!("The stop page serves: stop-revision {name:?} is no Revision of this Service; name one");
-        Verdict::failed("StopRevisionMissing", message)
+        ConditionState::failed("StopRevisionMissing", message)
     })
 }

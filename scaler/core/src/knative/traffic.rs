@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tidegate_api::{Configuration, Key, Kind, Revision, Route, TrafficTarget, keys};
 
 use crate::engine::View;
-use crate::object::conditions::{READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, READY};
 use crate::rollout::Latest;
 
 /// The traffic for status, without URLs. One bad target spoils it all, even one with no share.
@@ -13,16 +13,16 @@ pub(super) fn resolve(
     view: &View,
     route: &Route,
     latest: &BTreeMap<String, Latest>,
-) -> Result<Vec<TrafficTarget>, Verdict> {
+) -> Result<Vec<TrafficTarget>, ConditionState> {
     let mut traffic = Vec::new();
-    let mut worst: Option<Verdict> = None;
+    let mut worst: Option<ConditionState> = None;
     for target in &route.spec.traffic {
         match ready_revision(view, route, target) {
             Ok(name) => match target.configuration_name.as_ref().and_then(|name| latest.get(name)) {
                 Some(latest) => spread(&mut traffic, target, latest),
                 None => merge(&mut traffic, target, name),
             },
-            Err(verdict) => worst = worst.filter(Verdict::is_failed).or(Some(verdict)),
+            Err(condition) => worst = worst.filter(ConditionState::is_failed).or(Some(condition)),
         }
     }
     worst.map_or(Ok(traffic), Err)
@@ -34,7 +34,7 @@ pub(crate) fn expected(view: &View, route: &Route) -> Option<Vec<TrafficTarget>>
     let mut traffic = Vec::new();
     for target in &route.spec.traffic {
         let name = target.revision_name.as_ref().or_else(|| {
-            let configuration = view.beside::<Configuration>(&key, target.configuration_name.as_ref()?)?;
+            let configuration = view.sibling::<Configuration>(&key, target.configuration_name.as_ref()?)?;
             configuration.status.as_ref()?.latest_created_revision_name.as_ref()
         })?;
         revision(view, route, name).ok()?;
@@ -48,10 +48,10 @@ fn spread(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, latest: &Lat
     let Some(percent) = target.percent.filter(|percent| *percent > 0) else {
         return merge(traffic, target, &latest.revision);
     };
-    let of = |share: u32| percent * i64::from(share) / 100;
-    let mut rest = latest.shares.iter().fold(percent, |rest, (_, share)| rest - of(*share));
+    let portion = |share: u32| percent * i64::from(share) / 100;
+    let mut rest = latest.shares.iter().fold(percent, |rest, (_, share)| rest - portion(*share));
     for (revision, share) in &latest.shares {
-        let percent = of(*share) + std::mem::take(&mut rest);
+        let percent = portion(*share) + std::mem::take(&mut rest);
         if percent > 0 {
             merge(traffic, &TrafficTarget { percent: Some(percent), ..target.clone() }, revision);
         }
@@ -76,44 +76,53 @@ fn merge(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, revision: &st
     }
 }
 
-fn ready_revision<'a>(view: &View<'a>, route: &Route, target: &'a TrafficTarget) -> Result<&'a str, Verdict> {
+fn ready_revision<'a>(
+    view: &View<'a>,
+    route: &Route,
+    target: &'a TrafficTarget,
+) -> Result<&'a str, ConditionState> {
     if let Some(name) = &target.revision_name {
-        let ready = Verdict::stored(revision(view, route, name)?.common(), READY);
+        let ready = ConditionState::stored(revision(view, route, name)?.common(), READY);
         return if ready.is_ok() { Ok(name) } else { Err(unready(Kind::Revision, name, &ready)) };
     }
     let name = target.configuration_name.as_deref().unwrap_or_default();
-    let configuration = view.beside::<Configuration>(&Key::of(&route.metadata), name);
+    let configuration = view.sibling::<Configuration>(&Key::of(&route.metadata), name);
     let configuration = configuration.ok_or_else(|| missing(Kind::Configuration, name))?;
     match configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_ref()) {
         Some(latest) => revision(view, route, latest).map(|_| latest.as_str()),
-        None => Err(unready(Kind::Configuration, name, &Verdict::stored(configuration.common(), READY))),
+        None => {
+            Err(unready(Kind::Configuration, name, &ConditionState::stored(configuration.common(), READY)))
+        }
     }
 }
 
-fn revision<'w>(view: &View<'w>, route: &Route, name: &str) -> Result<&'w Revision, Verdict> {
-    let revision = view.beside::<Revision>(&Key::of(&route.metadata), name);
+fn revision<'s>(view: &View<'s>, route: &Route, name: &str) -> Result<&'s Revision, ConditionState> {
+    let revision = view.sibling::<Revision>(&Key::of(&route.metadata), name);
     let revision = revision.ok_or_else(|| missing(Kind::Revision, name))?;
     match keys::label(&route.metadata, keys::SERVICE) {
         Some(service) if keys::label(&revision.metadata, keys::SERVICE) != Some(service) => {
             let message =
                 format!("Revision {name:?} does not belong to Service {service:?}. Name one that does.");
-            Err(Verdict::failed("RevisionNotOwned", message))
+            Err(ConditionState::failed("RevisionNotOwned", message))
         }
         _ => Ok(revision),
     }
 }
 
-fn missing(kind: Kind, name: &str) -> Verdict {
-    Verdict::failed(&format!("{kind}Missing"), format!("{kind} {name:?} referenced in traffic not found."))
+fn missing(kind: Kind, name: &str) -> ConditionState {
+    ConditionState::failed(
+        &format!("{kind}Missing"),
+        format!("{kind} {name:?} referenced in traffic not found."),
+    )
 }
 
-fn unready(kind: Kind, name: &str, ready: &Verdict) -> Verdict {
+fn unready(kind: Kind, name: &str, ready: &ConditionState) -> ConditionState {
     let message = match (kind, ready.is_failed()) {
         (Kind::Revision, true) => format!("Revision {name:?} failed to become ready."),
         (Kind::Revision, false) => format!("Revision {name:?} is not yet ready."),
         (_, true) => format!("Configuration {name:?} does not have any ready Revision."),
         (_, false) => format!("Configuration {name:?} is waiting for a Revision to become ready."),
     };
-    let verdict = if ready.is_failed() { Verdict::failed } else { Verdict::pending };
-    verdict("RevisionMissing", message)
+    let condition = if ready.is_failed() { ConditionState::failed } else { ConditionState::pending };
+    condition("RevisionMissing", message)
 }

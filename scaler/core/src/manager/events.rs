@@ -3,35 +3,41 @@
 use tidegate_api::{Object, Status};
 
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
-use crate::engine::World;
-use crate::model::{Action, Notice};
-use crate::object::conditions::{ACCESS_READY, CERTIFICATE_READY, PAGES_READY, READY, Reporting, Verdict};
+use crate::engine::Store;
+use crate::model::{Action, Event};
+use crate::object::conditions::{
+    ACCESS_READY, CERTIFICATE_READY, ConditionState, HasStatus, PAGES_READY, READY,
+};
 use crate::revision::RESERVE_READY;
 
 /// What to say if the action succeeds.
-pub(super) fn of_success(action: &Action, world: &World) -> Vec<Notice> {
-    let asides = [ACCESS_READY, CERTIFICATE_READY, DEPENDENCIES_READY, PAGES_READY, RESERVE_READY]
-        .map(|name| of_aside(action, world, name));
-    let mut notices =
-        Vec::from_iter(of_progress(action, world).into_iter().chain(asides.into_iter().flatten()));
-    notices.dedup_by(|a, b| a.message == b.message);
-    notices
+pub(super) fn on_success(action: &Action, store: &Store) -> Vec<Event> {
+    let secondary = [ACCESS_READY, CERTIFICATE_READY, DEPENDENCIES_READY, PAGES_READY, RESERVE_READY]
+        .map(|name| for_secondary_condition(action, store, name));
+    let mut events = Vec::from_iter(
+        for_readiness_or_deletion(action, store).into_iter().chain(secondary.into_iter().flatten()),
+    );
+    events.dedup_by(|a, b| a.message == b.message);
+    events
 }
 
 /// A condition that can fail without `Ready` saying so.
-fn of_aside(action: &Action, world: &World, name: &str) -> Option<Notice> {
+fn for_secondary_condition(action: &Action, store: &Store, name: &str) -> Option<Event> {
     let Action::UpdateStatus(object) = action else { return None };
-    let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), name);
-    let is_notable = |verdict: &Verdict| verdict.is_failed() || wake_with::names_a_stop(verdict);
-    let after = Some(Verdict::stored(status(object), name)).filter(|it| is_notable(it) && *it != before)?;
-    Some(Notice { about: object.clone(), warning: true, reason: after.reason, message: after.message })
+    let before = ConditionState::stored(store.get(object.kind(), &object.key()).and_then(status), name);
+    let is_notable =
+        |condition: &ConditionState| condition.is_failed() || wake_with::has_stopped_dependency(condition);
+    let after = Some(ConditionState::stored(status(object), name))
+        .filter(|condition| is_notable(condition) && *condition != before)?;
+    Some(Event { about: object.clone(), warning: true, reason: after.reason, message: after.message })
 }
 
-fn of_progress(action: &Action, world: &World) -> Option<Notice> {
+fn for_readiness_or_deletion(action: &Action, store: &Store) -> Option<Event> {
     match action {
         Action::UpdateStatus(object) => {
-            let before = Verdict::stored(world.get(object.kind(), &object.key()).and_then(status), READY);
-            let after = Verdict::stored(Some(status(object)?), READY);
+            let before =
+                ConditionState::stored(store.get(object.kind(), &object.key()).and_then(status), READY);
+            let after = ConditionState::stored(Some(status(object)?), READY);
             if after.is_pending() || (before.status, &before.reason) == (after.status, &after.reason) {
                 return None;
             }
@@ -41,9 +47,9 @@ fn of_progress(action: &Action, world: &World) -> Option<Notice> {
             } else {
                 (after.reason.clone(), after.message.clone())
             };
-            Some(Notice { about: object.clone(), warning: after.is_failed(), reason, message })
+            Some(Event { about: object.clone(), warning: after.is_failed(), reason, message })
         }
-        Action::Delete(object @ Object::Revision(_)) => Some(Notice {
+        Action::Delete(object @ Object::Revision(_)) => Some(Event {
             about: object.clone(),
             warning: false,
             reason: "Collected".into(),

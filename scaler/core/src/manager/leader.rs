@@ -9,42 +9,42 @@ use tidegate_proto::{EndpointId, PoolId};
 
 use super::config::Config;
 use super::{claim_release, warnings};
-use crate::engine::{Agenda, Planner, Task, Topic, View, World};
+use crate::engine::{Dependency, Reconciler, Store, Task, View, WorkQueue};
 use crate::gateway_api;
 use crate::knative::{configuration, domain_mapping, retention, route, service};
-use crate::model::{Action, Bulletin, Directive, GatewayId, Notice, pool_id};
-use crate::overview::{self, Leader, Live, Overview, Query};
-use crate::replicas::{Fleet, Interim, Ledger, Quorum, QuorumChange, Unlisted};
+use crate::model::{Action, Event, GatewayId, PeerReport, SlotGrant, pool_id};
+use crate::overview::{self, Leader, LeaderData, Overview, Query};
+use crate::replicas::{GatewayReplicas, Interim, Ledger, Quorum, QuorumChange, Unlisted};
 use crate::revision::{self, Activity, ColdStart};
 use crate::{existing, ingress};
 
 #[derive(Debug)]
-pub(super) struct Lead {
-    fleet: Fleet,
+pub(super) struct LeaderState {
+    gateways: GatewayReplicas,
     ledger: Ledger,
     quorum: Quorum,
     /// Set once the Lease has run out. From then on it only grants slots.
     interim: Option<Interim>,
     activities: BTreeMap<PoolId, Activity>,
-    /// The warnings that each planner gave last time, which are not given again.
+    /// The warnings that each reconciler gave last time, which are not given again.
     warned: BTreeMap<Task, Vec<String>>,
     since: Timestamp,
     /// Those that have ended since the last step, each with its Revision.
     pub cold_starts: Vec<(Key, ColdStart)>,
 }
 
-impl Lead {
+impl LeaderState {
     pub fn new(
         config: &Config,
-        gateways: &BTreeMap<GatewayId, bool>,
+        members: &BTreeMap<GatewayId, bool>,
         unlisted: &Unlisted,
         quorum: &BTreeSet<GatewayId>,
         now: Timestamp,
     ) -> Self {
-        let fleet = Fleet::new(gateways, unlisted, config.alone, now);
+        let gateways = GatewayReplicas::new(members, unlisted, config.alone, now);
         Self {
-            ledger: Ledger::new(fleet.ids(), now),
-            fleet,
+            ledger: Ledger::new(gateways.ids(), now),
+            gateways,
             quorum: Quorum::new(&config.gateway, quorum, now),
             interim: None,
             activities: BTreeMap::new(),
@@ -55,7 +55,7 @@ impl Lead {
     }
 
     pub fn unlisted(&self) -> Unlisted {
-        self.fleet.unlisted()
+        self.gateways.unlisted()
     }
 
     pub fn holds_lease(&self) -> bool {
@@ -64,13 +64,13 @@ impl Lead {
 
     /// Goes on as the interim leader after a Lease that ran out at `expiry`, if that is safe.
     pub fn into_interim(self, expiry: Timestamp) -> Option<Self> {
-        let interim = self.quorum.begin_interim(&self.fleet, expiry)?;
-        // No planner takes samples out of the activities in an interim, so they would grow without bound.
+        let interim = self.quorum.begin_interim(&self.gateways, expiry)?;
+        // No reconciler takes samples out of the activities in an interim, so they would grow without bound.
         Some(Self { interim: Some(interim), activities: BTreeMap::new(), ..self })
     }
 
     pub fn is_interim_over(&self, now: Timestamp) -> bool {
-        self.interim.as_ref().is_some_and(|interim| interim.is_over(&self.fleet, now))
+        self.interim.as_ref().is_some_and(|interim| interim.is_over(&self.gateways, now))
     }
 
     pub fn record_quorum(&mut self, quorum: &BTreeSet<GatewayId>) {
@@ -83,133 +83,149 @@ impl Lead {
 
     pub fn set_gateways(
         &mut self,
-        gateways: &BTreeMap<GatewayId, bool>,
-        agenda: &mut Agenda,
+        members: &BTreeMap<GatewayId, bool>,
+        queue: &mut WorkQueue,
         now: Timestamp,
     ) {
-        self.fleet.set_members(gateways, now);
-        self.ledger.review(&self.fleet, self.quorum.earlier_interim_ends(), now);
-        agenda.touch([Topic::Fleet]);
+        self.gateways.set_members(members, now);
+        self.ledger.review(&self.gateways, self.quorum.earlier_interim_ends(), now);
+        queue.invalidate([Dependency::Gateways]);
     }
 
-    pub fn review(&mut self, agenda: &mut Agenda, now: Timestamp) {
-        let mut changed = self.fleet.review(now);
-        changed |= self.quorum.review(&self.fleet, now);
-        changed |= self.ledger.review(&self.fleet, self.quorum.earlier_interim_ends(), now);
+    pub fn review(&mut self, queue: &mut WorkQueue, now: Timestamp) {
+        let mut changed = self.gateways.review(now);
+        changed |= self.quorum.review(&self.gateways, now);
+        changed |= self.ledger.review(&self.gateways, self.quorum.earlier_interim_ends(), now);
         if changed {
-            agenda.touch([Topic::Fleet]);
+            queue.invalidate([Dependency::Gateways]);
         }
     }
 
-    pub fn hear(&mut self, from: &GatewayId, bulletin: Bulletin, agenda: &mut Agenda, now: Timestamp) {
-        if self.interim.as_ref().is_some_and(|interim| interim.ignores(from, &bulletin)) {
+    pub fn on_report(
+        &mut self,
+        from: &GatewayId,
+        peer_report: PeerReport,
+        queue: &mut WorkQueue,
+        now: Timestamp,
+    ) {
+        if self.interim.as_ref().is_some_and(|interim| interim.ignores(from, &peer_report)) {
             return;
         }
-        agenda.touch(self.ledger.hear(from, &bulletin, self.interim.as_ref(), now).then_some(Topic::Fleet));
-        for (pool, report) in &bulletin.report.pools {
+        queue.invalidate(
+            self.ledger
+                .on_report(from, &peer_report, self.interim.as_ref(), now)
+                .then_some(Dependency::Gateways),
+        );
+        for (pool, report) in &peer_report.report.pools {
             if let Some(activity) = self.activities.get_mut(pool) {
-                activity.diary.hear(report, bulletin.report.clock, now);
+                activity.history.on_report(report, peer_report.report.clock, now);
             }
         }
-        let (topics, samples) = self.fleet.hear(from, bulletin, now);
-        agenda.touch(topics);
+        let (dependencies, samples) = self.gateways.on_report(from, peer_report, now);
+        queue.invalidate(dependencies);
         for (pool, sample) in samples {
             if let Some(activity) = self.activities.get_mut(&pool) {
-                activity.diary.traffic.count(sample.0, &sample.1, now);
+                activity.history.traffic.record_load(sample.0, &sample.1, now);
                 activity.samples.push(sample);
             }
         }
     }
 
     pub fn image_pulled(&mut self, instance: &EndpointId, now: Timestamp) {
-        self.activities.values_mut().for_each(|activity| activity.diary.image_pulled(instance, now));
+        self.activities.values_mut().for_each(|activity| activity.history.image_pulled(instance, now));
     }
 
-    pub fn overview(&self, world: &World, query: &Query, now: Timestamp) -> Overview {
-        let (gateways, silent_gateways) = self.fleet.census();
-        let live = Live { fleet: &self.fleet, activities: &self.activities };
+    pub fn overview(&self, store: &Store, query: &Query, now: Timestamp) -> Overview {
+        let (gateways, silent_gateways) = self.gateways.count_alive_and_silent();
+        let live = LeaderData { gateways: &self.gateways, activities: &self.activities };
         let leader = Some(Leader { since: self.since, gateways, silent_gateways });
         Overview {
             at: now,
             leader,
-            apps: overview::apps(world, Some(live), query, now),
+            apps: overview::apps(store, Some(live), query, now),
             warnings: Vec::new(),
         }
     }
 
-    pub fn directives(&mut self, now: Timestamp) -> Vec<(GatewayId, Directive)> {
-        self.ledger.directives(now)
+    pub fn due_grants(&mut self, now: Timestamp) -> Vec<(GatewayId, SlotGrant)> {
+        self.ledger.due_grants(now)
     }
 
-    pub fn plan(
+    pub fn reconcile(
         &mut self,
-        planner: Planner,
+        reconciler: Reconciler,
         view: &View,
         key: &Key,
         config: &Config,
-        notices: &mut Vec<Notice>,
+        events: &mut Vec<Event>,
     ) -> Vec<Action> {
-        if !self.holds_lease() && planner != Planner::Slots {
+        if !self.holds_lease() && reconciler != Reconciler::Slots {
             return Vec::new();
         }
         let mut warnings =
-            planner.reports_on().map_or_else(Vec::new, |kind| warnings::warnings(view, kind, key));
-        let actions = match planner {
-            Planner::Service => service::plan(view, key),
-            Planner::Configuration => configuration::plan(view, key),
-            Planner::Retention => retention::plan(view, key, &self.fleet),
-            Planner::Route => {
-                route::plan(view, key, &self.fleet, &self.activities, config.internal_service.as_ref())
-            }
-            Planner::Mapping => domain_mapping::plan(view, key, &self.fleet),
-            Planner::Claim => claim_release::plan_release(view, key),
-            Planner::KubeService => {
-                let (mut actions, own) = existing::plan(view, key);
-                actions.extend(gateway_api::address::plan_release(view, key));
+            reconciler.warns_about().map_or_else(Vec::new, |kind| warnings::warnings(view, kind, key));
+        let actions = match reconciler {
+            Reconciler::Service => service::reconcile(view, key),
+            Reconciler::Configuration => configuration::reconcile(view, key),
+            Reconciler::Retention => retention::reconcile(view, key, &self.gateways),
+            Reconciler::Route => route::reconcile(
+                view,
+                key,
+                &self.gateways,
+                &self.activities,
+                config.internal_service.as_ref(),
+            ),
+            Reconciler::Mapping => domain_mapping::reconcile(view, key, &self.gateways),
+            Reconciler::Claim => claim_release::release_unused(view, key),
+            Reconciler::KubeService => {
+                let (mut actions, own) = existing::reconcile(view, key);
+                actions.extend(gateway_api::address::release_unused(view, key));
                 warnings.extend(own);
                 actions
             }
-            Planner::Ingress => {
-                let (actions, own) = ingress::plan(view, key);
+            Reconciler::Ingress => {
+                let (actions, own) = ingress::reconcile(view, key);
                 warnings.extend(own);
                 actions
             }
-            Planner::GatewayClass => Vec::from_iter(gateway_api::class::plan(view, key)),
-            Planner::Gateway => gateway_api::gateway::plan(view, key),
-            Planner::HttpRoute => Vec::from_iter(gateway_api::route::plan::<HttpMatch>(view, key)),
-            Planner::GrpcRoute => Vec::from_iter(gateway_api::route::plan::<GrpcMatch>(view, key)),
-            Planner::BackendTls => Vec::from_iter(gateway_api::backend_tls::plan(view, key)),
-            Planner::Revision => existing::translate(view, key, self.plan_revision(view, key, notices)),
-            Planner::Slots => {
+            Reconciler::GatewayClass => Vec::from_iter(gateway_api::class::reconcile(view, key)),
+            Reconciler::Gateway => gateway_api::gateway::reconcile(view, key),
+            Reconciler::HttpRoute => Vec::from_iter(gateway_api::route::reconcile::<HttpMatch>(view, key)),
+            Reconciler::GrpcRoute => Vec::from_iter(gateway_api::route::reconcile::<GrpcMatch>(view, key)),
+            Reconciler::BackendTls => Vec::from_iter(gateway_api::backend_tls::reconcile(view, key)),
+            Reconciler::Revision => {
+                existing::redirect_writes(view, key, self.reconcile_revision(view, key, events))
+            }
+            Reconciler::Slots => {
                 let (interim, earlier_interim_ends) =
                     (self.interim.as_ref(), self.quorum.earlier_interim_ends());
-                self.ledger.plan(view, key, &self.fleet, interim, earlier_interim_ends);
+                self.ledger.reconcile(view, key, &self.gateways, interim, earlier_interim_ends);
                 Vec::new()
             }
             // Every scaler runs the others.
             _ => Vec::new(),
         };
-        self.warn((planner, key.clone()), warnings, notices);
+        self.warn((reconciler, key.clone()), warnings, events);
         actions
     }
 
-    fn warn(&mut self, task: Task, warnings: Vec<Notice>, notices: &mut Vec<Notice>) {
+    fn warn(&mut self, task: Task, warnings: Vec<Event>, events: &mut Vec<Event>) {
         let before = self.warned.remove(&task).unwrap_or_default();
         if !warnings.is_empty() {
-            self.warned.insert(task, warnings.iter().map(|it| it.message.clone()).collect());
+            self.warned.insert(task, warnings.iter().map(|warning| warning.message.clone()).collect());
         }
-        notices.extend(warnings.into_iter().filter(|it| !before.contains(&it.message)));
+        events.extend(warnings.into_iter().filter(|warning| !before.contains(&warning.message)));
     }
 
-    fn plan_revision(&mut self, view: &View, key: &Key, notices: &mut Vec<Notice>) -> Vec<Action> {
+    fn reconcile_revision(&mut self, view: &View, key: &Key, events: &mut Vec<Event>) -> Vec<Action> {
         let pool = pool_id(key);
         if view.get::<Revision>(key).is_none() || view.workload(key).is_none() {
             self.activities.remove(&pool);
-            return revision::plan(view, key, &self.fleet, &mut Activity::default(), notices);
+            return revision::reconcile(view, key, &self.gateways, &mut Activity::default(), events);
         }
         let activity = self.activities.entry(pool).or_default();
-        let actions = revision::plan(view, key, &self.fleet, activity, notices);
-        self.cold_starts.extend(activity.diary.finished.drain(..).map(|start| (key.clone(), start)));
+        let actions = revision::reconcile(view, key, &self.gateways, activity, events);
+        self.cold_starts.extend(activity.history.finished.drain(..).map(|start| (key.clone(), start)));
         actions
     }
 }

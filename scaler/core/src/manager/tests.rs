@@ -9,7 +9,7 @@ use super::config::Config;
 use super::engine::{BULK_TASKS_PER_STEP, Engine, MAX_BACKLOG_AGE};
 use crate::model::{GatewayId, Message, Observation, Scale, Workload};
 
-const CROWD: usize = 20 * BULK_TASKS_PER_STEP;
+const MANY: usize = 20 * BULK_TASKS_PER_STEP;
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
@@ -78,14 +78,14 @@ fn serving(objects: impl Iterator<Item = Value>) -> Engine {
     }
     engine.receive(Message::GatewayConnected, NOW);
     let first = settle(&mut engine).into_iter().flatten().next().unwrap();
-    assert!(first.complete && first.routes.len() >= CROWD, "the first table is whole");
+    assert!(first.complete && first.routes.len() >= MANY, "the first table is whole");
     engine
 }
 
 #[test]
 fn adding_an_ingress_recompiles_no_other_on_its_host() {
-    let mut engine = serving((0..CROWD).map(ingress));
-    for number in [CROWD, CROWD + 1] {
+    let mut engine = serving((0..MANY).map(ingress));
+    for number in [MANY, MANY + 1] {
         // `tidegate run` observes its settings again at each edit.
         engine.observe(Observation::Settings(Default::default()), NOW);
         observe(&mut engine, ingress(number));
@@ -96,16 +96,16 @@ fn adding_an_ingress_recompiles_no_other_on_its_host() {
 
 #[test]
 fn adding_a_route_recompiles_no_other_of_its_gateway() {
-    let mut engine = serving((0..CROWD).map(http_route).chain([gateway(CROWD)]));
-    observe(&mut engine, http_route(CROWD));
-    observe(&mut engine, gateway(CROWD + 1));
+    let mut engine = serving((0..MANY).map(http_route).chain([gateway(MANY)]));
+    observe(&mut engine, http_route(MANY));
+    observe(&mut engine, gateway(MANY + 1));
     let [Some(update)] = &settle(&mut engine)[..] else { panic!("it took more than one step") };
     assert_eq!(update.routes.len(), 1);
 }
 
 #[test]
 fn a_pool_changes_at_once_while_the_routes_of_a_large_change_wait_for_each_other() {
-    let mut engine = serving((0..CROWD).map(ingress));
+    let mut engine = serving((0..MANY).map(ingress));
     observe(&mut engine, service(81));
     let first = engine.step(NOW).update.unwrap();
     assert!(first.routes.is_empty() && first.pools.values().all(Option::is_some));
@@ -117,14 +117,14 @@ fn a_pool_changes_at_once_while_the_routes_of_a_large_change_wait_for_each_other
     assert!(second.routes.is_empty() && second.pools.contains_key(&PoolId::new("revision/ns/nap")));
 
     let last = settle(&mut engine).into_iter().flatten().next().unwrap();
-    assert_eq!(last.routes.len(), CROWD);
+    assert_eq!(last.routes.len(), MANY);
     assert_eq!(last.pools.get(&PoolId::new("service/ns/app:80")), Some(&None));
 }
 
 #[test]
 fn a_step_plans_one_large_ingress_at_most() {
-    let mut engine = serving((0..CROWD).map(ingress));
-    for number in [CROWD, CROWD + 1, CROWD + 2] {
+    let mut engine = serving((0..MANY).map(ingress));
+    for number in [MANY, MANY + 1, MANY + 2] {
         let mut large = ingress(number);
         large["metadata"]["annotations"] = json!({"nginx.ingress.kubernetes.io/use-regex": "true"});
         let paths = &mut large["spec"]["rules"][0]["http"]["paths"];
@@ -137,11 +137,11 @@ fn a_step_plans_one_large_ingress_at_most() {
 
 #[test]
 fn endless_changes_cannot_keep_routes_from_the_gateway() {
-    let mut engine = serving((0..CROWD).map(ingress));
+    let mut engine = serving((0..MANY).map(ingress));
     let seconds = (0..=MAX_BACKLOG_AGE.as_secs()).find(|&second| {
         observe(&mut engine, service(81 + second as u16));
         let now = Timestamp::from_second(second.cast_signed()).unwrap();
-        engine.step(now).update.is_some_and(|update| update.routes.len() == CROWD)
+        engine.step(now).update.is_some_and(|update| update.routes.len() == MANY)
     });
     assert_eq!(seconds, Some(MAX_BACKLOG_AGE.as_secs()));
 }

@@ -11,9 +11,9 @@ use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
 use crate::gateway_api::{class, route};
 use crate::knative::route_rules;
-use crate::model::Notice;
-use crate::routing::access::Guards;
-use crate::routing::blocked::{ROUTE_BLOCKED, complaint};
+use crate::model::Event;
+use crate::routing::access::AccessRules;
+use crate::routing::blocked::{ROUTE_BLOCKED, warning_for};
 use crate::translate;
 
 /// Each the reason and the message of an Event.
@@ -21,17 +21,17 @@ type Warnings = Vec<(&'static str, String)>;
 
 /// What is wrong with the access rules or the size of an object that we serve. An Ingress and a Knative Service
 /// report this with their other faults.
-pub(crate) fn warnings(view: &View, kind: Kind, key: &Key) -> Vec<Notice> {
+pub(crate) fn warnings(view: &View, kind: Kind, key: &Key) -> Vec<Event> {
     let Some((object, mut warnings)) = served(view, kind, key) else { return Vec::new() };
     let meta = object.meta();
     // These copy the annotations of their Knative Service, which reports them.
     let is_copy =
         matches!(kind, Kind::Route | Kind::Configuration) && keys::label(meta, keys::SERVICE).is_some();
     if !is_copy {
-        warnings.extend(nginx::review_access(meta).iter().filter_map(complaint));
-        warnings.extend(Guards::of_object(view, meta).fault.map(|why| (ROUTE_BLOCKED, why)));
+        warnings.extend(nginx::review_access(meta).iter().filter_map(warning_for));
+        warnings.extend(AccessRules::from_annotations(view, meta).fault.map(|why| (ROUTE_BLOCKED, why)));
     }
-    warnings.into_iter().map(|(reason, message)| Notice::warning(object.clone(), reason, message)).collect()
+    warnings.into_iter().map(|(reason, message)| Event::warning(object.clone(), reason, message)).collect()
 }
 
 /// The object if we serve it, and the warnings that come of compiling it.

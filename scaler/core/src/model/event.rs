@@ -4,7 +4,7 @@ use tidegate_api::Object;
 
 /// Something that the object's owner should hear of: a Kubernetes Event, or a log line.
 #[derive(Clone, Debug)]
-pub struct Notice {
+pub struct Event {
     /// What it is about.
     pub about: Object,
     /// Whether something is wrong.
@@ -15,7 +15,7 @@ pub struct Notice {
     pub message: String,
 }
 
-impl Notice {
+impl Event {
     /// The reason given when the back end removes another instance than the one that was drained.
     pub const WRONG_VICTIM: &str = "WrongVictim";
 

@@ -9,7 +9,7 @@ use tidegate_api::{Key, Kind, Material, Object, Settings, Source};
 use tidegate_proto::{EndpointId, Page, Report};
 
 use super::action::WriteId;
-use super::peer::{Bulletin, Directive, GatewayId};
+use super::peer::{GatewayId, PeerReport, SlotGrant};
 use super::workload::Workload;
 
 /// A change in the world. Each gives the whole new state of what it names.
@@ -37,7 +37,7 @@ pub enum Observation {
     Leading(Option<Timestamp>),
     /// The quorum in the Lease that this scaler has just written. It comes before that write's `Leading`.
     Quorum(BTreeSet<GatewayId>),
-    /// Everything that existed at start-up has been observed. Nothing is planned before this.
+    /// Everything that existed at start-up has been observed. Nothing is reconciled before this.
     Synced,
     /// A write has ended. One that succeeded is observed like any other change, before or after.
     Outcome(WriteId, Result<(), WriteError>),
@@ -51,9 +51,9 @@ pub enum Message {
     /// From this scaler's gateway.
     Report(Report),
     /// From another scaler, to the leader.
-    Bulletin(GatewayId, Bulletin),
+    Bulletin(GatewayId, PeerReport),
     /// From the leader.
-    Directive(Directive),
+    Directive(SlotGrant),
 }
 
 /// Why a write did not happen.

@@ -22,28 +22,30 @@ impl fmt::Display for GatewayId {
 
 /// To the leader: a gateway's report, and what the gateway was going by when it made it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bulletin {
+pub struct PeerReport {
     pub(crate) report: Report,
     /// Tells this connection to the gateway, whose clock may restart with each, from all that this
     /// scaler and its forerunners have had.
-    pub(crate) link: u64,
+    #[serde(rename = "link")]
+    pub(crate) connection: u64,
     pub(crate) applied: Applied,
     /// Its scaler heeds the quorum in the Lease when it takes the lead. Those of the release 5bc0281 do not.
     #[serde(default)]
     pub(crate) heeds_quorum: bool,
 }
 
-impl Bulletin {
-    pub(crate) fn new(report: Report, link: u64, applied: Applied) -> Self {
-        Self { report, link, applied, heeds_quorum: true }
+impl PeerReport {
+    pub(crate) fn new(report: Report, connection: u64, applied: Applied) -> Self {
+        Self { report, connection, applied, heeds_quorum: true }
     }
 }
 
 /// What a gateway has taken to heart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Applied {
-    /// The last directive.
-    pub directive: Option<Serial>,
+    /// The last slot grant.
+    #[serde(rename = "directive")]
+    pub slot_grant: Option<Serial>,
     pub grants: Grants,
     /// The drain mark of each marked instance.
     pub draining: BTreeMap<EndpointId, Timestamp>,
@@ -53,13 +55,13 @@ pub(crate) struct Applied {
 
 /// From the leader: a gateway's share of the instances that have a concurrency limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Directive {
+pub struct SlotGrant {
     pub(crate) serial: Serial,
     /// `None` asks the gateway to keep what it has, and to say what that is.
     pub(crate) grants: Option<Grants>,
 }
 
-/// Tells one directive from all others.
+/// Tells one slot grant from all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Serial {
     /// When its sender took the lead.
@@ -71,19 +73,20 @@ pub(crate) struct Serial {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Grants {
     pub expiry: Expiry,
-    pub pools: BTreeMap<PoolId, Grant>,
+    pub pools: BTreeMap<PoolId, PoolGrant>,
 }
 
 /// When grants lapse, on the gateway's own clock so that no delay on the way can lengthen them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Expiry {
-    pub link: u64,
+    #[serde(rename = "link")]
+    pub connection: u64,
     pub clock: Duration,
 }
 
 /// One gateway's slots in one pool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Grant {
+pub(crate) struct PoolGrant {
     pub slots: Slots,
     pub contended: bool,
 }
@@ -93,7 +96,7 @@ pub(crate) type Slots = BTreeMap<EndpointId, u32>;
 
 impl Expiry {
     /// The time on the gateway's clock, which is long past if the grants were made for another link.
-    pub fn on_link(self, link: u64) -> Duration {
-        if self.link == link { self.clock } else { Duration::ZERO }
+    pub fn on_connection(self, connection: u64) -> Duration {
+        if self.connection == connection { self.clock } else { Duration::ZERO }
     }
 }

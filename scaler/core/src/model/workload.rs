@@ -26,14 +26,14 @@ pub struct Workload {
     /// A back end makes this once they are enabled, and keeps it from then on.
     pub reserved: Option<Box<Workload>>,
     /// Set if it is a user's own Deployment or StatefulSet.
-    pub foreign: Option<Box<Foreign>>,
+    pub foreign: Option<Box<ExistingWorkload>>,
     /// The name of a KEDA ScaledObject that scales it to zero whenever no trigger is active.
     pub scaled_to_zero_by: Option<String>,
 }
 
 /// What matters about a workload that Tidegate scales but has not made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Foreign {
+pub struct ExistingWorkload {
     /// Its instances go from the highest number down, whatever their marks.
     pub is_ordered: bool,
     /// An HPA or KEDA scales it.
@@ -151,11 +151,14 @@ impl Workload {
 
     /// Whether a reserved instance takes requests.
     pub(crate) fn serves_from_reserve(&self) -> bool {
-        self.reserved.iter().flat_map(|it| &it.instances).any(|it| it.is_usable() && it.draining.is_none())
+        self.reserved
+            .iter()
+            .flat_map(|reserved| &reserved.instances)
+            .any(|instance| instance.is_usable() && instance.draining.is_none())
     }
 
     pub(crate) fn is_autoscaled(&self) -> bool {
-        self.foreign.as_ref().is_some_and(|it| it.is_autoscaled)
+        self.foreign.as_ref().is_some_and(|existing| existing.is_autoscaled)
     }
 
     pub(crate) fn replicas(&self) -> u32 {

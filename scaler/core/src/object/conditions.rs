@@ -20,13 +20,13 @@ pub(crate) const CERTIFICATE_PROVISIONED: &str = "CertificateProvisioned";
 
 /// A condition without its name and time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Verdict {
+pub(crate) struct ConditionState {
     pub status: ConditionStatus,
     pub reason: String,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionState {
     pub fn ok() -> Self {
         Self::ok_because("", "")
     }
@@ -71,7 +71,7 @@ impl Verdict {
     }
 }
 
-impl From<&Condition> for Verdict {
+impl From<&Condition> for ConditionState {
     fn from(condition: &Condition) -> Self {
         Self {
             status: condition.status,
@@ -86,20 +86,20 @@ pub(crate) fn is_current(meta: &ObjectMeta, status: Option<&Status>) -> bool {
     status.is_some_and(|status| status.observed_generation == meta.generation)
 }
 
-/// Conditions in Kubernetes' own form, which needs a reason: a verdict without one gets its name. A condition
+/// Conditions in Kubernetes' own form, which needs a reason: a condition without one gets its name. A condition
 /// keeps its time for as long as its status stays.
 pub(crate) fn standard<'n>(
-    verdicts: impl IntoIterator<Item = (&'n str, Verdict)>,
+    states: impl IntoIterator<Item = (&'n str, ConditionState)>,
     old: &[meta::Condition],
     owner: &ObjectMeta,
     now: Timestamp,
 ) -> Vec<meta::Condition> {
-    let condition = |(name, Verdict { status, reason, message }): (&str, Verdict)| {
+    let condition = |(name, ConditionState { status, reason, message }): (&str, ConditionState)| {
         let status = format!("{status:?}");
-        let unchanged = old.iter().find(|it| it.type_ == name && it.status == status);
+        let unchanged = old.iter().find(|condition| condition.type_ == name && condition.status == status);
         meta::Condition {
             last_transition_time: unchanged
-                .map_or_else(|| stored_time(now), |it| it.last_transition_time.clone()),
+                .map_or_else(|| stored_time(now), |condition| condition.last_transition_time.clone()),
             observed_generation: owner.generation,
             reason: if reason.is_empty() { name.rsplit('/').next().unwrap_or(name).into() } else { reason },
             type_: name.into(),
@@ -107,7 +107,7 @@ pub(crate) fn standard<'n>(
             message,
         }
     };
-    verdicts.into_iter().map(condition).collect()
+    states.into_iter().map(condition).collect()
 }
 
 /// Builds the status that follows `old`. A condition that has not changed keeps its time.
@@ -123,43 +123,48 @@ impl<'a> Conditions<'a> {
     }
 
     /// Adds a condition that `Ready` depends on.
-    pub fn require(self, name: &str, verdict: Verdict) -> Self {
-        self.add(name, "", verdict)
+    pub fn require(self, name: &str, state: ConditionState) -> Self {
+        self.add(name, "", state)
     }
 
     /// Adds one that it does not.
-    pub fn inform(self, name: &str, verdict: Verdict) -> Self {
-        self.add(name, "Info", verdict)
+    pub fn info(self, name: &str, state: ConditionState) -> Self {
+        self.add(name, "Info", state)
     }
 
     /// Likewise, for one that only some objects have.
-    pub fn inform_if(self, name: &str, verdict: Option<Verdict>) -> Self {
-        verdict.into_iter().fold(self, |conditions, verdict| conditions.inform(name, verdict))
+    pub fn info_if(self, name: &str, state: Option<ConditionState>) -> Self {
+        state.into_iter().fold(self, |conditions, state| conditions.info(name, state))
     }
 
     /// Likewise, but it needs its owner's attention.
-    pub fn warn(self, name: &str, verdict: Verdict) -> Self {
-        self.add(name, "Warning", verdict)
+    pub fn warn(self, name: &str, state: ConditionState) -> Self {
+        self.add(name, "Warning", state)
     }
 
     /// Likewise, for one that is there only while something is wrong.
-    pub fn warn_if(self, name: &str, fault: Option<Verdict>) -> Self {
+    pub fn warn_if(self, name: &str, fault: Option<ConditionState>) -> Self {
         fault.into_iter().fold(self, |conditions, fault| conditions.warn(name, fault))
     }
 
     /// Adds `Stopped`, only while it holds: `kn` counts conditions that are not True against an object.
     pub fn stopped(self, stopped: bool) -> Self {
-        if stopped { self.inform(STOPPED, Verdict::ok()) } else { self }
+        if stopped { self.info(STOPPED, ConditionState::ok()) } else { self }
     }
 
     /// Adds `Ready`, which repeats the worst required condition and, among equals, the newest.
-    pub fn sum_up(self, meta: &ObjectMeta) -> Status {
-        let unhappy =
-            self.list.iter().filter(|it| it.severity.is_empty() && it.status != ConditionStatus::True);
-        let worst = unhappy.rev().max_by_key(|it| {
-            (it.status == ConditionStatus::False, it.last_transition_time.as_ref().map(|time| time.0))
+    pub fn aggregate(self, meta: &ObjectMeta) -> Status {
+        let unhappy = self
+            .list
+            .iter()
+            .filter(|condition| condition.severity.is_empty() && condition.status != ConditionStatus::True);
+        let worst = unhappy.rev().max_by_key(|condition| {
+            (
+                condition.status == ConditionStatus::False,
+                condition.last_transition_time.as_ref().map(|time| time.0),
+            )
         });
-        let ready = worst.map_or_else(Verdict::ok, Verdict::from);
+        let ready = worst.map_or_else(ConditionState::ok, ConditionState::from);
         self.with_ready(ready, meta)
     }
 
@@ -168,22 +173,22 @@ impl<'a> Conditions<'a> {
         self.list
     }
 
-    pub fn with_ready(self, ready: Verdict, meta: &ObjectMeta) -> Status {
+    pub fn with_ready(self, ready: ConditionState, meta: &ObjectMeta) -> Status {
         let mut conditions = self.require(READY, ready).list;
         conditions.sort_by(|a, b| a.type_.cmp(&b.type_));
         Status { observed_generation: meta.generation, annotations: BTreeMap::new(), conditions }
     }
 
-    fn add(mut self, name: &str, severity: &str, verdict: Verdict) -> Self {
+    fn add(mut self, name: &str, severity: &str, state: ConditionState) -> Self {
         let unchanged =
-            self.old.and_then(|old| old.condition(name)).filter(|old| Verdict::from(*old) == verdict);
+            self.old.and_then(|old| old.condition(name)).filter(|old| ConditionState::from(*old) == state);
         let since = unchanged.and_then(|old| old.last_transition_time.clone());
         self.list.push(Condition {
             type_: name.into(),
-            status: verdict.status,
+            status: state.status,
             severity: severity.into(),
-            reason: verdict.reason,
-            message: verdict.message,
+            reason: state.reason,
+            message: state.message,
             last_transition_time: Some(since.unwrap_or_else(|| stored_time(self.now))),
         });
         self
@@ -191,32 +196,32 @@ impl<'a> Conditions<'a> {
 }
 
 /// An object that has a status with conditions.
-pub(crate) trait Reporting {
+pub(crate) trait HasStatus {
     type Status;
 
     fn common(&self) -> Option<&Status>;
 
     /// The object's `Ready`, unless its status is about an earlier spec.
-    fn readiness(&self) -> Option<Verdict>;
+    fn readiness(&self) -> Option<ConditionState>;
 
     /// The write that stores `status`, unless it is stored already.
-    fn report(&self, status: Self::Status) -> Option<Action>;
+    fn status_update(&self, status: Self::Status) -> Option<Action>;
 }
 
-macro_rules! reporting {
+macro_rules! has_status {
     ($($kind:ident: $status:ident),+) => {$(
-        impl Reporting for $kind {
+        impl HasStatus for $kind {
             type Status = tidegate_api::$status;
 
             fn common(&self) -> Option<&Status> {
                 self.status.as_ref().map(|status| &status.common)
             }
 
-            fn readiness(&self) -> Option<Verdict> {
-                Verdict::readiness(&self.metadata, self.common())
+            fn readiness(&self) -> Option<ConditionState> {
+                ConditionState::readiness(&self.metadata, self.common())
             }
 
-            fn report(&self, status: Self::Status) -> Option<Action> {
+            fn status_update(&self, status: Self::Status) -> Option<Action> {
                 let changed = self.status.as_ref() != Some(&status);
                 changed.then(|| Action::UpdateStatus(Self { status: Some(status), ..self.clone() }.into()))
             }
@@ -224,7 +229,7 @@ macro_rules! reporting {
     )+};
 }
 
-reporting! {
+has_status! {
     Service: ServiceStatus,
     Configuration: ConfigurationStatus,
     Revision: RevisionStatus,
@@ -232,8 +237,8 @@ reporting! {
     DomainMapping: DomainMappingStatus
 }
 
-pub(crate) fn not_owned(kind: Kind, name: &str) -> Verdict {
+pub(crate) fn not_owned(kind: Kind, name: &str) -> ConditionState {
     let message =
         format!("There is an existing {kind} {name:?} that we do not own. Delete it, or use another name.");
-    Verdict::failed("NotOwned", message)
+    ConditionState::failed("NotOwned", message)
 }

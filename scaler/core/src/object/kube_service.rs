@@ -5,7 +5,7 @@ use tidegate_api::KubeService;
 
 pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort> {
     let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-    all.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"))
+    all.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
 }
 /// The Kubernetes Service in front of the gateways' public listeners.
 pub(crate) const PUBLIC_SERVICE: &str = "tidegate";
@@ -14,8 +14,9 @@ pub(crate) const PUBLIC_SERVICE: &str = "tidegate";
 /// One that waits for its load balancer has no address, or external-dns would publish its ClusterIP.
 pub(crate) fn addresses_of(service: &KubeService) -> Vec<String> {
     let balancers =
-        service.status.iter().filter_map(|it| it.load_balancer.as_ref()?.ingress.as_ref()).flatten();
-    let balancers = balancers.filter_map(|it| it.ip.clone().or_else(|| it.hostname.clone())).collect();
+        service.status.iter().filter_map(|status| status.load_balancer.as_ref()?.ingress.as_ref()).flatten();
+    let balancers =
+        balancers.filter_map(|balancer| balancer.ip.clone().or_else(|| balancer.hostname.clone())).collect();
     let spec = service.spec.clone().unwrap_or_default();
     let inside = spec.cluster_ips.filter(|_| spec.type_.as_deref() != Some("LoadBalancer"));
     let choices = [Some(balancers), spec.external_ips, inside];

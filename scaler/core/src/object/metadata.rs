@@ -1,4 +1,4 @@
-//! The planners of Knative's objects. Each looks at one object, and returns the writes that would settle it.
+//! The reconcilers of Knative's objects. Each looks at one object, and returns the writes that would settle it.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use tidegate_api::{Key, Kind};
 
-pub(crate) type Strings = BTreeMap<String, String>;
+pub(crate) type StringMap = BTreeMap<String, String>;
 
 /// The metadata of a new object that `owner` controls.
 pub(crate) fn child_of(kind: Kind, owner: &ObjectMeta, name: &str) -> ObjectMeta {
@@ -34,7 +34,8 @@ pub(crate) fn controller(meta: &ObjectMeta, kind: Kind) -> Option<&OwnerReferenc
 
 pub(crate) fn is_owned_by(child: &ObjectMeta, owner: &ObjectMeta) -> bool {
     let mut references = child.owner_references.iter().flatten();
-    references.any(|it| it.controller == Some(true) && Some(&it.uid) == owner.uid.as_ref())
+    references
+        .any(|reference| reference.controller == Some(true) && Some(&reference.uid) == owner.uid.as_ref())
 }
 
 pub(crate) fn is_alive(meta: &ObjectMeta) -> bool {
@@ -43,10 +44,10 @@ pub(crate) fn is_alive(meta: &ObjectMeta) -> bool {
 
 /// Labels or annotations for a child: `base` without the keys in `drop`, and with `add`.
 pub(crate) fn inherit(
-    base: &Option<Strings>,
+    base: &Option<StringMap>,
     drop: &[&str],
     add: &[(&str, Option<&str>)],
-) -> Option<Strings> {
+) -> Option<StringMap> {
     let mut map = base.clone().unwrap_or_default();
     map.retain(|key, _| !drop.contains(&key.as_str()));
     map.extend(add.iter().filter_map(|(key, value)| Some((key.to_string(), (*value)?.to_owned()))));
@@ -63,6 +64,6 @@ pub(crate) fn created(meta: &ObjectMeta) -> Timestamp {
 }
 
 /// Orders objects that compete: the older first, and then by name.
-pub(crate) fn seniority(meta: &ObjectMeta) -> (Timestamp, Key) {
+pub(crate) fn age_order(meta: &ObjectMeta) -> (Timestamp, Key) {
     (created(meta), Key::of(meta))
 }

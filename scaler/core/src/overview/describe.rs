@@ -11,36 +11,40 @@ use tidegate_proto::PoolId;
 use super::types::{App, AppKind, AppRevision, Overview, Query, Reason, State};
 use super::{address, revision};
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
-use crate::engine::{Link, View, World};
-use crate::indexer::links_of;
+use crate::engine::{Index, Store, View};
+use crate::indexer::indexes_for;
 use crate::model::pool_id;
-use crate::object::conditions::{PAGES_READY, READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, PAGES_READY, READY};
 use crate::object::metadata::controller;
-use crate::replicas::Fleet;
+use crate::replicas::GatewayReplicas;
 use crate::revision::Activity;
 use crate::{existing, rollout};
 
 /// What only the leader knows.
 #[derive(Clone, Copy)]
-pub(crate) struct Live<'a> {
-    pub fleet: &'a Fleet,
+pub(crate) struct LeaderData<'a> {
+    pub gateways: &'a GatewayReplicas,
     pub activities: &'a BTreeMap<PoolId, Activity>,
 }
 
 impl Overview {
     /// What the objects alone say: states, splits and pods, but nothing of requests.
-    pub fn of_objects(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
-        let mut world = World::new(links_of);
-        for object in objects.into_iter().flat_map(|it| [existing::stand_in(&it), Some(it)]).flatten() {
-            world.set(object.kind(), &object.key(), Some(object));
+    pub fn from_objects(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
+        let mut store = Store::new(indexes_for);
+        for object in objects
+            .into_iter()
+            .flat_map(|object| [existing::virtual_revision(&object), Some(object)])
+            .flatten()
+        {
+            store.set(object.kind(), &object.key(), Some(object));
         }
-        Self { at: now, apps: apps(&world, None, &Query::default(), now), ..Self::default() }
+        Self { at: now, apps: apps(&store, None, &Query::default(), now), ..Self::default() }
     }
 }
 
 impl AppKind {
     /// The kind of app that an object is, if it is one.
-    pub fn of(kind: Kind, meta: &ObjectMeta) -> Option<Self> {
+    pub fn from_metadata(kind: Kind, meta: &ObjectMeta) -> Option<Self> {
         match kind {
             Kind::Service => Some(Self::Service),
             Kind::Route if controller(meta, Kind::Service).is_none() => Some(Self::Route),
@@ -50,14 +54,14 @@ impl AppKind {
     }
 }
 
-pub(crate) fn apps(world: &World, live: Option<Live>, query: &Query, now: Timestamp) -> Vec<App> {
-    let apps = world.keys().filter_map(|(kind, key)| {
-        let meta = world.get(kind, key)?.meta();
-        let (kind, uid) = (AppKind::of(kind, meta)?, meta.uid.clone().unwrap_or_default());
+pub(crate) fn apps(store: &Store, live: Option<LeaderData>, query: &Query, now: Timestamp) -> Vec<App> {
+    let apps = store.keys().filter_map(|(kind, key)| {
+        let meta = store.get(kind, key)?.meta();
+        let (kind, uid) = (AppKind::from_metadata(kind, meta)?, meta.uid.clone().unwrap_or_default());
         query.uids.as_ref().is_none_or(|uids| uids.contains(&uid)).then(|| {
             let Key { namespace, name } = key.clone();
             let app = App { kind, namespace, name, uid, ..App::default() };
-            let describer = Describer { view: View::new(world, now), live, key, app };
+            let describer = Describer { view: View::new(store, now), live, key, app };
             if kind == AppKind::KubernetesService {
                 describer.describe_scaled()
             } else {
@@ -72,7 +76,7 @@ pub(crate) fn apps(world: &World, live: Option<Live>, query: &Query, now: Timest
 
 struct Describer<'a> {
     view: View<'a>,
-    live: Option<Live<'a>>,
+    live: Option<LeaderData<'a>>,
     key: &'a Key,
     app: App,
 }
@@ -93,8 +97,8 @@ impl Describer<'_> {
 
     fn describe_scaled(mut self) -> App {
         let Some(service) = self.view.get::<KubeService>(self.key) else { return self.app };
-        let stand_in = self.view.get::<Revision>(&scaled::stand_in(self.key));
-        let Some((stand_in, target)) = stand_in.zip(ScaleTarget::of(service)) else {
+        let virtual_revision = self.view.get::<Revision>(&scaled::stand_in(self.key));
+        let Some((virtual_revision, target)) = virtual_revision.zip(ScaleTarget::of(service)) else {
             let text = format!("Its {} is neither deployment/NAME nor statefulset/NAME.", keys::SCALE_TARGET);
             return App {
                 state: State::Failing,
@@ -105,10 +109,11 @@ impl Describer<'_> {
         let public = address::public(&self.view, self.key);
         self.app.cluster_local = public.is_none();
         self.app.url = public.or_else(|| address::inside(&self.view, service));
-        let workload = AppRevision { name: target.to_string(), percent: 100, ..self.explain(stand_in) };
+        let workload =
+            AppRevision { name: target.to_string(), percent: 100, ..self.explain(virtual_revision) };
         self.app.revisions.push(workload);
-        self.app.state = self.state(stand_in.common(), false);
-        stand_in.common().into_iter().for_each(|status| self.add_conditions(status));
+        self.app.state = self.state(virtual_revision.common(), false);
+        virtual_revision.common().into_iter().for_each(|status| self.add_conditions(status));
         self.app
     }
 
@@ -118,7 +123,7 @@ impl Describer<'_> {
         self.app.cluster_local = status.address.as_ref().is_some_and(|inside| inside.url == status.url);
         for target in &status.traffic {
             let named =
-                target.revision_name.as_ref().and_then(|it| self.view.beside::<Revision>(self.key, it));
+                target.revision_name.as_ref().and_then(|name| self.view.sibling::<Revision>(self.key, name));
             let Some(revision) = named else { continue };
             let index = self.position(revision).unwrap_or_else(|| {
                 let explained = self.explain(revision);
@@ -134,19 +139,19 @@ impl Describer<'_> {
     /// Those that no route names, as far as they are news.
     fn add_own_revisions(&mut self, service: &Service) {
         let newest = service.status.as_ref().and_then(|status| status.latest_created_revision_name.as_ref());
-        for revision in self.view.linked::<Revision>(Link::RevisionOf(self.key.clone())) {
+        for revision in self.view.by_index::<Revision>(Index::RevisionsByConfiguration(self.key.clone())) {
             let key = Key::of(&revision.metadata);
             let has_pods = revision
                 .status
                 .as_ref()
-                .is_some_and(|it| it.actual_replicas.max(it.desired_replicas) > Some(0));
+                .is_some_and(|status| status.actual_replicas.max(status.desired_replicas) > Some(0));
             if self.position(revision).is_some() {
                 continue;
             } else if has_pods || newest == Some(&key.name) {
                 let explained = self.explain(revision);
                 self.app.revisions.push(explained);
-            } else if let Some((_, activity)) = self.live_of(&key) {
-                self.app.saved_pod_seconds += activity.diary.saved(self.view.now).as_secs_f64();
+            } else if let Some((_, activity)) = self.leader_data_for(&key) {
+                self.app.saved_pod_seconds += activity.history.saved(self.view.now).as_secs_f64();
             }
         }
     }
@@ -154,17 +159,17 @@ impl Describer<'_> {
     fn add_conditions(&mut self, status: &Status) {
         let mut reasons: Vec<Reason> = Vec::new();
         for condition in &status.conditions {
-            let verdict = Verdict::from(condition);
+            let state = ConditionState::from(condition);
             let text = match (condition.type_.as_str(), condition.reason.as_str()) {
-                (STOPPED, CLOSED) => format!("It is outside its opening hours. {}", verdict.message),
+                (STOPPED, CLOSED) => format!("It is outside its opening hours. {}", state.message),
                 (STOPPED, _) => "It was stopped by hand, and stays so until `tidegate resume`.".into(),
-                (READY, _) if verdict.is_failed() || self.app.revisions.is_empty() => verdict.message,
-                (DEPENDENCIES_READY | PAGES_READY, _) if verdict.is_failed() => verdict.message,
-                (DEPENDENCIES_READY, _) if wake_with::names_a_stop(&verdict) => verdict.message,
+                (READY, _) if state.is_failed() || self.app.revisions.is_empty() => state.message,
+                (DEPENDENCIES_READY | PAGES_READY, _) if state.is_failed() => state.message,
+                (DEPENDENCIES_READY, _) if wake_with::has_stopped_dependency(&state) => state.message,
                 _ => continue,
             };
             // A Service repeats its Revision's failure, which is told with that Revision.
-            let repeats = |it: &Reason| !it.text.is_empty() && text.ends_with(&it.text);
+            let repeats = |reason: &Reason| !reason.text.is_empty() && text.ends_with(&reason.text);
             let of_revisions = self.app.revisions.iter().flat_map(|revision| &revision.reasons);
             if !text.is_empty() && !of_revisions.chain(&reasons).any(repeats) {
                 let is_manual = condition.type_ == STOPPED && condition.reason != CLOSED;
@@ -175,28 +180,32 @@ impl Describer<'_> {
     }
 
     fn state(&self, status: Option<&Status>, rolls_out: bool) -> State {
-        let of_revisions =
-            self.app.revisions.iter().filter(|it| it.percent > 0 || it.state != State::Failing);
+        let of_revisions = self
+            .app
+            .revisions
+            .iter()
+            .filter(|revision| revision.percent > 0 || revision.state != State::Failing);
         match status.and_then(|status| status.condition(STOPPED)) {
             Some(stopped) if stopped.reason == CLOSED => State::Closed,
             Some(_) => State::Stopped,
-            None if Verdict::stored(status, READY).is_failed() => State::Failing,
+            None if ConditionState::stored(status, READY).is_failed() => State::Failing,
             None if rolls_out => State::RollingOut,
             None => of_revisions.map(|revision| revision.state).min().unwrap_or(State::Starting),
         }
     }
 
     fn explain(&mut self, revision: &Revision) -> AppRevision {
-        let explained = revision::explain(&self.view, revision, self.live_of(&Key::of(&revision.metadata)));
+        let explained =
+            revision::explain(&self.view, revision, self.leader_data_for(&Key::of(&revision.metadata)));
         self.app.saved_pod_seconds += explained.saved_pod_seconds;
         explained
     }
 
-    fn live_of(&self, revision: &Key) -> Option<(&Fleet, &Activity)> {
-        self.live.and_then(|live| Some((live.fleet, live.activities.get(&pool_id(revision))?)))
+    fn leader_data_for(&self, revision: &Key) -> Option<(&GatewayReplicas, &Activity)> {
+        self.live.and_then(|live| Some((live.gateways, live.activities.get(&pool_id(revision))?)))
     }
 
     fn position(&self, revision: &Revision) -> Option<usize> {
-        self.app.revisions.iter().position(|it| Some(&it.name) == revision.metadata.name.as_ref())
+        self.app.revisions.iter().position(|listed| Some(&listed.name) == revision.metadata.name.as_ref())
     }
 }

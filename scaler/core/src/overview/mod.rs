@@ -9,7 +9,7 @@ mod revision;
 mod tests;
 mod types;
 
-pub(crate) use self::describe::{Live, apps};
+pub(crate) use self::describe::{LeaderData, apps};
 pub use self::types::{App, AppKind, AppRevision, Leader, Overview, Query, Reason, State};
 pub use crate::revision::{ColdStart, Ending, Endings, Lap};
 pub use crate::text::span;

@@ -12,10 +12,10 @@ use crate::manager::{Config, Engine};
 use crate::model::{
     Fault, FaultKind, GatewayId, Instance, Message, Observation, Phase, Scale, Workload, pool_id,
 };
-use crate::revision::{ColdStart, Ending, Traffic};
+use crate::revision::{ColdStart, Ending, RecentTraffic};
 
 /// A leader with one Revision, whose writes go nowhere.
-struct Scene {
+struct Fixture {
     engine: Engine,
     clock: Duration,
     applied: u64,
@@ -48,11 +48,11 @@ fn laps(start: &ColdStart) -> Vec<(&str, f64)> {
     start.phases.iter().map(|lap| (lap.phase.as_str(), lap.seconds)).collect()
 }
 
-impl Scene {
+impl Fixture {
     fn new(replicas: u32, instances: &[Instance]) -> Self {
         let gateway = GatewayId("a".into());
         let engine = Engine::new(Config { gateway: gateway.clone(), internal_service: None, alone: true });
-        let mut scene = Self { engine, clock: Duration::ZERO, applied: 0, ended: Vec::new() };
+        let mut fixture = Self { engine, clock: Duration::ZERO, applied: 0, ended: Vec::new() };
         let object = |kind: &str, status| {
             let labels = json!({"serving.knative.dev/routingState": "active"});
             let metadata = json!({"name": "shop", "namespace": "ns", "uid": kind, "labels": labels});
@@ -60,17 +60,17 @@ impl Scene {
             Observation::Object(Object::from_json(json).unwrap())
         };
         let ready = json!([{"type": "Ready", "status": "True"}]);
-        scene.see(object("Route", json!({"traffic": [{"revisionName": "shop", "percent": 100}]})));
-        scene.see(object(
+        fixture.observe(object("Route", json!({"traffic": [{"revisionName": "shop", "percent": 100}]})));
+        fixture.observe(object(
             "Revision",
             json!({"annotations": {"tidegate.dev/verified": "true"}, "conditions": ready}),
         ));
-        scene.scale(replicas, instances);
-        scene.engine.receive(Message::GatewayConnected, scene.now());
-        scene.see(Observation::Gateways([(gateway, true)].into()));
-        scene.see(Observation::Leading(Some(Timestamp::MAX)));
-        scene.see(Observation::Synced);
-        scene
+        fixture.scale(replicas, instances);
+        fixture.engine.receive(Message::GatewayConnected, fixture.now());
+        fixture.observe(Observation::Gateways([(gateway, true)].into()));
+        fixture.observe(Observation::Leading(Some(Timestamp::MAX)));
+        fixture.observe(Observation::Synced);
+        fixture
     }
 
     fn now(&self) -> Timestamp {
@@ -89,7 +89,7 @@ impl Scene {
         self.ended.extend(output.cold_starts.into_iter().map(|(_, start)| start));
     }
 
-    fn see(&mut self, observation: Observation) {
+    fn observe(&mut self, observation: Observation) {
         self.engine.observe(observation, self.now());
         self.step();
     }
@@ -97,7 +97,7 @@ impl Scene {
     fn scale(&mut self, replicas: u32, instances: &[Instance]) {
         let scale = Some(Scale { replicas, version: replicas.to_string() });
         let workload = Workload { scale, instances: instances.to_vec(), ..Workload::default() };
-        self.see(Observation::Workload(key(), Some(workload)));
+        self.observe(Observation::Workload(key(), Some(workload)));
     }
 
     fn report(&mut self, held: u32, waited: u64, first_answer: Option<u64>) {
@@ -119,23 +119,23 @@ impl Scene {
 
 #[test]
 fn a_wake_gives_one_record_with_its_trigger_and_every_phase() {
-    let mut scene = Scene::new(0, &[]);
-    scene.at(10_005).report(1, 5, None);
-    scene.at(10_020).scale(1, &[]);
-    scene.at(10_030).scale(1, &[pod(Phase::Starting, false, false)]);
-    assert_eq!(scene.revision().cold_start.unwrap().ending, None);
-    scene.at(11_020).scale(1, &[pod(Phase::Starting, true, false)]);
-    scene.at(12_000).see(Observation::ImagePulled(EndpointId::new("pod")));
-    scene.at(13_020).see(Observation::ImagePulled(EndpointId::new("pod")));
-    scene.at(13_400).see(Observation::ImagePulled(EndpointId::new("another app's")));
-    scene.at(13_520).scale(1, &[pod(Phase::Starting, true, true)]);
-    scene.at(16_520).scale(1, &[pod(Phase::Probed, true, true)]);
-    scene.at(17_000).report(0, 0, Some(16_770));
+    let mut fixture = Fixture::new(0, &[]);
+    fixture.at(10_005).report(1, 5, None);
+    fixture.at(10_020).scale(1, &[]);
+    fixture.at(10_030).scale(1, &[pod(Phase::Starting, false, false)]);
+    assert_eq!(fixture.revision().cold_start.unwrap().ending, None);
+    fixture.at(11_020).scale(1, &[pod(Phase::Starting, true, false)]);
+    fixture.at(12_000).observe(Observation::ImagePulled(EndpointId::new("pod")));
+    fixture.at(13_020).observe(Observation::ImagePulled(EndpointId::new("pod")));
+    fixture.at(13_400).observe(Observation::ImagePulled(EndpointId::new("another app's")));
+    fixture.at(13_520).scale(1, &[pod(Phase::Starting, true, true)]);
+    fixture.at(16_520).scale(1, &[pod(Phase::Probed, true, true)]);
+    fixture.at(17_000).report(0, 0, Some(16_770));
     for millis in [19_000, 21_000, 23_000] {
-        scene.at(millis).scale(1, &[pod(Phase::Ready, true, true)]);
+        fixture.at(millis).scale(1, &[pod(Phase::Ready, true, true)]);
     }
 
-    let [start] = &scene.ended[..] else { panic!("{:?}", scene.ended) };
+    let [start] = &fixture.ended[..] else { panic!("{:?}", fixture.ended) };
     assert_eq!(
         (start.trigger.as_str(), start.cause.as_str()),
         ("request", "GET /cart from 192.0.2.7 (curl)")
@@ -149,7 +149,7 @@ fn a_wake_gives_one_record_with_its_trigger_and_every_phase() {
         ("first_byte", 0.25),
     ];
     assert_eq!((laps(start), start.ending), (expected.into(), Some(Ending::Ready)));
-    let revision = scene.revision();
+    let revision = fixture.revision();
     assert_eq!(
         (revision.state, revision.cold_starts.ready, revision.saved_pod_seconds),
         (State::Awake, 1, 10.02)
@@ -157,49 +157,49 @@ fn a_wake_gives_one_record_with_its_trigger_and_every_phase() {
 }
 
 #[test]
-fn news_that_comes_out_of_order_makes_no_phase_negative() {
-    let mut scene = Scene::new(0, &[]);
+fn observations_out_of_order_make_no_phase_negative() {
+    let mut fixture = Fixture::new(0, &[]);
     // Another scaler wrote the count, and found the pod ready first. The Event is late.
-    scene.at(1010).scale(1, &[]);
-    scene.at(1020).report(1, 20, None);
-    scene.at(1100).scale(1, &[pod(Phase::Starting, true, false)]);
-    scene.at(2050).report(0, 0, Some(2000));
-    scene.at(2100).scale(1, &[pod(Phase::Probed, true, false)]);
-    scene.at(2500).see(Observation::ImagePulled(EndpointId::new("pod")));
+    fixture.at(1010).scale(1, &[]);
+    fixture.at(1020).report(1, 20, None);
+    fixture.at(1100).scale(1, &[pod(Phase::Starting, true, false)]);
+    fixture.at(2050).report(0, 0, Some(2000));
+    fixture.at(2100).scale(1, &[pod(Phase::Probed, true, false)]);
+    fixture.at(2500).observe(Observation::ImagePulled(EndpointId::new("pod")));
 
-    let start = scene.revision().cold_start.unwrap();
+    let start = fixture.revision().cold_start.unwrap();
     assert_eq!(start.trigger, "request");
     assert_eq!(Vec::from_iter(laps(&start).into_iter().map(|lap| lap.1)), [0.01, 0.09, 0.9, 0.0, 0.0, 0.0]);
 }
 
 #[test]
 fn a_new_leader_makes_no_record_of_a_start_that_it_did_not_see_begin() {
-    let mut scene = Scene::new(1, &[pod(Phase::Starting, true, true)]);
-    scene.at(500).report(1, 9000, None);
+    let mut fixture = Fixture::new(1, &[pod(Phase::Starting, true, true)]);
+    fixture.at(500).report(1, 9000, None);
     for millis in [1000, 4000, 8000] {
-        scene.at(millis).scale(1, &[pod(Phase::Ready, true, true)]);
+        fixture.at(millis).scale(1, &[pod(Phase::Ready, true, true)]);
     }
-    assert!(scene.ended.is_empty() && scene.revision().cold_start.is_none());
+    assert!(fixture.ended.is_empty() && fixture.revision().cold_start.is_none());
 }
 
 #[test]
 fn a_query_for_uids_gets_those_apps_alone() {
-    let scene = Scene::new(0, &[]);
+    let fixture = Fixture::new(0, &[]);
     let count = |uids: &[&str]| {
         let query = Query { uids: Some(uids.iter().map(ToString::to_string).collect()) };
-        scene.engine.overview(&query, scene.now()).unwrap().apps.len()
+        fixture.engine.overview(&query, fixture.now()).unwrap().apps.len()
     };
     assert_eq!([count(&["Route"]), count(&["Revision", ""]), count(&[])], [1, 0, 0]);
 }
 
 #[test]
-fn passers_by_do_not_crowd_out_a_poller() {
-    let mut traffic = Traffic::default();
+fn one_off_callers_do_not_evict_a_poller() {
+    let mut traffic = RecentTraffic::default();
     let time = |second| Timestamp::from_second(second).unwrap();
-    traffic.saw(&caller("/healthz"), time(0));
+    traffic.record_caller(&caller("/healthz"), time(0));
     for second in 30..=300 {
         let path = if second % 30 == 0 { "/healthz".into() } else { format!("/item/{second}") };
-        traffic.saw(&caller(&path), time(second));
+        traffic.record_caller(&caller(&path), time(second));
     }
     let callers = traffic.callers(Duration::from_secs(60), time(300));
     assert_eq!(
@@ -218,7 +218,7 @@ fn a_pod_that_keeps_crashing_beside_one_that_serves_is_named() {
         fault: Some(fault),
         ..pod(Phase::Unready, true, false)
     };
-    let revision = Scene::new(2, &[pod(Phase::Ready, true, true), crashing]).revision();
+    let revision = Fixture::new(2, &[pod(Phase::Ready, true, true), crashing]).revision();
     assert_eq!(revision.state, State::Awake);
     assert_eq!(revision.reasons.last().unwrap().text, "Its pod other is failing. It exited.");
 }

@@ -163,7 +163,7 @@ impl Reason {
 
 impl App {
     /// Adds up a figure of its Revisions.
-    pub fn sum(&self, of: impl Fn(&AppRevision) -> u32) -> u32 {
-        self.revisions.iter().map(of).fold(0, u32::saturating_add)
+    pub fn sum(&self, figure: impl Fn(&AppRevision) -> u32) -> u32 {
+        self.revisions.iter().map(figure).fold(0, u32::saturating_add)
     }
 }

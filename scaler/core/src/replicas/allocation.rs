@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// One gateway that is listening. The lists have an entry for each usable instance.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Claim {
+pub(super) struct Share {
     /// What it has or still uses, whichever is more; afterwards, what it is to have.
     pub slots: Vec<u32>,
     pub running: Vec<u32>,
@@ -18,67 +18,67 @@ pub(super) struct Claim {
 }
 
 /// Hands out the `free` slots of each instance, and recalls others.
-pub(super) fn allocate(claims: &mut [Claim], mut free: Vec<u32>) {
-    let mut wants: Vec<u32> = claims.iter().map(|claim| claim.held).collect();
-    while let Some(instance) = roomiest(&free) {
+pub(super) fn allocate(shares: &mut [Share], mut free: Vec<u32>) {
+    let mut wants: Vec<u32> = shares.iter().map(|share| share.held).collect();
+    while let Some(instance) = with_most_room(&free) {
         let neediest =
-            (0..claims.len()).filter(|&at| wants[at] > 0).min_by(|&a, &b| claims[a].turn(&claims[b]));
+            (0..shares.len()).filter(|&at| wants[at] > 0).min_by(|&a, &b| shares[a].priority(&shares[b]));
         let emptiest =
-            || (0..claims.len()).min_by_key(|&at| (claims[at].slots[instance], claims[at].total()));
+            || (0..shares.len()).min_by_key(|&at| (shares[at].slots[instance], shares[at].total()));
         let Some(at) = neediest.or_else(emptiest) else { return };
-        claims[at].slots[instance] += 1;
+        shares[at].slots[instance] += 1;
         wants[at] = wants[at].saturating_sub(1);
         free[instance] -= 1;
     }
 
     let wanted = wants.iter().fold(0_u32, |sum, want| sum.saturating_add(*want));
-    if recall_idle(claims, wanted) == 0 {
-        let waiting: Vec<&Claim> =
-            claims.iter().zip(&wants).filter(|(_, want)| **want > 0).map(|it| it.0).collect();
+    if recall_idle(shares, wanted) == 0 {
+        let waiting: Vec<&Share> =
+            shares.iter().zip(&wants).filter(|(_, want)| **want > 0).map(|pair| pair.0).collect();
         let yields: Vec<bool> =
-            claims.iter().map(|claim| waiting.iter().any(|it| it.outranks(claim))).collect();
-        for (claim, _) in claims.iter_mut().zip(yields).filter(|(_, yields)| *yields) {
-            claim.recall_busy();
+            shares.iter().map(|share| waiting.iter().any(|waiter| waiter.outranks(share))).collect();
+        for (share, _) in shares.iter_mut().zip(yields).filter(|(_, yields)| *yields) {
+            share.recall_busy();
         }
     }
 }
 
 /// Takes back slots of an instance that has more out than its limit, idle ones first.
-pub(super) fn recall_excess(claims: &mut [Claim], instance: usize, excess: u32) {
+pub(super) fn recall_excess(shares: &mut [Share], instance: usize, excess: u32) {
     for _ in 0..excess {
-        let holders = claims.iter_mut().filter(|claim| claim.slots[instance] > 0);
+        let holders = shares.iter_mut().filter(|share| share.slots[instance] > 0);
         let idlest =
-            holders.max_by_key(|claim| claim.slots[instance].saturating_sub(claim.running[instance]));
-        let Some(claim) = idlest else { return };
-        claim.slots[instance] -= 1;
+            holders.max_by_key(|share| share.slots[instance].saturating_sub(share.running[instance]));
+        let Some(share) = idlest else { return };
+        share.slots[instance] -= 1;
     }
 }
 
-fn roomiest(room: &[u32]) -> Option<usize> {
+fn with_most_room(room: &[u32]) -> Option<usize> {
     (0..room.len()).filter(|&instance| room[instance] > 0).min_by_key(|&instance| Reverse(room[instance]))
 }
 
 /// Returns how many it recalled.
-fn recall_idle(claims: &mut [Claim], wanted: u32) -> u32 {
+fn recall_idle(shares: &mut [Share], wanted: u32) -> u32 {
     let mut recalled = 0;
-    for claim in claims.iter_mut().filter(|claim| claim.held == 0) {
+    for share in shares.iter_mut().filter(|share| share.held == 0) {
         if recalled >= wanted {
             break;
         }
         let mut idle: Vec<u32> =
-            claim.slots.iter().zip(&claim.running).map(|(a, b)| a.saturating_sub(*b)).collect();
+            share.slots.iter().zip(&share.running).map(|(a, b)| a.saturating_sub(*b)).collect();
         // Taking half at once spares a growing load a round trip for each further request.
         for _ in 0..(wanted - recalled).max(idle.iter().sum::<u32>() / 2) {
-            let Some(instance) = roomiest(&idle) else { break };
+            let Some(instance) = with_most_room(&idle) else { break };
             idle[instance] -= 1;
-            claim.slots[instance] -= 1;
+            share.slots[instance] -= 1;
             recalled += 1;
         }
     }
     recalled
 }
 
-impl Claim {
+impl Share {
     fn total(&self) -> u64 {
         self.slots.iter().copied().map(u64::from).sum()
     }
@@ -88,7 +88,7 @@ impl Claim {
     }
 
     /// Who gets the next free slot: first those with none, then the least served for their demand.
-    fn turn(&self, other: &Self) -> Ordering {
+    fn priority(&self, other: &Self) -> Ordering {
         let by_share = match (self.total(), other.total()) {
             (0, 0) => Ordering::Equal,
             (0, _) => Ordering::Less,
@@ -125,49 +125,49 @@ mod tests {
 
     use super::*;
 
-    fn claim<const N: usize>(slots: [u32; N], running: [u32; N], held: u32, waited: u64) -> Claim {
-        Claim { slots: slots.into(), running: running.into(), held, waited: Duration::from_millis(waited) }
+    fn share<const N: usize>(slots: [u32; N], running: [u32; N], held: u32, waited: u64) -> Share {
+        Share { slots: slots.into(), running: running.into(), held, waited: Duration::from_millis(waited) }
     }
 
-    fn allocated<const N: usize>(mut claims: [Claim; N], free: &[u32]) -> [Vec<u32>; N] {
-        allocate(&mut claims, free.into());
-        claims.map(|claim| claim.slots)
+    fn allocated<const N: usize>(mut shares: [Share; N], free: &[u32]) -> [Vec<u32>; N] {
+        allocate(&mut shares, free.into());
+        shares.map(|share| share.slots)
     }
 
     #[test]
     fn spare_slots_are_spread_over_gateways_and_instances() {
-        let idle = claim([0, 0], [0, 0], 0, 0);
+        let idle = share([0, 0], [0, 0], 0, 0);
         assert_eq!(allocated([idle.clone(), idle.clone()], &[4, 4]), [[2, 2], [2, 2]]);
         assert_eq!(allocated([idle.clone(), idle], &[1, 1]), [[1, 0], [0, 1]]);
     }
 
     #[test]
     fn a_scarce_slot_goes_to_the_oldest_waiter_and_is_not_recalled_before_use() {
-        let claims = [claim([0], [0], 9, 10), claim([0], [0], 1, 30), claim([0], [0], 1, 20)];
-        assert_eq!(allocated(claims, &[1]), [[0], [1], [0]]);
+        let shares = [share([0], [0], 9, 10), share([0], [0], 1, 30), share([0], [0], 1, 20)];
+        assert_eq!(allocated(shares, &[1]), [[0], [1], [0]]);
     }
 
     #[test]
     fn an_idle_slot_is_recalled_for_a_gateway_that_waits() {
-        let claims = [claim([1, 0], [1, 0], 1, 5), claim([0, 1], [0, 0], 0, 0)];
-        assert_eq!(allocated(claims, &[0, 0]), [[1, 0], [0, 0]]);
+        let shares = [share([1, 0], [1, 0], 1, 5), share([0, 1], [0, 0], 0, 0)];
+        assert_eq!(allocated(shares, &[0, 0]), [[1, 0], [0, 0]]);
     }
 
     #[test]
     fn a_busy_slot_is_recalled_only_for_an_older_waiter() {
-        assert_eq!(allocated([claim([1], [1], 3, 10), claim([0], [0], 1, 20)], &[0]), [[0], [0]]);
-        assert_eq!(allocated([claim([1], [1], 3, 30), claim([0], [0], 1, 20)], &[0]), [[1], [0]]);
+        assert_eq!(allocated([share([1], [1], 3, 10), share([0], [0], 1, 20)], &[0]), [[0], [0]]);
+        assert_eq!(allocated([share([1], [1], 3, 30), share([0], [0], 1, 20)], &[0]), [[1], [0]]);
     }
 
     #[test]
     fn fair_shares_stay_where_they_are() {
-        let claims = [claim([1, 0], [1, 0], 6, 90), claim([0, 1], [0, 1], 1, 10)];
-        assert_eq!(allocated(claims, &[0, 0]), [[1, 0], [0, 1]]);
+        let shares = [share([1, 0], [1, 0], 6, 90), share([0, 1], [0, 1], 1, 10)];
+        assert_eq!(allocated(shares, &[0, 0]), [[1, 0], [0, 1]]);
     }
 
     #[test]
     fn shares_follow_demand() {
-        assert_eq!(allocated([claim([5], [5], 40, 90), claim([5], [5], 1, 10)], &[0]), [[5], [4]]);
+        assert_eq!(allocated([share([5], [5], 40, 90), share([5], [5], 1, 10)], &[0]), [[5], [4]]);
     }
 
     proptest! {
@@ -178,9 +178,9 @@ mod tests {
             gateways in prop::collection::vec((any::<[u8; 3]>(), any::<[u8; 3]>(), 0_u32..6, 0_u64..50), 1..4),
             free in prop::array::uniform3(0_u32..4),
         ) {
-            let before: Vec<Claim> = gateways.iter().map(|&(slots, running, held, waited)| {
+            let before: Vec<Share> = gateways.iter().map(|&(slots, running, held, waited)| {
                 let slots = slots.map(|count| u32::from(count % 4));
-                claim(slots, [0, 1, 2].map(|at| slots[at].min(u32::from(running[at] % 4))), held, waited)
+                share(slots, [0, 1, 2].map(|at| slots[at].min(u32::from(running[at] % 4))), held, waited)
             }).collect();
             let mut after = before.clone();
             allocate(&mut after, free.into());

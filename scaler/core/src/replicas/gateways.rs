@@ -8,23 +8,23 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::Status;
 use tidegate_proto::{EndpointId, Load, PoolId, PoolReport, RouteId};
 
-use crate::engine::{Topic, View};
-use crate::model::{Applied, Bulletin, GatewayId};
-use crate::object::conditions::{INGRESS_READY, Verdict, is_current};
+use crate::engine::{Dependency, View};
+use crate::model::{Applied, GatewayId, PeerReport};
+use crate::object::conditions::{ConditionState, INGRESS_READY, is_current};
 use crate::time::elapsed;
 
 /// A gateway reports every second. After this long it is silent, and its load is unknown.
 pub(crate) const SILENT_AFTER: Duration = Duration::from_secs(3);
-/// A gateway that has not been heard for this long, and is not ready either, is taken for dead.
-pub(super) const LOST_AFTER: Duration = Duration::from_secs(30);
+/// A gateway that has not been heard for this long, and is not ready either, is presumed dead.
+pub(super) const DEAD_AFTER: Duration = Duration::from_secs(30);
 /// For this long after a gateway has started, the back end's list may still tell of the time before.
-const LISTING_TAKES: Duration = Duration::from_secs(10);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub(crate) struct Fleet {
-    pub(super) gateways: BTreeMap<GatewayId, Gateway>,
+pub(crate) struct GatewayReplicas {
+    pub(super) replicas: BTreeMap<GatewayId, Replica>,
     /// Since when every gateway has reported without a gap.
-    unbroken_since: Option<Timestamp>,
+    gapless_since: Option<Timestamp>,
     /// Its one gateway is in this process, so a report that is late has lost nothing.
     lossless: bool,
 }
@@ -34,24 +34,24 @@ pub(crate) struct Fleet {
 pub(crate) struct Unlisted(Vec<(GatewayId, Timestamp)>);
 
 #[derive(Debug)]
-pub(super) struct Gateway {
-    /// `None` if the back end does not list it, as when its first bulletin outruns the watch.
+pub(super) struct Replica {
+    /// `None` if the back end does not list it, as when its first peer report outruns the watch.
     pub ready: Option<bool>,
     /// When it was last heard or, if never, first known.
-    pub heard: Timestamp,
+    pub last_report_at: Timestamp,
     /// Likewise, for reports that carry load.
-    pub sampled: Timestamp,
-    pub hearing: Hearing,
-    pub bulletin: Bulletin,
+    pub last_sample_at: Timestamp,
+    pub liveness: Liveness,
+    pub peer_report: PeerReport,
     /// Added to the seconds of its clock, it gives ours.
     pub clock_offset: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hearing {
-    Clear,
+pub(super) enum Liveness {
+    Live,
     Silent,
-    Lost,
+    Dead,
 }
 
 /// The requests that a pool has now, over all gateways that are heard.
@@ -75,11 +75,11 @@ impl Demand {
 /// One gateway's load on one pool, in one second of our clock.
 pub(crate) type Sample = (i64, Load);
 
-impl Fleet {
+impl GatewayReplicas {
     /// The gateways that have been heard lately, although the back end does not list them.
     pub fn unlisted(&self) -> Unlisted {
-        let unlisted = self.gateways.iter().filter(|(_, gateway)| gateway.ready.is_none());
-        Unlisted(unlisted.map(|(id, gateway)| (id.clone(), gateway.heard)).collect())
+        let unlisted = self.replicas.iter().filter(|(_, gateway)| gateway.ready.is_none());
+        Unlisted(unlisted.map(|(id, gateway)| (id.clone(), gateway.last_report_at)).collect())
     }
 
     /// The fleet at the start of a term. Those that only our last term knew of are awaited like the listed.
@@ -89,65 +89,69 @@ impl Fleet {
         lossless: bool,
         now: Timestamp,
     ) -> Self {
-        let recent = unlisted.0.iter().filter(|(_, heard)| elapsed(*heard, now) < LISTING_TAKES);
-        let gateways = recent.map(|(id, _)| (id.clone(), Gateway::new(now))).collect();
-        let mut fleet = Self { gateways, lossless, ..Self::default() };
-        fleet.set_members(members, now);
-        fleet
+        let recent =
+            unlisted.0.iter().filter(|(_, last_report_at)| elapsed(*last_report_at, now) < LISTING_TIMEOUT);
+        let replicas = recent.map(|(id, _)| (id.clone(), Replica::new(now))).collect();
+        let mut gateways = Self { replicas, lossless, ..Self::default() };
+        gateways.set_members(members, now);
+        gateways
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &GatewayId> {
-        self.gateways.keys()
+        self.replicas.keys()
     }
 
     /// Follows the back end's list of gateways. One that leaves it has exited, unless it has just restarted.
     pub fn set_members(&mut self, members: &BTreeMap<GatewayId, bool>, now: Timestamp) {
-        self.gateways.retain(|id, gateway| {
-            gateway.ready.take().is_none() || members.contains_key(id) || gateway.is_new()
+        self.replicas.retain(|id, gateway| {
+            gateway.ready.take().is_none() || members.contains_key(id) || gateway.has_just_started()
         });
         for (id, ready) in members {
-            self.gateways.entry(id.clone()).or_insert_with(|| Gateway::new(now)).ready = Some(*ready);
+            self.replicas.entry(id.clone()).or_insert_with(|| Replica::new(now)).ready = Some(*ready);
         }
     }
 
     /// Notes who has fallen silent or come back, and says whether that changes anything.
     pub fn review(&mut self, now: Timestamp) -> bool {
         let mut changed = false;
-        self.gateways.retain(|_, gateway| {
-            let hearing = match elapsed(gateway.heard, now) {
-                quiet if quiet >= LOST_AFTER && gateway.ready != Some(true) => Hearing::Lost,
-                quiet if quiet >= SILENT_AFTER => Hearing::Silent,
-                _ => Hearing::Clear,
+        self.replicas.retain(|_, gateway| {
+            let liveness = match elapsed(gateway.last_report_at, now) {
+                quiet if quiet >= DEAD_AFTER && gateway.ready != Some(true) => Liveness::Dead,
+                quiet if quiet >= SILENT_AFTER => Liveness::Silent,
+                _ => Liveness::Live,
             };
-            changed |= std::mem::replace(&mut gateway.hearing, hearing) != hearing;
-            let awaited = if gateway.is_new() { LISTING_TAKES } else { SILENT_AFTER };
-            let stays = gateway.ready.is_some() || elapsed(gateway.heard, now) < awaited;
+            changed |= std::mem::replace(&mut gateway.liveness, liveness) != liveness;
+            let awaited = if gateway.has_just_started() { LISTING_TIMEOUT } else { SILENT_AFTER };
+            let stays = gateway.ready.is_some() || elapsed(gateway.last_report_at, now) < awaited;
             changed |= !stays;
             stays
         });
-        let unbroken = self.alive().all(|it| it.has_spoken() && elapsed(it.sampled, now) < SILENT_AFTER);
-        let since = unbroken.then(|| self.unbroken_since.unwrap_or(now));
-        changed | (std::mem::replace(&mut self.unbroken_since, since) != since)
+        let gapless = self
+            .alive()
+            .all(|gateway| gateway.has_reported() && elapsed(gateway.last_sample_at, now) < SILENT_AFTER);
+        let since = gapless.then(|| self.gapless_since.unwrap_or(now));
+        changed | (std::mem::replace(&mut self.gapless_since, since) != since)
     }
 
-    /// Takes in a bulletin. Returns what it changes, and the load that it carries.
-    pub fn hear(
+    /// Takes in a peer report. Returns what it changes, and the load that it carries.
+    pub fn on_report(
         &mut self,
         id: &GatewayId,
-        bulletin: Bulletin,
+        peer_report: PeerReport,
         now: Timestamp,
-    ) -> (Vec<Topic>, Vec<(PoolId, Sample)>) {
-        let mut topics = Vec::from_iter((!self.gateways.contains_key(id)).then_some(Topic::Fleet));
-        let gateway = self.gateways.entry(id.clone()).or_insert_with(|| Gateway::new(now));
-        let old = std::mem::replace(&mut gateway.bulletin, bulletin);
-        gateway.heard = now;
-        let Bulletin { report, applied, .. } = &gateway.bulletin;
+    ) -> (Vec<Dependency>, Vec<(PoolId, Sample)>) {
+        let mut dependencies =
+            Vec::from_iter((!self.replicas.contains_key(id)).then_some(Dependency::Gateways));
+        let gateway = self.replicas.entry(id.clone()).or_insert_with(|| Replica::new(now));
+        let old = std::mem::replace(&mut gateway.peer_report, peer_report);
+        gateway.last_report_at = now;
+        let PeerReport { report, applied, .. } = &gateway.peer_report;
 
         // Load is not reported again, so a new connection or a skipped second is a silence, however short.
         let next = old.report.clock.as_secs() + u64::from(report.second.is_some());
-        if old.link != gateway.bulletin.link || report.clock.as_secs() > next {
-            self.unbroken_since = None;
-            topics.push(Topic::Fleet);
+        if old.connection != gateway.peer_report.connection || report.clock.as_secs() > next {
+            self.gapless_since = None;
+            dependencies.push(Dependency::Gateways);
         }
         let mut samples = Vec::new();
         if let Some(second) = report.second.map(|second| second as i64) {
@@ -155,25 +159,25 @@ impl Fleet {
             if (now.as_second() - second.saturating_add(gateway.clock_offset)).abs() > 1 {
                 gateway.clock_offset = now.as_second() - second;
             }
-            gateway.sampled = now;
+            gateway.last_sample_at = now;
             let second = second + gateway.clock_offset;
             samples.extend(report.pools.iter().map(|(pool, report)| (pool.clone(), (second, report.load))));
         }
         let changed =
             |pool: &&PoolId| old.report.pools.get(pool) != report.pools.get(pool) || report.second.is_some();
-        topics.extend(
-            old.report.pools.keys().chain(report.pools.keys()).filter(changed).cloned().map(Topic::Load),
+        dependencies.extend(
+            old.report.pools.keys().chain(report.pools.keys()).filter(changed).cloned().map(Dependency::Load),
         );
-        topics.extend((old.applied != *applied).then_some(Topic::Acknowledgements));
-        (topics, samples)
+        dependencies.extend((old.applied != *applied).then_some(Dependency::Acknowledgements));
+        (dependencies, samples)
     }
 
     pub fn demand(&self, view: &View, pool: &PoolId) -> Demand {
-        view.watch(Topic::Load(pool.clone()));
-        view.watch(Topic::Fleet);
+        view.depend_on(Dependency::Load(pool.clone()));
+        view.depend_on(Dependency::Gateways);
         let mut demand = Demand::default();
-        let heard = self.gateways.values().filter(|gateway| gateway.hearing == Hearing::Clear);
-        for report in heard.filter_map(|gateway| gateway.report(pool)) {
+        let last_report_at = self.replicas.values().filter(|gateway| gateway.liveness == Liveness::Live);
+        for report in last_report_at.filter_map(|gateway| gateway.report(pool)) {
             demand.held = demand.held.saturating_add(report.held.saturating_sub(report.passive_held));
             demand.passive_held = demand.passive_held.saturating_add(report.passive_held);
             demand.passive_running = demand.passive_running.saturating_add(report.passive_running);
@@ -185,19 +189,22 @@ impl Fleet {
     }
 
     /// How many gateways are alive, and how many of those are silent.
-    pub fn census(&self) -> (u32, u32) {
-        (self.alive().count() as u32, self.alive().filter(|it| it.hearing == Hearing::Silent).count() as u32)
+    pub fn count_alive_and_silent(&self) -> (u32, u32) {
+        (
+            self.alive().count() as u32,
+            self.alive().filter(|gateway| gateway.liveness == Liveness::Silent).count() as u32,
+        )
     }
 
     /// Since when no gateway has missed a report; `None` while one is missing.
-    pub fn unbroken_since(&self, view: &View) -> Option<Timestamp> {
-        view.watch(Topic::Fleet);
-        self.unbroken_since
+    pub fn gapless_since(&self, view: &View) -> Option<Timestamp> {
+        view.depend_on(Dependency::Gateways);
+        self.gapless_since
     }
 
     /// Whether every request since `time` has been reported, or is about to be.
     pub fn has_all_load_since(&self, view: &View, time: Timestamp) -> bool {
-        self.unbroken_since(view).is_some_and(|since| self.lossless || since <= time)
+        self.gapless_since(view).is_some_and(|since| self.lossless || since <= time)
     }
 
     /// Whether every gateway serves this version of a Route or DomainMapping, or was found to before.
@@ -207,45 +214,53 @@ impl Fleet {
             self.all_applied(view, |applied| applied.routed.get(route) == version)
                 && self.alive().next().is_some()
         };
-        is_current(meta, status) && (Verdict::stored(status, INGRESS_READY).is_ok() || acknowledged())
+        is_current(meta, status) && (ConditionState::stored(status, INGRESS_READY).is_ok() || acknowledged())
     }
 
     /// Whether every gateway has seen this drain mark, and has no request left on the instance.
     pub fn has_drained(&self, view: &View, pool: &PoolId, endpoint: &EndpointId, mark: Timestamp) -> bool {
-        view.watch(Topic::Load(pool.clone()));
-        let idle =
-            |gateway: &Gateway| gateway.report(pool).is_none_or(|it| !it.running.contains_key(endpoint));
+        view.depend_on(Dependency::Load(pool.clone()));
+        let idle = |gateway: &Replica| {
+            gateway.report(pool).is_none_or(|report| !report.running.contains_key(endpoint))
+        };
         self.all_applied(view, |applied| applied.draining.get(endpoint) == Some(&mark))
             && self.alive().all(idle)
     }
 
     fn all_applied(&self, view: &View, has: impl Fn(&Applied) -> bool) -> bool {
-        view.watch(Topic::Acknowledgements);
-        view.watch(Topic::Fleet);
-        self.alive().all(|gateway| has(&gateway.bulletin.applied))
+        view.depend_on(Dependency::Acknowledgements);
+        view.depend_on(Dependency::Gateways);
+        self.alive().all(|gateway| has(&gateway.peer_report.applied))
     }
 
-    fn alive(&self) -> impl Iterator<Item = &Gateway> {
-        self.gateways.values().filter(|gateway| gateway.hearing != Hearing::Lost)
+    fn alive(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.values().filter(|gateway| gateway.liveness != Liveness::Dead)
     }
 }
 
-impl Gateway {
+impl Replica {
     pub fn new(now: Timestamp) -> Self {
-        let bulletin = Bulletin::default();
-        Self { ready: None, heard: now, sampled: now, hearing: Hearing::Clear, bulletin, clock_offset: 0 }
+        let peer_report = PeerReport::default();
+        Self {
+            ready: None,
+            last_report_at: now,
+            last_sample_at: now,
+            liveness: Liveness::Live,
+            peer_report,
+            clock_offset: 0,
+        }
     }
 
-    pub fn has_spoken(&self) -> bool {
-        self.bulletin.link != 0
+    pub fn has_reported(&self) -> bool {
+        self.peer_report.connection != 0
     }
 
     /// Whether it had only just started when it was last heard.
-    pub fn is_new(&self) -> bool {
-        self.has_spoken() && self.bulletin.report.clock < LISTING_TAKES
+    pub fn has_just_started(&self) -> bool {
+        self.has_reported() && self.peer_report.report.clock < LISTING_TIMEOUT
     }
 
     pub fn report(&self, pool: &PoolId) -> Option<&PoolReport> {
-        self.bulletin.report.pools.get(pool)
+        self.peer_report.report.pools.get(pool)
     }
 }

@@ -10,19 +10,21 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Limits, Revision};
 use tidegate_proto::{EndpointId, PoolId};
 
-use super::allocation::{Claim, allocate, recall_excess};
-use super::gateways::{Fleet, Gateway, Hearing, LOST_AFTER};
+use super::allocation::{Share, allocate, recall_excess};
+use super::gateways::{DEAD_AFTER, GatewayReplicas, Liveness, Replica};
 use super::quorum::Interim;
-use crate::engine::{Topic, View};
-use crate::model::{Bulletin, Directive, Expiry, GatewayId, Grant, Grants, Instance, Serial, Slots, pool_id};
+use crate::engine::{Dependency, View};
+use crate::model::{
+    Expiry, GatewayId, Grants, Instance, PeerReport, PoolGrant, Serial, SlotGrant, Slots, pool_id,
+};
 use crate::time::elapsed;
 
 /// A gateway that is cut off stops admitting within this time, well before it can count as lost.
-const GRANTS_LAST: Duration = Duration::from_secs(20);
+const GRANT_TTL: Duration = Duration::from_secs(20);
 /// Grants are renewed when they are this old.
 const RENEW_AFTER: Duration = Duration::from_secs(5);
 /// How long a pool stands still for one gateway's acknowledgement before the others go on without it.
-const PATIENCE: Duration = Duration::from_millis(100);
+const ACK_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
@@ -31,39 +33,39 @@ pub(crate) struct Ledger {
     /// The slots that gateways brought from earlier terms. While one of them has not said what it
     /// brought, only these are known not to be its.
     inherited: Slots,
-    directives: u64,
+    last_serial: u64,
 }
 
 #[derive(Debug, Default)]
 struct Account {
     /// It was there when this term began, and has not said what it has.
     undeclared: bool,
-    standing: Standing,
+    sync_state: SyncState,
     grants: Grants,
-    unacknowledged: BTreeMap<PoolId, Change>,
-    /// The number of the last directive sent, and whether another is due.
+    unacknowledged: BTreeMap<PoolId, PendingChange>,
+    /// The number of the last slot grant sent, and whether another is due.
     sent: u64,
     due: bool,
-    /// The number of the oldest directive that it has not acknowledged, and when that was sent.
+    /// The number of the oldest slot grant that it has not acknowledged, and when that was sent.
     awaited: Option<(u64, Timestamp)>,
-    /// Its scaler followed this leader at this time or later. It is when an acknowledged directive was sent, and not
+    /// Its scaler followed this leader at this time or later. It is when an acknowledged slot grant was sent, and not
     /// when the acknowledgement arrived, since that may have been delayed for any time.
     followed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Standing {
+enum SyncState {
     /// What it has is not known, or no longer.
     #[default]
     Unknown,
-    /// It has been asked, by a directive numbered above this.
-    Asked(u64),
-    Known,
+    /// It has been asked, by a slot grant numbered above this.
+    Requested(u64),
+    Synced,
 }
 
 #[derive(Debug)]
-struct Change {
-    /// The change is in every directive numbered above this.
+struct PendingChange {
+    /// The change is in every slot grant numbered above this.
     after: u64,
     at: Timestamp,
     /// What the gateway may be using until it acknowledges.
@@ -73,34 +75,42 @@ struct Change {
 impl Ledger {
     pub fn new<'a>(gateways: impl Iterator<Item = &'a GatewayId>, now: Timestamp) -> Self {
         // Asking at once, and not on their next report, makes a handover shorter by up to a second.
-        let asked =
-            || Account { undeclared: true, standing: Standing::Asked(0), due: true, ..Account::default() };
+        let asked = || Account {
+            undeclared: true,
+            sync_state: SyncState::Requested(0),
+            due: true,
+            ..Account::default()
+        };
         let accounts = gateways.map(|id| (id.clone(), asked()));
-        Self { term: now, accounts: accounts.collect(), inherited: Slots::new(), directives: 0 }
+        Self { term: now, accounts: accounts.collect(), inherited: Slots::new(), last_serial: 0 }
     }
 
     /// Books what a gateway has acknowledged, and says whether that changes who can be given slots.
-    pub fn hear(
+    pub fn on_report(
         &mut self,
         id: &GatewayId,
-        bulletin: &Bulletin,
+        peer_report: &PeerReport,
         interim: Option<&Interim>,
         now: Timestamp,
     ) -> bool {
-        let grants_last = interim.map_or(Some(GRANTS_LAST), |interim| self.interim_grants_last(interim, now));
+        let ttl = interim.map_or(Some(GRANT_TTL), |interim| self.interim_ttl(interim, now));
         let account = self.accounts.entry(id.clone()).or_default();
-        let applied = bulletin.applied.directive.filter(|it| it.term == self.term).map(|it| it.number);
-        let before = account.standing;
+        let applied = peer_report
+            .applied
+            .slot_grant
+            .filter(|serial| serial.term == self.term)
+            .map(|serial| serial.number);
+        let before = account.sync_state;
         match (before, applied) {
-            (Standing::Known, Some(number)) => {
+            (SyncState::Synced, Some(number)) => {
                 account.unacknowledged.retain(|_, change| change.after >= number)
             }
-            (Standing::Asked(after), Some(number)) if number > after => {
-                account.declare(bulletin, &mut self.inherited);
+            (SyncState::Requested(after), Some(number)) if number > after => {
+                account.adopt_reported_grants(peer_report, &mut self.inherited);
             }
-            (Standing::Asked(_), _) => {}
+            (SyncState::Requested(_), _) => {}
             _ => {
-                account.standing = Standing::Asked(self.directives);
+                account.sync_state = SyncState::Requested(self.last_serial);
                 account.due = true;
             }
         }
@@ -108,152 +118,161 @@ impl Ledger {
             && applied >= Some(number)
         {
             account.awaited = None;
-            account.followed_at = bulletin.heeds_quorum.then_some(sent_at);
+            account.followed_at = peer_report.heeds_quorum.then_some(sent_at);
         }
         // What has not been acknowledged by the next regular report may have been lost on the way. An interim leader
         // answers every regular report, since its grants depend on fresh acknowledgements.
         account.due |=
-            bulletin.report.second.is_some() && (applied != Some(account.sent) || interim.is_some());
+            peer_report.report.second.is_some() && (applied != Some(account.sent) || interim.is_some());
 
-        if let Some(grants_last) = grants_last {
+        if let Some(ttl) = ttl {
             account.renew(Expiry {
-                link: bulletin.link,
-                clock: bulletin.report.clock.saturating_add(grants_last),
+                connection: peer_report.connection,
+                clock: peer_report.report.clock.saturating_add(ttl),
             });
         }
-        (before == Standing::Known) != (account.standing == Standing::Known)
+        (before == SyncState::Synced) != (account.sync_state == SyncState::Synced)
     }
 
     /// Closes the accounts of gateways that have exited or are lost, and says whether there were any.
-    pub fn review(&mut self, fleet: &Fleet, earlier_interim_ends: Timestamp, now: Timestamp) -> bool {
+    pub fn review(
+        &mut self,
+        gateways: &GatewayReplicas,
+        earlier_interim_ends: Timestamp,
+        now: Timestamp,
+    ) -> bool {
         let open = self.accounts.len();
         self.accounts.retain(|id, account| {
-            fleet.gateways.get(id).is_some_and(|gateway| {
+            gateways.replicas.get(id).is_some_and(|gateway| {
                 let last_renewal = account.last_renewal(gateway, earlier_interim_ends);
-                gateway.hearing != Hearing::Lost || elapsed(last_renewal, now) < LOST_AFTER
+                gateway.liveness != Liveness::Dead || elapsed(last_renewal, now) < DEAD_AFTER
             })
         });
         self.accounts.len() < open
     }
 
-    /// The directives that are due.
-    pub fn directives(&mut self, now: Timestamp) -> Vec<(GatewayId, Directive)> {
+    /// The slot grants that are due.
+    pub fn due_grants(&mut self, now: Timestamp) -> Vec<(GatewayId, SlotGrant)> {
         let due = self.accounts.iter_mut().filter(|(_, account)| account.due);
         due.map(|(id, account)| {
-            self.directives += 1;
-            (account.sent, account.due) = (self.directives, false);
-            account.awaited.get_or_insert((self.directives, now));
-            let grants = (account.standing == Standing::Known).then(|| account.grants.clone());
-            (id.clone(), Directive { serial: Serial { term: self.term, number: self.directives }, grants })
+            self.last_serial += 1;
+            (account.sent, account.due) = (self.last_serial, false);
+            account.awaited.get_or_insert((self.last_serial, now));
+            let grants = (account.sync_state == SyncState::Synced).then(|| account.grants.clone());
+            (id.clone(), SlotGrant { serial: Serial { term: self.term, number: self.last_serial }, grants })
         })
         .collect()
     }
 
     /// Moves the slots of one Revision towards the gateways that need them.
-    pub fn plan(
+    pub fn reconcile(
         &mut self,
         view: &View,
         key: &Key,
-        fleet: &Fleet,
+        gateways: &GatewayReplicas,
         interim: Option<&Interim>,
         earlier_interim_ends: Timestamp,
     ) {
         let pool = pool_id(key);
         let limits = view.get::<Revision>(key).map(|revision| Limits::resolve(revision, view.settings()));
-        let Some((limit, timeout)) = limits.and_then(|it| Some((it.container_concurrency?, it.timeout)))
+        let Some((limit, timeout)) =
+            limits.and_then(|limits| Some((limits.container_concurrency?, limits.timeout)))
         else {
             return self.forget(&pool);
         };
         let instances: Vec<&Instance> =
-            view.workload(key).into_iter().flat_map(|it| it.all_instances()).collect();
+            view.workload(key).into_iter().flat_map(|workload| workload.all_instances()).collect();
         if !instances.iter().any(|instance| instance.is_live()) {
             return self.forget(&pool);
         }
         let mut usable: Vec<_> =
-            instances.iter().filter(|it| it.is_usable() && it.draining.is_none()).collect();
+            instances.iter().filter(|instance| instance.is_usable() && instance.draining.is_none()).collect();
         if let Some(interim) = interim {
             // Another leader grants the slots of instances that were made in its term without asking anyone.
             usable.retain(|instance| instance.created <= interim.began);
         }
-        let demand = fleet.demand(view, &pool);
+        let demand = gateways.demand(view, &pool);
         let contended = (demand.held > 0 || demand.passive_held > 0) && self.accounts.len() > 1;
 
         let mut booked = vec![0_u32; usable.len()];
         let mut undeclared = false;
-        let mut listening = Vec::new();
+        let mut in_sync = Vec::new();
         for (id, account) in &mut self.accounts {
-            let Some(gateway) = fleet.gateways.get(id) else { continue };
+            let Some(gateway) = gateways.replicas.get(id) else { continue };
             // A gateway that is ready is alive, so its last requests are waited out too.
             let last_renewal = account.last_renewal(gateway, earlier_interim_ends);
-            if gateway.hearing != Hearing::Clear
-                && view.has_waited(last_renewal, GRANTS_LAST.saturating_add(timeout))
+            if gateway.liveness != Liveness::Live
+                && view.has_elapsed(last_renewal, GRANT_TTL.saturating_add(timeout))
             {
-                account.write_off(&pool);
+                account.reclaim(&pool);
                 continue;
             }
             if let Some(change) = account.unacknowledged.get(&pool) {
-                view.watch(Topic::Acknowledgements);
-                if !view.has_waited(change.at, PATIENCE) {
+                view.depend_on(Dependency::Acknowledgements);
+                if !view.has_elapsed(change.at, ACK_TIMEOUT) {
                     return;
                 }
             }
-            let taken: Vec<u32> = usable.iter().map(|it| account.taken(gateway, &pool, &it.id)).collect();
+            let taken: Vec<u32> =
+                usable.iter().map(|instance| account.taken(gateway, &pool, &instance.id)).collect();
             booked.iter_mut().zip(&taken).for_each(|(booked, taken)| *booked = booked.saturating_add(*taken));
             undeclared |= account.undeclared;
-            if account.is_listening(gateway, &pool) {
-                listening.push((account, claim(gateway, &pool, &usable, taken, view.now)));
+            if account.is_in_sync(gateway, &pool) {
+                in_sync.push((account, share(gateway, &pool, &usable, taken, view.now)));
             }
         }
         let mut free: Vec<u32> = booked.iter().map(|booked| limit.saturating_sub(*booked)).collect();
         // No earlier leader can have granted slots of an instance that was made in this term.
         for (free, instance) in
-            free.iter_mut().zip(&usable).filter(|(_, it)| undeclared && it.created <= self.term)
+            free.iter_mut().zip(&usable).filter(|(_, instance)| undeclared && instance.created <= self.term)
         {
             *free = free.saturating_sub(limit.saturating_sub(count(&self.inherited, &instance.id)));
         }
 
-        let (accounts, mut claims): (Vec<_>, Vec<_>) = listening.into_iter().unzip();
-        let before: Vec<Vec<u32>> = claims.iter().map(|claim| claim.slots.clone()).collect();
-        allocate(&mut claims, free);
+        let (accounts, mut shares): (Vec<_>, Vec<_>) = in_sync.into_iter().unzip();
+        let before: Vec<Vec<u32>> = shares.iter().map(|share| share.slots.clone()).collect();
+        allocate(&mut shares, free);
         // A gateway that nobody had listed can turn up with slots that have been granted again since.
         for (instance, booked) in booked.into_iter().enumerate().filter(|(_, booked)| *booked > limit) {
-            recall_excess(&mut claims, instance, booked - limit);
+            recall_excess(&mut shares, instance, booked - limit);
             // A late report can show requests on slots that were reclaimed meanwhile. They must not turn into a
             // grant, since the gateway that has those slots now may be using them until it sees the recall.
-            for (account, claim) in accounts.iter().zip(&mut claims) {
-                claim.slots[instance] =
-                    claim.slots[instance].min(account.granted(&pool, &usable[instance].id));
+            for (account, share) in accounts.iter().zip(&mut shares) {
+                share.slots[instance] =
+                    share.slots[instance].min(account.granted(&pool, &usable[instance].id));
             }
         }
-        let by_id = |counts: Vec<u32>| usable.iter().map(|it| it.id.clone()).zip(counts);
-        for ((account, claim), before) in accounts.into_iter().zip(claims).zip(before) {
+        let by_id = |counts: Vec<u32>| usable.iter().map(|instance| instance.id.clone()).zip(counts);
+        for ((account, share), before) in accounts.into_iter().zip(shares).zip(before) {
             let old = account.grants.pools.get(&pool).cloned().unwrap_or_default();
             // An instance that is unready or draining keeps its grants, which nobody uses meanwhile.
             let mut slots = old.slots.clone();
-            slots.extend(by_id(claim.slots));
-            slots.retain(|id, count| *count > 0 && instances.iter().any(|it| it.id == *id && it.is_live()));
+            slots.extend(by_id(share.slots));
+            slots.retain(|id, count| {
+                *count > 0 && instances.iter().any(|instance| instance.id == *id && instance.is_live())
+            });
             if slots != old.slots {
                 let before = old.slots.clone().into_iter().chain(by_id(before)).collect();
                 account
                     .unacknowledged
-                    .insert(pool.clone(), Change { after: self.directives, at: view.now, before });
-                view.watch(Topic::Acknowledgements);
-                view.has_waited(view.now, PATIENCE);
+                    .insert(pool.clone(), PendingChange { after: self.last_serial, at: view.now, before });
+                view.depend_on(Dependency::Acknowledgements);
+                view.has_elapsed(view.now, ACK_TIMEOUT);
             }
-            let grant = Grant { slots, contended };
+            let grant = PoolGrant { slots, contended };
             account.due |= grant != old;
             account.grants.pools.insert(pool.clone(), grant);
         }
     }
 
     /// How long a grant that an interim leader makes now may last. A member that has gone over to another leader did
-    /// so after its `followed_at`, and that leader counts on all grants lapsing within `GRANTS_LAST`.
-    fn interim_grants_last(&self, interim: &Interim, now: Timestamp) -> Option<Duration> {
+    /// so after its `followed_at`, and that leader counts on all grants lapsing within `GRANT_TTL`.
+    fn interim_ttl(&self, interim: &Interim, now: Timestamp) -> Option<Duration> {
         let mut all_followed_at = now;
         for member in interim.members() {
             all_followed_at = all_followed_at.min(self.accounts.get(member)?.followed_at?);
         }
-        GRANTS_LAST.checked_sub(elapsed(all_followed_at, now))
+        GRANT_TTL.checked_sub(elapsed(all_followed_at, now))
     }
 
     fn forget(&mut self, pool: &PoolId) {
@@ -266,9 +285,9 @@ impl Ledger {
 
 impl Account {
     /// Takes the gateway's word for what it has. Grants that have lapsed may be another's by now.
-    fn declare(&mut self, bulletin: &Bulletin, inherited: &mut Slots) {
-        let grants = &bulletin.applied.grants;
-        let valid = bulletin.report.clock < grants.expiry.on_link(bulletin.link);
+    fn adopt_reported_grants(&mut self, peer_report: &PeerReport, inherited: &mut Slots) {
+        let grants = &peer_report.applied.grants;
+        let valid = peer_report.report.clock < grants.expiry.on_connection(peer_report.connection);
         self.grants.pools = if valid { grants.pools.clone() } else { BTreeMap::new() };
         if std::mem::take(&mut self.undeclared) {
             for (endpoint, slots) in self.grants.pools.values().flat_map(|grant| &grant.slots) {
@@ -276,30 +295,34 @@ impl Account {
             }
         }
         self.unacknowledged.clear();
-        self.standing = Standing::Known;
+        self.sync_state = SyncState::Synced;
         self.due = true;
     }
 
     fn renew(&mut self, expiry: Expiry) {
-        if self.grants.expiry.on_link(expiry.link).saturating_add(RENEW_AFTER) <= expiry.clock {
+        if self.grants.expiry.on_connection(expiry.connection).saturating_add(RENEW_AFTER) <= expiry.clock {
             self.grants.expiry = expiry;
             self.due = true;
         }
     }
 
     /// The last time at which any leader can have renewed the grants of a silent gateway.
-    fn last_renewal(&self, gateway: &Gateway, earlier_interim_ends: Timestamp) -> Timestamp {
-        if self.undeclared { gateway.heard.max(earlier_interim_ends) } else { gateway.heard }
+    fn last_renewal(&self, gateway: &Replica, earlier_interim_ends: Timestamp) -> Timestamp {
+        if self.undeclared {
+            gateway.last_report_at.max(earlier_interim_ends)
+        } else {
+            gateway.last_report_at
+        }
     }
 
-    fn write_off(&mut self, pool: &PoolId) {
+    fn reclaim(&mut self, pool: &PoolId) {
         self.grants.pools.remove(pool);
         self.unacknowledged.remove(pool);
     }
 
-    fn is_listening(&self, gateway: &Gateway, pool: &PoolId) -> bool {
-        gateway.hearing == Hearing::Clear
-            && self.standing == Standing::Known
+    fn is_in_sync(&self, gateway: &Replica, pool: &PoolId) -> bool {
+        gateway.liveness == Liveness::Live
+            && self.sync_state == SyncState::Synced
             && !self.unacknowledged.contains_key(pool)
     }
 
@@ -308,7 +331,7 @@ impl Account {
     }
 
     /// The most requests that the gateway can have on an instance before we hear from it again.
-    fn taken(&self, gateway: &Gateway, pool: &PoolId, endpoint: &EndpointId) -> u32 {
+    fn taken(&self, gateway: &Replica, pool: &PoolId, endpoint: &EndpointId) -> u32 {
         let granted = self.grants.pools.get(pool).map(|grant| &grant.slots);
         let earlier = self.unacknowledged.get(pool).map(|change| &change.before);
         let running = gateway.report(pool).map(|report| &report.running);
@@ -321,13 +344,13 @@ impl Account {
     }
 }
 
-fn claim(gateway: &Gateway, pool: &PoolId, usable: &[&&Instance], slots: Vec<u32>, now: Timestamp) -> Claim {
+fn share(gateway: &Replica, pool: &PoolId, usable: &[&&Instance], slots: Vec<u32>, now: Timestamp) -> Share {
     let report = gateway.report(pool).cloned().unwrap_or_default();
-    Claim {
+    Share {
         slots,
         running: usable.iter().map(|instance| count(&report.running, &instance.id)).collect(),
         held: report.held,
-        waited: report.oldest_held.saturating_add(elapsed(gateway.heard, now)),
+        waited: report.oldest_held.saturating_add(elapsed(gateway.last_report_at, now)),
     }
 }
 

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::gateways::{Fleet, Hearing};
-use crate::model::{Bulletin, GatewayId};
+use super::gateways::{GatewayReplicas, Liveness};
+use crate::model::{GatewayId, PeerReport};
 use crate::time::{after, elapsed};
 
 /// An interim ends after this long. That bounds the wait of a leader which can reach none of the quorum.
@@ -51,7 +51,7 @@ pub(crate) struct Interim {
     /// When the Lease ran out.
     pub began: Timestamp,
     /// The gateways that were alive then, each with its link to its scaler.
-    links: BTreeMap<GatewayId, u64>,
+    connections: BTreeMap<GatewayId, u64>,
 }
 
 impl Quorum {
@@ -78,18 +78,18 @@ impl Quorum {
     }
 
     /// Keeps the quorum in step with the fleet. Says whether an earlier interim has just been found to be over.
-    pub fn review(&mut self, fleet: &Fleet, now: Timestamp) -> bool {
+    pub fn review(&mut self, gateways: &GatewayReplicas, now: Timestamp) -> bool {
         if now < self.earlier_interim_ends {
-            let mut members = self.recorded.iter().filter_map(|id| fleet.gateways.get(id)).peekable();
+            let mut members = self.recorded.iter().filter_map(|id| gateways.replicas.get(id)).peekable();
             let have_all_exited = members.peek().is_none();
-            let is_over = have_all_exited || members.any(|member| member.has_spoken());
+            let is_over = have_all_exited || members.any(|member| member.has_reported());
             if is_over {
                 self.earlier_interim_ends = now;
             }
             return is_over;
         }
         if self.change.is_none() {
-            let alive = fleet.links().map(|(id, _)| id);
+            let alive = gateways.connections().map(|(id, _)| id);
             let wanted: BTreeSet<&GatewayId> = alive.chain([&self.own]).collect();
             if !wanted.iter().copied().eq(&self.recorded) {
                 let to = wanted.into_iter().cloned().collect();
@@ -100,39 +100,40 @@ impl Quorum {
     }
 
     /// The interim after a Lease that ran out at `began`, unless a gateway that the Lease may name is gone.
-    pub fn begin_interim(&self, fleet: &Fleet, began: Timestamp) -> Option<Interim> {
-        let links: BTreeMap<_, _> = fleet.links().map(|(id, link)| (id.clone(), link)).collect();
+    pub fn begin_interim(&self, gateways: &GatewayReplicas, began: Timestamp) -> Option<Interim> {
+        let connections: BTreeMap<_, _> =
+            gateways.connections().map(|(id, connection)| (id.clone(), connection)).collect();
         let mut named = self.recorded.iter().chain(self.change.iter().flat_map(|change| &change.to));
-        let is_whole = self.recorded.contains(&self.own) && named.all(|id| links.contains_key(id));
+        let is_whole = self.recorded.contains(&self.own) && named.all(|id| connections.contains_key(id));
         // Another leader would take a gateway that Kubernetes does not list for one that has exited.
-        let are_all_listed = fleet.gateways.values().all(|gateway| gateway.ready.is_some());
-        (is_whole && are_all_listed).then_some(Interim { began, links })
+        let are_all_listed = gateways.replicas.values().all(|gateway| gateway.ready.is_some());
+        (is_whole && are_all_listed).then_some(Interim { began, connections })
     }
 }
 
 impl Interim {
     /// The gateways that must all follow the interim leader.
     pub fn members(&self) -> impl Iterator<Item = &GatewayId> {
-        self.links.keys()
+        self.connections.keys()
     }
 
     /// A new gateway gets no slots and ends nothing, provided that it would wait for this interim if it took the Lease.
-    pub fn ignores(&self, from: &GatewayId, bulletin: &Bulletin) -> bool {
-        bulletin.heeds_quorum && !self.links.contains_key(from)
+    pub fn ignores(&self, from: &GatewayId, peer_report: &PeerReport) -> bool {
+        peer_report.heeds_quorum && !self.connections.contains_key(from)
     }
 
     /// Any other change to the fleet ends it, even the restart of a gateway. Another leader would take a restart for an exit, and
     /// reclaim that gateway's slots at once.
-    pub fn is_over(&self, fleet: &Fleet, now: Timestamp) -> bool {
-        let links = self.links.iter().map(|(id, link)| (id, *link));
-        elapsed(self.began, now) >= MAX_INTERIM || !fleet.links().eq(links)
+    pub fn is_over(&self, gateways: &GatewayReplicas, now: Timestamp) -> bool {
+        let connections = self.connections.iter().map(|(id, connection)| (id, *connection));
+        elapsed(self.began, now) >= MAX_INTERIM || !gateways.connections().eq(connections)
     }
 }
 
-impl Fleet {
-    /// Each gateway that is not taken for dead, with its link to its scaler.
-    fn links(&self) -> impl Iterator<Item = (&GatewayId, u64)> {
-        let alive = self.gateways.iter().filter(|(_, gateway)| gateway.hearing != Hearing::Lost);
-        alive.map(|(id, gateway)| (id, gateway.bulletin.link))
+impl GatewayReplicas {
+    /// Each gateway that is not presumed dead, with its link to its scaler.
+    fn connections(&self) -> impl Iterator<Item = (&GatewayId, u64)> {
+        let alive = self.replicas.iter().filter(|(_, gateway)| gateway.liveness != Liveness::Dead);
+        alive.map(|(id, gateway)| (id, gateway.peer_report.connection))
     }
 }

@@ -5,36 +5,36 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tidegate_proto::{Load, PoolId};
 
-use super::context::Facts;
-use super::history::Diary;
-use super::replica_conflict::Contest;
-use super::resize::Resizing;
+use super::context::RevisionContext;
+use super::history::History;
+use super::replica_conflict::ReplicaConflict;
+use super::resize::ScaleDown;
 use crate::apps::start_state::Stage;
-use crate::autoscaler::{Autoscaler, PERIOD, Situation};
+use crate::autoscaler::{Autoscaler, PERIOD, Snapshot};
 use crate::engine::View;
 use crate::model::Tier;
 use crate::replicas::Sample;
-use crate::rollout::{Answers, RevisionMetrics, Tally};
+use crate::rollout::{ResponseCounts, ResponseWindow, RevisionMetrics};
 use crate::time::elapsed;
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
     /// Load that has been reported since the last plan.
     pub samples: Vec<Sample>,
-    pub diary: Diary,
+    pub history: History,
     /// `None` while it has no instances and no load.
-    pub(super) spell: Option<Spell>,
+    pub(super) period: Option<ActivePeriod>,
     /// We have known it since before it was verified, and it has had no request.
-    pub untouched: bool,
+    pub never_requested: bool,
     pub(super) known: bool,
-    tally: Tally,
-    pub(super) contest: Contest,
-    pub(super) resizing: BTreeMap<Tier, Resizing>,
+    responses: ResponseWindow,
+    pub(super) conflict: ReplicaConflict,
+    pub(super) scale_down: BTreeMap<Tier, ScaleDown>,
 }
 
 /// One stretch of being awake.
 #[derive(Debug)]
-pub(super) struct Spell {
+pub(super) struct ActivePeriod {
     autoscaler: Autoscaler,
     evaluated: Option<Timestamp>,
     /// When we found it awake, if we did not see it wake.
@@ -56,76 +56,78 @@ impl RevisionMetrics for BTreeMap<PoolId, Activity> {
         self.get(pool)?.load(view)
     }
 
-    fn answers(&self, pool: &PoolId, since: i64) -> Answers {
-        self.get(pool).map(|activity| activity.tally.since(since)).unwrap_or_default()
+    fn responses(&self, pool: &PoolId, since: i64) -> ResponseCounts {
+        self.get(pool).map(|activity| activity.responses.since(since)).unwrap_or_default()
     }
 }
 
 impl Activity {
     /// Its recent load, in its own metric. `None` while a new leader has too few samples to tell.
     fn load(&self, view: &View) -> Option<f64> {
-        let Some(spell) = &self.spell else { return Some(0.0) };
-        spell
+        let Some(period) = &self.period else { return Some(0.0) };
+        period
             .inherited
             .is_none_or(|since| elapsed(since, view.now) > PERIOD * 2)
-            .then_some(spell.autoscaler.load())
+            .then_some(period.autoscaler.load())
     }
 
     /// Brings the windows and clocks up to date, and has the autoscaler evaluate when that is due.
-    pub(super) fn follow(&mut self, facts: &Facts) {
-        let Facts { view, scaling, demand, .. } = facts;
+    pub(super) fn update(&mut self, context: &RevisionContext) {
+        let RevisionContext { view, scaling, demand, .. } = context;
         let samples = std::mem::take(&mut self.samples);
         let requested = demand.total() > 0 || samples.iter().any(|(_, load)| *load != Load::default());
         if !std::mem::replace(&mut self.known, true) {
-            self.untouched = facts.record.stage == Stage::Deploying && facts.usable() == 0;
+            self.never_requested = context.start_state.stage == Stage::Deploying && context.usable() == 0;
         }
         // A stop begins a new stretch of being awake, which knows nothing of earlier silences.
-        self.untouched &= !(requested || facts.stopped && facts.usable() > 0);
-        samples.iter().for_each(|(second, load)| self.tally.add(*second, load));
+        self.never_requested &= !(requested || context.stopped && context.usable() > 0);
+        samples.iter().for_each(|(second, load)| self.responses.add(*second, load));
 
-        let from_reserve = facts.workload.serves_from_reserve();
-        let in_use = demand.total() > 0 || from_reserve && requested || self.leans_on_reserve(facts);
+        let from_reserve = context.workload.serves_from_reserve();
+        let in_use = demand.total() > 0 || from_reserve && requested || self.has_load_on_reserve(context);
         // What was asked of an app before it slept, stopped or failed must not wake it again.
-        if facts.stopped || facts.replicas() == 0 && !in_use {
-            self.spell = None;
+        if context.stopped || context.replicas() == 0 && !in_use {
+            self.period = None;
             return;
         }
-        let usable = facts.usable();
-        let spell = self.spell.get_or_insert_with(|| Spell::new(usable, view.now));
-        let needed = if facts.record.stage == Stage::Deploying { facts.initial() } else { facts.min() };
-        let short = usable < facts.capped(needed).max(1);
+        let usable = context.usable();
+        let period = self.period.get_or_insert_with(|| ActivePeriod::new(usable, view.now));
+        let needed =
+            if context.start_state.stage == Stage::Deploying { context.initial() } else { context.min() };
+        let short = usable < context.capped(needed).max(1);
         // With a reserved instance, a spell outlasts a failed start, and the next one has a deadline of its own.
-        let waiting = short && !(from_reserve && facts.replicas() == 0);
-        spell.short_since = waiting.then(|| spell.short_since.unwrap_or(view.now));
-        spell.active_since = (!short).then(|| spell.active_since.unwrap_or(view.now));
+        let waiting = short && !(from_reserve && context.replicas() == 0);
+        period.short_since = waiting.then(|| period.short_since.unwrap_or(view.now));
+        period.active_since = (!short).then(|| period.active_since.unwrap_or(view.now));
         if demand.total() > 0 {
-            spell.busy_at = Some(view.now);
+            period.busy_at = Some(view.now);
         }
 
         for (second, load) in samples {
-            spell.autoscaler.record(second, load, scaling);
+            period.autoscaler.record(second, load, scaling);
         }
         let waking = if usable == 0 { demand.held } else { 0 };
-        let urgent = waking > 0 || requested && spell.decision == 0;
-        if urgent || spell.evaluated.is_none_or(|at| view.has_waited(at, PERIOD)) {
+        let urgent = waking > 0 || requested && period.decision == 0;
+        if urgent || period.evaluated.is_none_or(|at| view.has_elapsed(at, PERIOD)) {
             // Gateways leave idle pools out of their reports, so the zeros are written here.
-            if (usable > 0 || from_reserve) && facts.fleet.unbroken_since(view).is_some() {
-                spell.autoscaler.record(view.now.as_second() - 1, Load::default(), scaling);
+            if (usable > 0 || from_reserve) && context.gateways.gapless_since(view).is_some() {
+                period.autoscaler.record(view.now.as_second() - 1, Load::default(), scaling);
             }
-            let situation = Situation { ready: usable, reachable: facts.reachable, waking };
-            spell.decision = spell.autoscaler.evaluate(situation, scaling, view.now);
-            spell.evaluated = Some(view.now);
-            view.has_waited(view.now, PERIOD);
+            let snapshot = Snapshot { ready: usable, reachable: context.reachable, waking };
+            period.decision = period.autoscaler.evaluate(snapshot, scaling, view.now);
+            period.evaluated = Some(view.now);
+            view.has_elapsed(view.now, PERIOD);
         }
     }
 
     /// Whether a reserved instance has had requests lately, which ask for a full-size one as held ones do.
-    pub(super) fn leans_on_reserve(&self, facts: &Facts) -> bool {
-        facts.workload.serves_from_reserve() && self.spell.as_ref().is_some_and(|spell| spell.decision > 0)
+    pub(super) fn has_load_on_reserve(&self, context: &RevisionContext) -> bool {
+        context.workload.serves_from_reserve()
+            && self.period.as_ref().is_some_and(|period| period.decision > 0)
     }
 }
 
-impl Spell {
+impl ActivePeriod {
     fn new(usable: u32, now: Timestamp) -> Self {
         let autoscaler = Autoscaler::new(usable, now);
         Self {

@@ -4,17 +4,17 @@ use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, k
 use tidegate_proto::PoolId;
 
 use crate::apps::revisions::{self, RoutingState, is_stopped, scaling};
-use crate::apps::start_state::Record;
+use crate::apps::start_state::StartState;
 use crate::apps::{schedule, wake_with};
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::{Instance, Workload, pool_id};
-use crate::replicas::{Demand, Fleet};
-use crate::rollout::Terms;
+use crate::replicas::{Demand, GatewayReplicas};
+use crate::rollout::ReplicaBounds;
 
 /// Everything that the decisions about one Revision rest on.
-pub(crate) struct Facts<'a> {
+pub(crate) struct RevisionContext<'a> {
     pub view: &'a View<'a>,
-    pub fleet: &'a Fleet,
+    pub gateways: &'a GatewayReplicas,
     pub key: &'a Key,
     pub pool: PoolId,
     pub revision: &'a Revision,
@@ -23,7 +23,7 @@ pub(crate) struct Facts<'a> {
     pub limits: Limits,
     pub demand: Demand,
     /// As stored, which is what the other scalers go by.
-    pub record: Record,
+    pub start_state: StartState,
     pub stopped: bool,
     /// Some Route names it, or may be about to.
     pub reachable: bool,
@@ -31,40 +31,40 @@ pub(crate) struct Facts<'a> {
     pub retired: bool,
     /// An app that is up wakes with it.
     pub needed: bool,
-    pub terms: Terms,
+    pub bounds: ReplicaBounds,
 }
 
 /// Whether Routes list the Revision, but only at 0% and without a tag.
 fn has_no_share(view: &View, key: &Key) -> bool {
-    let routes = view.linked::<Route>(Link::RouteTo(Kind::Revision, key.clone()));
+    let routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, key.clone()));
     let served = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
     let mut its_own = served.filter(|target| target.revision_name.as_ref() == Some(&key.name)).peekable();
     its_own.peek().is_some() && its_own.all(|target| target.percent == Some(0) && target.tag.is_none())
 }
 
-impl<'a> Facts<'a> {
+impl<'a> RevisionContext<'a> {
     pub fn gather(
         view: &'a View<'a>,
         key: &'a Key,
-        fleet: &'a Fleet,
+        gateways: &'a GatewayReplicas,
         revision: &'a Revision,
         workload: &'a Workload,
     ) -> Self {
         let pool = pool_id(key);
-        let stands_in = schedule::stands_in(view, revision);
-        let reachable = stands_in || RoutingState::of(revision) != RoutingState::Reserve;
+        let serves_while_stopped = schedule::serves_while_stopped(view, revision);
+        let reachable = serves_while_stopped || RoutingState::from_label(revision) != RoutingState::Reserve;
         Self {
             scaling: scaling(view, revision),
             limits: Limits::resolve(revision, view.settings()),
-            demand: fleet.demand(view, &pool),
-            record: Record::of(revision),
+            demand: gateways.demand(view, &pool),
+            start_state: StartState::from_status(revision),
             stopped: is_stopped(view, revision),
-            retired: !reachable || !stands_in && has_no_share(view, key),
+            retired: !reachable || !serves_while_stopped && has_no_share(view, key),
             needed: wake_with::is_needed(view, key),
-            terms: Terms::of(view, revision),
+            bounds: ReplicaBounds::for_revision(view, revision),
             reachable,
             view,
-            fleet,
+            gateways,
             key,
             pool,
             revision,
@@ -86,7 +86,7 @@ impl<'a> Facts<'a> {
 
     /// The fewest instances that it keeps.
     pub fn min(&self) -> u32 {
-        (u64::from(self.usual_min()) * u64::from(self.terms.min_percent)).div_ceil(100) as u32
+        (u64::from(self.usual_min()) * u64::from(self.bounds.min_percent)).div_ceil(100) as u32
     }
 
     pub fn usual_min(&self) -> u32 {
@@ -96,7 +96,7 @@ impl<'a> Facts<'a> {
     /// How many instances make it ready for the first time.
     pub fn initial(&self) -> u32 {
         let usual = self.capped(self.scaling.initial.max(self.usual_min()));
-        if self.terms.min_percent == 0 { usual.min(1) } else { usual }
+        if self.bounds.min_percent == 0 { usual.min(1) } else { usual }
     }
 
     pub fn capped(&self, count: u32) -> u32 {
@@ -104,10 +104,10 @@ impl<'a> Facts<'a> {
     }
 
     /// Whether anyone cares that it can start. The newest Revision is verified even if no Route names it.
-    pub fn matters(&self) -> bool {
+    pub fn should_start(&self) -> bool {
         let is_newest = || {
             let name = keys::label(&self.revision.metadata, keys::CONFIGURATION)?;
-            Some(revisions::is_latest(self.revision, self.view.beside::<Configuration>(self.key, name)?))
+            Some(revisions::is_latest(self.revision, self.view.sibling::<Configuration>(self.key, name)?))
         };
         self.reachable || is_newest() == Some(true)
     }

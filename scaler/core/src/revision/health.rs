@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::activity::Activity;
-use super::context::Facts;
-use crate::apps::start_state::{Failure, Record, Stage};
+use super::context::RevisionContext;
+use crate::apps::start_state::{Failure, Stage, StartState};
 use crate::model::{Fault, FaultKind};
 
 pub(super) const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
@@ -14,48 +14,55 @@ const PAST_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(super) struct Health {
     /// The record to store next.
-    pub record: Record,
+    pub start_state: StartState,
     /// What keeps it from serving now.
     pub fault: Option<Fault>,
 }
 
-pub(super) fn assess(facts: &Facts, activity: &Activity, reserve_failure: Option<Failure>) -> Health {
-    let Facts { view, workload, .. } = facts;
-    let usable = facts.usable();
-    let stage = match facts.record.stage {
-        Stage::Deploying if usable >= facts.initial().max(1) => Stage::Verified,
-        Stage::Deploying if facts.initial() == 0 && workload.scale.is_some() => Stage::Unverified,
+pub(super) fn assess(
+    context: &RevisionContext,
+    activity: &Activity,
+    reserve_failure: Option<Failure>,
+) -> Health {
+    let RevisionContext { view, workload, .. } = context;
+    let usable = context.usable();
+    let stage = match context.start_state.stage {
+        Stage::Deploying if usable >= context.initial().max(1) => Stage::Verified,
+        Stage::Deploying if context.initial() == 0 && workload.scale.is_some() => Stage::Unverified,
         Stage::Unverified if usable > 0 || workload.serves_from_reserve() => Stage::Verified,
         stage => stage,
     };
     if usable > 0 && stage != Stage::Deploying {
-        return Health { record: Record { stage, failure: None, reserve_failure }, fault: None };
+        return Health { start_state: StartState { stage, failure: None, reserve_failure }, fault: None };
     }
 
-    let short_since = activity.spell.as_ref().and_then(|spell| spell.short_since);
+    let short_since = activity.period.as_ref().and_then(|period| period.short_since);
     let late_by = |extra: Duration| {
-        short_since
-            .is_some_and(|since| view.has_waited(since, facts.limits.progress_deadline.saturating_add(extra)))
+        short_since.is_some_and(|since| {
+            view.has_elapsed(since, context.limits.progress_deadline.saturating_add(extra))
+        })
     };
-    let faults = facts.live().filter_map(|instance| instance.fault.as_ref()).chain(&workload.fault);
+    let faults = context.live().filter_map(|instance| instance.fault.as_ref()).chain(&workload.fault);
     let named = faults.min_by_key(|fault| fault.kind == FaultKind::Waiting);
-    let named = named.filter(|_| facts.replicas() > 0 || workload.scale.is_none()).cloned();
-    let fault = named.or_else(|| late_by(Duration::ZERO).then(|| deadline_exceeded(facts)));
+    let named = named.filter(|_| context.replicas() > 0 || workload.scale.is_none()).cloned();
+    let fault = named.or_else(|| late_by(Duration::ZERO).then(|| deadline_exceeded(context)));
 
-    let mut failure = facts.record.failure;
-    let trying = facts.replicas() > 0 && !facts.stopped && !failure.is_some_and(|it| it.is_refusing(view));
+    let mut failure = context.start_state.failure;
+    let trying = context.replicas() > 0
+        && !context.stopped
+        && !failure.is_some_and(|failure| failure.is_refusing(view));
     if trying && (usable == 0 && workload.cannot_start() || late_by(PAST_DEADLINE)) {
         failure = Some(Failure::after(failure, view.now));
     }
-    Health { record: Record { stage, failure, reserve_failure }, fault }
+    Health { start_state: StartState { stage, failure, reserve_failure }, fault }
 }
 
-fn deadline_exceeded(facts: &Facts) -> Fault {
-    let what = match facts.record.stage {
+fn deadline_exceeded(context: &RevisionContext) -> Fault {
+    let what = match context.start_state.stage {
         Stage::Deploying => "Initial scale was never achieved",
         _ => "No instance became ready",
     };
-    let seconds = facts.limits.progress_deadline.as_secs();
+    let seconds = context.limits.progress_deadline.as_secs();
     Fault {
         kind: FaultKind::Waiting,
         reason: DEADLINE_EXCEEDED.into(),

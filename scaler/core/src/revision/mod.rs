@@ -16,10 +16,10 @@ mod status;
 
 pub(crate) use self::activity::Activity;
 pub use self::cold_start::{ColdStart, Ending, Endings, Lap};
-pub(crate) use self::context::Facts;
+pub(crate) use self::context::RevisionContext;
 #[cfg(test)]
-pub(crate) use self::recent_traffic::Traffic;
-pub(crate) use self::reconciler::plan;
+pub(crate) use self::recent_traffic::RecentTraffic;
+pub(crate) use self::reconciler::reconcile;
 pub(crate) use self::replica_conflict::SCALE_CONTESTED;
 pub(crate) use self::reserve::RESERVE_READY;
 pub(crate) use self::status::{ACTIVE, BACK_OFF};

@@ -11,23 +11,23 @@ use crate::time::elapsed;
 
 /// How many seconds of load are kept.
 const SECONDS: i64 = 60;
-const MOST_CALLERS: usize = 8;
+const MAX_CALLERS: usize = 8;
 /// Gateways name their oldest request every second, so one that goes unnamed for this long has ended.
 const ENDED_AFTER: Duration = Duration::from_millis(2500);
 
 #[derive(Debug, Default)]
-pub(crate) struct Traffic {
+pub(crate) struct RecentTraffic {
     /// Arrivals and errors, for each second that had any.
     seconds: BTreeMap<i64, (u32, u32)>,
     /// When a request last arrived or ran.
     pub last_busy: Option<Timestamp>,
-    regulars: Vec<Regular>,
-    oldest: Option<Open>,
+    recent_callers: Vec<RecentCaller>,
+    oldest: Option<OpenRequest>,
 }
 
 /// A caller, and how often it has turned up in the gateways' samples.
 #[derive(Debug)]
-pub(crate) struct Regular {
+pub(crate) struct RecentCaller {
     pub caller: Caller,
     pub last: Timestamp,
     first: Timestamp,
@@ -36,14 +36,14 @@ pub(crate) struct Regular {
 
 /// A request that has not ended.
 #[derive(Debug)]
-pub(crate) struct Open {
+pub(crate) struct OpenRequest {
     pub since: Timestamp,
     pub caller: Option<Caller>,
-    named: Timestamp,
+    last_reported: Timestamp,
 }
 
-impl Traffic {
-    pub fn count(&mut self, second: i64, load: &Load, now: Timestamp) {
+impl RecentTraffic {
+    pub fn record_load(&mut self, second: i64, load: &Load, now: Timestamp) {
         if load.arrivals > 0 || load.concurrency > 0.0 {
             self.last_busy = Some(now);
         }
@@ -57,55 +57,56 @@ impl Traffic {
         }
     }
 
-    pub fn saw(&mut self, caller: &Caller, now: Timestamp) {
-        if let Some(regular) = self.regulars.iter_mut().find(|it| it.caller == *caller) {
-            (regular.last, regular.samples) = (now, regular.samples.saturating_add(1));
+    pub fn record_caller(&mut self, caller: &Caller, now: Timestamp) {
+        if let Some(recent) = self.recent_callers.iter_mut().find(|recent| recent.caller == *caller) {
+            (recent.last, recent.samples) = (now, recent.samples.saturating_add(1));
             return;
         }
         // Passers-by make room for one another, so that they do not crowd out a poller.
-        if self.regulars.len() == MOST_CALLERS {
-            self.regulars.sort_by_key(|it| Reverse((it.is_due_back(now), it.last)));
-            self.regulars.pop();
+        if self.recent_callers.len() == MAX_CALLERS {
+            self.recent_callers.sort_by_key(|recent| Reverse((recent.is_due_back(now), recent.last)));
+            self.recent_callers.pop();
         }
-        self.regulars.push(Regular { caller: caller.clone(), first: now, last: now, samples: 1 });
+        self.recent_callers.push(RecentCaller { caller: caller.clone(), first: now, last: now, samples: 1 });
     }
 
     /// Takes one gateway's oldest request, unless another has an older one.
-    pub fn saw_open(&mut self, since: Timestamp, caller: Option<&Caller>, now: Timestamp) {
-        let is_younger = |than: &Open| elapsed(than.since, since) > Duration::from_secs(1);
+    pub fn record_open_request(&mut self, since: Timestamp, caller: Option<&Caller>, now: Timestamp) {
+        let is_younger = |than: &OpenRequest| elapsed(than.since, since) > Duration::from_secs(1);
         if !self.oldest(now).is_some_and(is_younger) {
-            self.oldest = Some(Open { since, caller: caller.cloned(), named: now });
+            self.oldest = Some(OpenRequest { since, caller: caller.cloned(), last_reported: now });
         }
     }
 
     pub fn forget_callers(&mut self) {
-        self.regulars = Vec::new();
+        self.recent_callers = Vec::new();
     }
 
-    pub fn oldest(&self, now: Timestamp) -> Option<&Open> {
-        self.oldest.as_ref().filter(|open| elapsed(open.named, now) < ENDED_AFTER)
+    pub fn oldest(&self, now: Timestamp) -> Option<&OpenRequest> {
+        self.oldest.as_ref().filter(|open| elapsed(open.last_reported, now) < ENDED_AFTER)
     }
 
     /// Those seen lately, the most frequent first.
-    pub fn callers(&self, within: Duration, now: Timestamp) -> Vec<&Regular> {
-        let mut callers: Vec<_> = self.regulars.iter().filter(|it| elapsed(it.last, now) <= within).collect();
-        callers.sort_by_key(|it| Reverse((it.samples, it.last)));
+    pub fn callers(&self, within: Duration, now: Timestamp) -> Vec<&RecentCaller> {
+        let mut callers: Vec<_> =
+            self.recent_callers.iter().filter(|recent| elapsed(recent.last, now) <= within).collect();
+        callers.sort_by_key(|recent| Reverse((recent.samples, recent.last)));
         callers
     }
 
     /// The arrivals of each second that every gateway has had time to report, and the errors of all of them.
-    pub fn history(&self, now: Timestamp) -> (Vec<u32>, u32) {
+    pub fn arrivals_and_errors(&self, now: Timestamp) -> (Vec<u32>, u32) {
         let seconds = now.as_second() - SECONDS..now.as_second();
         if self.seconds.range(seconds.clone()).next().is_none() {
             return (Vec::new(), 0);
         }
-        let of = |second| self.seconds.get(&second).copied().unwrap_or_default();
-        let errors = seconds.clone().map(|second| of(second).1).fold(0, u32::saturating_add);
-        (seconds.map(|second| of(second).0).collect(), errors)
+        let at_second = |second| self.seconds.get(&second).copied().unwrap_or_default();
+        let errors = seconds.clone().map(|second| at_second(second).1).fold(0, u32::saturating_add);
+        (seconds.map(|second| at_second(second).0).collect(), errors)
     }
 }
 
-impl Regular {
+impl RecentCaller {
     /// The mean time between its samples, once there are enough to call it a habit.
     pub fn interval(&self) -> Option<Duration> {
         (self.samples >= 3).then(|| elapsed(self.first, self.last) / (self.samples - 1))

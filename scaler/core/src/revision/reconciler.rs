@@ -3,53 +3,58 @@
 use tidegate_api::{Admit, Key, Revision};
 
 use super::activity::Activity;
-use super::context::Facts;
+use super::context::RevisionContext;
 use super::reserve::Reserved;
 use super::{desired_replicas, health, resize, status};
 use crate::engine::View;
-use crate::model::{Action, Notice, Tier};
-use crate::object::conditions::{Reporting, Verdict};
+use crate::model::{Action, Event, Tier};
+use crate::object::conditions::{ConditionState, HasStatus};
 use crate::object::metadata::is_alive;
-use crate::replicas::Fleet;
+use crate::replicas::GatewayReplicas;
 
-pub(crate) fn plan(
+pub(crate) fn reconcile(
     view: &View,
     key: &Key,
-    fleet: &Fleet,
+    gateways: &GatewayReplicas,
     activity: &mut Activity,
-    notices: &mut Vec<Notice>,
+    events: &mut Vec<Event>,
 ) -> Vec<Action> {
-    let Some(revision) = view.get::<Revision>(key).filter(|it| is_alive(&it.metadata)) else {
+    let Some(revision) = view.get::<Revision>(key).filter(|revision| is_alive(&revision.metadata)) else {
         return Vec::new();
     };
     let Some(workload) = view.workload(key) else {
-        let refusal = Verdict::check(revision.validate(None, view.settings())).err();
-        return Vec::from_iter(revision.report(status::without_workload(view, revision, refusal)));
+        let refusal = ConditionState::check(revision.validate(None, view.settings())).err();
+        return Vec::from_iter(revision.status_update(status::without_workload(view, revision, refusal)));
     };
-    let facts = Facts::gather(view, key, fleet, revision, workload);
-    activity.follow(&facts);
-    let reserved = Reserved::of(&facts);
-    let health = health::assess(&facts, activity, reserved.as_ref().and_then(Reserved::failure));
-    let needed = desired_replicas::wanted(&facts, activity, health.record);
-    let needed = desired_replicas::within_ownership(&facts, activity, needed);
-    let handing_over = reserved.as_ref().is_some_and(|it| it.is_awaited(activity, health.record));
-    let wanted = needed.max(facts.replicas().min(handing_over.into()));
-    let in_reserve = reserved.as_ref().map_or(0, |it| it.wanted(needed));
-    activity.diary.follow(&facts, wanted, health.record);
+    let context = RevisionContext::gather(view, key, gateways, revision, workload);
+    activity.update(&context);
+    let reserved = Reserved::new(&context);
+    let health = health::assess(&context, activity, reserved.as_ref().and_then(Reserved::failure));
+    let needed = desired_replicas::wanted(&context, activity, health.start_state);
+    let needed = desired_replicas::within_ownership(&context, activity, needed);
+    let handing_over =
+        reserved.as_ref().is_some_and(|reserved| reserved.is_awaited(activity, health.start_state));
+    let wanted = needed.max(context.replicas().min(handing_over.into()));
+    let in_reserve = reserved.as_ref().map_or(0, |reserved| reserved.wanted(needed));
+    activity.history.update(&context, wanted, health.start_state);
 
     let mut actions = Vec::new();
     for (tier, wanted) in [(Tier::Full, wanted), (Tier::Reserved, in_reserve)] {
-        let resizing = activity.resizing.entry(tier).or_default();
-        actions.extend(resize::plan(&facts, tier, resizing, wanted));
-        let Some(message) = workload.tier(tier).and_then(|it| resizing.wrong_victims(it)) else { continue };
-        notices.push(Notice {
+        let scale_down = activity.scale_down.entry(tier).or_default();
+        actions.extend(resize::reconcile(&context, tier, scale_down, wanted));
+        let Some(message) = workload.tier(tier).and_then(|workload| scale_down.wrong_victims(workload))
+        else {
+            continue;
+        };
+        events.push(Event {
             about: revision.clone().into(),
             warning: true,
-            reason: Notice::WRONG_VICTIM.into(),
+            reason: Event::WRONG_VICTIM.into(),
             message,
         });
     }
-    let reserve = reserved.and_then(|it| it.verdict(in_reserve, health.record));
-    actions.extend(revision.report(status::of(&facts, activity, &health, wanted, reserve)));
+    let reserve = reserved.and_then(|reserved| reserved.condition(in_reserve, health.start_state));
+    actions
+        .extend(revision.status_update(status::with_workload(&context, activity, &health, wanted, reserve)));
     actions
 }

@@ -1,28 +1,28 @@
 //! Moves the traffic that follows a Configuration's latest Revision, no faster than it can be served.
 //!
-//! The Route's planner calls [`advance`] and stores the result. Each Revision's planner reads its
-//! [`Terms`] from what is stored, so traffic and instance counts change in one write.
+//! The Route's reconciler calls [`advance`] and stores the result. Each Revision's reconciler reads its
+//! [`ReplicaBounds`] from what is stored, so traffic and instance counts change in one write.
 
 use std::collections::BTreeMap;
 
 use tidegate_api::Route;
 
-use super::context::Scene;
+use super::context::RolloutContext;
 use super::metrics::RevisionMetrics;
-use super::state::Line;
-use super::state::{Lines, Rejection};
+use super::state::RolloutState;
+use super::state::{Rejection, RolloutStates};
 use super::{begin, rollback, shift};
 use crate::engine::View;
-use crate::object::conditions::Verdict;
+use crate::object::conditions::ConditionState;
 
 /// Where a Route's rollouts stand after one more step.
 #[derive(Default)]
 pub(crate) struct Progress {
-    pub lines: Lines,
+    pub states: RolloutStates,
     /// By Configuration.
     pub latest: BTreeMap<String, Latest>,
-    pub shifting: Option<Verdict>,
-    pub rolled_back: Option<Verdict>,
+    pub shifting: Option<ConditionState>,
+    pub rolled_back: Option<ConditionState>,
 }
 
 /// What "the latest Revision" means for now.
@@ -34,73 +34,87 @@ pub(crate) struct Latest {
 }
 
 pub(crate) fn advance(view: &View, route: &Route, metrics: &dyn RevisionMetrics) -> Progress {
-    let mut stored = Lines::of(route).0;
+    let mut stored = RolloutStates::from_status(route).0;
     let mut progress = Progress::default();
     for name in route.spec.traffic.iter().filter_map(|target| target.configuration_name.as_ref()) {
-        let Some(scene) = Scene::of(view, route, name).filter(|_| !progress.latest.contains_key(name)) else {
+        let Some(context) =
+            RolloutContext::new(view, route, name).filter(|_| !progress.latest.contains_key(name))
+        else {
             continue;
         };
-        let Some(ready) = scene.latest_ready() else { continue };
-        let mut line = stored.remove(name).filter(|_| scene.percent() > 0).unwrap_or_default();
-        line.frozen = false;
-        if scene.percent() > 0 {
-            advance_line(&scene, &mut line, ready, metrics);
+        let Some(ready) = context.latest_ready() else { continue };
+        let mut state = stored.remove(name).filter(|_| context.percent() > 0).unwrap_or_default();
+        state.frozen = false;
+        if context.percent() > 0 {
+            advance_one(&context, &mut state, ready, metrics);
         }
 
-        let revision = line.instead_of(scene.judged(&line, ready)).to_owned();
-        let shares = line.rollout.as_ref().map_or_else(|| vec![(revision.clone(), 100)], |it| it.shares());
-        if let Some(rollout) = line.rollout.as_ref().filter(|rollout| rollout.is_shifting()) {
+        let revision = state.effective_revision(context.latest_decided(&state, ready)).to_owned();
+        let shares =
+            state.rollout.as_ref().map_or_else(|| vec![(revision.clone(), 100)], |rollout| rollout.shares());
+        if let Some(rollout) = state.rollout.as_ref().filter(|rollout| rollout.is_shifting()) {
             let message = format!(
                 "Revision {:?} has {}% of the traffic that is due to it.",
                 rollout.to,
                 rollout.share()
             );
-            progress.shifting = Some(Verdict::pending("RolloutInProgress", message));
+            progress.shifting = Some(ConditionState::pending("RolloutInProgress", message));
         }
         if let Some(Rejection { revision, fallback, why }) =
-            scene.latest_created().and_then(|it| line.rejection(it))
+            context.latest_created().and_then(|name| state.rejection(name))
         {
             let message = format!(
                 "Revision {revision:?} {why}, so {fallback:?} serves instead. Deploy again to retry."
             );
-            progress.rolled_back = Some(Verdict::failed("RolledBack", message));
+            progress.rolled_back = Some(ConditionState::failed("RolledBack", message));
         }
         progress.latest.insert(name.clone(), Latest { revision, shares });
-        if line.rollout.is_some() || !line.rejected.is_empty() {
-            progress.lines.0.insert(name.clone(), line);
+        if state.rollout.is_some() || !state.rejected.is_empty() {
+            progress.states.0.insert(name.clone(), state);
         }
     }
     progress
 }
 
-fn advance_line(scene: &Scene, line: &mut Line, ready: &str, metrics: &dyn RevisionMetrics) {
-    line.rejected.retain(|it| it.revision == ready || Some(it.revision.as_str()) == scene.latest_created());
-    // Under a budget the rollout begins before the Revision is ready, since it must make room first.
-    let starting = scene.latest_created().filter(|name| {
-        scene.revision(name).is_some_and(|revision| scene.policy(revision).surge.is_some())
-            && scene.view.workload(&scene.beside(name)).is_some_and(|workload| workload.scale.is_some())
+fn advance_one(
+    context: &RolloutContext,
+    state: &mut RolloutState,
+    ready: &str,
+    metrics: &dyn RevisionMetrics,
+) {
+    state.rejected.retain(|rejection| {
+        rejection.revision == ready || Some(rejection.revision.as_str()) == context.latest_created()
     });
-    let under_way = line.rollout.as_ref().filter(|it| it.budget.is_some()).map(|it| it.to.as_str());
-    let waiting = under_way.filter(|_| scene.latest_created() != Some(ready));
-    let Some(goal) =
-        scene.revision(line.instead_of(starting.or(waiting).unwrap_or(scene.judged(line, ready))))
-    else {
+    // Under a budget the rollout begins before the Revision is ready, since it must make room first.
+    let starting = context.latest_created().filter(|name| {
+        context.revision(name).is_some_and(|revision| context.policy(revision).surge.is_some())
+            && context
+                .view
+                .workload(&context.sibling_key(name))
+                .is_some_and(|workload| workload.scale.is_some())
+    });
+    let under_way =
+        state.rollout.as_ref().filter(|rollout| rollout.budget.is_some()).map(|rollout| rollout.to.as_str());
+    let waiting = under_way.filter(|_| context.latest_created() != Some(ready));
+    let Some(new_revision) = context.revision(
+        state.effective_revision(starting.or(waiting).unwrap_or(context.latest_decided(state, ready))),
+    ) else {
         return;
     };
 
-    if line.rollout.as_ref().is_none_or(|rollout| Some(&rollout.to) != goal.metadata.name.as_ref()) {
-        line.rollout = begin::towards(scene, goal, line.rollout.take(), metrics);
+    if state.rollout.as_ref().is_none_or(|rollout| Some(&rollout.to) != new_revision.metadata.name.as_ref()) {
+        state.rollout = begin::new_rollout(context, new_revision, state.rollout.take(), metrics);
     }
-    let Some(rollout) = &mut line.rollout else { return };
-    if let Some(why) = rollback::against(scene, rollout, goal, metrics) {
-        line.rejected.push(Rejection {
+    let Some(rollout) = &mut state.rollout else { return };
+    if let Some(why) = rollback::reason_to_roll_back(context, rollout, new_revision, metrics) {
+        state.rejected.push(Rejection {
             revision: rollout.to.clone(),
             fallback: rollout.fallback.clone(),
             why,
         });
-        shift::turn_back(scene, rollout);
+        shift::roll_back(context, rollout);
     }
-    if scene.revision(&rollout.to).is_none_or(|goal| !shift::step(scene, rollout, goal)) {
-        line.rollout = None;
+    if context.revision(&rollout.to).is_none_or(|new_revision| !shift::step(context, rollout, new_revision)) {
+        state.rollout = None;
     }
 }

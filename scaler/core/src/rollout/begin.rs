@@ -3,7 +3,7 @@
 use tidegate_api::{Class, Key, Revision, Scaling};
 
 use super::budget;
-use super::context::Scene;
+use super::context::RolloutContext;
 use super::metrics::RevisionMetrics;
 use super::state::Rollout;
 use crate::apps::revisions;
@@ -11,30 +11,33 @@ use crate::autoscaler::instances_for;
 use crate::model::pool_id;
 
 /// `None` if there is nothing to move. A rollout that is superseded hands on its split and its budget.
-pub(super) fn towards(
-    scene: &Scene,
-    goal: &Revision,
+pub(super) fn new_rollout(
+    context: &RolloutContext,
+    new_revision: &Revision,
     earlier: Option<Rollout>,
     metrics: &dyn RevisionMetrics,
 ) -> Option<Rollout> {
-    let to = Key::of(&goal.metadata).name;
+    let to = Key::of(&new_revision.metadata).name;
     let mut from = match &earlier {
         Some(earlier) => earlier.shares(),
-        None => vec![(scene.serving().next()?.to_owned(), 100)],
+        None => vec![(context.serving().next()?.to_owned(), 100)],
     };
     from.retain(|(name, share)| *name != to && *share > 0);
-    let proven = earlier.as_ref().filter(|it| it.is_shifting()).map(|it| &it.fallback);
+    let proven = earlier.as_ref().filter(|earlier| earlier.is_shifting()).map(|earlier| &earlier.fallback);
     let fallback = proven.or(from.first().map(|(name, _)| name)).unwrap_or(&to).clone();
 
-    let policy = scene.policy(goal);
-    let scaling = revisions::scaling(scene.view, goal);
-    let (need, budget) = match earlier.and_then(|it| Some((it.need, it.budget?))) {
+    let policy = context.policy(new_revision);
+    let scaling = revisions::scaling(context.view, new_revision);
+    let (need, budget) = match earlier.and_then(|earlier| Some((earlier.need, earlier.budget?))) {
         Some((need, budget)) => (need, Some(budget)),
         None if from.is_empty() => return None,
         None => {
-            let for_load = from.iter().map(|(name, _)| relief(scene, name, &scaling, metrics)).sum::<f64>();
+            let for_load = from
+                .iter()
+                .map(|(name, _)| instances_to_replace(context, name, &scaling, metrics))
+                .sum::<f64>();
             let for_load = for_load.ceil() as u32;
-            match policy.surge.map(|surge| budget::draw_up(scene, &from, surge)) {
+            match policy.surge.map(|surge| budget::create(context, &from, surge)) {
                 Some(budget) => {
                     // It is ready with one instance, so its minimum is reached in the course of the rollout.
                     let min = if policy.skip_min_scale { 0 } else { scaling.min };
@@ -46,16 +49,21 @@ pub(super) fn towards(
         }
     };
     let need = if scaling.class == Class::Kpa { need.min(scaling.max.unwrap_or(u32::MAX)) } else { 0 };
-    Some(Rollout { to, from, fallback, due: 0, need, floor: 0, budget, began: scene.view.now, moved: None })
+    Some(Rollout { to, from, fallback, due: 0, need, floor: 0, budget, began: context.view.now, moved: None })
 }
 
 /// How many instances it takes, scaled as `new` says, to serve what `old` serves for the latest targets.
 /// It is never more capacity than `old` has, which is all that the cluster is known to have room for.
-fn relief(scene: &Scene, old: &str, new: &Scaling, metrics: &dyn RevisionMetrics) -> f64 {
-    let Some(revision) = scene.revision(old) else { return 0.0 };
-    let scaling = revisions::scaling(scene.view, revision);
-    let ready = f64::from(scene.ready(old));
-    let load = metrics.load(scene.view, &pool_id(&scene.beside(old)));
+fn instances_to_replace(
+    context: &RolloutContext,
+    old: &str,
+    new: &Scaling,
+    metrics: &dyn RevisionMetrics,
+) -> f64 {
+    let Some(revision) = context.revision(old) else { return 0.0 };
+    let scaling = revisions::scaling(context.view, revision);
+    let ready = f64::from(context.ready(old));
+    let load = metrics.load(context.view, &pool_id(&context.sibling_key(old)));
     let instances = match load {
         Some(load) if load <= 0.0 => 0.0,
         Some(load) if scaling.metric == new.metric => {
@@ -64,8 +72,8 @@ fn relief(scene: &Scene, old: &str, new: &Scaling, metrics: &dyn RevisionMetrics
         _ => ready,
     };
 
-    let targets = scene.route.status.iter().flat_map(|status| &status.traffic);
+    let targets = context.route.status.iter().flat_map(|status| &status.traffic);
     let its_own = targets.filter(|target| target.revision_name.as_deref() == Some(old));
     let percent: i64 = its_own.filter_map(|target| target.percent).sum();
-    instances * (scene.percent() as f64 / percent.max(1) as f64).min(1.0)
+    instances * (context.percent() as f64 / percent.max(1) as f64).min(1.0)
 }

@@ -3,14 +3,14 @@
 use tidegate_api::{Key, Kind, Revision, Route, keys};
 
 use super::budget;
-use super::context::Scene;
-use super::state::{Line, Lines};
+use super::context::RolloutContext;
+use super::state::{RolloutState, RolloutStates};
 use crate::apps::revisions::is_latest;
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::Workload;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct ReplicaBounds {
     /// It has at least this many, for the traffic that is coming to it.
     pub floor: u32,
     /// And at most this many, whatever else is asked of it.
@@ -21,54 +21,62 @@ pub(crate) struct Terms {
     pub budgeted: bool,
 }
 
-impl Terms {
-    pub fn of(view: &View, revision: &Revision) -> Self {
-        let mut terms = Self { floor: 0, ceiling: u32::MAX, min_percent: 100, budgeted: false };
-        let Some(configuration) = keys::label(&revision.metadata, keys::CONFIGURATION) else { return terms };
+impl ReplicaBounds {
+    pub fn for_revision(view: &View, revision: &Revision) -> Self {
+        let mut bounds = Self { floor: 0, ceiling: u32::MAX, min_percent: 100, budgeted: false };
+        let Some(configuration) = keys::label(&revision.metadata, keys::CONFIGURATION) else { return bounds };
         let key = Key::new(Key::of(&revision.metadata).namespace, configuration);
-        for route in view.linked::<Route>(Link::RouteTo(Kind::Configuration, key)) {
-            if let Some(scene) = Scene::of(view, route, configuration).filter(|scene| scene.percent() > 0) {
-                terms.add(&scene, &Lines::of(route).0.remove(configuration).unwrap_or_default(), revision);
+        for route in view.by_index::<Route>(Index::RoutesByTarget(Kind::Configuration, key)) {
+            if let Some(context) =
+                RolloutContext::new(view, route, configuration).filter(|context| context.percent() > 0)
+            {
+                bounds.add(
+                    &context,
+                    &RolloutStates::from_status(route).0.remove(configuration).unwrap_or_default(),
+                    revision,
+                );
             }
         }
-        terms
+        bounds
     }
 
-    fn add(&mut self, scene: &Scene, line: &Line, revision: &Revision) {
+    fn add(&mut self, context: &RolloutContext, state: &RolloutState, revision: &Revision) {
         let name = revision.metadata.name.as_deref().unwrap_or_default();
-        let rollout = line.rollout.as_ref();
-        let as_goal = rollout.filter(|rollout| rollout.to == name);
-        self.floor = self.floor.max(as_goal.map_or(0, |rollout| rollout.floor));
-        if let Some(budget) = rollout.and_then(|rollout| rollout.budget.as_ref()).filter(|_| !line.frozen) {
+        let rollout = state.rollout.as_ref();
+        let rollout_to_it = rollout.filter(|rollout| rollout.to == name);
+        self.floor = self.floor.max(rollout_to_it.map_or(0, |rollout| rollout.floor));
+        if let Some(budget) = rollout.and_then(|rollout| rollout.budget.as_ref()).filter(|_| !state.frozen) {
             self.budgeted = true;
-            self.ceiling = self.ceiling.min(budget::ceiling(scene, budget, name));
+            self.ceiling = self.ceiling.min(budget::ceiling(context, budget, name));
         }
-        if scene.is_pinned(name) {
+        if context.is_pinned(name) {
             return;
         }
 
-        let is_next = as_goal.is_some() || is_latest(revision, scene.configuration);
+        let is_next = rollout_to_it.is_some() || is_latest(revision, context.configuration);
         // The budget stays although the Revision that it replaces has been deleted.
-        let replaces = scene.serving().any(|serving| serving != name)
-            || as_goal.is_some_and(|rollout| rollout.budget.is_some() && rollout.is_shifting());
-        if line.rejection(name).is_some() {
+        let replaces = context.serving().any(|serving| serving != name)
+            || rollout_to_it.is_some_and(|rollout| rollout.budget.is_some() && rollout.is_shifting());
+        if state.rejection(name).is_some() {
             self.ceiling = 0;
         } else if is_next && replaces {
-            let policy = scene.policy(revision);
+            let policy = context.policy(revision);
             if policy.skip_min_scale || policy.surge.is_some() {
                 self.min_percent = 0;
             }
             // Nothing starts before the Route has drawn up the budget.
-            if policy.surge.is_some() && as_goal.is_none() {
-                let workload = scene.view.workload(&scene.beside(name));
+            if policy.surge.is_some() && rollout_to_it.is_none() {
+                let workload = context.view.workload(&context.sibling_key(name));
                 self.ceiling = self.ceiling.min(workload.map_or(0, Workload::replicas));
             }
-        } else if !is_next && scene.serving().next().is_some() && scene.routes_to(name).is_empty() {
+        } else if !is_next && context.serving().next().is_some() && context.routes_to(name).is_empty() {
             // It has been relieved or superseded, though its label may not say so yet.
             self.min_percent = 0;
         } else if let Some(rollout) = rollout
             && let Some((_, share)) = rollout.from.iter().find(|(old, _)| old == name)
-            && scene.revision(&rollout.to).is_some_and(|goal| scene.policy(goal).skip_min_scale)
+            && context
+                .revision(&rollout.to)
+                .is_some_and(|new_revision| context.policy(new_revision).skip_min_scale)
         {
             self.min_percent = self.min_percent.min(*share);
         }

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use tidegate_api::{Key, Surge};
 
-use super::context::Scene;
+use super::context::RolloutContext;
 use super::state::{Budget, Rollout};
 use crate::apps::revisions::{self, revisions_of};
 use crate::model::Workload;
-use crate::object::conditions::{INGRESS_READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, INGRESS_READY};
 
 /// What runs now, plus the surge. Instances that are wanted but not running prove no room.
-pub(super) fn draw_up(scene: &Scene, from: &[(String, u32)], surge: Surge) -> Budget {
+pub(super) fn create(context: &RolloutContext, from: &[(String, u32)], surge: Surge) -> Budget {
     let mut parts = BTreeMap::new();
-    for revision in revisions_of(scene.view, scene.configuration) {
+    for revision in revisions_of(context.view, context.configuration) {
         let name = Key::of(&revision.metadata).name;
         let replaced = from.iter().any(|(old, _)| *old == name);
-        if replaced || scene.is_pinned(&name) {
-            let asleep = || revisions::scaling(scene.view, revision).min.max(u32::from(replaced));
-            let running = Some(scene.ready(&name)).filter(|ready| *ready > 0).unwrap_or_else(asleep);
+        if replaced || context.is_pinned(&name) {
+            let asleep = || revisions::scaling(context.view, revision).min.max(u32::from(replaced));
+            let running = Some(context.ready(&name)).filter(|ready| *ready > 0).unwrap_or_else(asleep);
             parts.insert(name, running);
         }
     }
@@ -28,11 +28,11 @@ pub(super) fn draw_up(scene: &Scene, from: &[(String, u32)], surge: Surge) -> Bu
 }
 
 /// Gives the new Revision room for its next instances, at the cost of the newest of the others first.
-pub(super) fn share_out(scene: &Scene, rollout: &mut Rollout) {
+pub(super) fn reallocate(context: &RolloutContext, rollout: &mut Rollout) {
     let Rollout { to, from, floor, budget: Some(budget), .. } = rollout else { return };
     let is_old = |name: &str| from.iter().any(|(old, _)| old == name);
     let mut parts = budget.parts.clone();
-    parts.retain(|name, _| name != to && !is_old(name) && scene.is_pinned(name));
+    parts.retain(|name, _| name != to && !is_old(name) && context.is_pinned(name));
     let mut rest = budget.instances;
     for part in parts.values_mut() {
         // A superseded Revision that is then pinned may hold the whole budget, and must leave one instance.
@@ -40,7 +40,7 @@ pub(super) fn share_out(scene: &Scene, rollout: &mut Rollout) {
         rest -= *part;
     }
 
-    let next = scene.ready(to).saturating_add(budget.surge.max(1)).min(*floor);
+    let next = context.ready(to).saturating_add(budget.surge.max(1)).min(*floor);
     let claimed = next.max(budget.part(to)).max(1).min(rest);
     rest -= claimed;
     for (name, _) in from.iter() {
@@ -54,37 +54,39 @@ pub(super) fn share_out(scene: &Scene, rollout: &mut Rollout) {
 }
 
 /// Among the old Revisions, traffic goes to those that keep instances. If none does, it waits at the oldest.
-pub(super) fn balance(rollout: &mut Rollout) {
+pub(super) fn rebalance_traffic(rollout: &mut Rollout) {
     let Rollout { from, budget: Some(budget), .. } = rollout else { return };
-    let heir = from.iter().position(|(name, _)| budget.part(name) > 0).unwrap_or(0);
-    for at in (0..from.len()).filter(|&at| at != heir) {
+    let recipient = from.iter().position(|(name, _)| budget.part(name) > 0).unwrap_or(0);
+    for at in (0..from.len()).filter(|&at| at != recipient) {
         if budget.part(&from[at].0) == 0 {
-            from[heir].1 += std::mem::take(&mut from[at].1);
+            from[recipient].1 += std::mem::take(&mut from[at].1);
         }
     }
     from.retain(|(_, share)| *share > 0);
 }
 
 /// Whether every instance that had to go is gone, and no gateway holds a request that would wake one.
-pub(super) fn is_settled(scene: &Scene, budget: &Budget, goal: &str) -> bool {
-    Verdict::stored(scene.route.common(), INGRESS_READY).is_ok()
-        && usage(scene).all(|(name, used)| name == goal || used <= budget.part(&name))
+pub(super) fn is_settled(context: &RolloutContext, budget: &Budget, new_revision: &str) -> bool {
+    ConditionState::stored(context.route.common(), INGRESS_READY).is_ok()
+        && usage(context).all(|(name, used)| name == new_revision || used <= budget.part(&name))
 }
 
 /// The most instances that a Revision may ask for now: its part, once the others have made room.
-pub(super) fn ceiling(scene: &Scene, budget: &Budget, revision: &str) -> u32 {
-    let others = usage(scene).filter(|(name, _)| name != revision);
+pub(super) fn ceiling(context: &RolloutContext, budget: &Budget, revision: &str) -> u32 {
+    let others = usage(context).filter(|(name, _)| name != revision);
     let room =
         others.fold(budget.instances, |room, (name, used)| room.saturating_sub(used.max(budget.part(&name))));
-    let (replicas, used) =
-        scene.view.workload(&scene.beside(revision)).map_or((0, 0), |it| (it.replicas(), occupies(it)));
+    let (replicas, used) = context
+        .view
+        .workload(&context.sibling_key(revision))
+        .map_or((0, 0), |workload| (workload.replicas(), occupies(workload)));
     budget.part(revision).min(replicas + room.saturating_sub(used))
 }
 
-fn usage(scene: &Scene) -> impl Iterator<Item = (String, u32)> {
-    revisions_of(scene.view, scene.configuration).into_iter().map(|revision| {
+fn usage(context: &RolloutContext) -> impl Iterator<Item = (String, u32)> {
+    revisions_of(context.view, context.configuration).into_iter().map(|revision| {
         let key = Key::of(&revision.metadata);
-        let used = scene.view.workload(&key).map_or(0, occupies);
+        let used = context.view.workload(&key).map_or(0, occupies);
         (key.name, used)
     })
 }

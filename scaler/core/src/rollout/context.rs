@@ -4,37 +4,37 @@ use std::sync::Arc;
 
 use tidegate_api::{Class, Configuration, Key, Kind, Revision, RolloutPolicy, Route, Service, keys};
 
-use super::state::Line;
+use super::state::RolloutState;
 use crate::apps::revisions;
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 
 /// One Route, and one Configuration that it follows.
-pub(super) struct Scene<'a> {
+pub(super) struct RolloutContext<'a> {
     pub view: &'a View<'a>,
     pub route: &'a Route,
     pub configuration: &'a Configuration,
     pub key: Key,
 }
 
-impl<'a> Scene<'a> {
-    pub fn of(view: &'a View<'a>, route: &'a Route, configuration: &str) -> Option<Self> {
+impl<'a> RolloutContext<'a> {
+    pub fn new(view: &'a View<'a>, route: &'a Route, configuration: &str) -> Option<Self> {
         let key = Key::new(Key::of(&route.metadata).namespace, configuration);
         Some(Self { view, route, configuration: view.get::<Configuration>(&key)?, key })
     }
 
     /// The newest Revision that is ready or was rejected. One that never became ready can have been
     /// rejected too, and its fallback then serves ahead of any that it superseded.
-    pub fn judged<'n>(&self, line: &Line, ready: &'n str) -> &'n str
+    pub fn latest_decided<'n>(&self, state: &RolloutState, ready: &'n str) -> &'n str
     where
         'a: 'n,
     {
-        self.latest_created().filter(|name| line.rejection(name).is_some()).unwrap_or(ready)
+        self.latest_created().filter(|name| state.rejection(name).is_some()).unwrap_or(ready)
     }
 
     /// From the Service where there is one, since a change reaches the Route only after the Configuration.
     pub fn policy(&self, revision: &Revision) -> RolloutPolicy {
         let service = keys::label(&self.route.metadata, keys::SERVICE);
-        let service = service.and_then(|name| self.view.beside::<Service>(&self.key, name));
+        let service = service.and_then(|name| self.view.sibling::<Service>(&self.key, name));
         let owner = service.map_or(&self.route.metadata, |service| &service.metadata);
         let mut policy = RolloutPolicy::resolve(owner, &revision.metadata, self.view.settings());
         // No budget holds against an autoscaler that is not ours.
@@ -52,9 +52,11 @@ impl<'a> Scene<'a> {
     /// The Revisions to which that traffic goes now.
     pub fn serving(&self) -> impl Iterator<Item = &'a str> {
         let served = self.route.status.iter().flat_map(|status| &status.traffic);
-        let following = served.filter(|it| it.latest_revision == Some(true) && it.percent > Some(0));
+        let following =
+            served.filter(|target| target.latest_revision == Some(true) && target.percent > Some(0));
         following.filter_map(|target| target.revision_name.as_deref()).filter(|name| {
-            let owner = self.revision(name).and_then(|it| keys::label(&it.metadata, keys::CONFIGURATION));
+            let owner =
+                self.revision(name).and_then(|revision| keys::label(&revision.metadata, keys::CONFIGURATION));
             owner == Some(&self.key.name)
         })
     }
@@ -62,24 +64,31 @@ impl<'a> Scene<'a> {
     /// Whether some Route asks for a Revision by name, so that it is wanted whatever becomes of a rollout.
     pub fn is_pinned(&self, revision: &str) -> bool {
         let routes = self.routes_to(revision);
-        routes.iter().flat_map(|it| &it.spec.traffic).any(|it| it.revision_name.as_deref() == Some(revision))
+        routes
+            .iter()
+            .flat_map(|route| &route.spec.traffic)
+            .any(|target| target.revision_name.as_deref() == Some(revision))
     }
 
     pub fn routes_to(&self, revision: &str) -> Vec<&'a Arc<Route>> {
-        self.view.linked(Link::RouteTo(Kind::Revision, self.beside(revision)))
+        self.view.by_index(Index::RoutesByTarget(Kind::Revision, self.sibling_key(revision)))
     }
 
     /// How many instances of a Revision take requests.
     pub fn ready(&self, revision: &str) -> u32 {
-        let instances = self.view.workload(&self.beside(revision)).into_iter().flat_map(|it| &it.instances);
+        let instances = self
+            .view
+            .workload(&self.sibling_key(revision))
+            .into_iter()
+            .flat_map(|workload| &workload.instances);
         instances.filter(|instance| instance.is_usable() && instance.draining.is_none()).count() as u32
     }
 
     pub fn revision(&self, name: &str) -> Option<&'a Arc<Revision>> {
-        self.view.get(&self.beside(name))
+        self.view.get(&self.sibling_key(name))
     }
 
-    pub fn beside(&self, name: &str) -> Key {
+    pub fn sibling_key(&self, name: &str) -> Key {
         Key::new(&self.key.namespace, name)
     }
 

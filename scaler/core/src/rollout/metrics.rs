@@ -2,7 +2,7 @@
 
 use tidegate_proto::PoolId;
 
-use super::responses::Answers;
+use super::responses::ResponseCounts;
 use crate::engine::View;
 
 /// The leader's measurements of every Revision. The Revision reconciler keeps them, and itself depends on
@@ -12,5 +12,5 @@ pub(crate) trait RevisionMetrics {
     fn load(&self, view: &View, pool: &PoolId) -> Option<f64>;
 
     /// The Revision's responses from the Unix second `since` on.
-    fn answers(&self, pool: &PoolId, since: i64) -> Answers;
+    fn responses(&self, pool: &PoolId, since: i64) -> ResponseCounts;
 }

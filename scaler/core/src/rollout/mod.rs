@@ -16,8 +16,8 @@ mod shift;
 mod state;
 
 pub(crate) use self::advance::{Latest, Progress, advance};
-pub(crate) use self::bounds::Terms;
+pub(crate) use self::bounds::ReplicaBounds;
 pub(crate) use self::explain::explain;
 pub(crate) use self::metrics::RevisionMetrics;
-pub(crate) use self::responses::{Answers, Tally};
-pub(crate) use self::state::Lines;
+pub(crate) use self::responses::{ResponseCounts, ResponseWindow};
+pub(crate) use self::state::RolloutStates;

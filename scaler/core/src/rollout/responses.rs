@@ -8,16 +8,16 @@ use tidegate_proto::Load;
 const SECONDS: usize = 60;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Answers {
+pub(crate) struct ResponseCounts {
     pub all: u64,
     /// Those with a 5xx status.
     pub errors: u64,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Tally(BTreeMap<i64, Answers>);
+pub(crate) struct ResponseWindow(BTreeMap<i64, ResponseCounts>);
 
-impl Answers {
+impl ResponseCounts {
     pub fn rate(self) -> f64 {
         self.errors as f64 / self.all.max(1) as f64
     }
@@ -27,18 +27,19 @@ impl Answers {
     }
 }
 
-impl Tally {
+impl ResponseWindow {
     pub fn add(&mut self, second: i64, load: &Load) {
         if load.responses > 0 {
-            let answers = self.0.entry(second).or_default();
-            *answers = answers.and(Answers { all: load.responses.into(), errors: load.errors.into() });
+            let responses = self.0.entry(second).or_default();
+            *responses =
+                responses.and(ResponseCounts { all: load.responses.into(), errors: load.errors.into() });
         }
         if self.0.len() > SECONDS {
             self.0.pop_first();
         }
     }
 
-    pub fn since(&self, second: i64) -> Answers {
-        self.0.range(second..).fold(Answers::default(), |sum, (_, answers)| sum.and(*answers))
+    pub fn since(&self, second: i64) -> ResponseCounts {
+        self.0.range(second..).fold(ResponseCounts::default(), |sum, (_, responses)| sum.and(*responses))
     }
 }

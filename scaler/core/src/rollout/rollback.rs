@@ -2,52 +2,57 @@
 
 use tidegate_api::{Limits, Revision};
 
-use super::context::Scene;
+use super::context::RolloutContext;
 use super::metrics::RevisionMetrics;
-use super::responses::Answers;
+use super::responses::ResponseCounts;
 use super::state::Rollout;
-use crate::apps::start_state::Record;
-use crate::engine::Topic;
+use crate::apps::start_state::StartState;
+use crate::engine::Dependency;
 use crate::model::pool_id;
-use crate::object::conditions::{READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, READY};
 
 /// Fewer than these are taken for chance.
-const ENOUGH: Answers = Answers { all: 10, errors: 5 };
+const MIN_SAMPLE: ResponseCounts = ResponseCounts { all: 10, errors: 5 };
 
 /// What the new Revision has done wrong, to follow its name in a sentence.
-pub(super) fn against(
-    scene: &Scene,
+pub(super) fn reason_to_roll_back(
+    context: &RolloutContext,
     rollout: &Rollout,
-    goal: &Revision,
+    new_revision: &Revision,
     metrics: &dyn RevisionMetrics,
 ) -> Option<String> {
-    let view = scene.view;
+    let view = context.view;
     let moved = rollout.moved.filter(|_| rollout.to != rollout.fallback)?;
-    let old = scene.revision(&rollout.fallback)?;
+    let old = context.revision(&rollout.fallback)?;
 
     if rollout.is_shifting() {
-        if Record::of(goal).failure.is_some_and(|failure| failure.at >= rollout.began) {
-            return Some(format!("could not start ({})", Verdict::stored(goal.common(), READY).reason));
+        if StartState::from_status(new_revision).failure.is_some_and(|failure| failure.at >= rollout.began) {
+            return Some(format!(
+                "could not start ({})",
+                ConditionState::stored(new_revision.common(), READY).reason
+            ));
         }
         // Under a budget, an old instance has to drain before a new one can start.
         let draining = rollout.budget.as_ref().map(|_| Limits::resolve(old, view.settings()).drain_timeout);
-        let patience = Limits::resolve(goal, view.settings())
+        let timeout = Limits::resolve(new_revision, view.settings())
             .progress_deadline
             .saturating_add(draining.unwrap_or_default());
-        if rollout.share() < rollout.due.max(1) && view.has_waited(moved, patience) {
-            let ready = scene.ready(&rollout.to);
-            return Some(format!("got no further than {ready} ready instances in {}s", patience.as_secs()));
+        if rollout.share() < rollout.due.max(1) && view.has_elapsed(moved, timeout) {
+            let ready = context.ready(&rollout.to);
+            return Some(format!("got no further than {ready} ready instances in {}s", timeout.as_secs()));
         }
     }
 
-    let limit = scene.policy(goal).error_limit?;
-    let answers = |name: &str, since: i64| {
-        let pool = pool_id(&scene.beside(name));
-        view.watch(Topic::Load(pool.clone()));
-        metrics.answers(&pool, since)
+    let limit = context.policy(new_revision).error_limit?;
+    let responses = |name: &str, since: i64| {
+        let pool = pool_id(&context.sibling_key(name));
+        view.depend_on(Dependency::Load(pool.clone()));
+        metrics.responses(&pool, since)
     };
-    let (new, old) = (answers(&rollout.to, rollout.began.as_second()), answers(&rollout.fallback, i64::MIN));
-    let failing = new.all >= ENOUGH.all && new.errors >= ENOUGH.errors && new.rate() > limit.max(old.rate());
+    let (new, old) =
+        (responses(&rollout.to, rollout.began.as_second()), responses(&rollout.fallback, i64::MIN));
+    let failing =
+        new.all >= MIN_SAMPLE.all && new.errors >= MIN_SAMPLE.errors && new.rate() > limit.max(old.rate());
     failing.then(|| {
         format!(
             "answered {} of {} requests with a 5xx ({:.1}%; the limit is {:.1}%, and the old Revision had {:.1}%)",

@@ -5,39 +5,39 @@ use std::time::Duration;
 use tidegate_api::Revision;
 
 use super::budget;
-use super::context::Scene;
+use super::context::RolloutContext;
 use super::state::Rollout;
 use crate::apps::revisions::{self, generation};
 use crate::apps::schedule::service_is_stopped;
-use crate::apps::start_state::{Record, Stage};
+use crate::apps::start_state::{Stage, StartState};
 
 /// Says whether the rollout has any business left.
-pub(super) fn step(scene: &Scene, rollout: &mut Rollout, goal: &Revision) -> bool {
-    let view = scene.view;
-    if service_is_stopped(view, &scene.route.metadata) {
+pub(super) fn step(context: &RolloutContext, rollout: &mut Rollout, new_revision: &Revision) -> bool {
+    let view = context.view;
+    if service_is_stopped(view, &context.route.metadata) {
         rollout.moved = None;
         return true;
     }
-    let policy = scene.policy(goal);
+    let policy = context.policy(new_revision);
     let before = (rollout.share(), rollout.due);
     let moved = *rollout.moved.get_or_insert(view.now);
-    let is_ready = Record::of(goal).stage != Stage::Deploying;
+    let is_ready = StartState::from_status(new_revision).stage != Stage::Deploying;
 
-    let pace = Pace::over(policy.duration);
+    let steps = Steps::over(policy.duration);
     if is_ready {
         // The clock waits for the instances, so that a slow start is not made up for with a leap.
         let ticks =
-            rollout.due > 0 && rollout.share() >= rollout.due && view.has_waited(moved, pace.interval);
-        rollout.due = (rollout.due + if ticks { pace.step } else { 0 }).clamp(pace.first, 100);
+            rollout.due > 0 && rollout.share() >= rollout.due && view.has_elapsed(moved, steps.interval);
+        rollout.due = (rollout.due + if ticks { steps.step } else { 0 }).clamp(steps.first, 100);
     }
-    let ahead = (rollout.due + pace.step).max(rollout.share()).min(100);
+    let ahead = (rollout.due + steps.step).max(rollout.share()).min(100);
     rollout.floor = (u64::from(rollout.need) * u64::from(ahead)).div_ceil(100) as u32;
 
-    budget::share_out(scene, rollout);
+    budget::reallocate(context, rollout);
     if is_ready {
-        give(rollout, bearable(scene, rollout));
-        budget::share_out(scene, rollout);
-        budget::balance(rollout);
+        raise_share(rollout, servable_share(context, rollout));
+        budget::reallocate(context, rollout);
+        budget::rebalance_traffic(rollout);
     }
     if before != (rollout.share(), rollout.due) {
         rollout.moved = Some(view.now);
@@ -46,43 +46,45 @@ pub(super) fn step(scene: &Scene, rollout: &mut Rollout, goal: &Revision) -> boo
         return true;
     }
     // Without the rollout, traffic follows the Configuration's status, and would go back if that lags.
-    let latest_ready = scene.latest_ready().and_then(|name| scene.revision(name));
-    let is_ahead = latest_ready.is_some_and(|ready| generation(goal) > generation(ready));
-    rollout.budget.take_if(|budget| !is_ahead && budget::is_settled(scene, budget, &rollout.to));
+    let latest_ready = context.latest_ready().and_then(|name| context.revision(name));
+    let is_ahead = latest_ready.is_some_and(|ready| generation(new_revision) > generation(ready));
+    rollout.budget.take_if(|budget| !is_ahead && budget::is_settled(context, budget, &rollout.to));
 
     // The new Revision's own averages need a window to catch up, and its errors are watched as long.
     let lingers = rollout.need > 1 || policy.error_limit.is_some();
-    let window = revisions::scaling(view, goal).window;
-    rollout.budget.is_some() || lingers && rollout.moved.is_some_and(|end| !view.has_waited(end, window))
+    let window = revisions::scaling(view, new_revision).window;
+    rollout.budget.is_some() || lingers && rollout.moved.is_some_and(|end| !view.has_elapsed(end, window))
 }
 
 /// Sends all traffic back at once: waiting for the old Revision to wake is better than failing.
-pub(super) fn turn_back(scene: &Scene, rollout: &mut Rollout) {
+pub(super) fn roll_back(context: &RolloutContext, rollout: &mut Rollout) {
     rollout.to.clone_from(&rollout.fallback);
     rollout.from.clear();
     rollout.due = 100;
-    rollout.moved = Some(scene.view.now);
+    rollout.moved = Some(context.view.now);
 }
 
 /// The share that the new Revision is due and has the instances for.
-fn bearable(scene: &Scene, rollout: &Rollout) -> u32 {
-    let ready = scene.ready(&rollout.to);
-    let of = |all: u32| {
+fn servable_share(context: &RolloutContext, rollout: &Rollout) -> u32 {
+    let ready = context.ready(&rollout.to);
+    let share_of = |all: u32| {
         (u64::from(ready) * 100).checked_div(all.into()).map_or(100, |share| share.min(100) as u32)
     };
-    let kept =
-        rollout.budget.as_ref().map(|it| rollout.from.iter().map(|(name, _)| it.part(name)).sum::<u32>());
+    let kept = rollout
+        .budget
+        .as_ref()
+        .map(|budget| rollout.from.iter().map(|(name, _)| budget.part(name)).sum::<u32>());
     match kept {
         // The old Revisions are giving up their last instance, so there is nowhere else to go.
         Some(0) if ready > 0 || rollout.need == 0 => 100,
         // While the budget leaves too few instances, those that there are share the load evenly.
-        Some(kept) if ready > 0 => of(rollout.need.min(ready + kept)).min(rollout.due),
-        _ => of(rollout.need).min(rollout.due),
+        Some(kept) if ready > 0 => share_of(rollout.need.min(ready + kept)).min(rollout.due),
+        _ => share_of(rollout.need).min(rollout.due),
     }
 }
 
 /// Raises the new Revision's share, at the cost of the newest of the others first.
-fn give(rollout: &mut Rollout, share: u32) {
+fn raise_share(rollout: &mut Rollout, share: u32) {
     let mut owed = share.saturating_sub(rollout.share());
     for (_, share) in rollout.from.iter_mut().rev() {
         let taken = owed.min(*share);
@@ -94,13 +96,13 @@ fn give(rollout: &mut Rollout, share: u32) {
 
 /// Knative's steps: 1% at first, and the rest evenly, at most one step a second.
 #[derive(Debug, PartialEq)]
-struct Pace {
+struct Steps {
     first: u32,
     step: u32,
     interval: Duration,
 }
 
-impl Pace {
+impl Steps {
     fn over(duration: Duration) -> Self {
         if duration.is_zero() {
             return Self { first: 100, step: 100, interval: Duration::ZERO };
@@ -116,14 +118,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_pace_is_knatives() {
-        let pace = |seconds| {
-            let Pace { first, step, interval } = Pace::over(Duration::from_secs(seconds));
+    fn the_steps_match_knatives() {
+        let steps = |seconds| {
+            let Steps { first, step, interval } = Steps::over(Duration::from_secs(seconds));
             (first, step, interval.as_millis())
         };
-        assert_eq!(pace(300), (1, 1, 3020));
-        assert_eq!(pace(60), (1, 2, 1000));
-        assert_eq!(pace(1), (1, 99, 1000));
-        assert_eq!(pace(0), (100, 100, 0));
+        assert_eq!(steps(300), (1, 1, 3020));
+        assert_eq!(steps(60), (1, 2, 1000));
+        assert_eq!(steps(1), (1, 99, 1000));
+        assert_eq!(steps(0), (100, 100, 0));
     }
 }

@@ -6,17 +6,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidegate_api::Route;
 
-use crate::object::conditions::Reporting;
+use crate::object::conditions::HasStatus;
 
 const ROLLOUTS: &str = "tidegate.dev/rollouts";
 
 /// The line of each Configuration whose latest Revision the Route follows, if there is anything to note.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Lines(pub(super) BTreeMap<String, Line>);
+pub(crate) struct RolloutStates(pub(super) BTreeMap<String, RolloutState>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Line {
+pub(super) struct RolloutState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -64,20 +64,20 @@ pub(super) struct Rejection {
     pub why: String,
 }
 
-impl Lines {
-    pub fn of(route: &Route) -> Self {
+impl RolloutStates {
+    pub fn from_status(route: &Route) -> Self {
         let stored = route.common().and_then(|status| status.annotations.get(ROLLOUTS));
         stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
     /// The stored lines, with their clocks stopped and their budgets set aside.
     pub fn frozen(route: &Route) -> Self {
-        let mut lines = Self::of(route);
-        for line in lines.0.values_mut() {
-            line.frozen = true;
-            line.rollout.iter_mut().for_each(|rollout| rollout.moved = None);
+        let mut states = Self::from_status(route);
+        for state in states.0.values_mut() {
+            state.frozen = true;
+            state.rollout.iter_mut().for_each(|rollout| rollout.moved = None);
         }
-        lines
+        states
     }
 
     pub fn annotations(&self) -> BTreeMap<String, String> {
@@ -87,18 +87,18 @@ impl Lines {
 
     /// Whether traffic may yet go or return to this Revision.
     pub fn may_send_to(&self, revision: &str) -> bool {
-        let mut rollouts = self.0.values().filter_map(|line| line.rollout.as_ref());
+        let mut rollouts = self.0.values().filter_map(|state| state.rollout.as_ref());
         rollouts.any(|rollout| rollout.to == revision || rollout.fallback == revision)
     }
 }
 
-impl Line {
+impl RolloutState {
     pub fn rejection(&self, revision: &str) -> Option<&Rejection> {
         self.rejected.iter().find(|rejection| rejection.revision == revision)
     }
 
     /// The Revision that serves when `revision` is the latest: itself, unless it was rejected.
-    pub fn instead_of<'a>(&'a self, revision: &'a str) -> &'a str {
+    pub fn effective_revision<'a>(&'a self, revision: &'a str) -> &'a str {
         self.rejection(revision).map_or(revision, |rejection| &rejection.fallback)
     }
 }

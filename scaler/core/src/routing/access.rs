@@ -7,29 +7,29 @@ use tidegate_proto::{Certificate, Filter, ForwardAuth, Listener, RateLimit, Rout
 
 use super::blocked::ROUTE_BLOCKED;
 use crate::engine::View;
-use crate::object::conditions::Verdict;
+use crate::object::conditions::ConditionState;
 
 /// The filters of an object's access rules. CORS goes between the two, since a preflight has no credentials.
 #[derive(Clone, Default)]
-pub(crate) struct Guards {
+pub(crate) struct AccessRules {
     pub by_address: Vec<Filter>,
     pub by_identity: Vec<Filter>,
     /// Why the route is closed, where the annotations themselves are sound.
     pub fault: Option<String>,
 }
 
-impl Guards {
-    pub fn of(view: &View, meta: &ObjectMeta, policy: &Policy) -> Self {
+impl AccessRules {
+    pub fn from_policy(view: &View, meta: &ObjectMeta, policy: &Policy) -> Self {
         let closed =
             |fault| Self { by_address: vec![Filter::Unusable(Unusable::Blocked)], fault, ..Self::default() };
         if policy.is_blocked() {
             return closed(None);
         }
-        let (access, key, mut guards) = (&policy.access, Key::of(meta), Self::default());
+        let (access, key, mut access_rules) = (&policy.access, Key::of(meta), Self::default());
         if access.sources != Default::default() {
-            guards.by_address.push(Filter::Sources(access.sources.clone()));
+            access_rules.by_address.push(Filter::Sources(access.sources.clone()));
         }
-        guards.by_address.extend(access.rates.iter().filter(|(count, _)| *count > 0).map(
+        access_rules.by_address.extend(access.rates.iter().filter(|(count, _)| *count > 0).map(
             |&(count, period)| {
                 Filter::RateLimit(RateLimit {
                     zone: format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), period.as_secs()),
@@ -41,26 +41,30 @@ impl Guards {
         ));
         if let Some(secret) = &access.secret {
             let source = Source::Secret(Key::new(key.namespace, secret.rsplit('/').next().unwrap_or(secret)));
-            match view.material(&source).map(|material| material.passwords(&source, access.secret_is_map)) {
+            match view.secret_data(&source).map(|data| data.passwords(&source, access.secret_is_map)) {
                 Some(Ok(users)) => {
-                    guards.by_identity.push(Filter::PasswordFile { realm: access.realm.clone(), users })
+                    access_rules.by_identity.push(Filter::PasswordFile { realm: access.realm.clone(), users })
                 }
                 Some(Err(why)) => return closed(Some(format!("The route is blocked: {source} {why}."))),
                 None => return closed(None),
             }
         }
         if !access.forward.url.is_empty() {
-            let may_be_local = view.home().is_none();
-            guards
+            let may_be_local = view.internal_service().is_none();
+            access_rules
                 .by_identity
                 .push(Filter::ForwardAuth(ForwardAuth { may_be_local, ..access.forward.clone() }));
         }
-        guards
+        access_rules
     }
 
     /// The same for an object whose other annotations are not needed.
-    pub fn of_object(view: &View, meta: &ObjectMeta) -> Self {
-        if nginx::has_annotations(meta) { Self::of(view, meta, &view.policy(meta)) } else { Self::default() }
+    pub fn from_annotations(view: &View, meta: &ObjectMeta) -> Self {
+        if nginx::has_annotations(meta) {
+            Self::from_policy(view, meta, &view.policy(meta))
+        } else {
+            Self::default()
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,8 +80,9 @@ impl Guards {
             let branches = rule.branches.into_iter().map(|(weight, branch)| (weight, self.protect(branch)));
             return Rule { branches: branches.collect(), ..rule };
         }
-        let [by_address, by_identity] = [&self.by_address, &self.by_identity]
-            .map(|guards| guards.iter().filter(|guard| !rule.filters.contains(guard)).cloned().collect());
+        let [by_address, by_identity] = [&self.by_address, &self.by_identity].map(|access_rules| {
+            access_rules.iter().filter(|guard| !rule.filters.contains(guard)).cloned().collect()
+        });
         // A rule's own checks by address stay in front of its redirects.
         let (anonymous, others) = rule.filters.into_iter().partition(|filter| {
             use Filter::{Cors, RateLimit, Redirect, RequireHttps, Sources, Unusable};
@@ -90,11 +95,14 @@ impl Guards {
 }
 
 /// Why a Knative Service is closed, if it is.
-pub(crate) fn fault(view: &View, meta: &ObjectMeta) -> Option<Verdict> {
+pub(crate) fn blocked_condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
     let policy = Policy::of(meta);
     let blocking = policy.remarks.iter().find(|remark| remark.standing == Standing::Blocks);
-    let message = blocking.and_then(|it| Some(format!("{} {}.", it.annotation, it.complaint()?)));
-    Some(Verdict::failed(ROUTE_BLOCKED, message.or_else(|| Guards::of(view, meta, &policy).fault)?))
+    let message = blocking.and_then(|remark| Some(format!("{} {}.", remark.annotation, remark.complaint()?)));
+    Some(ConditionState::failed(
+        ROUTE_BLOCKED,
+        message.or_else(|| AccessRules::from_policy(view, meta, &policy).fault)?,
+    ))
 }
 
 /// Has the route offer the certificate of `source` for these names.
@@ -105,7 +113,7 @@ pub(crate) fn offer_certificate(
     listener: Listener,
     names: Vec<String>,
 ) {
-    if let Some(Ok(pem)) = view.material(source).map(|material| material.shared_certificate(source)) {
+    if let Some(Ok(pem)) = view.secret_data(source).map(|data| data.shared_certificate(source)) {
         route.pems.insert(source.name(), pem);
     }
     route.certificates.push(Certificate { listener, names, source: source.name(), pem: None });
@@ -113,7 +121,7 @@ pub(crate) fn offer_certificate(
 
 /// Why a source gives no certificate, once that is known.
 pub(crate) fn certificate_fault(view: &View, source: &Source) -> Option<String> {
-    let why = view.material(source)?.certificate().err()?;
+    let why = view.secret_data(source)?.certificate().err()?;
     Some(format!(
         "{source} {why}. Meanwhile a gateway goes on with the last good certificate, if it has had one."
     ))

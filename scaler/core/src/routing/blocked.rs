@@ -41,7 +41,7 @@ fn has_alternatives(pattern: &str) -> bool {
 }
 
 /// The reason and the message of the Event that an annotation calls for, if any.
-pub(crate) fn complaint(remark: &Remark) -> Option<(&'static str, String)> {
+pub(crate) fn warning_for(remark: &Remark) -> Option<(&'static str, String)> {
     let reason = if remark.standing == Standing::Blocks { ROUTE_BLOCKED } else { "AnnotationIgnored" };
     Some((reason, format!("{} {}.", remark.annotation, remark.complaint()?)))
 }
@@ -51,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stand_in_covers_all_that_its_expression_could_match() {
+    fn a_covering_match_includes_all_that_its_expression_could_match() {
         for (pattern, expected) in [
             ("/admin/(?!x)(a|b)", "/admin/"),
             ("^/admins?/(?!x)", "/admin"),

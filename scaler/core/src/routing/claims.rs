@@ -5,9 +5,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{ClusterDomainClaim, ClusterDomainClaimSpec, Key, keys};
 
-use crate::engine::{Link, View};
+use crate::engine::{Index, View};
 use crate::model::Action;
-use crate::object::conditions::Verdict;
+use crate::object::conditions::ConditionState;
 use crate::object::metadata::inherit;
 
 /// The name of a host's claim, which cannot hold a `*`.
@@ -16,48 +16,48 @@ pub(crate) fn name(host: &str) -> String {
 }
 
 /// Passes if `namespace` may serve `host` by an Ingress.
-pub(crate) fn share(
+pub(crate) fn acquire_for_ingress(
     view: &View,
     namespace: &str,
     host: &str,
     actions: &mut Vec<Action>,
-) -> Result<(), Verdict> {
+) -> Result<(), ConditionState> {
     if view.settings().network.shared_hosts.iter().any(|shared| shared == host) {
         return Ok(());
     }
-    match &view.linked_keys(Link::RouteAt(host.into()))[..] {
-        [] => hold(view, namespace, host, actions),
+    match &view.keys_by_index(Index::RoutesByHost(host.into()))[..] {
+        [] => acquire(view, namespace, host, actions),
         routes if routes.iter().all(|route| route.namespace == namespace) => Ok(()),
-        _ => Err(taken(format!("{host} is the host of a Knative Service in another namespace."))),
+        _ => Err(already_claimed(format!("{host} is the host of a Knative Service in another namespace."))),
     }
 }
 
 /// Passes if the host's claim names `namespace`, and makes that claim if there is none.
-pub(crate) fn hold(
+pub(crate) fn acquire(
     view: &View,
     namespace: &str,
     host: &str,
     actions: &mut Vec<Action>,
-) -> Result<(), Verdict> {
+) -> Result<(), ConditionState> {
     let name = name(host);
     match view.get::<ClusterDomainClaim>(&Key::new("", &name)) {
         Some(claim) if claim.spec.namespace == namespace => Ok(()),
-        Some(_) => {
-            Err(taken(format!("{host} belongs to another namespace, by the ClusterDomainClaim {name}.")))
-        }
+        Some(_) => Err(already_claimed(format!(
+            "{host} belongs to another namespace, by the ClusterDomainClaim {name}."
+        ))),
         None if view.settings().network.autocreate_cluster_domain_claims => {
             let labels = inherit(&None, &[], &[(keys::DOMAIN_MAPPING_NAMESPACE, Some(namespace))]);
             let metadata = ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() };
             let spec = ClusterDomainClaimSpec { namespace: namespace.into() };
             actions.push(Action::Create(ClusterDomainClaim { metadata, spec }.into()));
-            Err(Verdict::pending("Claiming", format!("Claiming {host}.")))
+            Err(ConditionState::pending("Claiming", format!("Claiming {host}.")))
         }
-        None => Err(taken(format!(
+        None => Err(already_claimed(format!(
             "Ask an administrator for a ClusterDomainClaim that gives {name} to this namespace."
         ))),
     }
 }
 
-pub(crate) fn taken(why: String) -> Verdict {
-    Verdict::failed("DomainAlreadyClaimed", why)
+pub(crate) fn already_claimed(why: String) -> ConditionState {
+    ConditionState::failed("DomainAlreadyClaimed", why)
 }

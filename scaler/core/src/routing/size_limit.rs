@@ -15,7 +15,7 @@ use tidegate_proto::{
 use crate::engine::View;
 
 #[derive(Default)]
-pub(crate) struct Budget {
+pub(crate) struct SizeLimit {
     rules: Meter,
     /// The closed rules that stand in for those of a refused object have a limit of their own.
     closed_rules: Meter,
@@ -32,30 +32,30 @@ struct Meter(Cell<usize>);
 ///
 /// It is then compiled again with the budget spent, which closes every rule. Were its rules merely left out, their
 /// requests would go to other objects' rules, which may be less well guarded.
-pub(crate) fn within<T>(view: &View, compile: impl Fn(&Budget) -> T) -> (T, Option<String>) {
-    let budget = Budget::default();
-    let compiled = compile(&budget);
-    view.compiled_bytes.update(|bytes| bytes + budget.rules.0.get().max(budget.checked.0.get()));
-    if !budget.is_spent() {
+pub(crate) fn within<T>(view: &View, compile: impl Fn(&SizeLimit) -> T) -> (T, Option<String>) {
+    let size_limit = SizeLimit::default();
+    let compiled = compile(&size_limit);
+    view.compiled_bytes.update(|bytes| bytes + size_limit.rules.0.get().max(size_limit.checked.0.get()));
+    if !size_limit.is_exceeded() {
         return (compiled, None);
     }
-    budget.closed_rules.0.set(0);
+    size_limit.closed_rules.0.set(0);
     let refusal = format!(
         "The route is blocked: its rules take more than {} MiB. Split it into several objects, or shorten its \
          annotations and regular expressions.",
         MAX_ROUTE_BYTES >> 20
     );
-    (compile(&budget), Some(refusal))
+    (compile(&size_limit), Some(refusal))
 }
 
-impl Budget {
-    pub fn is_spent(&self) -> bool {
+impl SizeLimit {
+    pub fn is_exceeded(&self) -> bool {
         self.rules.is_over() || self.checked.is_over()
     }
 
     /// The rules that `build` makes for these requests or, once the budget is spent, one that refuses them.
     pub fn admit<R: IntoIterator<Item = Rule>>(&self, when: &Match, build: impl FnOnce() -> R) -> Vec<Rule> {
-        if self.is_spent() {
+        if self.is_exceeded() {
             let closed = Rule { when: when.clone(), ..Rule::answering(Filter::Unusable(Unusable::Blocked)) };
             return Vec::from_iter(self.closed_rules.add_json(&closed).then_some(closed));
         }
@@ -74,7 +74,7 @@ impl Budget {
 
     /// Passes a regular expression that can be used. None can once the budget is spent.
     pub fn check_pattern(&self, pattern: &str) -> Result<(), PatternError> {
-        if self.is_spent() { Err(PatternError::TooLarge) } else { self.measure(pattern).map(drop) }
+        if self.is_exceeded() { Err(PatternError::TooLarge) } else { self.measure(pattern).map(drop) }
     }
 
     fn measure(&self, pattern: &str) -> Result<usize, PatternError> {

@@ -4,24 +4,25 @@ use tidegate_api::{DomainMapping, Key, KubeService};
 use tidegate_proto::{Listener, PoolId, Route, Rule, VirtualHost};
 
 use super::services;
-use super::translator::Feed;
+use super::translator::Translator;
 use crate::backends;
 use crate::engine::View;
 use crate::knative::domain_mapping::{DOMAIN_CLAIMED, Destination, certificate_source, destination};
 use crate::knative::hosts;
-use crate::knative::route_rules::{public_rules, secured};
+use crate::knative::route_rules::{public_rules, with_https_redirect};
 use crate::model::mapping_id;
-use crate::object::conditions::{Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus};
 use crate::object::kube_service;
-use crate::routing::access::{self, Guards};
+use crate::routing::access::{self, AccessRules};
 use crate::routing::size_limit;
 
-impl Feed {
-    pub fn plan_mapping(&mut self, view: &View, key: &Key) {
+impl Translator {
+    pub fn translate_mapping(&mut self, view: &View, key: &Key) {
         let id = mapping_id(key);
         self.applied.routed.remove(&id);
-        let mapping =
-            view.get::<DomainMapping>(key).filter(|it| Verdict::stored(it.common(), DOMAIN_CLAIMED).is_ok());
+        let mapping = view
+            .get::<DomainMapping>(key)
+            .filter(|mapping| ConditionState::stored(mapping.common(), DOMAIN_CLAIMED).is_ok());
         let (mut rules, mut pool) = (Vec::new(), None);
         if let Some(mapping) = mapping
             && let Ok(destination) = destination(view, mapping)
@@ -37,7 +38,7 @@ impl Feed {
         self.acknowledge(&id, &mapping.metadata, mapping.common());
 
         let names = || vec![key.name.clone()];
-        let public = secured(view, &mapping.metadata, rules.clone());
+        let public = with_https_redirect(view, &mapping.metadata, rules.clone());
         let mut route = Route::default();
         route.hosts.push(VirtualHost { listener: Listener::Public, names: names(), rules: public });
         if !hosts::is_cluster_name(view, &key.name) {
@@ -65,19 +66,19 @@ fn compile(
         Destination::Route(route, tag) => public_rules(view, route, tag)?,
         Destination::Scaled(service) => {
             let port = kube_service::ports(service).find(|port| port.port == 80);
-            Vec::from_iter(port.map(|port| backends::of_port(view, service, port)))
+            Vec::from_iter(port.map(|port| backends::port_rule(view, service, port)))
         }
         Destination::Address(_) => {
             let service = view.get::<KubeService>(&target(mapping))?;
             let rule = Rule::to(own_pool(&Key::of(&mapping.metadata)));
-            vec![Guards::of_object(view, &service.metadata).protect(rule)]
+            vec![AccessRules::from_annotations(view, &service.metadata).protect(rule)]
         }
     };
-    let guards = Guards::of_object(view, &mapping.metadata);
-    Some(size_limit::within(view, |budget| {
+    let access_rules = AccessRules::from_annotations(view, &mapping.metadata);
+    Some(size_limit::within(view, |size_limit| {
         unguarded
             .iter()
-            .flat_map(|rule| budget.admit(&rule.when, || [guards.protect(rule.clone())]))
+            .flat_map(|rule| size_limit.admit(&rule.when, || [access_rules.protect(rule.clone())]))
             .collect()
     }))
 }

@@ -4,27 +4,27 @@ use tidegate_api::gateway::AnyRoute;
 use tidegate_api::{Ingress, Key};
 use tidegate_proto::{Listener, Route, RouteId};
 
-use super::translator::Feed;
+use super::translator::Translator;
 use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
 use crate::gateway_api::{gateway, route};
 use crate::ingress;
 use crate::routing::access;
 
-impl Feed {
-    pub fn plan_ingress(&mut self, view: &View, key: &Key) {
-        let ours = view.get::<Ingress>(key).filter(|it| ingress::is_ours(view, it));
-        let compiled = ours.map(|it| ingress::compile(view, it));
-        if !compiled.as_ref().is_some_and(|it| it.is_pending) {
-            self.put_route(RouteId::new(format!("ingress/{key}")), compiled.map(|it| it.route));
+impl Translator {
+    pub fn translate_ingress(&mut self, view: &View, key: &Key) {
+        let ours = view.get::<Ingress>(key).filter(|ingress| ingress::is_ours(view, ingress));
+        let compiled = ours.map(|ingress| ingress::compile(view, ingress));
+        if !compiled.as_ref().is_some_and(|compiled| compiled.is_pending) {
+            self.put_route(RouteId::new(format!("ingress/{key}")), compiled.map(|compiled| compiled.route));
         }
     }
 
-    pub fn plan_gateway(&mut self, view: &View, key: &Key) {
+    pub fn translate_gateway(&mut self, view: &View, key: &Key) {
         self.put_route(RouteId::new(format!("gateway/{key}")), gateway::compile(view, key));
     }
 
-    pub fn plan_gateway_route<M: Matching>(&mut self, view: &View, key: &Key)
+    pub fn translate_gateway_route<M: Matching>(&mut self, view: &View, key: &Key)
     where
         AnyRoute<M>: Stored,
     {
@@ -35,7 +35,7 @@ impl Feed {
         }
     }
 
-    pub fn plan_settings(&mut self, view: &View, complaints: &mut Vec<String>) {
+    pub fn translate_settings(&mut self, view: &View, complaints: &mut Vec<String>) {
         let tls = &view.settings().tls;
         let listed = tls.certificates.iter().map(|source| (source, Vec::new()));
         let mut route = Route::default();

@@ -4,20 +4,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Key, Route, Status};
 use tidegate_proto::{self as proto, RouteId};
 
-use super::translator::Feed;
+use super::translator::Translator;
 use crate::engine::View;
 use crate::knative::route_rules::Splits;
 use crate::model::route_id;
-use crate::object::conditions::{INGRESS_READY, Reporting, Verdict};
+use crate::object::conditions::{ConditionState, HasStatus, INGRESS_READY};
 use crate::routing::size_limit;
 
-impl Feed {
-    pub fn plan_route(&mut self, view: &View, key: &Key) {
+impl Translator {
+    pub fn translate_route(&mut self, view: &View, key: &Key) {
         let id = route_id(key);
         self.applied.routed.remove(&id);
         let Some(route) = view.get::<Route>(key) else { return self.put_route(id, None) };
-        let Some(splits) = Splits::of(view, route) else { return };
-        let (hosts, _) = size_limit::within(view, |budget| splits.hosts(budget));
+        let Some(splits) = Splits::new(view, route) else { return };
+        let (hosts, _) = size_limit::within(view, |size_limit| splits.hosts(size_limit));
         if route.status.as_ref().is_some_and(|status| !status.traffic.is_empty()) {
             self.acknowledge(&id, &route.metadata, route.common());
         }
@@ -26,7 +26,7 @@ impl Feed {
 
     /// Lets the leader know, if it is waiting for the gateways to serve this version of an object.
     pub(super) fn acknowledge(&mut self, id: &RouteId, meta: &ObjectMeta, status: Option<&Status>) {
-        if Verdict::stored(status, INGRESS_READY).is_pending() {
+        if ConditionState::stored(status, INGRESS_READY).is_pending() {
             self.applied.routed.extend(meta.resource_version.clone().map(|version| (id.clone(), version)));
         }
     }

@@ -11,4 +11,4 @@ mod translator;
 
 pub(crate) use self::domain_mappings::mapping_refusal;
 pub(crate) use self::services::{is_served, service_refusal};
-pub(crate) use self::translator::Feed;
+pub(crate) use self::translator::Translator;

@@ -6,55 +6,57 @@ use tidegate_api::{Key, Limits, Revision, keys, scaled};
 use tidegate_proto::{Endpoint, Hold, Pool, PoolId, PoolLabels, PoolState, Protocol, Stop, Timeouts};
 
 use super::services;
-use super::translator::Feed;
-use crate::apps::start_state::{self, Record};
+use super::translator::Translator;
+use crate::apps::start_state::{self, StartState};
 use crate::apps::{revisions, wake_with};
-use crate::engine::{Topic, View};
+use crate::engine::{Dependency, View};
 use crate::model::{Action, Instance, Tier, Workload, pool_id};
-use crate::object::conditions::{READY, Reporting, Verdict};
-use crate::rollout::Terms;
+use crate::object::conditions::{ConditionState, HasStatus, READY};
+use crate::rollout::ReplicaBounds;
 
 /// The `Retry-After` during a crash loop's back-off, whose end is not known.
 const RETRY_DURING_BACK_OFF: Duration = Duration::from_secs(10);
 
-impl Feed {
-    pub fn plan_pool(&mut self, view: &View, key: &Key) {
+impl Translator {
+    pub fn translate_pool(&mut self, view: &View, key: &Key) {
         let id = pool_id(key);
         let nothing = Workload::default();
         let workload = view.workload(key).unwrap_or(&nothing);
-        self.note_marks(&id, workload);
+        self.record_drain_marks(&id, workload);
         let pool = view.get::<Revision>(key).map(|revision| self.pool(view, &id, revision, workload));
         self.put_pool(id, pool);
     }
 
     /// Starts the first full-size instance. It needs no leader, since the write is a compare-and-swap.
-    pub fn plan_wake(&self, view: &View, key: &Key) -> Option<Action> {
+    pub fn wake_from_zero(&self, view: &View, key: &Key) -> Option<Action> {
         let id = pool_id(key);
-        view.watch(Topic::Share(id.clone()));
+        view.depend_on(Dependency::LocalPool(id.clone()));
         let workload = view.workload(key).filter(|workload| workload.is_asleep())?;
         let asked_for = self.holding.contains(&id)
-            || self.called.contains(&id) && workload.serves_from_reserve()
+            || self.recently_requested.contains(&id) && workload.serves_from_reserve()
             || wake_with::is_needed(view, key);
         let revision = view.get::<Revision>(key).filter(|_| asked_for)?;
         let version = workload.scale.as_ref()?.version.clone();
         (state(view, revision, workload) == PoolState::Serving
-            && !Record::of(revision).failure.is_some_and(|failure| failure.is_refusing(view))
-            && Terms::of(view, revision).ceiling > 0)
+            && !StartState::from_status(revision).failure.is_some_and(|failure| failure.is_refusing(view))
+            && ReplicaBounds::for_revision(view, revision).ceiling > 0)
             .then(|| Action::Scale { revision: key.clone(), tier: Tier::Full, replicas: 1, version })
     }
 
-    fn note_marks(&mut self, id: &PoolId, workload: &Workload) {
+    fn record_drain_marks(&mut self, id: &PoolId, workload: &Workload) {
         for endpoint in self.marked.remove(id).into_iter().flatten() {
             self.applied.draining.remove(&endpoint);
         }
-        for (endpoint, mark) in workload.all_instances().filter_map(|it| Some((&it.id, it.draining?))) {
+        for (endpoint, mark) in
+            workload.all_instances().filter_map(|instance| Some((&instance.id, instance.draining?)))
+        {
             self.applied.draining.insert(endpoint.clone(), mark);
             self.marked.entry(id.clone()).or_default().push(endpoint.clone());
         }
     }
 
     fn pool(&self, view: &View, id: &PoolId, revision: &Revision, workload: &Workload) -> Pool {
-        view.watch(Topic::Share(id.clone()));
+        view.depend_on(Dependency::LocalPool(id.clone()));
         let limits = Limits::resolve(revision, view.settings());
         let grant = self.applied.grants.pools.get(id);
         let granted = |endpoint| grant.and_then(|grant| grant.slots.get(endpoint)).copied().unwrap_or(0);
@@ -68,21 +70,21 @@ impl Feed {
                     draining: instance.draining.is_some(),
                     expired: instance
                         .draining
-                        .is_some_and(|mark| view.has_waited(mark, limits.drain_timeout)),
+                        .is_some_and(|mark| view.has_elapsed(mark, limits.drain_timeout)),
                 })
             })
             .collect();
         let started = workload.live().filter(|instance| instance.is_usable()).count() as u32;
         let key = Key::of(&revision.metadata);
-        let is_stand_in = scaled::service_of(&key).is_some();
-        let ready = Verdict::stored(revision.common(), READY);
+        let is_virtual = scaled::service_of(&key).is_some();
+        let ready = ConditionState::stored(revision.common(), READY);
         let own =
             Timeouts { total: limits.timeout, response_start: limits.response_start, idle: limits.idle };
-        let name = if is_stand_in { String::new() } else { key.name };
+        let name = if is_virtual { String::new() } else { key.name };
         Pool {
             labels: PoolLabels { namespace: key.namespace, service: app_name(revision), revision: name },
             protocol: if revision.spec.is_h2c() { Protocol::H2c } else { Protocol::Http1 },
-            timeouts: if is_stand_in { services::TIMEOUTS } else { own },
+            timeouts: if is_virtual { services::TIMEOUTS } else { own },
             hold: Hold { max_held: limits.max_held, timeout: limits.hold_timeout },
             state: state(view, revision, workload),
             starting: workload.replicas().saturating_sub(started),
@@ -116,11 +118,11 @@ fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
     {
         return PoolState::Failing { reason: fault.reason.clone(), retry_after: RETRY_DURING_BACK_OFF };
     }
-    let ready = Verdict::stored(revision.common(), READY);
-    let refusal = match Record::of(revision).failure {
+    let ready = ConditionState::stored(revision.common(), READY);
+    let refusal = match StartState::from_status(revision).failure {
         _ if workload.all_instances().any(Instance::is_usable) => None,
-        _ if workload.scale.is_none() && ready.is_failed() => Some(start_state::LONGEST_REFUSAL),
-        Some(failure) if failure.is_refusing(view) => Some(failure.refusal()),
+        _ if workload.scale.is_none() && ready.is_failed() => Some(start_state::MAX_REFUSAL),
+        Some(failure) if failure.is_refusing(view) => Some(failure.refusal_period()),
         _ => None,
     };
     refusal.map_or(PoolState::Serving, |retry_after| PoolState::Failing { reason: ready.reason, retry_after })

@@ -12,8 +12,8 @@ use tidegate_proto::{
     VirtualHost,
 };
 
-use super::translator::Feed;
-use crate::engine::{Link, View};
+use super::translator::Translator;
+use crate::engine::{Index, View};
 use crate::knative::aliases;
 use crate::model::port_pool_id;
 use crate::object::kube_service;
@@ -29,10 +29,10 @@ const MAX_ENDPOINTS: usize = 100_000;
 /// The kinds that send requests to a Service's endpoints.
 const ROUTE_KINDS: [Kind; 3] = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute];
 
-impl Feed {
-    pub fn plan_service(&mut self, view: &View, key: &Key) {
+impl Translator {
+    pub fn translate_service(&mut self, view: &View, key: &Key) {
         let service = view.get::<KubeService>(key);
-        let names = service.map(|service| existing::inside_names(view, service)).unwrap_or_default();
+        let names = service.map(|service| existing::cluster_hosts(view, service)).unwrap_or_default();
         let used = service.filter(|_| !names.is_empty() || is_sent_to(view, key, &ROUTE_KINDS));
         let is_refused = used.is_some() && service_refusal(view, key).is_some();
         let pool_of =
@@ -48,7 +48,7 @@ impl Feed {
         let rule = service.filter(|_| !names.is_empty()).and_then(|service| {
             let port = kube_service::ports(service)
                 .min_by_key(|port| port.port != 80 && port.name.as_deref() != Some("http"))?;
-            Some(backends::of_port(view, service, port))
+            Some(backends::port_rule(view, service, port))
         });
         let hosts =
             rule.map(|rule| vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }]);
@@ -71,7 +71,7 @@ pub(crate) fn is_served(view: &View, service: &KubeService) -> bool {
 /// Why a Service's endpoints are not used, if it is over its budget.
 pub(crate) fn service_refusal(view: &View, key: &Key) -> Option<String> {
     let ports = kube_service::ports(view.get::<KubeService>(key)?).count();
-    let slices = view.linked::<EndpointSlice>(Link::SliceOf(key.clone()));
+    let slices = view.by_index::<EndpointSlice>(Index::SlicesByService(key.clone()));
     let endpoints = slices.iter().map(|slice| slice.endpoints.len()).sum::<usize>();
     (ports * endpoints > MAX_ENDPOINTS).then(|| {
         format!("Its endpoints are not used: with all its ports, they are more than {MAX_ENDPOINTS}. Split the Service.")
@@ -79,13 +79,13 @@ pub(crate) fn service_refusal(view: &View, key: &Key) -> Option<String> {
 }
 
 fn is_sent_to(view: &View, service: &Key, kinds: &[Kind]) -> bool {
-    kinds.iter().any(|kind| !view.linked_keys(Link::SendsTo(*kind, service.clone())).is_empty())
+    kinds.iter().any(|kind| !view.keys_by_index(Index::RoutesByBackend(*kind, service.clone())).is_empty())
 }
 
 /// A pool that nothing here scales. Each address is given with what tells it from its next holder.
 pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &str>) -> Pool {
-    let endpoint = |(address, holder)| Endpoint {
-        id: EndpointId::new(format!("{address}/{holder}")),
+    let endpoint = |(address, pod_uid)| Endpoint {
+        id: EndpointId::new(format!("{address}/{pod_uid}")),
         address,
         slots: None,
         draining: false,
@@ -109,11 +109,12 @@ pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &
 }
 
 /// The ready endpoints or, as with kube-proxy, failing those the terminating ones that still serve.
-fn endpoints<'w>(view: &View<'w>, service: &Key, port: &ServicePort) -> BTreeMap<SocketAddr, &'w str> {
+fn endpoints<'s>(view: &View<'s>, service: &Key, port: &ServicePort) -> BTreeMap<SocketAddr, &'s str> {
     let (mut ready, mut last_resort) = (BTreeMap::new(), BTreeMap::new());
-    let family =
-        view.get::<KubeService>(service).and_then(|it| it.spec.as_ref()?.ip_families.as_ref()?.first());
-    let mut slices = view.linked::<EndpointSlice>(Link::SliceOf(service.clone()));
+    let family = view
+        .get::<KubeService>(service)
+        .and_then(|service| service.spec.as_ref()?.ip_families.as_ref()?.first());
+    let mut slices = view.by_index::<EndpointSlice>(Index::SlicesByService(service.clone()));
     // A pod with two addresses must not get two shares.
     let is_preferred =
         |slice: &EndpointSlice| Some(&slice.address_type) == family && !slice.endpoints.is_empty();
@@ -122,17 +123,18 @@ fn endpoints<'w>(view: &View<'w>, service: &Key, port: &ServicePort) -> BTreeMap
     }
     for slice in slices {
         let name = port.name.as_deref().unwrap_or_default();
-        let target = slice.ports.iter().flatten().find(|it| it.name.as_deref().unwrap_or_default() == name);
-        let Some(number) = target.and_then(|it| u16::try_from(it.port?).ok()) else { continue };
+        let target =
+            slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == name);
+        let Some(number) = target.and_then(|port| u16::try_from(port.port?).ok()) else { continue };
         for endpoint in &slice.endpoints {
             let ip = endpoint.addresses.first().and_then(|text| text.parse::<IpAddr>().ok());
             let Some(ip) = ip.filter(|&ip| may_be_dialled(view, ip)) else { continue };
-            let holder = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
+            let pod_uid = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
             let state = endpoint.conditions.clone().unwrap_or_default();
             if state.ready != Some(false) {
-                ready.insert(SocketAddr::new(ip, number), holder);
+                ready.insert(SocketAddr::new(ip, number), pod_uid);
             } else if state.serving == Some(true) && state.terminating == Some(true) {
-                last_resort.insert(SocketAddr::new(ip, number), holder);
+                last_resort.insert(SocketAddr::new(ip, number), pod_uid);
             }
         }
     }
@@ -141,13 +143,14 @@ fn endpoints<'w>(view: &View<'w>, service: &Key, port: &ServicePort) -> BTreeMap
 
 /// In a cluster, a slice that a user wrote must not open this machine, nor the gateways' own other ports.
 fn may_be_dialled(view: &View, ip: IpAddr) -> bool {
-    let Some(home) = view.home() else { return true };
+    let Some(internal_service) = view.internal_service() else { return true };
     let is = |text: &String| text.parse().is_ok_and(|own: IpAddr| own.to_canonical() == ip.to_canonical());
-    let own_slices = view.linked::<EndpointSlice>(Link::SliceOf(home.clone()));
-    let mut own_pods = own_slices.iter().flat_map(|slice| &slice.endpoints).flat_map(|it| &it.addresses);
-    let services =
-        [home.name.as_str(), kube_service::PUBLIC_SERVICE].map(|name| view.beside::<KubeService>(home, name));
+    let own_slices = view.by_index::<EndpointSlice>(Index::SlicesByService(internal_service.clone()));
+    let mut own_pods =
+        own_slices.iter().flat_map(|slice| &slice.endpoints).flat_map(|endpoint| &endpoint.addresses);
+    let services = [internal_service.name.as_str(), kube_service::PUBLIC_SERVICE]
+        .map(|name| view.sibling::<KubeService>(internal_service, name));
     let mut own_services =
-        services.iter().flatten().filter_map(|it| it.spec.as_ref()?.cluster_ips.as_ref()).flatten();
+        services.iter().flatten().filter_map(|service| service.spec.as_ref()?.cluster_ips.as_ref()).flatten();
     !is_local(ip) && !own_pods.any(is) && !own_services.any(is)
 }

@@ -8,14 +8,14 @@ use tidegate_proto::{
     EndpointId, GatewaySettings, Page, PageId, Pool, PoolId, Report, Route, RouteId, Update,
 };
 
-use crate::engine::Topic;
-use crate::model::{Applied, Bulletin, Directive};
+use crate::engine::Dependency;
+use crate::model::{Applied, PeerReport, SlotGrant};
 
 /// Older updates are forgotten, so that a gateway which never answers costs no memory.
-const MOST_UNACKNOWLEDGED: usize = 256;
+const MAX_UNACKNOWLEDGED: usize = 256;
 
 #[derive(Debug, Default)]
-pub(crate) struct Feed {
+pub(crate) struct Translator {
     routes: BTreeMap<RouteId, Route>,
     pools: BTreeMap<PoolId, Pool>,
     pub(super) pages: BTreeMap<PageId, Page>,
@@ -26,21 +26,21 @@ pub(crate) struct Feed {
     /// The changes since the last update.
     pub(super) next: Update,
     settings: Option<GatewaySettings>,
-    link: u64,
+    connection: u64,
     /// The pools for which the gateway holds requests.
     pub(super) holding: BTreeSet<PoolId>,
     /// Those that had a request in the last second that it reported.
-    pub(super) called: BTreeSet<PoolId>,
+    pub(super) recently_requested: BTreeSet<PoolId>,
     /// The instances of each pool that are in `applied.draining`.
     pub(super) marked: BTreeMap<PoolId, Vec<EndpointId>>,
     /// The pools of each Kubernetes Service that has any.
     pub(super) ports: BTreeMap<Key, Vec<PoolId>>,
 }
 
-impl Feed {
+impl Translator {
     /// The gateway has connected, and is told everything again.
     pub fn restart(&mut self, now: Timestamp) {
-        self.link = (self.link + 1).max(now.as_microsecond().unsigned_abs());
+        self.connection = (self.connection + 1).max(now.as_microsecond().unsigned_abs());
         self.sent.clear();
         self.settings = None;
         self.next.complete = true;
@@ -54,40 +54,45 @@ impl Feed {
         self.next.complete
     }
 
-    /// Takes in a report. Returns what it changes, and the bulletin to make of it.
-    pub fn hear(&mut self, report: Report) -> (Vec<Topic>, Option<Bulletin>) {
+    /// Takes in a report. Returns what it changes, and the peer report to make of it.
+    pub fn on_report(&mut self, report: Report) -> (Vec<Dependency>, Option<PeerReport>) {
         let holding = report
             .pools
             .iter()
             .filter(|(_, pool)| pool.held > pool.passive_held)
             .map(|(id, _)| id.clone())
             .collect();
-        let mut topics: Vec<_> =
-            self.holding.symmetric_difference(&holding).cloned().map(Topic::Share).collect();
+        let mut dependencies: Vec<_> =
+            self.holding.symmetric_difference(&holding).cloned().map(Dependency::LocalPool).collect();
         self.holding = holding;
         if report.second.is_some() {
-            let called = report.pools.iter().filter(|(_, pool)| pool.load.arrivals > 0);
-            let called = called.map(|(id, _)| id.clone()).collect();
-            topics.extend(self.called.symmetric_difference(&called).cloned().map(Topic::Share));
-            self.called = called;
+            let recently_requested = report.pools.iter().filter(|(_, pool)| pool.load.arrivals > 0);
+            let recently_requested = recently_requested.map(|(id, _)| id.clone()).collect();
+            dependencies.extend(
+                self.recently_requested
+                    .symmetric_difference(&recently_requested)
+                    .cloned()
+                    .map(Dependency::LocalPool),
+            );
+            self.recently_requested = recently_requested;
         }
 
         self.sent.retain(|(version, _)| *version >= report.applied);
         let applied = self.sent.front().filter(|(version, _)| *version == report.applied);
-        (topics, applied.map(|(_, applied)| Bulletin::new(report, self.link, applied.clone())))
+        (dependencies, applied.map(|(_, applied)| PeerReport::new(report, self.connection, applied.clone())))
     }
 
     /// Takes in the leader's word, and returns what it changes.
-    pub fn obey(&mut self, directive: Directive) -> Vec<Topic> {
-        self.applied.directive = Some(directive.serial);
-        let Some(grants) = directive.grants else { return Vec::new() };
+    pub fn on_grant(&mut self, slot_grant: SlotGrant) -> Vec<Dependency> {
+        self.applied.slot_grant = Some(slot_grant.serial);
+        let Some(grants) = slot_grant.grants else { return Vec::new() };
         let old = std::mem::replace(&mut self.applied.grants, grants).pools;
         let new = &self.applied.grants.pools;
         old.keys()
             .chain(new.keys())
             .filter(|id| old.get(id) != new.get(id))
             .cloned()
-            .map(Topic::Share)
+            .map(Dependency::LocalPool)
             .collect()
     }
 
@@ -104,17 +109,17 @@ impl Feed {
             && self.next.pages.is_empty()
             && self.settings == settings
             && self.sent.back().is_some_and(|(_, applied)| *applied == self.applied);
-        if self.link == 0 || settled {
+        if self.connection == 0 || settled {
             return None;
         }
         let version = self.next.version + 1;
         let changes = std::mem::replace(&mut self.next, Update { version, ..Update::default() });
         self.sent.push_back((version, self.applied.clone()));
-        if self.sent.len() > MOST_UNACKNOWLEDGED {
+        if self.sent.len() > MAX_UNACKNOWLEDGED {
             self.sent.pop_front();
         }
         let settings_changed = std::mem::replace(&mut self.settings, settings.clone()) != settings;
-        let slots_until = Some(self.applied.grants.expiry.on_link(self.link));
+        let slots_until = Some(self.applied.grants.expiry.on_connection(self.connection));
         Some(Update { version, settings: settings.filter(|_| settings_changed), slots_until, ..changes })
     }
 

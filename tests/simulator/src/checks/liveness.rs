@@ -8,9 +8,9 @@ use super::Check;
 use crate::tidegate::pool_of;
 use crate::{Pod, RequestId, World, millis};
 
-const LONGEST_NEEDLESS_WAIT: Duration = millis(100);
+const MAX_NEEDLESS_WAIT: Duration = millis(100);
 /// The leader learns the age of a queue that keeps moving from the regular reports, once a second.
-const LONGEST_OVERTAKING: Duration = millis(1500);
+const MAX_OVERTAKING: Duration = millis(1500);
 /// The delay of a link hides which of two such requests came first.
 const SAME_MOMENT: Duration = millis(10);
 
@@ -22,14 +22,14 @@ impl World {
     }
 
     pub(super) fn check_for_stranded_slots(&mut self) {
-        let gates = self.gateways.values().flat_map(|gateway| &gateway.gates);
-        let waiting = gates.filter(|(_, gate)| !gate.waiters.is_empty()).map(|(pool, _)| pool);
+        let queues = self.gateways.values().flat_map(|gateway| &gateway.queues);
+        let waiting = queues.filter(|(_, pool_queue)| !pool_queue.waiters.is_empty()).map(|(pool, _)| pool);
         let stranded = waiting
             .filter(|pool| self.has_free_slot(pool))
             .map(|pool| (pool.clone(), self.checks.stranded.get(pool).copied().unwrap_or(self.now)));
         self.checks.stranded = stranded.collect();
         if let Some((pool, _)) =
-            self.checks.stranded.iter().find(|it| *it.1 + LONGEST_NEEDLESS_WAIT < self.now)
+            self.checks.stranded.iter().find(|entry| *entry.1 + MAX_NEEDLESS_WAIT < self.now)
         {
             self.violate(Check::NoStrandedSlot, format!("requests wait for {pool}, which has a free slot"));
         }
@@ -39,15 +39,15 @@ impl World {
     pub(super) fn check_for_starvation(&mut self, id: RequestId) {
         let Some(pool) = self.requests[id].pool.as_ref().filter(|_| self.checks.calm) else { return };
         let is_overtaken =
-            |it: &&RequestId| self.requests[**it].arrived + SAME_MOMENT < self.requests[id].arrived;
+            |waiter: &&RequestId| self.requests[**waiter].arrived + SAME_MOMENT < self.requests[id].arrived;
         let mut starved = None;
         for (replica, gateway) in &self.gateways {
-            let without_slot = gateway.gates.get(pool).filter(|gate| gate.queue.running() == 0);
+            let without_slot = gateway.queues.get(pool).filter(|pool_queue| pool_queue.queue.running() == 0);
             if let Some(&oldest) =
-                without_slot.and_then(|gate| gate.waiters.values().next()).filter(is_overtaken)
+                without_slot.and_then(|pool_queue| pool_queue.waiters.values().next()).filter(is_overtaken)
             {
                 let since = *self.checks.overtaken.entry(oldest).or_insert(self.now);
-                starved = starved.or((since + LONGEST_OVERTAKING < self.now).then_some(*replica));
+                starved = starved.or((since + MAX_OVERTAKING < self.now).then_some(*replica));
             }
         }
         if let Some(replica) = starved {
@@ -64,6 +64,6 @@ impl World {
             .values()
             .filter(in_service)
             .filter(has_room)
-            .any(|it| pool_of(&it.record.revision) == *pool)
+            .any(|pod| pool_of(&pod.record.revision) == *pool)
     }
 }

@@ -1,11 +1,11 @@
 //! The invariants. Each is checked at the moment when it could break, against what is really so.
 
-mod knowledge;
 mod liveness;
 mod objects;
 mod removal;
 mod requests;
 mod rollouts;
+mod scaler_view;
 mod silence;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,8 +15,8 @@ use std::time::Duration;
 use tidegate_core::{Action, Tier};
 use tidegate_proto::PoolId;
 
-pub(crate) use self::knowledge::{Hearing, Knowledge};
 pub(crate) use self::rollouts::rollouts;
+pub(crate) use self::scaler_view::{Heartbeats, ScalerView};
 use crate::world::trace;
 use crate::{Replica, RequestId, World};
 
@@ -55,7 +55,7 @@ pub enum Check {
     ReachesZero,
     /// Time goes on.
     Livelock,
-    /// No planner panics.
+    /// No reconciler panics.
     Panic,
 }
 
@@ -72,7 +72,7 @@ pub struct Violation {
 
 /// How much there was to check, and how often a known limit of the design was met.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Stats {
     /// Events.
     pub events: u64,
     /// Writes that scalers asked for.
@@ -91,11 +91,11 @@ pub struct Tally {
 
 #[derive(Default)]
 pub(crate) struct Checks {
-    tally: Tally,
+    stats: Stats,
     violation: Option<Violation>,
     calm: bool,
     /// Requests that ran at a gateway while the leader did not count it.
-    written_off: BTreeSet<RequestId>,
+    excused: BTreeSet<RequestId>,
     /// Since when a request has waited for a pool that has a free slot.
     stranded: BTreeMap<PoolId, Duration>,
     /// When a later request first went ahead of one whose gateway has no slot.
@@ -104,8 +104,8 @@ pub(crate) struct Checks {
 
 impl World {
     /// The counts so far.
-    pub fn tally(&self) -> Tally {
-        self.checks.tally
+    pub fn stats(&self) -> Stats {
+        self.checks.stats
     }
 
     pub(crate) fn violate(&mut self, check: Check, detail: String) {
@@ -113,30 +113,30 @@ impl World {
         self.checks.violation.get_or_insert(Violation { check, at: self.now, detail });
     }
 
-    pub(crate) fn verdict(&self) -> Result<(), Violation> {
+    pub(crate) fn result(&self) -> Result<(), Violation> {
         self.checks.violation.clone().map_or(Ok(()), Err)
     }
 
     pub(crate) fn check_after_event(&mut self) {
-        self.checks.tally.events += 1;
+        self.checks.stats.events += 1;
         if self.checks.calm {
             self.check_for_stranded_slots();
         }
     }
 
     /// Checks a write as it is decided, and returns what its scaler knew then.
-    pub(crate) fn check_decision(&mut self, by: Replica, action: &Action) -> Knowledge {
-        self.checks.tally.writes += 1;
-        let mut knowledge = self.knowledge_of(by);
+    pub(crate) fn check_decision(&mut self, by: Replica, action: &Action) -> ScalerView {
+        self.checks.stats.writes += 1;
+        let mut view = self.scaler_view(by);
         if let Action::Scale { revision, tier, replicas, .. } = action {
             let cache = &self.scalers[&by].cache;
-            knowledge.budget = rollouts::budget(&cache.objects, revision);
-            knowledge.counts = cache.deployments.iter().map(|(key, scale)| (key.clone(), scale.0)).collect();
+            view.budget = rollouts::budget(&cache.objects, revision);
+            view.counts = cache.deployments.iter().map(|(key, scale)| (key.clone(), scale.0)).collect();
             if *tier == Tier::Full {
-                self.check_scale_down(by, revision, *replicas, &knowledge);
+                self.check_scale_down(by, revision, *replicas, &view);
             }
         }
-        knowledge
+        view
     }
 }
 
@@ -146,7 +146,7 @@ impl fmt::Display for Violation {
     }
 }
 
-impl std::ops::AddAssign for Tally {
+impl std::ops::AddAssign for Stats {
     fn add_assign(&mut self, other: Self) {
         self.events += other.events;
         self.writes += other.writes;

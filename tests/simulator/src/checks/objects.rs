@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tidegate_api::{ConditionStatus, Key, Object, Route, RouteStatus, keys};
 use tidegate_proto::{PoolId, PoolState};
 
-use super::{Check, Knowledge};
+use super::{Check, ScalerView};
 use crate::tidegate::{Gateway, pool_of};
 use crate::{Call, World};
 
@@ -13,7 +13,7 @@ impl World {
     /// A scaler is about to replace the metadata and spec of `old`.
     pub(crate) fn check_update(&mut self, old: &Object, new: &Object) {
         let (kind, key) = (old.kind(), old.key());
-        let is_users = self.cluster.users_own.contains(&(kind, key.clone()));
+        let is_users = self.cluster.user_owned.contains(&(kind, key.clone()));
         let same_spec = match (old, new) {
             (Object::Revision(old), Object::Revision(new)) => old.spec == new.spec,
             (Object::Configuration(old), Object::Configuration(new)) if is_users => old.spec == new.spec,
@@ -26,7 +26,7 @@ impl World {
     }
 
     /// A scaler is about to replace the status of `old`.
-    pub(crate) fn check_status(&mut self, old: &Object, new: &Object, knowledge: &Knowledge) {
+    pub(crate) fn check_status(&mut self, old: &Object, new: &Object, view: &ScalerView) {
         let (Object::Route(old), Object::Route(new)) = (old, new) else { return };
         self.check_weights(new);
         let Some(status) = ready_status(new) else { return };
@@ -38,13 +38,13 @@ impl World {
             if serves(&self.gateways[&replica], &key, status) {
                 continue;
             }
-            if knowledge.gateways.contains(&replica) {
+            if view.gateways.contains(&replica) {
                 self.violate(
                     Check::ReadyMeansRoutable,
                     format!("Route {key} is Ready ahead of gateway {replica}"),
                 );
             } else {
-                self.checks.tally.unseen_gateways += 1;
+                self.checks.stats.unseen_gateways += 1;
             }
         }
     }
@@ -56,10 +56,9 @@ fn users_annotations(object: &Object) -> Vec<(&String, &String)> {
 }
 
 fn ready_status(route: &Route) -> Option<&RouteStatus> {
-    route
-        .status
-        .as_ref()
-        .filter(|it| it.common.condition("Ready").is_some_and(|it| it.status == ConditionStatus::True))
+    route.status.as_ref().filter(|status| {
+        status.common.condition("Ready").is_some_and(|ready| ready.status == ConditionStatus::True)
+    })
 }
 
 fn serves(gateway: &Gateway, key: &Key, status: &RouteStatus) -> bool {
@@ -81,10 +80,10 @@ fn splits(gateway: &Gateway, url: &str, wanted: BTreeMap<PoolId, u32>) -> bool {
     let host = url.split_once("://").map_or(url, |(_, host)| host);
     let Some(rule) = gateway.rule(&Call { internal: true, ..Call::to(host) }) else { return false };
     let served = |(id, weight): (&PoolId, &u32)| {
-        let pool = gateway.gates.get(id).and_then(|gate| gate.pool.as_ref());
-        let has_share = rule.split.iter().any(|it| (&it.pool, it.weight) == (id, *weight));
+        let pool = gateway.queues.get(id).and_then(|pool_queue| pool_queue.pool.as_ref());
+        let has_share = rule.split.iter().any(|target| (&target.pool, target.weight) == (id, *weight));
         pool.is_some_and(|pool| has_share || matches!(pool.state, PoolState::Stopped(_)))
     };
     rule.stop.is_some()
-        || wanted.iter().all(served) && rule.split.iter().all(|it| wanted.contains_key(&it.pool))
+        || wanted.iter().all(served) && rule.split.iter().all(|target| wanted.contains_key(&target.pool))
 }

@@ -8,7 +8,7 @@ use crate::{Outcome, RequestId, World};
 impl World {
     /// This request is about to reach this pod.
     pub(crate) fn check_forwarding(&mut self, id: RequestId, endpoint: &EndpointId) {
-        self.checks.tally.forwarded += 1;
+        self.checks.stats.forwarded += 1;
         if let Some(outcome) = self.requests[id].outcome {
             self.violate(
                 Check::RequestEndsOnce,
@@ -20,13 +20,13 @@ impl World {
         }
         let pod = &self.cluster.pods[endpoint];
         let Some(limit) = pod.limit else { return };
-        let counted = pod.running.iter().filter(|it| !self.checks.written_off.contains(it)).count();
+        let counted = pod.running.iter().filter(|request| !self.checks.excused.contains(request)).count();
         if counted >= limit as usize {
             let detail =
                 format!("request {id} joins {:?} on {endpoint}, whose limit is {limit}", pod.running);
             self.violate(Check::HardLimit, detail);
         } else if pod.running.len() >= limit as usize {
-            self.checks.tally.unseen_gateways += 1;
+            self.checks.stats.unseen_gateways += 1;
         }
         self.check_for_starvation(id);
     }

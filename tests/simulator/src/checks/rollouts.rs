@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use tidegate_api::{Key, Kind, Object, Route, keys};
 
-use super::{Check, Knowledge};
+use super::{Check, ScalerView};
 use crate::World;
 use crate::cluster::revision_of;
 
@@ -14,9 +14,10 @@ pub(super) type Objects = BTreeMap<(Kind, Key), Object>;
 /// What the Route of a Service has stored about its rollouts.
 pub(crate) fn rollouts(objects: &Objects, service: &Key) -> Value {
     let Some(Object::Route(route)) = objects.get(&(Kind::Route, service.clone())) else { return Value::Null };
-    let stored = route.status.as_ref().and_then(|it| it.common.annotations.get("tidegate.dev/rollouts"));
-    let lines: Option<Value> = stored.and_then(|json| serde_json::from_str(json).ok());
-    lines.map(|mut lines| lines[&service.name].take()).unwrap_or_default()
+    let stored =
+        route.status.as_ref().and_then(|status| status.common.annotations.get("tidegate.dev/rollouts"));
+    let states: Option<Value> = stored.and_then(|json| serde_json::from_str(json).ok());
+    states.map(|mut states| states[&service.name].take()).unwrap_or_default()
 }
 
 pub(super) fn service_of(objects: &Objects, revision: &Key) -> Option<Key> {
@@ -28,31 +29,35 @@ pub(super) fn budget(objects: &Objects, revision: &Key) -> Option<u64> {
     let service = service_of(objects, revision)?;
     let Object::Route(route) = objects.get(&(Kind::Route, service.clone()))? else { return None };
     // A user who takes all traffic off the latest Revision has ended its rollout.
-    route.spec.traffic.iter().find(|it| it.configuration_name.is_some() && it.percent > Some(0))?;
-    let line = rollouts(objects, &service);
-    line["rollout"]["budget"]["instances"].as_u64().filter(|_| line["frozen"] != true)
+    route
+        .spec
+        .traffic
+        .iter()
+        .find(|target| target.configuration_name.is_some() && target.percent > Some(0))?;
+    let state = rollouts(objects, &service);
+    state["rollout"]["budget"]["instances"].as_u64().filter(|_| state["frozen"] != true)
 }
 
 impl World {
     /// A scaler with this knowledge is about to set a Revision's count.
-    pub(crate) fn check_budget(&mut self, revision: &Key, replicas: u32, knowledge: &Knowledge) {
+    pub(crate) fn check_budget(&mut self, revision: &Key, replicas: u32, view: &ScalerView) {
         let objects = &self.cluster.objects;
-        let in_force = budget(objects, revision).filter(|it| knowledge.budget == Some(*it));
+        let in_force = budget(objects, revision).filter(|budget| view.budget == Some(*budget));
         let Some(budget) = in_force.filter(|_| replicas > self.replicas(revision)) else { return };
         let service = service_of(objects, revision);
         let (mut used, mut changed_unseen) = (0, false);
         for (key, deployment) in
-            self.cluster.deployments.iter().filter(|it| service_of(objects, it.0) == service)
+            self.cluster.deployments.iter().filter(|entry| service_of(objects, entry.0) == service)
         {
             let pods = self.cluster.pods.values().filter(|pod| pod.record.revision == *key);
             let live = self.pods(key).len() as u64;
             let wanted = if key == revision { replicas } else { deployment.replicas };
             used += live.max(wanted.into()) + pods.clone().count() as u64 - live;
-            changed_unseen |= knowledge.counts.get(key).copied().unwrap_or(0) < deployment.replicas
+            changed_unseen |= view.counts.get(key).copied().unwrap_or(0) < deployment.replicas
                 || pods.clone().any(|pod| pod.evicted);
         }
         if used > budget && changed_unseen {
-            self.checks.tally.unseen_pods += 1;
+            self.checks.stats.unseen_pods += 1;
         } else if used > budget {
             self.violate(
                 Check::Budget,

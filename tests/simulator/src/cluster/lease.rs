@@ -10,10 +10,10 @@ use crate::tidegate::{Input, gateway_id};
 use crate::world::{timestamp, trace};
 use crate::{Replica, World, secs};
 
-const LASTS: Duration = secs(12);
+const LEASE_DURATION: Duration = secs(12);
 /// Counted from the start of a renewal, so that no delay can lengthen it.
-const LEADS_FOR: Duration = secs(8);
-const RENEW_EVERY: Duration = secs(2);
+const RENEW_DEADLINE: Duration = secs(8);
+const RETRY_PERIOD: Duration = secs(2);
 
 #[derive(Default)]
 pub(crate) struct Lease {
@@ -24,16 +24,16 @@ pub(crate) struct Lease {
 
 impl World {
     /// Tries for the Lease now, and again for as long as the scaler lives.
-    pub(crate) fn campaign(&mut self, replica: Replica) {
+    pub(crate) fn run_election(&mut self, replica: Replica) {
         let started = self.now;
-        self.at_scaler(replica, started + RENEW_EVERY, move |world| world.campaign(replica));
+        self.at_scaler(replica, started + RETRY_PERIOD, move |world| world.run_election(replica));
         if self.scalers[&replica].paused_until > started {
             return;
         }
-        let arrives = started + self.dice.time(&self.timing.api);
+        let arrives = started + self.rng.duration(&self.timing.api);
         self.at_scaler(replica, arrives, move |world| {
             if world.network.api_returns(replica) <= world.now {
-                world.contend(replica, started);
+                world.try_acquire_or_renew(replica, started);
             }
         });
     }
@@ -47,12 +47,12 @@ impl World {
     }
 
     /// Reads the Lease, and writes it if it is free.
-    fn contend(&mut self, replica: Replica, started: Duration) {
+    fn try_acquire_or_renew(&mut self, replica: Replica, started: Duration) {
         let Lease { holder, renewed, .. } = self.cluster.lease;
         if holder != Some(replica) && self.scalers[&replica].engine.is_interim_leader() {
-            self.take_in(replica, Input::Observation(Observation::Leading(None)));
+            self.deliver(replica, Input::Observation(Observation::Leading(None)));
         }
-        if holder.is_some_and(|holder| holder != replica) && self.now < renewed + LASTS {
+        if holder.is_some_and(|holder| holder != replica) && self.now < renewed + LEASE_DURATION {
             return;
         }
         let watched = &self.scalers[&replica].cache.members;
@@ -68,15 +68,15 @@ impl World {
         }
         self.hand_lease_to(Some(replica));
         let quorum = Observation::Quorum(self.cluster.lease.quorum.clone());
-        let leading = Observation::Leading(Some(timestamp(started + LEADS_FOR)));
-        let answered = self.now + self.dice.time(&self.timing.api);
+        let leading = Observation::Leading(Some(timestamp(started + RENEW_DEADLINE)));
+        let answered = self.now + self.rng.duration(&self.timing.api);
         // The answer also ends its link to the last leader, however far its watch lags.
         for input in [
             Input::Change(Change::Leader(Some(replica))),
             Input::Observation(quorum),
             Input::Observation(leading),
         ] {
-            self.tell_scaler(replica, answered, input);
+            self.deliver_at(replica, answered, input);
         }
     }
 

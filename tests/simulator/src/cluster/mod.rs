@@ -23,16 +23,16 @@ use crate::{Replica, World};
 pub(crate) struct Cluster {
     pub objects: BTreeMap<(Kind, Key), Object>,
     /// The objects that users made.
-    pub users_own: BTreeSet<(Kind, Key)>,
+    pub user_owned: BTreeSet<(Kind, Key)>,
     pub deployments: BTreeMap<Key, Deployment>,
     pub pods: BTreeMap<EndpointId, Pod>,
     /// Tidegate's pods whose gateway container runs, and whether each is ready.
     pub members: BTreeMap<Replica, bool>,
-    pub replicas_made: Replica,
+    pub replicas_created: Replica,
     pub lease: Lease,
     images: BTreeMap<String, Image>,
     /// How many pods the nodes have room for.
-    room: Option<usize>,
+    capacity: Option<usize>,
 }
 
 /// What a watch delivers.
@@ -49,9 +49,11 @@ pub(crate) enum Change {
 impl Cluster {
     /// Everything, as a new watcher lists it.
     pub fn list(&self) -> Vec<Change> {
-        let objects =
-            self.objects.iter().map(|((kind, key), it)| Change::Object(*kind, key.clone(), Some(it.clone())));
-        let deployments = self.deployments.iter().map(|(key, it)| it.change(key));
+        let objects = self
+            .objects
+            .iter()
+            .map(|((kind, key), object)| Change::Object(*kind, key.clone(), Some(object.clone())));
+        let deployments = self.deployments.iter().map(|(key, deployment)| deployment.change(key));
         let pods = self.pods.values().map(|pod| Change::Pod(pod.record.clone()));
         let rest = [Change::Members(self.members.clone()), Change::Leader(self.lease.holder)];
         objects.chain(deployments).chain(pods).chain(rest).collect()

@@ -76,7 +76,7 @@ impl World {
     pub(super) fn remove(&mut self, kind: Kind, key: &Key) {
         trace!(self, "api: {kind} {key} is deleted");
         self.cluster.objects.remove(&(kind, key.clone()));
-        self.cluster.users_own.remove(&(kind, key.clone()));
+        self.cluster.user_owned.remove(&(kind, key.clone()));
         self.publish(Change::Object(kind, key.clone(), None));
         if kind == Kind::Revision {
             self.undeploy(key);
@@ -91,7 +91,7 @@ impl World {
     pub(super) fn matching(&self, object: &Object) -> Result<Object, WriteError> {
         let version = &object.meta().resource_version;
         let stored = self.stored(object.kind(), &object.key());
-        let stored = stored.filter(|it| version.is_none() || it.meta().resource_version == *version);
+        let stored = stored.filter(|stored| version.is_none() || stored.meta().resource_version == *version);
         stored.cloned().ok_or(WriteError::Conflict)
     }
 
@@ -112,12 +112,13 @@ impl World {
     }
 
     fn collect_orphans_soon(&mut self) {
-        let delay = self.dice.time(&self.timing.controllers);
+        let delay = self.rng.duration(&self.timing.controllers);
         self.through_api(delay, |world| {
             let objects = &world.cluster.objects;
-            let exists = |uid: &String| objects.values().any(|it| it.meta().uid.as_ref() == Some(uid));
-            let orphans = objects.iter().filter(|(_, it)| {
-                it.meta().owner_references.iter().flatten().any(|owner| !exists(&owner.uid))
+            let exists =
+                |uid: &String| objects.values().any(|object| object.meta().uid.as_ref() == Some(uid));
+            let orphans = objects.iter().filter(|(_, object)| {
+                object.meta().owner_references.iter().flatten().any(|owner| !exists(&owner.uid))
             });
             for (kind, key) in orphans.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
                 world.remove(kind, &key);

@@ -12,8 +12,8 @@ use super::Change;
 use crate::world::trace;
 use crate::{RequestId, World, millis, secs};
 
-const SANDBOX_TAKES: Duration = millis(100);
-const RESTART_TAKES: Duration = secs(2);
+const SANDBOX_DELAY: Duration = millis(100);
+const RESTART_DELAY: Duration = secs(2);
 /// After it the app gets SIGTERM, and exits at once.
 const PRE_STOP_SLEEP: Duration = secs(5);
 
@@ -44,7 +44,7 @@ pub struct Pod {
     pub running: Vec<RequestId>,
     pub(crate) limit: Option<u32>,
     pub(crate) drain_timeout: Duration,
-    pub(crate) errs: bool,
+    pub(crate) returns_errors: bool,
     pub(crate) evicted: bool,
     /// Counts the changes to its record.
     pub(super) version: u64,
@@ -84,8 +84,8 @@ impl World {
     }
 
     /// Limits how many pods can be scheduled, terminating ones included.
-    pub fn set_room(&mut self, pods: Option<usize>) {
-        self.cluster.room = pods;
+    pub fn set_pod_capacity(&mut self, pods: Option<usize>) {
+        self.cluster.capacity = pods;
         self.schedule_pods();
     }
 
@@ -146,7 +146,7 @@ impl World {
             running: Vec::new(),
             limit: deployment.limits.container_concurrency,
             drain_timeout: deployment.limits.drain_timeout,
-            errs: false,
+            returns_errors: false,
             evicted: false,
             version: 0,
             image: deployment.image.clone(),
@@ -183,16 +183,16 @@ impl World {
 
     fn schedule_pods(&mut self) {
         let records = self.cluster.pods.values().map(|pod| &pod.record);
-        let taken = records.clone().filter(|it| it.scheduled).count();
-        let room = self.cluster.room.map_or(usize::MAX, |room| room.saturating_sub(taken));
-        let waiting = Vec::from_iter(records.filter(|it| !it.scheduled && !it.deleting).cloned());
-        for (place, PodRecord { id, fault, .. }) in waiting.into_iter().enumerate() {
-            if place < room {
+        let taken = records.clone().filter(|pod| pod.scheduled).count();
+        let capacity = self.cluster.capacity.map_or(usize::MAX, |capacity| capacity.saturating_sub(taken));
+        let waiting = Vec::from_iter(records.filter(|pod| !pod.scheduled && !pod.deleting).cloned());
+        for (position, PodRecord { id, fault, .. }) in waiting.into_iter().enumerate() {
+            if position < capacity {
                 self.edit_pod(&id, |pod| (pod.scheduled, pod.fault) = (true, None));
-                self.through_api(SANDBOX_TAKES, move |world| {
+                self.through_api(SANDBOX_DELAY, move |world| {
                     // Every pod has the same address, so nothing can tell pods apart by it.
                     world.edit_pod(&id, |pod| pod.address = Some(([10, 0, 0, 1], 8080).into()));
-                    let takes = world.dice.time(&world.timing.app_start);
+                    let takes = world.rng.duration(&world.timing.app_start);
                     world.after(takes, move |world| world.start_app(id));
                 });
             } else if fault.is_none() {
@@ -205,7 +205,7 @@ impl World {
         let Some(pod) = self.cluster.pods.get_mut(&id).filter(|pod| !pod.record.deleting) else { return };
         match self.cluster.images.get(&pod.image).copied().unwrap_or_default() {
             image @ (Image::Sound | Image::Erring) => {
-                (pod.listening, pod.errs) = (Some(self.now), image == Image::Erring)
+                (pod.listening, pod.returns_errors) = (Some(self.now), image == Image::Erring)
             }
             Image::Crashing => return self.fail_and_restart(id, FaultKind::Container, "ExitCode1"),
             Image::Missing => return self.fail_and_restart(id, FaultKind::Resources, "ImagePullBackOff"),
@@ -215,7 +215,7 @@ impl World {
         for replica in Vec::from_iter(self.scalers.keys().copied()) {
             self.probe_soon(replica, id.clone());
         }
-        let (since, delay) = (self.now, self.dice.time(&self.timing.kubelet));
+        let (since, delay) = (self.now, self.rng.duration(&self.timing.kubelet));
         self.through_api(delay, move |world| {
             if world.cluster.pods.get(&id).is_some_and(|pod| pod.listening == Some(since)) {
                 trace!(world, "api: {id} is ready");
@@ -233,11 +233,11 @@ impl World {
     }
 
     fn fail_and_restart(&mut self, id: EndpointId, kind: FaultKind, reason: &'static str) {
-        let delay = self.dice.time(&self.timing.kubelet);
+        let delay = self.rng.duration(&self.timing.kubelet);
         self.through_api(delay, move |world| {
             trace!(world, "api: {id} has failed with {reason}");
             world.edit_pod(&id, |pod| (pod.ready, pod.fault) = (false, Some(fault_of(kind, reason))));
-            world.after(RESTART_TAKES, move |world| world.start_app(id));
+            world.after(RESTART_DELAY, move |world| world.start_app(id));
         });
     }
 }

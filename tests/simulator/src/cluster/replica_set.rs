@@ -6,7 +6,7 @@ use tidegate_api::{Admit, Key, Kind, Limits, Object, Reserve};
 use tidegate_core::{Tier, deletion_cost};
 
 use super::Change;
-use crate::checks::Knowledge;
+use crate::checks::ScalerView;
 use crate::{Pod, World};
 
 const RESERVED: &str = "+reserved";
@@ -30,7 +30,7 @@ pub(crate) struct Deployment {
     pub image: String,
     pub limits: Limits,
     /// What the scaler knew that last lowered the count; `None` if someone else did.
-    lowered_with: Option<Knowledge>,
+    lowered_with: Option<ScalerView>,
 }
 
 impl Deployment {
@@ -58,7 +58,7 @@ impl World {
 
     /// The back end's part: every valid Revision gets a Deployment with no replicas.
     pub(super) fn deploy_soon(&mut self, key: Key) {
-        let delay = self.dice.time(&self.timing.controllers);
+        let delay = self.rng.duration(&self.timing.controllers);
         self.through_api(delay, move |world| {
             let version = world.serial();
             let Some(Object::Revision(revision)) = world.stored(Kind::Revision, &key) else { return };
@@ -67,7 +67,11 @@ impl World {
             {
                 return;
             }
-            let image = revision.spec.serving_container().and_then(|it| it.image.clone()).unwrap_or_default();
+            let image = revision
+                .spec
+                .serving_container()
+                .and_then(|container| container.image.clone())
+                .unwrap_or_default();
             let limits = Limits::resolve(revision, &world.settings);
             let second = Reserve::of(&revision.metadata).map(|_| reserved(&key));
             for key in [key].into_iter().chain(second) {
@@ -87,13 +91,13 @@ impl World {
         }
     }
 
-    pub(super) fn set_replicas(&mut self, key: &Key, replicas: u32, knowledge: Option<Knowledge>) {
+    pub(super) fn set_replicas(&mut self, key: &Key, replicas: u32, view: Option<ScalerView>) {
         let version = self.serial();
         let Some(deployment) = self.cluster.deployments.get_mut(key) else {
             return;
         };
         if replicas < deployment.replicas {
-            deployment.lowered_with = knowledge;
+            deployment.lowered_with = view;
         }
         (deployment.replicas, deployment.version) = (replicas, version);
         let change = deployment.change(key);
@@ -104,12 +108,13 @@ impl World {
     /// The ReplicaSet acts on the count as it is now, which may be out of date by then.
     pub(super) fn reconcile_soon(&mut self, key: Key) {
         let Some(&Deployment { replicas, version, .. }) = self.cluster.deployments.get(&key) else { return };
-        let delay = self.dice.time(&self.timing.controllers);
+        let delay = self.rng.duration(&self.timing.controllers);
         let at = self.network.replica_sets.arrival(self.now + delay);
         self.through_api(at - self.now, move |world| {
-            let superseded = world.cluster.deployments.get(&key).is_none_or(|it| it.version != version);
+            let superseded =
+                world.cluster.deployments.get(&key).is_none_or(|deployment| deployment.version != version);
             // A controller that is behind skips some states and acts on others.
-            if world.cluster.deployments.contains_key(&key) && !(superseded && world.dice.percent(50)) {
+            if world.cluster.deployments.contains_key(&key) && !(superseded && world.rng.chance(50)) {
                 world.reconcile(&key, replicas as usize);
             }
         });
@@ -120,14 +125,14 @@ impl World {
         for _ in pods.len()..replicas {
             self.create_pod(key);
         }
-        pods.sort_by_key(|it| {
-            let cost = it.mark.map_or(0, deletion_cost);
-            (it.scheduled, it.address.is_some(), it.ready, cost, Reverse(it.id.clone()))
+        pods.sort_by_key(|pod| {
+            let cost = pod.mark.map_or(0, deletion_cost);
+            (pod.scheduled, pod.address.is_some(), pod.ready, cost, Reverse(pod.id.clone()))
         });
         pods.truncate(pods.len().saturating_sub(replicas));
         for victim in pods {
-            if let Some(knowledge) = self.cluster.deployments[key].lowered_with.clone() {
-                self.check_removal(&victim.id, &knowledge);
+            if let Some(view) = self.cluster.deployments[key].lowered_with.clone() {
+                self.check_removal(&victim.id, &view);
             }
             self.delete_pod(&victim.id);
         }

@@ -16,7 +16,7 @@ impl World {
         let id = (object.kind(), object.key());
         let outcome = match self.cluster.objects.contains_key(&id) {
             true => self.update(object),
-            false => self.create(object).map(|()| _ = self.cluster.users_own.insert(id)),
+            false => self.create(object).map(|()| _ = self.cluster.user_owned.insert(id)),
         };
         outcome.map_err(|error| format!("{error:?}"))
     }
@@ -47,8 +47,8 @@ impl World {
     pub fn configure(&mut self, settings: Settings) {
         self.settings = settings.into();
         for replica in Vec::from_iter(self.scalers.keys().copied()) {
-            let seen = self.now + self.dice.time(&self.timing.watch);
-            self.tell_scaler(replica, seen, Input::Observation(Observation::Settings(self.settings.clone())));
+            let seen = self.now + self.rng.duration(&self.timing.watch);
+            self.deliver_at(replica, seen, Input::Observation(Observation::Settings(self.settings.clone())));
         }
     }
 }

@@ -6,7 +6,7 @@ use tidegate_api::Key;
 use tidegate_core::{Action, Observation, Write, WriteError};
 
 use super::deployment_of;
-use crate::checks::Knowledge;
+use crate::checks::ScalerView;
 use crate::tidegate::Input;
 use crate::world::trace;
 use crate::{Replica, World, secs};
@@ -18,33 +18,33 @@ impl World {
     pub(crate) fn send_write(&mut self, from: Replica, Write { id, mut action }: Write) {
         self.saboteur.action(&mut action);
         trace!(self, "scaler {from}: asks to {}", describe(&action));
-        let knowledge = self.check_decision(from, &action);
-        let life = self.scalers[&from].life;
+        let view = self.check_decision(from, &action);
+        let incarnation = self.scalers[&from].incarnation;
         let answer = move |world: &mut Self, delay, outcome| {
-            if world.scalers.get(&from).is_some_and(|scaler| scaler.life == life) {
-                world.tell_scaler(
+            if world.scalers.get(&from).is_some_and(|scaler| scaler.incarnation == incarnation) {
+                world.deliver_at(
                     from,
                     world.now + delay,
                     Input::Observation(Observation::Outcome(id, outcome)),
                 );
             }
         };
-        let travel = self.dice.time(&self.timing.api);
+        let travel = self.rng.duration(&self.timing.api);
         self.after(travel, move |world| {
             // A scaler that is paused just after deciding sends its write when it wakes.
             let wakes = world.scalers.get(&from).map_or(world.now, |scaler| scaler.paused_until);
             world.at(wakes, move |world| {
                 let read = world.pod_version(&action);
                 let cut_for = world.network.api_returns(from).saturating_sub(world.now);
-                if cut_for.is_zero() && !world.dice.percent(world.timing.lost_replies) {
-                    let outcome = world.carry_out(action, read, knowledge);
-                    let travel = world.dice.time(&world.timing.api);
+                if cut_for.is_zero() && !world.rng.chance(world.timing.lost_replies) {
+                    let outcome = world.execute(action, read, view);
+                    let travel = world.rng.duration(&world.timing.api);
                     return answer(world, travel, outcome);
                 }
                 answer(world, TIMEOUT, Err(WriteError::Unavailable("timed out".into())));
-                if world.dice.percent(70) {
-                    let late = cut_for + world.dice.time(&(Duration::ZERO..=TIMEOUT * 2));
-                    world.through_api(late, move |world| _ = world.carry_out(action, read, knowledge));
+                if world.rng.chance(70) {
+                    let late = cut_for + world.rng.duration(&(Duration::ZERO..=TIMEOUT * 2));
+                    world.through_api(late, move |world| _ = world.execute(action, read, view));
                 }
             });
         });
@@ -56,22 +56,17 @@ impl World {
         Some(self.cluster.pods.get(instance)?.version)
     }
 
-    fn carry_out(
-        &mut self,
-        action: Action,
-        read: Option<u64>,
-        knowledge: Knowledge,
-    ) -> Result<(), WriteError> {
+    fn execute(&mut self, action: Action, read: Option<u64>, view: ScalerView) -> Result<(), WriteError> {
         let line = if self.tracing { describe(&action) } else { String::new() };
-        let outcome = match self.dice.percent(self.timing.conflicts) || self.pod_version(&action) != read {
+        let outcome = match self.rng.chance(self.timing.conflicts) || self.pod_version(&action) != read {
             true => Err(WriteError::Conflict),
-            false => self.change(action, knowledge),
+            false => self.change(action, view),
         };
         trace!(self, "api: {outcome:?} to {line}");
         outcome
     }
 
-    fn change(&mut self, action: Action, knowledge: Knowledge) -> Result<(), WriteError> {
+    fn change(&mut self, action: Action, view: ScalerView) -> Result<(), WriteError> {
         match action {
             Action::Create(object) => self.create(object),
             Action::Update(object) => {
@@ -79,19 +74,19 @@ impl World {
                 self.update(object)
             }
             Action::UpdateStatus(object) => {
-                self.check_status(&self.matching(&object)?, &object, &knowledge);
+                self.check_status(&self.matching(&object)?, &object, &view);
                 self.update_status(&object)
             }
             Action::Delete(object) => {
-                self.check_deletion(&self.matching(&object)?, &knowledge);
+                self.check_deletion(&self.matching(&object)?, &view);
                 self.remove(object.kind(), &object.key());
                 Ok(())
             }
             Action::Scale { revision, tier, replicas, version } => {
                 let revision = deployment_of(&revision, tier);
                 self.check_version(&revision, &version)?;
-                self.check_budget(&revision, replicas, &knowledge);
-                self.set_replicas(&revision, replicas, Some(knowledge));
+                self.check_budget(&revision, replicas, &view);
+                self.set_replicas(&revision, replicas, Some(view));
                 Ok(())
             }
             Action::Mark { revision, tier, instance, draining, replaces, version, .. } => {
@@ -107,8 +102,8 @@ impl World {
                 // These are two writes, and much can happen between them.
                 self.check_version(&revision, &version)?;
                 self.set_replicas(&revision, self.replicas(&revision), None);
-                let late = self.dice.percent(self.timing.lost_replies);
-                let delay = if late { TIMEOUT } else { self.dice.time(&self.timing.api) };
+                let late = self.rng.chance(self.timing.lost_replies);
+                let delay = if late { TIMEOUT } else { self.rng.duration(&self.timing.api) };
                 self.through_api(delay, move |world| {
                     world.edit_pod(&instance, |pod| _ = pod.mark.take_if(|mark| Some(*mark) == before));
                 });
@@ -119,23 +114,27 @@ impl World {
 
     fn check_version(&self, revision: &Key, version: &str) -> Result<(), WriteError> {
         let deployment = self.cluster.deployments.get(revision);
-        let matches = deployment.is_some_and(|it| version.is_empty() || it.version.to_string() == version);
+        let matches = deployment
+            .is_some_and(|deployment| version.is_empty() || deployment.version.to_string() == version);
         if matches { Ok(()) } else { Err(WriteError::Conflict) }
     }
 }
 
 fn describe(action: &Action) -> String {
     match action {
-        Action::Create(it) => format!("create {} {}", it.kind(), it.key()),
-        Action::Update(it) => format!("update {} {}", it.kind(), it.key()),
-        Action::Delete(it) => format!("delete {} {}", it.kind(), it.key()),
-        Action::UpdateStatus(it) => {
-            let json = serde_json::to_value(it).unwrap_or_default();
+        Action::Create(object) => format!("create {} {}", object.kind(), object.key()),
+        Action::Update(object) => format!("update {} {}", object.kind(), object.key()),
+        Action::Delete(object) => format!("delete {} {}", object.kind(), object.key()),
+        Action::UpdateStatus(object) => {
+            let json = serde_json::to_value(object).unwrap_or_default();
             let conditions = json["status"]["conditions"].as_array().into_iter().flatten();
-            let unmet = conditions.filter(|it| it["status"] != "True");
-            let unmet: String =
-                unmet.map(|it| format!(" {}={}/{}", it["type"], it["status"], it["reason"])).collect();
-            format!("report on {} {}{}", it.kind(), it.key(), unmet.replace('"', ""))
+            let unmet = conditions.filter(|condition| condition["status"] != "True");
+            let unmet: String = unmet
+                .map(|condition| {
+                    format!(" {}={}/{}", condition["type"], condition["status"], condition["reason"])
+                })
+                .collect();
+            format!("report on {} {}{}", object.kind(), object.key(), unmet.replace('"', ""))
         }
         Action::Scale { revision, tier, replicas, version } => {
             format!("scale {} to {replicas} at {version}", deployment_of(revision, *tier))

@@ -25,21 +25,21 @@ impl Apps {
         let mut settings = Settings::default();
         settings.network.domain = "test".into();
         settings.autoscaler.stable_window = secs(6);
-        if world.dice.percent(25) {
+        if world.rng.chance(25) {
             (settings.gc.min_non_active, settings.gc.max_non_active) = (0, Some(0));
         }
         world.configure(settings);
-        for _ in 0..world.dice.one_of([1, 2, 2, 2, 3]) {
+        for _ in 0..world.rng.one_of([1, 2, 2, 2, 3]) {
             world.add_replica();
         }
-        let apps = Self(if world.dice.percent(15) { &["a", "b"] } else { &["a"] });
+        let apps = Self(if world.rng.chance(15) { &["a", "b"] } else { &["a"] });
         world.set_image(BAD, Image::Erring);
         world.set_image(BROKEN, Image::Crashing);
         for name in apps.0 {
-            let mut app = draw(world, name);
+            let mut app = random_app(world, name);
             for (key, values) in POLICIES {
-                if world.dice.percent(35) {
-                    app = app.annotation(key, world.dice.one_of(values));
+                if world.rng.chance(35) {
+                    app = app.annotation(key, world.rng.one_of(values));
                 }
             }
             world.apply(&app.0).expect("the script's Services are valid");
@@ -48,7 +48,7 @@ impl Apps {
     }
 
     pub fn pick(self, world: &mut World) -> &'static str {
-        world.dice.pick(self.0).unwrap_or_default()
+        world.rng.pick(self.0).unwrap_or_default()
     }
 
     /// One thing that a user might do.
@@ -56,32 +56,33 @@ impl Apps {
         let name = self.pick(world);
         let key = Key::new("default", name);
         let revisions = world.list(Kind::Revision);
-        let revisions = Vec::from_iter(revisions.into_iter().filter(|it| it.name.starts_with(name)));
-        let Some(revision) = world.dice.pick(&revisions) else { return };
-        let edited = match world.dice.roll(1..=10) {
+        let revisions =
+            Vec::from_iter(revisions.into_iter().filter(|revision| revision.name.starts_with(name)));
+        let Some(revision) = world.rng.pick(&revisions) else { return };
+        let edited = match world.rng.range(1..=10) {
             1..=4 => {
-                let image = world.dice.one_of([name, name, name, BAD, BROKEN]);
+                let image = world.rng.one_of([name, name, name, BAD, BROKEN]);
                 if image == BAD {
                     traffic::steady(world, name);
                 }
-                let template = draw(world, name).image(image).0["spec"]["template"].take();
-                world.edit(Kind::Service, &key, |it| it["spec"]["template"] = template)
+                let template = random_app(world, name).image(image).0["spec"]["template"].take();
+                world.edit(Kind::Service, &key, |service| service["spec"]["template"] = template)
             }
             5..=6 => {
-                let share = world.dice.one_of([0, 50, 100]);
+                let share = world.rng.one_of([0, 50, 100]);
                 let traffic = json!([
                     {"revisionName": revision.name, "percent": share, "tag": "pinned"},
                     {"latestRevision": true, "percent": 100 - share},
                 ]);
-                world.edit(Kind::Service, &key, |it| it["spec"]["traffic"] = traffic)
+                world.edit(Kind::Service, &key, |service| service["spec"]["traffic"] = traffic)
             }
             7..=8 => {
-                let stopped = world.dice.percent(70).to_string();
-                world.edit(Kind::Service, &key, |it| annotate(it, keys::STOPPED, stopped))
+                let stopped = world.rng.chance(70).to_string();
+                world.edit(Kind::Service, &key, |service| annotate(service, keys::STOPPED, stopped))
             }
             _ => {
-                let min = world.dice.roll(0..=2).to_string();
-                world.edit(Kind::Revision, &revision, |it| annotate(it, keys::MIN_SCALE, min))
+                let min = world.rng.range(0..=2).to_string();
+                world.edit(Kind::Revision, &revision, |revision| annotate(revision, keys::MIN_SCALE, min))
             }
         };
         // The webhook may refuse an edit, such as a minimum above the maximum.
@@ -97,7 +98,7 @@ impl Apps {
     pub fn retry(world: &mut World) {
         for key in world.list(Kind::Service) {
             if rollouts(&world.cluster.objects, &key)["rejected"].is_array() {
-                let template = draw(world, &key.name).0["spec"]["template"].take();
+                let template = random_app(world, &key.name).0["spec"]["template"].take();
                 let retried = world.edit(Kind::Service, &key, |service| {
                     service["spec"]["template"] = template;
                     annotate(&mut service["spec"]["template"], "retry", "true".into());
@@ -108,21 +109,23 @@ impl Apps {
     }
 
     /// Undoes whatever would keep a Service from being Ready for good.
-    pub fn mend(self, world: &mut World) {
-        world.set_room(None);
+    pub fn repair(self, world: &mut World) {
+        world.set_pod_capacity(None);
         world.set_image(BROKEN, Image::Sound);
         for name in self.0 {
             world.set_image(name, Image::Sound);
             let revisions = world.list(Kind::Revision);
             let collects = world.settings.gc.max_non_active == Some(0);
-            let mended = world.edit(Kind::Service, &Key::new("default", *name), |service| {
+            let repaired = world.edit(Kind::Service, &Key::new("default", *name), |service| {
                 annotate(service, keys::STOPPED, "false".into());
                 let pinned = service["spec"]["traffic"][0]["revisionName"].as_str();
-                if pinned.is_some_and(|pinned| collects || revisions.iter().all(|it| it.name != pinned)) {
+                if pinned.is_some_and(|pinned| {
+                    collects || revisions.iter().all(|revision| revision.name != pinned)
+                }) {
                     service["spec"]["traffic"] = json!([]);
                 }
             });
-            mended.expect("the script's Services are valid");
+            repaired.expect("the script's Services are valid");
         }
     }
 }
@@ -131,19 +134,19 @@ pub(super) fn host(name: &str) -> String {
     format!("{name}.default.test")
 }
 
-fn draw(world: &mut World, name: &str) -> App {
-    let dice = &mut world.dice;
-    let max = dice.one_of([1, 2, 2, 3, 4]);
+fn random_app(world: &mut World, name: &str) -> App {
+    let rng = &mut world.rng;
+    let max = rng.one_of([1, 2, 2, 3, 4]);
     let app = App::new(name)
-        .limit(dice.one_of([0, 1, 1, 1, 2, 3]))
-        .spec("timeoutSeconds", dice.one_of([10, 60]))
+        .limit(rng.one_of([0, 1, 1, 1, 2, 3]))
+        .spec("timeoutSeconds", rng.one_of([10, 60]))
         .with(keys::HOLD_TIMEOUT, "60s")
         .with(keys::TARGET, 2)
-        .with(keys::MIN_SCALE, dice.one_of([0, 0, 0, 0, 1, 2]).min(max))
+        .with(keys::MIN_SCALE, rng.one_of([0, 0, 0, 0, 1, 2]).min(max))
         .with(keys::MAX_SCALE, max)
-        .with(keys::INITIAL_SCALE, dice.one_of([0, 1, 1, 1, 2]).min(max));
-    let app = if dice.percent(25) { app.with(keys::RESERVE, "enable") } else { app };
-    if dice.percent(15) { app.with(keys::DRAIN_TIMEOUT, "3s") } else { app }
+        .with(keys::INITIAL_SCALE, rng.one_of([0, 1, 1, 1, 2]).min(max));
+    let app = if rng.chance(25) { app.with(keys::RESERVE, "enable") } else { app };
+    if rng.chance(15) { app.with(keys::DRAIN_TIMEOUT, "3s") } else { app }
 }
 
 fn annotate(object: &mut Value, key: &str, value: String) {

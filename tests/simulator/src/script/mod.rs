@@ -1,8 +1,8 @@
-//! One seed's story: a storm of traffic, edits and faults; then calm traffic; then rest.
+//! One seed's story: a chaos phase of traffic, edits and faults; then calm traffic; then rest.
 
 mod apps;
+mod chaos;
 mod outage;
-mod storm;
 mod traffic;
 
 use std::time::Duration;
@@ -12,12 +12,12 @@ use tidegate_api::{ConditionStatus, Key, Kind, Object, Scaling, Settings, keys};
 use self::apps::Apps;
 use crate::cluster::revision_of;
 use crate::world::trace;
-use crate::{Check, Saboteur, Tally, Timing, Violation, World, secs};
+use crate::{Check, Saboteur, Stats, Timing, Violation, World, secs};
 
 /// A Lease runs out, and its next holder hears from everyone.
-const HEALING_TAKES: Duration = secs(16);
-/// It covers the longest rest that a storm's failed starts can earn.
-const PATIENCE: Duration = secs(200);
+const RECOVERY_TIME: Duration = secs(16);
+/// It covers the longest rest that the chaos phase's failed starts can earn.
+const EXPECT_TIMEOUT: Duration = secs(200);
 /// It is longer than any retry or window in a run.
 const QUIET_FOR: Duration = secs(7);
 
@@ -54,24 +54,24 @@ impl Run {
         self
     }
 
-    /// Plays a long outage of the API server with other faults in it, in place of the storm.
-    pub fn play_outage(mut self) -> Result<Tally, Violation> {
-        outage::play(&mut self.world).map(|()| self.world.tally())
+    /// Plays a long outage of the API server with other faults in it, in place of the chaos phase.
+    pub fn play_outage(mut self) -> Result<Stats, Violation> {
+        outage::play(&mut self.world).map(|()| self.world.stats())
     }
 
     /// Plays it to its end, or to the first broken promise.
-    pub fn play(mut self) -> Result<Tally, Violation> {
+    pub fn play(mut self) -> Result<Stats, Violation> {
         let world = &mut self.world;
         let apps = Apps::install(world);
-        let storm_lasts = storm::brew(world, &apps);
-        world.run_for(storm_lasts)?;
+        let chaos_lasts = chaos::schedule(world, &apps);
+        world.run_for(chaos_lasts)?;
 
-        trace!(world, "script: the storm is over");
+        trace!(world, "script: the chaos phase is over");
         world.timing = Timing::calm();
-        apps.mend(world);
-        world.run_for(HEALING_TAKES)?;
-        expect(world, Check::EveryRequestIsServed, "a request of the storm never ends", all_ended)?;
-        expect(world, Check::RolloutEnds, "a rollout of the storm never ends", Apps::have_rolled_out)?;
+        apps.repair(world);
+        world.run_for(RECOVERY_TIME)?;
+        expect(world, Check::EveryRequestIsServed, "a request of the chaos phase never ends", all_ended)?;
+        expect(world, Check::RolloutEnds, "a rollout of the chaos phase never ends", Apps::have_rolled_out)?;
         Apps::retry(world);
         expect(world, Check::Recovers, "a Service or one of its Revisions is not Ready", all_ready)?;
         expect(world, Check::RolloutEnds, "a rollout never ends", Apps::have_rolled_out)?;
@@ -88,11 +88,11 @@ impl Run {
         expect(world, Check::ReachesZero, "a Revision stays above or below its minimum", all_at_rest)?;
 
         world.run_for(secs(2))?;
-        let writes = world.tally().writes;
-        if world.run_until(QUIET_FOR, |world| world.tally().writes > writes)? {
+        let writes = world.stats().writes;
+        if world.run_until(QUIET_FOR, |world| world.stats().writes > writes)? {
             world.violate(Check::QuietOnceSettled, "a scaler writes although nothing has changed".into());
         }
-        world.verdict().map(|()| world.tally())
+        world.result().map(|()| world.stats())
     }
 }
 
@@ -102,14 +102,14 @@ fn expect(
     otherwise: &str,
     done: fn(&World) -> bool,
 ) -> Result<(), Violation> {
-    let deadline = world.now + PATIENCE;
+    let deadline = world.now + EXPECT_TIMEOUT;
     while !done(world) && world.now < deadline {
         world.run_for(secs(1))?;
     }
     if !done(world) {
         world.violate(check, otherwise.into());
     }
-    world.verdict()
+    world.result()
 }
 
 fn all_ended(world: &World) -> bool {
@@ -117,31 +117,35 @@ fn all_ended(world: &World) -> bool {
 }
 
 fn has_leader(world: &World) -> bool {
-    world.leader().is_some() && world.scalers.keys().all(|it| !world.network.retired.contains(it))
+    world.leader().is_some() && world.scalers.keys().all(|replica| !world.network.retired.contains(replica))
 }
 
 fn all_ready(world: &World) -> bool {
     world.cluster.objects.values().all(|object| {
         let status = match object {
-            Object::Service(it) => it.status.as_ref().map(|status| &status.common),
-            Object::Revision(it) if is_routed(object) => it.status.as_ref().map(|status| &status.common),
+            Object::Service(service) => service.status.as_ref().map(|status| &status.common),
+            Object::Revision(revision) if is_routed(object) => {
+                revision.status.as_ref().map(|status| &status.common)
+            }
             _ => return true,
         };
         let current = status.filter(|status| status.observed_generation == object.meta().generation);
-        current.and_then(|it| it.condition("Ready")).is_some_and(|it| it.status == ConditionStatus::True)
+        current
+            .and_then(|status| status.condition("Ready"))
+            .is_some_and(|ready| ready.status == ConditionStatus::True)
     })
 }
 
 fn all_at_rest(world: &World) -> bool {
     let minimum = |key: &Key| {
-        let revision = world.stored(Kind::Revision, key).filter(|it| is_routed(it))?;
+        let revision = world.stored(Kind::Revision, key).filter(|revision| is_routed(revision))?;
         Some(Scaling::resolve(revision.meta().annotations.as_ref()?, 0, &world.settings).min)
     };
     let has_share = |key: &Key| {
         world.cluster.objects.values().any(|object| {
             let Object::Route(route) = object else { return false };
             let mut served = route.status.iter().flat_map(|status| &status.traffic);
-            served.any(|it| it.revision_name.as_ref() == Some(&key.name) && it.percent > Some(0))
+            served.any(|target| target.revision_name.as_ref() == Some(&key.name) && target.percent > Some(0))
         })
     };
     world.cluster.deployments.iter().all(|(key, deployment)| {

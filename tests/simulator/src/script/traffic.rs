@@ -6,18 +6,18 @@ use super::apps::{Apps, host};
 use crate::{Call, World, millis, secs};
 
 /// Bursts of short and long requests, some of whose clients leave.
-pub(super) fn stormy(world: &mut World, apps: &Apps, lasts: Duration) {
-    for _ in 0..world.dice.roll(1..=5) {
-        let begins = world.dice.time(&(Duration::ZERO..=lasts));
-        let spread = world.dice.one_of([millis(10), secs(1), secs(8)]);
-        let longest = world.dice.one_of([millis(200), secs(3), secs(15), secs(45)]);
+pub(super) fn during_chaos(world: &mut World, apps: &Apps, lasts: Duration) {
+    for _ in 0..world.rng.range(1..=5) {
+        let begins = world.rng.duration(&(Duration::ZERO..=lasts));
+        let spread = world.rng.one_of([millis(10), secs(1), secs(8)]);
+        let longest = world.rng.one_of([millis(200), secs(3), secs(15), secs(45)]);
         let host = host(apps.pick(world));
-        for _ in 0..world.dice.roll(1..=5) {
+        for _ in 0..world.rng.range(1..=5) {
             let call = Call {
-                patience: world.dice.percent(15).then(|| world.dice.time(&(millis(1)..=secs(2)))),
-                ..Call::to(&host).taking(world.dice.time(&(millis(20)..=longest)))
+                patience: world.rng.chance(15).then(|| world.rng.duration(&(millis(1)..=secs(2)))),
+                ..Call::to(&host).taking(world.rng.duration(&(millis(20)..=longest)))
             };
-            let delay = begins + world.dice.time(&(Duration::ZERO..=spread));
+            let delay = begins + world.rng.duration(&(Duration::ZERO..=spread));
             send_later(world, delay.min(lasts), call, None);
         }
     }
@@ -32,14 +32,14 @@ pub(super) fn steady(world: &mut World, name: &str) {
 
 /// One burst, spread over the gateways or mostly at one. Returns when its last request is sent.
 pub(super) fn calm(world: &mut World, apps: &Apps) -> Duration {
-    let lasts = world.dice.one_of([millis(10), secs(1), secs(2)]);
+    let lasts = world.rng.one_of([millis(10), secs(1), secs(2)]);
     let host = host(apps.pick(world));
-    let favourite = world.dice.pick(&world.ready_gateways());
-    let loyalty = world.dice.one_of([0, 90, 100]);
-    for _ in 0..world.dice.one_of([2, 4, 6, 20]) {
-        let call = Call::to(&host).taking(world.dice.time(&(millis(30)..=millis(400))));
-        let delay = world.dice.time(&(Duration::ZERO..=lasts));
-        let gateway = favourite.filter(|_| world.dice.percent(loyalty));
+    let preferred = world.rng.pick(&world.ready_gateways());
+    let preferred_percent = world.rng.one_of([0, 90, 100]);
+    for _ in 0..world.rng.one_of([2, 4, 6, 20]) {
+        let call = Call::to(&host).taking(world.rng.duration(&(millis(30)..=millis(400))));
+        let delay = world.rng.duration(&(Duration::ZERO..=lasts));
+        let gateway = preferred.filter(|_| world.rng.chance(preferred_percent));
         send_later(world, delay, call, gateway);
     }
     lasts
@@ -47,7 +47,7 @@ pub(super) fn calm(world: &mut World, apps: &Apps) -> Duration {
 
 fn send_later(world: &mut World, delay: Duration, call: Call, gateway: Option<crate::Replica>) {
     world.after(delay, move |world| {
-        if let Some(gateway) = gateway.or_else(|| world.dice.pick(&world.ready_gateways())) {
+        if let Some(gateway) = gateway.or_else(|| world.rng.pick(&world.ready_gateways())) {
             world.send(gateway, call);
         }
     });

@@ -14,14 +14,14 @@ use crate::{Call, Outcome, Replica, RequestId, World};
 pub(crate) struct Gateway {
     pub started: Duration,
     pub has_table: bool,
-    pub gates: BTreeMap<PoolId, Gate>,
+    pub queues: BTreeMap<PoolId, PoolQueue>,
     pub(super) connection: Connection,
     routes: BTreeMap<RouteId, Route>,
     slots_until: Option<Duration>,
 }
 
 #[derive(Default)]
-pub(crate) struct Gate {
+pub(crate) struct PoolQueue {
     pub queue: Queue,
     pub pool: Option<Pool>,
     pub waiters: BTreeMap<Ticket, RequestId>,
@@ -37,10 +37,12 @@ impl Gateway {
         let listener = if call.internal { Listener::Internal } else { Listener::Public };
         let hosts = self.routes.values().flat_map(|route| &route.hosts);
         let rules = hosts
-            .filter(|it| it.listener == listener && it.names.contains(&call.host))
-            .flat_map(|it| &it.rules);
+            .filter(|host| host.listener == listener && host.names.contains(&call.host))
+            .flat_map(|host| &host.rules);
         let sent = |(name, value): &(String, TextMatch)| {
-            call.headers.iter().any(|it| it.0 == *name && TextMatch::Exact(it.1.clone()) == *value)
+            call.headers
+                .iter()
+                .any(|header| header.0 == *name && TextMatch::Exact(header.1.clone()) == *value)
         };
         let matching = rules.filter(|rule| rule.when.headers.iter().all(sent));
         matching.rev().max_by_key(|rule| rule.when.headers.len())
@@ -77,7 +79,7 @@ impl World {
         let Update { version, complete, slots_until, routes, mut pools, .. } = update;
         if complete {
             gateway.routes.clear();
-            gateway.gates.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
+            gateway.queues.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
         }
         gateway.slots_until = slots_until;
         for (id, route) in routes {
@@ -88,26 +90,28 @@ impl World {
         }
         for (id, pool) in pools {
             trace!(self, "gateway {replica}: {id} is {}", describe(pool.as_ref()));
-            let gate = gateway.gates.entry(id).or_default();
-            gate.queue.configure(pool.as_ref());
-            gate.pool = pool;
+            let pool_queue = gateway.queues.entry(id).or_default();
+            pool_queue.queue.configure(pool.as_ref());
+            pool_queue.pool = pool;
         }
         let rules = gateway.routes.values().flat_map(|route| &route.hosts).flat_map(|host| &host.rules);
         let targets = rules.flat_map(|rule| &rule.split).filter(|target| target.weight > 0);
         let (mut waiting, mut expired) = (Vec::new(), Vec::new());
-        for (id, gate) in &mut gateway.gates {
-            gate.queue.set_routed(targets.clone().any(|target| target.pool == *id));
-            waiting.extend((!gate.waiters.is_empty()).then(|| id.clone()));
-            let endpoints = gate.pool.iter().flat_map(|pool| &pool.endpoints).filter(|it| it.expired);
-            let running =
-                endpoints.filter_map(|it| self.cluster.pods.get(&it.id)).flat_map(|pod| &pod.running);
+        for (id, pool_queue) in &mut gateway.queues {
+            pool_queue.queue.set_routed(targets.clone().any(|target| target.pool == *id));
+            waiting.extend((!pool_queue.waiters.is_empty()).then(|| id.clone()));
+            let endpoints =
+                pool_queue.pool.iter().flat_map(|pool| &pool.endpoints).filter(|endpoint| endpoint.expired);
+            let running = endpoints
+                .filter_map(|endpoint| self.cluster.pods.get(&endpoint.id))
+                .flat_map(|pod| &pod.running);
             expired.extend(running.filter(|id| self.requests[**id].gateway == replica).copied());
         }
         if !std::mem::replace(&mut gateway.has_table, true) {
             self.report_gateway(replica);
         }
         for pool in waiting {
-            self.settle(replica, &pool);
+            self.poll_queue(replica, &pool);
         }
         for request in expired {
             self.end_request(request, Outcome::Refused("DrainTimeout"));
@@ -116,38 +120,38 @@ impl World {
     }
 
     /// A gateway's gate for a pool, and the time on its clock.
-    pub(crate) fn gate(&mut self, replica: Replica, pool: &PoolId) -> Option<(&mut Gate, Moment)> {
+    pub(crate) fn pool_queue(&mut self, replica: Replica, pool: &PoolId) -> Option<(&mut PoolQueue, Moment)> {
         let gateway = self.gateways.get_mut(&replica)?;
         let moment = gateway.moment(self.now);
-        Some((gateway.gates.entry(pool.clone()).or_default(), moment))
+        Some((gateway.queues.entry(pool.clone()).or_default(), moment))
     }
 
     /// Carries out all that follows from an input to a queue.
-    pub(crate) fn settle(&mut self, replica: Replica, pool: &PoolId) {
-        while let Some((gate, now)) = self.gate(replica, pool)
-            && let Some((ticket, verdict)) = gate.queue.poll(now)
+    pub(crate) fn poll_queue(&mut self, replica: Replica, pool: &PoolId) {
+        while let Some((pool_queue, now)) = self.pool_queue(replica, pool)
+            && let Some((ticket, decision)) = pool_queue.queue.poll(now)
         {
-            if let Some(request) = gate.waiters.remove(&ticket) {
-                self.admitted(request, verdict);
+            if let Some(request) = pool_queue.waiters.remove(&ticket) {
+                self.admitted(request, decision);
             }
         }
-        let Some((gate, now)) = self.gate(replica, pool) else { return };
-        let has_news = gate.queue.take_news();
+        let Some((pool_queue, now)) = self.pool_queue(replica, pool) else { return };
+        let has_report = pool_queue.queue.take_news();
         if let Some(due) =
-            gate.queue.next_timer(now).filter(|due| gate.timer.is_none_or(|timer| *due < timer))
+            pool_queue.queue.next_timer(now).filter(|due| pool_queue.timer.is_none_or(|timer| *due < timer))
         {
-            gate.timer = Some(due);
+            pool_queue.timer = Some(due);
             let pool = pool.clone();
             self.after(due.saturating_sub(now.clock), move |world| {
                 if world
-                    .gate(replica, &pool)
-                    .is_some_and(|(gate, _)| gate.timer.take_if(|it| *it == due).is_some())
+                    .pool_queue(replica, &pool)
+                    .is_some_and(|(pool_queue, _)| pool_queue.timer.take_if(|timer| *timer == due).is_some())
                 {
-                    world.settle(replica, &pool);
+                    world.poll_queue(replica, &pool);
                 }
             });
         }
-        if has_news {
+        if has_report {
             self.report_early(replica);
         }
     }
@@ -155,9 +159,9 @@ impl World {
 
 fn describe(pool: Option<&Pool>) -> String {
     let Some(pool) = pool else { return "gone".into() };
-    let endpoints = pool.endpoints.iter().map(|it| {
-        let slots = it.slots.map(|slots| format!(" x{slots}")).unwrap_or_default();
-        format!("{}{slots}{}", it.id, if it.draining { " draining" } else { "" })
+    let endpoints = pool.endpoints.iter().map(|endpoint| {
+        let slots = endpoint.slots.map(|slots| format!(" x{slots}")).unwrap_or_default();
+        format!("{}{slots}{}", endpoint.id, if endpoint.draining { " draining" } else { "" })
     });
     format!("{:?} [{}]", pool.state, Vec::from_iter(endpoints).join(", "))
 }

@@ -18,13 +18,13 @@ use crate::world::trace;
 use crate::{Replica, World, millis};
 
 /// One way between a gateway and its scaler.
-const SOCKET: Duration = Duration::from_micros(100);
+const SOCKET_DELAY: Duration = Duration::from_micros(100);
 
 impl World {
     /// Starts another of Tidegate's pods.
     pub fn add_replica(&mut self) -> Replica {
-        let replica = self.cluster.replicas_made;
-        self.cluster.replicas_made += 1;
+        let replica = self.cluster.replicas_created;
+        self.cluster.replicas_created += 1;
         self.start_scaler(replica);
         self.start_gateway(replica);
         replica
@@ -41,12 +41,19 @@ impl World {
     /// The gateways that the load balancer sends requests to.
     pub fn ready_gateways(&self) -> Vec<Replica> {
         let ready = |replica: &Replica| self.cluster.members.get(replica) == Some(&true);
-        self.gateways.iter().filter(|(replica, it)| it.has_table && ready(replica)).map(|it| *it.0).collect()
+        self.gateways
+            .iter()
+            .filter(|(replica, gateway)| gateway.has_table && ready(replica))
+            .map(|entry| *entry.0)
+            .collect()
     }
 
     /// The scaler that acts as the leader.
     pub fn leader(&self) -> Option<Replica> {
-        self.cluster.lease.holder.filter(|it| self.scalers.get(it).is_some_and(|it| it.engine.is_leading()))
+        self.cluster
+            .lease
+            .holder
+            .filter(|holder| self.scalers.get(holder).is_some_and(|scaler| scaler.engine.is_leading()))
     }
 
     /// The kubelet passes on the present state of a gateway's container.
@@ -55,14 +62,17 @@ impl World {
         self.through_api(delay, move |world| {
             if !world.network.dead_nodes.contains(&replica) {
                 let retired = world.network.retired.contains(&replica);
-                world.set_member(replica, world.gateways.get(&replica).map(|it| it.has_table && !retired));
+                world.set_member(
+                    replica,
+                    world.gateways.get(&replica).map(|gateway| gateway.has_table && !retired),
+                );
             }
         });
     }
 
     fn exit_when_idle(&mut self, replica: Replica) {
         self.after(millis(500), move |world| {
-            if world.requests.iter().any(|it| it.gateway == replica && it.outcome.is_none()) {
+            if world.requests.iter().any(|request| request.gateway == replica && request.outcome.is_none()) {
                 return world.exit_when_idle(replica);
             }
             world.end_gateway(replica);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tidegate_core::Message;
 use tidegate_proto::{Report, Update};
 
-use super::{Input, SOCKET};
+use super::{Input, SOCKET_DELAY};
 use crate::{Replica, World, millis, secs};
 
 const REPORT_GAP: Duration = millis(2);
@@ -27,13 +27,15 @@ impl World {
         let number = self.serial();
         if let Some(gateway) = self.gateways.get_mut(&replica) {
             gateway.connection = Connection { number, ..Connection::default() };
-            self.take_in(replica, Input::Message(Message::GatewayConnected));
+            self.deliver(replica, Input::Message(Message::GatewayConnected));
         }
     }
 
     pub(super) fn send_update(&mut self, replica: Replica, mut update: Update) {
         self.saboteur.update(&mut update);
-        self.on_connection(replica, self.now + SOCKET, move |world| world.apply_update(replica, update));
+        self.on_connection(replica, self.now + SOCKET_DELAY, move |world| {
+            world.apply_update(replica, update)
+        });
     }
 
     pub(super) fn acknowledge(&mut self, replica: Replica, version: u64) {
@@ -42,14 +44,19 @@ impl World {
             // Load from before this connection belongs to no second that it reports.
             let now = gateway.moment(self.now);
             gateway.connection.load_since = now.clock;
-            gateway.gates.values_mut().for_each(|gate| _ = gate.queue.report(now, Some(Duration::ZERO)));
+            gateway
+                .queues
+                .values_mut()
+                .for_each(|pool_queue| _ = pool_queue.queue.report(now, Some(Duration::ZERO)));
             self.report_each_second(replica);
         }
         self.report_early(replica);
     }
 
     pub(super) fn report_early(&mut self, replica: Replica) {
-        let Some(connection) = self.gateways.get_mut(&replica).map(|it| &mut it.connection) else { return };
+        let Some(connection) = self.gateways.get_mut(&replica).map(|gateway| &mut gateway.connection) else {
+            return;
+        };
         if connection.applied.is_some() && !std::mem::replace(&mut connection.report_is_due, true) {
             let due = connection.reported + REPORT_GAP;
             self.on_connection(replica, due, move |world| world.report(replica));
@@ -72,9 +79,9 @@ impl World {
         let regular = now.clock.as_secs() > connection.load_since.as_secs();
         let since = regular.then(|| std::mem::replace(&mut connection.load_since, now.clock));
         let pools = gateway
-            .gates
+            .queues
             .iter_mut()
-            .filter_map(|(id, gate)| Some((id.clone(), gate.queue.report(now, since)?)));
+            .filter_map(|(id, pool_queue)| Some((id.clone(), pool_queue.queue.report(now, since)?)));
         let mut report = Report {
             applied: connection.applied.unwrap_or_default(),
             clock: now.clock,
@@ -82,14 +89,15 @@ impl World {
             pools: pools.collect(),
         };
         self.saboteur.report(&mut report);
-        self.on_connection(replica, self.now + SOCKET, move |world| {
-            world.take_in(replica, Input::Message(Message::Report(report)));
+        self.on_connection(replica, self.now + SOCKET_DELAY, move |world| {
+            world.deliver(replica, Input::Message(Message::Report(report)));
         });
     }
 
     /// Has something happen, unless the present connection has ended by then.
     fn on_connection(&mut self, replica: Replica, time: Duration, event: impl FnOnce(&mut Self) + 'static) {
-        let number = move |world: &Self| world.gateways.get(&replica).map(|it| it.connection.number);
+        let number =
+            move |world: &Self| world.gateways.get(&replica).map(|gateway| gateway.connection.number);
         let Some(present) = number(self) else { return };
         self.at(time, move |world| {
             if number(world) == Some(present) {

@@ -8,7 +8,7 @@ use tidegate_core::{Config, Engine, Message, Observation, Output};
 
 use super::gateway_id;
 use super::watch::Cache;
-use crate::checks::Hearing;
+use crate::checks::Heartbeats;
 use crate::cluster::Change;
 use crate::timing::InOrder;
 use crate::world::{time_of, trace};
@@ -20,15 +20,15 @@ const PEER_SILENCE: Duration = secs(8);
 
 pub(crate) struct Scaler {
     /// Tells it from earlier scalers in the same pod.
-    pub life: u64,
+    pub incarnation: u64,
     pub engine: Engine,
     pub cache: Cache,
-    pub hearing: Hearing,
+    pub heartbeats: Heartbeats,
     pub paused_until: Duration,
     inbox: Vec<Input>,
     /// When it must next step, and when it is next woken to see whether that time has come.
     due: Duration,
-    alarm: Option<Duration>,
+    timer: Option<Duration>,
     links: BTreeMap<Replica, InOrder>,
 }
 
@@ -51,14 +51,14 @@ impl World {
             internal_service: Some(Key::new("tidegate-system", "tidegate-internal")),
         };
         let scaler = Scaler {
-            life: self.serial(),
+            incarnation: self.serial(),
             engine: Engine::new(config),
             cache: Cache::default(),
-            hearing: Hearing::default(),
+            heartbeats: Heartbeats::default(),
             paused_until: Duration::ZERO,
             inbox: Vec::new(),
             due: self.now,
-            alarm: None,
+            timer: None,
             links: BTreeMap::new(),
         };
         self.scalers.insert(replica, scaler);
@@ -73,20 +73,20 @@ impl World {
         time: Duration,
         event: impl FnOnce(&mut Self) + 'static,
     ) {
-        let life = move |world: &Self| world.scalers.get(&replica).map(|scaler| scaler.life);
-        let Some(present) = life(self) else { return };
+        let incarnation = move |world: &Self| world.scalers.get(&replica).map(|scaler| scaler.incarnation);
+        let Some(present) = incarnation(self) else { return };
         self.at(time, move |world| {
-            if life(world) == Some(present) {
+            if incarnation(world) == Some(present) {
                 event(world);
             }
         });
     }
 
-    pub(crate) fn tell_scaler(&mut self, replica: Replica, time: Duration, input: Input) {
-        self.at_scaler(replica, time, move |world| world.take_in(replica, input));
+    pub(crate) fn deliver_at(&mut self, replica: Replica, time: Duration, input: Input) {
+        self.at_scaler(replica, time, move |world| world.deliver(replica, input));
     }
 
-    pub(crate) fn take_in(&mut self, replica: Replica, input: Input) {
+    pub(crate) fn deliver(&mut self, replica: Replica, input: Input) {
         if let Some(scaler) = self.scalers.get_mut(&replica) {
             scaler.inbox.push(input);
             self.step(replica);
@@ -95,17 +95,23 @@ impl World {
 
     pub(crate) fn step(&mut self, replica: Replica) {
         let (now, timestamp) = (self.now, self.timestamp());
-        let Some(scaler) = self.scalers.get_mut(&replica).filter(|it| it.paused_until <= now) else { return };
+        let Some(scaler) = self.scalers.get_mut(&replica).filter(|scaler| scaler.paused_until <= now) else {
+            return;
+        };
         let led = scaler.engine.is_leading();
         let mut to_probe = Vec::new();
         for input in scaler.inbox.drain(..) {
             let observation = match input {
-                Input::Change(change) => scaler.cache.take_in(change, &mut to_probe),
+                Input::Change(change) => scaler.cache.apply(change, &mut to_probe),
                 Input::Probed(revision) => Some(scaler.cache.workload(revision)),
                 Input::Observation(observation) => Some(observation),
                 Input::Message(message) => {
                     if matches!(message, Message::Report(_)) {
-                        scaler.hearing.hear(replica, self.gateways.get(&replica).map(|it| it.started), now);
+                        scaler.heartbeats.record(
+                            replica,
+                            self.gateways.get(&replica).map(|gateway| gateway.started),
+                            now,
+                        );
                     }
                     scaler.engine.receive(message, timestamp);
                     None
@@ -114,7 +120,7 @@ impl World {
                 Input::Peer(from, _, Message::Directive(_)) if scaler.cache.leader != Some(from) => None,
                 Input::Peer(from, started, message) => {
                     if matches!(message, Message::Bulletin(..)) {
-                        scaler.hearing.hear(from, started, now);
+                        scaler.heartbeats.record(from, started, now);
                     }
                     scaler.engine.receive(message, timestamp);
                     None
@@ -131,45 +137,45 @@ impl World {
         if scaler.engine.is_leading() != led {
             trace!(self, "scaler {replica}: {}", if led { "no longer leads" } else { "leads" });
         }
-        self.note_step(replica);
-        self.set_alarm(replica);
+        self.record_step(replica);
+        self.set_timer(replica);
         to_probe.into_iter().for_each(|pod| self.probe_soon(replica, pod));
-        self.pass_on(replica, output);
+        self.dispatch(replica, output);
     }
 
-    fn set_alarm(&mut self, replica: Replica) {
+    fn set_timer(&mut self, replica: Replica) {
         let Some(scaler) = self.scalers.get_mut(&replica) else { return };
         let due = scaler.due;
-        if scaler.alarm.is_some_and(|alarm| alarm <= due) {
+        if scaler.timer.is_some_and(|timer| timer <= due) {
             return;
         }
-        scaler.alarm = Some(due);
+        scaler.timer = Some(due);
         self.at_scaler(replica, due, move |world| {
             let Some(scaler) = world.scalers.get_mut(&replica) else { return };
-            match scaler.alarm.take_if(|alarm| *alarm == due) {
+            match scaler.timer.take_if(|timer| *timer == due) {
                 Some(_) if scaler.due <= world.now => world.step(replica),
-                Some(_) => world.set_alarm(replica),
+                Some(_) => world.set_timer(replica),
                 None => {}
             }
         });
     }
 
-    fn pass_on(&mut self, replica: Replica, output: Output) {
+    fn dispatch(&mut self, replica: Replica, output: Output) {
         if let Some(key) = output.panicked.first() {
-            self.violate(Check::Panic, format!("scaler {replica} panicked while planning {key}"));
+            self.violate(Check::Panic, format!("scaler {replica} panicked while reconciling {key}"));
         }
         if let Some(update) = output.update {
             self.send_update(replica, update);
         }
         if let Some(leader) = self.scalers[&replica].cache.leader.filter(|leader| *leader != replica) {
-            for mut bulletin in output.bulletins {
-                self.saboteur.bulletin(&mut bulletin);
-                self.send_to_peer(replica, leader, Message::Bulletin(gateway_id(replica), bulletin));
+            for mut peer_report in output.bulletins {
+                self.saboteur.peer_report(&mut peer_report);
+                self.send_to_peer(replica, leader, Message::Bulletin(gateway_id(replica), peer_report));
             }
         }
-        for (to, directive) in output.directives {
+        for (to, slot_grant) in output.directives {
             if let Ok(to) = to.0.parse() {
-                self.send_to_peer(replica, to, Message::Directive(directive));
+                self.send_to_peer(replica, to, Message::Directive(slot_grant));
             }
         }
         output.writes.into_iter().for_each(|write| self.send_write(replica, write));
@@ -181,12 +187,14 @@ impl World {
         let Some(scaler) = self.scalers.get_mut(&from).filter(|_| leaves < self.now + PEER_SILENCE) else {
             return;
         };
-        let arrives = scaler.links.entry(to).or_default().arrival(leaves + self.dice.time(&self.timing.link));
-        let (life, started) = (scaler.life, self.gateways.get(&from).map(|it| it.started));
+        let arrives =
+            scaler.links.entry(to).or_default().arrival(leaves + self.rng.duration(&self.timing.link));
+        let (incarnation, started) =
+            (scaler.incarnation, self.gateways.get(&from).map(|gateway| gateway.started));
         self.at_scaler(to, arrives, move |world| {
             // What is left on a connection is dropped once a newer one has taken over.
-            if world.scalers.get(&from).is_none_or(|sender| sender.life == life) {
-                world.take_in(to, Input::Peer(from, started, message));
+            if world.scalers.get(&from).is_none_or(|sender| sender.incarnation == incarnation) {
+                world.deliver(to, Input::Peer(from, started, message));
             }
         });
     }

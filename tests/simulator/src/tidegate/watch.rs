@@ -35,14 +35,14 @@ enum Watch {
 
 impl World {
     pub(super) fn list_and_watch(&mut self, replica: Replica) {
-        let listed = self.network.api_returns(replica).max(self.now) + self.dice.time(&self.timing.api);
+        let listed = self.network.api_returns(replica).max(self.now) + self.rng.duration(&self.timing.api);
         self.at_scaler(replica, listed, move |world| {
             let settings = Observation::Settings(world.settings.clone());
-            world.take_in(replica, Input::Observation(settings));
-            world.cluster.list().into_iter().for_each(|change| world.take_in(replica, Input::Change(change)));
+            world.deliver(replica, Input::Observation(settings));
+            world.cluster.list().into_iter().for_each(|change| world.deliver(replica, Input::Change(change)));
             world.scalers.entry(replica).and_modify(|scaler| scaler.cache.synced = true);
-            world.take_in(replica, Input::Observation(Observation::Synced));
-            world.campaign(replica);
+            world.deliver(replica, Input::Observation(Observation::Synced));
+            world.run_election(replica);
         });
     }
 
@@ -56,16 +56,17 @@ impl World {
         };
         let watchers = self.scalers.iter_mut().filter(|(_, scaler)| scaler.cache.synced);
         let arrivals = watchers.map(|(replica, scaler)| {
-            let seen = self.network.api_returns(*replica).max(self.now) + self.dice.time(&self.timing.watch);
+            let seen =
+                self.network.api_returns(*replica).max(self.now) + self.rng.duration(&self.timing.watch);
             (*replica, scaler.cache.watches.entry(watch).or_default().arrival(seen))
         });
         for (replica, arrives) in Vec::from_iter(arrivals) {
-            self.tell_scaler(replica, arrives, Input::Change(change.clone()));
+            self.deliver_at(replica, arrives, Input::Change(change.clone()));
         }
     }
 
     pub(crate) fn probe_soon(&mut self, replica: Replica, id: EndpointId) {
-        let at = self.now + self.dice.time(&(millis(1)..=millis(25)));
+        let at = self.now + self.rng.duration(&(millis(1)..=millis(25)));
         self.at_scaler(replica, at, move |world| {
             let Some(cache) = world.scalers.get_mut(&replica).map(|scaler| &mut scaler.cache) else { return };
             let answers = world.cluster.pods.get(&id).is_some_and(|pod| pod.listening.is_some());
@@ -73,7 +74,7 @@ impl World {
                 && cache.probed.insert(id)
             {
                 let revision = pod.revision.clone();
-                world.take_in(replica, Input::Probed(revision));
+                world.deliver(replica, Input::Probed(revision));
             }
         });
     }
@@ -81,7 +82,7 @@ impl World {
 
 impl Cache {
     /// Returns what the engine is to be told. Pods that are worth probing go into `to_probe`.
-    pub(super) fn take_in(&mut self, change: Change, to_probe: &mut Vec<EndpointId>) -> Option<Observation> {
+    pub(super) fn apply(&mut self, change: Change, to_probe: &mut Vec<EndpointId>) -> Option<Observation> {
         Some(match change {
             Change::Object(kind, key, Some(object)) => {
                 self.objects.insert((kind, key), object.clone());
@@ -114,7 +115,7 @@ impl Cache {
             Change::Members(members) => {
                 self.members = members;
                 Observation::Gateways(
-                    self.members.iter().map(|(it, ready)| (gateway_id(*it), *ready)).collect(),
+                    self.members.iter().map(|(replica, ready)| (gateway_id(*replica), *ready)).collect(),
                 )
             }
             Change::Leader(leader) => {
@@ -138,7 +139,7 @@ impl Cache {
                 .pods
                 .values()
                 .filter(|pod| pod.revision == *key)
-                .map(|it| self.instance(it))
+                .map(|pod| self.instance(pod))
                 .collect(),
             ..Workload::default()
         })

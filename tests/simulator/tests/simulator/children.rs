@@ -2,36 +2,36 @@
 
 use tidegate_api::Object;
 
-use crate::scene::*;
+use crate::test_cluster::*;
 
 #[test]
 fn a_service_gets_a_configuration_a_route_a_revision_and_an_alias() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a"));
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&App::new("a"));
     for (kind, name, owner) in [
         (Kind::Configuration, "a", Kind::Service),
         (Kind::Route, "a", Kind::Service),
         (Kind::Revision, "a-00001", Kind::Configuration),
         (Kind::KubeService, "a", Kind::Route),
     ] {
-        assert_eq!(scene.names(kind), [name]);
-        let reference = &scene.object(kind, name)["metadata"]["ownerReferences"][0];
-        assert_eq!(reference["uid"], scene.object(owner, "a")["metadata"]["uid"]);
+        assert_eq!(cluster.names(kind), [name]);
+        let reference = &cluster.object(kind, name)["metadata"]["ownerReferences"][0];
+        assert_eq!(reference["uid"], cluster.object(owner, "a")["metadata"]["uid"]);
         assert_eq!(reference["controller"], true);
     }
-    assert_eq!(scene.object(Kind::Route, "a")["spec"]["traffic"][0]["configurationName"], "a");
-    let alias = scene.object(Kind::KubeService, "a");
+    assert_eq!(cluster.object(Kind::Route, "a")["spec"]["traffic"][0]["configurationName"], "a");
+    let alias = cluster.object(Kind::KubeService, "a");
     assert_eq!(alias["spec"]["externalName"], "tidegate-internal.tidegate-system.svc.cluster.local");
 }
 
 #[test]
 fn a_revision_has_the_templates_labels_and_not_the_services() {
-    let mut scene = Scene::new();
+    let mut cluster = TestCluster::new();
     let mut app = App::new("a").label("team", "red");
     app.0["spec"]["template"]["metadata"]["labels"]["tier"] = "web".into();
-    scene.deploy(&app);
-    let uid = |kind| scene.object(kind, "a")["metadata"]["uid"].take();
-    let labels = |kind, name| scene.object(kind, name)["metadata"]["labels"].take();
+    cluster.deploy(&app);
+    let uid = |kind| cluster.object(kind, "a")["metadata"]["uid"].take();
+    let labels = |kind, name| cluster.object(kind, name)["metadata"]["labels"].take();
     assert_eq!(labels(Kind::Route, "a"), json!({"team": "red", keys::SERVICE: "a"}));
     assert_eq!(
         labels(Kind::Configuration, "a"),
@@ -53,10 +53,10 @@ fn a_revision_has_the_templates_labels_and_not_the_services() {
 
 #[test]
 fn a_removed_label_leaves_the_children_but_stays_on_the_alias() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a").label("team", "red"));
-    scene.deploy(&App::new("a"));
-    let team = |kind| scene.object(kind, "a")["metadata"]["labels"]["team"].take();
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&App::new("a").label("team", "red"));
+    cluster.deploy(&App::new("a"));
+    let team = |kind| cluster.object(kind, "a")["metadata"]["labels"]["team"].take();
     assert_eq!(
         [Kind::Configuration, Kind::Route, Kind::KubeService].map(team),
         [json!(null), json!(null), json!("red")]
@@ -65,75 +65,75 @@ fn a_removed_label_leaves_the_children_but_stays_on_the_alias() {
 
 #[test]
 fn kubectls_copy_of_the_manifest_is_not_passed_on() {
-    let mut scene = Scene::new();
+    let mut cluster = TestCluster::new();
     let mut app = App::new("a");
     app.0["metadata"]["annotations"] = json!({keys::LAST_APPLIED: "{}", "note": "kept"});
-    scene.deploy(&app);
-    let annotations = |kind| scene.object(kind, "a")["metadata"]["annotations"].take();
+    cluster.deploy(&app);
+    let annotations = |kind| cluster.object(kind, "a")["metadata"]["annotations"].take();
     assert_eq!(annotations(Kind::Configuration), json!({"note": "kept", keys::ROUTES: "a"}));
     assert_eq!(annotations(Kind::Route), json!({"note": "kept"}));
 }
 
 #[test]
 fn only_a_change_to_the_template_makes_a_revision() {
-    let mut scene = Scene::new();
+    let mut cluster = TestCluster::new();
     let app = App::new("a");
-    scene.deploy(&app);
+    cluster.deploy(&app);
     let app =
         app.label("team", "red").traffic(json!([{"latestRevision": true, "percent": 100, "tag": "new"}]));
-    scene.deploy(&app);
-    assert_eq!(scene.names(Kind::Revision), ["a-00001"]);
-    scene.deploy(&app.with("note", "new"));
-    assert_eq!(scene.names(Kind::Revision), ["a-00001", "a-00002"]);
-    assert_eq!(scene.fetch(call("a")), "a-00002");
+    cluster.deploy(&app);
+    assert_eq!(cluster.names(Kind::Revision), ["a-00001"]);
+    cluster.deploy(&app.with("note", "new"));
+    assert_eq!(cluster.names(Kind::Revision), ["a-00001", "a-00002"]);
+    assert_eq!(cluster.fetch(call("a")), "a-00002");
 }
 
 #[test]
 fn a_generation_that_was_never_seen_leaves_a_gap() {
-    let mut scene = Scene::with(1, json!({}));
+    let mut cluster = TestCluster::with(1, json!({}));
     let configuration = |image| manifest(Kind::Configuration, "c", App::new(image).0["spec"].take());
-    scene.submit(&configuration("one"));
-    scene.pause_scaler(0, secs(1));
-    scene.apply(&configuration("two")).unwrap();
-    scene.submit(&configuration("three"));
-    assert_eq!(scene.names(Kind::Revision), ["c-00001", "c-00003"]);
+    cluster.submit(&configuration("one"));
+    cluster.pause_scaler(0, secs(1));
+    cluster.apply(&configuration("two")).unwrap();
+    cluster.submit(&configuration("three"));
+    assert_eq!(cluster.names(Kind::Revision), ["c-00001", "c-00003"]);
 }
 
 #[test]
 fn the_revision_of_a_long_name_still_fits_a_label() {
-    let mut scene = Scene::new();
+    let mut cluster = TestCluster::new();
     let name = "n".repeat(63);
-    scene.deploy(&App::new(&name));
-    let revision = &scene.names(Kind::Revision)[0];
+    cluster.deploy(&App::new(&name));
+    let revision = &cluster.names(Kind::Revision)[0];
     assert!(revision.len() == 63 && revision.ends_with("-00001"), "{revision}");
-    assert_eq!(scene.fetch(call(&name)), *revision);
+    assert_eq!(cluster.fetch(call(&name)), *revision);
 }
 
 #[test]
 fn naming_an_earlier_revision_again_rolls_back_to_it() {
-    let mut scene = Scene::new();
+    let mut cluster = TestCluster::new();
     let blue = App::new("a").revision_name("a-blue");
-    scene.deploy(&blue);
-    scene.deploy(&App::new("a").image("next").revision_name("a-green"));
-    assert_eq!(scene.fetch(call("a")), "a-green");
-    scene.deploy(&blue);
-    assert_eq!(scene.names(Kind::Revision), ["a-blue", "a-green"]);
-    assert_eq!(scene.status(Kind::Service, "a")["latestReadyRevisionName"], "a-blue");
-    assert_eq!(scene.fetch(call("a")), "a-blue");
+    cluster.deploy(&blue);
+    cluster.deploy(&App::new("a").image("next").revision_name("a-green"));
+    assert_eq!(cluster.fetch(call("a")), "a-green");
+    cluster.deploy(&blue);
+    assert_eq!(cluster.names(Kind::Revision), ["a-blue", "a-green"]);
+    assert_eq!(cluster.status(Kind::Service, "a")["latestReadyRevisionName"], "a-blue");
+    assert_eq!(cluster.fetch(call("a")), "a-blue");
 
-    scene.set_image("broken", Image::Crashing);
-    scene.submit(&App::new("a").image("broken").0);
-    assert_eq!(scene.fetch(call("a")), "a-blue", "a failed deploy must not undo the rollback");
+    cluster.set_image("broken", Image::Crashing);
+    cluster.submit(&App::new("a").image("broken").0);
+    assert_eq!(cluster.fetch(call("a")), "a-blue", "a failed deploy must not undo the rollback");
 }
 
 #[test]
 fn a_chosen_name_that_stands_for_another_spec_is_refused() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a").revision_name("a-blue"));
-    scene.deploy(&App::new("a").image("two").revision_name("a-green"));
-    scene.submit(&App::new("a").image("three").revision_name("a-blue").0);
-    assert_eq!(scene.condition(Kind::Service, "a", "RoutesReady"), "False RevisionNameTaken");
-    assert_eq!(scene.fetch(call("a")), "a-green");
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&App::new("a").revision_name("a-blue"));
+    cluster.deploy(&App::new("a").image("two").revision_name("a-green"));
+    cluster.submit(&App::new("a").image("three").revision_name("a-blue").0);
+    assert_eq!(cluster.condition(Kind::Service, "a", "RoutesReady"), "False RevisionNameTaken");
+    assert_eq!(cluster.fetch(call("a")), "a-green");
 }
 
 #[test]
@@ -145,16 +145,16 @@ fn someone_elses_object_of_the_same_name_is_left_alone() {
         (Kind::Route, route, "RoutesReady"),
         (Kind::KubeService, plain, "RoutesReady"),
     ] {
-        let mut scene = Scene::new();
-        scene.submit(&manifest(kind, "a", spec));
-        let before = scene.object(kind, "a")["spec"].take();
-        scene.submit(&App::new("a").0);
-        assert_eq!(scene.condition(Kind::Service, "a", condition), "False NotOwned", "{kind}");
-        assert_eq!(scene.object(kind, "a")["spec"], before);
+        let mut cluster = TestCluster::new();
+        cluster.submit(&manifest(kind, "a", spec));
+        let before = cluster.object(kind, "a")["spec"].take();
+        cluster.submit(&App::new("a").0);
+        assert_eq!(cluster.condition(Kind::Service, "a", condition), "False NotOwned", "{kind}");
+        assert_eq!(cluster.object(kind, "a")["spec"], before);
 
-        scene.delete(kind, &key("a"));
-        scene.pass(secs(3));
-        assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "True", "{kind}");
+        cluster.delete(kind, &key("a"));
+        cluster.advance(secs(3));
+        assert_eq!(cluster.condition(Kind::Service, "a", "Ready"), "True", "{kind}");
     }
 }
 
@@ -166,44 +166,45 @@ fn a_deleted_child_is_made_again() {
         (Kind::Revision, "a-00001"),
         (Kind::KubeService, "a"),
     ] {
-        let mut scene = Scene::new();
-        scene.deploy(&App::new("a"));
-        scene.delete(kind, &key(name));
-        scene.pass(secs(3));
-        assert_eq!(scene.condition(Kind::Service, "a", "Ready"), "True", "{kind}");
-        assert_eq!(scene.fetch(call("a")), "a-00001");
+        let mut cluster = TestCluster::new();
+        cluster.deploy(&App::new("a"));
+        cluster.delete(kind, &key(name));
+        cluster.advance(secs(3));
+        assert_eq!(cluster.condition(Kind::Service, "a", "Ready"), "True", "{kind}");
+        assert_eq!(cluster.fetch(call("a")), "a-00001");
     }
 }
 
 #[test]
 fn deleting_a_service_takes_its_children_its_pods_and_its_host() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a").with(keys::MIN_SCALE, 1));
-    scene.delete(Kind::Service, &key("a"));
-    scene.pass(secs(2));
-    assert!(Kind::ALL.iter().all(|kind| scene.list(*kind).is_empty()));
-    assert_eq!(scene.pod_ids("a-00001"), []);
-    assert_eq!(scene.fetch(call("a")), "NoRoute");
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&App::new("a").with(keys::MIN_SCALE, 1));
+    cluster.delete(Kind::Service, &key("a"));
+    cluster.advance(secs(2));
+    assert!(Kind::ALL.iter().all(|kind| cluster.list(*kind).is_empty()));
+    assert_eq!(cluster.pod_ids("a-00001"), []);
+    assert_eq!(cluster.fetch(call("a")), "NoRoute");
 }
 
 #[test]
 fn a_service_made_again_at_once_is_verified_afresh() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a"));
-    scene.fetch(call("a"));
-    scene.pass(secs(2));
-    scene.delete(Kind::Service, &key("a"));
-    scene.deploy_asleep(&App::new("a").image("next"));
-    assert_eq!(scene.object(Kind::Revision, "a-00001")["spec"]["containers"][0]["image"], "next");
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&App::new("a"));
+    cluster.fetch(call("a"));
+    cluster.advance(secs(2));
+    cluster.delete(Kind::Service, &key("a"));
+    cluster.deploy_asleep(&App::new("a").image("next"));
+    assert_eq!(cluster.object(Kind::Revision, "a-00001")["spec"]["containers"][0]["image"], "next");
 }
 
 #[test]
 fn whatever_is_written_reads_back_equal() {
-    let mut scene = Scene::new();
-    scene.deploy(&App::new("a").traffic(json!([{"latestRevision": true, "percent": 100, "tag": "new"}])));
-    for (kind, key) in Kind::ALL.iter().flat_map(|kind| scene.list(*kind).into_iter().map(|key| (*kind, key)))
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&App::new("a").traffic(json!([{"latestRevision": true, "percent": 100, "tag": "new"}])));
+    for (kind, key) in
+        Kind::ALL.iter().flat_map(|kind| cluster.list(*kind).into_iter().map(|key| (*kind, key)))
     {
-        let json = scene.get(kind, &key);
+        let json = cluster.get(kind, &key);
         assert_eq!(serde_json::to_value(Object::from_json(json.clone()).unwrap()).unwrap(), json);
     }
 }

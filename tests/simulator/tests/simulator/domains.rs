@@ -1,6 +1,6 @@
 //! DomainMappings and their claims.
 
-use crate::scene::*;
+use crate::test_cluster::*;
 
 const HOST: &str = "shop.example";
 
@@ -9,97 +9,100 @@ fn mapping(name: &str, kind: Kind, target: &str) -> Value {
     manifest(Kind::DomainMapping, name, json!({"ref": reference}))
 }
 
-fn claiming() -> Scene {
-    Scene::with(2, json!({"autocreate-cluster-domain-claims": true}))
+fn claiming() -> TestCluster {
+    TestCluster::with(2, json!({"autocreate-cluster-domain-claims": true}))
 }
 
 #[test]
 fn a_mapping_waits_for_an_administrators_claim_which_outlives_it() {
-    let mut scene = Scene::with(2, json!({"autocreate-cluster-domain-claims": false}));
-    scene.deploy(&App::new("a"));
-    scene.submit(&mapping(HOST, Kind::Service, "a"));
-    assert_eq!(scene.condition(Kind::DomainMapping, HOST, "Ready"), "False DomainAlreadyClaimed");
-    assert_eq!(scene.fetch(Call::to(HOST)), "NoRoute");
+    let mut cluster = TestCluster::with(2, json!({"autocreate-cluster-domain-claims": false}));
+    cluster.deploy(&App::new("a"));
+    cluster.submit(&mapping(HOST, Kind::Service, "a"));
+    assert_eq!(cluster.condition(Kind::DomainMapping, HOST, "Ready"), "False DomainAlreadyClaimed");
+    assert_eq!(cluster.fetch(Call::to(HOST)), "NoRoute");
 
-    scene.submit(&manifest(Kind::ClusterDomainClaim, HOST, json!({"namespace": "default"})));
-    assert_eq!(scene.condition(Kind::DomainMapping, HOST, "Ready"), "True");
-    assert_eq!(scene.status(Kind::DomainMapping, HOST)["url"], "http://shop.example");
-    assert_eq!(scene.fetch(Call::to(HOST)), "a-00001");
+    cluster.submit(&manifest(Kind::ClusterDomainClaim, HOST, json!({"namespace": "default"})));
+    assert_eq!(cluster.condition(Kind::DomainMapping, HOST, "Ready"), "True");
+    assert_eq!(cluster.status(Kind::DomainMapping, HOST)["url"], "http://shop.example");
+    assert_eq!(cluster.fetch(Call::to(HOST)), "a-00001");
 
-    scene.delete(Kind::DomainMapping, &key(HOST));
-    scene.pass(secs(2));
-    assert_eq!(scene.names(Kind::ClusterDomainClaim), [HOST]);
-    assert_eq!(scene.fetch(Call::to(HOST)), "NoRoute");
+    cluster.delete(Kind::DomainMapping, &key(HOST));
+    cluster.advance(secs(2));
+    assert_eq!(cluster.names(Kind::ClusterDomainClaim), [HOST]);
+    assert_eq!(cluster.fetch(Call::to(HOST)), "NoRoute");
 }
 
 #[test]
 fn a_host_belongs_to_the_first_namespace_until_its_mapping_goes() {
-    let mut scene = claiming();
+    let mut cluster = claiming();
     let mut rival = App::new("b");
     rival.0["metadata"]["namespace"] = "another".into();
-    scene.deploy(&App::new("a"));
-    scene.deploy(&rival);
-    scene.submit(&mapping(HOST, Kind::Service, "a"));
-    scene.submit(&mapping("another/shop.example", Kind::Service, "b"));
+    cluster.deploy(&App::new("a"));
+    cluster.deploy(&rival);
+    cluster.submit(&mapping(HOST, Kind::Service, "a"));
+    cluster.submit(&mapping("another/shop.example", Kind::Service, "b"));
     assert_eq!(
-        scene.condition(Kind::DomainMapping, "another/shop.example", "Ready"),
+        cluster.condition(Kind::DomainMapping, "another/shop.example", "Ready"),
         "False DomainAlreadyClaimed"
     );
-    assert_eq!(scene.fetch(Call::to(HOST)), "a-00001");
+    assert_eq!(cluster.fetch(Call::to(HOST)), "a-00001");
 
-    scene.delete(Kind::DomainMapping, &key(HOST));
-    scene.pass(secs(2));
-    assert_eq!(scene.condition(Kind::DomainMapping, "another/shop.example", "Ready"), "True");
-    assert_eq!(scene.fetch(Call::to(HOST)), "b-00001");
+    cluster.delete(Kind::DomainMapping, &key(HOST));
+    cluster.advance(secs(2));
+    assert_eq!(cluster.condition(Kind::DomainMapping, "another/shop.example", "Ready"), "True");
+    assert_eq!(cluster.fetch(Call::to(HOST)), "b-00001");
 }
 
 #[test]
 fn a_mapping_cannot_take_a_routes_host() {
-    let mut scene = claiming();
-    scene.deploy(&App::new("a"));
-    scene.deploy(&App::new("b"));
-    scene.submit(&mapping("a.default.test", Kind::Service, "b"));
-    assert_eq!(scene.condition(Kind::DomainMapping, "a.default.test", "Ready"), "False DomainAlreadyClaimed");
-    assert_eq!(scene.fetch(call("a")), "a-00001");
+    let mut cluster = claiming();
+    cluster.deploy(&App::new("a"));
+    cluster.deploy(&App::new("b"));
+    cluster.submit(&mapping("a.default.test", Kind::Service, "b"));
+    assert_eq!(
+        cluster.condition(Kind::DomainMapping, "a.default.test", "Ready"),
+        "False DomainAlreadyClaimed"
+    );
+    assert_eq!(cluster.fetch(call("a")), "a-00001");
 }
 
 #[test]
 fn a_mapping_cannot_take_a_routes_name_inside_the_cluster() {
-    let mut scene = claiming();
-    scene.deploy(&App::new("a"));
-    scene.deploy(&App::new("b"));
+    let mut cluster = claiming();
+    cluster.deploy(&App::new("a"));
+    cluster.deploy(&App::new("b"));
     for name in ["a.default", "a.default.svc"] {
         // The webhook may refuse the name outright.
-        drop(scene.apply(&mapping(name, Kind::Service, "b")));
-        scene.pass(secs(2));
-        assert_eq!(scene.fetch(inside(name)), "a-00001");
+        drop(cluster.apply(&mapping(name, Kind::Service, "b")));
+        cluster.advance(secs(2));
+        assert_eq!(cluster.fetch(inside(name)), "a-00001");
     }
 }
 
 #[test]
 fn a_mapping_opens_a_cluster_local_service_and_follows_its_deploys() {
-    let mut scene = claiming();
-    scene.submit(&mapping(HOST, Kind::Service, "a"));
-    assert_eq!(scene.condition(Kind::DomainMapping, HOST, "Ready"), "False ResolveFailed");
+    let mut cluster = claiming();
+    cluster.submit(&mapping(HOST, Kind::Service, "a"));
+    assert_eq!(cluster.condition(Kind::DomainMapping, HOST, "Ready"), "False ResolveFailed");
     let app = App::new("a").label(keys::VISIBILITY, keys::CLUSTER_LOCAL);
-    scene.deploy(&app);
-    assert_eq!(scene.condition(Kind::DomainMapping, HOST, "Ready"), "True");
-    scene.deploy(&app.image("next"));
-    assert_eq!(scene.fetch(Call::to(HOST)), "a-00002");
+    cluster.deploy(&app);
+    assert_eq!(cluster.condition(Kind::DomainMapping, HOST, "Ready"), "True");
+    cluster.deploy(&app.image("next"));
+    assert_eq!(cluster.fetch(Call::to(HOST)), "a-00002");
 }
 
 #[test]
 fn a_mapping_can_point_at_a_tag_or_at_a_plain_service() {
-    let mut scene = claiming();
-    scene.deploy(&App::new("a"));
+    let mut cluster = claiming();
+    cluster.deploy(&App::new("a"));
     let tagged = json!([{"latestRevision": true, "percent": 100}, {"revisionName": "a-00001", "tag": "old"}]);
-    scene.deploy(&App::new("a").image("next").traffic(tagged));
-    scene.submit(&mapping(HOST, Kind::KubeService, "old-a"));
-    assert_eq!(scene.fetch(Call::to(HOST)), "a-00001");
+    cluster.deploy(&App::new("a").image("next").traffic(tagged));
+    cluster.submit(&mapping(HOST, Kind::KubeService, "old-a"));
+    assert_eq!(cluster.fetch(Call::to(HOST)), "a-00001");
 
     let plain = json!({"clusterIP": "10.1.0.9", "selector": {"app": "x"}, "ports": [{"port": 80}]});
-    scene.submit(&manifest(Kind::KubeService, "plain", plain));
-    scene.submit(&mapping(HOST, Kind::KubeService, "plain"));
-    assert_eq!(scene.condition(Kind::DomainMapping, HOST, "Ready"), "True");
-    assert_eq!(scene.split(&Call::to(HOST)), "shop.example=1");
+    cluster.submit(&manifest(Kind::KubeService, "plain", plain));
+    cluster.submit(&mapping(HOST, Kind::KubeService, "plain"));
+    assert_eq!(cluster.condition(Kind::DomainMapping, HOST, "Ready"), "True");
+    assert_eq!(cluster.split(&Call::to(HOST)), "shop.example=1");
 }

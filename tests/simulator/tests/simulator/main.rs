@@ -15,7 +15,7 @@ mod rollouts;
 mod routing;
 mod sabotage;
 mod scaling;
-mod scene;
 mod seeds;
 mod starting;
 mod stopping;
+mod test_cluster;

@@ -7,30 +7,32 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tidegate_api::{Kind, Object, keys};
-use tidegate_core::{Action, Bulletin, GatewayId, Observation};
+use tidegate_core::{Action, GatewayId, Observation, PeerReport};
 use tidegate_proto::{Endpoint, EndpointId, Report, Update};
 use tidegate_simulator::{Check, Run, Saboteur};
 
-use crate::scene::{App, Scene, call, key, millis, secs};
+use crate::test_cluster::{App, TestCluster, call, key, millis, secs};
 
-const MOST_SEEDS: u64 = 300;
+const MAX_SEEDS: u64 = 300;
 
 /// Some random run ends with this check firing, although the same run passes when left alone.
 fn caught_by<S: Saboteur + 'static>(check: Check, saboteur: impl Fn() -> S) {
-    let fires = |seed: &u64| Run::new(*seed).sabotaged(saboteur()).play().is_err_and(|it| it.check == check);
-    let seed = (0..MOST_SEEDS).find(fires).unwrap_or_else(|| panic!("{check:?} never fires"));
+    let fires = |seed: &u64| {
+        Run::new(*seed).sabotaged(saboteur()).play().is_err_and(|violation| violation.check == check)
+    };
+    let seed = (0..MAX_SEEDS).find(fires).unwrap_or_else(|| panic!("{check:?} never fires"));
     Run::new(seed).play().unwrap();
 }
 
 /// The same for a guard that random runs seldom lean on.
-fn caught_in(check: Check, saboteur: impl Saboteur + 'static, set_up: fn(&mut Scene)) {
-    let play = |mut scene: Scene| {
-        set_up(&mut scene);
-        scene.run_for(secs(100)).map_err(|violation| violation.check)
+fn caught_in(check: Check, saboteur: impl Saboteur + 'static, set_up: fn(&mut TestCluster)) {
+    let play = |mut cluster: TestCluster| {
+        set_up(&mut cluster);
+        cluster.run_for(secs(100)).map_err(|violation| violation.check)
     };
-    let mut sabotaged = Scene::new();
+    let mut sabotaged = TestCluster::new();
     sabotaged.sabotage(Box::new(saboteur));
-    assert_eq!((play(Scene::new()), play(sabotaged)), (Ok(()), Err(check)));
+    assert_eq!((play(TestCluster::new()), play(sabotaged)), (Ok(()), Err(check)));
 }
 
 macro_rules! tampering {
@@ -68,8 +70,12 @@ impl Saboteur for Forger {
     fn observation(&mut self, observation: &mut Observation) {
         match observation {
             Observation::Workload(_, Some(workload)) => {
-                self.marks
-                    .extend(workload.instances.iter().filter_map(|it| Some((it.id.clone(), it.draining?))));
+                self.marks.extend(
+                    workload
+                        .instances
+                        .iter()
+                        .filter_map(|instance| Some((instance.id.clone(), instance.draining?))),
+                );
             }
             Observation::Object(route @ Object::Route(_)) => {
                 let version: u64 = route.meta().resource_version.as_ref().unwrap().parse().unwrap();
@@ -80,13 +86,13 @@ impl Saboteur for Forger {
         }
     }
 
-    fn bulletin(&mut self, bulletin: &mut Bulletin) {
-        let mut json = serde_json::to_value(&*bulletin).unwrap();
+    fn peer_report(&mut self, peer_report: &mut PeerReport) {
+        let mut json = serde_json::to_value(&*peer_report).unwrap();
         json["applied"][self.field] = match self.field {
             "draining" => json!(self.marks),
             _ => self.routes.iter().map(|(id, version)| (id, version.to_string())).collect::<Value>(),
         };
-        *bulletin = serde_json::from_value(json).unwrap();
+        *peer_report = serde_json::from_value(json).unwrap();
     }
 }
 
@@ -97,11 +103,11 @@ fn a_silent_gateway_that_is_hidden_from_the_leader() {
             gateways.remove(&GatewayId("2".into()));
         }
     }
-    caught_in(Check::SilenceIsNeverZero, Observations(hide_the_follower), |scene| {
-        scene.deploy(&App::new("a"));
-        scene.fetch(call("a"));
-        scene.partition(2, secs(200));
-        scene.add_replica();
+    caught_in(Check::SilenceIsNeverZero, Observations(hide_the_follower), |cluster| {
+        cluster.deploy(&App::new("a"));
+        cluster.fetch(call("a"));
+        cluster.partition(2, secs(200));
+        cluster.add_replica();
     });
 }
 
@@ -136,49 +142,51 @@ fn a_scale_write_without_its_precondition() {
 
 #[test]
 fn a_request_that_is_forwarded_after_its_client_left() {
-    struct Deaf;
-    impl Saboteur for Deaf {
+    struct MissedDisconnects;
+    impl Saboteur for MissedDisconnects {
         fn hides_departures(&self) -> bool {
             true
         }
     }
-    caught_by(Check::RequestEndsOnce, || Deaf);
+    caught_by(Check::RequestEndsOnce, || MissedDisconnects);
 }
 
 #[test]
 fn a_request_that_is_sent_again() {
-    struct Eager;
-    impl Saboteur for Eager {
+    struct Resends;
+    impl Saboteur for Resends {
         fn resends(&self) -> bool {
             true
         }
     }
-    caught_in(Check::RequestEndsOnce, Eager, |scene| {
-        scene.deploy(&App::new("a"));
-        scene.send(0, call("a").taking(secs(5)));
-        let pod = scene.pod_ids("a-00001").remove(0);
-        scene.crash(&pod);
+    caught_in(Check::RequestEndsOnce, Resends, |cluster| {
+        cluster.deploy(&App::new("a"));
+        cluster.send(0, call("a").taking(secs(5)));
+        let pod = cluster.pod_ids("a-00001").remove(0);
+        cluster.crash(&pod);
     });
 }
 
 #[test]
 fn inflated_grants() {
     caught_by(Check::HardLimit, || {
-        Updates(|update| endpoints(update).for_each(|it| it.slots = it.slots.map(|slots| slots + 1)))
+        Updates(|update| {
+            endpoints(update).for_each(|endpoint| endpoint.slots = endpoint.slots.map(|slots| slots + 1))
+        })
     });
 }
 
 #[test]
 fn grants_that_never_lapse() {
-    caught_in(Check::HardLimit, Updates(|update| update.slots_until = None), |scene| {
+    caught_in(Check::HardLimit, Updates(|update| update.slots_until = None), |cluster| {
         let app = App::new("a").limit(1).with(keys::MIN_SCALE, 1).with(keys::MAX_SCALE, 1);
-        scene.deploy(&app.spec("timeoutSeconds", 10).with(keys::HOLD_TIMEOUT, "100s"));
-        let cut_off = 1 - scene.leader().unwrap();
-        scene.send(cut_off, call("a"));
-        scene.all_served();
-        scene.partition(cut_off, secs(60));
+        cluster.deploy(&app.spec("timeoutSeconds", 10).with(keys::HOLD_TIMEOUT, "100s"));
+        let cut_off = 1 - cluster.leader().unwrap();
+        cluster.send(cut_off, call("a"));
+        cluster.all_served();
+        cluster.partition(cut_off, secs(60));
         for gateway in [0, 1] {
-            scene.after(secs(40), move |world| _ = world.send(gateway, call("a")));
+            cluster.after(secs(40), move |world| _ = world.send(gateway, call("a")));
         }
     });
 }
@@ -187,10 +195,10 @@ fn grants_that_never_lapse() {
 fn a_quorum_that_is_hidden_from_a_new_leader() {
     /// Once a third gateway is listed, only its scaler can still write the Lease.
     #[derive(Default)]
-    struct Hider {
+    struct HiddenQuorum {
         has_third_gateway: bool,
     }
-    impl Saboteur for Hider {
+    impl Saboteur for HiddenQuorum {
         fn observation(&mut self, observation: &mut Observation) {
             match observation {
                 Observation::Gateways(gateways) => self.has_third_gateway |= gateways.len() == 3,
@@ -199,11 +207,11 @@ fn a_quorum_that_is_hidden_from_a_new_leader() {
             }
         }
     }
-    caught_in(Check::HardLimit, Hider::default(), |scene| {
-        crate::outages::deploy_one_slot(scene);
-        let new = crate::outages::replace_cut_off_pods(scene, secs(200));
+    caught_in(Check::HardLimit, HiddenQuorum::default(), |cluster| {
+        crate::outages::deploy_one_slot(cluster);
+        let new = crate::outages::replace_cut_off_pods(cluster, secs(200));
         for (gateway, at) in [(new, 60), (0, 61)] {
-            scene.after(secs(at), move |world| _ = world.send(gateway, call("a").taking(secs(4))));
+            cluster.after(secs(at), move |world| _ = world.send(gateway, call("a").taking(secs(4))));
         }
     });
 }
@@ -220,11 +228,11 @@ fn an_update_without_its_precondition() {
             object.meta_mut().resource_version = None;
         }
     }
-    caught_in(Check::UsersOwnSpec, Actions(drop_the_version), |scene| {
-        scene.deploy(&App::new("a"));
-        scene.apply(&App::new("a").image("next").0).unwrap();
+    caught_in(Check::UsersOwnSpec, Actions(drop_the_version), |cluster| {
+        cluster.deploy(&App::new("a"));
+        cluster.apply(&App::new("a").image("next").0).unwrap();
         for edit in 0..400 {
-            scene.after(millis(5 * edit), move |world| {
+            cluster.after(millis(5 * edit), move |world| {
                 let note = |revision: &mut Value| {
                     revision["metadata"]["annotations"]["note"] = edit.to_string().into()
                 };
@@ -261,13 +269,13 @@ fn a_status_that_does_not_read_back_as_it_was_written() {
 
 #[test]
 fn a_route_that_is_never_acknowledged() {
-    struct Mute;
-    impl Saboteur for Mute {
-        fn bulletin(&mut self, bulletin: &mut Bulletin) {
-            Forger { field: "routed", ..Forger::default() }.bulletin(bulletin);
+    struct NoAcknowledgements;
+    impl Saboteur for NoAcknowledgements {
+        fn peer_report(&mut self, peer_report: &mut PeerReport) {
+            Forger { field: "routed", ..Forger::default() }.peer_report(peer_report);
         }
     }
-    caught_by(Check::Recovers, || Mute);
+    caught_by(Check::Recovers, || NoAcknowledgements);
 }
 
 #[test]
@@ -279,26 +287,27 @@ fn a_queue_that_is_too_short() {
 
 #[test]
 fn an_idle_slot_that_is_not_reported() {
-    let hush = Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.contended = false));
-    caught_in(Check::NoStrandedSlot, hush, |scene| {
-        scene.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 2).with(keys::MAX_SCALE, 2));
-        scene.set_calm(true);
-        scene.send(0, call("a").taking(millis(1300)));
-        scene.send(1, call("a").taking(secs(10)));
-        scene.after(millis(500), |world| _ = world.send(1, call("a")));
+    let hide_contention =
+        Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.contended = false));
+    caught_in(Check::NoStrandedSlot, hide_contention, |cluster| {
+        cluster.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 2).with(keys::MAX_SCALE, 2));
+        cluster.set_calm(true);
+        cluster.send(0, call("a").taking(millis(1300)));
+        cluster.send(1, call("a").taking(secs(10)));
+        cluster.after(millis(500), |world| _ = world.send(1, call("a")));
     });
 }
 
 #[test]
 fn waiters_whose_age_is_misreported() {
-    let boast =
-        Reports(|report| report.pools.values_mut().for_each(|it| it.oldest_held = secs(10) * it.held));
-    caught_in(Check::NobodyStarves, boast, |scene| {
-        scene.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 1).with(keys::MAX_SCALE, 1));
-        scene.set_calm(true);
+    let exaggerate_waits =
+        Reports(|report| report.pools.values_mut().for_each(|pool| pool.oldest_held = secs(10) * pool.held));
+    caught_in(Check::NobodyStarves, exaggerate_waits, |cluster| {
+        cluster.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 1).with(keys::MAX_SCALE, 1));
+        cluster.set_calm(true);
         for turn in 0..50 {
             let gateway = u32::from(turn == 10);
-            scene.after(millis(40 * turn), move |world| {
+            cluster.after(millis(40 * turn), move |world| {
                 _ = world.send(gateway, call("a").taking(millis(100)))
             });
         }
@@ -320,9 +329,9 @@ fn events_that_never_let_time_pass() {
     fn spin(world: &mut tidegate_simulator::World) {
         world.after(Duration::ZERO, spin);
     }
-    let mut scene = Scene::new();
-    spin(&mut scene);
-    assert_eq!(scene.run_for(secs(1)).unwrap_err().check, Check::Livelock);
+    let mut cluster = TestCluster::new();
+    spin(&mut cluster);
+    assert_eq!(cluster.run_for(secs(1)).unwrap_err().check, Check::Livelock);
 }
 
 #[test]
@@ -332,9 +341,9 @@ fn terminating_pods_that_are_hidden_from_a_budget() {
             workload.instances.retain(|instance| instance.is_live());
         }
     });
-    caught_in(Check::Budget, hide, |scene| {
-        let app = crate::rollouts::on_gpus(scene, 1);
-        scene.apply(&app.image("next").0).unwrap();
+    caught_in(Check::Budget, hide, |cluster| {
+        let app = crate::rollouts::deploy_on_gpus(cluster, 1);
+        cluster.apply(&app.image("next").0).unwrap();
     });
 }
 

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use tidegate_simulator::{Run, Tally};
+use tidegate_simulator::{Run, Stats};
 
 fn play(seeds: Range<u64>) {
-    let mut total = Tally::default();
+    let mut total = Stats::default();
     for seed in seeds {
         match Run::new(seed).play() {
-            Ok(tally) => total += tally,
+            Ok(stats) => total += stats,
             Err(violation) => panic!("seed {seed}: {violation}\nreplay: {}", Run::replay_command(seed)),
         }
     }

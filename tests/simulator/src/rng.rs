@@ -6,32 +6,32 @@ use std::time::Duration;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-pub(crate) struct Dice(Xoshiro256PlusPlus);
+pub(crate) struct SeededRng(Xoshiro256PlusPlus);
 
-impl Dice {
+impl SeededRng {
     pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    pub fn roll(&mut self, range: RangeInclusive<u32>) -> u32 {
+    pub fn range(&mut self, range: RangeInclusive<u32>) -> u32 {
         self.0.random_range(range)
     }
 
-    pub fn percent(&mut self, chance: u32) -> bool {
-        self.roll(1..=100) <= chance
+    pub fn chance(&mut self, chance: u32) -> bool {
+        self.range(1..=100) <= chance
     }
 
-    pub fn time(&mut self, range: &RangeInclusive<Duration>) -> Duration {
+    pub fn duration(&mut self, range: &RangeInclusive<Duration>) -> Duration {
         let micros = range.start().as_micros() as u64..=range.end().as_micros() as u64;
         Duration::from_micros(self.0.random_range(micros))
     }
 
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> Option<T> {
         let last = choices.len().checked_sub(1)?;
-        Some(choices[self.roll(0..=last as u32) as usize].clone())
+        Some(choices[self.range(0..=last as u32) as usize].clone())
     }
 
     pub fn one_of<T: Clone, const N: usize>(&mut self, choices: [T; N]) -> T {
-        choices[self.roll(0..=N as u32 - 1) as usize].clone()
+        choices[self.range(0..=N as u32 - 1) as usize].clone()
     }
 }

@@ -9,7 +9,7 @@ pub use tidegate_api::{Key, Kind, keys};
 use tidegate_proto::EndpointId;
 pub use tidegate_simulator::{App, Call, Image, Outcome, Replica, RequestId, World, millis, secs};
 
-pub struct Scene(World);
+pub struct TestCluster(World);
 
 pub fn key(name: &str) -> Key {
     name.split_once('/')
@@ -37,20 +37,20 @@ pub fn manifest(kind: Kind, name: &str, spec: Value) -> Value {
     json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec})
 }
 
-impl Scene {
+impl TestCluster {
     pub fn new() -> Self {
         Self::with(2, json!({}))
     }
 
     pub fn with(gateways: u32, document: Value) -> Self {
-        let mut scene = Self(World::new(1, settings(document)));
-        scene.tracing = true;
-        (0..gateways).for_each(|_| _ = scene.add_replica());
-        scene.pass(secs(2));
-        scene
+        let mut cluster = Self(World::new(1, settings(document)));
+        cluster.tracing = true;
+        (0..gateways).for_each(|_| _ = cluster.add_replica());
+        cluster.advance(secs(2));
+        cluster
     }
 
-    pub fn pass(&mut self, time: Duration) {
+    pub fn advance(&mut self, time: Duration) {
         self.run_for(time).unwrap();
     }
 
@@ -66,7 +66,7 @@ impl Scene {
     #[track_caller]
     pub fn submit(&mut self, manifest: &Value) {
         self.apply(manifest).unwrap();
-        self.pass(secs(2));
+        self.advance(secs(2));
     }
 
     #[track_caller]
@@ -81,14 +81,15 @@ impl Scene {
     /// Deploys a Service, and waits until its first Revision has no pods.
     pub fn deploy_asleep(&mut self, app: &App) {
         self.deploy(app);
-        self.pass(secs(10));
+        self.advance(secs(10));
         assert_eq!(self.count(&format!("{}-00001", app.0["metadata"]["name"].as_str().unwrap())), 0);
     }
 
     #[track_caller]
     pub fn annotate(&mut self, kind: Kind, name: &str, annotation: &str, value: &str) {
-        self.edit(kind, &key(name), |it| it["metadata"]["annotations"][annotation] = value.into()).unwrap();
-        self.pass(secs(2));
+        self.edit(kind, &key(name), |object| object["metadata"]["annotations"][annotation] = value.into())
+            .unwrap();
+        self.advance(secs(2));
     }
 
     pub fn object(&self, kind: Kind, name: &str) -> Value {
@@ -108,8 +109,11 @@ impl Scene {
     pub fn condition(&self, kind: Kind, name: &str, condition: &str) -> String {
         let object = self.object(kind, name);
         assert_eq!(object["status"]["observedGeneration"], object["metadata"]["generation"]);
-        let found =
-            object["status"]["conditions"].as_array().unwrap().iter().find(|it| it["type"] == condition);
+        let found = object["status"]["conditions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|found| found["type"] == condition);
         let words = ["status", "reason"].into_iter().filter_map(|field| found?[field].as_str());
         Vec::from_iter(words).join(" ")
     }
@@ -155,8 +159,8 @@ impl Scene {
         let rules = Vec::from_iter(self.ready_gateways().into_iter().map(|gateway| self.rule(gateway, call)));
         assert!(rules.iter().all(|rule| *rule == rules[0]), "the gateways differ: {rules:?}");
         let targets = rules[0].iter().flat_map(|rule| &rule.split);
-        let shares =
-            targets.map(|it| format!("{}={}", it.pool.as_str().rsplit('/').next().unwrap(), it.weight));
+        let shares = targets
+            .map(|target| format!("{}={}", target.pool.as_str().rsplit('/').next().unwrap(), target.weight));
         Vec::from_iter(shares).join(" ")
     }
 
@@ -174,7 +178,7 @@ impl Scene {
     }
 }
 
-impl Deref for Scene {
+impl Deref for TestCluster {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -182,7 +186,7 @@ impl Deref for Scene {
     }
 }
 
-impl DerefMut for Scene {
+impl DerefMut for TestCluster {
     fn deref_mut(&mut self) -> &mut World {
         &mut self.0
     }

@@ -1,0 +1,40 @@
+//! The earlier names of public items.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tidegate_api::{Kind, Object};
+
+use crate::model::{Event, ExistingWorkload, PeerReport, SlotGrant};
+use crate::overview::{AppKind, Overview};
+
+/// The earlier name of [`PeerReport`].
+#[deprecated(note = "use `PeerReport`")]
+pub type Bulletin = PeerReport;
+
+/// The earlier name of [`SlotGrant`].
+#[deprecated(note = "use `SlotGrant`")]
+pub type Directive = SlotGrant;
+
+/// The earlier name of [`ExistingWorkload`].
+#[deprecated(note = "use `ExistingWorkload`")]
+pub type Foreign = ExistingWorkload;
+
+/// The earlier name of [`Event`].
+#[deprecated(note = "use `Event`")]
+pub type Notice = Event;
+
+impl Overview {
+    /// The earlier name of [`Self::from_objects`].
+    #[deprecated(note = "use `from_objects`")]
+    pub fn of_objects(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
+        Self::from_objects(objects, now)
+    }
+}
+
+impl AppKind {
+    /// The earlier name of [`Self::from_metadata`].
+    #[deprecated(note = "use `from_metadata`")]
+    pub fn of(kind: Kind, meta: &ObjectMeta) -> Option<Self> {
+        Self::from_metadata(kind, meta)
+    }
+}

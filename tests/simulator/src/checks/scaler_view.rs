@@ -1,0 +1,116 @@
+//! What had reached a scaler, which marks the limits of what the design promises.
+//!
+//! It is taken from the deliveries themselves: never from the engine, and ahead of any saboteur.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tidegate_api::Key;
+use tidegate_proto::EndpointId;
+
+use crate::{Replica, World, secs};
+
+/// A gateway that is unready and has not been heard for this long is presumed dead.
+const DEAD_AFTER: Duration = secs(30);
+/// A longer pause between two reports is a silence.
+pub(super) const SILENT_AFTER: Duration = secs(3);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ScalerView {
+    /// The gateways that it had heard or its watch had listed, less those that it was free to take for dead.
+    pub(super) gateways: BTreeSet<Replica>,
+    /// The pods that it had seen and that were not being deleted, and whether each was ready.
+    pub(super) pods: BTreeMap<EndpointId, bool>,
+    /// For a scale write: the budget that it had seen for that Revision, and every Revision's count.
+    pub(super) budget: Option<u64>,
+    pub(super) counts: BTreeMap<Key, u32>,
+}
+
+/// When one scaler has heard from each gateway.
+#[derive(Default)]
+pub(crate) struct Heartbeats(BTreeMap<Replica, Heartbeat>);
+
+#[derive(Clone, Copy)]
+pub(super) struct Heartbeat {
+    pub last: Duration,
+    /// When its last silence ended.
+    pub since: Duration,
+    /// When the gateway that was last heard had started.
+    gateway_started: Option<Duration>,
+}
+
+impl Heartbeats {
+    pub fn record(&mut self, from: Replica, gateway_started: Option<Duration>, now: Duration) {
+        let heartbeat = self.0.entry(from).or_insert(Heartbeat {
+            last: now,
+            since: Duration::ZERO,
+            gateway_started: None,
+        });
+        if now > heartbeat.last + SILENT_AFTER {
+            heartbeat.since = now;
+        }
+        (heartbeat.last, heartbeat.gateway_started) = (now, gateway_started);
+    }
+
+    pub(super) fn get(&self, gateway: Replica) -> Option<Heartbeat> {
+        self.0.get(&gateway).copied()
+    }
+}
+
+impl World {
+    /// Keeps the books that the checks need, after a scaler's step.
+    pub(crate) fn record_step(&mut self, replica: Replica) {
+        let Some(scaler) = self.scalers.get_mut(&replica) else { return };
+        if !scaler.engine.is_leading() {
+            return scaler.heartbeats.0.clear();
+        }
+        // The clock of a gateway that has never been heard starts when the leader learns of it.
+        for member in scaler.cache.members.keys() {
+            scaler.heartbeats.0.entry(*member).or_insert(Heartbeat {
+                last: self.now,
+                since: Duration::ZERO,
+                gateway_started: None,
+            });
+        }
+        for gateway in self.gateways.keys() {
+            if !self.is_awaited(replica, *gateway) {
+                let running = self.cluster.pods.values().flat_map(|pod| &pod.running);
+                self.checks.excused.extend(running.filter(|id| self.requests[**id].gateway == *gateway));
+            }
+        }
+    }
+
+    pub(super) fn scaler_view(&self, replica: Replica) -> ScalerView {
+        let cache = &self.scalers[&replica].cache;
+        ScalerView {
+            gateways: (0..self.cluster.replicas_created)
+                .filter(|gateway| self.is_awaited(replica, *gateway))
+                .collect(),
+            pods: cache
+                .pods
+                .values()
+                .filter(|pod| !pod.deleting)
+                .map(|pod| (pod.id.clone(), pod.ready))
+                .collect(),
+            ..ScalerView::default()
+        }
+    }
+
+    fn is_awaited(&self, scaler: Replica, gateway: Replica) -> bool {
+        let scaler = &self.scalers[&scaler];
+        let started = self.gateways.get(&gateway).map(|gateway| gateway.started);
+        let has_reported = || {
+            started.is_some()
+                && scaler
+                    .heartbeats
+                    .get(gateway)
+                    .is_some_and(|heartbeat| heartbeat.gateway_started == started)
+        };
+        let recent =
+            || scaler.heartbeats.get(gateway).is_none_or(|heartbeat| self.now < heartbeat.last + DEAD_AFTER);
+        match scaler.cache.members.get(&gateway) {
+            Some(ready) => *ready || recent(),
+            None => has_reported() && recent(),
+        }
+    }
+}
