@@ -1,4 +1,7 @@
-//! What an Ingress or a Gateway API route can lead to, as a rule that matches every request.
+//! Resolves the back ends that Ingresses and Gateway API routes name.
+//!
+//! A back end resolves to a rule that matches every request. The caller then adds its own match and filters with
+//! [`behind`].
 
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -17,23 +20,24 @@ use crate::routing::access::AccessRules;
 /// The group of Knative's Services and Routes.
 pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
 
-/// Why there is no rule.
+/// Why a back end could not be resolved.
 #[derive(Debug)]
 pub(crate) enum Unresolved {
-    /// Our watches are behind one another, and the last rule should serve meanwhile.
+    /// The back end refers to an object that our watch has not delivered yet. The previous rule keeps serving.
     Pending,
-    /// A sentence for the owner.
+    /// The back end does not exist or cannot be used. The message is for the route's owner.
     Missing(String),
 }
 
-/// A Knative Service or Route, or one of its tags.
+/// Resolves a Knative Service or Route.
 pub(crate) fn knative(view: &View, key: &Key) -> Result<Rule, Unresolved> {
     let missing =
         || Unresolved::Missing(format!("There is no Knative Service {key}. Create it, or correct the name."));
     route_rule(view, view.get::<Route>(key).ok_or_else(missing)?, None)
 }
 
-/// One port of a Kubernetes Service. That may be a Knative Service's name, which has no other port.
+/// Resolves one port of a Kubernetes Service. If that Service is the alias of a Knative Route, the port is ignored
+/// and the Route's rule is returned.
 pub(crate) fn service<'s>(
     view: &View<'s>,
     key: &Key,
@@ -68,6 +72,8 @@ pub(crate) fn port_rule(view: &View, service: &KubeService, port: &ServicePort) 
     AccessRules::from_annotations(view, &service.metadata).protect(unguarded(view, service, port))
 }
 
+/// The rule for a port without access rules. It leads to the virtual Revision if Tidegate scales the Service's
+/// workload, and otherwise to the Service's endpoints.
 fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     let key = Key::of(&service.metadata);
     let protocol =
@@ -86,7 +92,7 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
             workload.and_then(|workload| workload.foreign.as_ref()?.ports.get(name).copied())
         }
     };
-    // Whatever is wrong with the annotation, the Service's pods still serve.
+    // Falling back to the endpoints keeps the Service reachable even if its `scale-target` is wrong.
     if workload.is_none() || target_port.is_none() {
         return plain;
     }
@@ -105,9 +111,10 @@ fn route_rule(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unr
     rule.ok_or_else(|| Unresolved::Missing(why()))
 }
 
-/// `outer`'s conditions and filters, in front of what `backend` does.
+/// Combines the match and filters of `outer` with the destination of `backend`. The filters of `outer` run first, and
+/// its forwarding options win.
 pub(crate) fn behind(outer: &Rule, mut backend: Rule) -> Rule {
-    // Charts put the same annotations on an Ingress and on its Service, and once is enough.
+    // Helm charts often put the same annotations on an Ingress and on its Service. Each check should run once.
     backend.filters.retain(|filter| !(filter.is_access_rule() && outer.filters.contains(filter)));
     let (own, its) = (&outer.forwarding, backend.forwarding);
     let forwarding = Forwarding {
@@ -124,7 +131,7 @@ pub(crate) fn behind(outer: &Rule, mut backend: Rule) -> Rule {
     }
 }
 
-/// A rule that shares its requests between `branches`, unless only one has any weight.
+/// A rule that splits requests between `branches` by weight, or `None` if every weight is zero.
 pub(crate) fn weighted(mut branches: Vec<(u32, Rule)>) -> Option<Rule> {
     branches.retain(|(weight, _)| *weight > 0);
     let first = &branches.first()?.1;

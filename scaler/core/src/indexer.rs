@@ -1,4 +1,4 @@
-//! The ways to find objects other than by name.
+//! Decides under which secondary indexes the store lists each object.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::gateway::RouteSpec;

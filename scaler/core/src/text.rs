@@ -1,4 +1,4 @@
-//! Figures and callers as they read in a sentence.
+//! Formats durations, counts and callers for the sentences that operators read.
 
 use std::time::Duration;
 

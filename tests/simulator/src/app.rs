@@ -8,7 +8,7 @@ use tidegate_api::keys;
 pub struct App(pub Value);
 
 impl App {
-    /// One with nothing but an image.
+    /// A Service with nothing but an image.
     pub fn new(name: &str) -> Self {
         Self(json!({
             "apiVersion": "serving.knative.dev/v1",

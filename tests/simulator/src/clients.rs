@@ -11,7 +11,7 @@ use crate::{Replica, World, millis};
 
 const REFUSED_CONNECTION_DELAY: Duration = millis(1);
 
-/// A request's place in [`World::requests`].
+/// A request's index in [`World::requests`].
 pub type RequestId = usize;
 
 /// What a client sends. It is a POST, so it must never reach an app twice.
@@ -47,7 +47,7 @@ pub enum Outcome {
 pub struct Request {
     /// Where it arrived.
     pub gateway: Replica,
-    /// When.
+    /// When it arrived.
     pub arrived: Duration,
     /// The pool that it was routed to.
     pub pool: Option<PoolId>,
@@ -55,7 +55,7 @@ pub struct Request {
     pub forwarded: Option<(Duration, EndpointId)>,
     /// How it ended.
     pub outcome: Option<Outcome>,
-    /// When.
+    /// When it ended.
     pub ended: Duration,
     call: Call,
     ticket: Option<Ticket>,
@@ -116,10 +116,14 @@ impl World {
             return self.refuse(id, &Refusal::stopped(stop));
         }
         let mut draw = self.rng.range(1..=rule.split.iter().map(|target| target.weight).sum::<u32>().max(1));
-        let target = rule.split.iter().find(|target| {
-            draw = draw.saturating_sub(target.weight);
-            draw == 0
-        });
+        let mut target = None;
+        for candidate in &rule.split {
+            draw = draw.saturating_sub(candidate.weight);
+            if draw == 0 {
+                target = Some(candidate);
+                break;
+            }
+        }
         let Some(pool) = target.map(|target| target.pool.clone()) else {
             return self.refuse(id, &Refusal::NO_BACKEND);
         };
@@ -137,7 +141,7 @@ impl World {
         self.poll_queue(replica, &pool);
     }
 
-    /// The queue's verdict on a held request.
+    /// Acts on the queue's decision about a held request.
     pub(crate) fn admitted(&mut self, id: RequestId, decision: Result<Slot, Refusal>) {
         self.requests[id].ticket = None;
         match decision {
@@ -160,13 +164,16 @@ impl World {
         {
             pool_queue.queue.connected(&mut slot);
         }
-        self.cluster.pods.entry(endpoint.clone()).and_modify(|pod| pod.running.push(id));
+        if let Some(pod) = self.cluster.pods.get_mut(&endpoint) {
+            pod.running.push(id);
+        }
         let request = &mut self.requests[id];
         let (takes, outcome) = match request.call.takes {
             takes if takes <= slot.timeouts.total => (takes, Outcome::Served),
             _ => (slot.timeouts.total, Outcome::Refused(Refusal::REQUEST_TIMEOUT.reason)),
         };
-        (request.forwarded, request.slot) = (Some((self.now, endpoint)), Some(slot));
+        request.forwarded = Some((self.now, endpoint));
+        request.slot = Some(slot);
         self.after(takes, move |world| {
             if world.requests[id].outcome.is_none() {
                 world.end_request(id, outcome);
@@ -210,7 +217,8 @@ impl World {
         trace!(self, "request {id}: ends as {outcome:?}");
         self.check_ending(id, outcome);
         let request = &mut self.requests[id];
-        (request.outcome, request.ended) = (Some(outcome), self.now);
+        request.outcome = Some(outcome);
+        request.ended = self.now;
         let mut is_error = outcome != Outcome::Served;
         if let Some(pod) = request.forwarded.as_ref().and_then(|(_, pod)| self.cluster.pods.get_mut(pod)) {
             pod.running.retain(|running| *running != id);

@@ -1,4 +1,4 @@
-//! What can befall Tidegate's own pods and the network. Each fault heals by itself.
+//! Faults of Tidegate's own pods and of the network. Each heals by itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -24,7 +24,7 @@ impl Network {
         self.outage_ends.max(self.api_cuts.get(&replica).copied().unwrap_or_default())
     }
 
-    /// Likewise, for two scalers.
+    /// When two scalers can next reach each other.
     pub fn link_returns(&self, a: Replica, b: Replica) -> Duration {
         self.peer_cuts.get(&a).max(self.peer_cuts.get(&b)).copied().unwrap_or_default()
     }
@@ -72,7 +72,7 @@ impl World {
         });
     }
 
-    /// A replica vanishes without a word. Its pod turns unready after `noticed`, and is deleted after `lasts`.
+    /// A replica's node dies without notice. Its pod turns unready after `noticed`, and is deleted after `lasts`.
     pub fn kill_node(&mut self, replica: Replica, noticed: Duration, lasts: Duration) {
         trace!(self, "fault: the node of replica {replica} dies");
         self.network.dead_nodes.insert(replica);
@@ -86,7 +86,7 @@ impl World {
         self.through_api(lasts, move |world| world.set_member(replica, None));
     }
 
-    /// A scaler's process stands still, while its gateway goes on.
+    /// A scaler's process is frozen, while its gateway keeps running.
     pub fn pause_scaler(&mut self, replica: Replica, lasts: Duration) {
         trace!(self, "fault: scaler {replica} is paused for {lasts:?}");
         if let Some(scaler) = self.scalers.get_mut(&replica) {

@@ -1,4 +1,4 @@
-//! The only source of chance.
+//! The simulator's only source of randomness, so that a seed decides a whole run.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -17,8 +17,9 @@ impl SeededRng {
         self.0.random_range(range)
     }
 
-    pub fn chance(&mut self, chance: u32) -> bool {
-        self.range(1..=100) <= chance
+    /// Returns true with a probability of `percent` in 100.
+    pub fn chance(&mut self, percent: u32) -> bool {
+        self.range(1..=100) <= percent
     }
 
     pub fn duration(&mut self, range: &RangeInclusive<Duration>) -> Duration {

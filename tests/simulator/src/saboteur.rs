@@ -1,20 +1,20 @@
-//! Takes a guard away from outside the product, to show that a check notices.
+//! Disables one of the product's safeguards from outside, to show that a check notices.
 
 use tidegate_core::{Action, Observation, PeerReport};
 use tidegate_proto::{Report, Update};
 
 /// Tampers with what the parts tell each other. By default it does nothing.
 pub trait Saboteur {
-    /// On its way to an engine.
+    /// Changes an observation on its way to an engine.
     fn observation(&mut self, _: &mut Observation) {}
 
-    /// On its way from a gateway to its scaler.
+    /// Changes a report on its way from a gateway to its scaler.
     fn report(&mut self, _: &mut Report) {}
 
-    /// On its way from a scaler to its gateway.
+    /// Changes an update on its way from a scaler to its gateway.
     fn update(&mut self, _: &mut Update) {}
 
-    /// On its way to the leader.
+    /// Changes a report on its way to the leader.
     fn peer_report(&mut self, report: &mut PeerReport) {
         #[expect(deprecated, reason = "a saboteur may still override the earlier name")]
         self.bulletin(report);
@@ -24,7 +24,7 @@ pub trait Saboteur {
     #[deprecated(note = "use `peer_report`")]
     fn bulletin(&mut self, _: &mut PeerReport) {}
 
-    /// On its way to the API, which takes a write that names no version as unconditional.
+    /// Changes a write on its way to the API server, which treats a write without a version as unconditional.
     fn action(&mut self, _: &mut Action) {}
 
     /// Whether a gateway misses that the client of a held request has left.

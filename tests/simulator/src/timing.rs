@@ -6,9 +6,9 @@ use std::time::Duration;
 /// Each delay is drawn afresh from its range.
 #[derive(Clone, Debug)]
 pub struct Timing {
-    /// One way between two scalers.
+    /// The one-way delay between two scalers.
     pub link: RangeInclusive<Duration>,
-    /// One way between a scaler and the API server.
+    /// The one-way delay between a scaler and the API server.
     pub api: RangeInclusive<Duration>,
     /// From a change to a watcher's seeing it.
     pub watch: RangeInclusive<Duration>,

@@ -1,4 +1,4 @@
-//! The state of everything, and the timeline of what is yet to happen.
+//! The whole simulated state, and the queue of future events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,11 +27,11 @@ type Callback = Box<dyn FnOnce(&mut World)>;
 
 /// A cluster with Tidegate in it.
 pub struct World {
-    /// It can be changed at any moment.
+    /// The delays and failure rates, which a test may change at any moment.
     pub timing: Timing,
     /// Whether to print what happens.
     pub tracing: bool,
-    /// Everything that the scalers have told users.
+    /// Every Event that the scalers have emitted.
     pub notices: Vec<Event>,
     pub(crate) now: Duration,
     pub(crate) rng: SeededRng,
@@ -86,19 +86,20 @@ impl World {
         self.now
     }
 
-    /// Lets a saboteur loose.
+    /// Installs a saboteur, which tampers with every message from now on.
     pub fn sabotage(&mut self, saboteur: Box<dyn Saboteur>) {
         self.saboteur = saboteur;
     }
 
-    /// Has something happen later.
+    /// Schedules an event.
     pub fn after(&mut self, delay: Duration, event: impl FnOnce(&mut Self) + 'static) {
         self.at(self.now + delay, event);
     }
 
     /// Lets time pass.
     pub fn run_for(&mut self, time: Duration) -> Result<(), Violation> {
-        self.run_until(time, |_| false).map(drop)
+        self.run_until(time, |_| false)?;
+        Ok(())
     }
 
     /// Lets time pass until `done` holds or `limit` is spent, and says whether it holds.

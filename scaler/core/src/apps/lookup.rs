@@ -6,7 +6,8 @@ use tidegate_api::{Key, KubeService, Service, keys};
 
 use crate::engine::View;
 
-/// The metadata of the Service that an object belongs to: Knative's, or the Kubernetes one that it stands in for.
+/// The metadata of the Service that an object belongs to. For a virtual Revision that is its Kubernetes Service, and
+/// for any other object the Knative Service that its label names.
 pub(crate) fn service_of<'s>(view: &View<'s>, meta: &ObjectMeta) -> Option<&'s ObjectMeta> {
     let key = Key::of(meta);
     match scaled::service_of(&key) {
@@ -17,18 +18,15 @@ pub(crate) fn service_of<'s>(view: &View<'s>, meta: &ObjectMeta) -> Option<&'s O
 
 /// The metadata of the Knative Service with this key, or else of the Kubernetes Service that we scale.
 pub(crate) fn app<'s>(view: &View<'s>, key: &Key) -> Option<&'s ObjectMeta> {
-    let knative = view.get::<Service>(key).map(|service| &service.metadata);
-    knative.or_else(|| {
-        Some(
-            &view
-                .get::<KubeService>(key)
-                .filter(|service| ScaleTarget::annotated(service).is_some())?
-                .metadata,
-        )
-    })
+    if let Some(service) = view.get::<Service>(key) {
+        return Some(&service.metadata);
+    }
+    let service = view.get::<KubeService>(key)?;
+    ScaleTarget::annotated(service).is_some().then_some(&service.metadata)
 }
 
-/// Whether this is the virtual Revision of a workload that is no longer to be scaled, and has to be left running.
+/// Whether this is the virtual Revision of a workload whose `scale-target` annotation was removed or changed.
+/// Tidegate must leave such a workload running before it stops managing it.
 pub(crate) fn is_released(view: &View, revision: &Key) -> bool {
     let service = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key));
     service.is_some_and(|service| ScaleTarget::of(service) != ScaleTarget::annotated(service))

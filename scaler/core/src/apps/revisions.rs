@@ -16,10 +16,12 @@ pub(crate) fn revisions_of<'s>(view: &View<'s>, configuration: &Configuration) -
     revisions
 }
 
+/// The name that the user gave the template's Revision, if it is not to be generated.
 pub(crate) fn chosen_name(configuration: &Configuration) -> Option<&str> {
     configuration.spec.template.metadata.name.as_deref().filter(|name| !name.is_empty())
 }
 
+/// The generation of the Configuration that this Revision was created from.
 pub(crate) fn generation(revision: &Revision) -> Option<i64> {
     keys::label(&revision.metadata, keys::CONFIGURATION_GENERATION)?.parse().ok()
 }
@@ -32,13 +34,14 @@ pub(crate) fn is_latest(revision: &Revision, configuration: &Configuration) -> b
     }
 }
 
+/// The values of Knative's `routingState` label. Its `reserve` is unrelated to reserved instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RoutingState {
-    /// No Route has had a say yet.
+    /// No Route has referred to it yet.
     Pending,
     /// Some Route names it.
     Active,
-    /// None does any more.
+    /// No Route names it any more.
     Reserve,
 }
 
@@ -62,11 +65,12 @@ impl RoutingState {
 
 /// Whether the Revision is stopped, by its own annotation or with its Service.
 pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
-    let is_stopped_now = tidegate_api::is_stopped(&revision.metadata)
+    let is_stopped = tidegate_api::is_stopped(&revision.metadata)
         || service_is_stopped(view, &revision.metadata) && !schedule::is_stop_revision(view, revision);
-    is_stopped_now && !lookup::is_released(view, &Key::of(&revision.metadata))
+    is_stopped && !lookup::is_released(view, &Key::of(&revision.metadata))
 }
 
+/// The Revision's autoscaling settings as they apply now, with warm hours taken into account.
 pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
     let limit = Limits::resolve(revision, view.settings()).container_concurrency.unwrap_or(0);
     let none = StringMap::new();

@@ -11,7 +11,7 @@ use crate::engine::View;
 use crate::model::page_id;
 use crate::time::elapsed;
 
-/// How requests treat an app that may be asleep, where that is not as usual.
+/// The app's waiting page and no-wake rules, or `None` if it has neither.
 pub(crate) fn sleep_policy(view: &View, app: &ObjectMeta) -> Option<Sleep> {
     let settings = view.settings();
     let after = settings.sleep.waiting_page_delay;
@@ -23,11 +23,12 @@ pub(crate) fn sleep_policy(view: &View, app: &ObjectMeta) -> Option<Sleep> {
 /// A Service's schedule and its present period. The reconciler runs again whenever that may have changed.
 pub(crate) fn current(view: &View, service: &ObjectMeta) -> Option<(Schedule, Period)> {
     let schedule = Schedule::of(service)?;
-    view.has_elapsed(view.now, elapsed(view.now, schedule.steady_until(view.now)));
+    view.requeue_after(elapsed(view.now, schedule.steady_until(view.now)));
     let period = schedule.period(view.now);
     Some((schedule, period))
 }
 
+/// Whether the Service is stopped by hand, or is outside its opening hours.
 pub(crate) fn is_stopped_now(view: &View, service: &ObjectMeta) -> bool {
     is_stopped(service) || current(view, service).is_some_and(|(_, period)| period == Period::Closed)
 }
@@ -39,7 +40,7 @@ pub(crate) fn is_stop_revision(view: &View, revision: &Revision) -> bool {
     named.is_some() && named == revision.metadata.name.as_deref()
 }
 
-/// Whether the Revision is to serve now in the place of its stopped Service.
+/// Whether the Revision is the `stop-revision` of a Service that is stopped now.
 pub(crate) fn serves_while_stopped(view: &View, revision: &Revision) -> bool {
     is_stop_revision(view, revision)
         && service_of(view, &revision.metadata).is_some_and(|service| is_stopped_now(view, service))
@@ -63,7 +64,8 @@ pub(crate) fn with_warm_hours(view: &View, revision: &Revision, scaling: Scaling
     }
 }
 
-/// What callers are told of a stopped app. Nobody knows when a manual stop will end.
+/// The gateway's reply for a stopped app. It names a reopening time only if the schedule alone stops the app, because
+/// nobody knows when a manual stop will end.
 pub(crate) fn stop_reply(view: &View, app: &ObjectMeta) -> Stop {
     let closed = current(view, app).filter(|(_, period)| *period == Period::Closed && !is_stopped(app));
     let reopens = closed.and_then(|(schedule, _)| {

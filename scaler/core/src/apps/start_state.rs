@@ -1,4 +1,7 @@
-//! What a Revision's status remembers, so that any scaler can carry on from it.
+//! Whether a Revision has ever started, and how often its starts have failed.
+//!
+//! This is stored in the annotations of the Revision's status, so that every scaler sees it and it survives a change
+//! of leader.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,21 +13,21 @@ use crate::engine::View;
 use crate::object::conditions::{ConditionState, HasStatus, READY};
 
 const VERIFIED: &str = "tidegate.dev/verified";
-/// Where a failure's count and time are kept.
+/// The annotations that hold a failure's count and its time.
 const FAILURE: [&str; 2] = ["tidegate.dev/failed-starts", "tidegate.dev/failed-at"];
 const RESERVE_FAILURE: [&str; 2] = ["tidegate.dev/reserved-failed-starts", "tidegate.dev/reserved-failed-at"];
 
-/// However often a start has failed, a request brings about another after this long.
+/// After a failed start, requests are refused for at most this long. The next request then starts it again.
 pub(crate) const MAX_REFUSAL: Duration = Duration::from_secs(30);
-/// And with no request, the next comes after this long.
+/// Without any request, a failed start is retried after at most this long.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct StartState {
     pub stage: Stage,
-    /// The last start failed.
+    /// Set if the last start of its full-size instances failed.
     pub failure: Option<Failure>,
-    /// Likewise for its reserved instances.
+    /// Set if the last start of its reserved instances failed.
     pub reserve_failure: Option<Failure>,
 }
 
@@ -52,7 +55,7 @@ impl StartState {
         let stage = match annotation(VERIFIED) {
             Some("true") => Stage::Verified,
             Some(_) => Stage::Unverified,
-            // Knative made it ready, and keeps no such note.
+            // A Revision that was taken over from Knative has no such annotation, so `Ready` decides.
             None if ConditionState::stored(revision.common(), READY).is_ok() => Stage::Verified,
             None => Stage::Deploying,
         };
@@ -77,6 +80,7 @@ impl StartState {
 }
 
 impl Failure {
+    /// The failure that happens `now`, counted on top of the `earlier` ones.
     pub fn after(earlier: Option<Self>, now: Timestamp) -> Self {
         Self { count: earlier.map_or(1, |failure| failure.count.saturating_add(1)), at: now }
     }

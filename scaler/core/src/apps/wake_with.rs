@@ -1,7 +1,7 @@
-//! `wake-with`: which Revisions are needed by an app that is up, and what stands in an app's way.
+//! The `wake-with` annotation, which keeps an app's dependencies running for as long as the app runs.
 //!
-//! Each dependency looks only at its own dependents. Their counts rise before any instance is ready,
-//! so a whole chain starts together.
+//! Each dependency looks only at the apps that name it directly. An app's replica count rises before any of its
+//! instances is ready, so a whole chain of dependencies starts at the same time.
 
 use std::collections::BTreeSet;
 
@@ -16,12 +16,12 @@ use crate::object::conditions::ConditionState;
 pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
 const DEPENDENCY_STOPPED: &str = "DependencyStopped";
 
-/// Whether the Revision has a share of the traffic of a Service that some app which is up wakes with.
+/// Whether a running app depends on a Service that sends traffic to this Revision.
 pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
     needed_by(view, revision).next().is_some()
 }
 
-/// Those apps.
+/// The running apps that depend on a Service which sends traffic to this Revision.
 pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator<Item = Key> + use<'v> {
     let routes = revisions::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
     let apps = routes.chain(scaled::service_of(revision));
@@ -33,13 +33,13 @@ pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator
     .cloned()
 }
 
-/// The nearest stopped Service among those that the Revision's own needs, directly or not.
+/// The name of the nearest stopped Service that the Revision's Service depends on, directly or indirectly.
 pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
     let service = Key::of(lookup::service_of(view, &revision.metadata)?);
     first_stopped(view, &service).filter(|_| cycle(view, &service).is_none())
 }
 
-/// Refuses a Service that lies on a cycle.
+/// Fails if the Service is part of a dependency cycle.
 pub(crate) fn check(view: &View, service: &Key) -> Result<(), ConditionState> {
     let Some(cycle) = cycle(view, service) else { return Ok(()) };
     let message =
@@ -47,10 +47,12 @@ pub(crate) fn check(view: &View, service: &Key) -> Result<(), ConditionState> {
     Err(ConditionState::failed("DependencyCycle", message))
 }
 
-/// The condition of a Service that has dependencies.
+/// The Service's `DependenciesReady` condition, or `None` if it has no dependencies.
 pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
     let (service, names) = (Key::of(meta), dependencies::of(meta));
-    names.first()?;
+    if names.is_empty() {
+        return None;
+    }
     if let Err(refusal) = check(view, &service) {
         return Some(refusal);
     }
@@ -63,7 +65,7 @@ pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState
         );
         return Some(ConditionState::failed("DependencyMissing", message));
     }
-    // A stop is planned, so the condition stays True. Argo CD calls a Service with any False condition
+    // A stop is intentional, so the condition stays True. Argo CD would call a Service with any False condition
     // Degraded, and one with any Unknown condition Progressing.
     Some(first_stopped(view, &service).map_or_else(ConditionState::ok, |name| {
         ConditionState::ok_because(
@@ -73,12 +75,13 @@ pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState
     }))
 }
 
-/// Whether this is the condition of an app that needs a stopped one. It is True, but its owner should hear of it.
+/// Whether this `DependenciesReady` condition reports a stopped dependency. It is True, but still deserves an Event.
 pub(crate) fn has_stopped_dependency(condition: &ConditionState) -> bool {
     condition.reason == DEPENDENCY_STOPPED
 }
 
-/// Reserved instances do not count, or the dependencies of their app would never sleep.
+/// Whether the app has full-size replicas. Reserved instances never go away, so counting them would keep the app's
+/// dependencies running for ever.
 fn is_up(view: &View, service: &Key) -> bool {
     let revisions = view.keys_by_index(Index::RevisionsByConfiguration(service.clone())).into_iter().cloned();
     revisions
@@ -101,7 +104,7 @@ fn first_stopped(view: &View, service: &Key) -> Option<String> {
         .map(str::to_owned)
 }
 
-/// As a whole, or in every Revision that has a share.
+/// Whether the Route's Service is stopped, or every Revision that gets its traffic is.
 fn is_stopped(view: &View, route: &Route) -> bool {
     let key = Key::of(&route.metadata);
     let shares =

@@ -1,6 +1,4 @@
-//! Knative's pod autoscaler: from load samples to a number of instances.
-//!
-//! Minimum, maximum and the last step to zero are the business of [`crate::revision`].
+//! Knative's algorithm: a stable window and a short panic window, rate limits, and the scale-down delay.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -30,9 +28,10 @@ pub(crate) struct Autoscaler {
     peaks: VecDeque<(Timestamp, u32)>,
 }
 
-/// While it lasts, the count only rises.
+/// Panic mode, which a burst of load starts. While it lasts, the count never falls.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Panic {
+    /// When the load was last above the panic threshold.
     renewed: Timestamp,
     highest: u32,
 }
@@ -48,7 +47,8 @@ pub(crate) struct Snapshot {
 }
 
 impl Autoscaler {
-    /// Takes over `ready` instances whose history is unknown, and keeps them for a window.
+    /// An autoscaler for a Revision that already has `ready` instances. Their past load is unknown, so it starts in
+    /// panic mode if there are several, which keeps them for a whole window.
     pub fn new(ready: u32, now: Timestamp) -> Self {
         Self { panic: (ready > 1).then_some(Panic { renewed: now, highest: ready }), ..Self::default() }
     }
@@ -63,6 +63,7 @@ impl Autoscaler {
         self.burst.record(second, value, seconds(scaling.panic_window));
     }
 
+    /// Returns the number of instances that the recorded load calls for.
     pub fn evaluate(&mut self, snapshot: Snapshot, scaling: &Scaling, now: Timestamp) -> u32 {
         let waking = f64::from(match scaling.metric {
             Metric::Rps => snapshot.waking.min(1),
@@ -86,8 +87,8 @@ impl Autoscaler {
 
         if f64::from(burst) / ready >= scaling.panic_threshold {
             self.panic.get_or_insert(Panic { renewed: now, highest: 0 }).renewed = now;
-        } else {
-            self.panic.take_if(|panic| elapsed(panic.renewed, now) > scaling.window);
+        } else if self.panic.is_some_and(|panic| elapsed(panic.renewed, now) > scaling.window) {
+            self.panic = None;
         }
         let mut count = limited(stable);
         if let Some(panic) = &mut self.panic {
@@ -109,14 +110,16 @@ impl Autoscaler {
     }
 }
 
+/// How many instances it takes to serve `load` at the target utilization.
 pub(crate) fn instances_for(load: f64, scaling: &Scaling) -> u32 {
-    // The margin keeps 21 / (10 * 0.7) from rounding up to 4.
+    // The tiny margin absorbs floating-point error, which would round 21 / (10 * 0.7) up to 4.
     let count = |each: f64| (load / each.max(0.01) * (1.0 - 1e-12)).ceil() as u32;
     let with_headroom = count(scaling.capacity * scaling.utilization);
     if scaling.utilization_is_explicit {
         return with_headroom;
     }
-    // Headroom that nobody asked for must not start a second GPU for a single request.
+    // With a concurrency of 1, the default utilization of 70% would start two instances for one request, which is
+    // costly on GPUs. So the default headroom never yields more instances than there are requests.
     with_headroom.min(count(scaling.capacity.min(1.0)))
 }
 

@@ -33,7 +33,8 @@ impl Window {
         let recent = self.buckets.range(now - length + 1..);
         match aggregation {
             Aggregation::Linear => {
-                // A young window divides by its age, and seconds not reported yet are left out.
+                // A window that is not full yet is averaged over the seconds that it has. The latest seconds are left
+                // out if they have not been reported, or they would count as zero load.
                 let seconds = (last - first + 1).min(length - (now - last)).max(1);
                 let mean = recent.map(|(_, value)| value).sum::<f64>() / seconds as f64;
                 (mean * 1e6).round() / 1e6

@@ -1,7 +1,9 @@
 //! Keeps reconcilers from repeating a write whose effect they have not seen yet.
 //!
-//! Each object and each workload has a lane. After a write, the lane stays closed until the write
-//! has been answered and observed, or until its back-off is over.
+//! The store lags behind the API server, so a reconciler that runs again just after a write would decide on the same
+//! write again. As in the ReplicaSet controller, each write therefore sets an *expectation* on its target, an object
+//! or a workload. Further writes to that target are dropped until the write has been answered and has shown up in the
+//! store, or until its back-off is over if it failed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,18 +16,20 @@ use super::store::Store;
 use crate::model::{Action, Event, Tier, Write, WriteError, WriteId};
 use crate::time::after;
 
-/// How long a watch may take to show a write. Repeating one after that fails on its precondition.
+/// How long to wait for a successful write to show up in the store. Repeating it after that is harmless, because the
+/// repeat fails on its precondition.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const MAX_BACK_OFF: Duration = Duration::from_secs(30);
-/// Requests may be waiting for a workload.
+/// Writes to a workload are retried sooner, because held requests may be waiting for them.
 const MAX_WORKLOAD_BACK_OFF: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Expectations {
     pending: BTreeMap<Target, Expectation>,
+    /// The writes that have no outcome yet, each with the Events to emit if it succeeds.
     in_flight: BTreeMap<WriteId, (Action, Vec<Event>)>,
-    /// Failures in a row, of the lanes that have just reopened or are closed again.
+    /// The number of consecutive failed writes to each target, which sets its back-off.
     failures: BTreeMap<Target, u32>,
     last_id: u64,
 }
@@ -39,14 +43,17 @@ enum Target {
 #[derive(Debug)]
 struct Expectation {
     actions: Vec<Action>,
+    /// How many of the actions have no outcome yet.
     in_flight: usize,
-    /// When it reopens even if nothing has been observed.
+    /// When the expectation ends even if its writes have not been observed.
     deadline: Timestamp,
+    /// The tasks to run again when it ends.
     waiting: BTreeSet<Task>,
 }
 
 impl Expectations {
-    /// Lets through those of a task's actions whose lane is open. The task runs again when its lanes reopen.
+    /// Turns a task's actions into writes, and drops those whose target already has an expectation. Either way, the
+    /// task runs again when the expectations on its targets end.
     pub fn start_writes(
         &mut self,
         task: &Task,
@@ -59,26 +66,25 @@ impl Expectations {
         }
         let mut writes = Vec::new();
         for (target, actions) in by_target {
-            let expectation = self.pending.entry(target).or_insert_with(|| {
-                for action in &actions {
-                    self.last_id += 1;
-                    let id = WriteId(self.last_id);
-                    self.in_flight.insert(id, (action.clone(), events_on_success(action)));
-                    writes.push(Write { id, action: action.clone() });
-                }
-                Expectation {
-                    in_flight: actions.len(),
-                    actions,
-                    deadline: Timestamp::MIN,
-                    waiting: BTreeSet::new(),
-                }
-            });
-            expectation.waiting.insert(task.clone());
+            if let Some(expectation) = self.pending.get_mut(&target) {
+                expectation.waiting.insert(task.clone());
+                continue;
+            }
+            for action in &actions {
+                self.last_id += 1;
+                let id = WriteId(self.last_id);
+                self.in_flight.insert(id, (action.clone(), events_on_success(action)));
+                writes.push(Write { id, action: action.clone() });
+            }
+            let waiting = BTreeSet::from([task.clone()]);
+            let expectation =
+                Expectation { in_flight: actions.len(), actions, deadline: Timestamp::MIN, waiting };
+            self.pending.insert(target, expectation);
         }
         writes
     }
 
-    /// Takes in the answer to a write, and returns what its owner should hear of it.
+    /// Records the outcome of a write, and returns the Events to emit for it.
     pub fn on_outcome(
         &mut self,
         id: WriteId,
@@ -101,13 +107,14 @@ impl Expectations {
         let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(*failures)).min(longest);
         expectation.deadline = expectation.deadline.max(after(now, back_off));
         *failures += 1;
-        // Once is enough to tell of a refusal.
+        // Only the first failure in a row gets an Event, so that retries do not flood the object's owner.
         Vec::from_iter(refusal_event(&action, &error, store).filter(|_| *failures == 1))
     }
 
-    /// Reopens the lanes that are done, and returns the tasks that waited for them.
+    /// Ends the expectations that are met or have expired, and returns the tasks that waited for them.
     pub fn remove_finished(&mut self, store: &Store, now: Timestamp) -> Vec<Task> {
-        // A lane that was not closed again since it last reopened had nothing left to write.
+        // A target that has not been written again since its last expectation ended needed no retry, so its back-off
+        // starts afresh.
         self.failures.retain(|target, _| self.pending.contains_key(target));
         let done = self.pending.extract_if(.., |_, expectation| {
             expectation.in_flight == 0
@@ -140,7 +147,7 @@ impl Target {
     }
 }
 
-/// Whether the world has moved on from the state that an action was decided on.
+/// Whether the store has moved past the state that an action was decided on.
 fn is_outdated(action: &Action, store: &Store) -> bool {
     let has_moved = |revision: &Key, tier: Tier, version: &String| {
         store
@@ -170,8 +177,9 @@ fn is_outdated(action: &Action, store: &Store) -> bool {
     }
 }
 
-/// What to say of a write that was refused. One that was to make an object is told to that object's owner.
-pub(super) fn refusal_event(action: &Action, error: &WriteError, store: &Store) -> Option<Event> {
+/// The Event for a write that the API server refused. An object that could not be created does not exist, so its
+/// owner gets the Event.
+fn refusal_event(action: &Action, error: &WriteError, store: &Store) -> Option<Event> {
     let WriteError::Refused(why) = error else { return None };
     let (about, what) = match action {
         Action::Create(object) => {

@@ -2,6 +2,7 @@
 
 use tidegate_api::{Key, Kind};
 
+/// One entry of a secondary index. It lists the keys of the objects that its variant describes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Index {
     /// The Revisions of a Configuration.
@@ -18,14 +19,15 @@ pub(crate) enum Index {
     SlicesByService(Key),
     /// The objects of one kind that send requests to a back end of this name.
     RoutesByBackend(Kind, Key),
-    /// The Ingresses of a namespace that name the host of a claim.
+    /// The Ingresses that use a host. The key is their namespace and the name of the host's ClusterDomainClaim.
     IngressesByClaim(Key),
-    /// The Ingresses of a namespace, canaries aside, that list a host under `tls`.
+    /// The Ingresses, other than canaries, that list a host under `tls`. The key is their namespace and the host.
     IngressesByTlsHost(Key),
-    /// The Ingresses of a namespace, canaries aside, that have one path of one host.
+    /// The Ingresses, other than canaries, that serve one path of one host in one namespace.
     IngressesByPath(Key),
-    /// The canaries that have it.
+    /// The canary Ingresses for one path of one host in one namespace.
     CanariesByPath(Key),
+    /// The IngressClasses that are marked as the default.
     DefaultIngressClass,
     /// The routes of one kind that name a Gateway as their parent.
     RoutesByGateway(Kind, Key),

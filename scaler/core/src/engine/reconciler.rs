@@ -5,11 +5,15 @@ use tidegate_api::{Key, Kind};
 /// One reconciler for one object.
 pub(crate) type Task = (Reconciler, Key);
 
-/// In the order in which they run: what a request may be waiting for comes first.
+/// Every reconciler, in order of priority: those that a held request may be waiting for run first.
+///
+/// Every scaler runs the `Translate*` ones. `Wake` runs on followers, and all the others on the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reconciler {
     Revision,
+    /// Scales a Revision from zero to one without waiting for the leader.
     Wake,
+    /// Divides a Revision's slots among the gateways.
     Slots,
     TranslatePool,
     TranslateRoute,
@@ -19,13 +23,14 @@ pub(crate) enum Reconciler {
     TranslateGateway,
     TranslateHttpRoute,
     TranslateGrpcRoute,
-    /// It has no object, and the default key.
+    /// Translates the certificates that the settings name. It has no object, and runs with the default key.
     TranslateSettings,
     Route,
     Service,
     Configuration,
     Mapping,
     Claim,
+    /// Labels a Configuration's Revisions with their routing state, and deletes old ones.
     Retention,
     KubeService,
     Ingress,
@@ -37,6 +42,7 @@ pub(crate) enum Reconciler {
 }
 
 impl Reconciler {
+    /// The reconcilers that run for each object of this kind.
     pub fn for_kind(kind: Kind) -> &'static [Self] {
         match kind {
             Kind::Service => &[Self::Service],
@@ -56,12 +62,13 @@ impl Reconciler {
         }
     }
 
-    /// Whether one change can make thousands of these due, none of which a held request is waiting for.
+    /// Whether one change can queue thousands of these tasks. No held request waits for them, so each step runs only
+    /// a few.
     pub fn is_bulk(self) -> bool {
         (Self::TranslateIngress..=Self::TranslateGrpcRoute).contains(&self) || self >= Self::Ingress
     }
 
-    /// The kind of object whose owner it tells of closed routes.
+    /// The kind of its objects, if this reconciler is the one that emits their warnings about blocked routes.
     pub fn warns_about(self) -> Option<Kind> {
         use Reconciler::{
             Configuration, Gateway, GrpcRoute, HttpRoute, KubeService, Mapping, Revision, Route,

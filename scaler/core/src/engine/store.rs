@@ -1,4 +1,4 @@
-//! The last observed state of every object and workload, and the links between them.
+//! The last observed state of every object and workload, with the indexes over them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,9 +20,9 @@ type Indexer = fn(&Object) -> Vec<Index>;
 pub(crate) struct Store {
     pub settings: Arc<Settings>,
     pub workloads: BTreeMap<Key, Workload>,
-    /// Whether each named ConfigMap makes a page. The pages themselves are in the translator.
+    /// Whether each ConfigMap that is named as a page holds a valid one. The translator keeps the pages themselves.
     pub pages: BTreeMap<Key, Result<(), PageError>>,
-    /// The sources that some reconciler reads, each with what it holds once that is known.
+    /// The Secrets and ConfigMaps that some reconciler reads, each with its data once that has been fetched.
     pub sources: BTreeMap<Source, Option<Material>>,
     /// The Kubernetes Service of the gateways' internal listeners, if there is a cluster.
     pub internal_service: Option<Key>,
@@ -59,12 +59,14 @@ impl Store {
         self.indexes.get(index).into_iter().flatten()
     }
 
-    /// Stores or removes an object, and returns the links that it had or has.
+    /// Stores or removes an object. Returns the index entries that listed it before or list it now.
     pub fn set(&mut self, kind: Kind, key: &Key, object: Option<Object>) -> Vec<Index> {
         let objects = self.objects.entry(kind).or_default();
         let mut touched = objects.remove(key).map(|old| (self.indexer)(&old)).unwrap_or_default();
         for index in &touched {
-            if self.indexes.get_mut(index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            let Some(keys) = self.indexes.get_mut(index) else { continue };
+            keys.remove(key);
+            if keys.is_empty() {
                 self.indexes.remove(index);
             }
         }
@@ -79,7 +81,7 @@ impl Store {
     }
 }
 
-/// A type of which the world holds objects.
+/// A resource type that the store holds, which lets a view return typed objects.
 pub(crate) trait Stored: Sized {
     const KIND: Kind;
 

@@ -1,7 +1,7 @@
-//! A reconciler's only way to the world and the time.
+//! A reconciler's only access to the store and the clock.
 //!
-//! The view notes what the reconciler reads and which deadlines it checks. The engine runs the reconciler
-//! again when one of those changes or passes, so no reconciler has to say what it depends on.
+//! The view records what the reconciler reads and which deadlines it checks. The work queue runs the reconciler again
+//! when one of those changes or passes, so a reconciler cannot forget a watch or a requeue.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +21,7 @@ use super::store::{Store, Stored};
 use crate::model::Workload;
 use crate::time::after;
 
-/// Something that can change.
+/// An input that a reconciler has read. The reconciler runs again when it changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Dependency {
     Object(Kind, Key),
@@ -30,13 +30,13 @@ pub(crate) enum Dependency {
     Page(Key),
     Source(Source),
     GatewayApiVersion,
-    /// What the gateways report of a pool, as the leader hears it.
+    /// The gateways' reports on a pool, as the leader has received them.
     Load(PoolId),
-    /// What the gateways have applied.
+    /// The routes, drain marks and slot grants that the gateways have acknowledged.
     Acknowledgements,
-    /// Which gateways there are, and which of them are heard.
+    /// Which gateways exist, and which of them are reporting.
     Gateways,
-    /// This gateway's slots in a pool, and whether it holds requests for it.
+    /// The slots of this scaler's own gateway in a pool, and whether it has requests for that pool.
     LocalPool(PoolId),
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct View<'s> {
     pub now: Timestamp,
     dependencies: RefCell<BTreeSet<Dependency>>,
     requeue_at: Cell<Option<Timestamp>>,
-    /// By the UID and the key of their object.
+    /// A cache of parsed nginx annotations, by the UID and the key of their object.
     policies: RefCell<BTreeMap<(String, Key), Rc<Policy>>>,
     /// How many bytes of rules the reconciler has compiled.
     pub compiled_bytes: Cell<usize>,
@@ -78,7 +78,8 @@ impl<'s> View<'s> {
         objects
     }
 
-    /// Whether a linked object passes `test`. While one does, the others do not matter, and are not watched.
+    /// Whether an object under `index` passes `test`. If one does, the reconciler depends on that object alone, so
+    /// changes to the others do not run it again.
     pub fn any_by_index<T: Stored>(&self, index: Index, test: impl Fn(&T) -> bool) -> bool {
         let passes =
             |key: &&Key| self.store.get(T::KIND, key).and_then(T::unwrap).is_some_and(|object| test(object));
@@ -89,7 +90,7 @@ impl<'s> View<'s> {
         found.is_some()
     }
 
-    /// A stored object's nginx annotations, read once however many paths lead to it.
+    /// A stored object's nginx annotations. They are parsed once for each run, however many paths lead to the object.
     pub fn policy(&self, meta: &ObjectMeta) -> Rc<Policy> {
         let Some(uid) = meta.uid.clone() else { return Rc::new(Policy::of(meta)) };
         self.policies
@@ -109,7 +110,8 @@ impl<'s> View<'s> {
         self.store.pages.get(key)
     }
 
-    /// `None` until the back end, which is asked for it because of this very call, has answered.
+    /// The data of a Secret or a ConfigMap. The first call makes the back end fetch and watch it, and the result is
+    /// `None` until it has arrived.
     pub fn secret_data(&self, source: &Source) -> Option<&'s Material> {
         self.depend_on(Dependency::Source(source.clone()));
         self.store.sources.get(source)?.as_ref()
@@ -133,21 +135,30 @@ impl<'s> View<'s> {
         keys
     }
 
-    /// Whether `wait` has gone by since `start`.
+    /// Whether `wait` has passed since `start`. If not, the reconciler runs again when it has.
     pub fn has_elapsed(&self, start: Timestamp, wait: Duration) -> bool {
         let deadline = after(start, wait);
-        if deadline > self.now {
-            self.requeue_at
-                .set(Some(self.requeue_at.get().map_or(deadline, |requeue_at| requeue_at.min(deadline))));
-        }
+        self.requeue(deadline);
         deadline <= self.now
     }
 
+    /// Runs the reconciler again after `wait`, or sooner if something that it has read changes.
+    pub fn requeue_after(&self, wait: Duration) {
+        self.requeue(after(self.now, wait));
+    }
+
+    fn requeue(&self, deadline: Timestamp) {
+        if deadline > self.now && self.requeue_at.get().is_none_or(|earliest| deadline < earliest) {
+            self.requeue_at.set(Some(deadline));
+        }
+    }
+
+    /// Runs the reconciler again when `dependency` changes. Reads through the view do this by themselves.
     pub fn depend_on(&self, dependency: Dependency) {
         self.dependencies.borrow_mut().insert(dependency);
     }
 
-    /// What was read, and the first deadline that has not passed.
+    /// Returns what the reconciler has read, and the earliest of its deadlines that is still ahead.
     pub fn finish(self) -> (BTreeSet<Dependency>, Option<Timestamp>) {
         (self.dependencies.into_inner(), self.requeue_at.get())
     }

@@ -1,4 +1,4 @@
-//! Which reconcilers are due: those whose inputs have changed, and those whose deadline has come.
+//! The queue of tasks to run. A task becomes due when one of its dependencies changes, or when its timer expires.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +10,11 @@ use super::view::Dependency;
 
 #[derive(Debug, Default)]
 pub(crate) struct WorkQueue {
+    /// The tasks to run, in order of priority.
     due: BTreeSet<Task>,
     dependents: BTreeMap<Dependency, BTreeSet<Task>>,
     timers: BTreeSet<(Timestamp, Task)>,
+    /// What each task waits for. This is the reverse of `dependents` and `timers`, and serves to clean them up.
     subscriptions: BTreeMap<Task, (BTreeSet<Dependency>, Option<Timestamp>)>,
 }
 
@@ -25,30 +27,31 @@ impl WorkQueue {
         self.due.extend(Reconciler::for_kind(kind).iter().map(|reconciler| (*reconciler, key.clone())));
     }
 
+    /// Queues every task that has read one of these dependencies.
     pub fn invalidate(&mut self, dependencies: impl IntoIterator<Item = Dependency>) {
         for dependency in dependencies {
             self.due.extend(self.dependents.get(&dependency).into_iter().flatten().cloned());
         }
     }
 
-    /// The reconciler of the next task that is due.
+    /// Queues the tasks whose timers have expired, and returns the reconciler of the next task.
     pub fn peek(&mut self, now: Timestamp) -> Option<Reconciler> {
-        while self.next_timer().is_some_and(|requeue_at| requeue_at <= now) {
-            self.due.extend(self.timers.pop_first().map(|(_, task)| task));
+        while self.next_timer().is_some_and(|expiry| expiry <= now)
+            && let Some((_, task)) = self.timers.pop_first()
+        {
+            self.due.insert(task);
         }
         self.due.first().map(|(reconciler, _)| *reconciler)
     }
 
-    /// Takes that task, and forgets what it was waiting for.
+    /// Takes the next task and drops its subscriptions, which its next run records afresh.
     pub fn pop(&mut self) -> Option<Task> {
         let task = self.due.pop_first()?;
         let (dependencies, requeue_at) = self.subscriptions.remove(&task).unwrap_or_default();
         for dependency in dependencies {
-            if self
-                .dependents
-                .get_mut(&dependency)
-                .is_some_and(|dependents| dependents.remove(&task) && dependents.is_empty())
-            {
+            let Some(dependents) = self.dependents.get_mut(&dependency) else { continue };
+            dependents.remove(&task);
+            if dependents.is_empty() {
                 self.dependents.remove(&dependency);
             }
         }
@@ -58,6 +61,7 @@ impl WorkQueue {
         Some(task)
     }
 
+    /// Queues the task again when one of `dependencies` changes, or at `requeue_at`.
     pub fn subscribe(
         &mut self,
         task: Task,
@@ -67,11 +71,13 @@ impl WorkQueue {
         for dependency in &dependencies {
             self.dependents.entry(dependency.clone()).or_default().insert(task.clone());
         }
-        self.timers.extend(requeue_at.map(|requeue_at| (requeue_at, task.clone())));
+        if let Some(requeue_at) = requeue_at {
+            self.timers.insert((requeue_at, task.clone()));
+        }
         self.subscriptions.insert(task, (dependencies, requeue_at));
     }
 
-    /// The sources that some reconciler reads.
+    /// The Secrets and ConfigMaps that some task depends on.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         let from_first = self.dependents.range(Dependency::Source(Source::Secret(Key::default()))..);
         from_first.map_while(

@@ -8,14 +8,14 @@ use crate::knative::{aliases, hosts};
 use crate::model::{Action, Event};
 use crate::object::metadata::{child_of, is_alive, is_owned_by};
 
-/// Makes the Service's second name, and gives the warnings about its annotations.
+/// Creates the alias of a Service that has a `scale-target`, and returns warnings about the Service's annotations.
 pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
     let Some(service) = view.get::<KubeService>(key).filter(|service| is_alive(&service.metadata)) else {
         return Default::default();
     };
     let findings = Object::from(service.clone()).validate(None, view.settings());
     let warnings = findings.errors.iter().chain(&findings.warnings);
-    // Access rules are reported only where the Service is served.
+    // `manager::warnings` reports on nginx's annotations, and only for a Service that Tidegate routes to.
     let warnings =
         warnings.filter(|finding| !finding.path.contains(tidegate_api::nginx::PREFIX)).map(|finding| {
             let message = format!("{}: {}; {}.", finding.path, finding.message, finding.fix);
@@ -35,7 +35,8 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
     (Vec::from_iter(created.map(|alias| Action::Create(alias.into()))), warnings.collect())
 }
 
-/// The hosts by which pods reach the Service through the gateway. They outlast the annotation, as callers may.
+/// The host names of the Service's alias. They keep working after `scale-target` is removed, because clients may
+/// still use them.
 pub(crate) fn cluster_hosts(view: &View, service: &KubeService) -> Vec<String> {
     let key = alias_key(&Key::of(&service.metadata));
     if !view.get::<KubeService>(&key).is_some_and(|alias| is_owned_by(&alias.metadata, &service.metadata)) {

@@ -1,7 +1,8 @@
-//! A Kubernetes Service whose workload we scale.
+//! The virtual Revision of an existing workload.
 //!
-//! A Revision that exists only in the [`Store`] stands in for the workload, so it is scaled, drained and stopped
-//! by the same reconcilers as any other. That Revision's status is kept in the Service's conditions.
+//! A Kubernetes Service with a `scale-target` gets a Revision that exists only in the [`Store`]. Its workload is thus
+//! scaled, drained and stopped by the same reconcilers as any Knative Revision. The API server never sees that
+//! Revision, so its status is stored in the Service's conditions.
 
 use std::collections::BTreeMap;
 
@@ -23,6 +24,7 @@ use crate::object::conditions::{self, ConditionState, Conditions, HasStatus};
 const START_FAILED: &str = "StartFailed";
 const KPA: &str = "kpa.autoscaling.knative.dev";
 
+/// The virtual Revision of an object, if it is a Kubernetes Service whose workload Tidegate scales.
 pub(crate) fn virtual_revision(object: &Object) -> Option<Object> {
     let Object::KubeService(service) = object else { return None };
     ScaleTarget::of(service)?;
@@ -41,7 +43,7 @@ pub(crate) fn virtual_revision(object: &Object) -> Option<Object> {
     Some(Revision { metadata, status, ..Revision::default() }.into())
 }
 
-/// Turns what was planned for a virtual Revision into writes to its Service.
+/// Turns the status writes of a virtual Revision into writes to its Service. Other actions pass unchanged.
 pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>) -> Vec<Action> {
     let Some(service) = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key)) else {
         return actions;
@@ -52,6 +54,7 @@ pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>)
         && (workload.live().any(Instance::is_usable)
             || workload.cannot_start()
             || workload.back_off().is_some());
+    // A released workload keeps our conditions until it runs again, because they record that we still manage it.
     let is_over = is_released(view, revision) && (is_running || workload.scale.is_none());
     let translated = actions.into_iter().filter_map(|action| match action {
         Action::UpdateStatus(Object::Revision(_)) if is_over => status_update(view, service, BTreeMap::new()),
@@ -63,7 +66,7 @@ pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>)
     translated.collect()
 }
 
-/// What is said of a virtual Revision is said to its Service.
+/// Moves an Event about a virtual Revision to its Service, where users can see it.
 pub(crate) fn redirect_event(event: &mut Event, store: &Store) {
     if let Some(service) =
         scaled::service_of(&event.about.key()).and_then(|key| store.get(Kind::KubeService, &key))
@@ -72,6 +75,7 @@ pub(crate) fn redirect_event(event: &mut Event, store: &Store) {
     }
 }
 
+/// The conditions to store in the Service for this status of its virtual Revision, by their prefixed type.
 fn service_conditions(
     view: &View,
     service: &KubeService,
@@ -92,7 +96,7 @@ fn service_conditions(
     named.map(|(name, condition)| (format!("{CONDITION_PREFIX}{name}"), condition)).chain(managed).collect()
 }
 
-/// The write that makes these our conditions, unless they are already.
+/// The write that replaces Tidegate's conditions in the Service and keeps all others, or `None` if nothing changes.
 fn status_update(
     view: &View,
     service: &KubeService,
@@ -110,6 +114,7 @@ fn status_update(
     Some(Action::UpdateStatus(updated.into()))
 }
 
+/// Reads the virtual Revision's status back from the Service's conditions.
 fn stored_status(service: &KubeService) -> Status {
     let ours = scaled::conditions(service).iter().filter_map(|condition| {
         let name = condition.type_.strip_prefix(CONDITION_PREFIX)?;
@@ -130,7 +135,7 @@ fn stored_status(service: &KubeService) -> Status {
         let mut words = condition.message.split(' ');
         Some(Failure { count: words.next()?.parse().ok()?, at: words.next_back()?.parse().ok()? })
     });
-    // It was running before we came, so there is nothing to verify.
+    // The workload ran before Tidegate took it over, so its first start needs no verification.
     Status {
         annotations: StartState { stage: Stage::Verified, failure, reserve_failure: None }.annotations(),
         ..status

@@ -1,9 +1,10 @@
-//! A Gateway's own address: a Kubernetes Service that leads to ports of its own in the shared pods.
+//! Gives each Gateway an address of its own, through a Kubernetes Service that targets dedicated ports in Tidegate's
+//! pods.
 //!
-//! The Service stands beside those pods, so that Kubernetes keeps its endpoints whoever leads. Its target ports
-//! are the only record of which port is whose.
+//! The Service is in Tidegate's namespace and selects those pods, so Kubernetes maintains its endpoints whichever
+//! scaler leads. Its target ports are the only record of which Gateway owns which port.
 //!
-//! The one Gateway that the setting `shared-gateway` names has ports 80 and 443 of the Service `tidegate` instead.
+//! The Gateway that the setting `shared-gateway` names uses ports 80 and 443 of the Service `tidegate` instead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -22,12 +23,12 @@ use crate::object::metadata::{age_order, child_of};
 
 /// Annotation: the Gateway that a Service is for.
 const GATEWAY: &str = "tidegate.dev/gateway";
-/// Above the pods' fixed ports, and below those that the kernel hands out.
+/// The target ports to allocate from. They lie above the pods' fixed ports and below the kernel's ephemeral ones.
 const TARGETS: Range<u16> = 10_000..30_000;
 /// Kept free for the webhook, since it is the one high port that a private GKE cluster lets the API server reach.
 const WEBHOOK_PORT: u16 = 10_250;
 
-/// The ports of a Gateway's Service, each with the one that it leads to.
+/// Each port of a Gateway's Service with its target port. Any other Service yields none.
 pub(crate) fn targets(service: &KubeService) -> impl Iterator<Item = (u16, u16)> {
     let spec = service.spec.iter().filter(|_| keys::annotation(&service.metadata, GATEWAY).is_some());
     spec.flat_map(|spec| spec.ports.iter().flatten()).filter_map(|port| match port.target_port {
@@ -56,7 +57,8 @@ pub(super) fn shared_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
     fitting.map(|listener| listener.port).collect()
 }
 
-/// The ports that are bound for a Gateway, by those that its listeners name. Where two want one, the older has it.
+/// Maps each listener port of a Gateway to the port that the gateways bind for it. If two Gateways want the same
+/// port, the older one gets it.
 pub(super) fn ports(view: &View, gateway: &Gateway) -> BTreeMap<u16, u16> {
     if view.internal_service().is_none() {
         let is_oldest = |port: &u16| {
@@ -83,7 +85,8 @@ pub(super) fn ports(view: &View, gateway: &Gateway) -> BTreeMap<u16, u16> {
     targets(service).filter(is_oldest).chain(shared).collect()
 }
 
-/// The write that gives the Gateway's Service these ports. It is like the Service `tidegate` in all else.
+/// The write that gives the Gateway's Service the `wanted` ports. Everything else is copied from the Service
+/// `tidegate`.
 pub(super) fn reconcile(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) -> Option<Action> {
     let (public, stored) = (public_service(view)?, service(view, gateway));
     if wanted.is_empty() || stored.is_some_and(|stored| inheritance::has_wrong_class(stored, public)) {
@@ -131,7 +134,7 @@ fn new_service(public: &KubeService, gateway: &Gateway) -> KubeService {
     KubeService { metadata, ..KubeService::default() }
 }
 
-/// The UID tells Gateways of one name in different namespaces apart.
+/// The name includes part of the UID, because Gateways in different namespaces may have the same name.
 fn service_name(gateway: &Gateway) -> String {
     let name = Key::of(&gateway.metadata).name.replace('.', "-");
     format!("gateway-{name:.40}-{}", uid_digits(gateway))
@@ -141,7 +144,8 @@ fn uid_digits(gateway: &Gateway) -> String {
     gateway.metadata.uid.iter().flat_map(|uid| uid.chars()).filter(char::is_ascii_hexdigit).take(12).collect()
 }
 
-/// Each Gateway starts its search elsewhere, since those that are made together cannot see one another's choice.
+/// Finds an unused target port. Gateways that are created together cannot see each other's choice, so each starts its
+/// search at an offset derived from its UID.
 fn free_target(view: &View, gateway: &Gateway, own: &BTreeMap<u16, u16>) -> Option<u16> {
     let start = usize::from_str_radix(&uid_digits(gateway), 16).unwrap_or(0) % TARGETS.len();
     let mut candidates =
@@ -152,8 +156,7 @@ fn free_target(view: &View, gateway: &Gateway, own: &BTreeMap<u16, u16>) -> Opti
 }
 
 fn services_targeting<'s>(view: &View<'s>, target: u16) -> impl Iterator<Item = &'s KubeService> + use<'s> {
-    let internal_service = view.internal_service().map(|internal_service| &internal_service.namespace);
+    let own_namespace = view.internal_service().map(|service| &service.namespace);
     let all = view.by_index::<KubeService>(Index::ServicesByTargetPort(target)).into_iter();
-    all.map(|service| &**service)
-        .filter(move |service| service.metadata.namespace.as_ref() == internal_service)
+    all.map(|service| &**service).filter(move |service| service.metadata.namespace.as_ref() == own_namespace)
 }

@@ -13,10 +13,11 @@ use crate::object::metadata::StringMap;
 /// The Gateway that a parent reference names, if it is ours.
 pub(super) fn parent<'s>(view: &View<'s>, namespace: &str, reference: &ObjectRef) -> Option<&'s Gateway> {
     let is_gateway = reference.group_and_kind(GROUP, "Gateway") == (GROUP, "Gateway");
-    is_gateway.then(|| our_gateway(view, &reference.key(namespace)))?
+    if is_gateway { our_gateway(view, &reference.key(namespace)) } else { None }
 }
 
-/// The listeners that take the route by this reference, each with the names that they have in common.
+/// The listeners that accept the route through this parent reference, each with the host names that both cover. The
+/// error is the route's `Accepted` condition.
 pub(super) fn attach<'g, M: Matching>(
     view: &View,
     route: &AnyRoute<M>,
@@ -33,31 +34,28 @@ where
         .iter()
         .map(|listener| (listener, common_names(listener, &route.spec.hostnames)))
         .collect();
-    let mut keep = |passes: &dyn Fn(&Listener, &[String]) -> bool, reason, message: &str| {
-        chosen.retain(|(listener, names)| passes(listener, names));
-        if chosen.is_empty() { Err(ConditionState::failed(reason, message)) } else { Ok(()) }
-    };
-    keep(
-        &|listener, _| {
-            reference.section_name.as_ref().is_none_or(|name| *name == listener.name)
-                && reference.port.is_none_or(|port| port == listener.port)
-        },
-        "NoMatchingParent",
-        "The Gateway has no listener with this sectionName and port.",
-    )?;
-    keep(
-        &|listener, _| {
-            listeners::kinds(listener).contains(&AnyRoute::<M>::KIND)
-                && admits(view, gateway, listener, &namespace)
-        },
-        "NotAllowedByListeners",
-        "No listener's allowedRoutes takes this kind of route from this namespace.",
-    )?;
-    keep(
-        &|_, names| !names.is_empty(),
-        "NoMatchingListenerHostname",
-        "No listener's hostname covers one of the route's.",
-    )?;
+
+    chosen.retain(|(listener, _)| {
+        reference.section_name.as_ref().is_none_or(|name| *name == listener.name)
+            && reference.port.is_none_or(|port| port == listener.port)
+    });
+    if chosen.is_empty() {
+        let message = "The Gateway has no listener with this sectionName and port.";
+        return Err(ConditionState::failed("NoMatchingParent", message));
+    }
+    chosen.retain(|(listener, _)| {
+        listeners::kinds(listener).contains(&AnyRoute::<M>::KIND)
+            && admits(view, gateway, listener, &namespace)
+    });
+    if chosen.is_empty() {
+        let message = "No listener's allowedRoutes takes this kind of route from this namespace.";
+        return Err(ConditionState::failed("NotAllowedByListeners", message));
+    }
+    chosen.retain(|(_, names)| !names.is_empty());
+    if chosen.is_empty() {
+        let message = "No listener's hostname covers one of the route's.";
+        return Err(ConditionState::failed("NoMatchingListenerHostname", message));
+    }
     Ok(chosen)
 }
 
@@ -80,6 +78,7 @@ where
     children.into_iter().filter(|route| is_attached(route)).count() as u32
 }
 
+/// Whether the listener's `allowedRoutes` accepts routes from this namespace.
 fn admits(view: &View, gateway: &Gateway, listener: &Listener, namespace: &str) -> bool {
     let allowed = &listener.allowed_routes.namespaces;
     match (allowed.from.as_deref().unwrap_or("Same"), &allowed.selector) {
@@ -97,7 +96,7 @@ fn admits(view: &View, gateway: &Gateway, listener: &Listener, namespace: &str) 
     }
 }
 
-/// Of two names that overlap, the narrower.
+/// Intersects a route's host names with the listener's. Where a wildcard covers a name, the narrower one is kept.
 fn common_names(listener: &Listener, asked: &[String]) -> Vec<String> {
     let own = listeners::section(listener);
     let covers = |wide: &str, narrow: &str| {

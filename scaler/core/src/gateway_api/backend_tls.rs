@@ -1,4 +1,4 @@
-//! A BackendTLSPolicy: the TLS that it asks for towards a Service, and its status.
+//! BackendTLSPolicies: the TLS settings that they give connections to a Service, and their status.
 
 use std::collections::BTreeSet;
 
@@ -17,10 +17,11 @@ use crate::model::Action;
 use crate::object::conditions::{ConditionState, standard};
 use crate::object::metadata::{age_order, is_alive};
 
-/// The most that a status may list.
+/// Gateway API allows a policy's status this many ancestors.
 const MAX_ANCESTORS: usize = 16;
 
-/// `None` if no policy names this port, and `Some(None)` if the one that does cannot be followed.
+/// The TLS settings for a port of a Service. It is `None` if no policy applies, and `Some(None)` if the policy that
+/// applies is invalid, in which case the port must not be reached in cleartext either.
 pub(super) fn for_port(view: &View, service: &Key, port: Option<&str>) -> Option<Option<BackendTls>> {
     let policy = port
         .and_then(|_| effective_policy(view, service, port))
@@ -80,7 +81,7 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
     (!is_settled).then(|| Action::UpdateStatus(updated().into()))
 }
 
-/// The oldest policy that names just this part of the Service.
+/// The oldest policy that targets exactly this port or, if `port` is `None`, the Service as a whole.
 fn effective_policy<'s>(view: &View<'s>, service: &Key, port: Option<&str>) -> Option<&'s BackendTlsPolicy> {
     let policies = view
         .by_index::<BackendTlsPolicy>(Index::TlsPoliciesByService(service.clone()))
@@ -124,10 +125,11 @@ fn check(policy: &BackendTlsPolicy) -> Result<(), ConditionState> {
             "Tidegate checks the hostname alone. Give one, and no subjectAltNames or options.",
         )
     };
-    is_plain.then_some(()).ok_or_else(refusal)
+    if is_plain { Ok(()) } else { Err(refusal()) }
 }
 
-/// The error is Unknown while a ConfigMap is being fetched.
+/// The certificate authorities that a policy trusts. The error is its `ResolvedRefs` condition, which is Unknown
+/// while a ConfigMap or Secret is still being fetched.
 fn trust(view: &View, policy: &BackendTlsPolicy) -> Result<Trust, ConditionState> {
     let (validation, namespace) = (&policy.spec.validation, Key::of(&policy.metadata).namespace);
     if validation.ca_certificate_refs.is_empty()
@@ -151,6 +153,7 @@ fn trust(view: &View, policy: &BackendTlsPolicy) -> Result<Trust, ConditionState
         let data = view.secret_data(&source).ok_or_else(ConditionState::default)?;
         data.shared_authorities(&source).map_err(|why| invalid(format!("{source} {why}.")))
     };
+    // Every reference is read before the first error is returned, so that the back end fetches them all at once.
     let all: Vec<_> = validation.ca_certificate_refs.iter().map(read).collect();
     let bundles = all.into_iter().collect::<Result<Vec<_>, _>>()?;
     if bundles.is_empty() {

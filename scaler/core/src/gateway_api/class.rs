@@ -14,7 +14,7 @@ const SUPPORTED_VERSION: &str = "SupportedVersion";
 /// The releases of Gateway API that are served in full, by their major and minor numbers.
 const SUPPORTED: RangeInclusive<(u32, u32)> = (1, 4)..=(1, 6);
 
-/// In the order that the specification asks for.
+/// The features for `status.supportedFeatures`, sorted by name as the specification requires.
 const FEATURES: [&str; 36] = [
     "BackendTLSPolicy",
     "GRPCRoute",
@@ -71,11 +71,12 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
     let supported = version.map(|version| (SUPPORTED_VERSION, check_version(version)));
     let conditions = [(ACCEPTED, into_state(&check(class)))].into_iter().chain(supported);
     let conditions = standard(conditions, &old.conditions, &class.metadata, view.now);
-    // Older definitions have no such field, or one of another type.
+    // Older CRDs lack `supportedFeatures`, or give it another type.
     let features = if version.is_some_and(is_too_old) { &[][..] } else { &FEATURES };
     let supported_features: Vec<_> = features.iter().map(|&name| Feature { name: name.into() }).collect();
 
-    // If the conditions were stored and the features were not, the API server dropped them, and would again.
+    // If the conditions were stored without the features, the API server pruned that field. Writing it again would
+    // loop for ever.
     let has_features = old.supported_features.is_empty() || old.supported_features == supported_features;
     if has_features && conditions == old.conditions {
         return None;
@@ -117,5 +118,5 @@ fn check(class: &GatewayClass) -> Result<(), ConditionState> {
         "InvalidParameters",
         "Tidegate takes no parameters. Remove spec.parametersRef.",
     );
-    class.spec.parameters_ref.as_ref().map_or(Ok(()), |_| Err(refusal))
+    if class.spec.parameters_ref.is_some() { Err(refusal) } else { Ok(()) }
 }

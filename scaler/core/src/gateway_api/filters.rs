@@ -1,4 +1,4 @@
-//! Gateway API's filters, timeouts and retries, as the gateway's.
+//! Compiles the filters, timeouts and retries of a Gateway API rule.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tidegate_api::gateway::{
 use tidegate_api::names::is_header;
 use tidegate_proto::{Cors, Filter, Forwarding, HeaderEdits, Match, PathEdit, PathMatch, Redirect, Retry};
 
-/// Whoever could edit these could make one message pass for two.
+/// These headers decide where a message ends. A filter that edited them would allow request smuggling.
 const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 const MAX_RETRIES: u32 = 10;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
@@ -52,10 +52,18 @@ pub(super) fn compile(
             }
             "URLRewrite" => {
                 let to = filter.url_rewrite.as_ref().ok_or_else(lacking)?;
-                compiled.extend(to.hostname.clone().map(Filter::RewriteHost));
-                compiled.extend(path(&to.path)?.map(Filter::RewritePath));
+                if let Some(host) = to.hostname.clone() {
+                    compiled.push(Filter::RewriteHost(host));
+                }
+                if let Some(edit) = path(&to.path)? {
+                    compiled.push(Filter::RewritePath(edit));
+                }
             }
-            "RequestMirror" => compiled.extend(mirror(filter.request_mirror.as_ref().ok_or_else(lacking)?)),
+            "RequestMirror" => {
+                if let Some(mirror) = mirror(filter.request_mirror.as_ref().ok_or_else(lacking)?) {
+                    compiled.push(mirror);
+                }
+            }
             "CORS" => compiled.push(Filter::Cors(cors(filter.cors.clone().ok_or_else(lacking)?))),
             other => return Err(format!("Tidegate has no filter of the type {other}; remove it")),
         }
@@ -89,6 +97,7 @@ pub(super) fn forwarding<M: Default>(rule: &RouteRule<M>) -> Result<Forwarding, 
     })
 }
 
+/// How many of every million requests a mirror copies.
 pub(super) fn per_million(mirror: &MirrorFilter) -> u32 {
     let fraction =
         mirror.fraction.as_ref().map(|fraction| (fraction.numerator, fraction.denominator.unwrap_or(100)));

@@ -26,8 +26,8 @@ pub(super) fn served(gateway: &Gateway) -> impl Iterator<Item = &Listener> {
     all.filter(|listener| listeners::check(gateway, listener).is_ok())
 }
 
-/// Only the Gateway's own reconciler reads its status. That counts its routes, so each new route would otherwise have
-/// all the others compiled again.
+/// Whether an update changes nothing but the Gateway's status, which only its own reconciler reads. The status counts
+/// attached routes, so without this check every new route would recompile all the others.
 pub(crate) fn differs_only_in_status(old: &Gateway, new: &Gateway) -> bool {
     let unversioned =
         |meta: &ObjectMeta| ObjectMeta { resource_version: None, managed_fields: None, ..meta.clone() };
@@ -45,7 +45,8 @@ pub(crate) fn compile(view: &View, key: &Key) -> Option<Route> {
         let offered_on = if shared { proto::Listener::Public } else { proto::Listener::Own(number) };
         for source in listeners::certificates(view, gateway, listener).into_iter().flatten() {
             access::offer_certificate(view, &mut route, &source, offered_on, vec![section.clone()]);
-            // On the public listener a wildcard stands for one label, so deeper names need an offer of their own.
+            // On the public listener a wildcard matches one label, but in Gateway API it matches several. Offering
+            // the certificate again, without names, covers the deeper hosts.
             if shared {
                 access::offer_certificate(view, &mut route, &source, offered_on, Vec::new());
             }
@@ -71,13 +72,14 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
 
     let sources =
         served(gateway).flat_map(|listener| listeners::certificates(view, gateway, listener)).flatten();
-    // Counting reads them all, so that they are fetched together.
-    if sources.filter(|source| view.secret_data(source).is_none()).count() == 0 {
+    // The status waits for the certificates. `count` reads every one, where `any` would stop at the first that is
+    // missing, so the back end fetches them all at once.
+    let missing_certificates = sources.filter(|source| view.secret_data(source).is_none()).count();
+    if missing_certificates == 0 {
         let status = Some(status(view, gateway));
-        actions.extend(
-            (status != gateway.status)
-                .then(|| Action::UpdateStatus(Gateway { status, ..gateway.clone() }.into())),
-        );
+        if status != gateway.status {
+            actions.push(Action::UpdateStatus(Gateway { status, ..gateway.clone() }.into()));
+        }
     }
     actions
 }
@@ -88,7 +90,7 @@ fn own_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
     served(gateway).map(|listener| listener.port).filter(|port| !shared.contains(port)).collect()
 }
 
-/// The Gateway's addresses, and the name of a Service that it needs and that has none yet.
+/// The Gateway's addresses, and the key of one of its Services that is still waiting for an address.
 fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
     let mut services = Vec::new();
     if let Some(public) = address::public_service(view)
@@ -97,7 +99,9 @@ fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
         let published = view.settings().network.publish_addresses.clone();
         services.push((public, if published.is_empty() { addresses_of(public) } else { published }));
     }
-    services.extend(address::service(view, gateway).map(|own| (own, addresses_of(own))));
+    if let Some(own) = address::service(view, gateway) {
+        services.push((own, addresses_of(own)));
+    }
 
     let (mut all, mut pending) = (Vec::new(), None);
     for (service, mut addresses) in services {
@@ -110,7 +114,7 @@ fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
     (all, pending)
 }
 
-/// A sentence on those of the Gateway's annotations that its Service does not get, if there are any.
+/// A message that lists the Gateway's annotations which are not copied to its Service, if there are any.
 fn rejected_annotations(view: &View, gateway: &Gateway) -> Option<String> {
     let keys = service_annotations::merge(address::public_service(view)?, gateway, view.settings()).rejected;
     (!keys.is_empty()).then(|| {
@@ -179,15 +183,15 @@ fn listener_status(
     view: &View,
     gateway: &Gateway,
     listener: &Listener,
-    whole: &ConditionState,
+    gateway_programmed: &ConditionState,
     old: &GatewayStatus,
 ) -> ListenerStatus {
     let accepted = listeners::check(gateway, listener);
     let certified = listeners::check_certificates(view, gateway, listener);
     let programmed = match accepted.as_ref().and(certified.as_ref()) {
         Err(fault) => ConditionState::failed("Invalid", &fault.message),
-        Ok(()) if whole.is_ok() => ConditionState::ok(),
-        Ok(()) => ConditionState::failed("Pending", &whole.message),
+        Ok(()) if gateway_programmed.is_ok() => ConditionState::ok(),
+        Ok(()) => ConditionState::failed("Pending", &gateway_programmed.message),
     };
     let conditions = [
         (ACCEPTED, into_state(&accepted)),

@@ -1,4 +1,4 @@
-//! Keeps a Gateway's Service like the Service `tidegate`, through later changes of that one and of the Gateway.
+//! Copies the settings of the Service `tidegate` to a Gateway's Service, and keeps them in step as either changes.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,8 @@ use crate::object::metadata::StringMap;
 const MANAGED: &str = "tidegate.dev/managed-keys";
 const LOAD_BALANCER: &str = "LoadBalancer";
 
-/// What Tidegate has set, and so removes once it is no longer wanted. What others have set stays.
+/// The keys and fields that Tidegate has set. Only these are removed when they are no longer wanted, so that whatever
+/// other controllers have set stays.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Managed {
@@ -28,7 +29,7 @@ pub(super) fn apply(service: &mut KubeService, public: &KubeService, gateway: &G
     let record = keys::annotation(&service.metadata, MANAGED);
     let mut before: Managed = record.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let merged = service_annotations::merge(public, gateway, settings);
-    // A Service with no record yet may still carry what is now overruled.
+    // A Service without the `MANAGED` annotation may still carry keys that are now rejected, so remove those too.
     before.annotations.extend(merged.rejected);
 
     let public = public.spec.clone().unwrap_or_default();
@@ -45,7 +46,7 @@ pub(super) fn apply(service: &mut KubeService, public: &KubeService, gateway: &G
     copy_spec(service.spec.get_or_insert_default(), public, before.source_ranges);
 }
 
-/// The class of a load balancer cannot be changed, so such a Service has to be made again.
+/// Whether the Service must be deleted and created again, because `loadBalancerClass` is immutable.
 pub(super) fn has_wrong_class(service: &KubeService, public: &KubeService) -> bool {
     let (Some(own), Some(public)) = (&service.spec, &public.spec) else { return false };
     is_load_balancer(own)
@@ -58,7 +59,7 @@ fn copy_spec(spec: &mut ServiceSpec, public: ServiceSpec, manages_source_ranges:
     if spec.type_ != public.type_ {
         spec.load_balancer_class = public.load_balancer_class.clone();
     }
-    // Ranges that were put there by hand are a protection, and are not lifted.
+    // Source ranges that someone set by hand protect the Gateway, so they stay unless `public` has its own.
     if manages_source_ranges || public.load_balancer_source_ranges.is_some() || !is_load_balancer(&public) {
         spec.load_balancer_source_ranges = public.load_balancer_source_ranges;
     }

@@ -1,4 +1,4 @@
-//! What is right and wrong with a Gateway's spec, listener by listener.
+//! Validates a Gateway's spec and each of its listeners. A check's error is the condition to report.
 
 use tidegate_api::gateway::{GROUP, Gateway, Listener};
 use tidegate_api::{Key, Kind, Source};
@@ -10,7 +10,7 @@ use crate::routing::access;
 
 const ROUTE_KINDS: [Kind; 2] = [Kind::HttpRoute, Kind::GrpcRoute];
 
-/// Passes a Gateway that can be served at all.
+/// Fails if the Gateway uses a feature that keeps all of it from being served.
 pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), ConditionState> {
     let spec = &gateway.spec;
     let refuse = |reason, message: &str| Err(ConditionState::failed(reason, message));
@@ -37,7 +37,7 @@ pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), ConditionState> {
     }
 }
 
-/// Passes a listener that is served.
+/// Fails if this listener cannot be served.
 pub(super) fn check(gateway: &Gateway, listener: &Listener) -> Result<(), ConditionState> {
     let tls = listener.tls.clone().unwrap_or_default();
     if !is_http(listener) {
@@ -54,7 +54,7 @@ pub(super) fn check(gateway: &Gateway, listener: &Listener) -> Result<(), Condit
     }
 }
 
-/// `Conflicted`, if it holds.
+/// The listener's `Conflicted` condition, if it clashes with another listener on its port.
 pub(super) fn conflict(gateway: &Gateway, listener: &Listener) -> Option<ConditionState> {
     let others = gateway
         .spec
@@ -78,7 +78,7 @@ pub(super) fn has_tls(listener: &Listener) -> bool {
     listener.protocol == "HTTPS"
 }
 
-/// The section of its port that a listener is.
+/// The listener's host name, or `*`. It tells apart the listeners that share a port.
 pub(super) fn section(listener: &Listener) -> &str {
     listener.hostname.as_deref().unwrap_or("*")
 }
@@ -95,7 +95,7 @@ pub(super) fn kinds(listener: &Listener) -> Vec<Kind> {
     ROUTE_KINDS.into_iter().filter(|kind| is_http(listener) && is_asked(kind)).collect()
 }
 
-/// The Secrets that it names, each unless it may not.
+/// The Secret of each of the listener's `certificateRefs`, or the reason why that reference is not allowed.
 pub(super) fn certificates(
     view: &View,
     gateway: &Gateway,
@@ -113,7 +113,7 @@ pub(super) fn certificates(
     sources.collect()
 }
 
-/// Passes a listener that has every certificate that it needs.
+/// Fails if a certificate of the listener is missing, not permitted or invalid.
 pub(super) fn check_certificates(
     view: &View,
     gateway: &Gateway,
@@ -125,12 +125,15 @@ pub(super) fn check_certificates(
             "HTTPS needs a certificate. Name a Secret under tls.certificateRefs.".into(),
         ));
     }
-    let check =
-        |source| access::certificate_fault(view, &source).map_or(Ok(()), |why| Err(invalid_certificate(why)));
-    sources.into_iter().try_for_each(|source| check(source?))
+    for source in sources {
+        if let Some(why) = access::certificate_fault(view, &source?) {
+            return Err(invalid_certificate(why));
+        }
+    }
+    Ok(())
 }
 
-/// Passes a listener that asks for no kind of route that it cannot have.
+/// Fails if `allowedRoutes` names a kind of route that the listener cannot serve.
 pub(super) fn check_kinds(listener: &Listener) -> Result<(), ConditionState> {
     let is_valid = listener.allowed_routes.kinds.len() <= kinds(listener).len();
     let refusal = || {
@@ -139,7 +142,7 @@ pub(super) fn check_kinds(listener: &Listener) -> Result<(), ConditionState> {
             "Tidegate serves HTTPRoute and GRPCRoute. Remove the other kinds.",
         )
     };
-    is_valid.then_some(()).ok_or_else(refusal)
+    if is_valid { Ok(()) } else { Err(refusal()) }
 }
 
 fn is_http(listener: &Listener) -> bool {

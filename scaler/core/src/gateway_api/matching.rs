@@ -1,4 +1,4 @@
-//! The matches of HTTPRoutes and GRPCRoutes, as the gateway's.
+//! Compiles the `matches` of HTTPRoutes and GRPCRoutes.
 
 use std::collections::BTreeSet;
 
@@ -12,15 +12,15 @@ use crate::routing::size_limit::SizeLimit;
 
 const PATTERN: &str = "RegularExpression";
 
-/// What tells the two kinds of route apart.
+/// The match type of HTTPRoute or of GRPCRoute, which is all that differs between the two kinds.
 pub(crate) trait Matching: Clone + Default + Serialize + 'static {
-    /// What the route's back ends speak, whatever their Services say.
+    /// The protocol that this kind of route forces on its back ends, whatever their `appProtocol` says.
     const PROTOCOL: Option<Protocol>;
 
     /// The error says what is wrong, and what to do.
     fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String>;
 
-    /// Covers every path that it might have matched, for when it cannot be compiled.
+    /// A match for every path that this one could have matched. It blocks those paths when compiling fails.
     fn widest_path(&self, is_guarded: bool) -> PathMatch;
 }
 
@@ -75,7 +75,8 @@ impl Matching for GrpcMatch {
             (Some(service), Some(method)) if literal => PathMatch::Exact(format!("/{service}/{method}")),
             (Some(service), None) if literal => PathMatch::Prefix(format!("/{service}")),
             (None, None) => PathMatch::Prefix("/".into()),
-            // A service counts for more than any method does.
+            // Gateway API ranks by the length of the service before that of the method, so only the service sets the
+            // rank.
             _ => PathMatch::Pattern(
                 anchor(&format!("/{}/{}", part(&service), part(&method)), size_limit)?,
                 service.map_or(0, |service| service.len()) + 2,
@@ -99,7 +100,7 @@ impl Matching for GrpcMatch {
     }
 }
 
-/// Only the first match of each name counts.
+/// Compiles header or query matches. Gateway API says that only the first match for each name counts.
 fn values(
     matches: &[ValueMatch],
     normal: fn(&str) -> String,
@@ -118,6 +119,7 @@ fn values(
     compiled.collect()
 }
 
+/// Anchors a regular expression at both ends, and checks that it compiles.
 fn anchor(pattern: &str, size_limit: &SizeLimit) -> Result<String, String> {
     let anchored = format!("^(?:{pattern})$");
     match size_limit.check_pattern(&anchored) {

@@ -6,7 +6,7 @@ use tidegate_api::{Key, Kind};
 use crate::engine::{Index, View};
 use crate::object::conditions::ConditionState;
 
-/// Passes if an object of the kind `from` in `namespace` may refer to `to`, which is of this group and kind.
+/// Fails unless an object of the kind `from` in `namespace` may refer to `to`, which has the given group and kind.
 pub(super) fn check_reference(
     view: &View,
     from: Kind,

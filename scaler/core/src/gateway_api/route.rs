@@ -20,13 +20,13 @@ use crate::routing::size_limit::{self, SizeLimit};
 
 pub(crate) struct Compiled {
     pub route: Route,
-    /// Something that it leads to has not been seen yet.
+    /// A back end refers to an object that has not been observed yet, so the previous route should keep serving.
     pub is_pending: bool,
-    /// Each a reason and a sentence.
+    /// The reason and the message of each warning Event.
     pub warnings: Vec<(&'static str, String)>,
 }
 
-/// `None` if no Gateway of ours serves it.
+/// Compiles the route for every listener that it attaches to. Returns `None` if no Gateway of ours serves it.
 pub(crate) fn compile<M: Matching>(view: &View, route: &AnyRoute<M>) -> Option<Compiled>
 where
     AnyRoute<M>: Stored,
@@ -39,7 +39,9 @@ where
             let port = bound
                 .get(&listener.port)
                 .filter(|_| gateway::served(parent).any(|served| served.name == listener.name));
-            attachments.extend(port.map(|&port| (parent, port, listeners::section(listener), names)));
+            if let Some(&port) = port {
+                attachments.push((parent, port, listeners::section(listener), names));
+            }
         }
     }
     if attachments.is_empty() {
@@ -75,7 +77,7 @@ where
     Some(Compiled { route, is_pending, warnings })
 }
 
-/// Other controllers' entries are left as they are.
+/// Writes the route's status for each parent that is ours, and leaves other controllers' entries as they are.
 pub(crate) fn reconcile<M: Matching>(view: &View, key: &Key) -> Option<Action>
 where
     AnyRoute<M>: Stored + Into<Object>,

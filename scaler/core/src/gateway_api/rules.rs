@@ -16,7 +16,7 @@ use crate::object::conditions::ConditionState;
 use crate::routing::access::AccessRules;
 use crate::routing::size_limit::SizeLimit;
 
-/// A condition's message is limited to 32 KiB.
+/// How many unresolved references a condition lists, since its message may have at most 32 KiB.
 const MAX_REPORTED: usize = 32;
 
 pub(super) struct CompiledRules<'a> {
@@ -24,9 +24,9 @@ pub(super) struct CompiledRules<'a> {
     kind: Kind,
     namespace: String,
     pub rules: Vec<Rule>,
-    /// Something that they lead to has not been seen yet.
+    /// A back end refers to an object that has not been observed yet.
     pub is_pending: bool,
-    /// The references that lead nowhere.
+    /// The `ResolvedRefs` condition of each reference that could not be resolved.
     unresolved: Vec<ConditionState>,
     /// A sentence for each rule that cannot be served as written.
     pub unsupported: Vec<String>,
@@ -34,10 +34,10 @@ pub(super) struct CompiledRules<'a> {
     pub guarded_mirrors: BTreeSet<Key>,
 }
 
-/// What a route's rules are compiled for.
+/// The listener that a route's rules are compiled for.
 #[derive(Clone, Copy)]
 pub(super) struct RuleContext<'a> {
-    /// The section of the port that the listener is.
+    /// The listener's host name, which tells it from others on the same port.
     pub section: Option<&'a str>,
     /// The access rules of the route and of the Gateway.
     pub access_rules: &'a [&'a AccessRules],
@@ -72,7 +72,8 @@ impl<'a> CompiledRules<'a> {
                     Ok(when) => {
                         let when = Match { section: section.clone(), ..when };
                         let compiled = size_limit.admit(&when, || {
-                            // The filter that is missing may be the one that keeps strangers out.
+                            // A rule with an unsupported filter answers with an error. Serving it without that filter
+                            // is unsafe, because the filter may be what restricts access.
                             let compiled = all.rule(rule, &when).unwrap_or_else(|why| {
                                 fault = Some(why);
                                 Rule { when: when.clone(), ..invalid() }
@@ -85,7 +86,8 @@ impl<'a> CompiledRules<'a> {
                     }
                     Err(why) => {
                         fault = Some(why);
-                        // Gateway API drops such a rule, but its requests must not go to a less well guarded one.
+                        // Gateway API says to drop a rule whose match is invalid. If the route has access rules, its
+                        // requests could then reach a rule that has none, so its paths are blocked instead.
                         let is_guarded = access_rules.iter().any(|access_rules| !access_rules.is_empty());
                         if is_guarded || size_limit.is_exceeded() {
                             let path = Some(given.widest_path(is_guarded));
@@ -97,7 +99,9 @@ impl<'a> CompiledRules<'a> {
                     }
                 }
             }
-            all.unsupported.extend(fault.map(|why| format!("Dropped Rule {at}: {why}.")));
+            if let Some(why) = fault {
+                all.unsupported.push(format!("Dropped Rule {at}: {why}."));
+            }
         }
         all
     }
@@ -133,7 +137,8 @@ impl<'a> CompiledRules<'a> {
         Ok(weighted(branches).unwrap_or_else(|| behind(&outer, invalid())))
     }
 
-    /// Copies go to the Revision with the largest share. They would pass no access rule, so a guarded app gets none.
+    /// Compiles a mirror filter. Copies go to the Revision with the largest share. They bypass access rules, so a
+    /// back end that has any gets no copies.
     fn mirror<M: Matching>(&mut self, mirror: &MirrorFilter) -> Option<Filter> {
         let rule = self.backend(&mirror.backend_ref)?;
         if rule.filters.iter().any(Filter::is_access_rule) {
@@ -145,16 +150,20 @@ impl<'a> CompiledRules<'a> {
         Some(Filter::Mirror(Mirror { pool, forwarding, per_million: filters::per_million(mirror) }))
     }
 
+    /// Resolves a back end, or records why that failed.
     fn backend(&mut self, reference: &ObjectRef) -> Option<Rule> {
-        let resolved = self.resolve(reference).and_then(|found| match found {
-            Ok(rule) => Ok(Some(rule)),
-            Err(Unresolved::Missing(why)) => Err(ConditionState::failed("BackendNotFound", why)),
-            Err(Unresolved::Pending) => Ok(None),
-        });
-        self.is_pending |= matches!(resolved, Ok(None));
-        resolved.map_err(|fault| self.unresolved.push(fault)).ok()?
+        match self.resolve(reference) {
+            Ok(Ok(rule)) => return Some(rule),
+            Ok(Err(Unresolved::Pending)) => self.is_pending = true,
+            Ok(Err(Unresolved::Missing(why))) => {
+                self.unresolved.push(ConditionState::failed("BackendNotFound", why))
+            }
+            Err(not_allowed) => self.unresolved.push(not_allowed),
+        }
+        None
     }
 
+    /// The outer error says that the reference is not allowed, and the inner one that its target was not found.
     fn resolve(&self, reference: &ObjectRef) -> Result<Result<Rule, Unresolved>, ConditionState> {
         let (kind, key) = (reference.group_and_kind("", "Service"), reference.key(&self.namespace));
         if !matches!(kind, ("", "Service") | (KNATIVE_GROUP, "Service" | "Route")) {

@@ -1,7 +1,8 @@
-//! The annotations of a Gateway's Service: those of the Service `tidegate`, and the Gateway's own.
+//! Merges the annotations for a Gateway's Service from those of the Service `tidegate` and the Gateway's own.
 //!
-//! Clouds make a load balancer internal by annotation, each with its own, so all are inherited unless they are
-//! known to belong to one Service alone. The Gateway's own come on top, unless they would expose it more.
+//! Every cloud has its own annotations for making a load balancer internal, so a list of those to copy could miss one
+//! and expose the Gateway. All are therefore inherited, except those known to belong to a single Service. The
+//! Gateway's own annotations override them, unless that would expose the Gateway more.
 
 use ipnet::IpNet;
 use tidegate_api::gateway::Gateway;
@@ -9,7 +10,7 @@ use tidegate_api::{KubeService, Settings};
 
 use crate::object::metadata::StringMap;
 
-/// The beginnings of keys that tools and controllers keep for one object.
+/// Prefixes of the keys in which tools and controllers keep their state for one object.
 const BOOKKEEPING: &[&str] = &[
     "argocd.argoproj.io/",
     "cloud.google.com/neg",
@@ -70,7 +71,7 @@ const PER_SERVICE: &[&str] = &[
     "-tls-",
 ];
 
-/// The ends of keys that choose between an internal and a public load balancer.
+/// Suffixes of the keys that choose between an internal and a public load balancer.
 const SCHEME: &[&str] = &[
     "-internal",
     "/internal",
@@ -90,7 +91,7 @@ const SCHEME: &[&str] = &[
 /// The values of those keys that mean public.
 const PUBLIC: &[&str] = &["", "false", "external", "internet", "internet-facing", "public"];
 
-/// The ends of keys that say which clients may connect.
+/// Suffixes of the keys that say which clients may connect.
 const FIREWALL: &[&str] = &[
     "-acl-id",
     "-acl-status",
@@ -106,7 +107,8 @@ const FIREWALL: &[&str] = &[
     "-source-ranges",
 ];
 
-/// The ends of MetalLB's keys for an address and for its pool. It refuses a pair that does not match.
+/// Suffixes of MetalLB's keys for an address and for its pool. MetalLB refuses a pair that does not match, so a
+/// Gateway that sets either inherits neither.
 const ADDRESS: &[&str] = &["/address-pool", "/loadbalancerips"];
 
 pub(super) struct Merged {
@@ -126,7 +128,8 @@ pub(super) fn merge(public: &KubeService, gateway: &Gateway, settings: &Settings
     let has_firewall = !ranges.is_empty() || annotations.keys().any(|key| is_in(FIREWALL, key));
     let (mut own, mut rejected) = (StringMap::new(), Vec::new());
     for (key, value) in &gateway.spec.infrastructure.annotations {
-        // Clouds take a value that they do not know for public, so an inherited one is never replaced.
+        // Clouds treat an unknown value as public, so a Gateway may add a key that says internal, but never change an
+        // inherited one.
         let confirms_internal =
             !annotations.contains_key(key) && ["true", "internal"].contains(&value.as_str());
         let opens_scheme = is_internal && is_in(SCHEME, key) && !confirms_internal;
@@ -177,7 +180,8 @@ fn is_internal(public: &KubeService, annotations: &StringMap) -> bool {
         || matches!(type_, Some("external" | "nlb-ip"))
 }
 
-/// The ranges of clients that `public` admits; none if it names none. The field outranks the annotations.
+/// The client ranges that `public` admits, or an empty list if it restricts none. `loadBalancerSourceRanges` takes
+/// precedence over the annotations.
 fn source_ranges(public: &KubeService, annotations: &StringMap) -> Vec<IpNet> {
     let mut lists =
         public.spec.as_ref().and_then(|spec| spec.load_balancer_source_ranges.clone()).unwrap_or_default();

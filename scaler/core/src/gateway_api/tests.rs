@@ -85,7 +85,9 @@ impl Cluster {
                     Action::Create(object) | Action::Update(object) | Action::UpdateStatus(object) => {
                         self.store(json!(object));
                     }
-                    Action::Delete(object) => _ = self.0.set(object.kind(), &object.key(), None),
+                    Action::Delete(object) => {
+                        self.0.set(object.kind(), &object.key(), None);
+                    }
                     other => panic!("{other:?}"),
                 }
             }

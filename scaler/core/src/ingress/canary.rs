@@ -5,7 +5,7 @@ use tidegate_proto::{Rule, TextMatch};
 
 use crate::backends::weighted;
 
-/// `main` and `canary` have the same conditions.
+/// The rules that divide one path between `main` and `canary`, which must have the same match.
 pub(super) fn rules(config: &Canary, main: Rule, canary: Rule) -> Vec<Rule> {
     let mut rules = Vec::new();
     let mut divert = |header: &str, value, to: &Rule| {
@@ -15,14 +15,14 @@ pub(super) fn rules(config: &Canary, main: Rule, canary: Rule) -> Vec<Rule> {
     };
     let words = [("always", &canary), ("never", &main)];
     if let Some(header) = &config.header {
-        match config
-            .value
-            .clone()
-            .map(TextMatch::Exact)
-            .or_else(|| config.pattern.clone().map(TextMatch::Pattern))
-        {
-            Some(value) => divert(header, value, &canary),
-            None => words.iter().for_each(|(word, to)| divert(header, TextMatch::Exact((*word).into()), to)),
+        if let Some(value) = &config.value {
+            divert(header, TextMatch::Exact(value.clone()), &canary);
+        } else if let Some(pattern) = &config.pattern {
+            divert(header, TextMatch::Pattern(pattern.clone()), &canary);
+        } else {
+            for (word, to) in words {
+                divert(header, TextMatch::Exact(word.into()), to);
+            }
         }
     }
     if let Some(name) = config.cookie.as_deref().map(regex::escape) {
@@ -30,6 +30,10 @@ pub(super) fn rules(config: &Canary, main: Rule, canary: Rule) -> Vec<Rule> {
             divert("cookie", TextMatch::Pattern(format!("(^|;) *{name}={word} *(;|$)")), to);
         }
     }
-    rules.extend(weighted(vec![(config.total.saturating_sub(config.weight), main), (config.weight, canary)]));
+    if let Some(by_weight) =
+        weighted(vec![(config.total.saturating_sub(config.weight), main), (config.weight, canary)])
+    {
+        rules.push(by_weight);
+    }
     rules
 }

@@ -7,7 +7,7 @@ use tidegate_api::{Ingress, IngressClass, Key, keys};
 
 use crate::engine::{Index, View};
 
-/// What an IngressClass names to be served by Tidegate.
+/// The `spec.controller` of the IngressClasses that Tidegate serves.
 const CONTROLLER: &str = "tidegate.dev/ingress-controller";
 
 pub(crate) fn is_ours(view: &View, ingress: &Ingress) -> bool {
@@ -23,7 +23,7 @@ pub(crate) fn is_ours(view: &View, ingress: &Ingress) -> bool {
     }
 }
 
-/// Whether an Ingress of ours has this link.
+/// Whether any Ingress under this index is ours.
 pub(crate) fn any(view: &View, index: Index) -> bool {
     view.any_by_index::<Ingress>(index, |ingress| is_ours(view, ingress))
 }

@@ -1,4 +1,6 @@
-//! An Ingress: whether it is ours, its hosts and certificates, its address, and what its owner must be told.
+//! Compiles an Ingress into virtual hosts: it claims the hosts, offers their certificates and adds their rules.
+
+use std::collections::BTreeSet;
 
 use tidegate_api::nginx::Policy;
 use tidegate_api::{Ingress, Key, Source};
@@ -15,7 +17,9 @@ use crate::routing::{access, claims};
 pub(crate) fn compile(view: &View, ingress: &Ingress) -> Compiled {
     let (mut compiled, refusal) =
         size_limit::within(view, |size_limit| compile_within(view, ingress, size_limit));
-    compiled.warnings.extend(refusal.map(|why| (ROUTE_BLOCKED, why)));
+    if let Some(why) = refusal {
+        compiled.warnings.insert((ROUTE_BLOCKED, why));
+    }
     compiled
 }
 
@@ -23,31 +27,36 @@ fn compile_within(view: &View, ingress: &Ingress, size_limit: &SizeLimit) -> Com
     let (policy, namespace) = (Policy::of(&ingress.metadata), Key::of(&ingress.metadata).namespace);
     let mut out = Compiled::default();
     out.warnings.extend(policy.remarks.iter().filter_map(blocked::warning_for));
-    let mut owned = hosts(ingress);
-    owned.retain(|host| {
-        let refusal = claims::acquire_for_ingress(view, &namespace, host, &mut out.claims).err();
-        let advice = "It is not served from here; the setting shared-hosts would allow that.";
-        out.warnings.extend(
-            refusal
-                .iter()
-                .filter(|refusal| refusal.is_failed())
-                .map(|refusal| ("HostInUse", format!("{} {advice}", refusal.message))),
-        );
-        refusal.is_none()
-    });
+    let mut owned = BTreeSet::new();
+    for host in hosts(ingress) {
+        match claims::acquire_for_ingress(view, &namespace, &host, &mut out.claims) {
+            Ok(()) => {
+                owned.insert(host);
+            }
+            Err(refusal) if refusal.is_failed() => {
+                let advice = "It is not served from here; the setting shared-hosts would allow that.";
+                out.warnings.insert(("HostInUse", format!("{} {advice}", refusal.message)));
+            }
+            // The claim is being created, and this runs again once it exists.
+            Err(_) => {}
+        }
+    }
 
     let routed = routed_hosts(ingress);
-    // A refused Ingress keeps its certificates, so that clients get its 503. Their names have a budget of their own.
+    // An Ingress that exceeds the size limit keeps its certificates, so that clients see its 503 instead of a TLS
+    // error. The certificates' names therefore have a limit of their own.
     let names_limit = SizeLimit::default();
     for entry in tls(ingress).take_while(|_| !names_limit.is_exceeded()) {
         let Some(secret) = &entry.secret_name else { continue };
         let source = Source::Secret(Key::new(&namespace, secret));
-        out.warnings.extend(access::certificate_fault(view, &source).map(|why| ("InvalidCertificate", why)));
+        if let Some(why) = access::certificate_fault(view, &source) {
+            out.warnings.insert(("InvalidCertificate", why));
+        }
         let mut names =
             entry.hosts.clone().unwrap_or_else(|| routed.iter().map(|&host| host.into()).collect());
         names_limit.charge(&names);
         size_limit.charge(&names);
-        // What is offered to a client that names no host is the operator's to say.
+        // Only the operator may choose the default certificate, so an Ingress cannot offer one for every host.
         names.retain(|host| host != ANY_HOST);
         if names.is_empty() {
             let message = format!("{source} is offered for no host. List its hosts under tls.");

@@ -1,5 +1,7 @@
-//! How Ingresses find each other. Each link is as narrow as its question, so that a change to one Ingress
-//! recompiles only those that it bears on, however many share its host.
+//! The indexes by which Ingresses find each other.
+//!
+//! Each index is as narrow as the question that it answers. A change to one Ingress thus recompiles only those that
+//! it affects, however many share its host.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +18,7 @@ pub(super) type PathsByHost<'i> = BTreeMap<&'i str, Vec<&'i HTTPIngressPath>>;
 /// The hosts that an Ingress lists under `tls`.
 pub(super) struct TlsHosts<'i> {
     names: BTreeSet<&'i str>,
-    /// An entry without hosts is for all of the Ingress's.
+    /// Set if a `tls` entry lists no hosts, which makes it apply to all of the Ingress's hosts.
     covers_all: bool,
 }
 
@@ -43,7 +45,7 @@ pub(crate) fn indexes(ingress: &Ingress) -> Vec<Index> {
     indexes
 }
 
-/// Equal for the paths that a canary can share.
+/// The index key of a path. A canary applies to the path of another Ingress that has the same key.
 pub(super) fn path_key(namespace: &str, host: &str, path: &HTTPIngressPath) -> Key {
     Key::new(namespace, format!("{host} {} {}", path.path_type, path.path.as_deref().unwrap_or_default()))
 }

@@ -1,4 +1,4 @@
-//! The paths of an Ingress, and its annotations, as rules.
+//! Compiles the paths of an Ingress, with its annotations, into rules.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,8 @@ use crate::routing::access::AccessRules;
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
 use crate::routing::size_limit::SizeLimit;
 
-/// cert-manager routes a token under this path, in an Ingress of its own or in the app's.
+/// cert-manager serves its HTTP-01 challenges under this path, from an Ingress of its own or from the app's. They are
+/// exempt from redirects and access rules, or no certificate could be issued.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 pub(super) struct Compiler<'a> {
@@ -45,7 +46,9 @@ impl<'a> Compiler<'a> {
         mut out: Compiled,
     ) -> Self {
         let access_rules = AccessRules::from_policy(view, &ingress.metadata, policy);
-        out.warnings.extend(access_rules.fault.clone().map(|why| (ROUTE_BLOCKED, why)));
+        if let Some(why) = access_rules.fault.clone() {
+            out.warnings.insert((ROUTE_BLOCKED, why));
+        }
         let (paths, tls_hosts) = (paths_by_host(ingress), TlsHosts::from_ingress(ingress));
         let namespace = Key::of(&ingress.metadata).namespace;
         Self { view, ingress, policy, size_limit, namespace, paths, tls_hosts, access_rules, out }
@@ -88,9 +91,11 @@ impl<'a> Compiler<'a> {
         rules
     }
 
-    /// A canary has no rules of its own: the Ingress that it shadows serves it.
+    /// Collects the warnings for a canary. It has no rules of its own, because the main Ingress for each path
+    /// compiles them.
     fn check_canary(&mut self, host: &str, paths: &[&HTTPIngressPath]) {
         for path in paths {
+            // Resolving the back end records a warning if it is missing.
             self.backend(&path.backend);
             if !class::any(self.view, Index::IngressesByPath(path_key(&self.namespace, host, path))) {
                 let path = path.path.as_deref().unwrap_or_default();
@@ -102,7 +107,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// The requests that a path is for.
+    /// The match for a path. As in ingress-nginx, `use-regex` or `rewrite-target` makes it a regular expression.
     fn path_match(&mut self, path: &HTTPIngressPath) -> Match {
         let text = path_text(path);
         on_path(match path.path_type.as_str() {
@@ -114,6 +119,8 @@ impl<'a> Compiler<'a> {
         })
     }
 
+    /// The match for a regular expression. One that cannot be used gets a covering match, which `frontend_rule`
+    /// blocks.
     fn pattern(&mut self, text: &str) -> PathMatch {
         let pattern = format!("(?i)^(?:{text})");
         let Err(error) = self.size_limit.check_pattern(&pattern) else {
@@ -140,7 +147,7 @@ impl<'a> Compiler<'a> {
         canary::rules(&policy.canary, main, canary)
     }
 
-    /// The first canary that has this path, and its own entry for it.
+    /// The first canary Ingress for this path, with the canary's own entry for the path.
     fn canary_of(&self, host: &str, path: &HTTPIngressPath) -> Option<(&'a Ingress, &'a HTTPIngressPath)> {
         let canaries =
             self.view.by_index::<Ingress>(Index::CanariesByPath(path_key(&self.namespace, host, path)));
@@ -150,7 +157,7 @@ impl<'a> Compiler<'a> {
         Some((canary, of_host.flat_map(|http| &http.paths).find(is_same)?))
     }
 
-    /// All of a path's rule but its back end.
+    /// A path's match, filters and forwarding options, without its back end.
     fn frontend_rule(&self, text: &str, when: &Match, https: bool) -> Rule {
         let forwarding = self.policy.forwarding.clone();
         let rule = match &when.path {
@@ -184,15 +191,31 @@ impl<'a> Compiler<'a> {
         });
         let affinity = cookie.map(Affinity::Cookie).or_else(|| sticky.hash_by.clone().map(Affinity::Hash));
 
-        let mut filters = Vec::from_iter(https.then_some(Filter::RequireHttps));
-        filters.extend(self.access_rules.by_address.iter().cloned().chain(moved));
-        filters.extend(cors.0.then(|| Filter::Cors(cors.1.clone())));
-        filters.extend((self.policy.body_limit > 0).then_some(Filter::BodyLimit(self.policy.body_limit)));
-        filters.extend(self.access_rules.by_identity.iter().cloned().chain(affinity.map(Filter::Affinity)));
-        filters.extend(self.policy.upstream_host.clone().map(Filter::RewriteHost));
+        let mut filters = Vec::new();
+        if https {
+            filters.push(Filter::RequireHttps);
+        }
+        filters.extend_from_slice(&self.access_rules.by_address);
+        if let Some(redirect) = moved {
+            filters.push(redirect);
+        }
+        if cors.0 {
+            filters.push(Filter::Cors(cors.1.clone()));
+        }
+        if self.policy.body_limit > 0 {
+            filters.push(Filter::BodyLimit(self.policy.body_limit));
+        }
+        filters.extend_from_slice(&self.access_rules.by_identity);
+        if let Some(affinity) = affinity {
+            filters.push(Filter::Affinity(affinity));
+        }
+        if let Some(host) = &self.policy.upstream_host {
+            filters.push(Filter::RewriteHost(host.clone()));
+        }
         filters
     }
 
+    /// Resolves a back end. If that fails, it records why and returns a rule that answers with an error.
     fn backend(&mut self, backend: &IngressBackend) -> Rule {
         let key = |name: &str| Key::new(&self.namespace, name);
         let resolved = match (&backend.service, &backend.resource) {
@@ -210,13 +233,14 @@ impl<'a> Compiler<'a> {
             }
             _ => Err(Unresolved::Missing("A resource back end must be a Knative Service or Route.".into())),
         };
-        resolved.unwrap_or_else(|unresolved| {
-            match unresolved {
-                Unresolved::Pending => self.out.is_pending = true,
-                Unresolved::Missing(why) => _ = self.out.warnings.insert(("BackendMissing", why)),
+        match resolved {
+            Ok(rule) => return rule,
+            Err(Unresolved::Pending) => self.out.is_pending = true,
+            Err(Unresolved::Missing(why)) => {
+                self.out.warnings.insert(("BackendMissing", why));
             }
-            Rule::answering(Filter::Unusable(Unusable::NoBackend))
-        })
+        }
+        Rule::answering(Filter::Unusable(Unusable::NoBackend))
     }
 }
 
@@ -236,13 +260,14 @@ fn redirect(location: &str, status: u16) -> Filter {
     Filter::Redirect(Redirect { status, location: Some(location.into()), ..Redirect::default() })
 }
 
+/// The result of compiling one Ingress.
 #[derive(Default)]
 pub(crate) struct Compiled {
     pub route: Route,
-    /// Something that it leads to has not been seen yet.
+    /// A back end refers to an object that has not been observed yet, so the previous route should keep serving.
     pub is_pending: bool,
-    /// The claims that it lacks.
+    /// The writes that create the ClusterDomainClaims which its hosts still need.
     pub claims: Vec<Action>,
-    /// Each a reason and a sentence.
+    /// The reason and the message of each warning Event.
     pub warnings: BTreeSet<(&'static str, String)>,
 }

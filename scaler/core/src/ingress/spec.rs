@@ -28,7 +28,7 @@ pub(super) fn backends(ingress: &Ingress) -> impl Iterator<Item = &IngressBacken
     paths.map(|path| &path.backend).chain(default_backend(ingress))
 }
 
-/// A default back end alone is for every host.
+/// The hosts that the Ingress has rules for. One that has only a default back end serves every host.
 pub(super) fn routed_hosts(ingress: &Ingress) -> BTreeSet<&str> {
     let named: BTreeSet<_> = rules(ingress).map(host_of).collect();
     if named.is_empty() { [ANY_HOST].into() } else { named }

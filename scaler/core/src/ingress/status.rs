@@ -15,7 +15,7 @@ use crate::model::{Action, Event};
 use crate::object::kube_service::{PUBLIC_SERVICE, addresses_of};
 use crate::object::metadata::is_alive;
 
-/// Also gives every warning that holds now.
+/// Returns the writes for an Ingress, and every warning that applies to it now.
 pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
     let Some(ingress) =
         view.get::<Ingress>(key).filter(|ingress| is_alive(&ingress.metadata) && is_ours(view, ingress))
@@ -46,10 +46,9 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
 
 fn addresses(view: &View) -> Vec<IngressLoadBalancerIngress> {
     let mut all = view.settings().network.publish_addresses.clone();
-    if let Some(service) = view
-        .internal_service()
-        .and_then(|internal_service| view.sibling::<KubeService>(internal_service, PUBLIC_SERVICE))
-        .filter(|_| all.is_empty())
+    if let Some(internal) = view.internal_service()
+        && let Some(service) = view.sibling::<KubeService>(internal, PUBLIC_SERVICE)
+        && all.is_empty()
     {
         all = addresses_of(service);
     }

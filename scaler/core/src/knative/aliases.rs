@@ -1,4 +1,4 @@
-//! The Kubernetes Services that make a Route's names resolve to the gateway inside the cluster.
+//! A Route's aliases: the ExternalName Services that make its names resolve to the gateway inside the cluster.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,8 @@ use crate::model::Action;
 use crate::object::conditions::{ConditionState, not_owned};
 use crate::object::metadata::{StringMap, child_of, controller, inherit, is_owned_by};
 
-/// Keeps one alias of `gateway` for the Route and one for each tag in `traffic`; says whether they exist.
+/// Keeps one alias for the Route and one for each tag in `traffic`, all pointing at the Service `gateway`. The
+/// returned condition is True once they all exist.
 pub(super) fn reconcile(
     view: &View,
     route: &Route,
@@ -58,7 +59,7 @@ pub(super) fn reconcile(
 
 fn alias(existing: &KubeService, route: &Route, gateway: &str) -> KubeService {
     let meta = &route.metadata;
-    // Keys are only ever added, because users label these objects too, to make one tag cluster-local.
+    // Users label an alias to make one tag cluster-local, so its labels and annotations are never removed.
     let merged = |own: &Option<StringMap>, inherited: Option<StringMap>| {
         let all: StringMap = own.clone().into_iter().chain(inherited).flatten().collect();
         (!all.is_empty()).then_some(all)
@@ -90,7 +91,7 @@ pub(crate) fn leading_to(gateway: &str) -> ServiceSpec {
     }
 }
 
-/// The Route, and the tag of it, that a Kubernetes Service is the name of.
+/// The Route, and the tag if any, that a Kubernetes Service is an alias of.
 pub(crate) fn aliased<'s>(view: &View<'s>, service: &KubeService) -> Option<(&'s Route, Option<&'s str>)> {
     let (key, owner) = (Key::of(&service.metadata), controller(&service.metadata, Kind::Route)?);
     let route = view.sibling::<Route>(&key, &owner.name)?;

@@ -1,4 +1,4 @@
-//! A Configuration: one Revision for each generation, and which of them is the latest to be ready.
+//! The reconciler of Configurations. It creates a Revision for each generation, and tracks the latest ready one.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
     };
     let mut status = configuration.status.clone().unwrap_or_default();
     let ready = match current_revision(view, key, configuration) {
-        // Status waits for the Revision, because clients fetch whatever it names.
+        // The status is written only once the Revision exists, because clients fetch the Revision that it names.
         Ok(None) => return vec![Action::Create(new_revision(view, configuration).into())],
         Ok(Some(current)) => {
             status.latest_created_revision_name = current.metadata.name.clone();
@@ -52,6 +52,7 @@ pub(super) fn name_taken(revision: &Revision) -> String {
     format!("A different Revision is already called {name:?}. Give the template another name.")
 }
 
+/// The Revision for the current template, or `None` if it has yet to be created. The error is the `Ready` condition.
 fn current_revision<'s>(
     view: &View<'s>,
     key: &Key,
@@ -115,7 +116,7 @@ fn new_revision(view: &View, configuration: &Configuration) -> Revision {
     }
 }
 
-/// Never moves back by itself: only a template that names an earlier Revision does that.
+/// The new `latestReadyRevisionName`. It moves back to an older Revision only if the template names that Revision.
 fn latest_ready(view: &View, configuration: &Configuration, current: &Revision) -> Option<String> {
     let is_ready = |revision: &Revision| ConditionState::stored(revision.common(), READY).is_ok();
     if is_ready(current) {

@@ -1,4 +1,5 @@
-//! A DomainMapping: its claim on the host, what it points at, and whether every gateway serves it.
+//! The reconciler of DomainMappings. It claims the host, resolves the target, and waits for every gateway to serve
+//! it.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -40,7 +41,7 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
     let mut actions = Vec::new();
     let claimed = ConditionState::check(mapping.validate(None, view.settings()))
         .and_then(|()| claim(view, key, &mut actions));
-    let resolved = destination(view, &mapping).map(drop);
+    let resolved = destination(view, &mapping);
     let routed = claimed.is_ok()
         && resolved.is_ok()
         && gateways.serves(view, &mapping_id(key), &stored.metadata, stored.common());
@@ -61,7 +62,9 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
         if mapping.spec.tls.is_some() { "https" } else { &view.settings().network.default_external_scheme };
     let url = Some(format!("{scheme}://{}", key.name));
     let address = Some(Addressable { url: url.clone() });
-    actions.extend(stored.status_update(DomainMappingStatus { common, url, address }));
+    if let Some(update) = stored.status_update(DomainMappingStatus { common, url, address }) {
+        actions.push(update);
+    }
     actions
 }
 
@@ -108,7 +111,8 @@ pub(crate) fn destination<'s>(
     }
 }
 
-/// Without a selector a Service can lead anywhere, other namespaces and the gateway itself included.
+/// Port 80 of the Service's cluster IP. A Service without a selector is refused, because its endpoints could point
+/// anywhere, including other namespaces and the gateway itself.
 fn address_of(service: &KubeService) -> Option<SocketAddr> {
     let spec = service.spec.as_ref()?;
     let ip: IpAddr = spec.cluster_ip.as_ref()?.parse().ok()?;

@@ -12,8 +12,10 @@ pub(crate) fn cluster_host(network: &NetworkSettings, route: &Key, tag: Option<&
     format!("{}.{}.svc.{}", network.tagged_name(&route.name, tag), route.namespace, network.cluster_domain)
 }
 
-/// Whether that name is the Route's own. A tag can spell another Route's name: the owner of the
-/// Kubernetes Service then has it or, where there is none, the Route that is called so.
+/// Whether the [`cluster_host`] of a Route or tag really belongs to that Route.
+///
+/// The tag `old` of the Route `a` has the same name as a Route called `old-a`. The owner of the Kubernetes Service
+/// with that name wins. If there is no such Service, the Route called `old-a` wins.
 pub(crate) fn has_cluster_name(view: &View, route: &Key, tag: Option<&str>) -> bool {
     let name = view.settings().network.tagged_name(&route.name, tag);
     match view.sibling::<KubeService>(route, &name).and_then(|alias| controller(&alias.metadata, Kind::Route))
@@ -23,7 +25,7 @@ pub(crate) fn has_cluster_name(view: &View, route: &Key, tag: Option<&str>) -> b
     }
 }
 
-/// Whether pods mean a Route or a Kubernetes Service by this host, as in `<name>.<namespace>`.
+/// Whether `host` is the short in-cluster name of a Route or a Kubernetes Service, such as `<name>.<namespace>`.
 pub(crate) fn is_cluster_name(view: &View, host: &str) -> bool {
     host.strip_suffix(".svc").unwrap_or(host).split_once('.').is_some_and(|(name, namespace)| {
         let key = Key::new(namespace, name);
@@ -51,7 +53,7 @@ pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<Strin
     let annotations = route.metadata.annotations.as_ref().unwrap_or(&none);
     let host = network.host(&key.name, &key.namespace, tag, labels, annotations, domain);
     let host = host.map_err(|error| ConditionState::failed("ErrorConfig", error.to_string()))?;
-    // Whoever serves a host keeps it. If two took it at once, the older does.
+    // The Route that already serves a host keeps it. If two took it at the same time, the older one does.
     let holders = view.by_index::<Route>(Index::RoutesByHost(host.clone()));
     match holders.iter().min_by_key(|route| age_order(&route.metadata)).map(|route| Key::of(&route.metadata))
     {

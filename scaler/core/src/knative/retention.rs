@@ -1,4 +1,4 @@
-//! Which Revisions of a Configuration are routed to, and which of the others have been kept long enough.
+//! Maintains the `routingState` label of a Configuration's Revisions, and garbage-collects those that no Route uses.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -42,13 +42,19 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
         }
         let state = RoutingState::from_label(revision);
         if !routes.is_empty() {
-            actions.extend(relabel(view, revision, RoutingState::Active, &routes));
+            if let Some(update) = relabel(view, revision, RoutingState::Active, &routes) {
+                actions.push(update);
+            }
         } else if state == RoutingState::Reserve {
             let name = revision.metadata.name.as_deref().unwrap_or_default();
             let needed = is_tracked || rollouts.iter().any(|states| states.may_send_to(name));
-            unrouted.extend((!needed).then_some(revision));
-        } else if !(state == RoutingState::Pending && is_tracked || may_have_traffic(view, revision)) {
-            actions.extend(relabel(view, revision, RoutingState::Reserve, &routes));
+            if !needed {
+                unrouted.push(revision);
+            }
+        } else if !(state == RoutingState::Pending && is_tracked || may_have_traffic(view, revision))
+            && let Some(update) = relabel(view, revision, RoutingState::Reserve, &routes)
+        {
+            actions.push(update);
         }
     }
     if !service_is_stopped(view, &configuration.metadata) {
@@ -58,7 +64,9 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
     }
 
     let mut routes = referring_routes;
-    routes.extend(of_service.then(|| key.name.clone()));
+    if of_service {
+        routes.insert(key.name.clone());
+    }
     let routes = joined(&routes);
     if keys::annotation(&configuration.metadata, keys::ROUTES) != routes.as_deref() {
         let mut updated = Configuration::clone(configuration);
@@ -69,8 +77,10 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
     actions
 }
 
-/// Whether a Route asks for a Revision whose deletion may be on its way. Labelling the Revision active
-/// makes such a deletion fail, so the Route waits for that.
+/// Whether the Route targets a Revision that is labelled `reserve`, and whose deletion may thus be in flight.
+///
+/// If the Route sent it traffic now, the deletion could still land. Relabelling the Revision as active changes its
+/// version, which makes that deletion fail, so the Route waits for the new label.
 pub(super) fn may_lose_a_target(view: &View, route: &Route) -> bool {
     let key = Key::of(&route.metadata);
     let names = route.spec.traffic.iter().filter_map(|target| {
@@ -89,7 +99,7 @@ pub(super) fn may_lose_a_target(view: &View, route: &Route) -> bool {
     })
 }
 
-/// The Configuration, unless it is going or its Service's Route is still to come.
+/// The Configuration, unless it is being deleted or its Service has not created the Route yet.
 fn managed_configuration<'s>(view: &View<'s>, key: &Key) -> Option<&'s Arc<Configuration>> {
     let configuration =
         view.get::<Configuration>(key).filter(|configuration| is_alive(&configuration.metadata))?;
@@ -108,7 +118,7 @@ fn joined(routes: &BTreeSet<String>) -> Option<String> {
     (!routes.is_empty()).then(|| Vec::from_iter(routes.iter().map(String::as_str)).join(","))
 }
 
-/// Whether a Route that used to name the Revision has yet to reach every gateway.
+/// Whether a Route that used to name the Revision has a change that some gateway has not applied yet.
 fn may_have_traffic(view: &View, revision: &Revision) -> bool {
     let key = Key::of(&revision.metadata);
     let mut names =
@@ -137,7 +147,8 @@ fn relabel(
     Some(Action::Update(updated.into()))
 }
 
-/// Knative's garbage collection: the stale ones down to the minimum, then the oldest down to the maximum.
+/// The Revisions to delete, by Knative's rules: first the stale ones until `min-non-active-revisions` remain, then
+/// the oldest until `max-non-active-revisions` remain.
 fn expired<'s>(view: &View, mut unrouted: Vec<&'s Arc<Revision>>) -> Vec<&'s Arc<Revision>> {
     let gc = &view.settings().gc;
     let protected = |revision: &Revision| {
@@ -163,10 +174,12 @@ fn expired<'s>(view: &View, mut unrouted: Vec<&'s Arc<Revision>>) -> Vec<&'s Arc
     expired
 }
 
-/// Deleting a Revision takes its instances too. Those that another autoscaler keeps get the drain timeout.
+/// Whether the Revision can be deleted without cutting off a request, since its instances go with it. If another
+/// autoscaler keeps those running, the Revision is deleted after the drain timeout.
 fn has_drained(view: &View, gateways: &GatewayReplicas, revision: &Revision) -> bool {
     let key = Key::of(&revision.metadata);
-    // The watch may be behind, and nothing makes a deletion conditional on the pods, so the gateways are asked too.
+    // Our view of the pods may be stale, and a deletion cannot be made conditional on them. So the gateways must also
+    // report that the Revision has no requests.
     let unused =
         || gateways.gapless_since(view).is_some() && gateways.demand(view, &pool_id(&key)).total() == 0;
     let workload = view.workload(&key);

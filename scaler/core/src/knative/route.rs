@@ -1,7 +1,7 @@
-//! A Route: the split and the URLs that gateways are to serve, and whether they all do.
+//! The reconciler of Routes. It resolves their traffic and URLs, and waits for every gateway to serve them.
 //!
-//! Gateways take their table from status. So a change is written twice: first with `IngressReady`
-//! Unknown, and again as True once every gateway has applied that very version of the object.
+//! Gateways are configured from a Route's status, so each change is written twice: first with `IngressReady` Unknown,
+//! and then with True once every gateway has applied that exact version of the object.
 
 use tidegate_api::{Addressable, Admit, Key, Route, RouteStatus, Status};
 
@@ -17,13 +17,13 @@ use crate::replicas::GatewayReplicas;
 use crate::rollout::RevisionMetrics;
 use crate::rollout::{self, Progress, RolloutStates};
 
-/// `gateway` is the Kubernetes Service that the Route's own stand for, if there is a cluster.
+/// `internal_service` is the Kubernetes Service that the Route's aliases point at. It is `None` without a cluster.
 pub(crate) fn reconcile(
     view: &View,
     key: &Key,
     gateways: &GatewayReplicas,
     metrics: &dyn RevisionMetrics,
-    gateway: Option<&Key>,
+    internal_service: Option<&Key>,
 ) -> Vec<Action> {
     let Some(stored) = view.get::<Route>(key).filter(|route| is_alive(&route.metadata)) else {
         return Vec::new();
@@ -49,17 +49,25 @@ pub(crate) fn reconcile(
             Progress { states: RolloutStates::frozen(stored), ..Progress::default() },
         ),
     };
-    // A host that cannot be had is left out, and the Route's other hosts are served.
-    let mut url_of = |tag| hosts::url(view, &route, tag).map_err(|condition| assigned = condition).ok();
+    // A host that is invalid or taken is left out and fails `AllTrafficAssigned`. The other hosts are still served.
+    let mut url_of = |tag| match hosts::url(view, &route, tag) {
+        Ok(url) => Some(url),
+        Err(condition) => {
+            assigned = condition;
+            None
+        }
+    };
     let url = url_of(None);
     for target in &mut traffic {
         target.url = target.tag.as_deref().and_then(|tag| url_of(Some(tag)));
     }
 
     let mut actions = Vec::new();
-    let aliased = gateway.map(|gateway| aliases::reconcile(view, &route, &traffic, gateway, &mut actions));
+    let aliased =
+        internal_service.map(|service| aliases::reconcile(view, &route, &traffic, service, &mut actions));
     let unchanged = (&url, &traffic) == (&old.url, &old.traffic) && !traffic.is_empty();
-    // Gateways acknowledge a failing Route even if they lack one of its Revisions, so they are asked again when it recovers.
+    // A gateway acknowledges a failing Route even if it lacks one of the Route's Revisions. That acknowledgement
+    // proves nothing once the Route recovers, so the gateways must acknowledge it again.
     let recovering = ConditionState::stored(stored.common(), READY).is_failed() && !assigned.is_failed();
     let served =
         unchanged && !recovering && gateways.serves(view, &route_id(key), &stored.metadata, stored.common());
@@ -77,6 +85,8 @@ pub(crate) fn reconcile(
     let common = Status { annotations: progress.states.annotations(), ..common };
     let inside = format!("http://{}", hosts::cluster_host(&view.settings().network, key, None));
     let address = Some(Addressable { url: Some(inside) });
-    actions.extend(stored.status_update(RouteStatus { common, url, address, traffic }));
+    if let Some(update) = stored.status_update(RouteStatus { common, url, address, traffic }) {
+        actions.push(update);
+    }
     actions
 }

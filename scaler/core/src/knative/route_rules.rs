@@ -19,28 +19,31 @@ use crate::routing::size_limit::{self, SizeLimit};
 const TAG_HEADER: &str = "Knative-Serving-Tag";
 const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
 
-/// The rules of a Route or one of its tags, for a DomainMapping. `None` is as for [`Splits::new`].
+/// The rules of a Route or one of its tags, for a DomainMapping. Returns `None` if [`Splits::new`] does.
 pub(crate) fn public_rules(view: &View, route: &Route, tag: Option<&str>) -> Option<Vec<Rule>> {
     let splits = Splits::new(view, route)?;
     Some(size_limit::within(view, |size_limit| splits.rules(tag, Listener::Public, size_limit)).0)
 }
 
-/// The one of those that has no conditions, if it has any, for the objects that bring their own.
+/// The Route's catch-all rule, for an Ingress or a Gateway API route that brings its own match. The outer `None`
+/// means that a Revision has not been observed yet, and the inner one that the Route has no traffic.
 pub(crate) fn default_rule(view: &View, route: &Route, tag: Option<&str>) -> Option<Option<Rule>> {
     let splits = Splits::new(view, route)?;
     Some(splits.bare_rules(tag, Listener::Public).pop().map(|rule| splits.with_policies(rule)))
 }
 
-/// Why a Route is closed, if it is over its budget.
+/// Why a Route is blocked, if it exceeds the size limit.
 pub(crate) fn route_refusal(view: &View, route: &Route) -> Option<String> {
     let splits = Splits::new(view, route)?;
     size_limit::within(view, |size_limit| splits.hosts(size_limit)).1
 }
 
-/// The rules behind a redirect to HTTPS, if their object asks for one.
+/// Puts a redirect to HTTPS in front of each rule, if the object or the settings ask for one.
 pub(crate) fn with_https_redirect(view: &View, meta: &ObjectMeta, mut rules: Vec<Rule>) -> Vec<Rule> {
     if view.settings().tls.redirects(meta) {
-        rules.iter_mut().for_each(|rule| rule.filters.insert(0, Filter::RequireHttps));
+        for rule in &mut rules {
+            rule.filters.insert(0, Filter::RequireHttps);
+        }
     }
     rules
 }
@@ -54,7 +57,8 @@ pub(crate) struct Splits<'a> {
 }
 
 impl<'a> Splits<'a> {
-    /// `None` while the Route names a Revision that our own watch has yet to deliver.
+    /// Returns `None` while the Route names a Revision that our watch has not delivered yet, so that the previous
+    /// rules keep serving. A failed Route is compiled anyway, since its Revision may be gone for good.
     pub fn new(view: &'a View<'a>, route: &'a Route) -> Option<Self> {
         let key = Key::of(&route.metadata);
         let traffic = match route.status.as_ref().filter(|status| !status.traffic.is_empty()) {
@@ -110,7 +114,8 @@ impl<'a> Splits<'a> {
             .filter(|target| target.tag.is_some())
     }
 
-    /// By its form alone, so that a gateway whose settings lag never makes it public.
+    /// Decides by the form of the host alone. A scaler whose settings are stale could otherwise publish a private
+    /// host.
     fn is_cluster_local(&self, host: &str) -> bool {
         host.split_once('.')
             .is_some_and(|(_, rest)| rest.starts_with(&format!("{}.svc.", self.key.namespace)))
@@ -122,7 +127,7 @@ impl<'a> Splits<'a> {
         splits.flat_map(|rule| size_limit.admit(&rule.when.clone(), || [self.with_policies(rule)])).collect()
     }
 
-    /// The same, with nothing but where they lead.
+    /// The same rules without access rules and pages.
     fn bare_rules(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
         let service = lookup::service_of(self.view, &self.route.metadata);
         match service.filter(|service| schedule::is_stopped_now(self.view, service)) {
@@ -139,13 +144,14 @@ impl<'a> Splits<'a> {
             rule = AccessRules::from_annotations(self.view, meta).protect(rule);
         }
         if let Some(stop) = self.stop_reply_for(&rule.split) {
-            (rule.stop, rule.split) = (Some(stop), Vec::new());
+            rule.stop = Some(stop);
+            rule.split = Vec::new();
         }
         Rule { sleep: schedule::sleep_policy(self.view, app), ..rule }
     }
 
-    /// A target's Revision, and its Configuration unless that merely copies a Service's annotations. Their access
-    /// rules hold for the whole split, since the Revision is chosen after them.
+    /// The objects whose access rules protect a target: its Revision, and its Configuration unless that only copies a
+    /// Service's annotations. Access is checked before a Revision is chosen, so these rules apply to the whole split.
     fn protecting_objects(&self, target: &Target) -> Vec<&'a ObjectMeta> {
         let revision = revision_of(&target.pool).and_then(|key| self.view.get::<Revision>(&key));
         let Some(meta) = revision.map(|revision| &revision.metadata) else { return Vec::new() };
@@ -155,7 +161,8 @@ impl<'a> Splits<'a> {
         [meta].into_iter().chain(configuration.map(|configuration| &configuration.metadata)).collect()
     }
 
-    /// The `stop-revision` serves if it can, and else the stop page.
+    /// The rule of a stopped Service. It leads to the `stop-revision` if that can serve, and otherwise to the stop
+    /// page.
     fn stopped_rule(&self, service: &ObjectMeta) -> Rule {
         let can_serve = |revision: &&Revision| {
             !revisions::is_stopped(self.view, revision)
@@ -167,13 +174,15 @@ impl<'a> Splits<'a> {
         }
     }
 
-    /// The stop page of a split that leads to stopped Revisions, which it does only if it has no others.
+    /// The stop page, if every Revision in the split is stopped. Checking the first is enough, because
+    /// [`Self::split`] keeps stopped Revisions only when there are no others.
     fn stop_reply_for(&self, split: &[Target]) -> Option<Stop> {
         let revision = self.view.get::<Revision>(&revision_of(&split.first()?.pool)?)?;
         let app = lookup::service_of(self.view, &revision.metadata).unwrap_or(&self.route.metadata);
         revisions::is_stopped(self.view, revision).then(|| schedule::stop_reply(self.view, app))
     }
 
+    /// The rules of a Service that is not stopped: one for each tag that a header can select, and then the catch-all.
     fn running_rules(&self, tag: Option<&str>, listener: Listener) -> Vec<Rule> {
         if self.traffic.is_empty() {
             return Vec::new();
@@ -188,7 +197,7 @@ impl<'a> Splits<'a> {
             || self.traffic.iter().map(|target| (target, target.percent.unwrap_or(0).clamp(0, 100) as u32));
         let tagged = |tag: &str| Rule {
             filters: edits(vec![DEFAULT_ROUTE_HEADER.into()], header(TAG_HEADER, tag)),
-            // During a rollout a tag stands for several Revisions.
+            // During a rollout, one tag can cover several Revisions.
             split: self.split(
                 shares()
                     .filter(|(target, _)| target.tag.as_deref() == Some(tag))
@@ -222,7 +231,7 @@ impl<'a> Splits<'a> {
         rules
     }
 
-    /// Stopped Revisions leave their share to the others, if there are any.
+    /// Adds up the shares of each Revision. Stopped Revisions are left out, unless all of them are stopped.
     fn split<'t>(&self, shares: impl Iterator<Item = (&'t TrafficTarget, u32)>) -> Vec<Target> {
         let mut weights = BTreeMap::<Key, u32>::new();
         for (target, weight) in shares.filter(|(_, weight)| *weight > 0) {

@@ -1,4 +1,4 @@
-//! A Service: its Configuration, its Route, and the status that sums them up.
+//! The reconciler of Knative Services. It maintains their Configuration and Route, and combines the status of both.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{
@@ -15,6 +15,7 @@ use crate::object::conditions::{ACCESS_READY, ConditionState, Conditions, HasSta
 use crate::object::metadata::{child_of, inherit, is_alive, is_owned_by};
 use crate::routing::access;
 
+/// The Service's annotations that are not copied to its Configuration.
 const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
     keys::LAST_APPLIED,
     keys::STOPPED,
@@ -30,7 +31,8 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
     };
     let mut service = Service::clone(stored);
     service.apply_defaults(None, view.settings());
-    // Otherwise a change of settings would give every Service a new Revision.
+    // A template that already has its defaults is kept as stored. Applying the current defaults again would give
+    // every Service a new Revision whenever the settings change.
     if stored.spec.template.spec.has_defaults() {
         service.spec.template = stored.spec.template.clone();
     }
@@ -46,20 +48,23 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
     };
     let configuration = configuration.map_or_else(|condition| condition, |(_, ready)| ready);
     let status = reconciler.status(configuration, route.unwrap_or_else(|condition| condition));
-    reconciler.actions.extend(stored.status_update(status));
+    if let Some(update) = stored.status_update(status) {
+        reconciler.actions.push(update);
+    }
     reconciler.actions
 }
 
 struct ServiceReconciler<'a> {
     view: &'a View<'a>,
     key: &'a Key,
-    /// With its defaults, which the stored one lacks if it slipped past the webhook.
+    /// The Service with defaults applied. The stored one lacks them if the webhook was down when it was written.
     service: Service,
     actions: Vec<Action>,
 }
 
 impl<'a> ServiceReconciler<'a> {
-    /// The Configuration and its readiness, once it has caught up with the Service.
+    /// Creates or updates the Configuration. Once that has caught up with the Service, returns it with its `Ready`
+    /// condition. Until then the error says why not.
     fn configuration(&mut self) -> Result<(&'a Configuration, ConditionState), ConditionState> {
         let meta = &self.service.metadata;
         let existing = self.view.get::<Configuration>(self.key);
@@ -93,6 +98,7 @@ impl<'a> ServiceReconciler<'a> {
         Ok((existing, ready))
     }
 
+    /// Creates or updates the Route. Either result is the Service's `RoutesReady` condition.
     fn route(&mut self, configuration: &Configuration) -> Result<ConditionState, ConditionState> {
         self.check_revision_name(configuration)?;
         let meta = &self.service.metadata;
@@ -129,7 +135,7 @@ impl<'a> ServiceReconciler<'a> {
         Ok(ready)
     }
 
-    /// A name that the user chose must not send traffic to some other Revision of that name.
+    /// Fails if the template's name belongs to a Revision with another spec, which would otherwise get the traffic.
     fn check_revision_name(&self, configuration: &Configuration) -> Result<(), ConditionState> {
         let name = revisions::chosen_name(configuration);
         match name.and_then(|name| self.view.sibling::<Revision>(self.key, name)) {
@@ -142,7 +148,7 @@ impl<'a> ServiceReconciler<'a> {
         }
     }
 
-    /// The metadata to build a child on: the existing child's, which must be ours, or else new.
+    /// The metadata to base a child on: the existing child's, or new metadata. Fails if someone else owns the child.
     fn child(&self, kind: Kind, existing: Option<&ObjectMeta>) -> Result<ObjectMeta, ConditionState> {
         match existing {
             None => Ok(child_of(Kind::Service, &self.service.metadata, &self.key.name)),
@@ -168,7 +174,8 @@ impl<'a> ServiceReconciler<'a> {
             .warn_if(ACCESS_READY, access::blocked_condition(self.view, meta));
         let (conditions, annotations) =
             stop_status::add_conditions(self.view, meta, self.service.common(), conditions);
-        // When a Revision fails the Route only notes its absence; the Configuration has the cause.
+        // When a Revision fails, the Route only says that it is missing. The Configuration names the cause, so its
+        // condition becomes `Ready`.
         let common = match configuration_ready.is_failed() {
             true => conditions.with_ready(configuration_ready, meta),
             false => conditions.aggregate(meta),

@@ -1,4 +1,4 @@
-//! What a Service's status says of its stop, its schedule and its pages.
+//! The conditions that report a Service's stop, its schedule and its pages.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{CLOSED, Period, STOPPED, Status, is_stopped, keys, pages};
@@ -8,7 +8,7 @@ use crate::engine::View;
 use crate::object::conditions::{ConditionState, Conditions, PAGES_READY};
 use crate::object::metadata::StringMap;
 
-/// Adds the conditions, each only while it has something to say, and gives the status's annotations.
+/// Adds `Scheduled`, `Stopped` and `PagesReady` where they apply. Also returns the annotations for the status.
 pub(crate) fn add_conditions<'a>(
     view: &View,
     meta: &ObjectMeta,
@@ -20,7 +20,9 @@ pub(crate) fn add_conditions<'a>(
         .then(|| ConditionState::ok_because("Manual", "It stays stopped until it is resumed."));
     if let Some((schedule, period)) = schedule::current(view, meta) {
         let next = schedule.next_change(view.now);
-        annotations.extend(next.map(|(at, _)| (keys::NEXT_CHANGE.into(), at.to_string())));
+        if let Some((at, _)) = next {
+            annotations.insert(keys::NEXT_CHANGE.into(), at.to_string());
+        }
         let message = next.map_or("No change is in sight.".into(), |(at, next)| {
             format!("{} on {}.", change(period, next), schedule.describe(at))
         });
@@ -30,7 +32,9 @@ pub(crate) fn add_conditions<'a>(
             Period::Warm => "Warm",
         };
         let condition = ConditionState::ok_because(reason, message);
-        stopped = stopped.or_else(|| (period == Period::Closed).then(|| condition.clone()));
+        if stopped.is_none() && period == Period::Closed {
+            stopped = Some(condition.clone());
+        }
         to = to.info("Scheduled", condition);
     }
     if let Some(stopped) = stopped {
@@ -52,7 +56,7 @@ fn page_fault(view: &View, meta: &ObjectMeta, stored: Option<&Status>) -> Option
     for key in pages::stop_page(meta, view.settings()).into_iter().chain(pages::waiting_page(meta).flatten())
     {
         match view.page(&key) {
-            // It is being fetched, as after a restart, so the last word stands.
+            // The ConfigMap is still being fetched, as after a restart, so the stored condition is kept.
             None => {
                 return Some(ConditionState::stored(stored, PAGES_READY)).filter(ConditionState::is_failed);
             }

@@ -1,4 +1,4 @@
-//! From the targets that a Route asks for to the Revisions that they mean.
+//! Resolves the targets in a Route's spec to Revisions.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use crate::engine::View;
 use crate::object::conditions::{ConditionState, HasStatus, READY};
 use crate::rollout::Latest;
 
-/// The traffic for status, without URLs. One bad target spoils it all, even one with no share.
+/// The traffic for the Route's status, without URLs. As in Knative, one bad target fails the whole Route, even a
+/// target with 0%.
 pub(super) fn resolve(
     view: &View,
     route: &Route,
@@ -28,7 +29,8 @@ pub(super) fn resolve(
     worst.map_or(Ok(traffic), Err)
 }
 
-/// Where requests go while a new Route waits for its first Revision, so that they are held and not refused.
+/// The traffic that a new Route will have once its first Revision is ready. Routing by it early means that requests
+/// are held instead of refused.
 pub(crate) fn expected(view: &View, route: &Route) -> Option<Vec<TrafficTarget>> {
     let key = Key::of(&route.metadata);
     let mut traffic = Vec::new();
@@ -43,7 +45,8 @@ pub(crate) fn expected(view: &View, route: &Route) -> Option<Vec<TrafficTarget>>
     Some(traffic)
 }
 
-/// Shares are rounded down, so that no Revision gets more than it has instances for. The oldest takes the rest.
+/// Divides a target's percentage among the Revisions of a rollout. Shares are rounded down, so that no new Revision
+/// gets more traffic than it has instances for, and the oldest Revision takes the remainder.
 fn spread(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, latest: &Latest) {
     let Some(percent) = target.percent.filter(|percent| *percent > 0) else {
         return merge(traffic, target, &latest.revision);
@@ -58,6 +61,7 @@ fn spread(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, latest: &Lat
     }
 }
 
+/// Adds a resolved target, or adds its percentage to an equal one that is already there.
 fn merge(traffic: &mut Vec<TrafficTarget>, target: &TrafficTarget, revision: &str) {
     let entry = TrafficTarget {
         tag: target.tag.clone().filter(|tag| !tag.is_empty()),

@@ -6,13 +6,14 @@ use crate::engine::{Index, View};
 use crate::ingress;
 use crate::model::Action;
 
-/// Releases a claim that was made for objects which are gone. An administrator's claims stay.
+/// Deletes a claim that Tidegate created, once no DomainMapping or Ingress uses its host. A claim that an
+/// administrator created lacks our label, and stays.
 pub(crate) fn release_unused(view: &View, key: &Key) -> Vec<Action> {
     let abandoned = view.get::<ClusterDomainClaim>(key).filter(|claim| {
-        let place = Key::new(&claim.spec.namespace, &key.name);
+        let user = Key::new(&claim.spec.namespace, &key.name);
         keys::label(&claim.metadata, keys::DOMAIN_MAPPING_NAMESPACE).is_some()
-            && view.get::<DomainMapping>(&place).is_none()
-            && !ingress::any(view, Index::IngressesByClaim(place))
+            && view.get::<DomainMapping>(&user).is_none()
+            && !ingress::any(view, Index::IngressesByClaim(user))
     });
     Vec::from_iter(abandoned.map(|claim| Action::Delete(claim.clone().into())))
 }

@@ -4,14 +4,15 @@ use tidegate_api::Key;
 
 use crate::model::GatewayId;
 
-/// What an engine has to know about its surroundings.
+/// The deployment that an engine runs in.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// This scaler's gateway.
     pub gateway: GatewayId,
-    /// That is the only one, and in this process. It serves nothing before it is connected, and a report
-    /// of its can be late but not lost.
+    /// Whether that gateway is the only one, and runs in this process. It then serves nothing before it has
+    /// connected, and its reports can be late but never lost.
     pub alone: bool,
-    /// The Kubernetes Service of the gateways' internal listeners. Without one, Routes get none either.
+    /// The Kubernetes Service of the gateways' internal listeners. It is `None` without a cluster, and Routes then
+    /// get no aliases.
     pub internal_service: Option<Key>,
 }

@@ -1,4 +1,4 @@
-//! The state machine that drivers run: it keeps the world, and runs the reconcilers when they are due.
+//! The state machine that drivers run. It applies observations to the store, and runs the reconcilers that are due.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -29,30 +29,31 @@ const RETRY_AFTER_PANIC: Duration = Duration::from_secs(10);
 /// How long a gateway's first table waits for the certificates and passwords that it needs.
 const SOURCES_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How many Ingresses and Gateway API objects one step reconciles. The rest are left to the next steps, so that a wake
-/// can come in between.
+/// How many Ingresses and Gateway API objects one step reconciles. The rest wait for later steps, so that a large
+/// change does not delay a wake.
 pub(super) const BULK_TASKS_PER_STEP: usize = 16;
-/// A large object counts as one more task for each so many bytes of its rules.
+/// A large object counts as one more task for every this many bytes of compiled rules.
 const BYTES_PER_TASK: usize = 16 << 10;
-/// After this long with tasks left over, a step runs them all, so that endless changes starve none.
+/// When tasks have been left over for this long, one step runs them all. A steady stream of changes could otherwise
+/// starve those with the lowest priority.
 pub(super) const MAX_BACKLOG_AGE: Duration = Duration::from_secs(10);
 
-/// What a driver is to do after a step.
+/// What the driver must do after a step.
 #[derive(Debug, Default)]
 pub struct Output {
-    /// For the back end.
+    /// The writes for the back end to make.
     pub writes: Vec<Write>,
-    /// The sources that the back end is to observe from now on, if they have changed.
+    /// The Secrets and ConfigMaps that the back end must watch from now on, if that set has changed.
     pub sources: Option<BTreeSet<Source>>,
-    /// For the objects' owners.
+    /// The Events to emit.
     pub notices: Vec<Event>,
-    /// For the log: faults in what the settings refer to.
+    /// Lines to log, about faults in the certificates that the settings name.
     pub complaints: Vec<String>,
-    /// For this scaler's gateway.
+    /// The change of configuration to send to this scaler's gateway.
     pub update: Option<Update>,
-    /// For the leader, in order, if that is another scaler.
+    /// The reports to send to the leader, in order. This is empty on the leader itself.
     pub bulletins: Vec<PeerReport>,
-    /// For other scalers.
+    /// The slot grants to send to other scalers.
     pub directives: Vec<(GatewayId, SlotGrant)>,
     /// The cold starts that have ended, each with its Revision.
     pub cold_starts: Vec<(Key, ColdStart)>,
@@ -60,18 +61,20 @@ pub struct Output {
     pub panicked: Vec<Key>,
 }
 
-/// One scaler's decisions. The time handed to it must never go back.
+/// Makes every decision of one scaler. The time that is passed to it must never go backwards.
 #[derive(Debug)]
 pub struct Engine {
     config: Config,
     store: Store,
     /// When everything that existed at start-up had been observed.
     synced: Option<Timestamp>,
+    /// The gateways that the back end lists, and whether each is ready.
     members: BTreeMap<GatewayId, bool>,
     unlisted: Unlisted,
     leads_until: Option<Timestamp>,
     /// The quorum in the Lease, as this scaler last wrote it.
     quorum: BTreeSet<GatewayId>,
+    /// Set while this scaler is the leader or the interim leader.
     leader: Option<LeaderState>,
     translator: Translator,
     queue: WorkQueue,
@@ -103,9 +106,10 @@ impl Engine {
         }
     }
 
-    /// Takes in a change from the back end.
+    /// Applies a change that the back end has observed.
     pub fn observe(&mut self, observation: Observation, now: Timestamp) {
-        // A lead that has run out ends before it can be renewed: another may have led in between.
+        // An expired term must end before this observation can renew the Lease, because another scaler may have led
+        // in between.
         self.update_leadership(now);
         match observation {
             Observation::Settings(settings) if settings == self.store.settings => {}
@@ -124,7 +128,9 @@ impl Engine {
                 self.queue.invalidate([Dependency::Workload(key)]);
             }
             Observation::ImagePulled(pod) => {
-                self.leader.iter_mut().for_each(|leader| leader.image_pulled(&pod, now))
+                if let Some(leader) = &mut self.leader {
+                    leader.image_pulled(&pod, now);
+                }
             }
             Observation::Page(key, page) => {
                 match self.translator.put_page(&key, page) {
@@ -158,14 +164,14 @@ impl Engine {
                 }
                 self.quorum = quorum;
             }
-            Observation::Synced => _ = self.synced.get_or_insert(now),
+            Observation::Synced => self.synced = self.synced.or(Some(now)),
             Observation::Outcome(id, outcome) => {
                 self.output.notices.extend(self.expectations.on_outcome(id, outcome, &self.store, now));
             }
         }
     }
 
-    /// Takes in a message from the gateway or another scaler.
+    /// Handles a message from this scaler's gateway or from another scaler.
     pub fn receive(&mut self, message: Message, now: Timestamp) {
         self.update_leadership(now);
         match (message, &mut self.leader) {
@@ -177,7 +183,8 @@ impl Engine {
                     (Some(peer_report), Some(leader)) => {
                         leader.on_report(&self.config.gateway, peer_report, &mut self.queue, now)
                     }
-                    (peer_report, _) => self.output.bulletins.extend(peer_report),
+                    (Some(peer_report), None) => self.output.bulletins.push(peer_report),
+                    (None, _) => {}
                 }
             }
             (Message::Bulletin(from, peer_report), Some(leader)) => {
@@ -186,32 +193,35 @@ impl Engine {
             (Message::Directive(slot_grant), None) => {
                 self.queue.invalidate(self.translator.on_grant(slot_grant))
             }
-            // Sent before the lead changed hands.
+            // These were sent before the leader changed, and no longer apply.
             (Message::Bulletin(..), None) | (Message::Directive(_), Some(_)) => {}
         }
     }
 
-    /// Makes the decisions that are due, or the most urgent if there are many. Call it after taking anything in, at [`Self::next_step`],
-    /// and at least once a second.
+    /// Runs the reconcilers that are due, or the most urgent ones if there are many.
+    ///
+    /// Call it after every [`Self::observe`] or [`Self::receive`], at [`Self::next_step`], and at least once a
+    /// second.
     pub fn step(&mut self, now: Timestamp) -> Output {
         if let Some(synced) = self.synced {
             self.update_leadership(now);
-            self.expectations
-                .remove_finished(&self.store, now)
-                .into_iter()
-                .for_each(|task| self.queue.add(task));
+            for task in self.expectations.remove_finished(&self.store, now) {
+                self.queue.add(task);
+            }
             let is_overdue = self.backlog_since.is_some_and(|since| elapsed(since, now) >= MAX_BACKLOG_AGE);
             let mut bulk_tasks = if is_overdue { usize::MAX } else { BULK_TASKS_PER_STEP };
             self.run_due_tasks(now, &mut bulk_tasks);
+            // A grant to our own gateway queues the translation of its pools, which should go out in this same step.
             self.send_grants(now);
             self.run_due_tasks(now, &mut bulk_tasks);
             let left_over = self.queue.peek(now);
             self.backlog_since = left_over.map(|_| self.backlog_since.unwrap_or(now));
-            self.output
-                .cold_starts
-                .extend(self.leader.iter_mut().flat_map(|leader| leader.cold_starts.drain(..)));
+            if let Some(leader) = &mut self.leader {
+                self.output.cold_starts.append(&mut leader.cold_starts);
+            }
             self.update_sources();
             let lacks_sources = self.store.sources.values().any(Option::is_none);
+            // Routes are sent together once all are translated, so until then only pools go out.
             if left_over.is_some_and(|reconciler| reconciler <= Reconciler::TranslateSettings) {
                 self.output.update = self.translator.flush_pools(&self.store.settings);
             } else if !(self.translator.is_restarting()
@@ -220,12 +230,14 @@ impl Engine {
             {
                 self.output.update = self.translator.flush(&self.store.settings);
             }
-            self.output.notices.iter_mut().for_each(|event| existing::redirect_event(event, &self.store));
+            for event in &mut self.output.notices {
+                existing::redirect_event(event, &self.store);
+            }
         }
         std::mem::take(&mut self.output)
     }
 
-    /// When something next falls due by the passing of time alone. That is in the past if tasks are left over.
+    /// When the next step is due even if nothing happens. This is in the past while tasks are left over.
     pub fn next_step(&self) -> Option<Timestamp> {
         [self.backlog_since, self.queue.next_timer(), self.expectations.next_deadline()]
             .into_iter()
@@ -233,22 +245,22 @@ impl Engine {
             .min()
     }
 
-    /// Whether it acts as the leader.
+    /// Whether this scaler holds the Lease, and acts as the leader.
     pub fn is_leading(&self) -> bool {
         self.leader.as_ref().is_some_and(LeaderState::holds_lease)
     }
 
-    /// Whether it still grants slots although its Lease has run out, as while the API server is away.
+    /// Whether this scaler still grants slots although its Lease has expired, as during an outage of the API server.
     pub fn is_interim_leader(&self) -> bool {
         self.leader.is_some() && !self.is_leading()
     }
 
-    /// What the next renewal of the Lease is to change about the quorum in it.
+    /// The change to the quorum that the next renewal of the Lease should write.
     pub fn quorum_change(&self) -> Option<&QuorumChange> {
         self.leader.as_ref()?.quorum_change()
     }
 
-    /// What every app is doing, and why. Only the leader knows.
+    /// What every app is doing, and why. Returns `None` unless this scaler is the leader.
     pub fn overview(&self, query: &Query, now: Timestamp) -> Option<Overview> {
         self.leader
             .as_ref()
@@ -256,6 +268,7 @@ impl Engine {
             .map(|leader| leader.overview(&self.store, query, now))
     }
 
+    /// Stores or removes an object, and queues its own reconcilers and those that have read it.
     fn put_object(&mut self, kind: Kind, key: Key, object: Option<Object>) {
         if kind == Kind::KubeService {
             let (key, virtual_revision) =
@@ -277,6 +290,7 @@ impl Engine {
         }
     }
 
+    /// Tells the back end which Secrets and ConfigMaps to watch, if the reconcilers now read different ones.
     fn update_sources(&mut self) {
         if !self.queue.sources().eq(self.store.sources.keys()) {
             let known = &mut self.store.sources;
@@ -288,9 +302,12 @@ impl Engine {
 
     fn enqueue_everything(&mut self) {
         self.queue.add((Reconciler::TranslateSettings, Key::default()));
-        self.store.keys().for_each(|(kind, key)| self.queue.add_object(kind, key));
+        for (kind, key) in self.store.keys() {
+            self.queue.add_object(kind, key);
+        }
     }
 
+    /// Begins or ends a term as the leader, or as the interim leader, according to the Lease.
     fn update_leadership(&mut self, now: Timestamp) {
         let leads = self.synced.is_some() && self.leads_until.is_some_and(|until| now < until);
         if leads != self.is_leading() {
@@ -326,7 +343,8 @@ impl Engine {
         }
     }
 
-    /// Stops at the first bulk task for which `bulk_tasks` has no room.
+    /// Runs due tasks in order of priority, until the next is a bulk task and the allowance in `bulk_tasks` is used
+    /// up.
     fn run_due_tasks(&mut self, now: Timestamp, bulk_tasks: &mut usize) {
         while let Some(reconciler) = self.queue.peek(now)
             && (*bulk_tasks > 0 || !reconciler.is_bulk())
@@ -339,7 +357,7 @@ impl Engine {
         }
     }
 
-    /// Returns how many bytes of rules the task has compiled.
+    /// Runs one task, and returns how many bytes of rules it compiled.
     fn run(&mut self, task: Task, now: Timestamp) -> usize {
         let leads = self.is_leading();
         let Self { config, store, leader, translator, output, .. } = self;
@@ -374,7 +392,7 @@ impl Engine {
         }));
         let actions = result.unwrap_or_else(|_| {
             output.panicked.push(key.clone());
-            view.has_elapsed(now, RETRY_AFTER_PANIC);
+            view.requeue_after(RETRY_AFTER_PANIC);
             Vec::new()
         });
         output.writes.extend(
@@ -383,6 +401,7 @@ impl Engine {
 
         let compiled_bytes = view.compiled_bytes.get();
         let (dependencies, requeue_at) = view.finish();
+        // The task of a deleted object is not subscribed again, or its subscriptions would leak.
         if reconciler.kind().is_none_or(|kind| store.get(kind, key).is_some()) {
             self.queue.subscribe(task, dependencies, requeue_at);
         }

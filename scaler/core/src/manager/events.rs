@@ -1,4 +1,4 @@
-//! Which writes are worth telling their object's owner about.
+//! Decides which successful writes deserve an Event.
 
 use tidegate_api::{Object, Status};
 
@@ -10,7 +10,7 @@ use crate::object::conditions::{
 };
 use crate::revision::RESERVE_READY;
 
-/// What to say if the action succeeds.
+/// The Events to emit if the action succeeds. They are computed before the write, while the store has the old status.
 pub(super) fn on_success(action: &Action, store: &Store) -> Vec<Event> {
     let secondary = [ACCESS_READY, CERTIFICATE_READY, DEPENDENCIES_READY, PAGES_READY, RESERVE_READY]
         .map(|name| for_secondary_condition(action, store, name));
@@ -21,7 +21,7 @@ pub(super) fn on_success(action: &Action, store: &Store) -> Vec<Event> {
     events
 }
 
-/// A condition that can fail without `Ready` saying so.
+/// A warning for a condition that has just failed without affecting `Ready`.
 fn for_secondary_condition(action: &Action, store: &Store, name: &str) -> Option<Event> {
     let Action::UpdateStatus(object) = action else { return None };
     let before = ConditionState::stored(store.get(object.kind(), &object.key()).and_then(status), name);
@@ -59,7 +59,7 @@ fn for_readiness_or_deletion(action: &Action, store: &Store) -> Option<Event> {
     }
 }
 
-/// Configurations and Routes would only repeat what their Service and Revisions say.
+/// The status of the kinds that get Events. Those of Configurations and Routes would only repeat their Service's.
 fn status(object: &Object) -> Option<&Status> {
     match object {
         Object::Service(service) => service.common(),

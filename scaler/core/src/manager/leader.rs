@@ -1,4 +1,4 @@
-//! What a scaler knows and does only while it leads, or is the interim leader after its Lease has run out.
+//! The state that a scaler keeps only while it leads, and the dispatch to the reconcilers that only the leader runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,13 +23,13 @@ pub(super) struct LeaderState {
     gateways: GatewayReplicas,
     ledger: Ledger,
     quorum: Quorum,
-    /// Set once the Lease has run out. From then on it only grants slots.
+    /// Set once the Lease has expired. From then on this scaler only grants slots.
     interim: Option<Interim>,
     activities: BTreeMap<PoolId, Activity>,
-    /// The warnings that each reconciler gave last time, which are not given again.
+    /// The warnings from each task's last run, so that the same Event is not emitted again.
     warned: BTreeMap<Task, Vec<String>>,
     since: Timestamp,
-    /// Those that have ended since the last step, each with its Revision.
+    /// The cold starts that have ended since the last step, each with its Revision.
     pub cold_starts: Vec<(Key, ColdStart)>,
 }
 
@@ -62,10 +62,10 @@ impl LeaderState {
         self.interim.is_none()
     }
 
-    /// Goes on as the interim leader after a Lease that ran out at `expiry`, if that is safe.
+    /// Continues as the interim leader after the Lease expired at `expiry`, or returns `None` if that is not safe.
     pub fn into_interim(self, expiry: Timestamp) -> Option<Self> {
         let interim = self.quorum.begin_interim(&self.gateways, expiry)?;
-        // No reconciler takes samples out of the activities in an interim, so they would grow without bound.
+        // The Revision reconciler does not run in an interim, so samples would pile up if the activities were kept.
         Some(Self { interim: Some(interim), activities: BTreeMap::new(), ..self })
     }
 
@@ -92,6 +92,7 @@ impl LeaderState {
         queue.invalidate([Dependency::Gateways]);
     }
 
+    /// Applies the passing of time to the gateways' liveness, the quorum and the ledger.
     pub fn review(&mut self, queue: &mut WorkQueue, now: Timestamp) {
         let mut changed = self.gateways.review(now);
         changed |= self.quorum.review(&self.gateways, now);
@@ -111,11 +112,9 @@ impl LeaderState {
         if self.interim.as_ref().is_some_and(|interim| interim.ignores(from, &peer_report)) {
             return;
         }
-        queue.invalidate(
-            self.ledger
-                .on_report(from, &peer_report, self.interim.as_ref(), now)
-                .then_some(Dependency::Gateways),
-        );
+        if self.ledger.on_report(from, &peer_report, self.interim.as_ref(), now) {
+            queue.invalidate([Dependency::Gateways]);
+        }
         for (pool, report) in &peer_report.report.pools {
             if let Some(activity) = self.activities.get_mut(pool) {
                 activity.history.on_report(report, peer_report.report.clock, now);
@@ -132,7 +131,9 @@ impl LeaderState {
     }
 
     pub fn image_pulled(&mut self, instance: &EndpointId, now: Timestamp) {
-        self.activities.values_mut().for_each(|activity| activity.history.image_pulled(instance, now));
+        for activity in self.activities.values_mut() {
+            activity.history.image_pulled(instance, now);
+        }
     }
 
     pub fn overview(&self, store: &Store, query: &Query, now: Timestamp) -> Overview {
@@ -179,7 +180,9 @@ impl LeaderState {
             Reconciler::Claim => claim_release::release_unused(view, key),
             Reconciler::KubeService => {
                 let (mut actions, own) = existing::reconcile(view, key);
-                actions.extend(gateway_api::address::release_unused(view, key));
+                if let Some(deletion) = gateway_api::address::release_unused(view, key) {
+                    actions.push(deletion);
+                }
                 warnings.extend(own);
                 actions
             }
@@ -202,13 +205,14 @@ impl LeaderState {
                 self.ledger.reconcile(view, key, &self.gateways, interim, earlier_interim_ends);
                 Vec::new()
             }
-            // Every scaler runs the others.
+            // The rest do not depend on leading, and `Engine::run` dispatches them itself.
             _ => Vec::new(),
         };
         self.warn((reconciler, key.clone()), warnings, events);
         actions
     }
 
+    /// Emits the warnings that the task's previous run did not have.
     fn warn(&mut self, task: Task, warnings: Vec<Event>, events: &mut Vec<Event>) {
         let before = self.warned.remove(&task).unwrap_or_default();
         if !warnings.is_empty() {

@@ -1,4 +1,4 @@
-//! How much the engine does for one change, counted in steps.
+//! How much work the engine does for one change, and when it acts by the clock alone.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -16,25 +16,27 @@ use crate::routing::access::AccessRules;
 use crate::routing::blocked::{ROUTE_BLOCKED, warning_for};
 use crate::translate;
 
-/// Each the reason and the message of an Event.
+/// The reason and the message of each Event.
 type Warnings = Vec<(&'static str, String)>;
 
-/// What is wrong with the access rules or the size of an object that we serve. An Ingress and a Knative Service
-/// report this with their other faults.
+/// The warnings about an object's access rules and size. Ingresses and Knative Services are left out, because their
+/// own reconcilers report these faults.
 pub(crate) fn warnings(view: &View, kind: Kind, key: &Key) -> Vec<Event> {
     let Some((object, mut warnings)) = served(view, kind, key) else { return Vec::new() };
     let meta = object.meta();
-    // These copy the annotations of their Knative Service, which reports them.
+    // A Service's Route and Configuration copy its annotations, and the Service already reports on those.
     let is_copy =
         matches!(kind, Kind::Route | Kind::Configuration) && keys::label(meta, keys::SERVICE).is_some();
     if !is_copy {
         warnings.extend(nginx::review_access(meta).iter().filter_map(warning_for));
-        warnings.extend(AccessRules::from_annotations(view, meta).fault.map(|why| (ROUTE_BLOCKED, why)));
+        if let Some(why) = AccessRules::from_annotations(view, meta).fault {
+            warnings.push((ROUTE_BLOCKED, why));
+        }
     }
     warnings.into_iter().map(|(reason, message)| Event::warning(object.clone(), reason, message)).collect()
 }
 
-/// The object if we serve it, and the warnings that come of compiling it.
+/// The object, if Tidegate serves it, with the warnings from compiling it.
 fn served(view: &View, kind: Kind, key: &Key) -> Option<(Object, Warnings)> {
     let (object, refusal) = match kind {
         Kind::Configuration => (view.get::<Configuration>(key)?.clone().into(), None),

@@ -1,4 +1,4 @@
-//! What the core asks of a back end.
+//! The writes that the core asks a back end to make.
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Object};
@@ -9,13 +9,13 @@ use super::workload::Tier;
 /// An action that the back end must answer with an [`Outcome`](crate::Observation::Outcome).
 #[derive(Clone, Debug)]
 pub struct Write {
-    /// Names it in the answer.
+    /// Identifies the write in its outcome.
     pub id: WriteId,
     /// What to do.
     pub action: Action,
 }
 
-/// Tells one write from another.
+/// Identifies a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WriteId(pub(crate) u64);
 
@@ -30,50 +30,56 @@ pub enum Action {
     UpdateStatus(Object),
     /// Delete an object, and with it whatever it owns.
     Delete(Object),
-    /// Set the number of a Revision's instances. When it falls, instances go in a ReplicaSet's
-    /// order: those that are not ready, then the marked by their [`deletion_cost`], then the newest.
+    /// Set a Revision's replica count. When it falls, instances must be removed in a ReplicaSet's order: first those
+    /// that are not ready, then the marked ones by their [`deletion_cost`], then the newest.
     Scale {
         /// The Revision.
         revision: Key,
-        /// Which of its two counts.
+        /// Whether this is the count of its full-size or of its reserved instances.
         tier: Tier,
         /// The new count.
         replicas: u32,
-        /// The [`Scale::version`](crate::Scale) that this was decided on.
+        /// The precondition: the [`Scale::version`](crate::Scale) that the decision was based on.
         version: String,
     },
-    /// Set or clear an instance's drain mark.
+    /// Set or clear an instance's drain mark. Gateways send no new requests to a marked instance.
     Mark {
         /// Its Revision.
         revision: Key,
-        /// The count that it belongs to.
+        /// The instance's tier.
         tier: Tier,
         /// The instance.
         instance: EndpointId,
         /// What the back end calls it.
         name: String,
-        /// When the drain began, which also tells it from earlier drains of the same instance.
+        /// The new mark, or `None` to clear it. A mark is the time at which its drain began, and identifies that
+        /// drain.
         draining: Option<Timestamp>,
-        /// The mark that it has now. A back end whose writes can land late makes this a precondition.
+        /// The instance's current mark. A back end whose writes can be delayed makes this a precondition.
         replaces: Option<Timestamp>,
-        /// As for `Scale`. Clearing a mark first moves this version on, by compare-and-swap, so that
-        /// the count neither has been lowered nor still can be by a write that is late. It then
-        /// clears only the mark that was there before that.
+        /// The workload's [`Scale::version`](crate::Scale), which matters when a mark is cleared.
+        ///
+        /// A write that lowers the count may still be in flight, and would remove the instance after it was put back
+        /// to work. So the back end first bumps this version by compare-and-swap, which makes such a write fail. It
+        /// then clears the mark, unless the mark has changed meanwhile.
         version: String,
     },
 }
 
 impl Action {
-    /// Whether a request may be waiting for it, so that it goes ahead of other writes.
+    /// Whether a held request may be waiting for this write, in which case it should go ahead of others.
     pub fn is_urgent(&self) -> bool {
         matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. })
     }
 }
 
-/// Instances with the lowest cost go first. It falls by one each second, so a mark that lands after its
-/// drain was given up cannot put its instance ahead of one that was drained since.
+/// The `pod-deletion-cost` for a drain mark. A ReplicaSet removes the pod with the lowest cost first.
+///
+/// The write of a mark can land late, after its drain was cancelled and another pod was drained instead. If all marks
+/// cost the same, the ReplicaSet could then remove the undrained pod. The cost therefore falls by one each second, so
+/// the newer mark always wins.
 pub fn deletion_cost(mark: Timestamp) -> i32 {
-    // Counted from 2020, it fits until 2088.
+    // Seconds since 2020 fit into an `i32` until 2088.
     const EPOCH: i64 = 1_577_836_800;
     (EPOCH - mark.as_second()).clamp(i32::MIN.into(), -1) as i32
 }

@@ -2,16 +2,16 @@
 
 use tidegate_api::Object;
 
-/// Something that the object's owner should hear of: a Kubernetes Event, or a log line.
+/// A message for an object's owner. It becomes a Kubernetes Event or, without a cluster, a log line.
 #[derive(Clone, Debug)]
 pub struct Event {
-    /// What it is about.
+    /// The object that it is about.
     pub about: Object,
     /// Whether something is wrong.
     pub warning: bool,
-    /// One word.
+    /// The Event's reason, in CamelCase.
     pub reason: String,
-    /// A sentence.
+    /// The Event's message.
     pub message: String,
 }
 

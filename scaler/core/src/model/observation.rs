@@ -1,4 +1,4 @@
-//! What the core is told, by its back end and by its links.
+//! The core's inputs: observations from the back end, and messages from the gateway and from other scalers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::action::WriteId;
 use super::peer::{GatewayId, PeerReport, SlotGrant};
 use super::workload::Workload;
 
-/// A change in the world. Each gives the whole new state of what it names.
+/// A change that the back end has observed. Each carries the whole new state of its subject, not a difference.
 #[derive(Clone, Debug)]
 pub enum Observation {
     /// The cluster-wide settings.
@@ -27,9 +27,9 @@ pub enum Observation {
     ImagePulled(EndpointId),
     /// The page in the ConfigMap with this key; `None` once nothing names it.
     Page(Key, Option<Result<Page, PageError>>),
-    /// What a source holds that [`Output::sources`](crate::Output) has asked for.
+    /// The data of a Secret or a ConfigMap that [`Output::sources`](crate::Output) asked for.
     Material(Source, Material),
-    /// The release that Gateway API's definitions state, such as `v1.6.1`; empty if they state none.
+    /// The version in Gateway API's CRDs, such as `v1.6.1`. It is empty if they state none.
     GatewayApiVersion(String),
     /// The gateways that are running, this scaler's own included, and whether each is ready.
     Gateways(BTreeMap<GatewayId, bool>),
@@ -39,20 +39,20 @@ pub enum Observation {
     Quorum(BTreeSet<GatewayId>),
     /// Everything that existed at start-up has been observed. Nothing is reconciled before this.
     Synced,
-    /// A write has ended. One that succeeded is observed like any other change, before or after.
+    /// The result of a write. A successful write is also observed like any other change, either before or after this.
     Outcome(WriteId, Result<(), WriteError>),
 }
 
-/// Something that arrived on a link.
+/// A message from this scaler's gateway or from another scaler.
 #[derive(Clone, Debug)]
 pub enum Message {
-    /// This scaler's gateway has connected, and knows nothing.
+    /// This scaler's gateway has connected, and needs its whole configuration.
     GatewayConnected,
-    /// From this scaler's gateway.
+    /// A report from this scaler's gateway.
     Report(Report),
-    /// From another scaler, to the leader.
+    /// A follower's report to the leader.
     Bulletin(GatewayId, PeerReport),
-    /// From the leader.
+    /// The leader's grant of slots to this scaler's gateway.
     Directive(SlotGrant),
 }
 

@@ -1,6 +1,7 @@
-//! What scalers say to each other. The leader says the same to itself, so one gateway is no special case.
+//! The messages between scalers. The leader passes the same messages to itself, so its own gateway is no special
+//! case.
 //!
-//! Both messages carry whole state: one that is lost is made good by the next.
+//! Each message carries the whole state, so the next one makes up for any that is lost.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidegate_proto::{EndpointId, PoolId, Report, RouteId};
 
-/// A gateway and the scaler beside it: the name of their pod.
+/// Identifies a gateway and its scaler by the name of their pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GatewayId(pub String);
 
@@ -20,16 +21,18 @@ impl fmt::Display for GatewayId {
     }
 }
 
-/// To the leader: a gateway's report, and what the gateway was going by when it made it.
+/// A scaler's message to the leader: its gateway's report, and the configuration that the gateway had applied by
+/// then.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PeerReport {
     pub(crate) report: Report,
-    /// Tells this connection to the gateway, whose clock may restart with each, from all that this
-    /// scaler and its forerunners have had.
+    /// Identifies the scaler's connection to its gateway, and is unique across restarts of either. The gateway's
+    /// clock may restart with each connection.
     #[serde(rename = "link")]
     pub(crate) connection: u64,
     pub(crate) applied: Applied,
-    /// Its scaler heeds the quorum in the Lease when it takes the lead. Those of the release 5bc0281 do not.
+    /// Whether the sender respects the quorum in the Lease when it becomes the leader. Scalers of release 5bc0281 do
+    /// not.
     #[serde(default)]
     pub(crate) heeds_quorum: bool,
 }
@@ -40,10 +43,10 @@ impl PeerReport {
     }
 }
 
-/// What a gateway has taken to heart.
+/// The parts of a gateway's configuration whose acknowledgement the leader waits for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Applied {
-    /// The last slot grant.
+    /// The serial number of the last [`SlotGrant`].
     #[serde(rename = "directive")]
     pub slot_grant: Option<Serial>,
     pub grants: Grants,
@@ -53,15 +56,15 @@ pub(crate) struct Applied {
     pub routed: BTreeMap<RouteId, String>,
 }
 
-/// From the leader: a gateway's share of the instances that have a concurrency limit.
+/// The leader's message to a scaler: its gateway's slots on the instances that have a concurrency limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SlotGrant {
     pub(crate) serial: Serial,
-    /// `None` asks the gateway to keep what it has, and to say what that is.
+    /// The new slots. `None` asks the gateway to keep its current ones and to report them.
     pub(crate) grants: Option<Grants>,
 }
 
-/// Tells one slot grant from all others.
+/// Identifies a [`SlotGrant`], across all leaders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Serial {
     /// When its sender took the lead.
@@ -76,7 +79,7 @@ pub(crate) struct Grants {
     pub pools: BTreeMap<PoolId, PoolGrant>,
 }
 
-/// When grants lapse, on the gateway's own clock so that no delay on the way can lengthen them.
+/// When a gateway's slots expire. The time is on the gateway's own clock, so a delayed message cannot extend it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Expiry {
     #[serde(rename = "link")]
@@ -88,14 +91,16 @@ pub(crate) struct Expiry {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PoolGrant {
     pub slots: Slots,
+    /// Whether requests are waiting for this pool somewhere, so that a slot which falls idle must be reported at
+    /// once.
     pub contended: bool,
 }
 
-/// A count for each endpoint; one that is left out has none.
+/// The number of slots on each instance. An instance that is not listed has none.
 pub(crate) type Slots = BTreeMap<EndpointId, u32>;
 
 impl Expiry {
-    /// The time on the gateway's clock, which is long past if the grants were made for another link.
+    /// The expiry on the gateway's clock. Slots that were granted for another connection have already expired.
     pub fn on_connection(self, connection: u64) -> Duration {
         if self.connection == connection { self.clock } else { Duration::ZERO }
     }

@@ -16,9 +16,9 @@ pub struct Workload {
     pub scale: Option<Scale>,
     /// The images that its containers are pinned to.
     pub containers: Vec<ContainerStatus>,
-    /// Likewise for its init containers.
+    /// The images that its init containers are pinned to.
     pub init_containers: Vec<ContainerStatus>,
-    /// Trouble that belongs to no instance, such as an exceeded quota.
+    /// A fault that belongs to no instance, such as an exceeded quota.
     pub fault: Option<Fault>,
     /// Every instance that exists, terminating ones included.
     pub instances: Vec<Instance>,
@@ -31,14 +31,14 @@ pub struct Workload {
     pub scaled_to_zero_by: Option<String>,
 }
 
-/// What matters about a workload that Tidegate scales but has not made.
+/// The properties of a user's own Deployment or StatefulSet that affect how it is scaled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExistingWorkload {
-    /// Its instances go from the highest number down, whatever their marks.
+    /// Whether it is a StatefulSet, which removes its highest ordinal first whatever the drain marks say.
     pub is_ordered: bool,
     /// An HPA or KEDA scales it.
     pub is_autoscaled: bool,
-    /// Who last set its count, unless we did.
+    /// The writer that last set its replica count, unless that was Tidegate.
     pub other_writer: Option<String>,
     /// The named ports of its template.
     pub ports: BTreeMap<String, u16>,
@@ -47,9 +47,9 @@ pub struct ExistingWorkload {
 /// The two sizes that a Revision's instances come in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
-    /// As the template says.
+    /// The size that the Revision's template asks for.
     Full,
-    /// Small, and kept in place of none.
+    /// A small instance that runs while the Revision would otherwise be at zero.
     Reserved,
 }
 
@@ -73,7 +73,7 @@ pub struct Instance {
     pub created: Timestamp,
     /// Where it listens, once that is known.
     pub address: Option<SocketAddr>,
-    /// How far it has come.
+    /// Its stage of life.
     pub phase: Phase,
     /// Whether it has been given a node. A process never is.
     pub scheduled: bool,
@@ -104,7 +104,7 @@ pub enum Phase {
 /// Why an instance or a workload cannot serve.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
-    /// What follows from it.
+    /// How it affects the Revision.
     pub kind: FaultKind,
     /// The condition's reason, such as `ExitCode1`.
     pub reason: String,
@@ -127,7 +127,7 @@ pub enum FaultKind {
 }
 
 impl Workload {
-    /// Whether it has no instances but terminating ones, and is asked for none.
+    /// Whether it is scaled to zero, and any instances that remain are terminating.
     pub fn is_asleep(&self) -> bool {
         self.scale.as_ref().is_none_or(|scale| scale.replicas == 0)
             && !self.instances.iter().any(Instance::is_live)
@@ -169,7 +169,7 @@ impl Workload {
         self.instances.iter().filter(|instance| instance.is_live())
     }
 
-    /// Something has gone wrong for good, and no instance is still on its way.
+    /// Whether the start has failed: some fault will not go away by waiting, and every instance has a fault.
     pub(crate) fn cannot_start(&self) -> bool {
         let starting = self.live().filter(|instance| instance.phase == Phase::Starting);
         let mut faults = starting.filter_map(|instance| instance.fault.as_ref()).chain(&self.fault);
@@ -177,7 +177,7 @@ impl Workload {
             && self.live().all(|instance| instance.fault.is_some())
     }
 
-    /// The fault of one instance, if all that it is asked for are in a long back-off.
+    /// The fault of one instance, if every desired instance exists and is in a long crash-loop back-off.
     pub(crate) fn back_off(&self) -> Option<&Fault> {
         let faults = self.live().map(|instance| instance.fault.as_ref());
         let all_wait =

@@ -1,4 +1,4 @@
-//! Conditions, and how they add up to `Ready`.
+//! Builds status conditions, and derives `Ready` from them as Knative does.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub(crate) const ACCESS_READY: &str = "AccessReady";
 pub(crate) const CERTIFICATE_READY: &str = "CertificateReady";
 pub(crate) const CERTIFICATE_PROVISIONED: &str = "CertificateProvisioned";
 
-/// A condition without its name and time.
+/// A condition without its type and transition time. The default has the status Unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ConditionState {
     pub status: ConditionStatus,
@@ -43,7 +43,7 @@ impl ConditionState {
         Self { status: ConditionStatus::False, ..Self::ok_because(reason, message) }
     }
 
-    /// Passes an object that validation accepts.
+    /// Turns the errors of validation into a failed condition.
     pub fn check(findings: Findings) -> Result<(), Self> {
         if findings.is_ok() { Ok(()) } else { Err(Self::failed("InvalidSpec", findings.to_string())) }
     }
@@ -86,8 +86,8 @@ pub(crate) fn is_current(meta: &ObjectMeta, status: Option<&Status>) -> bool {
     status.is_some_and(|status| status.observed_generation == meta.generation)
 }
 
-/// Conditions in Kubernetes' own form, which needs a reason: a condition without one gets its name. A condition
-/// keeps its time for as long as its status stays.
+/// Builds `metav1.Condition`s. These require a reason, so a condition without one gets its type as its reason. The
+/// transition time is kept from `old` while the status is unchanged.
 pub(crate) fn standard<'n>(
     states: impl IntoIterator<Item = (&'n str, ConditionState)>,
     old: &[meta::Condition],
@@ -127,32 +127,33 @@ impl<'a> Conditions<'a> {
         self.add(name, "", state)
     }
 
-    /// Adds one that it does not.
+    /// Adds a condition that does not affect `Ready`.
     pub fn info(self, name: &str, state: ConditionState) -> Self {
         self.add(name, "Info", state)
     }
 
-    /// Likewise, for one that only some objects have.
+    /// Like [`Self::info`], for a condition that only some objects have.
     pub fn info_if(self, name: &str, state: Option<ConditionState>) -> Self {
-        state.into_iter().fold(self, |conditions, state| conditions.info(name, state))
+        if let Some(state) = state { self.info(name, state) } else { self }
     }
 
-    /// Likewise, but it needs its owner's attention.
+    /// Adds a condition that does not affect `Ready`, but needs its owner's attention.
     pub fn warn(self, name: &str, state: ConditionState) -> Self {
         self.add(name, "Warning", state)
     }
 
-    /// Likewise, for one that is there only while something is wrong.
+    /// Like [`Self::warn`], for a condition that is present only while something is wrong.
     pub fn warn_if(self, name: &str, fault: Option<ConditionState>) -> Self {
-        fault.into_iter().fold(self, |conditions, fault| conditions.warn(name, fault))
+        if let Some(fault) = fault { self.warn(name, fault) } else { self }
     }
 
-    /// Adds `Stopped`, only while it holds: `kn` counts conditions that are not True against an object.
+    /// Adds `Stopped` if it is True. It is never False, because `kn` counts any condition that is not True as a
+    /// problem.
     pub fn stopped(self, stopped: bool) -> Self {
         if stopped { self.info(STOPPED, ConditionState::ok()) } else { self }
     }
 
-    /// Adds `Ready`, which repeats the worst required condition and, among equals, the newest.
+    /// Adds `Ready`, as a copy of the worst required condition. Among equally bad ones, the newest wins.
     pub fn aggregate(self, meta: &ObjectMeta) -> Status {
         let unhappy = self
             .list
@@ -199,6 +200,7 @@ impl<'a> Conditions<'a> {
 pub(crate) trait HasStatus {
     type Status;
 
+    /// The part of the status that all of Knative's kinds share.
     fn common(&self) -> Option<&Status>;
 
     /// The object's `Ready`, unless its status is about an earlier spec.

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::ServicePort;
 use tidegate_api::KubeService;
 
+/// The Service's TCP ports.
 pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort> {
     let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     all.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
@@ -10,8 +11,8 @@ pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort>
 /// The Kubernetes Service in front of the gateways' public listeners.
 pub(crate) const PUBLIC_SERVICE: &str = "tidegate";
 
-/// Where a Service is reached: at its load balancer, else at its external IPs, else inside the cluster.
-/// One that waits for its load balancer has no address, or external-dns would publish its ClusterIP.
+/// The addresses to publish for a Service: its load balancer's, or else its external IPs, or else its cluster IPs. A
+/// Service that still waits for its load balancer has none, or external-dns would publish its cluster IP.
 pub(crate) fn addresses_of(service: &KubeService) -> Vec<String> {
     let balancers =
         service.status.iter().filter_map(|status| status.load_balancer.as_ref()?.ingress.as_ref()).flatten();

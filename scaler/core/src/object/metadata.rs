@@ -1,4 +1,4 @@
-//! The reconcilers of Knative's objects. Each looks at one object, and returns the writes that would settle it.
+//! Owner references, labels and timestamps in an object's metadata.
 
 use std::collections::BTreeMap;
 
@@ -38,6 +38,7 @@ pub(crate) fn is_owned_by(child: &ObjectMeta, owner: &ObjectMeta) -> bool {
         .any(|reference| reference.controller == Some(true) && Some(&reference.uid) == owner.uid.as_ref())
 }
 
+/// Whether the object is not being deleted.
 pub(crate) fn is_alive(meta: &ObjectMeta) -> bool {
     meta.deletion_timestamp.is_none()
 }

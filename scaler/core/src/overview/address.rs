@@ -1,4 +1,4 @@
-//! Where a Kubernetes Service that we scale is called. Unlike a Knative Service, it has no URL of its own.
+//! Finds a URL for a scaled Kubernetes Service, which unlike a Knative Service has none in its status.
 
 use k8s_openapi::api::networking::v1::HTTPIngressPath;
 use tidegate_api::gateway::{GrpcRoute, HttpRoute};
@@ -7,7 +7,7 @@ use tidegate_api::{Ingress, Key, Kind, KubeService};
 use crate::engine::{Index, View};
 use crate::existing;
 
-/// The first host of an Ingress or a route that sends to it.
+/// The URL of the first Ingress or Gateway API route that leads to the Service.
 pub(super) fn public(view: &View, service: &Key) -> Option<String> {
     let from = |kind| Index::RoutesByBackend(kind, service.clone());
     let is_exact = |host: &&String| !host.starts_with('*');
@@ -19,7 +19,7 @@ pub(super) fn public(view: &View, service: &Key) -> Option<String> {
                 path.backend.service.as_ref().is_some_and(|backend| backend.name == service.name)
             };
             let path = rule.http.as_ref()?.paths.iter().find(leads_here)?;
-            // Any other type of path may be a pattern.
+            // An `ImplementationSpecific` path may be a regular expression, so it is left out of the URL.
             let path = path
                 .path
                 .as_deref()

@@ -1,4 +1,4 @@
-//! Every app as operators see it: what it is doing, and why. It is worked out when someone asks.
+//! Builds the description of each app from the store and, on the leader, from its live data.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub(crate) struct LeaderData<'a> {
 }
 
 impl Overview {
-    /// What the objects alone say: states, splits and pods, but nothing of requests.
+    /// An overview from stored objects alone. It has states, splits and pods, but no request figures.
     pub fn from_objects(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
         let mut store = Store::new(indexes_for);
         for object in objects
@@ -85,12 +85,18 @@ impl Describer<'_> {
     fn describe(mut self) -> App {
         let route = self.view.get::<Route>(self.key);
         let service = self.view.get::<Service>(self.key).filter(|_| self.app.kind == AppKind::Service);
-        route.into_iter().for_each(|route| self.add_route(route));
-        service.into_iter().for_each(|service| self.add_own_revisions(service));
+        if let Some(route) = route {
+            self.add_route(route);
+        }
+        if let Some(service) = service {
+            self.add_own_revisions(service);
+        }
         let status = service.map_or_else(|| route?.common(), |service| service.common());
         let rollouts = route.map(|route| rollout::explain(&self.view, route)).unwrap_or_default();
         self.app.state = self.state(status, !rollouts.is_empty());
-        status.into_iter().for_each(|status| self.add_conditions(status));
+        if let Some(status) = status {
+            self.add_conditions(status);
+        }
         self.app.reasons.extend(rollouts.into_iter().map(|text| Reason::new("Rollout", text)));
         self.app
     }
@@ -113,7 +119,9 @@ impl Describer<'_> {
             AppRevision { name: target.to_string(), percent: 100, ..self.explain(virtual_revision) };
         self.app.revisions.push(workload);
         self.app.state = self.state(virtual_revision.common(), false);
-        virtual_revision.common().into_iter().for_each(|status| self.add_conditions(status));
+        if let Some(status) = virtual_revision.common() {
+            self.add_conditions(status);
+        }
         self.app
     }
 
@@ -125,18 +133,21 @@ impl Describer<'_> {
             let named =
                 target.revision_name.as_ref().and_then(|name| self.view.sibling::<Revision>(self.key, name));
             let Some(revision) = named else { continue };
-            let index = self.position(revision).unwrap_or_else(|| {
+            let index = self.position(revision).unwrap_or(self.app.revisions.len());
+            if index == self.app.revisions.len() {
                 let explained = self.explain(revision);
                 self.app.revisions.push(explained);
-                self.app.revisions.len() - 1
-            });
+            }
             let listed = &mut self.app.revisions[index];
             listed.percent += target.percent.unwrap_or(0).clamp(0, 100) as u32;
-            listed.tags.extend(target.tag.clone());
+            if let Some(tag) = &target.tag {
+                listed.tags.push(tag.clone());
+            }
         }
     }
 
-    /// Those that no route names, as far as they are news.
+    /// Adds the Revisions that the Route does not name, if they have pods or are the newest. The others only add to
+    /// the saved pod time.
     fn add_own_revisions(&mut self, service: &Service) {
         let newest = service.status.as_ref().and_then(|status| status.latest_created_revision_name.as_ref());
         for revision in self.view.by_index::<Revision>(Index::RevisionsByConfiguration(self.key.clone())) {
@@ -168,7 +179,7 @@ impl Describer<'_> {
                 (DEPENDENCIES_READY, _) if wake_with::has_stopped_dependency(&state) => state.message,
                 _ => continue,
             };
-            // A Service repeats its Revision's failure, which is told with that Revision.
+            // A Service's condition repeats the failure of its Revision, which is already shown under that Revision.
             let repeats = |reason: &Reason| !reason.text.is_empty() && text.ends_with(&reason.text);
             let of_revisions = self.app.revisions.iter().flat_map(|revision| &revision.reasons);
             if !text.is_empty() && !of_revisions.chain(&reasons).any(repeats) {

@@ -1,4 +1,4 @@
-//! A Revision as operators see it: its figures, and in plain words why it has the pods that it has.
+//! Describes one Revision for operators: its figures, and why it has the pods that it has.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::time::elapsed;
 const LONG_RUNNING: Duration = Duration::from_secs(5);
 const MAX_CALLERS_NAMED: usize = 3;
 
-/// What its object says, and with `live` what the leader knows too.
+/// Describes a Revision from its status and, if `live` is given, from what the leader has measured.
 pub(crate) fn explain(
     view: &View,
     revision: &Revision,
@@ -52,8 +52,8 @@ pub(crate) fn explain(
     }
 
     let known = live.zip(view.workload(&key));
-    let context = known.map(|((gateways, activity), load)| {
-        (RevisionContext::gather(view, &key, gateways, revision, load), activity)
+    let context = known.map(|((gateways, activity), workload)| {
+        (RevisionContext::gather(view, &key, gateways, revision, workload), activity)
     });
     if let Some((context, activity)) = &context {
         add_figures(&mut summary, context, activity);
@@ -65,7 +65,7 @@ pub(crate) fn explain(
         (1.., _) => State::Awake,
         (0, 1..) => State::Starting,
         _ if summary.reserved_pods > 0 => State::Reserved,
-        // A Kubernetes Service's status has no counts.
+        // A Kubernetes Service's status has no replica counts, so without live data `Active` has to decide.
         _ if context.is_none() && active.is_ok() => State::Awake,
         _ if ready.is_pending() => State::Starting,
         _ => State::Asleep,
@@ -79,7 +79,8 @@ pub(crate) fn explain(
 
 fn add_figures(summary: &mut AppRevision, context: &RevisionContext, Activity { history, .. }: &Activity) {
     let RevisionContext { view, demand, workload, .. } = context;
-    (summary.ready_pods, summary.desired_pods) = (context.usable(), history.wanted);
+    summary.ready_pods = context.usable();
+    summary.desired_pods = history.wanted;
     summary.reserved_pods = workload
         .reserved
         .iter()
@@ -139,7 +140,9 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
     let RevisionContext { view, scaling, .. } = context;
     let mut reasons = Vec::from_iter(open_request(context, activity));
     reasons.extend(callers(context, activity));
-    reasons.extend(minimum(context));
+    if let Some(reason) = minimum(context) {
+        reasons.push(reason);
+    }
     for dependent in wake_with::needed_by(view, context.key) {
         let text = format!("{} is up, and names it in {}.", dependent.name, keys::WAKE_WITH);
         reasons.push(Reason::new("Dependency", text));
@@ -164,11 +167,13 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
         let (held, limit) = (count(summary.held, "request"), limit.unwrap_or_default());
         reasons.push(Reason::new("Full", format!("It holds {held} for want of a free slot{limit}.")));
     }
-    reasons.extend(crash_loop(context));
+    if let Some(reason) = crash_loop(context) {
+        reasons.push(reason);
+    }
     reasons
 }
 
-/// Names one pod that keeps crashing while others serve, which no condition does.
+/// Names a pod that keeps crashing while others serve. No condition reports that case.
 fn crash_loop(context: &RevisionContext) -> Option<Reason> {
     let mut unready = context.live().filter(|instance| instance.phase == Phase::Unready);
     let (name, fault) = unready.find_map(|instance| Some((&instance.name, instance.fault.as_ref()?)))?;
@@ -182,7 +187,7 @@ fn open_request(context: &RevisionContext, activity: &Activity) -> Option<Reason
     Some(Reason::new("OpenRequest", format!("{what} has been open for {}.", span(age))))
 }
 
-/// Those whose requests still count towards the load.
+/// One reason for each recent caller whose requests still keep the Revision up.
 fn callers(context: &RevisionContext, activity: &Activity) -> Vec<Reason> {
     let (traffic, now) = (&activity.history.traffic, context.view.now);
     let open = traffic.oldest(now).filter(|open| elapsed(open.since, now) >= LONG_RUNNING);
@@ -192,7 +197,7 @@ fn callers(context: &RevisionContext, activity: &Activity) -> Vec<Reason> {
     });
     let reasons = callers.into_iter().take(MAX_CALLERS_NAMED).map(|recent| {
         let (who, ago) = (text::caller(&recent.caller), span(elapsed(recent.last, now)));
-        // Gateways sample one request a second, so a shorter interval cannot be told.
+        // Gateways sample one request a second, so a shorter interval cannot be measured.
         match recent.interval().map(|interval| Duration::from_secs_f64(interval.as_secs_f64().round())) {
             Some(interval) if interval > Duration::from_secs(1) => {
                 let (every, paths) = (span(interval), keys::NO_WAKE_PATHS);

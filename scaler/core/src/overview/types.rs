@@ -21,9 +21,9 @@ pub struct Query {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Overview {
-    /// The instant.
+    /// When it was taken.
     pub at: Timestamp,
-    /// `None` if it was made from the objects alone, with no word from the leader.
+    /// `None` if the overview was made from stored objects alone, without the leader's live data.
     pub leader: Option<Leader>,
     /// By namespace and name.
     pub apps: Vec<App>,
@@ -36,7 +36,7 @@ pub struct Overview {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Leader {
-    /// When it took the lead. It remembers nothing from before.
+    /// When it became the leader. Its figures start then.
     pub since: Timestamp,
     /// The gateways that it knows of.
     pub gateways: u32,
@@ -44,7 +44,7 @@ pub struct Leader {
     pub silent_gateways: u32,
 }
 
-/// Something that users call.
+/// A Knative Service or Route, or a Kubernetes Service whose workload Tidegate scales.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct App {
@@ -60,13 +60,13 @@ pub struct App {
     pub url: Option<String>,
     /// Whether that is on the internal listener alone.
     pub cluster_local: bool,
-    /// The gist of it.
+    /// What it is doing, in one word.
     pub state: State,
-    /// What concerns it as a whole.
+    /// The reasons that apply to the app as a whole, and not to one Revision.
     pub reasons: Vec<Reason>,
     /// The Revisions that have traffic or pods, and the newest.
     pub revisions: Vec<AppRevision>,
-    /// What all its Revisions have saved, those that are not listed included.
+    /// The pod time that all its Revisions have saved, including those that are not listed.
     pub saved_pod_seconds: f64,
 }
 
@@ -92,33 +92,33 @@ pub struct AppRevision {
     pub percent: u32,
     /// Its tags.
     pub tags: Vec<String>,
-    /// The gist of it.
+    /// What it is doing, in one word.
     pub state: State,
     /// Full-size pods that take requests.
     pub ready_pods: u32,
-    /// Those that it should have.
+    /// The number of full-size pods that it should have.
     pub desired_pods: u32,
     /// Reserved pods that take requests.
     pub reserved_pods: u32,
     /// Requests that a pod is answering.
     pub running: u32,
-    /// Requests that wait for one.
+    /// Requests that wait for a pod.
     pub held: u32,
     /// The requests of each of the last 60 seconds, oldest first; empty if there were none.
     pub requests: Vec<u32>,
     /// The 5xx answers in that time.
     pub errors: u32,
-    /// Why it is as it is.
+    /// Why it is in this state.
     pub reasons: Vec<Reason>,
     /// The start from zero that is under way, or else the last.
     pub cold_start: Option<ColdStart>,
-    /// How such starts have ended.
+    /// How many cold starts have ended in each way.
     pub cold_starts: Endings,
     /// For how long it had no pod, where it would otherwise have kept one.
     pub saved_pod_seconds: f64,
 }
 
-/// What an app or a Revision is doing. Of an app's Revisions, the one that comes first here speaks for it.
+/// What an app or a Revision is doing. An app takes the state of its Revisions that comes first in this list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum State {
     /// It cannot start or keeps crashing, or its last change was refused or undone.
@@ -127,7 +127,7 @@ pub enum State {
     RollingOut,
     /// It has a ready pod.
     Awake,
-    /// It is about to.
+    /// It is waiting for its first ready pod.
     Starting,
     /// Its last pods are finishing their requests.
     Draining,

@@ -1,4 +1,4 @@
-//! The gateways as the leader knows them: who is there, who is heard, and what they have reported.
+//! The leader's view of the gateways: which exist, which are reporting, and what they last reported.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,35 +15,38 @@ use crate::time::elapsed;
 
 /// A gateway reports every second. After this long it is silent, and its load is unknown.
 pub(crate) const SILENT_AFTER: Duration = Duration::from_secs(3);
-/// A gateway that has not been heard for this long, and is not ready either, is presumed dead.
+/// A gateway that is unready and has not reported for this long is presumed dead.
 pub(super) const DEAD_AFTER: Duration = Duration::from_secs(30);
-/// For this long after a gateway has started, the back end's list may still tell of the time before.
+/// For this long after a gateway has started, the back end's list of gateways may still be stale about it.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Every gateway that the leader knows of, by the back end's list or by its reports.
 #[derive(Debug, Default)]
 pub(crate) struct GatewayReplicas {
     pub(super) replicas: BTreeMap<GatewayId, Replica>,
     /// Since when every gateway has reported without a gap.
     gapless_since: Option<Timestamp>,
-    /// Its one gateway is in this process, so a report that is late has lost nothing.
+    /// Set if the only gateway is in this process, where a late report never means that one was lost.
     lossless: bool,
 }
 
-/// What a scaler keeps of the fleet from one of its terms to the next: who, and when last heard.
+/// The gateways that have reported but are not listed yet, each with the time of its last report. A scaler carries
+/// them over from one term to its next.
 #[derive(Debug, Default)]
 pub(crate) struct Unlisted(Vec<(GatewayId, Timestamp)>);
 
 #[derive(Debug)]
 pub(super) struct Replica {
-    /// `None` if the back end does not list it, as when its first peer report outruns the watch.
+    /// Whether it is ready. `None` if the back end does not list it, as when its first report arrives before the
+    /// watch event.
     pub ready: Option<bool>,
-    /// When it was last heard or, if never, first known.
+    /// When it last reported or, if it never has, when we learned of it.
     pub last_report_at: Timestamp,
-    /// Likewise, for reports that carry load.
+    /// The same, counting only the once-a-second reports that carry load.
     pub last_sample_at: Timestamp,
     pub liveness: Liveness,
     pub peer_report: PeerReport,
-    /// Added to the seconds of its clock, it gives ours.
+    /// Our clock minus the gateway's, in seconds.
     pub clock_offset: i64,
 }
 
@@ -54,18 +57,21 @@ pub(super) enum Liveness {
     Dead,
 }
 
-/// The requests that a pool has now, over all gateways that are heard.
+/// The requests that a pool has now, summed over the gateways that are reporting.
+///
+/// A *passive* request is one that matches a no-wake rule, and is thus no reason to run an instance.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Demand {
-    /// Without the passive requests, which are no reason to have an instance.
+    /// The held requests, without passive ones.
     pub held: u32,
-    /// With them, since a drain must wait for them too.
+    /// The running requests on each instance. Passive ones are included, because a drain must wait for them too.
     pub running: BTreeMap<EndpointId, u32>,
     pub passive_held: u32,
     passive_running: u32,
 }
 
 impl Demand {
+    /// The held and running requests, without passive ones.
     pub fn total(&self) -> u32 {
         let running = self.running.values().fold(0_u32, |sum, running| sum.saturating_add(*running));
         self.held.saturating_add(running.saturating_sub(self.passive_running))
@@ -76,13 +82,14 @@ impl Demand {
 pub(crate) type Sample = (i64, Load);
 
 impl GatewayReplicas {
-    /// The gateways that have been heard lately, although the back end does not list them.
+    /// The gateways that have reported recently although the back end does not list them.
     pub fn unlisted(&self) -> Unlisted {
         let unlisted = self.replicas.iter().filter(|(_, gateway)| gateway.ready.is_none());
         Unlisted(unlisted.map(|(id, gateway)| (id.clone(), gateway.last_report_at)).collect())
     }
 
-    /// The fleet at the start of a term. Those that only our last term knew of are awaited like the listed.
+    /// The gateways at the start of a term. Those in `unlisted` that reported recently are waited for like listed
+    /// ones.
     pub fn new(
         members: &BTreeMap<GatewayId, bool>,
         unlisted: &Unlisted,
@@ -101,17 +108,23 @@ impl GatewayReplicas {
         self.replicas.keys()
     }
 
-    /// Follows the back end's list of gateways. One that leaves it has exited, unless it has just restarted.
+    /// Applies the back end's list of gateways. A gateway that leaves the list has exited, unless it has just
+    /// started: then the list is probably reporting the exit of its previous process.
     pub fn set_members(&mut self, members: &BTreeMap<GatewayId, bool>, now: Timestamp) {
         self.replicas.retain(|id, gateway| {
-            gateway.ready.take().is_none() || members.contains_key(id) || gateway.has_just_started()
+            let was_listed = gateway.ready.is_some();
+            !was_listed || members.contains_key(id) || gateway.has_just_started()
         });
+        for gateway in self.replicas.values_mut() {
+            gateway.ready = None;
+        }
         for (id, ready) in members {
             self.replicas.entry(id.clone()).or_insert_with(|| Replica::new(now)).ready = Some(*ready);
         }
     }
 
-    /// Notes who has fallen silent or come back, and says whether that changes anything.
+    /// Updates each gateway's liveness, and forgets unlisted ones that have gone silent. Returns whether anything
+    /// changed.
     pub fn review(&mut self, now: Timestamp) -> bool {
         let mut changed = false;
         self.replicas.retain(|_, gateway| {
@@ -120,7 +133,8 @@ impl GatewayReplicas {
                 quiet if quiet >= SILENT_AFTER => Liveness::Silent,
                 _ => Liveness::Live,
             };
-            changed |= std::mem::replace(&mut gateway.liveness, liveness) != liveness;
+            changed |= gateway.liveness != liveness;
+            gateway.liveness = liveness;
             let awaited = if gateway.has_just_started() { LISTING_TIMEOUT } else { SILENT_AFTER };
             let stays = gateway.ready.is_some() || elapsed(gateway.last_report_at, now) < awaited;
             changed |= !stays;
@@ -130,24 +144,28 @@ impl GatewayReplicas {
             .alive()
             .all(|gateway| gateway.has_reported() && elapsed(gateway.last_sample_at, now) < SILENT_AFTER);
         let since = gapless.then(|| self.gapless_since.unwrap_or(now));
-        changed | (std::mem::replace(&mut self.gapless_since, since) != since)
+        changed |= self.gapless_since != since;
+        self.gapless_since = since;
+        changed
     }
 
-    /// Takes in a peer report. Returns what it changes, and the load that it carries.
+    /// Records a report. Returns the dependencies that it invalidates, and the load samples that it carries.
     pub fn on_report(
         &mut self,
         id: &GatewayId,
         peer_report: PeerReport,
         now: Timestamp,
     ) -> (Vec<Dependency>, Vec<(PoolId, Sample)>) {
-        let mut dependencies =
-            Vec::from_iter((!self.replicas.contains_key(id)).then_some(Dependency::Gateways));
+        let mut dependencies = Vec::new();
+        if !self.replicas.contains_key(id) {
+            dependencies.push(Dependency::Gateways);
+        }
         let gateway = self.replicas.entry(id.clone()).or_insert_with(|| Replica::new(now));
         let old = std::mem::replace(&mut gateway.peer_report, peer_report);
         gateway.last_report_at = now;
         let PeerReport { report, applied, .. } = &gateway.peer_report;
 
-        // Load is not reported again, so a new connection or a skipped second is a silence, however short.
+        // A lost sample is never sent again. So a new connection or a skipped second counts as a gap, however short.
         let next = old.report.clock.as_secs() + u64::from(report.second.is_some());
         if old.connection != gateway.peer_report.connection || report.clock.as_secs() > next {
             self.gapless_since = None;
@@ -155,7 +173,8 @@ impl GatewayReplicas {
         }
         let mut samples = Vec::new();
         if let Some(second) = report.second.map(|second| second as i64) {
-            // A steady offset puts each second into a bucket of its own, however reports jitter.
+            // The offset changes only when it is off by more than a second. Jitter could otherwise put two
+            // consecutive samples into the same bucket.
             if (now.as_second() - second.saturating_add(gateway.clock_offset)).abs() > 1 {
                 gateway.clock_offset = now.as_second() - second;
             }
@@ -168,7 +187,9 @@ impl GatewayReplicas {
         dependencies.extend(
             old.report.pools.keys().chain(report.pools.keys()).filter(changed).cloned().map(Dependency::Load),
         );
-        dependencies.extend((old.applied != *applied).then_some(Dependency::Acknowledgements));
+        if old.applied != *applied {
+            dependencies.push(Dependency::Acknowledgements);
+        }
         (dependencies, samples)
     }
 
@@ -176,8 +197,8 @@ impl GatewayReplicas {
         view.depend_on(Dependency::Load(pool.clone()));
         view.depend_on(Dependency::Gateways);
         let mut demand = Demand::default();
-        let last_report_at = self.replicas.values().filter(|gateway| gateway.liveness == Liveness::Live);
-        for report in last_report_at.filter_map(|gateway| gateway.report(pool)) {
+        let reporting = self.replicas.values().filter(|gateway| gateway.liveness == Liveness::Live);
+        for report in reporting.filter_map(|gateway| gateway.report(pool)) {
             demand.held = demand.held.saturating_add(report.held.saturating_sub(report.passive_held));
             demand.passive_held = demand.passive_held.saturating_add(report.passive_held);
             demand.passive_running = demand.passive_running.saturating_add(report.passive_running);
@@ -207,7 +228,8 @@ impl GatewayReplicas {
         self.gapless_since(view).is_some_and(|since| self.lossless || since <= time)
     }
 
-    /// Whether every gateway serves this version of a Route or DomainMapping, or was found to before.
+    /// Whether every gateway has acknowledged this version of a Route or DomainMapping, or `IngressReady` already
+    /// says so.
     pub fn serves(&self, view: &View, route: &RouteId, meta: &ObjectMeta, status: Option<&Status>) -> bool {
         let acknowledged = || {
             let version = meta.resource_version.as_ref();
@@ -255,7 +277,7 @@ impl Replica {
         self.peer_report.connection != 0
     }
 
-    /// Whether it had only just started when it was last heard.
+    /// Whether the gateway had only just started when it last reported.
     pub fn has_just_started(&self) -> bool {
         self.has_reported() && self.peer_report.report.clock < LISTING_TIMEOUT
     }

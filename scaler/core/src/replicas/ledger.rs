@@ -1,7 +1,8 @@
-//! The leader's account of which gateway may be using how many slots of each instance.
+//! The leader's record of how many slots of each instance each gateway may be using.
 //!
-//! A slot counts as taken from the moment that it is granted until its gateway has acknowledged the
-//! recall and reported the slot idle, or until the gateway can no longer be using it.
+//! The sum must never exceed `containerConcurrency`, although messages can be late or lost. So a slot counts as taken
+//! from the moment that it is granted. It is free again only when its gateway has acknowledged the recall and
+//! reported the slot idle, or when the grant has expired and any request on it must have timed out.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Limits, Revision};
 use tidegate_proto::{EndpointId, PoolId};
 
-use super::allocation::{Share, allocate, recall_excess};
+use super::allocation::{Allocation, allocate, recall_excess};
 use super::gateways::{DEAD_AFTER, GatewayReplicas, Liveness, Replica};
 use super::quorum::Interim;
 use crate::engine::{Dependency, View};
@@ -19,62 +20,68 @@ use crate::model::{
 };
 use crate::time::elapsed;
 
-/// A gateway that is cut off stops admitting within this time, well before it can count as lost.
+/// How long a grant lasts without renewal. A gateway that is cut off thus stops admitting requests well before it is
+/// presumed dead.
 const GRANT_TTL: Duration = Duration::from_secs(20);
 /// Grants are renewed when they are this old.
 const RENEW_AFTER: Duration = Duration::from_secs(5);
-/// How long a pool stands still for one gateway's acknowledgement before the others go on without it.
+/// How long a pool's slots stay frozen for one gateway's acknowledgement before the others go on without it.
 const ACK_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
+    /// When this leader's term began.
     term: Timestamp,
     accounts: BTreeMap<GatewayId, Account>,
-    /// The slots that gateways brought from earlier terms. While one of them has not said what it
-    /// brought, only these are known not to be its.
+    /// The slots that gateways have declared from earlier terms. While some gateway has not declared its own, it may
+    /// hold any slot except these.
     inherited: Slots,
     last_serial: u64,
 }
 
 #[derive(Debug, Default)]
 struct Account {
-    /// It was there when this term began, and has not said what it has.
+    /// The gateway existed when this term began, and has not yet reported which slots it holds.
     undeclared: bool,
     sync_state: SyncState,
     grants: Grants,
     unacknowledged: BTreeMap<PoolId, PendingChange>,
-    /// The number of the last slot grant sent, and whether another is due.
+    /// The serial number of the last grant that was sent.
     sent: u64,
+    /// Whether another grant must be sent.
     due: bool,
     /// The number of the oldest slot grant that it has not acknowledged, and when that was sent.
     awaited: Option<(u64, Timestamp)>,
-    /// Its scaler followed this leader at this time or later. It is when an acknowledged slot grant was sent, and not
-    /// when the acknowledgement arrived, since that may have been delayed for any time.
+    /// The latest time at which its scaler is known to have followed this leader. This is when an acknowledged grant
+    /// was sent, not when the acknowledgement arrived, because that may have been delayed for any length of time.
     followed_at: Option<Timestamp>,
 }
 
+/// Whether the ledger knows which slots a gateway holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum SyncState {
-    /// What it has is not known, or no longer.
+    /// It does not, and has not asked yet.
     #[default]
     Unknown,
-    /// It has been asked, by a slot grant numbered above this.
+    /// It has asked, in a grant whose serial number is above this one.
     Requested(u64),
+    /// It does, so the gateway can be granted slots.
     Synced,
 }
 
+/// A change to a gateway's slots in one pool that the gateway has not acknowledged yet.
 #[derive(Debug)]
 struct PendingChange {
     /// The change is in every slot grant numbered above this.
     after: u64,
     at: Timestamp,
-    /// What the gateway may be using until it acknowledges.
+    /// The slots from before the change, which the gateway may use until it acknowledges.
     before: Slots,
 }
 
 impl Ledger {
     pub fn new<'a>(gateways: impl Iterator<Item = &'a GatewayId>, now: Timestamp) -> Self {
-        // Asking at once, and not on their next report, makes a handover shorter by up to a second.
+        // Asking at once, instead of after each gateway's next report, shortens a change of leader by up to a second.
         let asked = || Account {
             undeclared: true,
             sync_state: SyncState::Requested(0),
@@ -85,7 +92,8 @@ impl Ledger {
         Self { term: now, accounts: accounts.collect(), inherited: Slots::new(), last_serial: 0 }
     }
 
-    /// Books what a gateway has acknowledged, and says whether that changes who can be given slots.
+    /// Records what a gateway has acknowledged, and renews its grants. Returns whether that changes which gateways
+    /// can be granted slots.
     pub fn on_report(
         &mut self,
         id: &GatewayId,
@@ -120,8 +128,9 @@ impl Ledger {
             account.awaited = None;
             account.followed_at = peer_report.heeds_quorum.then_some(sent_at);
         }
-        // What has not been acknowledged by the next regular report may have been lost on the way. An interim leader
-        // answers every regular report, since its grants depend on fresh acknowledgements.
+        // A grant that is still unacknowledged at the next once-a-second report may have been lost, so it is sent
+        // again. An interim leader answers every such report, because it needs fresh acknowledgements to renew
+        // grants.
         account.due |=
             peer_report.report.second.is_some() && (applied != Some(account.sent) || interim.is_some());
 
@@ -134,7 +143,7 @@ impl Ledger {
         (before == SyncState::Synced) != (account.sync_state == SyncState::Synced)
     }
 
-    /// Closes the accounts of gateways that have exited or are lost, and says whether there were any.
+    /// Closes the accounts of gateways that have exited or are presumed dead. Returns whether there were any.
     pub fn review(
         &mut self,
         gateways: &GatewayReplicas,
@@ -151,17 +160,19 @@ impl Ledger {
         self.accounts.len() < open
     }
 
-    /// The slot grants that are due.
+    /// Numbers and returns the grants that must be sent now.
     pub fn due_grants(&mut self, now: Timestamp) -> Vec<(GatewayId, SlotGrant)> {
-        let due = self.accounts.iter_mut().filter(|(_, account)| account.due);
-        due.map(|(id, account)| {
+        let mut due = Vec::new();
+        for (id, account) in self.accounts.iter_mut().filter(|(_, account)| account.due) {
             self.last_serial += 1;
-            (account.sent, account.due) = (self.last_serial, false);
+            account.sent = self.last_serial;
+            account.due = false;
             account.awaited.get_or_insert((self.last_serial, now));
+            let serial = Serial { term: self.term, number: self.last_serial };
             let grants = (account.sync_state == SyncState::Synced).then(|| account.grants.clone());
-            (id.clone(), SlotGrant { serial: Serial { term: self.term, number: self.last_serial }, grants })
-        })
-        .collect()
+            due.push((id.clone(), SlotGrant { serial, grants }));
+        }
+        due
     }
 
     /// Moves the slots of one Revision towards the gateways that need them.
@@ -188,18 +199,22 @@ impl Ledger {
         let mut usable: Vec<_> =
             instances.iter().filter(|instance| instance.is_usable() && instance.draining.is_none()).collect();
         if let Some(interim) = interim {
-            // Another leader grants the slots of instances that were made in its term without asking anyone.
+            // If another scaler has taken the Lease, it treats instances created in its term as having no slots
+            // granted. So an interim leader must not grant any on instances that were created after its Lease
+            // expired.
             usable.retain(|instance| instance.created <= interim.began);
         }
         let demand = gateways.demand(view, &pool);
         let contended = (demand.held > 0 || demand.passive_held > 0) && self.accounts.len() > 1;
 
+        // Count the slots of each instance that any gateway may be using.
         let mut booked = vec![0_u32; usable.len()];
         let mut undeclared = false;
         let mut in_sync = Vec::new();
         for (id, account) in &mut self.accounts {
             let Some(gateway) = gateways.replicas.get(id) else { continue };
-            // A gateway that is ready is alive, so its last requests are waited out too.
+            // A silent gateway may still be running requests. Its slots are reclaimed only after its grants have
+            // expired and the last request that it could have admitted has timed out.
             let last_renewal = account.last_renewal(gateway, earlier_interim_ends);
             if gateway.liveness != Liveness::Live
                 && view.has_elapsed(last_renewal, GRANT_TTL.saturating_add(timeout))
@@ -215,39 +230,43 @@ impl Ledger {
             }
             let taken: Vec<u32> =
                 usable.iter().map(|instance| account.taken(gateway, &pool, &instance.id)).collect();
-            booked.iter_mut().zip(&taken).for_each(|(booked, taken)| *booked = booked.saturating_add(*taken));
+            for (booked, taken) in booked.iter_mut().zip(&taken) {
+                *booked = booked.saturating_add(*taken);
+            }
             undeclared |= account.undeclared;
             if account.is_in_sync(gateway, &pool) {
-                in_sync.push((account, share(gateway, &pool, &usable, taken, view.now)));
+                in_sync.push((account, allocation(gateway, &pool, &usable, taken, view.now)));
             }
         }
         let mut free: Vec<u32> = booked.iter().map(|booked| limit.saturating_sub(*booked)).collect();
-        // No earlier leader can have granted slots of an instance that was made in this term.
+        // A gateway that has not declared its slots may hold some from an earlier leader, so only those that others
+        // have declared are safe to grant. That does not apply to an instance which was created in this term.
         for (free, instance) in
             free.iter_mut().zip(&usable).filter(|(_, instance)| undeclared && instance.created <= self.term)
         {
             *free = free.saturating_sub(limit.saturating_sub(count(&self.inherited, &instance.id)));
         }
 
-        let (accounts, mut shares): (Vec<_>, Vec<_>) = in_sync.into_iter().unzip();
-        let before: Vec<Vec<u32>> = shares.iter().map(|share| share.slots.clone()).collect();
-        allocate(&mut shares, free);
-        // A gateway that nobody had listed can turn up with slots that have been granted again since.
+        let (accounts, mut allocations): (Vec<_>, Vec<_>) = in_sync.into_iter().unzip();
+        let before: Vec<Vec<u32>> = allocations.iter().map(|allocation| allocation.slots.clone()).collect();
+        allocate(&mut allocations, free);
+        // An instance can be overbooked: a gateway that was never listed may appear with slots that have since been
+        // granted to others.
         for (instance, booked) in booked.into_iter().enumerate().filter(|(_, booked)| *booked > limit) {
-            recall_excess(&mut shares, instance, booked - limit);
+            recall_excess(&mut allocations, instance, booked - limit);
             // A late report can show requests on slots that were reclaimed meanwhile. They must not turn into a
             // grant, since the gateway that has those slots now may be using them until it sees the recall.
-            for (account, share) in accounts.iter().zip(&mut shares) {
-                share.slots[instance] =
-                    share.slots[instance].min(account.granted(&pool, &usable[instance].id));
+            for (account, allocation) in accounts.iter().zip(&mut allocations) {
+                allocation.slots[instance] =
+                    allocation.slots[instance].min(account.granted(&pool, &usable[instance].id));
             }
         }
         let by_id = |counts: Vec<u32>| usable.iter().map(|instance| instance.id.clone()).zip(counts);
-        for ((account, share), before) in accounts.into_iter().zip(shares).zip(before) {
+        for ((account, allocation), before) in accounts.into_iter().zip(allocations).zip(before) {
             let old = account.grants.pools.get(&pool).cloned().unwrap_or_default();
-            // An instance that is unready or draining keeps its grants, which nobody uses meanwhile.
+            // The slots on an unready or draining instance are left as they are. Nobody uses them meanwhile.
             let mut slots = old.slots.clone();
-            slots.extend(by_id(share.slots));
+            slots.extend(by_id(allocation.slots));
             slots.retain(|id, count| {
                 *count > 0 && instances.iter().any(|instance| instance.id == *id && instance.is_live())
             });
@@ -257,7 +276,7 @@ impl Ledger {
                     .unacknowledged
                     .insert(pool.clone(), PendingChange { after: self.last_serial, at: view.now, before });
                 view.depend_on(Dependency::Acknowledgements);
-                view.has_elapsed(view.now, ACK_TIMEOUT);
+                view.requeue_after(ACK_TIMEOUT);
             }
             let grant = PoolGrant { slots, contended };
             account.due |= grant != old;
@@ -265,8 +284,10 @@ impl Ledger {
         }
     }
 
-    /// How long a grant that an interim leader makes now may last. A member that has gone over to another leader did
-    /// so after its `followed_at`, and that leader counts on all grants lapsing within `GRANT_TTL`.
+    /// How long a grant that an interim leader makes now may last, or `None` if it may make none.
+    ///
+    /// A member of the quorum may have moved to a new leader at any time after its `followed_at`. That leader assumes
+    /// that all of our grants expire within `GRANT_TTL` of the move, so the earliest `followed_at` bounds them.
     fn interim_ttl(&self, interim: &Interim, now: Timestamp) -> Option<Duration> {
         let mut all_followed_at = now;
         for member in interim.members() {
@@ -284,7 +305,8 @@ impl Ledger {
 }
 
 impl Account {
-    /// Takes the gateway's word for what it has. Grants that have lapsed may be another's by now.
+    /// Accepts the slots that the gateway reports as its grants. Expired ones are dropped, because another gateway
+    /// may have been given them.
     fn adopt_reported_grants(&mut self, peer_report: &PeerReport, inherited: &mut Slots) {
         let grants = &peer_report.applied.grants;
         let valid = peer_report.report.clock < grants.expiry.on_connection(peer_report.connection);
@@ -330,7 +352,7 @@ impl Account {
         self.grants.pools.get(pool).map_or(0, |grant| count(&grant.slots, endpoint))
     }
 
-    /// The most requests that the gateway can have on an instance before we hear from it again.
+    /// The most requests that the gateway can have on an instance before its next report.
     fn taken(&self, gateway: &Replica, pool: &PoolId, endpoint: &EndpointId) -> u32 {
         let granted = self.grants.pools.get(pool).map(|grant| &grant.slots);
         let earlier = self.unacknowledged.get(pool).map(|change| &change.before);
@@ -344,9 +366,15 @@ impl Account {
     }
 }
 
-fn share(gateway: &Replica, pool: &PoolId, usable: &[&&Instance], slots: Vec<u32>, now: Timestamp) -> Share {
+fn allocation(
+    gateway: &Replica,
+    pool: &PoolId,
+    usable: &[&&Instance],
+    slots: Vec<u32>,
+    now: Timestamp,
+) -> Allocation {
     let report = gateway.report(pool).cloned().unwrap_or_default();
-    Share {
+    Allocation {
         slots,
         running: usable.iter().map(|instance| count(&report.running, &instance.id)).collect(),
         held: report.held,

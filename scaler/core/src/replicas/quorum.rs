@@ -1,14 +1,14 @@
-//! Keeps the slots of limited Revisions in use while the API server is away.
+//! Keeps granting slots while the API server is unreachable, so that Revisions with a concurrency limit keep serving.
 //!
-//! A leader whose Lease runs out stops writing, but goes on granting slots as the *interim leader*. It cannot tell
-//! whether the API server is away for everyone, or whether another scaler has taken the Lease. Two rules keep two
+//! A leader whose Lease expires stops writing, but goes on granting slots as the *interim leader*. It cannot tell
+//! whether the API server is down for everyone, or whether another scaler has taken the Lease. Two rules keep two
 //! scalers from granting the same slot:
 //!
-//! 1. The Lease names a *quorum* of gateways. An interim leader lets no grant outlast, by more than a grant's usual
-//!    life, the last moment at which all of them still followed it.
-//! 2. The next leader therefore knows that the interim has ended once it is in that quorum itself, or has heard from
-//!    one of its members. Until then it reclaims no slot from a silent gateway, and leaves the quorum as it is, so
-//!    that the leader after it waits too.
+//! - The Lease names a *quorum* of gateways. An interim leader's grants expire at most one TTL after the last moment
+//!   at which every member still followed it.
+//! - The next leader therefore knows that the interim is over if it is a member itself, or once a member has reported
+//!   to it. Until then it reclaims no slot from a silent gateway. It also leaves the quorum unchanged, so that its
+//!   own successor waits too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::gateways::{GatewayReplicas, Liveness};
 use crate::model::{GatewayId, PeerReport};
 use crate::time::{after, elapsed};
 
-/// An interim ends after this long. That bounds the wait of a leader which can reach none of the quorum.
+/// The longest that an interim lasts. This bounds the wait of a new leader that can reach no member of the quorum.
 const MAX_INTERIM: Duration = Duration::from_secs(12 * 60);
 
 /// A change to the quorum that the Lease names, for the next renewal.
@@ -36,10 +36,10 @@ pub struct QuorumChange {
 #[derive(Debug)]
 pub(crate) struct Quorum {
     own: GatewayId,
-    /// As of the last renewal that was answered.
+    /// The quorum as of the last renewal that the API server answered.
     recorded: BTreeSet<GatewayId>,
-    /// A renewal whose answer was lost may have written it. There is one at a time, so the Lease names either this
-    /// or `recorded`.
+    /// The pending change, which a renewal whose answer was lost may already have written. Only one is pending at a
+    /// time, so the Lease names either its quorum or `recorded`.
     change: Option<QuorumChange>,
     /// No earlier leader renews a grant after this time.
     earlier_interim_ends: Timestamp,
@@ -50,7 +50,7 @@ pub(crate) struct Quorum {
 pub(crate) struct Interim {
     /// When the Lease ran out.
     pub began: Timestamp,
-    /// The gateways that were alive then, each with its link to its scaler.
+    /// The gateways that were alive then, each with the ID of its connection to its scaler.
     connections: BTreeMap<GatewayId, u64>,
 }
 
@@ -69,7 +69,7 @@ impl Quorum {
         self.change.as_ref()
     }
 
-    /// Takes in the quorum that a renewal has written.
+    /// Records the quorum that a renewal has written.
     pub fn record(&mut self, recorded: &BTreeSet<GatewayId>) {
         if self.recorded != *recorded {
             self.recorded.clone_from(recorded);
@@ -77,7 +77,8 @@ impl Quorum {
         }
     }
 
-    /// Keeps the quorum in step with the fleet. Says whether an earlier interim has just been found to be over.
+    /// Proposes a new quorum when the set of live gateways has changed. Returns whether an earlier leader's interim
+    /// has just been found to be over.
     pub fn review(&mut self, gateways: &GatewayReplicas, now: Timestamp) -> bool {
         if now < self.earlier_interim_ends {
             let mut members = self.recorded.iter().filter_map(|id| gateways.replicas.get(id)).peekable();
@@ -99,13 +100,14 @@ impl Quorum {
         false
     }
 
-    /// The interim after a Lease that ran out at `began`, unless a gateway that the Lease may name is gone.
+    /// Begins an interim after the Lease expired at `began`. Returns `None` if a gateway that the Lease may name is
+    /// gone.
     pub fn begin_interim(&self, gateways: &GatewayReplicas, began: Timestamp) -> Option<Interim> {
         let connections: BTreeMap<_, _> =
             gateways.connections().map(|(id, connection)| (id.clone(), connection)).collect();
         let mut named = self.recorded.iter().chain(self.change.iter().flat_map(|change| &change.to));
         let is_whole = self.recorded.contains(&self.own) && named.all(|id| connections.contains_key(id));
-        // Another leader would take a gateway that Kubernetes does not list for one that has exited.
+        // A new leader would assume that an unlisted gateway has exited, and would grant its slots again.
         let are_all_listed = gateways.replicas.values().all(|gateway| gateway.ready.is_some());
         (is_whole && are_all_listed).then_some(Interim { began, connections })
     }
@@ -117,13 +119,14 @@ impl Interim {
         self.connections.keys()
     }
 
-    /// A new gateway gets no slots and ends nothing, provided that it would wait for this interim if it took the Lease.
+    /// Whether to ignore a report from a gateway that started during the interim. Such a gateway gets no slots. It
+    /// need not end the interim, provided that its scaler would respect the quorum if it took the Lease.
     pub fn ignores(&self, from: &GatewayId, peer_report: &PeerReport) -> bool {
         peer_report.heeds_quorum && !self.connections.contains_key(from)
     }
 
-    /// Any other change to the fleet ends it, even the restart of a gateway. Another leader would take a restart for an exit, and
-    /// reclaim that gateway's slots at once.
+    /// Whether the interim must end, because it has lasted too long or the gateways have changed. Even a restart ends
+    /// it: a new leader would see that as an exit, and reclaim the gateway's slots at once.
     pub fn is_over(&self, gateways: &GatewayReplicas, now: Timestamp) -> bool {
         let connections = self.connections.iter().map(|(id, connection)| (id, *connection));
         elapsed(self.began, now) >= MAX_INTERIM || !gateways.connections().eq(connections)
@@ -131,7 +134,7 @@ impl Interim {
 }
 
 impl GatewayReplicas {
-    /// Each gateway that is not presumed dead, with its link to its scaler.
+    /// Each gateway that is not presumed dead, with the ID of its connection to its scaler.
     fn connections(&self) -> impl Iterator<Item = (&GatewayId, u64)> {
         let alive = self.replicas.iter().filter(|(_, gateway)| gateway.liveness != Liveness::Dead);
         alive.map(|(id, gateway)| (id, gateway.peer_report.connection))

@@ -1,4 +1,6 @@
-//! What the leader keeps in memory about a Revision. Losing it only delays a scale-down.
+//! The leader's in-memory state for one Revision: its load windows and its timers.
+//!
+//! A new leader starts without it. That only delays a scale-down, so none of it is stored.
 
 use std::collections::BTreeMap;
 
@@ -19,31 +21,32 @@ use crate::time::elapsed;
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
-    /// Load that has been reported since the last plan.
+    /// The load that has been reported since the reconciler last ran.
     pub samples: Vec<Sample>,
     pub history: History,
     /// `None` while it has no instances and no load.
     pub(super) period: Option<ActivePeriod>,
-    /// We have known it since before it was verified, and it has had no request.
+    /// This leader has seen the Revision since before its first start, and it has never had a request.
     pub never_requested: bool,
+    /// Whether `update` has run before.
     pub(super) known: bool,
     responses: ResponseWindow,
     pub(super) conflict: ReplicaConflict,
     pub(super) scale_down: BTreeMap<Tier, ScaleDown>,
 }
 
-/// One stretch of being awake.
+/// The time from a Revision's wake until it is back at zero.
 #[derive(Debug)]
 pub(super) struct ActivePeriod {
     autoscaler: Autoscaler,
     evaluated: Option<Timestamp>,
-    /// When we found it awake, if we did not see it wake.
+    /// When this leader found the Revision already running, if it did not see it wake.
     inherited: Option<Timestamp>,
-    /// The autoscaler's last word.
+    /// The number of instances from the autoscaler's last evaluation.
     pub decision: u32,
-    /// Since when it has lacked the instances to count as active.
+    /// Since when it has had too few ready instances to count as active. The progress deadline runs from then.
     pub short_since: Option<Timestamp>,
-    /// Since when it has had them.
+    /// Since when it has had enough ready instances.
     pub active_since: Option<Timestamp>,
     /// When it was last seen to have a request.
     pub busy_at: Option<Timestamp>,
@@ -71,21 +74,28 @@ impl Activity {
             .then_some(period.autoscaler.load())
     }
 
-    /// Brings the windows and clocks up to date, and has the autoscaler evaluate when that is due.
+    /// Records the new samples, updates the timers, and runs the autoscaler if an evaluation is due.
     pub(super) fn update(&mut self, context: &RevisionContext) {
         let RevisionContext { view, scaling, demand, .. } = context;
         let samples = std::mem::take(&mut self.samples);
         let requested = demand.total() > 0 || samples.iter().any(|(_, load)| *load != Load::default());
-        if !std::mem::replace(&mut self.known, true) {
+        if !self.known {
+            self.known = true;
             self.never_requested = context.start_state.stage == Stage::Deploying && context.usable() == 0;
         }
-        // A stop begins a new stretch of being awake, which knows nothing of earlier silences.
-        self.never_requested &= !(requested || context.stopped && context.usable() > 0);
-        samples.iter().for_each(|(second, load)| self.responses.add(*second, load));
+        // A stop ends the active period. The next period could not tell whether requests went unreported in this one,
+        // so a stop also clears the flag.
+        if requested || context.stopped && context.usable() > 0 {
+            self.never_requested = false;
+        }
+        for (second, load) in &samples {
+            self.responses.add(*second, load);
+        }
 
         let from_reserve = context.workload.serves_from_reserve();
         let in_use = demand.total() > 0 || from_reserve && requested || self.has_load_on_reserve(context);
-        // What was asked of an app before it slept, stopped or failed must not wake it again.
+        // The windows are dropped at zero. Load from before the Revision slept, stopped or failed would otherwise
+        // wake it again.
         if context.stopped || context.replicas() == 0 && !in_use {
             self.period = None;
             return;
@@ -95,7 +105,8 @@ impl Activity {
         let needed =
             if context.start_state.stage == Stage::Deploying { context.initial() } else { context.min() };
         let short = usable < context.capped(needed).max(1);
-        // With a reserved instance, a spell outlasts a failed start, and the next one has a deadline of its own.
+        // A reserved instance keeps the period going after a failed start. The timer is reset between starts, so that
+        // each gets a whole progress deadline.
         let waiting = short && !(from_reserve && context.replicas() == 0);
         period.short_since = waiting.then(|| period.short_since.unwrap_or(view.now));
         period.active_since = (!short).then(|| period.active_since.unwrap_or(view.now));
@@ -109,18 +120,20 @@ impl Activity {
         let waking = if usable == 0 { demand.held } else { 0 };
         let urgent = waking > 0 || requested && period.decision == 0;
         if urgent || period.evaluated.is_none_or(|at| view.has_elapsed(at, PERIOD)) {
-            // Gateways leave idle pools out of their reports, so the zeros are written here.
+            // Gateways leave idle pools out of their reports, so the zero samples are recorded here, provided that
+            // every gateway is reporting.
             if (usable > 0 || from_reserve) && context.gateways.gapless_since(view).is_some() {
                 period.autoscaler.record(view.now.as_second() - 1, Load::default(), scaling);
             }
             let snapshot = Snapshot { ready: usable, reachable: context.reachable, waking };
             period.decision = period.autoscaler.evaluate(snapshot, scaling, view.now);
             period.evaluated = Some(view.now);
-            view.has_elapsed(view.now, PERIOD);
+            view.requeue_after(PERIOD);
         }
     }
 
-    /// Whether a reserved instance has had requests lately, which ask for a full-size one as held ones do.
+    /// Whether a reserved instance has had requests recently. Like held requests, these call for a full-size
+    /// instance.
     pub(super) fn has_load_on_reserve(&self, context: &RevisionContext) -> bool {
         context.workload.serves_from_reserve()
             && self.period.as_ref().is_some_and(|period| period.decision > 0)

@@ -1,6 +1,6 @@
-//! The record of one start from zero, and the stopwatch that makes it.
+//! The record of one cold start, with the time that each of its steps took.
 //!
-//! Kubernetes' own timestamps have whole seconds, so each step is timed when the leader sees it.
+//! Kubernetes' own timestamps have a resolution of one second, so each step is timed when the leader observes it.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +16,11 @@ use crate::time::elapsed;
 pub struct ColdStart {
     /// When the first request arrived or, without one, when the start was decided.
     pub began: Timestamp,
-    /// What brought it about, as one word.
+    /// What caused it, as one word for programs.
     pub trigger: String,
-    /// The same for people. It completes "woken by".
+    /// What caused it, as a phrase that completes "woken by".
     pub cause: String,
-    /// The request that did, if one did.
+    /// The request that caused it, if one did.
     pub caller: Option<Caller>,
     /// `None` while it is under way.
     pub ending: Option<Ending>,
@@ -34,7 +34,7 @@ pub struct ColdStart {
 pub enum Ending {
     /// A pod could take requests.
     Ready,
-    /// None could.
+    /// No pod became ready.
     Failed,
     /// It was called off, as by a stop.
     Abandoned,
@@ -46,7 +46,7 @@ pub enum Ending {
 pub struct Lap {
     /// `scale_write`, `scheduled`, `image_pulled`, `started`, `ready` or `first_byte`.
     pub phase: String,
-    /// Since the step before.
+    /// The time since the previous step.
     pub seconds: f64,
 }
 
@@ -67,16 +67,18 @@ pub(crate) enum Step {
     FirstByte,
 }
 
+/// When each step of a cold start was observed.
 #[derive(Debug, Default)]
 pub(crate) struct Stopwatch(BTreeMap<Step, Timestamp>);
 
 impl Stopwatch {
-    /// The earliest time counts.
+    /// Records the time of a step, unless an earlier time is already recorded.
     pub fn stamp(&mut self, step: Step, time: Timestamp) {
         self.0.entry(step).and_modify(|stamp| *stamp = time.min(*stamp)).or_insert(time);
     }
 
-    /// A pod may pull several images, and waits for the last.
+    /// Records an image pull. A pod may pull several images, so the last pull before it starts is the one that
+    /// counts.
     pub fn pulled(&mut self, now: Timestamp) {
         if self.at(Step::Started).is_none() {
             self.0.remove(&Step::ImagePulled);
@@ -88,15 +90,18 @@ impl Stopwatch {
         self.0.get(&step).copied()
     }
 
-    /// News of a step can come after news of a later one, which proves that it had happened by then.
+    /// The duration of each step. A step can be observed after a later one, which proves that it had happened by
+    /// then, so its time is capped at that of every later step.
     pub fn laps(&self, began: Timestamp) -> Vec<Lap> {
         let mut previous = began;
-        let lap = |(step, seen): (&Step, &Timestamp)| {
+        let mut laps = Vec::new();
+        for (step, seen) in &self.0 {
             let time = self.0.range(step..).map(|(_, time)| *time).fold(*seen, Timestamp::min).max(began);
-            let seconds = elapsed(std::mem::replace(&mut previous, time), time).as_micros() as f64 / 1e6;
-            Lap { phase: step.name().into(), seconds }
-        };
-        self.0.iter().map(lap).collect()
+            let seconds = elapsed(previous, time).as_micros() as f64 / 1e6;
+            laps.push(Lap { phase: step.name().into(), seconds });
+            previous = time;
+        }
+        laps
     }
 }
 
@@ -113,7 +118,7 @@ impl Step {
     }
 }
 
-/// A count for each [`Ending`](super::Ending).
+/// How many cold starts have had each [`Ending`].
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[expect(missing_docs, reason = "the fields are named after the variants")]

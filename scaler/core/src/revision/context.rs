@@ -22,14 +22,14 @@ pub(crate) struct RevisionContext<'a> {
     pub scaling: Scaling,
     pub limits: Limits,
     pub demand: Demand,
-    /// As stored, which is what the other scalers go by.
+    /// The start state as it is stored in the status, which is what the other scalers act on.
     pub start_state: StartState,
     pub stopped: bool,
     /// Some Route names it, or may be about to.
     pub reachable: bool,
     /// No new request can come to it.
     pub retired: bool,
-    /// An app that is up wakes with it.
+    /// A running app depends on it through `wake-with`.
     pub needed: bool,
     pub bounds: ReplicaBounds,
 }
@@ -80,30 +80,34 @@ impl<'a> RevisionContext<'a> {
         self.workload.live()
     }
 
+    /// How many full-size instances can take requests.
     pub fn usable(&self) -> u32 {
         self.live().filter(|instance| instance.is_usable()).count() as u32
     }
 
-    /// The fewest instances that it keeps.
+    /// The minimum number of instances, after any reduction by a rollout.
     pub fn min(&self) -> u32 {
         (u64::from(self.usual_min()) * u64::from(self.bounds.min_percent)).div_ceil(100) as u32
     }
 
+    /// The minimum number of instances outside a rollout.
     pub fn usual_min(&self) -> u32 {
         if self.reachable { self.scaling.min.max(u32::from(!self.scaling.scale_to_zero)) } else { 0 }
     }
 
-    /// How many instances make it ready for the first time.
+    /// How many instances must be ready before the Revision becomes Ready for the first time.
     pub fn initial(&self) -> u32 {
         let usual = self.capped(self.scaling.initial.max(self.usual_min()));
         if self.bounds.min_percent == 0 { usual.min(1) } else { usual }
     }
 
+    /// Limits `count` to `max-scale`.
     pub fn capped(&self, count: u32) -> u32 {
         count.min(self.scaling.max.unwrap_or(u32::MAX))
     }
 
-    /// Whether anyone cares that it can start. The newest Revision is verified even if no Route names it.
+    /// Whether the Revision is worth starting without a request: a Route may use it, or it is its Configuration's
+    /// newest and has to be verified.
     pub fn should_start(&self) -> bool {
         let is_newest = || {
             let name = keys::label(&self.revision.metadata, keys::CONFIGURATION)?;

@@ -13,7 +13,7 @@ use crate::replicas::SILENT_AFTER;
 /// How long the instance that verified a new Revision waits for a first request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
 
-/// `start_state` is the one about to be stored.
+/// The number of full-size instances to ask for. `start_state` is the new state, which is about to be stored.
 pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_state: StartState) -> u32 {
     let RevisionContext { view, scaling, demand, .. } = context;
     let replicas = context.replicas();
@@ -21,7 +21,8 @@ pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_s
         return 0;
     }
     let asked_for = demand.held > 0 || context.needed || activity.has_load_on_reserve(context);
-    // A failure takes effect once it is stored, because only then do the gateways refuse requests.
+    // A failure counts only once it is stored, because gateways refuse requests from then on. Scaling to zero earlier
+    // would leave held requests to wake the Revision again at once.
     let failure = context.start_state.failure.filter(|_| start_state.failure.is_some());
     if let Some(failure) = failure {
         if failure.is_refusing(view) {
@@ -36,7 +37,8 @@ pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_s
         Stage::Deploying if context.should_start() => context.initial(),
         _ => context.min(),
     };
-    // The requests that a retired Revision still runs are left to its drain, which has a limit.
+    // A retired Revision's running requests do not keep it up. Its drain waits for them, for at most the drain
+    // timeout.
     let requested = if context.retired { demand.held > 0 } else { demand.total() > 0 };
     let floor = floor
         .max(context.bounds.floor)
@@ -46,14 +48,15 @@ pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_s
             context.capped(autoscaled(context, activity, floor).max(floor)).min(context.bounds.ceiling)
         }
         Class::Hpa if floor == 0 && !context.reachable => 0,
-        // An HPA neither reaches zero nor leaves it.
+        // An HPA cannot scale to or from zero, so we do both for it.
         Class::Hpa if replicas == 0 => floor.max(1),
         Class::Other if replicas == 0 && (asked_for || start_state.stage == Stage::Deploying) => floor,
         Class::Hpa | Class::Other => replicas,
     }
 }
 
-/// What becomes of the wanted count where others have a say in the workload.
+/// Adjusts `wanted` for a workload that others control too. One that is released must keep running, one with an HPA
+/// or KEDA is only moved between 0 and 1, and one whose count keeps being overwritten is not scaled down.
 pub(super) fn within_ownership(context: &RevisionContext, activity: &mut Activity, wanted: u32) -> u32 {
     let RevisionContext { view, workload, .. } = context;
     let replicas = context.replicas();
@@ -67,6 +70,7 @@ pub(super) fn within_ownership(context: &RevisionContext, activity: &mut Activit
     if activity.conflict.condition(view).is_some() { wanted.max(replicas) } else { wanted }
 }
 
+/// The autoscaler's decision, with a scale-down held back until it is certain that the load has gone.
 fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) -> u32 {
     let RevisionContext { view, scaling, .. } = context;
     let replicas = context.replicas();
@@ -80,13 +84,15 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
         return decision;
     }
 
-    // A start goes on after its callers have left, and silence is never taken for a lack of load.
+    // Nothing scales down while the Revision is still starting, even if its clients have left. Nor does it while a
+    // gateway is silent, because that gateway's load is unknown.
     let (Some(active_since), Some(reported_since)) =
         (period.active_since, context.gateways.gapless_since(view))
     else {
         return replicas;
     };
-    // A gateway may have used the instance long before we saw it ready.
+    // The instance that verified a new Revision may go early if it has had no request. A gateway can use an instance
+    // before the leader sees it ready, so reports must be complete since its creation.
     let has_all_load =
         context.live().all(|instance| context.gateways.has_all_load_since(view, instance.created));
     let only_verifies = activity.never_requested && replicas == 1 && has_all_load;
@@ -100,7 +106,8 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
     if decision > 0 {
         return decision;
     }
-    // A request that has just ended is in no sample yet. Its report comes by then, or there is a silence.
+    // A request that has just ended is in no sample yet. Within `SILENT_AFTER`, either its report arrives or its
+    // gateway counts as silent.
     if period.busy_at.is_some_and(|at| !view.has_elapsed(at, SILENT_AFTER)) {
         return 1;
     }
@@ -108,8 +115,9 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
     u32::from(!view.has_elapsed(idle_since, last_instance_retention(scaling)))
 }
 
-/// Knative spends its grace period only where its activator is not in the path already. Ours always
-/// is, but users have tuned their apps to those times.
+/// How long the last instance stays once the load has gone. Knative adds its grace period only if its activator is
+/// not already in the request path. Our gateway always is, but users have tuned their apps to Knative's timing, so
+/// this follows Knative's rule.
 fn last_instance_retention(scaling: &Scaling) -> Duration {
     let in_path = scaling.burst_capacity < 0.0 || scaling.capacity < scaling.burst_capacity;
     if in_path { scaling.retention } else { scaling.retention.max(scaling.grace) }

@@ -13,12 +13,13 @@ pub(super) const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 const PAST_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(super) struct Health {
-    /// The record to store next.
+    /// The start state to store next.
     pub start_state: StartState,
     /// What keeps it from serving now.
     pub fault: Option<Fault>,
 }
 
+/// Advances the Revision's stage, picks the fault to report, and counts a failed start.
 pub(super) fn assess(
     context: &RevisionContext,
     activity: &Activity,
@@ -43,6 +44,7 @@ pub(super) fn assess(
         })
     };
     let faults = context.live().filter_map(|instance| instance.fault.as_ref()).chain(&workload.fault);
+    // A fault that waiting will not cure is more useful to report than one that it may.
     let named = faults.min_by_key(|fault| fault.kind == FaultKind::Waiting);
     let named = named.filter(|_| context.replicas() > 0 || workload.scale.is_none()).cloned();
     let fault = named.or_else(|| late_by(Duration::ZERO).then(|| deadline_exceeded(context)));

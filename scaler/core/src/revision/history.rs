@@ -1,4 +1,6 @@
-//! What the leader notes of a Revision for operators. No decision rests on it, and it sets no alarm.
+//! The leader's record of a Revision's cold starts, callers and saved pod time, for the overview.
+//!
+//! No decision reads it, and it never requeues the reconciler.
 
 use std::time::Duration;
 
@@ -14,9 +16,10 @@ use crate::apps::{lookup, schedule, wake_with};
 use crate::text;
 use crate::time::elapsed;
 
-/// How long the record of a start stays open for a late Event or report.
+/// How long a cold start's record stays open after the pod is ready, for a late Event or report.
 const LATE_REPORT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Another scaler's write can be seen ahead of the report that explains it.
+/// How long to wait for the request behind a wake. A follower's scale write can be observed before its report
+/// arrives.
 const TRIGGER_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 const REQUEST: &str = "request";
@@ -28,9 +31,10 @@ pub(crate) struct History {
     /// Starts that have ended, for the driver to log and count.
     pub finished: Vec<ColdStart>,
     pub endings: Endings,
-    /// The last plan's count, which reaches the status a moment later.
+    /// The count that the reconciler last decided on. The status shows it a moment later.
     pub wanted: u32,
-    /// False at first, since a start that a new leader did not see begin cannot be timed.
+    /// Whether the count was zero at the last run. It starts as false, because a new leader cannot time a start that
+    /// it did not see begin.
     was_at_zero: bool,
     /// The first request that is held now: when it arrived, and what it is.
     first_held: Option<(Timestamp, Option<Caller>)>,
@@ -40,18 +44,19 @@ pub(crate) struct History {
     saved: Duration,
 }
 
+/// A cold start that is under way.
 #[derive(Debug)]
 struct Start {
     cold_start: ColdStart,
     stopwatch: Stopwatch,
     noticed: Timestamp,
     instances: Vec<EndpointId>,
-    /// When a gateway last said that it had no answer yet.
+    /// When a gateway last reported that the waking request had no response yet.
     awaited: Timestamp,
 }
 
 impl History {
-    /// `clock` is the reporting gateway's.
+    /// Records the callers in a gateway's report. `clock` is that gateway's time when it made the report.
     pub fn on_report(&mut self, report: &PoolReport, clock: Duration, now: Timestamp) {
         let ago = |age: Duration| now.checked_sub(age).unwrap_or(now);
         let callers = report.callers.as_deref();
@@ -61,7 +66,9 @@ impl History {
             *caller = caller.take().or_else(|| waking.cloned());
         }
         let Some(callers) = callers else { return };
-        callers.recent.iter().for_each(|caller| self.traffic.record_caller(caller, now));
+        if let Some(caller) = &callers.recent {
+            self.traffic.record_caller(caller, now);
+        }
         if let Some(arrived) = callers.oldest_since {
             self.traffic.record_open_request(
                 ago(clock.saturating_sub(arrived)),
@@ -83,11 +90,13 @@ impl History {
         }
     }
 
-    /// Takes note of a plan. `start_state` is the one about to be stored.
+    /// Records the result of one run of the reconciler. `start_state` is the new state, which is about to be stored.
     pub(super) fn update(&mut self, context: &RevisionContext, wanted: u32, start_state: StartState) {
         let (now, at_zero) = (context.view.now, context.replicas() == 0);
         self.wanted = wanted;
-        self.first_held.take_if(|_| context.demand.held == 0);
+        if context.demand.held == 0 {
+            self.first_held = None;
+        }
         self.review_start(context, wanted, start_state);
 
         let was_at_zero = std::mem::replace(&mut self.was_at_zero, at_zero);
@@ -110,6 +119,7 @@ impl History {
         self.saving_since = saves.then_some(now);
     }
 
+    /// For how long the Revision has had no pod, where without scaling to zero it would have had one.
     pub fn saved(&self, now: Timestamp) -> Duration {
         self.saved + self.saving_since.map_or(Duration::ZERO, |since| elapsed(since, now))
     }
@@ -135,12 +145,14 @@ impl History {
             }
             _ => {
                 let (trigger, cause) = other_trigger(context, start_state);
-                (cold_start.trigger, cold_start.cause) = (trigger.into(), cause);
+                cold_start.trigger = trigger.into();
+                cold_start.cause = cause;
             }
         }
         Start { cold_start, stopwatch: Stopwatch::default(), noticed: now, instances: vec![], awaited: now }
     }
 
+    /// Times the steps of the cold start that is under way, and closes its record once it has ended.
     fn review_start(&mut self, context: &RevisionContext, wanted: u32, start_state: StartState) {
         let Some(start) = &mut self.starting else { return };
         let now = context.view.now;
@@ -167,14 +179,16 @@ impl History {
             }
             None => (context.replicas() == 0 && wanted == 0).then_some(Ending::Abandoned),
         };
-        *match ending {
+        match ending {
             None => return,
-            Some(Ending::Ready) => &mut self.endings.ready,
-            Some(Ending::Failed) => &mut self.endings.failed,
-            Some(Ending::Abandoned) => &mut self.endings.abandoned,
-        } += 1;
-        self.last = self.starting.take().map(|start| start.to_cold_start(ending));
-        self.finished.extend(self.last.clone());
+            Some(Ending::Ready) => self.endings.ready += 1,
+            Some(Ending::Failed) => self.endings.failed += 1,
+            Some(Ending::Abandoned) => self.endings.abandoned += 1,
+        }
+        let cold_start = start.to_cold_start(ending);
+        self.starting = None;
+        self.last = Some(cold_start.clone());
+        self.finished.push(cold_start);
     }
 }
 
@@ -183,7 +197,7 @@ impl Start {
         if context.replicas() == 0 || self.stopwatch.at(Step::Ready).is_some() {
             return;
         }
-        // One that is marked is left over from before the sleep.
+        // An instance with a drain mark is left over from before the Revision went to zero.
         let fresh = || context.live().filter(|instance| instance.draining.is_none());
         self.instances = fresh().map(|instance| instance.id.clone()).collect();
         for (step, done) in [

@@ -12,7 +12,7 @@ use crate::time::elapsed;
 /// How many seconds of load are kept.
 const SECONDS: i64 = 60;
 const MAX_CALLERS: usize = 8;
-/// Gateways name their oldest request every second, so one that goes unnamed for this long has ended.
+/// Gateways report their oldest request every second, so one that goes unreported for this long has ended.
 const ENDED_AFTER: Duration = Duration::from_millis(2500);
 
 #[derive(Debug, Default)]
@@ -49,8 +49,8 @@ impl RecentTraffic {
         }
         if load.arrivals > 0 || load.errors > 0 {
             let (arrivals, errors) = self.seconds.entry(second).or_default();
-            (*arrivals, *errors) =
-                (arrivals.saturating_add(load.arrivals), errors.saturating_add(load.errors));
+            *arrivals = arrivals.saturating_add(load.arrivals);
+            *errors = errors.saturating_add(load.errors);
         }
         while self.seconds.first_key_value().is_some_and(|(oldest, _)| *oldest < second - SECONDS - 1) {
             self.seconds.pop_first();
@@ -59,10 +59,11 @@ impl RecentTraffic {
 
     pub fn record_caller(&mut self, caller: &Caller, now: Timestamp) {
         if let Some(recent) = self.recent_callers.iter_mut().find(|recent| recent.caller == *caller) {
-            (recent.last, recent.samples) = (now, recent.samples.saturating_add(1));
+            recent.last = now;
+            recent.samples = recent.samples.saturating_add(1);
             return;
         }
-        // Passers-by make room for one another, so that they do not crowd out a poller.
+        // One-off callers are evicted first, so that they cannot push out a poller, which is the caller worth naming.
         if self.recent_callers.len() == MAX_CALLERS {
             self.recent_callers.sort_by_key(|recent| Reverse((recent.is_due_back(now), recent.last)));
             self.recent_callers.pop();
@@ -70,7 +71,7 @@ impl RecentTraffic {
         self.recent_callers.push(RecentCaller { caller: caller.clone(), first: now, last: now, samples: 1 });
     }
 
-    /// Takes one gateway's oldest request, unless another has an older one.
+    /// Records one gateway's oldest open request, unless another gateway has an older one.
     pub fn record_open_request(&mut self, since: Timestamp, caller: Option<&Caller>, now: Timestamp) {
         let is_younger = |than: &OpenRequest| elapsed(than.since, since) > Duration::from_secs(1);
         if !self.oldest(now).is_some_and(is_younger) {
@@ -86,7 +87,7 @@ impl RecentTraffic {
         self.oldest.as_ref().filter(|open| elapsed(open.last_reported, now) < ENDED_AFTER)
     }
 
-    /// Those seen lately, the most frequent first.
+    /// The callers that were seen within the given time, the most frequent first.
     pub fn callers(&self, within: Duration, now: Timestamp) -> Vec<&RecentCaller> {
         let mut callers: Vec<_> =
             self.recent_callers.iter().filter(|recent| elapsed(recent.last, now) <= within).collect();
@@ -94,7 +95,8 @@ impl RecentTraffic {
         callers
     }
 
-    /// The arrivals of each second that every gateway has had time to report, and the errors of all of them.
+    /// The arrivals in each of the last 60 seconds, and the total of their errors. The list is empty if there were
+    /// none.
     pub fn arrivals_and_errors(&self, now: Timestamp) -> (Vec<u32>, u32) {
         let seconds = now.as_second() - SECONDS..now.as_second();
         if self.seconds.range(seconds.clone()).next().is_none() {
@@ -107,11 +109,13 @@ impl RecentTraffic {
 }
 
 impl RecentCaller {
-    /// The mean time between its samples, once there are enough to call it a habit.
+    /// The mean time between its requests, once it has been seen three times.
     pub fn interval(&self) -> Option<Duration> {
         (self.samples >= 3).then(|| elapsed(self.first, self.last) / (self.samples - 1))
     }
 
+    /// Whether it looks like a poller that is still active: it has been away for less than three of its usual
+    /// intervals.
     fn is_due_back(&self, now: Timestamp) -> bool {
         self.samples > 1 && elapsed(self.last, now) < elapsed(self.first, self.last) * 3 / (self.samples - 1)
     }

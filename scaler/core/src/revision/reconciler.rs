@@ -1,4 +1,5 @@
-//! A Revision: how many instances it should have, how to get there safely, and its status.
+//! Runs the steps that reconcile one Revision: update its load, assess its health, decide how many instances it
+//! needs, resize it, and write its status.
 
 use tidegate_api::{Admit, Key, Revision};
 
@@ -34,6 +35,7 @@ pub(crate) fn reconcile(
     let needed = desired_replicas::within_ownership(&context, activity, needed);
     let handing_over =
         reserved.as_ref().is_some_and(|reserved| reserved.is_awaited(activity, health.start_state));
+    // The last full-size instance stays until a reserved one can take over from it.
     let wanted = needed.max(context.replicas().min(handing_over.into()));
     let in_reserve = reserved.as_ref().map_or(0, |reserved| reserved.wanted(needed));
     activity.history.update(&context, wanted, health.start_state);
@@ -42,19 +44,14 @@ pub(crate) fn reconcile(
     for (tier, wanted) in [(Tier::Full, wanted), (Tier::Reserved, in_reserve)] {
         let scale_down = activity.scale_down.entry(tier).or_default();
         actions.extend(resize::reconcile(&context, tier, scale_down, wanted));
-        let Some(message) = workload.tier(tier).and_then(|workload| scale_down.wrong_victims(workload))
-        else {
-            continue;
-        };
-        events.push(Event {
-            about: revision.clone().into(),
-            warning: true,
-            reason: Event::WRONG_VICTIM.into(),
-            message,
-        });
+        if let Some(message) = workload.tier(tier).and_then(|workload| scale_down.wrong_victims(workload)) {
+            events.push(Event::warning(revision.clone(), Event::WRONG_VICTIM, message));
+        }
     }
     let reserve = reserved.and_then(|reserved| reserved.condition(in_reserve, health.start_state));
-    actions
-        .extend(revision.status_update(status::with_workload(&context, activity, &health, wanted, reserve)));
+    let status = status::with_workload(&context, activity, &health, wanted, reserve);
+    if let Some(update) = revision.status_update(status) {
+        actions.push(update);
+    }
     actions
 }

@@ -1,5 +1,7 @@
-//! Another writer that keeps undoing our changes to a user's workload, as a GitOps tool does whose manifest
-//! has `replicas`. Fighting it would start and stop pods for ever, so we give way for longer and longer.
+//! Detects another writer that keeps overwriting the replica count of a user's workload.
+//!
+//! A GitOps tool does that if its manifest has `replicas`. Fighting it would start and stop pods for ever, so
+//! Tidegate stops scaling down, for a time that doubles with each overwrite.
 
 use std::time::Duration;
 
@@ -11,18 +13,19 @@ use crate::object::conditions::ConditionState;
 
 pub(crate) const SCALE_CONTESTED: &str = "ScaleContested";
 
-/// Once may be a person with `kubectl scale`.
+/// A single overwrite may be a person running `kubectl scale`, and starts no back-off.
 const TOLERATED_OVERWRITES: u32 = 1;
 const FIRST_BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_BACK_OFF: Duration = Duration::from_hours(1);
-/// A count of ours that has stood for this long ends the contest.
+/// Earlier overwrites are forgotten once nobody has overwritten our count for this long.
 const RESET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
 pub(super) struct ReplicaConflict {
-    /// The count, while it is ours, and since when it has been.
+    /// The count, while Tidegate is its last writer, and since when it has been.
     our_count: Option<(u32, Timestamp)>,
     overwrites: u32,
+    /// The writer and the time of the last overwrite.
     last: Option<(String, Timestamp)>,
 }
 
@@ -34,20 +37,22 @@ impl ReplicaConflict {
             let since = self.our_count.map_or(view.now, |(_, since)| since);
             self.our_count = Some((replicas, since));
             if self.overwrites > 0 && view.has_elapsed(since, RESET_AFTER) {
-                (self.overwrites, self.last) = (0, None);
+                self.overwrites = 0;
+                self.last = None;
             }
             return;
         };
-        // Above zero, the count is an autoscaler's to change.
+        // An HPA or KEDA is entitled to change the count, except to or from zero.
         let is_overwrite = |(our_count, _): (u32, _)| {
             our_count != replicas && (!foreign.is_autoscaled || our_count.min(replicas) == 0)
         };
         if self.our_count.take().is_some_and(is_overwrite) {
-            (self.overwrites, self.last) = (self.overwrites + 1, Some((writer.clone(), view.now)));
+            self.overwrites += 1;
+            self.last = Some((writer.clone(), view.now));
         }
     }
 
-    /// The condition, for as long as the count is not to be lowered.
+    /// The `ScaleContested` condition, for as long as the count must not be lowered.
     pub fn condition(&self, view: &View) -> Option<ConditionState> {
         let (writer, at) = self.last.as_ref()?;
         let doublings = self.overwrites.checked_sub(TOLERATED_OVERWRITES + 1)?;
@@ -62,7 +67,8 @@ impl ReplicaConflict {
     }
 }
 
-/// The condition of a workload that KEDA scales to zero. It is True, as Argo CD takes any other status for ill health.
+/// The `ScaleContested` condition of a workload that KEDA scales to zero. It is True, because Argo CD treats any
+/// other status as unhealthy.
 pub(super) fn with_keda(workload: &Workload) -> Option<ConditionState> {
     let message = format!(
         "KEDA's ScaledObject {:?} scales it to zero whenever no trigger is active, which removes a pod that a \

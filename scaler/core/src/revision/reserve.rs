@@ -1,4 +1,7 @@
-//! Reserved instances: how many a Revision has now, and the two handovers.
+//! Reserved instances: small ones that keep an idle Revision serving in place of scaling to zero.
+//!
+//! There are two handovers. Under load, reserved instances stay until full-size ones are ready. When the load has
+//! gone, the last full-size instance stays until a reserved one is ready.
 
 use tidegate_api::{Class, Reserve};
 
@@ -32,7 +35,8 @@ impl<'a> Reserved<'a> {
         Some(Self { context, workload, count })
     }
 
-    /// The failure to store next. It spaces the attempts, and refuses no request.
+    /// The failure of the reserved instances to store next. It only spaces out their retries, and refuses no
+    /// requests.
     pub fn failure(&self) -> Option<Failure> {
         let stored = self.context.start_state.reserve_failure;
         if self.count == 0 || self.workload.live().any(Instance::is_usable) {
@@ -63,7 +67,7 @@ impl<'a> Reserved<'a> {
         if context.start_state.reserve_failure.is_some_and(|failure| !failure.is_retry_due(context.view)) {
             0
         } else if relieved > 0 {
-            // Each full-size instance takes over from one.
+            // Each ready full-size instance replaces one reserved instance.
             self.count.min(full_size).saturating_sub(relieved).min(replicas)
         } else if context.usual_min() > 0 || full_size > 0 && context.usable() > 0 {
             self.count.min(replicas)
@@ -72,7 +76,8 @@ impl<'a> Reserved<'a> {
         }
     }
 
-    /// `None` while it has no use for any: `kn` counts conditions that are not True against an object.
+    /// The `ReserveReady` condition. It is absent while no reserved instance is wanted, because `kn` counts any
+    /// condition that is not True as a problem.
     pub fn condition(&self, wanted: u32, start_state: StartState) -> Option<ConditionState> {
         let stored = ConditionState::stored(self.context.revision.common(), RESERVE_READY);
         if wanted > 0 && self.workload.live().any(Instance::is_usable) {
@@ -105,7 +110,8 @@ impl<'a> Reserved<'a> {
     }
 }
 
-/// Only the kubelet's word reaches every scaler, so a handover waits for it.
+/// How many instances the kubelet calls ready. Each scaler's own probe is known to that scaler alone, so a handover
+/// that relied on it could leave other gateways without an instance.
 fn in_service(workload: &Workload) -> u32 {
     workload.live().filter(|instance| instance.phase == Phase::Ready && instance.draining.is_none()).count()
         as u32

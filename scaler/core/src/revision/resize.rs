@@ -1,4 +1,8 @@
-//! From the instances that there are to the number wanted: up at once, down by draining first.
+//! Moves a workload to the wanted replica count: up at once, and down by draining first.
+//!
+//! To scale down, the leader marks the victims as draining, waits until every gateway has acknowledged the marks and
+//! has no request left on them, and then lowers the count. A mark also lowers the pod's deletion cost, so that the
+//! ReplicaSet removes exactly those pods.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,9 +15,9 @@ use super::context::RevisionContext;
 use crate::model::{Action, Instance, Phase, Scale, Tier, Workload};
 use crate::time::elapsed;
 
-/// How long the back end gets to remove drained instances before we assume that it has other plans.
+/// How long to wait for the back end to remove drained instances before they may be put back to work.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// At the drain timeout the gateways close what is left, and get this long to do it cleanly.
+/// At the drain timeout the gateways close the remaining requests. They get this long to do so cleanly.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Marks that are this far apart differ in their [`deletion_cost`](crate::deletion_cost).
 const COST_STEP: Duration = Duration::from_secs(1);
@@ -28,10 +32,12 @@ pub(super) fn reconcile(
     let Some(scale) = &workload.scale else { return Vec::new() };
     let resize = Resize { context, tier, workload, scale };
     let live = workload.live().count() as u32;
+    // An earlier leader may have sent a mark just before we took over, so the first run assumes one.
     scale_down.abandoned_mark.get_or_insert(context.view.now);
 
-    // The count has been lowered, so the drained instances are doomed. Raising it again now would
-    // leave it to chance whether they go, perhaps after they have been put back to work.
+    // The count has been lowered, but the drained instances are still there. If it were raised again now, the
+    // ReplicaSet might still remove them after they had been put back to work. So nothing changes until they are
+    // gone.
     let removing = live > scale.replicas && workload.live().any(|instance| instance.draining.is_some());
     scale_down.surplus_since = removing.then(|| scale_down.surplus_since.unwrap_or(context.view.now));
     if scale_down.surplus_since.is_some_and(|since| !context.view.has_elapsed(since, REMOVAL_TIMEOUT)) {
@@ -46,8 +52,9 @@ pub(super) fn reconcile(
             marks
         };
     }
-    // An instance that we have not seen yet would go undrained. A ReplicaSet also takes those that
-    // only we know to be ready before any that is marked.
+    // In two cases the ReplicaSet could remove an undrained pod, so the scale-down waits. One is a pod that we have
+    // not observed yet. The other is a pod that passed our probe but that the kubelet does not call ready, because a
+    // ReplicaSet removes unready pods before it looks at the deletion cost.
     let unseen = live < scale.replicas && workload.fault.is_none();
     if unseen || wanted > 0 && workload.live().any(|instance| instance.phase == Phase::Probed) {
         return resize.mark_only(&[], scale_down);
@@ -65,6 +72,7 @@ pub(super) fn reconcile(
     vec![resize.scale_to(replicas)]
 }
 
+/// Whether this drain's pod would still be removed first if `late_mark` landed on another pod.
 fn outranks(drain: &Drain, late_mark: Option<Timestamp>) -> bool {
     late_mark.is_none_or(|late_mark| elapsed(late_mark, drain.mark) >= COST_STEP)
 }
@@ -84,12 +92,13 @@ impl<'a> Resize<'a> {
         }
         if self.workload.foreign.as_ref().is_some_and(|existing| existing.is_ordered) {
             let mut all: Vec<_> = self.workload.live().collect();
-            // Their names differ only in the number at the end.
+            // A StatefulSet removes its highest ordinals. Sorting by length and then by name orders those
+            // numerically.
             all.sort_by_key(|instance| Reverse((instance.name.len(), &instance.name)));
             all.truncate(excess);
             return all;
         }
-        // Any that is not ready may be the one to go, so all of those are drained.
+        // A ReplicaSet may pick any unready pod first, so all of them are drained.
         let (mut ready, mut victims): (Vec<_>, Vec<_>) =
             self.workload.live().partition(|instance| instance.phase == Phase::Ready);
         let running =
@@ -100,7 +109,8 @@ impl<'a> Resize<'a> {
             (instance.draining.is_none(), !begun(instance), running(instance), Reverse(instance.created))
         });
         ready.truncate(excess.saturating_sub(victims.len()));
-        // A drain under way is finished first, and idle instances do not wait for busy ones.
+        // Drains that have begun are finished first. Otherwise idle instances are drained alone, so that their
+        // removal does not wait for busy ones.
         if ready.iter().any(|instance| begun(instance)) {
             ready.retain(|instance| begun(instance));
         } else if ready.iter().any(|instance| running(instance) == 0) {
@@ -124,7 +134,8 @@ impl<'a> Resize<'a> {
         scale_down.abandoned_mark.filter(|_| victims.len() < self.workload.live().count())
     }
 
-    /// Marks these instances, and clears the marks of others: one at a time, since each moves the version on.
+    /// The writes that mark `victims` and unmark all other instances. Only one mark is cleared in each run, because
+    /// clearing changes the workload's version, and a second write would conflict.
     fn mark_only(&self, victims: &[&Instance], scale_down: &mut ScaleDown) -> Vec<Action> {
         let view = self.context.view;
         let now = view.now;
@@ -132,7 +143,8 @@ impl<'a> Resize<'a> {
             scale_down.drains.extract_if(.., |id, _| victims.iter().all(|victim| victim.id != *id));
         let unseen = given_up.filter(|(_, drain)| drain.seen.is_none()).map(|(_, drain)| drain.mark);
         scale_down.abandoned_mark = scale_down.abandoned_mark.max(unseen.max());
-        // No write can call a stray mark back, so the drains that it could overtake begin again.
+        // An abandoned mark that is still in flight cannot be cancelled. If it has the same deletion cost as one of
+        // our drains, the wrong pod could go, so such drains start again with a newer mark.
         let late_mark = self.competing_mark(victims, scale_down).filter(|_| !victims.is_empty());
         if late_mark.is_some_and(|late_mark| view.has_elapsed(late_mark, COST_STEP)) {
             scale_down.drains.retain(|_, drain| outranks(drain, late_mark));
@@ -150,7 +162,9 @@ impl<'a> Resize<'a> {
             .workload
             .live()
             .find(|instance| instance.draining.is_some() && !scale_down.drains.contains_key(&instance.id));
-        actions.extend(spared.map(|instance| self.mark(instance, None)));
+        if let Some(instance) = spared {
+            actions.push(self.mark(instance, None));
+        }
         actions
     }
 
@@ -176,14 +190,15 @@ impl<'a> Resize<'a> {
     }
 }
 
-/// The scale-downs of one tier.
+/// The leader's memory of the scale-down of one tier.
 #[derive(Debug, Default)]
 pub(super) struct ScaleDown {
-    /// The last scale-down: the count that was asked for, and who was meant to go.
+    /// The count that the last scale-down asked for, and the instances that it was meant to remove.
     pub removal: Option<(u32, Vec<EndpointId>)>,
-    /// The drains that we began and have not tried to cancel. Any other mark may be about to be cleared.
+    /// The drains that this leader began and has not tried to cancel. No other mark can be trusted, because a write
+    /// that clears it may be in flight.
     pub drains: BTreeMap<EndpointId, Drain>,
-    /// The latest mark that may yet land although no drain wants it, be it ours or an earlier leader's.
+    /// The newest mark that may still be in flight although its drain was abandoned, by us or by an earlier leader.
     pub abandoned_mark: Option<Timestamp>,
     /// Since when there have been more instances than replicas.
     pub surplus_since: Option<Timestamp>,
@@ -197,11 +212,15 @@ pub(super) struct Drain {
 }
 
 impl ScaleDown {
-    /// Once a scale-down is over, says so if the back end removed others than the drained instances.
+    /// Once a scale-down has finished, returns a warning if the back end removed other instances than the drained
+    /// ones.
     pub fn wrong_victims(&mut self, workload: &Workload) -> Option<String> {
-        let (_, meant) = self.removal.take_if(|(replicas, _)| {
-            workload.replicas() == *replicas && workload.live().count() as u32 <= *replicas
-        })?;
+        let (replicas, _) = self.removal.as_ref()?;
+        let has_finished = workload.replicas() == *replicas && workload.live().count() as u32 <= *replicas;
+        if !has_finished {
+            return None;
+        }
+        let (_, meant) = self.removal.take()?;
         let spared: Vec<_> = workload
             .live()
             .filter(|instance| meant.contains(&instance.id))

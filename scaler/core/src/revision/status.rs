@@ -1,4 +1,4 @@
-//! A Revision's status.
+//! Builds a Revision's status and its conditions.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(crate) const ACTIVE: &str = "Active";
 pub(crate) const BACK_OFF: &str = "BackOff";
 const MIN_REPORTED_DRAIN: Duration = Duration::from_secs(1);
 
-/// The back end has made nothing for it: not yet, or because of `refusal`.
+/// The status of a Revision that has no workload, either not yet or because validation gave this `refusal`.
 pub(super) fn without_workload(
     view: &View,
     revision: &Revision,
@@ -42,6 +42,7 @@ pub(super) fn without_workload(
     RevisionStatus { common: Status { annotations: start_state.annotations(), ..common }, ..old }
 }
 
+/// The status of a Revision that has a workload. `reserve` is its `ReserveReady` condition.
 pub(super) fn with_workload(
     context: &RevisionContext,
     activity: &Activity,
@@ -68,7 +69,7 @@ pub(super) fn with_workload(
     };
 
     let old = revision.status.clone().unwrap_or_default();
-    // Digests outlive the workload, so that one made again runs the same images.
+    // Stored digests are kept while the workload has none, so that a recreated workload runs the same images.
     let pinned = |new: &Vec<_>, old| if new.is_empty() { old } else { new.clone() };
     RevisionStatus {
         common: Status { annotations: health.start_state.annotations(), ..common },
@@ -100,11 +101,11 @@ fn requirements(context: &RevisionContext, health: &Health) -> (ConditionState, 
             (resources, ConditionState::failed(&fault.reason, &fault.message))
         }
         Some(fault) => (ConditionState::failed(&fault.reason, &fault.message), container),
-        // The cause of a failed start stays on show until a start succeeds.
+        // The cause of a failed start stays in the status until a start succeeds.
         None if health.start_state.failure.is_some() => {
             (stored(RESOURCES_AVAILABLE), stored(CONTAINER_HEALTHY))
         }
-        // So does Knative's conditions on a Revision that will not be tried again.
+        // A Revision that failed under Knative, and will not be started again, keeps Knative's conditions.
         None if health.start_state.stage == Stage::Deploying
             && !context.should_start()
             && stored(READY).is_failed() =>
@@ -118,7 +119,7 @@ fn requirements(context: &RevisionContext, health: &Health) -> (ConditionState, 
 fn active(context: &RevisionContext, activity: &Activity, health: &Health, wanted: u32) -> ConditionState {
     let period = activity.period.as_ref();
     let running = context.demand.total() - context.demand.held;
-    // Most drains are over sooner than anyone could read of them.
+    // Most drains end within a second, and reporting those would only cause status writes.
     let lingers = |instance: &Instance| {
         instance.draining.is_some_and(|mark| context.view.has_elapsed(mark, MIN_REPORTED_DRAIN))
     };

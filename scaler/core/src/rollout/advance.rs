@@ -1,7 +1,4 @@
-//! Moves the traffic that follows a Configuration's latest Revision, no faster than it can be served.
-//!
-//! The Route's reconciler calls [`advance`] and stores the result. Each Revision's reconciler reads its
-//! [`ReplicaBounds`] from what is stored, so traffic and instance counts change in one write.
+//! Advances each of a Route's rollouts by one step: it starts, supersedes, rolls back or finishes them.
 
 use std::collections::BTreeMap;
 
@@ -19,17 +16,19 @@ use crate::object::conditions::ConditionState;
 #[derive(Default)]
 pub(crate) struct Progress {
     pub states: RolloutStates,
-    /// By Configuration.
+    /// Where each Configuration's traffic goes now, by the Configuration's name.
     pub latest: BTreeMap<String, Latest>,
+    /// The `IngressReady` condition, while a rollout is still moving traffic.
     pub shifting: Option<ConditionState>,
+    /// The `AllTrafficAssigned` condition, if the newest Revision was rolled back.
     pub rolled_back: Option<ConditionState>,
 }
 
-/// What "the latest Revision" means for now.
+/// The Revisions that a `latestRevision` target resolves to at this point of a rollout.
 pub(crate) struct Latest {
-    /// For a target that has no traffic to shift.
+    /// The Revision for a target with 0%, which has no traffic to shift.
     pub revision: String,
-    /// For the others, in percent and oldest first.
+    /// For any other target, each Revision's share in percent, oldest first.
     pub shares: Vec<(String, u32)>,
 }
 
@@ -76,6 +75,7 @@ pub(crate) fn advance(view: &View, route: &Route, metrics: &dyn RevisionMetrics)
     progress
 }
 
+/// Advances the rollout of one Configuration, whose latest ready Revision is `ready`.
 fn advance_one(
     context: &RolloutContext,
     state: &mut RolloutState,
@@ -85,7 +85,8 @@ fn advance_one(
     state.rejected.retain(|rejection| {
         rejection.revision == ready || Some(rejection.revision.as_str()) == context.latest_created()
     });
-    // Under a budget the rollout begins before the Revision is ready, since it must make room first.
+    // With a surge budget, a rollout begins before the new Revision is ready, because old instances must first make
+    // room.
     let starting = context.latest_created().filter(|name| {
         context.revision(name).is_some_and(|revision| context.policy(revision).surge.is_some())
             && context

@@ -1,4 +1,5 @@
-//! The start of a rollout: who has the traffic, and how many instances it will take to relieve them.
+//! Starts a rollout: finds the Revisions that have the traffic, and how many instances the new one needs to take it
+//! over.
 
 use tidegate_api::{Class, Key, Revision, Scaling};
 
@@ -10,7 +11,8 @@ use crate::apps::revisions;
 use crate::autoscaler::instances_for;
 use crate::model::pool_id;
 
-/// `None` if there is nothing to move. A rollout that is superseded hands on its split and its budget.
+/// A rollout to `new_revision`, or `None` if there is no traffic to move. If it supersedes an `earlier` rollout, it
+/// inherits that one's split and budget.
 pub(super) fn new_rollout(
     context: &RolloutContext,
     new_revision: &Revision,
@@ -39,7 +41,8 @@ pub(super) fn new_rollout(
             let for_load = for_load.ceil() as u32;
             match policy.surge.map(|surge| budget::create(context, &from, surge)) {
                 Some(budget) => {
-                    // It is ready with one instance, so its minimum is reached in the course of the rollout.
+                    // With a budget, the new Revision becomes ready with a single instance, so the rollout itself
+                    // must bring it up to its minimum.
                     let min = if policy.skip_min_scale { 0 } else { scaling.min };
                     let replaced = from.iter().map(|(name, _)| budget.part(name)).sum();
                     (for_load.max(min).min(replaced), Some(budget))
@@ -52,8 +55,8 @@ pub(super) fn new_rollout(
     Some(Rollout { to, from, fallback, due: 0, need, floor: 0, budget, began: context.view.now, moved: None })
 }
 
-/// How many instances it takes, scaled as `new` says, to serve what `old` serves for the latest targets.
-/// It is never more capacity than `old` has, which is all that the cluster is known to have room for.
+/// How many instances with the scaling settings `new` it takes to serve the traffic that `old` gets as the latest
+/// Revision. This never exceeds the capacity of `old`, which is all that the cluster is known to have room for.
 fn instances_to_replace(
     context: &RolloutContext,
     old: &str,

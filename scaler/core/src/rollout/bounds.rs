@@ -1,4 +1,4 @@
-//! What rollouts demand of one Revision's instance count.
+//! The bounds that rollouts put on one Revision's replica count.
 
 use tidegate_api::{Key, Kind, Revision, Route, keys};
 
@@ -11,13 +11,13 @@ use crate::model::Workload;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReplicaBounds {
-    /// It has at least this many, for the traffic that is coming to it.
+    /// The fewest instances that it must have, for the traffic that is about to move to it.
     pub floor: u32,
-    /// And at most this many, whatever else is asked of it.
+    /// The most instances that it may have. This overrides its load and its `min-scale`.
     pub ceiling: u32,
-    /// How much of its `min-scale` applies, in percent. With none, one instance makes it ready.
+    /// How much of its `min-scale` applies, in percent. At 0, one instance is enough for it to become ready.
     pub min_percent: u32,
-    /// A budget is in force, which has no room for reserved instances.
+    /// Whether a surge budget is in force. A budget leaves no room for reserved instances.
     pub budgeted: bool,
 }
 
@@ -54,7 +54,7 @@ impl ReplicaBounds {
         }
 
         let is_next = rollout_to_it.is_some() || is_latest(revision, context.configuration);
-        // The budget stays although the Revision that it replaces has been deleted.
+        // A rollout with a budget still counts as replacing a Revision after that Revision has been deleted.
         let replaces = context.serving().any(|serving| serving != name)
             || rollout_to_it.is_some_and(|rollout| rollout.budget.is_some() && rollout.is_shifting());
         if state.rejection(name).is_some() {
@@ -64,13 +64,13 @@ impl ReplicaBounds {
             if policy.skip_min_scale || policy.surge.is_some() {
                 self.min_percent = 0;
             }
-            // Nothing starts before the Route has drawn up the budget.
+            // No instance may start before the Route has stored the budget.
             if policy.surge.is_some() && rollout_to_it.is_none() {
                 let workload = context.view.workload(&context.sibling_key(name));
                 self.ceiling = self.ceiling.min(workload.map_or(0, Workload::replicas));
             }
         } else if !is_next && context.serving().next().is_some() && context.routes_to(name).is_empty() {
-            // It has been relieved or superseded, though its label may not say so yet.
+            // Its traffic has moved to a newer Revision, although its `routingState` label may not say so yet.
             self.min_percent = 0;
         } else if let Some(rollout) = rollout
             && let Some((_, share)) = rollout.from.iter().find(|(old, _)| old == name)

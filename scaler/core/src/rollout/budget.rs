@@ -1,4 +1,6 @@
-//! One budget of instances over all Revisions of a Configuration, for a cluster with none to spare.
+//! The surge budget: one limit on the instances of all of a Configuration's Revisions together.
+//!
+//! It lets a rollout work in a cluster that has no spare capacity, such as one with a fixed number of GPUs.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +12,8 @@ use crate::apps::revisions::{self, revisions_of};
 use crate::model::Workload;
 use crate::object::conditions::{ConditionState, HasStatus, INGRESS_READY};
 
-/// What runs now, plus the surge. Instances that are wanted but not running prove no room.
+/// A budget of the instances that are ready now, plus the surge. Pending instances are not counted, because they do
+/// not prove that the cluster has room.
 pub(super) fn create(context: &RolloutContext, from: &[(String, u32)], surge: Surge) -> Budget {
     let mut parts = BTreeMap::new();
     for revision in revisions_of(context.view, context.configuration) {
@@ -27,7 +30,7 @@ pub(super) fn create(context: &RolloutContext, from: &[(String, u32)], surge: Su
     Budget { instances: running.saturating_add(surge), surge, parts }
 }
 
-/// Gives the new Revision room for its next instances, at the cost of the newest of the others first.
+/// Gives the new Revision room for its next instances. The newest of the old Revisions gives up its part first.
 pub(super) fn reallocate(context: &RolloutContext, rollout: &mut Rollout) {
     let Rollout { to, from, floor, budget: Some(budget), .. } = rollout else { return };
     let is_old = |name: &str| from.iter().any(|(old, _)| old == name);
@@ -35,7 +38,8 @@ pub(super) fn reallocate(context: &RolloutContext, rollout: &mut Rollout) {
     parts.retain(|name, _| name != to && !is_old(name) && context.is_pinned(name));
     let mut rest = budget.instances;
     for part in parts.values_mut() {
-        // A superseded Revision that is then pinned may hold the whole budget, and must leave one instance.
+        // A Revision that was superseded and then pinned may hold the whole budget. It must leave one instance for
+        // the new Revision.
         *part = rest.saturating_sub(1).min(*part);
         rest -= *part;
     }
@@ -53,7 +57,8 @@ pub(super) fn reallocate(context: &RolloutContext, rollout: &mut Rollout) {
     budget.parts = parts;
 }
 
-/// Among the old Revisions, traffic goes to those that keep instances. If none does, it waits at the oldest.
+/// Moves the traffic of old Revisions that have no instances left to one that has. If none has any, the traffic goes
+/// to the oldest, where requests are held.
 pub(super) fn rebalance_traffic(rollout: &mut Rollout) {
     let Rollout { from, budget: Some(budget), .. } = rollout else { return };
     let recipient = from.iter().position(|(name, _)| budget.part(name) > 0).unwrap_or(0);
@@ -91,7 +96,8 @@ fn usage(context: &RolloutContext) -> impl Iterator<Item = (String, u32)> {
     })
 }
 
-/// An instance, reserved or not, holds its GPU from when it is asked for until it is gone.
+/// How much of the budget a workload uses. An instance holds its resources from the moment that it is requested until
+/// it has terminated, and reserved ones count too.
 fn occupies(workload: &Workload) -> u32 {
     let tiers = workload.tiers().map(|tier| {
         let live = tier.live().count();

@@ -22,8 +22,8 @@ impl<'a> RolloutContext<'a> {
         Some(Self { view, route, configuration: view.get::<Configuration>(&key)?, key })
     }
 
-    /// The newest Revision that is ready or was rejected. One that never became ready can have been
-    /// rejected too, and its fallback then serves ahead of any that it superseded.
+    /// The newest Revision that either is ready or was rolled back. A Revision can be rolled back without ever
+    /// becoming ready, and its fallback must then serve instead of any ready Revision in between.
     pub fn latest_decided<'n>(&self, state: &RolloutState, ready: &'n str) -> &'n str
     where
         'a: 'n,
@@ -31,14 +31,17 @@ impl<'a> RolloutContext<'a> {
         self.latest_created().filter(|name| state.rejection(name).is_some()).unwrap_or(ready)
     }
 
-    /// From the Service where there is one, since a change reaches the Route only after the Configuration.
+    /// The rollout policy for a Revision. It is read from the Service if there is one, because a change to the
+    /// Service reaches the Route only after the Configuration has created the Revision.
     pub fn policy(&self, revision: &Revision) -> RolloutPolicy {
         let service = keys::label(&self.route.metadata, keys::SERVICE);
         let service = service.and_then(|name| self.view.sibling::<Service>(&self.key, name));
         let owner = service.map_or(&self.route.metadata, |service| &service.metadata);
         let mut policy = RolloutPolicy::resolve(owner, &revision.metadata, self.view.settings());
-        // No budget holds against an autoscaler that is not ours.
-        policy.surge.take_if(|_| revisions::scaling(self.view, revision).class != Class::Kpa);
+        // A budget cannot be enforced when another autoscaler sets the count.
+        if policy.surge.is_some() && revisions::scaling(self.view, revision).class != Class::Kpa {
+            policy.surge = None;
+        }
         policy
     }
 

@@ -1,4 +1,4 @@
-//! In plain words, how far a Route's rollouts have come and what they wait for.
+//! Explains to operators how far a Route's rollouts have come, and what they are waiting for.
 
 use tidegate_api::{Key, Revision, Route, duration, keys};
 
@@ -10,7 +10,7 @@ use super::state::{Rollout, RolloutStates};
 use crate::apps::start_state::{Stage, StartState};
 use crate::text::count;
 
-/// One reason for each rollout that still has traffic to move.
+/// One explanation for each rollout that still has traffic to move.
 pub(crate) fn explain(view: &View, route: &Route) -> Vec<String> {
     let states = RolloutStates::from_status(route).0;
     let reasons = states.iter().filter_map(|(configuration, state)| {

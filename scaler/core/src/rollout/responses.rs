@@ -1,10 +1,10 @@
-//! How a Revision has been answering, for the decision to undo a rollout.
+//! Counts a Revision's responses and errors, for the decision to roll back.
 
 use std::collections::BTreeMap;
 
 use tidegate_proto::Load;
 
-/// How many seconds with answers are remembered, however long ago they were.
+/// How many seconds that had responses are remembered, however long ago they were.
 const SECONDS: usize = 60;
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,4 +1,4 @@
-//! Whether a rollout must be undone.
+//! Decides whether a rollout must be rolled back.
 
 use tidegate_api::{Limits, Revision};
 
@@ -11,10 +11,10 @@ use crate::engine::Dependency;
 use crate::model::pool_id;
 use crate::object::conditions::{ConditionState, HasStatus, READY};
 
-/// Fewer than these are taken for chance.
+/// With fewer responses or errors than these, a high error rate could be chance.
 const MIN_SAMPLE: ResponseCounts = ResponseCounts { all: 10, errors: 5 };
 
-/// What the new Revision has done wrong, to follow its name in a sentence.
+/// Why the new Revision must be rolled back, if it must. The text continues a sentence that starts with its name.
 pub(super) fn reason_to_roll_back(
     context: &RolloutContext,
     rollout: &Rollout,

@@ -1,4 +1,5 @@
-//! One step of a rollout: the clock says how far traffic may go, and ready instances how far it does.
+//! One step of a rollout. The `rollout-duration` limits how much traffic may have moved by now, and the new
+//! Revision's ready instances limit how much does.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::apps::revisions::{self, generation};
 use crate::apps::schedule::service_is_stopped;
 use crate::apps::start_state::{Stage, StartState};
 
-/// Says whether the rollout has any business left.
+/// Moves the rollout on, and returns whether it must still be kept.
 pub(super) fn step(context: &RolloutContext, rollout: &mut Rollout, new_revision: &Revision) -> bool {
     let view = context.view;
     if service_is_stopped(view, &context.route.metadata) {
@@ -25,7 +26,8 @@ pub(super) fn step(context: &RolloutContext, rollout: &mut Rollout, new_revision
 
     let steps = Steps::over(policy.duration);
     if is_ready {
-        // The clock waits for the instances, so that a slow start is not made up for with a leap.
+        // The schedule advances only once the previous step has been served. Otherwise a slow start would be followed
+        // by one large jump in traffic.
         let ticks =
             rollout.due > 0 && rollout.share() >= rollout.due && view.has_elapsed(moved, steps.interval);
         rollout.due = (rollout.due + if ticks { steps.step } else { 0 }).clamp(steps.first, 100);
@@ -45,18 +47,25 @@ pub(super) fn step(context: &RolloutContext, rollout: &mut Rollout, new_revision
     if rollout.is_shifting() {
         return true;
     }
-    // Without the rollout, traffic follows the Configuration's status, and would go back if that lags.
+    // Once the rollout is gone, traffic follows the Configuration's status. If that does not name the new Revision
+    // yet, traffic would move back, so the budget is kept until it does.
     let latest_ready = context.latest_ready().and_then(|name| context.revision(name));
     let is_ahead = latest_ready.is_some_and(|ready| generation(new_revision) > generation(ready));
-    rollout.budget.take_if(|budget| !is_ahead && budget::is_settled(context, budget, &rollout.to));
+    if let Some(budget) = &rollout.budget
+        && !is_ahead
+        && budget::is_settled(context, budget, &rollout.to)
+    {
+        rollout.budget = None;
+    }
 
-    // The new Revision's own averages need a window to catch up, and its errors are watched as long.
+    // The rollout stays for one more window. The new Revision's autoscaler needs that long to see the full load, and
+    // its error rate is watched meanwhile.
     let lingers = rollout.need > 1 || policy.error_limit.is_some();
     let window = revisions::scaling(view, new_revision).window;
     rollout.budget.is_some() || lingers && rollout.moved.is_some_and(|end| !view.has_elapsed(end, window))
 }
 
-/// Sends all traffic back at once: waiting for the old Revision to wake is better than failing.
+/// Sends all traffic back to the fallback at once. Holding requests while that wakes is better than failing them.
 pub(super) fn roll_back(context: &RolloutContext, rollout: &mut Rollout) {
     rollout.to.clone_from(&rollout.fallback);
     rollout.from.clear();
@@ -64,7 +73,7 @@ pub(super) fn roll_back(context: &RolloutContext, rollout: &mut Rollout) {
     rollout.moved = Some(context.view.now);
 }
 
-/// The share that the new Revision is due and has the instances for.
+/// The share of traffic that the schedule allows the new Revision, and that its ready instances can serve.
 fn servable_share(context: &RolloutContext, rollout: &Rollout) -> u32 {
     let ready = context.ready(&rollout.to);
     let share_of = |all: u32| {
@@ -77,13 +86,14 @@ fn servable_share(context: &RolloutContext, rollout: &Rollout) -> u32 {
     match kept {
         // The old Revisions are giving up their last instance, so there is nowhere else to go.
         Some(0) if ready > 0 || rollout.need == 0 => 100,
-        // While the budget leaves too few instances, those that there are share the load evenly.
+        // While the budget allows fewer instances than the load needs, traffic is spread evenly over those that
+        // exist.
         Some(kept) if ready > 0 => share_of(rollout.need.min(ready + kept)).min(rollout.due),
         _ => share_of(rollout.need).min(rollout.due),
     }
 }
 
-/// Raises the new Revision's share, at the cost of the newest of the others first.
+/// Raises the new Revision's share to `share`, taking from the newest of the old Revisions first.
 fn raise_share(rollout: &mut Rollout, share: u32) {
     let mut owed = share.saturating_sub(rollout.share());
     for (_, share) in rollout.from.iter_mut().rev() {

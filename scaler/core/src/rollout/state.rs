@@ -1,4 +1,5 @@
-//! Rollouts as a Route's status stores them, so that a new leader carries on and every scaler obeys.
+//! The state of a Route's rollouts. It is stored as JSON in the Route's status, so that a new leader can continue
+//! them and every scaler applies the same bounds.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use crate::object::conditions::HasStatus;
 
 const ROLLOUTS: &str = "tidegate.dev/rollouts";
 
-/// The line of each Configuration whose latest Revision the Route follows, if there is anything to note.
+/// The state of each Configuration that has a rollout or a rejected Revision, by the Configuration's name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RolloutStates(pub(super) BTreeMap<String, RolloutState>);
 
@@ -21,12 +22,12 @@ pub(super) struct RolloutState {
     pub rollout: Option<Rollout>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<Rejection>,
-    /// A bad target keeps the Route from moving traffic, so no Revision can be made to give up instances.
+    /// Set while a bad target keeps the Route from moving traffic. No Revision may be made to give up instances then.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub frozen: bool,
 }
 
-/// Shares are percentages of the traffic that follows the latest Revision.
+/// A move of traffic to the Revision `to`. Shares are percentages of the traffic that goes to the latest Revision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Rollout {
     pub to: String,
@@ -34,15 +35,17 @@ pub(super) struct Rollout {
     pub from: Vec<(String, u32)>,
     /// Where traffic returns if `to` fails.
     pub fallback: String,
-    /// The share that the clock allows `to`.
+    /// The share that the `rollout-duration` allows `to` by now.
     pub due: u32,
-    /// How many instances `to` needs for all of the traffic, and how many it is to have now.
+    /// How many instances `to` needs for all of the traffic.
     pub need: u32,
+    /// How many instances `to` must have now.
     pub floor: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
     pub began: Timestamp,
-    /// The last progress; `None` while the Service is stopped or the Route frozen, which stops every clock.
+    /// When it last made progress. `None` while the Service is stopped or the Route is frozen, which pauses its
+    /// timers.
     pub moved: Option<Timestamp>,
 }
 
@@ -56,7 +59,7 @@ pub(super) struct Budget {
     pub parts: BTreeMap<String, u32>,
 }
 
-/// A Revision that gets no traffic although it is the latest.
+/// A Revision that was rolled back, and gets no traffic although it is the latest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Rejection {
     pub revision: String,
@@ -70,12 +73,14 @@ impl RolloutStates {
         stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
-    /// The stored lines, with their clocks stopped and their budgets set aside.
+    /// The stored states, with their timers paused and their budgets suspended.
     pub fn frozen(route: &Route) -> Self {
         let mut states = Self::from_status(route);
         for state in states.0.values_mut() {
             state.frozen = true;
-            state.rollout.iter_mut().for_each(|rollout| rollout.moved = None);
+            if let Some(rollout) = &mut state.rollout {
+                rollout.moved = None;
+            }
         }
         states
     }

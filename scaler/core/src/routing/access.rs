@@ -9,21 +9,24 @@ use super::blocked::ROUTE_BLOCKED;
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
 
-/// The filters of an object's access rules. CORS goes between the two, since a preflight has no credentials.
+/// The filters that enforce an object's access rules.
 #[derive(Clone, Default)]
 pub(crate) struct AccessRules {
+    /// The checks that need no credentials: source ranges and rate limits.
     pub by_address: Vec<Filter>,
+    /// The checks of credentials: basic and forward authentication.
     pub by_identity: Vec<Filter>,
-    /// Why the route is closed, where the annotations themselves are sound.
+    /// Why the route is blocked although its annotations are valid, as when a Secret is missing.
     pub fault: Option<String>,
 }
 
 impl AccessRules {
+    /// Compiles parsed annotations. If a rule cannot be enforced, the result blocks every request.
     pub fn from_policy(view: &View, meta: &ObjectMeta, policy: &Policy) -> Self {
-        let closed =
+        let blocking =
             |fault| Self { by_address: vec![Filter::Unusable(Unusable::Blocked)], fault, ..Self::default() };
         if policy.is_blocked() {
-            return closed(None);
+            return blocking(None);
         }
         let (access, key, mut access_rules) = (&policy.access, Key::of(meta), Self::default());
         if access.sources != Default::default() {
@@ -45,8 +48,8 @@ impl AccessRules {
                 Some(Ok(users)) => {
                     access_rules.by_identity.push(Filter::PasswordFile { realm: access.realm.clone(), users })
                 }
-                Some(Err(why)) => return closed(Some(format!("The route is blocked: {source} {why}."))),
-                None => return closed(None),
+                Some(Err(why)) => return blocking(Some(format!("The route is blocked: {source} {why}."))),
+                None => return blocking(None),
             }
         }
         if !access.forward.url.is_empty() {
@@ -58,7 +61,7 @@ impl AccessRules {
         access_rules
     }
 
-    /// The same for an object whose other annotations are not needed.
+    /// Compiles the access rules in an object's annotations.
     pub fn from_annotations(view: &View, meta: &ObjectMeta) -> Self {
         if nginx::has_annotations(meta) {
             Self::from_policy(view, meta, &view.policy(meta))
@@ -71,7 +74,8 @@ impl AccessRules {
         self.by_address.is_empty() && self.by_identity.is_empty()
     }
 
-    /// Adds those that the rule lacks. Redirects and preflights need no credentials, so they go between the two.
+    /// Adds the filters that `rule` does not have yet. Redirects and CORS preflights carry no credentials, so they
+    /// run after the address checks and before authentication.
     pub fn protect(&self, mut rule: Rule) -> Rule {
         if self.is_empty() {
             return rule;
@@ -83,7 +87,7 @@ impl AccessRules {
         let [by_address, by_identity] = [&self.by_address, &self.by_identity].map(|access_rules| {
             access_rules.iter().filter(|guard| !rule.filters.contains(guard)).cloned().collect()
         });
-        // A rule's own checks by address stay in front of its redirects.
+        // The rule's own address checks are grouped with its redirects, which keeps them in their order.
         let (anonymous, others) = rule.filters.into_iter().partition(|filter| {
             use Filter::{Cors, RateLimit, Redirect, RequireHttps, Sources, Unusable};
             matches!(filter, Unusable(_) | Sources(_) | RateLimit(_) | RequireHttps | Redirect(_) | Cors(_))
@@ -94,7 +98,7 @@ impl AccessRules {
     }
 }
 
-/// Why a Knative Service is closed, if it is.
+/// The `AccessReady` condition of a Knative Service, if its access rules block it.
 pub(crate) fn blocked_condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
     let policy = Policy::of(meta);
     let blocking = policy.remarks.iter().find(|remark| remark.standing == Standing::Blocks);
@@ -105,7 +109,7 @@ pub(crate) fn blocked_condition(view: &View, meta: &ObjectMeta) -> Option<Condit
     ))
 }
 
-/// Has the route offer the certificate of `source` for these names.
+/// Adds the certificate in `source` to the route, for these host names.
 pub(crate) fn offer_certificate(
     view: &View,
     route: &mut Route,
@@ -119,7 +123,7 @@ pub(crate) fn offer_certificate(
     route.certificates.push(Certificate { listener, names, source: source.name(), pem: None });
 }
 
-/// Why a source gives no certificate, once that is known.
+/// Why `source` holds no usable certificate. It is `None` if it holds one, or has not been fetched yet.
 pub(crate) fn certificate_fault(view: &View, source: &Source) -> Option<String> {
     let why = view.secret_data(source)?.certificate().err()?;
     Some(format!(

@@ -1,15 +1,16 @@
-//! Closed routes: which requests they cover, and what their owners are told.
+//! Blocked routes. A route whose protection cannot be enforced refuses its requests instead of serving them
+//! unprotected.
 
 use tidegate_api::nginx::{Remark, Standing};
 use tidegate_proto::PathMatch;
 
-/// The reason of the Event.
+/// The reason of the Event for a blocked route.
 pub(crate) const ROUTE_BLOCKED: &str = "RouteBlocked";
 
-/// Stands in for a regular expression that cannot be used, and matches every path that it might have.
+/// A match for every path that an unusable regular expression could have matched, made from its literal prefix.
 ///
-/// With `keeps_rank` it outranks all that the expression would have, or else its requests could go to a shorter
-/// path that is less well guarded. That also closes other objects' paths which it covers.
+/// With `keeps_rank`, the match has the expression's precedence. Its requests could otherwise go to a shorter path
+/// with weaker access rules. The price is that it also blocks other objects' paths under that prefix.
 pub(crate) fn covering(pattern: &str, keeps_rank: bool) -> PathMatch {
     let body = pattern.strip_prefix('^').unwrap_or(pattern);
     let end = body.find(|character| "\\.+*?()|[]{}^$".contains(character)).unwrap_or(body.len());
@@ -28,7 +29,9 @@ fn has_alternatives(pattern: &str) -> bool {
     let (mut depth, mut is_in_class, mut characters) = (0, false, pattern.chars());
     while let Some(character) = characters.next() {
         match character {
-            '\\' => _ = characters.next(),
+            '\\' => {
+                characters.next();
+            }
             '[' | ']' => is_in_class = character == '[',
             _ if is_in_class => {}
             '(' => depth += 1,

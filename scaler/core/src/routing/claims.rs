@@ -1,6 +1,7 @@
-//! Which namespace a host name belongs to, outside Gateway API.
+//! Decides which namespace may serve a host name, for Ingresses and DomainMappings.
 //!
-//! A Route's host is its namespace's. Any other goes to the first namespace that asks, by a ClusterDomainClaim.
+//! The host of a Knative Route belongs to that Route's namespace. Any other host goes to the first namespace that
+//! asks for it, and a ClusterDomainClaim records that.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{ClusterDomainClaim, ClusterDomainClaimSpec, Key, keys};
@@ -10,12 +11,12 @@ use crate::model::Action;
 use crate::object::conditions::ConditionState;
 use crate::object::metadata::inherit;
 
-/// The name of a host's claim, which cannot hold a `*`.
+/// The name of a host's claim. An object's name cannot contain `*`, so a wildcard is spelled out.
 pub(crate) fn name(host: &str) -> String {
     host.replacen('*', "any--host", 1)
 }
 
-/// Passes if `namespace` may serve `host` by an Ingress.
+/// Fails unless Ingresses in `namespace` may serve `host`. Adds a write to `actions` if the host has to be claimed.
 pub(crate) fn acquire_for_ingress(
     view: &View,
     namespace: &str,
@@ -32,7 +33,8 @@ pub(crate) fn acquire_for_ingress(
     }
 }
 
-/// Passes if the host's claim names `namespace`, and makes that claim if there is none.
+/// Fails unless the host's claim names `namespace`. If there is no claim and the settings allow it, adds the write
+/// that creates one to `actions`.
 pub(crate) fn acquire(
     view: &View,
     namespace: &str,

@@ -1,7 +1,7 @@
-//! The limit on what one object may cost a gateway.
+//! Limits how large one object's compiled rules may be, so that one tenant cannot exhaust a gateway's memory.
 //!
-//! Rules multiply: each of an Ingress's paths repeats its annotations, and each listener repeats an HTTPRoute. So
-//! the cost is counted while they are compiled, and compiling stops at the limit.
+//! A small object can compile to many rules: each path of an Ingress repeats its annotations, and each listener
+//! repeats an HTTPRoute. So the size is counted during compilation, which stops at the limit.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -17,9 +17,9 @@ use crate::engine::View;
 #[derive(Default)]
 pub(crate) struct SizeLimit {
     rules: Meter,
-    /// The closed rules that stand in for those of a refused object have a limit of their own.
-    closed_rules: Meter,
-    /// Checking an expression takes time, even if no rule comes of it.
+    /// The blocking rules that replace those of an oversized object have a limit of their own.
+    blocking_rules: Meter,
+    /// The cost of the regular expressions that were checked. Checking takes time even if no rule results.
     checked: Meter,
     patterns: RefCell<BTreeMap<String, Result<usize, PatternError>>>,
 }
@@ -28,10 +28,10 @@ pub(crate) struct SizeLimit {
 #[derive(Default)]
 struct Meter(Cell<usize>);
 
-/// Compiles one object, and says why it is refused if it is over its budget.
+/// Compiles one object. Also returns a message if the object exceeds the limit.
 ///
-/// It is then compiled again with the budget spent, which closes every rule. Were its rules merely left out, their
-/// requests would go to other objects' rules, which may be less well guarded.
+/// It is then compiled again with the limit already exceeded, which turns every rule into one that blocks. If its
+/// rules were simply dropped, their requests could reach another object's rules, which may have weaker access rules.
 pub(crate) fn within<T>(view: &View, compile: impl Fn(&SizeLimit) -> T) -> (T, Option<String>) {
     let size_limit = SizeLimit::default();
     let compiled = compile(&size_limit);
@@ -39,7 +39,7 @@ pub(crate) fn within<T>(view: &View, compile: impl Fn(&SizeLimit) -> T) -> (T, O
     if !size_limit.is_exceeded() {
         return (compiled, None);
     }
-    size_limit.closed_rules.0.set(0);
+    size_limit.blocking_rules.0.set(0);
     let refusal = format!(
         "The route is blocked: its rules take more than {} MiB. Split it into several objects, or shorten its \
          annotations and regular expressions.",
@@ -53,11 +53,13 @@ impl SizeLimit {
         self.rules.is_over() || self.checked.is_over()
     }
 
-    /// The rules that `build` makes for these requests or, once the budget is spent, one that refuses them.
+    /// The rules that `build` makes for the match `when`. Once the limit is exceeded, one blocking rule takes their
+    /// place.
     pub fn admit<R: IntoIterator<Item = Rule>>(&self, when: &Match, build: impl FnOnce() -> R) -> Vec<Rule> {
         if self.is_exceeded() {
-            let closed = Rule { when: when.clone(), ..Rule::answering(Filter::Unusable(Unusable::Blocked)) };
-            return Vec::from_iter(self.closed_rules.add_json(&closed).then_some(closed));
+            let blocking =
+                Rule { when: when.clone(), ..Rule::answering(Filter::Unusable(Unusable::Blocked)) };
+            return Vec::from_iter(self.blocking_rules.add_json(&blocking).then_some(blocking));
         }
         let rules = Vec::from_iter(build());
         self.charge(&rules);
@@ -67,14 +69,18 @@ impl SizeLimit {
         rules
     }
 
-    /// Counts something that a gateway is sent beside rules.
+    /// Counts data other than rules that is sent to the gateway, such as host names.
     pub fn charge(&self, value: &impl Serialize) {
         self.rules.add_json(value);
     }
 
-    /// Passes a regular expression that can be used. None can once the budget is spent.
+    /// Fails if the regular expression is invalid or too large, or if the limit is already exceeded.
     pub fn check_pattern(&self, pattern: &str) -> Result<(), PatternError> {
-        if self.is_exceeded() { Err(PatternError::TooLarge) } else { self.measure(pattern).map(drop) }
+        if self.is_exceeded() {
+            return Err(PatternError::TooLarge);
+        }
+        self.measure(pattern)?;
+        Ok(())
     }
 
     fn measure(&self, pattern: &str) -> Result<usize, PatternError> {
@@ -93,7 +99,7 @@ impl Meter {
         self.0.set(self.0.get().saturating_add(bytes));
     }
 
-    /// Says whether it fits.
+    /// Adds the size of `value` as JSON, and returns whether the total is still within the limit.
     fn add_json(&self, value: &impl Serialize) -> bool {
         serde_json::to_writer(self, value).is_ok()
     }

@@ -1,4 +1,4 @@
-//! DomainMappings as entries of the gateway's table.
+//! Translates DomainMappings into the gateway's routes.
 
 use tidegate_api::{DomainMapping, Key, KubeService};
 use tidegate_proto::{Listener, PoolId, Route, Rule, VirtualHost};
@@ -51,12 +51,13 @@ impl Translator {
     }
 }
 
-/// Why a DomainMapping is closed, if it is over its budget.
+/// Why a DomainMapping is blocked, if it exceeds the size limit.
 pub(crate) fn mapping_refusal(view: &View, mapping: &DomainMapping) -> Option<String> {
     compile(view, mapping, &destination(view, mapping).ok()?)?.1
 }
 
-/// Its rules, and that refusal. `None` while its Route names a Revision that our watch has yet to deliver.
+/// The mapping's rules, with a message if they exceed the size limit. Returns `None` while its Route names a Revision
+/// that our watch has not delivered yet.
 fn compile(
     view: &View,
     mapping: &DomainMapping,

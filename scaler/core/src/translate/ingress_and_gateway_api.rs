@@ -1,4 +1,4 @@
-//! Ingresses, Gateway API and the certificates of the settings, on their way to the gateway.
+//! Translates Ingresses, Gateway API's objects and the certificates in the settings into the gateway's routes.
 
 use tidegate_api::gateway::AnyRoute;
 use tidegate_api::{Ingress, Key};
@@ -42,7 +42,9 @@ impl Translator {
         for (source, names) in
             listed.chain(tls.default_certificate.iter().map(|source| (source, vec!["*".into()])))
         {
-            complaints.extend(access::certificate_fault(view, source));
+            if let Some(fault) = access::certificate_fault(view, source) {
+                complaints.push(fault);
+            }
             access::offer_certificate(view, &mut route, source, Listener::Public, names);
         }
         self.put_route(RouteId::new("settings"), (!route.certificates.is_empty()).then_some(route));

@@ -1,4 +1,4 @@
-//! Knative's Routes as entries of the gateway's table.
+//! Translates Knative's Routes into the gateway's routes.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Key, Route, Status};
@@ -24,10 +24,13 @@ impl Translator {
         self.put_route(id, (!hosts.is_empty()).then(|| proto::Route { hosts, ..Default::default() }));
     }
 
-    /// Lets the leader know, if it is waiting for the gateways to serve this version of an object.
+    /// Records this version of an object for the next report to the leader, if the leader is waiting for the gateways
+    /// to serve it.
     pub(super) fn acknowledge(&mut self, id: &RouteId, meta: &ObjectMeta, status: Option<&Status>) {
-        if ConditionState::stored(status, INGRESS_READY).is_pending() {
-            self.applied.routed.extend(meta.resource_version.clone().map(|version| (id.clone(), version)));
+        if ConditionState::stored(status, INGRESS_READY).is_pending()
+            && let Some(version) = &meta.resource_version
+        {
+            self.applied.routed.insert(id.clone(), version.clone());
         }
     }
 }

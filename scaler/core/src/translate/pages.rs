@@ -1,4 +1,4 @@
-//! Owners' pages on their way to the gateway.
+//! Passes custom stop and waiting pages on to the gateway, within a limit on their total size.
 
 use tidegate_api::Key;
 use tidegate_api::pages::PageError;
@@ -7,11 +7,11 @@ use tidegate_proto::{MAX_MESSAGE_BYTES, Page};
 use super::translator::{Translator, put};
 use crate::model::page_id;
 
-/// Every gateway and every scaler keeps every page in memory.
+/// The limit on all pages together. Every gateway and every scaler keeps them all in memory.
 const MAX_TOTAL_BYTES: usize = MAX_MESSAGE_BYTES / 4;
 
 impl Translator {
-    /// Takes a ConfigMap's page as it was observed, and says whether it is served.
+    /// Stores or removes a ConfigMap's page, and returns whether it can be served.
     pub fn put_page(
         &mut self,
         key: &Key,
@@ -25,7 +25,7 @@ impl Translator {
         };
         let page = page.map(|page| page.and_then(fit));
         put(&mut self.pages, &mut self.next.pages, id, page.clone().and_then(Result::ok));
-        page.map(|page| page.map(drop))
+        page.map(|page| page.and(Ok(())))
     }
 }
 

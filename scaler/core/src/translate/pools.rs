@@ -1,4 +1,4 @@
-//! A Revision and its instances as a pool of the gateway.
+//! Translates a Revision and its instances into a pool of the gateway, and wakes it when requests wait.
 
 use std::time::Duration;
 
@@ -27,7 +27,8 @@ impl Translator {
         self.put_pool(id, pool);
     }
 
-    /// Starts the first full-size instance. It needs no leader, since the write is a compare-and-swap.
+    /// Scales a sleeping Revision to one instance if it is needed. Any scaler may do that without the leader, because
+    /// the write is a compare-and-swap.
     pub fn wake_from_zero(&self, view: &View, key: &Key) -> Option<Action> {
         let id = pool_id(key);
         view.depend_on(Dependency::LocalPool(id.clone()));
@@ -37,12 +38,13 @@ impl Translator {
             || wake_with::is_needed(view, key);
         let revision = view.get::<Revision>(key).filter(|_| asked_for)?;
         let version = workload.scale.as_ref()?.version.clone();
-        (state(view, revision, workload) == PoolState::Serving
+        let may_start = state(view, revision, workload) == PoolState::Serving
             && !StartState::from_status(revision).failure.is_some_and(|failure| failure.is_refusing(view))
-            && ReplicaBounds::for_revision(view, revision).ceiling > 0)
-            .then(|| Action::Scale { revision: key.clone(), tier: Tier::Full, replicas: 1, version })
+            && ReplicaBounds::for_revision(view, revision).ceiling > 0;
+        may_start.then(|| Action::Scale { revision: key.clone(), tier: Tier::Full, replicas: 1, version })
     }
 
+    /// Records the pool's drain marks, so that the gateway's next report acknowledges them to the leader.
     fn record_drain_marks(&mut self, id: &PoolId, workload: &Workload) {
         for endpoint in self.marked.remove(id).into_iter().flatten() {
             self.applied.draining.remove(&endpoint);
@@ -104,6 +106,7 @@ fn app_name(revision: &Revision) -> String {
     owner.or(revision.metadata.name.as_deref()).unwrap_or_default().to_owned()
 }
 
+/// Whether the gateway should serve or hold requests for this Revision, or refuse them and why.
 fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
     if revisions::is_stopped(view, revision) {
         return PoolState::Stopped(Stop { name: app_name(revision), ..Stop::default() });

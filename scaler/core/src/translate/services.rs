@@ -1,4 +1,4 @@
-//! Kubernetes Services as pools of the gateway, and the names of those that we scale.
+//! Translates a Kubernetes Service's endpoints into pools, and the alias of a scaled Service into a route.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -19,12 +19,13 @@ use crate::model::port_pool_id;
 use crate::object::kube_service;
 use crate::{backends, existing};
 
-/// Routes bring the timeouts of such an app. This one only keeps a forgotten request from lasting for ever.
+/// The timeouts of a Kubernetes Service's pool. Its routes set the real ones, so this only ends a forgotten request.
 pub(super) const TIMEOUTS: Timeouts =
     Timeouts { total: Duration::MAX, response_start: None, idle: Some(Duration::from_hours(24)) };
-/// Nothing will start an instance, so a request waits only for one that refuses connections to come back.
+/// Nothing scales such a pool, so a request is held only briefly, in case an endpoint that refuses connections
+/// recovers.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
-/// A Service's budget. Each port's pool lists every endpoint, so this counts endpoints times ports.
+/// The limit on a Service's size. Each port's pool lists every endpoint, so this counts endpoints times ports.
 const MAX_ENDPOINTS: usize = 100_000;
 /// The kinds that send requests to a Service's endpoints.
 const ROUTE_KINDS: [Kind; 3] = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute];
@@ -42,8 +43,12 @@ impl Translator {
         for gone in self.ports.remove(key).into_iter().flatten().filter(|id| !pools.contains_key(id)) {
             self.put_pool(gone, None);
         }
-        self.ports.extend((!pools.is_empty()).then(|| (key.clone(), pools.keys().cloned().collect())));
-        pools.into_iter().for_each(|(id, pool)| self.put_pool(id, Some(pool)));
+        if !pools.is_empty() {
+            self.ports.insert(key.clone(), pools.keys().cloned().collect());
+        }
+        for (id, pool) in pools {
+            self.put_pool(id, Some(pool));
+        }
 
         let rule = service.filter(|_| !names.is_empty()).and_then(|service| {
             let port = kube_service::ports(service)
@@ -59,7 +64,7 @@ impl Translator {
     }
 }
 
-/// Whether requests may be sent to it under its own access rules.
+/// Whether Tidegate routes to this Service, and so enforces its access rules. A Route's alias does not count.
 pub(crate) fn is_served(view: &View, service: &KubeService) -> bool {
     let key = Key::of(&service.metadata);
     let is_reached = ScaleTarget::annotated(service).is_some()
@@ -68,7 +73,7 @@ pub(crate) fn is_served(view: &View, service: &KubeService) -> bool {
     is_reached && aliases::aliased(view, service).is_none()
 }
 
-/// Why a Service's endpoints are not used, if it is over its budget.
+/// Why a Service's endpoints are not used, if there are too many.
 pub(crate) fn service_refusal(view: &View, key: &Key) -> Option<String> {
     let ports = kube_service::ports(view.get::<KubeService>(key)?).count();
     let slices = view.by_index::<EndpointSlice>(Index::SlicesByService(key.clone()));
@@ -82,7 +87,8 @@ fn is_sent_to(view: &View, service: &Key, kinds: &[Kind]) -> bool {
     kinds.iter().any(|kind| !view.keys_by_index(Index::RoutesByBackend(*kind, service.clone())).is_empty())
 }
 
-/// A pool that nothing here scales. Each address is given with what tells it from its next holder.
+/// A pool that Tidegate does not scale. Each address comes with its pod's UID, so that a pod which reuses the address
+/// counts as a new endpoint.
 pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &str>) -> Pool {
     let endpoint = |(address, pod_uid)| Endpoint {
         id: EndpointId::new(format!("{address}/{pod_uid}")),
@@ -108,14 +114,14 @@ pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &
     }
 }
 
-/// The ready endpoints or, as with kube-proxy, failing those the terminating ones that still serve.
+/// The ready endpoints. If there are none, it falls back to terminating ones that still serve, as kube-proxy does.
 fn endpoints<'s>(view: &View<'s>, service: &Key, port: &ServicePort) -> BTreeMap<SocketAddr, &'s str> {
     let (mut ready, mut last_resort) = (BTreeMap::new(), BTreeMap::new());
     let family = view
         .get::<KubeService>(service)
         .and_then(|service| service.spec.as_ref()?.ip_families.as_ref()?.first());
     let mut slices = view.by_index::<EndpointSlice>(Index::SlicesByService(service.clone()));
-    // A pod with two addresses must not get two shares.
+    // A dual-stack pod is in two slices. Only the primary family is used, or the pod would get twice the traffic.
     let is_preferred =
         |slice: &EndpointSlice| Some(&slice.address_type) == family && !slice.endpoints.is_empty();
     if slices.iter().any(|slice| is_preferred(slice)) {
@@ -141,7 +147,8 @@ fn endpoints<'s>(view: &View<'s>, service: &Key, port: &ServicePort) -> BTreeMap
     if ready.is_empty() { last_resort } else { ready }
 }
 
-/// In a cluster, a slice that a user wrote must not open this machine, nor the gateways' own other ports.
+/// Whether an endpoint's address is safe to connect to. Users can write EndpointSlices, so in a cluster one must not
+/// lead to loopback, to a link-local address or to the gateways themselves.
 fn may_be_dialled(view: &View, ip: IpAddr) -> bool {
     let Some(internal_service) = view.internal_service() else { return true };
     let is = |text: &String| text.parse().is_ok_and(|own: IpAddr| own.to_canonical() == ip.to_canonical());

@@ -1,4 +1,7 @@
-//! What a scaler tells its own gateway, and what it passes on to the leader. Every scaler does this.
+//! The gateway's desired configuration, and the numbered updates that bring the gateway to it.
+//!
+//! The translator also remembers what each update contained. When the gateway reports the last update that it has
+//! applied, the translator can thus tell the leader which routes, drain marks and slots are in effect.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,7 +14,7 @@ use tidegate_proto::{
 use crate::engine::Dependency;
 use crate::model::{Applied, PeerReport, SlotGrant};
 
-/// Older updates are forgotten, so that a gateway which never answers costs no memory.
+/// How many unacknowledged updates are remembered, so that a gateway which never answers cannot use up memory.
 const MAX_UNACKNOWLEDGED: usize = 256;
 
 #[derive(Debug, Default)]
@@ -19,17 +22,18 @@ pub(crate) struct Translator {
     routes: BTreeMap<RouteId, Route>,
     pools: BTreeMap<PoolId, Pool>,
     pub(super) pages: BTreeMap<PageId, Page>,
-    /// What the gateway will have taken to heart once it has applied everything so far.
+    /// What the gateway will acknowledge once it has applied every change so far.
     pub(super) applied: Applied,
-    /// The same for each update that a report can still refer to.
+    /// The value of `applied` for each update that a report can still refer to, by the update's version.
     sent: VecDeque<(u64, Applied)>,
     /// The changes since the last update.
     pub(super) next: Update,
     settings: Option<GatewaySettings>,
+    /// Identifies the current connection to the gateway. It is 0 until the first.
     connection: u64,
     /// The pools for which the gateway holds requests.
     pub(super) holding: BTreeSet<PoolId>,
-    /// Those that had a request in the last second that it reported.
+    /// The pools that had a request in the last second that the gateway reported.
     pub(super) recently_requested: BTreeSet<PoolId>,
     /// The instances of each pool that are in `applied.draining`.
     pub(super) marked: BTreeMap<PoolId, Vec<EndpointId>>,
@@ -38,7 +42,7 @@ pub(crate) struct Translator {
 }
 
 impl Translator {
-    /// The gateway has connected, and is told everything again.
+    /// Starts a new connection to the gateway, whose next update carries the whole configuration.
     pub fn restart(&mut self, now: Timestamp) {
         self.connection = (self.connection + 1).max(now.as_microsecond().unsigned_abs());
         self.sent.clear();
@@ -54,7 +58,8 @@ impl Translator {
         self.next.complete
     }
 
-    /// Takes in a report. Returns what it changes, and the peer report to make of it.
+    /// Handles a report from the gateway. Returns the dependencies that it invalidates, and the report for the
+    /// leader.
     pub fn on_report(&mut self, report: Report) -> (Vec<Dependency>, Option<PeerReport>) {
         let holding = report
             .pools
@@ -82,7 +87,7 @@ impl Translator {
         (dependencies, applied.map(|(_, applied)| PeerReport::new(report, self.connection, applied.clone())))
     }
 
-    /// Takes in the leader's word, and returns what it changes.
+    /// Applies a grant from the leader, and returns the dependencies that it invalidates.
     pub fn on_grant(&mut self, slot_grant: SlotGrant) -> Vec<Dependency> {
         self.applied.slot_grant = Some(slot_grant.serial);
         let Some(grants) = slot_grant.grants else { return Vec::new() };
@@ -96,7 +101,7 @@ impl Translator {
             .collect()
     }
 
-    /// The update to send, if there is a gateway and anything new to tell it or to have it acknowledge.
+    /// The next update, or `None` if no gateway is connected or there is nothing new to send or to have acknowledged.
     pub fn flush(&mut self, settings: &Settings) -> Option<Update> {
         let settings = Some(GatewaySettings {
             max_held_total: settings.holding.max_held_total,
@@ -123,15 +128,20 @@ impl Translator {
         Some(Update { version, settings: settings.filter(|_| settings_changed), slots_until, ..changes })
     }
 
-    /// The same while routes are still being compiled. Those change together, and so wait, as does the removal of
-    /// a pool or a page that an old route may use. A pool's new instance does not wait.
+    /// Like [`Self::flush`], while some routes are still waiting to be translated.
+    ///
+    /// Routes must change together, so they are held back. So are pages and the removal of pools, which an old route
+    /// may still use. Other changes to pools go out at once, because a held request may be waiting for a new
+    /// instance.
     pub fn flush_pools(&mut self, settings: &Settings) -> Option<Update> {
         let (_, last_applied) = self.sent.back().filter(|_| !self.is_restarting())?;
         let routed = std::mem::replace(&mut self.applied.routed, last_applied.routed.clone());
         let (routes, pages) = (std::mem::take(&mut self.next.routes), std::mem::take(&mut self.next.pages));
         let removed_pools = self.next.pools.extract_if(.., |_, pool| pool.is_none()).collect();
         let update = self.flush(settings);
-        (self.applied.routed, self.next.routes, self.next.pages) = (routed, routes, pages);
+        self.applied.routed = routed;
+        self.next.routes = routes;
+        self.next.pages = pages;
         self.next.pools = removed_pools;
         update
     }
@@ -145,6 +155,7 @@ impl Translator {
     }
 }
 
+/// Sets or removes an entry of `table`, and records that in `changes` unless it changes nothing.
 pub(super) fn put<K: Ord + Clone, V: PartialEq + Clone>(
     table: &mut BTreeMap<K, V>,
     changes: &mut BTreeMap<K, Option<V>>,

@@ -1,4 +1,4 @@
-//! What must go on happening while the cluster is calm.
+//! The liveness checks, which apply only while the cluster is *calm*: after every fault has healed.
 
 use std::time::Duration;
 
@@ -9,13 +9,14 @@ use crate::tidegate::pool_of;
 use crate::{Pod, RequestId, World, millis};
 
 const MAX_NEEDLESS_WAIT: Duration = millis(100);
-/// The leader learns the age of a queue that keeps moving from the regular reports, once a second.
+/// How long later requests may go ahead of a gateway that has no slot. The leader learns the age of a moving queue
+/// only from the once-a-second reports.
 const MAX_OVERTAKING: Duration = millis(1500);
-/// The delay of a link hides which of two such requests came first.
+/// The leader cannot tell the order of two requests that arrive this close together, because of network delay.
 const SAME_MOMENT: Duration = millis(10);
 
 impl World {
-    /// Says whether all faults have healed. While they have, the checks of liveness apply too.
+    /// Declares whether all faults have healed, which turns the liveness checks on or off.
     pub fn set_calm(&mut self, calm: bool) {
         self.checks.calm = calm;
         self.checks.stranded.clear();
@@ -29,13 +30,14 @@ impl World {
             .map(|pool| (pool.clone(), self.checks.stranded.get(pool).copied().unwrap_or(self.now)));
         self.checks.stranded = stranded.collect();
         if let Some((pool, _)) =
-            self.checks.stranded.iter().find(|entry| *entry.1 + MAX_NEEDLESS_WAIT < self.now)
+            self.checks.stranded.iter().find(|(_, since)| **since + MAX_NEEDLESS_WAIT < self.now)
         {
             self.violate(Check::NoStrandedSlot, format!("requests wait for {pool}, which has a free slot"));
         }
     }
 
-    /// This request is about to take a slot.
+    /// Checks, as this request takes a slot, that it does not overtake an older one at a gateway that has waited too
+    /// long.
     pub(super) fn check_for_starvation(&mut self, id: RequestId) {
         let Some(pool) = self.requests[id].pool.as_ref().filter(|_| self.checks.calm) else { return };
         let is_overtaken =
@@ -47,7 +49,9 @@ impl World {
                 without_slot.and_then(|pool_queue| pool_queue.waiters.values().next()).filter(is_overtaken)
             {
                 let since = *self.checks.overtaken.entry(oldest).or_insert(self.now);
-                starved = starved.or((since + MAX_OVERTAKING < self.now).then_some(*replica));
+                if starved.is_none() && since + MAX_OVERTAKING < self.now {
+                    starved = Some(*replica);
+                }
             }
         }
         if let Some(replica) = starved {

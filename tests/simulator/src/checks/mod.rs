@@ -1,4 +1,4 @@
-//! The invariants. Each is checked at the moment when it could break, against what is really so.
+//! The invariants. Each is checked against the cluster's true state, at every event that could break it.
 
 mod liveness;
 mod objects;
@@ -20,7 +20,7 @@ pub(crate) use self::scaler_view::{Heartbeats, ScalerView};
 use crate::world::trace;
 use crate::{Replica, RequestId, World};
 
-/// A promise that can be broken.
+/// An invariant that the simulator checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
     /// Nothing scales down for lack of load unless every gateway has been heard for a whole window.
@@ -53,27 +53,27 @@ pub enum Check {
     NobodyStarves,
     /// With no traffic, every Revision falls to its minimum.
     ReachesZero,
-    /// Time goes on.
+    /// Simulated time keeps advancing.
     Livelock,
     /// No reconciler panics.
     Panic,
 }
 
-/// A broken promise.
+/// A violation of an invariant.
 #[derive(Clone, Debug)]
 pub struct Violation {
-    /// Which.
+    /// The invariant.
     pub check: Check,
-    /// When.
+    /// The simulated time.
     pub at: Duration,
-    /// How.
+    /// What happened.
     pub detail: String,
 }
 
-/// How much there was to check, and how often a known limit of the design was met.
+/// Counts of what a run did, and of how often it met a known limit of the design.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
-    /// Events.
+    /// Events that were simulated.
     pub events: u64,
     /// Writes that scalers asked for.
     pub writes: u64,
@@ -83,9 +83,9 @@ pub struct Stats {
     pub removals: u64,
     /// Those of them that were not drained, because the pods had changed unseen.
     pub wrong_victims: u64,
-    /// Times that a promise was broken only at a gateway which the leader took for dead or had not seen.
+    /// Violations that are excused, because the leader presumed the gateway dead or had never seen it.
     pub unseen_gateways: u64,
-    /// Times that a budget was passed after an eviction, or a rise in a count that the writer had not seen.
+    /// Times that a budget was exceeded after an eviction, or after a rise in a count that the writer had not seen.
     pub unseen_pods: u64,
 }
 
@@ -94,7 +94,7 @@ pub(crate) struct Checks {
     stats: Stats,
     violation: Option<Violation>,
     calm: bool,
-    /// Requests that ran at a gateway while the leader did not count it.
+    /// Requests that ran at a gateway which the leader was entitled to ignore. They do not count towards the limit.
     excused: BTreeSet<RequestId>,
     /// Since when a request has waited for a pool that has a free slot.
     stranded: BTreeMap<PoolId, Duration>,

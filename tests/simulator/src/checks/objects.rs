@@ -1,4 +1,4 @@
-//! Ready means routable, and users own what they wrote.
+//! Checks that a Ready Route is served by every gateway, and that scalers never overwrite what users wrote.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Drain, then remove.
+//! Checks that a pod is drained before a scaler has it removed.
 
 use tidegate_api::{Kind, Object};
 use tidegate_proto::{EndpointId, PoolState};
@@ -9,7 +9,7 @@ use crate::world::time_of;
 use crate::{Pod, Replica, World, reserved};
 
 impl World {
-    /// The ReplicaSet is about to delete this pod, because a scaler with this knowledge lowered the count.
+    /// The ReplicaSet is about to delete this pod, because a scaler with this view lowered the count.
     pub(crate) fn check_removal(&mut self, id: &EndpointId, view: &ScalerView) {
         self.checks.stats.removals += 1;
         let pod = &self.cluster.pods[id];
@@ -19,7 +19,8 @@ impl World {
         {
             return;
         }
-        // The write names a count and no pod, so a pod that has just appeared or fallen unready goes first.
+        // A scale write names a count and not a pod, so the ReplicaSet first removes one that has just appeared or
+        // turned unready. That is a known limit, and no violation.
         let changed_unseen = view.pods.get(id).is_none_or(|was_ready| *was_ready && !pod.record.ready);
         match users.iter().find(|gateway| view.gateways.contains(gateway)) {
             Some(_) if changed_unseen => self.checks.stats.wrong_victims += 1,
@@ -61,7 +62,7 @@ impl World {
         pod.running
             .iter()
             .map(|id| self.requests[*id].gateway)
-            .chain(offering.map(|entry| *entry.0))
+            .chain(offering.map(|(replica, _)| *replica))
             .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! A request ends once, and `containerConcurrency` is a hard limit.
+//! Checks that a request ends once, and that `containerConcurrency` is a hard limit.
 
 use tidegate_proto::EndpointId;
 

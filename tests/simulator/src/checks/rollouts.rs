@@ -1,4 +1,4 @@
-//! A rollout keeps to its budget, and its weights sum to 100.
+//! Checks that a rollout keeps to its budget, and that a Route's weights sum to 100.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ pub(super) fn budget(objects: &Objects, revision: &Key) -> Option<u64> {
 }
 
 impl World {
-    /// A scaler with this knowledge is about to set a Revision's count.
+    /// A scaler with this view is about to set a Revision's count.
     pub(crate) fn check_budget(&mut self, revision: &Key, replicas: u32, view: &ScalerView) {
         let objects = &self.cluster.objects;
         let in_force = budget(objects, revision).filter(|budget| view.budget == Some(*budget));
@@ -47,7 +47,7 @@ impl World {
         let service = service_of(objects, revision);
         let (mut used, mut changed_unseen) = (0, false);
         for (key, deployment) in
-            self.cluster.deployments.iter().filter(|entry| service_of(objects, entry.0) == service)
+            self.cluster.deployments.iter().filter(|(key, _)| service_of(objects, key) == service)
         {
             let pods = self.cluster.pods.values().filter(|pod| pod.record.revision == *key);
             let live = self.pods(key).len() as u64;

@@ -1,6 +1,8 @@
-//! What had reached a scaler, which marks the limits of what the design promises.
+//! What a scaler could have known when it made a decision.
 //!
-//! It is taken from the deliveries themselves: never from the engine, and ahead of any saboteur.
+//! The design does not promise anything about a gateway or a pod that the scaler had no way to see, so the checks
+//! need this to tell a bug from a known limit. It is recorded from the messages that were delivered, before any
+//! saboteur changes them, and never read from the engine.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,14 +12,14 @@ use tidegate_proto::EndpointId;
 
 use crate::{Replica, World, secs};
 
-/// A gateway that is unready and has not been heard for this long is presumed dead.
+/// A gateway that is unready and has not reported for this long is presumed dead.
 const DEAD_AFTER: Duration = secs(30);
 /// A longer pause between two reports is a silence.
 pub(super) const SILENT_AFTER: Duration = secs(3);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ScalerView {
-    /// The gateways that it had heard or its watch had listed, less those that it was free to take for dead.
+    /// The gateways that had reported to it or that its watch listed, except those that it could presume dead.
     pub(super) gateways: BTreeSet<Replica>,
     /// The pods that it had seen and that were not being deleted, and whether each was ready.
     pub(super) pods: BTreeMap<EndpointId, bool>,
@@ -26,7 +28,7 @@ pub(crate) struct ScalerView {
     pub(super) counts: BTreeMap<Key, u32>,
 }
 
-/// When one scaler has heard from each gateway.
+/// When one scaler received reports from each gateway.
 #[derive(Default)]
 pub(crate) struct Heartbeats(BTreeMap<Replica, Heartbeat>);
 
@@ -35,7 +37,7 @@ pub(super) struct Heartbeat {
     pub last: Duration,
     /// When its last silence ended.
     pub since: Duration,
-    /// When the gateway that was last heard had started.
+    /// The start time of the gateway process that sent the last report.
     gateway_started: Option<Duration>,
 }
 
@@ -49,7 +51,8 @@ impl Heartbeats {
         if now > heartbeat.last + SILENT_AFTER {
             heartbeat.since = now;
         }
-        (heartbeat.last, heartbeat.gateway_started) = (now, gateway_started);
+        heartbeat.last = now;
+        heartbeat.gateway_started = gateway_started;
     }
 
     pub(super) fn get(&self, gateway: Replica) -> Option<Heartbeat> {
@@ -58,13 +61,13 @@ impl Heartbeats {
 }
 
 impl World {
-    /// Keeps the books that the checks need, after a scaler's step.
+    /// Records what the checks need to know after a scaler's step.
     pub(crate) fn record_step(&mut self, replica: Replica) {
         let Some(scaler) = self.scalers.get_mut(&replica) else { return };
         if !scaler.engine.is_leading() {
             return scaler.heartbeats.0.clear();
         }
-        // The clock of a gateway that has never been heard starts when the leader learns of it.
+        // A gateway that has never reported counts as silent from the moment that the leader learns of it.
         for member in scaler.cache.members.keys() {
             scaler.heartbeats.0.entry(*member).or_insert(Heartbeat {
                 last: self.now,
@@ -96,6 +99,7 @@ impl World {
         }
     }
 
+    /// Whether the scaler must wait for this gateway before it scales down or grants the gateway's slots again.
     fn is_awaited(&self, scaler: Replica, gateway: Replica) -> bool {
         let scaler = &self.scalers[&scaler];
         let started = self.gateways.get(&gateway).map(|gateway| gateway.started);

@@ -1,4 +1,4 @@
-//! Silence is never zero.
+//! Checks that a scaler never takes a silent gateway for one without load.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ impl World {
     pub(super) fn check_scale_down(&mut self, by: Replica, key: &Key, replicas: u32, view: &ScalerView) {
         let Some(window) = self.window_if_for_lack_of_load(by, key, replicas) else { return };
         let pool = Some(pool_of(key));
-        // A gateway that dies takes its last second of load with it.
+        // A gateway that dies never reports its last second of load, so only requests at running gateways count.
         let reportable = |request: &&Request| {
             view.gateways.contains(&request.gateway)
                 && self
@@ -58,7 +58,8 @@ impl World {
         self.violate(Check::SilenceIsNeverZero, format!("scaler {by} lowers {key} to {replicas}, but {why}"));
     }
 
-    /// The stable window, unless the count does not fall or the scaler has seen another reason for it to.
+    /// The stable window, if this write lowers the count for lack of load. It is `None` if the count does not fall,
+    /// or if the scaler has seen another reason to lower it.
     fn window_if_for_lack_of_load(&self, by: Replica, key: &Key, replicas: u32) -> Option<Duration> {
         let cache = &self.scalers[&by].cache;
         let Object::Revision(revision) = cache.objects.get(&(Kind::Revision, key.clone()))? else {

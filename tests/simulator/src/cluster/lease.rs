@@ -11,7 +11,7 @@ use crate::world::{timestamp, trace};
 use crate::{Replica, World, secs};
 
 const LEASE_DURATION: Duration = secs(12);
-/// Counted from the start of a renewal, so that no delay can lengthen it.
+/// How long a renewal lets its holder lead. It counts from the start of the renewal, so no delay can extend it.
 const RENEW_DEADLINE: Duration = secs(8);
 const RETRY_PERIOD: Duration = secs(2);
 
@@ -70,7 +70,7 @@ impl World {
         let quorum = Observation::Quorum(self.cluster.lease.quorum.clone());
         let leading = Observation::Leading(Some(timestamp(started + RENEW_DEADLINE)));
         let answered = self.now + self.rng.duration(&self.timing.api);
-        // The answer also ends its link to the last leader, however far its watch lags.
+        // The answer also tells the scaler who leads, however far its watch of the Lease lags.
         for input in [
             Input::Change(Change::Leader(Some(replica))),
             Input::Observation(quorum),

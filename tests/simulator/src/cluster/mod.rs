@@ -61,7 +61,7 @@ impl Cluster {
 }
 
 impl World {
-    /// Has something happen that needs the API server, so not during an outage.
+    /// Schedules an event that needs the API server. During an outage it is put off until the outage ends.
     pub(crate) fn through_api(&mut self, delay: Duration, event: impl FnOnce(&mut Self) + 'static) {
         self.after(delay, |world| match world.network.outage_ends.checked_sub(world.now) {
             Some(left) if !left.is_zero() => world.through_api(left, event),

@@ -14,7 +14,7 @@ use crate::{RequestId, World, millis, secs};
 
 const SANDBOX_DELAY: Duration = millis(100);
 const RESTART_DELAY: Duration = secs(2);
-/// After it the app gets SIGTERM, and exits at once.
+/// The length of the `preStop` sleep. The app then gets SIGTERM, and exits at once.
 const PRE_STOP_SLEEP: Duration = secs(5);
 
 /// What an image does when it is started.
@@ -89,7 +89,7 @@ impl World {
         self.schedule_pods();
     }
 
-    /// Deletes a pod behind the scalers' backs.
+    /// Deletes a pod without any scaler's involvement, as an eviction does.
     pub fn evict(&mut self, id: &EndpointId) {
         if let Some(pod) = self.cluster.pods.get_mut(id) {
             pod.evicted = true;
@@ -113,13 +113,14 @@ impl World {
         trace!(self, "fault: {id} crashes, and backs off for {back_off:?}");
         self.stop_app(id);
         self.edit_pod(id, |pod| {
-            (pod.ready, pod.fault) = (false, Some(fault_of(FaultKind::BackOff, "ExitCode1")))
+            pod.ready = false;
+            pod.fault = Some(fault_of(FaultKind::BackOff, "ExitCode1"));
         });
         let id = id.clone();
         self.after(back_off, move |world| world.start_app(id));
     }
 
-    /// Has the kubelet call a pod ready or not, whatever its app does.
+    /// Sets a pod's readiness, whatever its app does.
     pub fn set_readiness(&mut self, id: &EndpointId, ready: bool) {
         self.edit_pod(id, |pod| pod.ready = ready);
     }
@@ -188,7 +189,10 @@ impl World {
         let waiting = Vec::from_iter(records.filter(|pod| !pod.scheduled && !pod.deleting).cloned());
         for (position, PodRecord { id, fault, .. }) in waiting.into_iter().enumerate() {
             if position < capacity {
-                self.edit_pod(&id, |pod| (pod.scheduled, pod.fault) = (true, None));
+                self.edit_pod(&id, |pod| {
+                    pod.scheduled = true;
+                    pod.fault = None;
+                });
                 self.through_api(SANDBOX_DELAY, move |world| {
                     // Every pod has the same address, so nothing can tell pods apart by it.
                     world.edit_pod(&id, |pod| pod.address = Some(([10, 0, 0, 1], 8080).into()));
@@ -205,7 +209,8 @@ impl World {
         let Some(pod) = self.cluster.pods.get_mut(&id).filter(|pod| !pod.record.deleting) else { return };
         match self.cluster.images.get(&pod.image).copied().unwrap_or_default() {
             image @ (Image::Sound | Image::Erring) => {
-                (pod.listening, pod.returns_errors) = (Some(self.now), image == Image::Erring)
+                pod.listening = Some(self.now);
+                pod.returns_errors = image == Image::Erring;
             }
             Image::Crashing => return self.fail_and_restart(id, FaultKind::Container, "ExitCode1"),
             Image::Missing => return self.fail_and_restart(id, FaultKind::Resources, "ImagePullBackOff"),
@@ -219,7 +224,11 @@ impl World {
         self.through_api(delay, move |world| {
             if world.cluster.pods.get(&id).is_some_and(|pod| pod.listening == Some(since)) {
                 trace!(world, "api: {id} is ready");
-                world.edit_pod(&id, |pod| (pod.ready, pod.was_ready, pod.fault) = (true, true, None));
+                world.edit_pod(&id, |pod| {
+                    pod.ready = true;
+                    pod.was_ready = true;
+                    pod.fault = None;
+                });
             }
         });
     }
@@ -236,7 +245,10 @@ impl World {
         let delay = self.rng.duration(&self.timing.kubelet);
         self.through_api(delay, move |world| {
             trace!(world, "api: {id} has failed with {reason}");
-            world.edit_pod(&id, |pod| (pod.ready, pod.fault) = (false, Some(fault_of(kind, reason))));
+            world.edit_pod(&id, |pod| {
+                pod.ready = false;
+                pod.fault = Some(fault_of(kind, reason));
+            });
             world.after(RESTART_DELAY, move |world| world.start_app(id));
         });
     }

@@ -1,4 +1,4 @@
-//! A Revision's Deployment, and the ReplicaSet that follows it after a while.
+//! A Revision's Deployment, and the ReplicaSet controller that acts on it after a delay.
 
 use std::cmp::Reverse;
 
@@ -11,7 +11,7 @@ use crate::{Pod, World};
 
 const RESERVED: &str = "+reserved";
 
-/// The key of a Revision's second Deployment. The first has the Revision's own.
+/// The key of the Deployment for a Revision's reserved instances. The full-size one has the Revision's own key.
 pub fn reserved(revision: &Key) -> Key {
     Key::new(&revision.namespace, format!("{}{RESERVED}", revision.name))
 }
@@ -29,7 +29,7 @@ pub(crate) struct Deployment {
     pub version: u64,
     pub image: String,
     pub limits: Limits,
-    /// What the scaler knew that last lowered the count; `None` if someone else did.
+    /// The view of the scaler that last lowered the count, or `None` if someone else lowered it.
     lowered_with: Option<ScalerView>,
 }
 
@@ -56,7 +56,7 @@ impl World {
         all.filter(|pod| pod.record.revision == *revision && !pod.record.deleting).collect()
     }
 
-    /// The back end's part: every valid Revision gets a Deployment with no replicas.
+    /// Does what the Kubernetes back end does: every valid Revision gets a Deployment with no replicas.
     pub(super) fn deploy_soon(&mut self, key: Key) {
         let delay = self.rng.duration(&self.timing.controllers);
         self.through_api(delay, move |world| {
@@ -99,7 +99,8 @@ impl World {
         if replicas < deployment.replicas {
             deployment.lowered_with = view;
         }
-        (deployment.replicas, deployment.version) = (replicas, version);
+        deployment.replicas = replicas;
+        deployment.version = version;
         let change = deployment.change(key);
         self.publish(change);
         self.reconcile_soon(key.clone());

@@ -14,11 +14,12 @@ impl World {
         trace!(self, "user: applies {manifest}");
         let object = Object::from_json(manifest.clone()).map_err(|error| error.to_string())?;
         let id = (object.kind(), object.key());
-        let outcome = match self.cluster.objects.contains_key(&id) {
-            true => self.update(object),
-            false => self.create(object).map(|()| _ = self.cluster.user_owned.insert(id)),
-        };
-        outcome.map_err(|error| format!("{error:?}"))
+        if self.cluster.objects.contains_key(&id) {
+            return self.update(object).map_err(|error| format!("{error:?}"));
+        }
+        self.create(object).map_err(|error| format!("{error:?}"))?;
+        self.cluster.user_owned.insert(id);
+        Ok(())
     }
 
     /// Changes an object in place.

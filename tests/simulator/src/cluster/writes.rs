@@ -44,7 +44,10 @@ impl World {
                 answer(world, TIMEOUT, Err(WriteError::Unavailable("timed out".into())));
                 if world.rng.chance(70) {
                     let late = cut_for + world.rng.duration(&(Duration::ZERO..=TIMEOUT * 2));
-                    world.through_api(late, move |world| _ = world.execute(action, read, view));
+                    world.through_api(late, move |world| {
+                        // The writer has given up, so nobody learns the outcome.
+                        let _ = world.execute(action, read, view);
+                    });
                 }
             });
         });
@@ -99,13 +102,18 @@ impl World {
                     self.edit_pod(&instance, |pod| pod.mark = draining);
                     return Ok(());
                 }
-                // These are two writes, and much can happen between them.
+                // Clearing a mark takes two writes: one bumps the Deployment's version, and a later one edits the
+                // pod. Other events can come between them.
                 self.check_version(&revision, &version)?;
                 self.set_replicas(&revision, self.replicas(&revision), None);
                 let late = self.rng.chance(self.timing.lost_replies);
                 let delay = if late { TIMEOUT } else { self.rng.duration(&self.timing.api) };
                 self.through_api(delay, move |world| {
-                    world.edit_pod(&instance, |pod| _ = pod.mark.take_if(|mark| Some(*mark) == before));
+                    world.edit_pod(&instance, |pod| {
+                        if pod.mark == before {
+                            pod.mark = None;
+                        }
+                    });
                 });
                 Ok(())
             }

@@ -26,7 +26,8 @@ impl Apps {
         settings.network.domain = "test".into();
         settings.autoscaler.stable_window = secs(6);
         if world.rng.chance(25) {
-            (settings.gc.min_non_active, settings.gc.max_non_active) = (0, Some(0));
+            settings.gc.min_non_active = 0;
+            settings.gc.max_non_active = Some(0);
         }
         world.configure(settings);
         for _ in 0..world.rng.one_of([1, 2, 2, 2, 3]) {
@@ -51,7 +52,7 @@ impl Apps {
         world.rng.pick(self.0).unwrap_or_default()
     }
 
-    /// One thing that a user might do.
+    /// Makes one random edit, such as a deploy, a change of traffic or a stop.
     pub fn edit(self, world: &mut World) {
         let name = self.pick(world);
         let key = Key::new("default", name);

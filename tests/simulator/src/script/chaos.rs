@@ -1,4 +1,4 @@
-//! The faults of a random run.
+//! The chaos phase of a random run: its faults and its delays.
 
 use std::time::Duration;
 
@@ -77,7 +77,9 @@ fn inject_fault(world: &mut World, apps: Apps, lasts: Duration) {
             world.after(soon, move |world| world.retire(replica));
         }
         (12, _) if staying.len() == MAX_REPLICAS => world.retire(replica),
-        (12, _) => _ = world.add_replica(),
+        (12, _) => {
+            world.add_replica();
+        }
         (13, _) => {
             let (name, image) = (apps.pick(world), world.rng.one_of([Image::Crashing, Image::Missing]));
             world.set_image(name, image);

@@ -1,4 +1,5 @@
-//! One seed's story: a chaos phase of traffic, edits and faults; then calm traffic; then rest.
+//! A random run in three phases: *chaos*, with traffic, edits and faults; *calm* traffic once every fault has healed;
+//! and rest.
 
 mod apps;
 mod chaos;
@@ -14,11 +15,11 @@ use crate::cluster::revision_of;
 use crate::world::trace;
 use crate::{Check, Saboteur, Stats, Timing, Violation, World, secs};
 
-/// A Lease runs out, and its next holder hears from everyone.
+/// Long enough for a Lease to expire, and for its next holder to get a report from every gateway.
 const RECOVERY_TIME: Duration = secs(16);
-/// It covers the longest rest that the chaos phase's failed starts can earn.
+/// How long to wait for an expected state. It covers the longest back-off that failed starts can reach in a run.
 const EXPECT_TIMEOUT: Duration = secs(200);
-/// It is longer than any retry or window in a run.
+/// How long a settled cluster must go without writes. It is longer than any retry or window in a run.
 const QUIET_FOR: Duration = secs(7);
 
 /// A random run.
@@ -48,7 +49,7 @@ impl Run {
         self
     }
 
-    /// The same, with a guard taken away.
+    /// The same run, with a safeguard disabled.
     pub fn sabotaged(mut self, saboteur: impl Saboteur + 'static) -> Self {
         self.world.sabotage(Box::new(saboteur));
         self
@@ -59,7 +60,7 @@ impl Run {
         outage::play(&mut self.world).map(|()| self.world.stats())
     }
 
-    /// Plays it to its end, or to the first broken promise.
+    /// Plays the run to its end, or to the first violation.
     pub fn play(mut self) -> Result<Stats, Violation> {
         let world = &mut self.world;
         let apps = Apps::install(world);
@@ -92,7 +93,8 @@ impl Run {
         if world.run_until(QUIET_FOR, |world| world.stats().writes > writes)? {
             world.violate(Check::QuietOnceSettled, "a scaler writes although nothing has changed".into());
         }
-        world.result().map(|()| world.stats())
+        world.result()?;
+        Ok(world.stats())
     }
 }
 

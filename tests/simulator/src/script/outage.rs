@@ -37,7 +37,7 @@ pub(super) fn play(world: &mut World) -> Result<(), Violation> {
     }
     let end = world.now + FAULTS_LAST;
     while world.now < end {
-        // Gateways that Kubernetes calls unready get requests too, since a load balancer may not have heard.
+        // Unready gateways get requests too, because a load balancer may not have noticed yet.
         let serving = world.gateways.iter().filter(|(_, gateway)| gateway.has_table);
         let serving = Vec::from_iter(serving.map(|(replica, _)| *replica));
         if let Some(gateway) = world.rng.pick(&serving) {
@@ -105,6 +105,8 @@ fn inject_fault(world: &mut World, lasts: Duration) {
             world.add_replica();
             world.after(soon, move |world| world.retire(replica));
         }
-        _ => _ = world.add_replica(),
+        _ => {
+            world.add_replica();
+        }
     }
 }

@@ -79,7 +79,10 @@ impl World {
         let Update { version, complete, slots_until, routes, mut pools, .. } = update;
         if complete {
             gateway.routes.clear();
-            gateway.queues.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
+            // A complete update removes every pool that it does not list.
+            for id in gateway.queues.keys() {
+                pools.entry(id.clone()).or_insert(None);
+            }
         }
         gateway.slots_until = slots_until;
         for (id, route) in routes {
@@ -99,7 +102,9 @@ impl World {
         let (mut waiting, mut expired) = (Vec::new(), Vec::new());
         for (id, pool_queue) in &mut gateway.queues {
             pool_queue.queue.set_routed(targets.clone().any(|target| target.pool == *id));
-            waiting.extend((!pool_queue.waiters.is_empty()).then(|| id.clone()));
+            if !pool_queue.waiters.is_empty() {
+                waiting.push(id.clone());
+            }
             let endpoints =
                 pool_queue.pool.iter().flat_map(|pool| &pool.endpoints).filter(|endpoint| endpoint.expired);
             let running = endpoints
@@ -119,14 +124,15 @@ impl World {
         self.acknowledge(replica, version);
     }
 
-    /// A gateway's gate for a pool, and the time on its clock.
+    /// A gateway's queue for a pool, and the time on the gateway's clock.
     pub(crate) fn pool_queue(&mut self, replica: Replica, pool: &PoolId) -> Option<(&mut PoolQueue, Moment)> {
         let gateway = self.gateways.get_mut(&replica)?;
         let moment = gateway.moment(self.now);
         Some((gateway.queues.entry(pool.clone()).or_default(), moment))
     }
 
-    /// Carries out all that follows from an input to a queue.
+    /// Admits or refuses the requests that the queue has decided on, sets its next timer, and sends a report if it
+    /// asks for one.
     pub(crate) fn poll_queue(&mut self, replica: Replica, pool: &PoolId) {
         while let Some((pool_queue, now)) = self.pool_queue(replica, pool)
             && let Some((ticket, decision)) = pool_queue.queue.poll(now)
@@ -143,10 +149,10 @@ impl World {
             pool_queue.timer = Some(due);
             let pool = pool.clone();
             self.after(due.saturating_sub(now.clock), move |world| {
-                if world
-                    .pool_queue(replica, &pool)
-                    .is_some_and(|(pool_queue, _)| pool_queue.timer.take_if(|timer| *timer == due).is_some())
+                if let Some((pool_queue, _)) = world.pool_queue(replica, &pool)
+                    && pool_queue.timer == Some(due)
                 {
+                    pool_queue.timer = None;
                     world.poll_queue(replica, &pool);
                 }
             });

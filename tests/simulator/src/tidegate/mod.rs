@@ -17,7 +17,7 @@ use crate::cluster::revision_of;
 use crate::world::trace;
 use crate::{Replica, World, millis};
 
-/// One way between a gateway and its scaler.
+/// The one-way delay between a gateway and its scaler.
 const SOCKET_DELAY: Duration = Duration::from_micros(100);
 
 impl World {
@@ -44,7 +44,7 @@ impl World {
         self.gateways
             .iter()
             .filter(|(replica, gateway)| gateway.has_table && ready(replica))
-            .map(|entry| *entry.0)
+            .map(|(replica, _)| *replica)
             .collect()
     }
 

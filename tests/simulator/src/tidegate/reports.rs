@@ -12,11 +12,11 @@ const REPORT_GAP: Duration = millis(2);
 
 #[derive(Default)]
 pub(super) struct Connection {
-    /// Tells it from earlier connections.
+    /// Distinguishes it from earlier connections.
     number: u64,
     /// `None` until its first update.
     applied: Option<u64>,
-    /// On the gateway's clock.
+    /// When the load for the next report began to be counted, on the gateway's clock.
     load_since: Duration,
     reported: Duration,
     report_is_due: bool,
@@ -41,13 +41,12 @@ impl World {
     pub(super) fn acknowledge(&mut self, replica: Replica, version: u64) {
         let Some(gateway) = self.gateways.get_mut(&replica) else { return };
         if gateway.connection.applied.replace(version).is_none() {
-            // Load from before this connection belongs to no second that it reports.
+            // Discard the load from before this connection, because it belongs to no second that will be reported.
             let now = gateway.moment(self.now);
             gateway.connection.load_since = now.clock;
-            gateway
-                .queues
-                .values_mut()
-                .for_each(|pool_queue| _ = pool_queue.queue.report(now, Some(Duration::ZERO)));
+            for pool_queue in gateway.queues.values_mut() {
+                pool_queue.queue.report(now, Some(Duration::ZERO));
+            }
             self.report_each_second(replica);
         }
         self.report_early(replica);
@@ -75,7 +74,8 @@ impl World {
         let Some(gateway) = self.gateways.get_mut(&replica) else { return };
         let now = gateway.moment(self.now);
         let connection = &mut gateway.connection;
-        (connection.reported, connection.report_is_due) = (self.now, false);
+        connection.reported = self.now;
+        connection.report_is_due = false;
         let regular = now.clock.as_secs() > connection.load_since.as_secs();
         let since = regular.then(|| std::mem::replace(&mut connection.load_since, now.clock));
         let pools = gateway
@@ -94,7 +94,7 @@ impl World {
         });
     }
 
-    /// Has something happen, unless the present connection has ended by then.
+    /// Schedules an event, which is dropped if the current connection has ended by then.
     fn on_connection(&mut self, replica: Replica, time: Duration, event: impl FnOnce(&mut Self) + 'static) {
         let number =
             move |world: &Self| world.gateways.get(&replica).map(|gateway| gateway.connection.number);

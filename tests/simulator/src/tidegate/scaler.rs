@@ -19,15 +19,16 @@ const HEARTBEAT: Duration = secs(1);
 const PEER_SILENCE: Duration = secs(8);
 
 pub(crate) struct Scaler {
-    /// Tells it from earlier scalers in the same pod.
+    /// Distinguishes it from earlier scaler processes in the same pod.
     pub incarnation: u64,
     pub engine: Engine,
     pub cache: Cache,
     pub heartbeats: Heartbeats,
     pub paused_until: Duration,
     inbox: Vec<Input>,
-    /// When it must next step, and when it is next woken to see whether that time has come.
+    /// When it must next step.
     due: Duration,
+    /// When the pending timer event fires, which checks whether `due` has come.
     timer: Option<Duration>,
     links: BTreeMap<Replica, InOrder>,
 }
@@ -66,7 +67,7 @@ impl World {
         self.list_and_watch(replica);
     }
 
-    /// Has something happen, unless this scaler has ended by then.
+    /// Schedules an event, which is dropped if this scaler process has ended by then.
     pub(crate) fn at_scaler(
         &mut self,
         replica: Replica,
@@ -116,7 +117,7 @@ impl World {
                     scaler.engine.receive(message, timestamp);
                     None
                 }
-                // A follower hangs up on a scaler that it no longer takes for the leader.
+                // A follower closes its connection to a scaler that it no longer considers the leader.
                 Input::Peer(from, _, Message::Directive(_)) if scaler.cache.leader != Some(from) => None,
                 Input::Peer(from, started, message) => {
                     if matches!(message, Message::Bulletin(..)) {
@@ -139,7 +140,9 @@ impl World {
         }
         self.record_step(replica);
         self.set_timer(replica);
-        to_probe.into_iter().for_each(|pod| self.probe_soon(replica, pod));
+        for pod in to_probe {
+            self.probe_soon(replica, pod);
+        }
         self.dispatch(replica, output);
     }
 
@@ -152,10 +155,14 @@ impl World {
         scaler.timer = Some(due);
         self.at_scaler(replica, due, move |world| {
             let Some(scaler) = world.scalers.get_mut(&replica) else { return };
-            match scaler.timer.take_if(|timer| *timer == due) {
-                Some(_) if scaler.due <= world.now => world.step(replica),
-                Some(_) => world.set_timer(replica),
-                None => {}
+            if scaler.timer != Some(due) {
+                return;
+            }
+            scaler.timer = None;
+            if scaler.due <= world.now {
+                world.step(replica);
+            } else {
+                world.set_timer(replica);
             }
         });
     }
@@ -178,7 +185,9 @@ impl World {
                 self.send_to_peer(replica, to, Message::Directive(slot_grant));
             }
         }
-        output.writes.into_iter().for_each(|write| self.send_write(replica, write));
+        for write in output.writes {
+            self.send_write(replica, write);
+        }
         self.notices.extend(output.notices);
     }
 

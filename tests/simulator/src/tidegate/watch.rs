@@ -23,7 +23,7 @@ pub(crate) struct Cache {
     watches: BTreeMap<Watch, InOrder>,
 }
 
-/// Each keeps its own order, and none keeps step with another.
+/// One of a scaler's watches. Each delivers its own events in order, but lags independently of the others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Watch {
     Objects(Kind),
@@ -39,8 +39,12 @@ impl World {
         self.at_scaler(replica, listed, move |world| {
             let settings = Observation::Settings(world.settings.clone());
             world.deliver(replica, Input::Observation(settings));
-            world.cluster.list().into_iter().for_each(|change| world.deliver(replica, Input::Change(change)));
-            world.scalers.entry(replica).and_modify(|scaler| scaler.cache.synced = true);
+            for change in world.cluster.list() {
+                world.deliver(replica, Input::Change(change));
+            }
+            if let Some(scaler) = world.scalers.get_mut(&replica) {
+                scaler.cache.synced = true;
+            }
             world.deliver(replica, Input::Observation(Observation::Synced));
             world.run_election(replica);
         });
@@ -103,7 +107,9 @@ impl Cache {
                 if pod.fault.is_some() {
                     self.probed.remove(&pod.id);
                 }
-                to_probe.extend(is_starting(&pod).then(|| pod.id.clone()));
+                if is_starting(&pod) {
+                    to_probe.push(pod.id.clone());
+                }
                 let revision = pod.revision.clone();
                 self.pods.insert(pod.id.clone(), pod);
                 self.workload(revision)

@@ -44,13 +44,14 @@ fn a_revision_stays_ready_with_no_pods() {
     assert_eq!(cluster.condition(Kind::Service, "a", "Ready"), "True");
 }
 
-/// A client such as `kn` stops at the first verdict on its generation.
+/// A client such as `kn` stops waiting at the first True or False `Ready` for its generation.
 #[test]
 fn the_first_ready_status_of_a_new_generation_is_final() {
     for seed in 0..10 {
         let mut world = World::new(seed, settings(json!({})));
         world.timing.watch = millis(1)..=millis(300);
-        (0..2).for_each(|_| _ = world.add_replica());
+        world.add_replica();
+        world.add_replica();
         world.set_image("broken", Image::Crashing);
         let pinned = json!([{"revisionName": "a-named", "percent": 100}]);
         for (app, expected, serving) in [

@@ -105,7 +105,9 @@ fn routing_goes_on_and_nothing_shrinks_while_the_api_is_out() {
 #[test]
 fn a_restart_of_the_leader_shrinks_nothing_rewrites_nothing_and_lets_sleepers_wake() {
     let mut cluster = TestCluster::new();
-    (0..80).for_each(|number| cluster.apply(&App::new(&format!("idle{number}")).0).unwrap());
+    for number in 0..80 {
+        cluster.apply(&App::new(&format!("idle{number}")).0).unwrap();
+    }
     cluster.deploy(&App::new("a").with(keys::TARGET, 1).with(keys::MAX_SCALE, 7));
     cluster.burst(7, &call("a").taking(secs(30)));
     cluster.all_served();

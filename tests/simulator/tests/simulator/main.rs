@@ -1,4 +1,4 @@
-//! The engine's behaviour in a simulated cluster: set scenes, random runs, and sabotage.
+//! The engine's behaviour in a simulated cluster: scenarios, random runs, and sabotage.
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 

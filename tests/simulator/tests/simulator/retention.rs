@@ -10,7 +10,9 @@ fn state(cluster: &TestCluster, revision: &str) -> (Value, Value) {
 }
 
 fn deploy_many(cluster: &mut TestCluster, count: u32) {
-    (1..=count).for_each(|number| cluster.deploy(&App::new("a").with("number", number)));
+    for number in 1..=count {
+        cluster.deploy(&App::new("a").with("number", number));
+    }
     cluster.advance(secs(2));
 }
 
@@ -46,7 +48,9 @@ fn a_configuration_without_a_route_is_pending_and_holds_its_minimum() {
         ));
     }
     assert_eq!(state(&cluster, "c-00001"), (json!("active"), json!("x,y")));
-    ["x", "y"].into_iter().for_each(|route| cluster.delete(Kind::Route, &key(route)));
+    for route in ["x", "y"] {
+        cluster.delete(Kind::Route, &key(route));
+    }
     cluster.advance(secs(5));
     assert_eq!((state(&cluster, "c-00001").0, cluster.count("c-00001")), (json!("reserve"), 0));
 }

@@ -1,4 +1,4 @@
-//! Each check fires when the guard that it watches is taken away.
+//! Each check fires when the safeguard that it watches is disabled.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ fn caught_by<S: Saboteur + 'static>(check: Check, saboteur: impl Fn() -> S) {
     Run::new(seed).play().unwrap();
 }
 
-/// The same for a guard that random runs seldom lean on.
+/// The same in a fixed scenario, for a safeguard that random runs seldom depend on.
 fn caught_in(check: Check, saboteur: impl Saboteur + 'static, set_up: fn(&mut TestCluster)) {
     let play = |mut cluster: TestCluster| {
         set_up(&mut cluster);
@@ -114,7 +114,11 @@ fn a_silent_gateway_that_is_hidden_from_the_leader() {
 #[test]
 fn load_that_is_left_out_of_reports() {
     caught_by(Check::SilenceIsNeverZero, || {
-        Reports(|report| report.pools.values_mut().for_each(|pool| pool.load = Default::default()))
+        Reports(|report| {
+            for pool in report.pools.values_mut() {
+                pool.load = Default::default();
+            }
+        })
     });
 }
 
@@ -126,7 +130,11 @@ fn a_forged_drain_acknowledgement() {
 #[test]
 fn running_requests_that_are_left_out_of_reports() {
     caught_by(Check::DrainThenRemove, || {
-        Reports(|report| report.pools.values_mut().for_each(|pool| pool.running.clear()))
+        Reports(|report| {
+            for pool in report.pools.values_mut() {
+                pool.running.clear();
+            }
+        })
     });
 }
 
@@ -171,7 +179,9 @@ fn a_request_that_is_sent_again() {
 fn inflated_grants() {
     caught_by(Check::HardLimit, || {
         Updates(|update| {
-            endpoints(update).for_each(|endpoint| endpoint.slots = endpoint.slots.map(|slots| slots + 1))
+            for endpoint in endpoints(update) {
+                endpoint.slots = endpoint.slots.map(|slots| slots + 1);
+            }
         })
     });
 }
@@ -186,7 +196,9 @@ fn grants_that_never_lapse() {
         cluster.all_served();
         cluster.partition(cut_off, secs(60));
         for gateway in [0, 1] {
-            cluster.after(secs(40), move |world| _ = world.send(gateway, call("a")));
+            cluster.after(secs(40), move |world| {
+                world.send(gateway, call("a"));
+            });
         }
     });
 }
@@ -211,7 +223,9 @@ fn a_quorum_that_is_hidden_from_a_new_leader() {
         crate::outages::deploy_one_slot(cluster);
         let new = crate::outages::replace_cut_off_pods(cluster, secs(200));
         for (gateway, at) in [(new, 60), (0, 61)] {
-            cluster.after(secs(at), move |world| _ = world.send(gateway, call("a").taking(secs(4))));
+            cluster.after(secs(at), move |world| {
+                world.send(gateway, call("a").taking(secs(4)));
+            });
         }
     });
 }
@@ -281,34 +295,46 @@ fn a_route_that_is_never_acknowledged() {
 #[test]
 fn a_queue_that_is_too_short() {
     caught_by(Check::EveryRequestIsServed, || {
-        Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.hold.max_held = 1))
+        Updates(|update| {
+            for pool in update.pools.values_mut().flatten() {
+                pool.hold.max_held = 1;
+            }
+        })
     });
 }
 
 #[test]
 fn an_idle_slot_that_is_not_reported() {
-    let hide_contention =
-        Updates(|update| update.pools.values_mut().flatten().for_each(|pool| pool.contended = false));
+    let hide_contention = Updates(|update| {
+        for pool in update.pools.values_mut().flatten() {
+            pool.contended = false;
+        }
+    });
     caught_in(Check::NoStrandedSlot, hide_contention, |cluster| {
         cluster.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 2).with(keys::MAX_SCALE, 2));
         cluster.set_calm(true);
         cluster.send(0, call("a").taking(millis(1300)));
         cluster.send(1, call("a").taking(secs(10)));
-        cluster.after(millis(500), |world| _ = world.send(1, call("a")));
+        cluster.after(millis(500), |world| {
+            world.send(1, call("a"));
+        });
     });
 }
 
 #[test]
 fn waiters_whose_age_is_misreported() {
-    let exaggerate_waits =
-        Reports(|report| report.pools.values_mut().for_each(|pool| pool.oldest_held = secs(10) * pool.held));
+    let exaggerate_waits = Reports(|report| {
+        for pool in report.pools.values_mut() {
+            pool.oldest_held = secs(10) * pool.held;
+        }
+    });
     caught_in(Check::NobodyStarves, exaggerate_waits, |cluster| {
         cluster.deploy(&App::new("a").limit(1).with(keys::MIN_SCALE, 1).with(keys::MAX_SCALE, 1));
         cluster.set_calm(true);
         for turn in 0..50 {
             let gateway = u32::from(turn == 10);
             cluster.after(millis(40 * turn), move |world| {
-                _ = world.send(gateway, call("a").taking(millis(100)))
+                world.send(gateway, call("a").taking(millis(100)));
             });
         }
     });
@@ -353,7 +379,9 @@ fn a_share_that_is_lost_from_a_split() {
         Actions(|action| {
             if let Action::UpdateStatus(Object::Route(route)) = action {
                 let traffic = Arc::make_mut(route).status.iter_mut().flat_map(|status| &mut status.traffic);
-                traffic.for_each(|target| target.percent = target.percent.map(|percent| percent - 1));
+                for target in traffic {
+                    target.percent = target.percent.map(|percent| percent - 1);
+                }
             }
         })
     });

@@ -58,7 +58,8 @@ fn a_cold_start_does_not_wait_for_the_kubelet() {
     for limit in [0, 1] {
         let mut cluster = TestCluster::new();
         cluster.deploy_asleep(&App::new("a").limit(limit));
-        (cluster.timing.app_start, cluster.timing.kubelet) = (millis(200)..=millis(200), secs(10)..=secs(10));
+        cluster.timing.app_start = millis(200)..=millis(200);
+        cluster.timing.kubelet = secs(10)..=secs(10);
         let request = cluster.send(1, call("a"));
         cluster.all_served();
         assert!(cluster.held(request) < millis(420), "{:?}", cluster.held(request));

@@ -45,7 +45,9 @@ impl TestCluster {
     pub fn with(gateways: u32, document: Value) -> Self {
         let mut cluster = Self(World::new(1, settings(document)));
         cluster.tracing = true;
-        (0..gateways).for_each(|_| _ = cluster.add_replica());
+        for _ in 0..gateways {
+            cluster.add_replica();
+        }
         cluster.advance(secs(2));
         cluster
     }
@@ -54,7 +56,7 @@ impl TestCluster {
         self.run_for(time).unwrap();
     }
 
-    /// Returns how long it took.
+    /// Runs until `done` holds, and returns how long that took. Fails the test after `limit`.
     #[track_caller]
     pub fn wait(&mut self, limit: Duration, done: impl Fn(&World) -> bool) -> Duration {
         let start = self.now();
@@ -62,7 +64,7 @@ impl TestCluster {
         self.now() - start
     }
 
-    /// Applies a manifest, and gives everything time to follow.
+    /// Applies a manifest, and runs for two seconds so that it takes effect.
     #[track_caller]
     pub fn submit(&mut self, manifest: &Value) {
         self.apply(manifest).unwrap();
