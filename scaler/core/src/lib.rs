@@ -16,6 +16,7 @@
 mod apps;
 mod autoscaler;
 mod backends;
+mod backoff;
 mod deprecated;
 mod engine;
 mod existing;

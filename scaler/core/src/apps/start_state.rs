@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidegate_api::Revision;
 
+use crate::backoff;
 use crate::engine::View;
 use crate::object::conditions::{ConditionState, HasStatus, READY};
 
@@ -87,7 +88,7 @@ impl Failure {
 
     /// For how long requests are refused and nothing is started.
     pub fn refusal_period(self) -> Duration {
-        self.back_off().min(MAX_REFUSAL)
+        self.back_off(MAX_REFUSAL)
     }
 
     pub fn is_refusing(self, view: &View) -> bool {
@@ -96,10 +97,11 @@ impl Failure {
 
     /// Whether to try again although no request asks for it, so that status recovers by itself.
     pub fn is_retry_due(self, view: &View) -> bool {
-        view.has_elapsed(self.at, self.back_off().min(MAX_RETRY_DELAY))
+        view.has_elapsed(self.at, self.back_off(MAX_RETRY_DELAY))
     }
 
-    fn back_off(self) -> Duration {
-        Duration::from_secs(2_u64.saturating_pow(self.count))
+    /// Two seconds after the first failure, and twice as long after each further one.
+    fn back_off(self, max: Duration) -> Duration {
+        backoff::delay(Duration::from_secs(1), max, self.count)
     }
 }

@@ -13,6 +13,7 @@ use tidegate_api::{Key, Kind};
 
 use super::reconciler::Task;
 use super::store::Store;
+use crate::backoff;
 use crate::model::{Action, Event, Tier, Write, WriteError, WriteId};
 use crate::time::after;
 
@@ -101,10 +102,9 @@ impl Expectations {
             self.failures.remove(&target);
             return events;
         };
-        let longest =
-            if matches!(target, Target::Workload(..)) { MAX_WORKLOAD_BACK_OFF } else { MAX_BACK_OFF };
+        let max = if matches!(target, Target::Workload(..)) { MAX_WORKLOAD_BACK_OFF } else { MAX_BACK_OFF };
         let failures = self.failures.entry(target).or_default();
-        let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(*failures)).min(longest);
+        let back_off = backoff::delay(FIRST_BACK_OFF, max, *failures);
         expectation.deadline = expectation.deadline.max(after(now, back_off));
         *failures += 1;
         // Only the first failure in a row gets an Event, so that retries do not flood the object's owner.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::backoff;
 use crate::engine::View;
 use crate::model::Workload;
 use crate::object::conditions::ConditionState;
@@ -56,7 +57,7 @@ impl ReplicaConflict {
     pub fn condition(&self, view: &View) -> Option<ConditionState> {
         let (writer, at) = self.last.as_ref()?;
         let doublings = self.overwrites.checked_sub(TOLERATED_OVERWRITES + 1)?;
-        let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(doublings)).min(MAX_BACK_OFF);
+        let back_off = backoff::delay(FIRST_BACK_OFF, MAX_BACK_OFF, doublings);
         let message = format!(
             "{writer:?} has overwritten the replica count {} times, so it is not lowered for {}s. Remove replicas \
              from the manifest that it applies.",
