@@ -75,17 +75,17 @@ pub(crate) fn port_rule(view: &View, service: &KubeService, port: &ServicePort) 
 /// The rule for a port without access rules. It leads to the virtual Revision if Tidegate scales the Service's
 /// workload, and otherwise to the Service's endpoints.
 fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
-    let key = Key::of(&service.metadata);
+    let key = Key::from_meta(&service.metadata);
     let protocol =
         matches!(port.app_protocol.as_deref(), Some("kubernetes.io/h2c" | "grpc")).then_some(Protocol::H2c);
     let plain = Rule {
         forwarding: Forwarding { protocol, ..Forwarding::default() },
         ..Rule::to(port_pool_id(&key, port))
     };
-    let virtual_revision = scaled::stand_in(&key);
+    let virtual_revision = scaled::virtual_revision(&key);
     let workload = view
         .workload(&virtual_revision)
-        .filter(|workload| workload.scale.is_some() && ScaleTarget::of(service).is_some());
+        .filter(|workload| workload.scale.is_some() && ScaleTarget::current(service).is_some());
     let target_port = match port.target_port.as_ref().unwrap_or(&IntOrString::Int(port.port)) {
         IntOrString::Int(number) => u16::try_from(*number).ok(),
         IntOrString::String(name) => {
@@ -107,7 +107,8 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
 
 fn route_rule(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
     let rule = route_rules::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
-    let why = || format!("Knative Service {} has no Revision to serve from yet.", Key::of(&route.metadata));
+    let why =
+        || format!("Knative Service {} has no Revision to serve from yet.", Key::from_meta(&route.metadata));
     rule.ok_or_else(|| Unresolved::Missing(why()))
 }
 

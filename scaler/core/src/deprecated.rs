@@ -32,9 +32,9 @@ impl Overview {
 }
 
 impl AppKind {
-    /// The earlier name of [`Self::from_metadata`].
-    #[deprecated(note = "use `from_metadata`")]
+    /// The earlier name of [`Self::from_meta`].
+    #[deprecated(note = "use `from_meta`")]
     pub fn of(kind: Kind, meta: &ObjectMeta) -> Option<Self> {
-        Self::from_metadata(kind, meta)
+        Self::from_meta(kind, meta)
     }
 }

@@ -12,8 +12,9 @@ use crate::object::metadata::{controller, host_of};
 pub(crate) fn indexes_for(object: &Object) -> Vec<Index> {
     let (meta, kind, namespace) = (object.meta(), object.kind(), object.key().namespace);
     let sibling_key = |name: &str| Key::new(&namespace, name);
-    let needs =
-        || dependencies::of(meta).into_iter().map(|name| Index::AppsByDependency(kind, sibling_key(name)));
+    let needs = || {
+        dependencies::wake_with(meta).into_iter().map(|name| Index::AppsByDependency(kind, sibling_key(name)))
+    };
     match object {
         Object::Service(_) => needs().collect(),
         Object::Revision(_) => Vec::from_iter(

@@ -9,8 +9,8 @@ use crate::engine::View;
 /// The metadata of the Service that an object belongs to. For a virtual Revision that is its Kubernetes Service, and
 /// for any other object the Knative Service that its label names.
 pub(crate) fn service_of<'s>(view: &View<'s>, meta: &ObjectMeta) -> Option<&'s ObjectMeta> {
-    let key = Key::of(meta);
-    match scaled::service_of(&key) {
+    let key = Key::from_meta(meta);
+    match scaled::owning_service(&key) {
         Some(service) => Some(&view.get::<KubeService>(&service)?.metadata),
         None => Some(&view.sibling::<Service>(&key, keys::label(meta, keys::SERVICE)?)?.metadata),
     }
@@ -28,6 +28,6 @@ pub(crate) fn app<'s>(view: &View<'s>, key: &Key) -> Option<&'s ObjectMeta> {
 /// Whether this is the virtual Revision of a workload whose `scale-target` annotation was removed or changed.
 /// Tidegate must leave such a workload running before it stops managing it.
 pub(crate) fn is_released(view: &View, revision: &Key) -> bool {
-    let service = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key));
-    service.is_some_and(|service| ScaleTarget::of(service) != ScaleTarget::annotated(service))
+    let service = scaled::owning_service(revision).and_then(|key| view.get::<KubeService>(&key));
+    service.is_some_and(|service| ScaleTarget::current(service) != ScaleTarget::annotated(service))
 }

@@ -11,7 +11,7 @@ use crate::object::metadata::{StringMap, is_owned_by};
 
 pub(crate) fn revisions_of<'s>(view: &View<'s>, configuration: &Configuration) -> Vec<&'s Arc<Revision>> {
     let mut revisions =
-        view.by_index::<Revision>(Index::RevisionsByConfiguration(Key::of(&configuration.metadata)));
+        view.by_index::<Revision>(Index::RevisionsByConfiguration(Key::from_meta(&configuration.metadata)));
     revisions.retain(|revision| is_owned_by(&revision.metadata, &configuration.metadata));
     revisions
 }
@@ -67,7 +67,7 @@ impl RoutingState {
 pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
     let is_stopped = tidegate_api::is_stopped(&revision.metadata)
         || service_is_stopped(view, &revision.metadata) && !schedule::is_stop_revision(view, revision);
-    is_stopped && !lookup::is_released(view, &Key::of(&revision.metadata))
+    is_stopped && !lookup::is_released(view, &Key::from_meta(&revision.metadata))
 }
 
 /// The Revision's autoscaling settings as they apply now, with warm hours taken into account.

@@ -22,8 +22,8 @@ pub(crate) fn sleep_policy(view: &View, app: &ObjectMeta) -> Option<Sleep> {
 
 /// A Service's schedule and its present period. The reconciler runs again whenever that may have changed.
 pub(crate) fn current(view: &View, service: &ObjectMeta) -> Option<(Schedule, Period)> {
-    let schedule = Schedule::of(service)?;
-    view.requeue_after(elapsed(view.now, schedule.steady_until(view.now)));
+    let schedule = Schedule::from_meta(service)?;
+    view.requeue_after(elapsed(view.now, schedule.next_boundary(view.now)));
     let period = schedule.period(view.now);
     Some((schedule, period))
 }
@@ -49,7 +49,7 @@ pub(crate) fn serves_while_stopped(view: &View, revision: &Revision) -> bool {
 /// A Service's `stop-revision`, if that is a Revision of its own.
 pub(crate) fn stop_revision<'s>(view: &View<'s>, service: &ObjectMeta) -> Option<&'s Revision> {
     let revision =
-        view.sibling::<Revision>(&Key::of(service), keys::annotation(service, keys::STOP_REVISION)?)?;
+        view.sibling::<Revision>(&Key::from_meta(service), keys::annotation(service, keys::STOP_REVISION)?)?;
     (keys::label(&revision.metadata, keys::SERVICE) == service.name.as_deref()).then_some(revision)
 }
 

@@ -23,8 +23,9 @@ pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
 
 /// The running apps that depend on a Service which sends traffic to this Revision.
 pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator<Item = Key> + use<'v> {
-    let routes = revisions::sharing_routes(view, revision).into_iter().map(|route| Key::of(&route.metadata));
-    let apps = routes.chain(scaled::service_of(revision));
+    let routes =
+        revisions::sharing_routes(view, revision).into_iter().map(|route| Key::from_meta(&route.metadata));
+    let apps = routes.chain(scaled::owning_service(revision));
     apps.flat_map(|app| {
         [Kind::Service, Kind::KubeService].map(|kind| Index::AppsByDependency(kind, app.clone()))
     })
@@ -35,7 +36,7 @@ pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator
 
 /// The name of the nearest stopped Service that the Revision's Service depends on, directly or indirectly.
 pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
-    let service = Key::of(lookup::service_of(view, &revision.metadata)?);
+    let service = Key::from_meta(lookup::service_of(view, &revision.metadata)?);
     first_stopped(view, &service).filter(|_| cycle(view, &service).is_none())
 }
 
@@ -49,7 +50,7 @@ pub(crate) fn check(view: &View, service: &Key) -> Result<(), ConditionState> {
 
 /// The Service's `DependenciesReady` condition, or `None` if it has no dependencies.
 pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
-    let (service, names) = (Key::of(meta), dependencies::of(meta));
+    let (service, names) = (Key::from_meta(meta), dependencies::wake_with(meta));
     if names.is_empty() {
         return None;
     }
@@ -85,7 +86,7 @@ pub(crate) fn has_stopped_dependency(condition: &ConditionState) -> bool {
 fn is_up(view: &View, service: &Key) -> bool {
     let revisions = view.keys_by_index(Index::RevisionsByConfiguration(service.clone())).into_iter().cloned();
     revisions
-        .chain([scaled::stand_in(service)])
+        .chain([scaled::virtual_revision(service)])
         .any(|key| view.workload(&key).is_some_and(|workload| workload.replicas() > 0))
 }
 
@@ -106,7 +107,7 @@ fn first_stopped(view: &View, service: &Key) -> Option<String> {
 
 /// Whether the Route's Service is stopped, or every Revision that gets its traffic is.
 fn is_stopped(view: &View, route: &Route) -> bool {
-    let key = Key::of(&route.metadata);
+    let key = Key::from_meta(&route.metadata);
     let shares =
         route.status.iter().flat_map(|status| &status.traffic).filter(|target| target.percent > Some(0));
     let mut revisions =
@@ -116,5 +117,5 @@ fn is_stopped(view: &View, route: &Route) -> bool {
 }
 
 fn direct_dependencies<'s>(view: &View<'s>, sibling: &Key, name: &str) -> BTreeSet<&'s str> {
-    lookup::app(view, &Key::new(&sibling.namespace, name)).map(dependencies::of).unwrap_or_default()
+    lookup::app(view, &Key::new(&sibling.namespace, name)).map(dependencies::wake_with).unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, 
 use tidegate_api::pages::PageError;
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, Kind,
-    KubeService, Material, Namespace, Object, Revision, Route, Service, Settings, Source,
+    KubeService, Namespace, Object, Revision, Route, SecretData, Service, Settings, Source,
 };
 
 use super::index::Index;
@@ -23,7 +23,7 @@ pub(crate) struct Store {
     /// Whether each ConfigMap that is named as a page holds a valid one. The translator keeps the pages themselves.
     pub pages: BTreeMap<Key, Result<(), PageError>>,
     /// The Secrets and ConfigMaps that some reconciler reads, each with its data once that has been fetched.
-    pub sources: BTreeMap<Source, Option<Material>>,
+    pub sources: BTreeMap<Source, Option<SecretData>>,
     /// The Kubernetes Service of the gateways' internal listeners, if there is a cluster.
     pub internal_service: Option<Key>,
     /// The release that Gateway API's definitions state, once they have been seen.

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::nginx::Policy;
 use tidegate_api::pages::PageError;
-use tidegate_api::{Key, Kind, Material, Settings, Source};
+use tidegate_api::{Key, Kind, SecretData, Settings, Source};
 use tidegate_proto::PoolId;
 
 use super::index::Index;
@@ -92,11 +92,11 @@ impl<'s> View<'s> {
 
     /// A stored object's nginx annotations. They are parsed once for each run, however many paths lead to the object.
     pub fn policy(&self, meta: &ObjectMeta) -> Rc<Policy> {
-        let Some(uid) = meta.uid.clone() else { return Rc::new(Policy::of(meta)) };
+        let Some(uid) = meta.uid.clone() else { return Rc::new(Policy::from_meta(meta)) };
         self.policies
             .borrow_mut()
-            .entry((uid, Key::of(meta)))
-            .or_insert_with(|| Rc::new(Policy::of(meta)))
+            .entry((uid, Key::from_meta(meta)))
+            .or_insert_with(|| Rc::new(Policy::from_meta(meta)))
             .clone()
     }
 
@@ -112,7 +112,7 @@ impl<'s> View<'s> {
 
     /// The data of a Secret or a ConfigMap. The first call makes the back end fetch and watch it, and the result is
     /// `None` until it has arrived.
-    pub fn secret_data(&self, source: &Source) -> Option<&'s Material> {
+    pub fn secret_data(&self, source: &Source) -> Option<&'s SecretData> {
         self.depend_on(Dependency::Source(source.clone()));
         self.store.sources.get(source)?.as_ref()
     }

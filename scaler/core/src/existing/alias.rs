@@ -38,7 +38,7 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
 /// The host names of the Service's alias. They keep working after `scale-target` is removed, because clients may
 /// still use them.
 pub(crate) fn cluster_hosts(view: &View, service: &KubeService) -> Vec<String> {
-    let key = alias_key(&Key::of(&service.metadata));
+    let key = alias_key(&Key::from_meta(&service.metadata));
     if !view.get::<KubeService>(&key).is_some_and(|alias| is_owned_by(&alias.metadata, &service.metadata)) {
         return Vec::new();
     }

@@ -27,8 +27,8 @@ const KPA: &str = "kpa.autoscaling.knative.dev";
 /// The virtual Revision of an object, if it is a Kubernetes Service whose workload Tidegate scales.
 pub(crate) fn virtual_revision(object: &Object) -> Option<Object> {
     let Object::KubeService(service) = object else { return None };
-    ScaleTarget::of(service)?;
-    let Key { namespace, name } = scaled::stand_in(&object.key());
+    ScaleTarget::current(service)?;
+    let Key { namespace, name } = scaled::virtual_revision(&object.key());
     let mut annotations = service.metadata.annotations.clone().unwrap_or_default();
     annotations.remove(keys::LAST_APPLIED);
     annotations.insert(keys::CLASS.into(), KPA.into());
@@ -45,7 +45,7 @@ pub(crate) fn virtual_revision(object: &Object) -> Option<Object> {
 
 /// Turns the status writes of a virtual Revision into writes to its Service. Other actions pass unchanged.
 pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>) -> Vec<Action> {
-    let Some(service) = scaled::service_of(revision).and_then(|key| view.get::<KubeService>(&key)) else {
+    let Some(service) = scaled::owning_service(revision).and_then(|key| view.get::<KubeService>(&key)) else {
         return actions;
     };
     let Some(workload) = view.workload(revision) else { return Vec::new() };
@@ -69,7 +69,7 @@ pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>)
 /// Moves an Event about a virtual Revision to its Service, where users can see it.
 pub(crate) fn redirect_event(event: &mut Event, store: &Store) {
     if let Some(service) =
-        scaled::service_of(&event.about.key()).and_then(|key| store.get(Kind::KubeService, &key))
+        scaled::owning_service(&event.about.key()).and_then(|key| store.get(Kind::KubeService, &key))
     {
         event.about = service.clone();
     }
@@ -91,7 +91,7 @@ fn service_conditions(
     });
     let named =
         all.map(|condition| (condition.type_.as_str(), ConditionState::from(condition))).chain(failure);
-    let managed = ScaleTarget::of(service)
+    let managed = ScaleTarget::current(service)
         .map(|target| (MANAGED.into(), ConditionState::ok_because("", target.to_string())));
     named.map(|(name, condition)| (format!("{CONDITION_PREFIX}{name}"), condition)).chain(managed).collect()
 }

@@ -48,7 +48,7 @@ pub(super) fn public_service<'s>(view: &View<'s>) -> Option<&'s KubeService> {
 
 /// The ports of a Gateway that the public listener serves.
 pub(super) fn shared_ports(view: &View, gateway: &Gateway) -> BTreeSet<u16> {
-    if view.settings().network.shared_gateway != Some(Key::of(&gateway.metadata)) {
+    if view.settings().network.shared_gateway != Some(Key::from_meta(&gateway.metadata)) {
         return BTreeSet::new();
     }
     let listeners = gateway.spec.listeners.iter();
@@ -95,7 +95,7 @@ pub(super) fn reconcile(view: &View, gateway: &Gateway, wanted: &BTreeSet<u16>) 
     let mut service = stored.cloned().unwrap_or_else(|| new_service(public, gateway));
     inheritance::apply(&mut service, public, gateway, view.settings());
     let annotations = service.metadata.annotations.get_or_insert_default();
-    annotations.insert(GATEWAY.into(), Key::of(&gateway.metadata).to_string());
+    annotations.insert(GATEWAY.into(), Key::from_meta(&gateway.metadata).to_string());
 
     let (mut bound, spec) = (ports(view, gateway), service.spec.get_or_insert_default());
     let old = spec.ports.take().unwrap_or_default();
@@ -136,7 +136,7 @@ fn new_service(public: &KubeService, gateway: &Gateway) -> KubeService {
 
 /// The name includes part of the UID, because Gateways in different namespaces may have the same name.
 fn service_name(gateway: &Gateway) -> String {
-    let name = Key::of(&gateway.metadata).name.replace('.', "-");
+    let name = Key::from_meta(&gateway.metadata).name.replace('.', "-");
     format!("gateway-{name:.40}-{}", uid_digits(gateway))
 }
 

@@ -27,7 +27,7 @@ pub(super) fn attach<'g, M: Matching>(
 where
     AnyRoute<M>: Stored,
 {
-    let namespace = Key::of(&route.metadata).namespace;
+    let namespace = Key::from_meta(&route.metadata).namespace;
     let mut chosen: Vec<_> = gateway
         .spec
         .listeners
@@ -64,9 +64,9 @@ pub(super) fn count<M: Matching>(view: &View, gateway: &Gateway, listener: &List
 where
     AnyRoute<M>: Stored,
 {
-    let key = Key::of(&gateway.metadata);
+    let key = Key::from_meta(&gateway.metadata);
     let is_attached = |route: &AnyRoute<M>| {
-        let namespace = Key::of(&route.metadata).namespace;
+        let namespace = Key::from_meta(&route.metadata).namespace;
         let ours = route.spec.parent_refs.iter().filter(|reference| {
             reference.key(&namespace) == key && parent(view, &namespace, reference).is_some()
         });

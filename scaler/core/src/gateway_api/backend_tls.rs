@@ -54,7 +54,7 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
             (Err(refusal), _) => refusal,
             (_, Some(other)) => ConditionState::failed(
                 "Conflicted",
-                format!("{} is older, and has the same target.", Key::of(&other.metadata)),
+                format!("{} is older, and has the same target.", Key::from_meta(&other.metadata)),
             ),
             _ if resolved.is_failed() => ConditionState::failed("NoValidCACertificate", &resolved.message),
             _ => ConditionState::ok(),
@@ -104,14 +104,14 @@ where
 {
     let routes = view.by_index::<AnyRoute<M>>(Index::RoutesByBackend(AnyRoute::<M>::KIND, service.clone()));
     let parents = routes.into_iter().flat_map(|route| {
-        let namespace = Key::of(&route.metadata).namespace;
+        let namespace = Key::from_meta(&route.metadata).namespace;
         route
             .spec
             .parent_refs
             .iter()
             .filter_map(move |reference| attachment::parent(view, &namespace, reference))
     });
-    parents.map(|gateway| Key::of(&gateway.metadata)).collect()
+    parents.map(|gateway| Key::from_meta(&gateway.metadata)).collect()
 }
 
 fn check(policy: &BackendTlsPolicy) -> Result<(), ConditionState> {
@@ -131,7 +131,7 @@ fn check(policy: &BackendTlsPolicy) -> Result<(), ConditionState> {
 /// The certificate authorities that a policy trusts. The error is its `ResolvedRefs` condition, which is Unknown
 /// while a ConfigMap or Secret is still being fetched.
 fn trust(view: &View, policy: &BackendTlsPolicy) -> Result<Trust, ConditionState> {
-    let (validation, namespace) = (&policy.spec.validation, Key::of(&policy.metadata).namespace);
+    let (validation, namespace) = (&policy.spec.validation, Key::from_meta(&policy.metadata).namespace);
     if validation.ca_certificate_refs.is_empty()
         && validation.well_known_ca_certificates.as_deref() == Some("System")
     {

@@ -106,7 +106,7 @@ fn addresses(view: &View, gateway: &Gateway) -> (Vec<String>, Option<Key>) {
     let (mut all, mut pending) = (Vec::new(), None);
     for (service, mut addresses) in services {
         if addresses.is_empty() {
-            pending = Some(Key::of(&service.metadata));
+            pending = Some(Key::from_meta(&service.metadata));
         }
         addresses.retain(|address| !all.contains(address));
         all.append(&mut addresses);

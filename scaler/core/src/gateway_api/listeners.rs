@@ -101,7 +101,7 @@ pub(super) fn certificates(
     gateway: &Gateway,
     listener: &Listener,
 ) -> Vec<Result<Source, ConditionState>> {
-    let namespace = Key::of(&gateway.metadata).namespace;
+    let namespace = Key::from_meta(&gateway.metadata).namespace;
     let named = listener.tls.iter().filter(|_| has_tls(listener)).flat_map(|tls| &tls.certificate_refs);
     let sources = named.map(|reference| {
         let (kind, key) = (reference.group_and_kind("", "Secret"), reference.key(&namespace));

@@ -31,7 +31,7 @@ pub(crate) fn compile<M: Matching>(view: &View, route: &AnyRoute<M>) -> Option<C
 where
     AnyRoute<M>: Stored,
 {
-    let (key, mut attachments) = (Key::of(&route.metadata), Vec::new());
+    let (key, mut attachments) = (Key::from_meta(&route.metadata), Vec::new());
     for reference in &route.spec.parent_refs {
         let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
         let bound = address::ports(view, parent);

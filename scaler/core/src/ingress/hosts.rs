@@ -24,7 +24,8 @@ pub(crate) fn compile(view: &View, ingress: &Ingress) -> Compiled {
 }
 
 fn compile_within(view: &View, ingress: &Ingress, size_limit: &SizeLimit) -> Compiled {
-    let (policy, namespace) = (Policy::of(&ingress.metadata), Key::of(&ingress.metadata).namespace);
+    let (policy, namespace) =
+        (Policy::from_meta(&ingress.metadata), Key::from_meta(&ingress.metadata).namespace);
     let mut out = Compiled::default();
     out.warnings.extend(policy.remarks.iter().filter_map(blocked::warning_for));
     let mut owned = BTreeSet::new();

@@ -23,9 +23,9 @@ pub(super) struct TlsHosts<'i> {
 }
 
 pub(crate) fn indexes(ingress: &Ingress) -> Vec<Index> {
-    let namespace = Key::of(&ingress.metadata).namespace;
+    let namespace = Key::from_meta(&ingress.metadata).namespace;
     let (is_canary, tls_hosts) =
-        (Policy::of(&ingress.metadata).canary.enabled, TlsHosts::from_ingress(ingress));
+        (Policy::from_meta(&ingress.metadata).canary.enabled, TlsHosts::from_ingress(ingress));
     let services = backends(ingress).filter_map(|backend| backend.service.as_ref());
     let mut indexes: Vec<_> = services
         .map(|service| {

@@ -50,7 +50,7 @@ impl<'a> Compiler<'a> {
             out.warnings.insert((ROUTE_BLOCKED, why));
         }
         let (paths, tls_hosts) = (paths_by_host(ingress), TlsHosts::from_ingress(ingress));
-        let namespace = Key::of(&ingress.metadata).namespace;
+        let namespace = Key::from_meta(&ingress.metadata).namespace;
         Self { view, ingress, policy, size_limit, namespace, paths, tls_hosts, access_rules, out }
     }
 

@@ -11,7 +11,7 @@ pub(super) const ANY_HOST: &str = "*";
 
 /// Every host that it has rules, a redirect or a certificate for.
 pub(super) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
-    let counterparts = Policy::of(&ingress.metadata)
+    let counterparts = Policy::from_meta(&ingress.metadata)
         .www_redirect
         .then(|| routed_hosts(ingress).into_iter().filter_map(www_counterpart));
     let tls_hosts = tls(ingress).flat_map(|tls| tls.hosts.iter().flatten().cloned());

@@ -23,7 +23,7 @@ pub(super) fn reconcile(
     actions: &mut Vec<Action>,
 ) -> ConditionState {
     let gateway = &hosts::cluster_host(&view.settings().network, gateway, None);
-    let key = Key::of(&route.metadata);
+    let key = Key::from_meta(&route.metadata);
     let tags = traffic.iter().filter_map(|target| target.tag.as_deref()).map(Some).chain([None]);
     let names: BTreeSet<_> = tags.map(|tag| view.settings().network.tagged_name(&key.name, tag)).collect();
 
@@ -49,7 +49,7 @@ pub(super) fn reconcile(
     }
     for existing in view.by_index::<KubeService>(Index::AliasesByRoute(key)) {
         if is_owned_by(&existing.metadata, &route.metadata)
-            && !names.contains(&Key::of(&existing.metadata).name)
+            && !names.contains(&Key::from_meta(&existing.metadata).name)
         {
             actions.push(Action::Delete(existing.clone().into()));
         }
@@ -93,7 +93,7 @@ pub(crate) fn leading_to(gateway: &str) -> ServiceSpec {
 
 /// The Route, and the tag if any, that a Kubernetes Service is an alias of.
 pub(crate) fn aliased<'s>(view: &View<'s>, service: &KubeService) -> Option<(&'s Route, Option<&'s str>)> {
-    let (key, owner) = (Key::of(&service.metadata), controller(&service.metadata, Kind::Route)?);
+    let (key, owner) = (Key::from_meta(&service.metadata), controller(&service.metadata, Kind::Route)?);
     let route = view.sibling::<Route>(&key, &owner.name)?;
     let mut tags = route.spec.traffic.iter().filter_map(|target| target.tag.as_deref());
     Some((route, tags.find(|tag| view.settings().network.tagged_name(&owner.name, Some(tag)) == key.name)))

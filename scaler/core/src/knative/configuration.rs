@@ -48,7 +48,7 @@ pub(super) fn matches_template(
 }
 
 pub(super) fn name_taken(revision: &Revision) -> String {
-    let name = Key::of(&revision.metadata).name;
+    let name = Key::from_meta(&revision.metadata).name;
     format!("A different Revision is already called {name:?}. Give the template another name.")
 }
 
@@ -73,7 +73,7 @@ fn current_revision<'s>(
 
 fn revision_name(configuration: &Configuration) -> String {
     let meta = &configuration.metadata;
-    let generated = || names::revision(&Key::of(meta).name, meta.generation.unwrap_or(1));
+    let generated = || names::revision(&Key::from_meta(meta).name, meta.generation.unwrap_or(1));
     chosen_name(configuration).map_or_else(generated, str::to_owned)
 }
 
@@ -142,7 +142,7 @@ fn latest_ready(view: &View, configuration: &Configuration, current: &Revision) 
 
 fn readiness(current: &Revision) -> ConditionState {
     let ready = ConditionState::stored(current.common(), READY);
-    let name = Key::of(&current.metadata).name;
+    let name = Key::from_meta(&current.metadata).name;
     if ready.is_failed() {
         ConditionState::failed(
             "RevisionFailed",

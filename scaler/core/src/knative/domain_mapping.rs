@@ -79,7 +79,7 @@ fn claim(view: &View, key: &Key, actions: &mut Vec<Action>) -> Result<(), Condit
 /// Where the certificate of a mapping that brings its own is kept.
 pub(crate) fn certificate_source(mapping: &DomainMapping) -> Option<Source> {
     Some(Source::Secret(Key::new(
-        Key::of(&mapping.metadata).namespace,
+        Key::from_meta(&mapping.metadata).namespace,
         &mapping.spec.tls.as_ref()?.secret_name,
     )))
 }
@@ -89,7 +89,7 @@ pub(crate) fn destination<'s>(
     mapping: &DomainMapping,
 ) -> Result<Destination<'s>, ConditionState> {
     let reference = &mapping.spec.ref_;
-    let key = Key::new(Key::of(&mapping.metadata).namespace, &reference.name);
+    let key = Key::new(Key::from_meta(&mapping.metadata).namespace, &reference.name);
     let failed = |why: &str| {
         ConditionState::failed("ResolveFailed", format!("{} {:?} {why}.", reference.kind, key.name))
     };
@@ -104,7 +104,7 @@ pub(crate) fn destination<'s>(
             }
             let address =
                 address_of(service).ok_or_else(|| failed("needs a selector, a cluster IP and port 80"))?;
-            let is_scaled = ScaleTarget::of(service).is_some();
+            let is_scaled = ScaleTarget::current(service).is_some();
             Ok(if is_scaled { Destination::Scaled(service) } else { Destination::Address(address) })
         }
         _ => Err(failed("cannot be mapped. Refer to a Knative Service, a Route or a Kubernetes Service")),

@@ -36,7 +36,7 @@ pub(crate) fn is_cluster_name(view: &View, host: &str) -> bool {
 /// The URL for status: the public one, unless the Route or this tag is cluster-local.
 pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<String, ConditionState> {
     let network = &view.settings().network;
-    let key = Key::of(&route.metadata);
+    let key = Key::from_meta(&route.metadata);
     let none = StringMap::new();
     let labels = route.metadata.labels.as_ref().unwrap_or(&none);
     let domain = network.domain_for(labels);
@@ -55,7 +55,10 @@ pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<Strin
     let host = host.map_err(|error| ConditionState::failed("ErrorConfig", error.to_string()))?;
     // The Route that already serves a host keeps it. If two took it at the same time, the older one does.
     let holders = view.by_index::<Route>(Index::RoutesByHost(host.clone()));
-    match holders.iter().min_by_key(|route| age_order(&route.metadata)).map(|route| Key::of(&route.metadata))
+    match holders
+        .iter()
+        .min_by_key(|route| age_order(&route.metadata))
+        .map(|route| Key::from_meta(&route.metadata))
     {
         Some(holder) if holder != key => {
             let message =

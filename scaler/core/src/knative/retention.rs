@@ -36,7 +36,7 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
     {
         let latest = is_latest(revision, configuration);
         let is_tracked = latest || revision.metadata.name.as_ref() == latest_ready;
-        let mut routes = routes_to(view, Kind::Revision, Key::of(&revision.metadata));
+        let mut routes = routes_to(view, Kind::Revision, Key::from_meta(&revision.metadata));
         if is_tracked {
             routes.extend(referring_routes.iter().cloned());
         }
@@ -82,7 +82,7 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
 /// If the Route sent it traffic now, the deletion could still land. Relabelling the Revision as active changes its
 /// version, which makes that deletion fail, so the Route waits for the new label.
 pub(super) fn may_lose_a_target(view: &View, route: &Route) -> bool {
-    let key = Key::of(&route.metadata);
+    let key = Key::from_meta(&route.metadata);
     let names = route.spec.traffic.iter().filter_map(|target| {
         target.revision_name.as_ref().or_else(|| {
             let configuration = view.sibling::<Configuration>(&key, target.configuration_name.as_ref()?)?;
@@ -120,7 +120,7 @@ fn joined(routes: &BTreeSet<String>) -> Option<String> {
 
 /// Whether a Route that used to name the Revision has a change that some gateway has not applied yet.
 fn may_have_traffic(view: &View, revision: &Revision) -> bool {
-    let key = Key::of(&revision.metadata);
+    let key = Key::from_meta(&revision.metadata);
     let mut names =
         keys::annotation(&revision.metadata, keys::ROUTES).into_iter().flat_map(|list| list.split(','));
     names.any(|name| view.sibling::<Route>(&key, name).is_some_and(|route| is_switching(route)))
@@ -177,7 +177,7 @@ fn expired<'s>(view: &View, mut unrouted: Vec<&'s Arc<Revision>>) -> Vec<&'s Arc
 /// Whether the Revision can be deleted without cutting off a request, since its instances go with it. If another
 /// autoscaler keeps those running, the Revision is deleted after the drain timeout.
 fn has_drained(view: &View, gateways: &GatewayReplicas, revision: &Revision) -> bool {
-    let key = Key::of(&revision.metadata);
+    let key = Key::from_meta(&revision.metadata);
     // Our view of the pods may be stale, and a deletion cannot be made conditional on them. So the gateways must also
     // report that the Revision has no requests.
     let unused =

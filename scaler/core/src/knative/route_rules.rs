@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Configuration, Gate, Key, Revision, Route, TrafficTarget, keys};
+use tidegate_api::{Configuration, FeatureGate, Key, Revision, Route, TrafficTarget, keys};
 use tidegate_proto::{Filter, HeaderEdits, Listener, Match, Rule, Stop, Target, TextMatch, VirtualHost};
 
 use super::{hosts, traffic};
@@ -60,7 +60,7 @@ impl<'a> Splits<'a> {
     /// Returns `None` while the Route names a Revision that our watch has not delivered yet, so that the previous
     /// rules keep serving. A failed Route is compiled anyway, since its Revision may be gone for good.
     pub fn new(view: &'a View<'a>, route: &'a Route) -> Option<Self> {
-        let key = Key::of(&route.metadata);
+        let key = Key::from_meta(&route.metadata);
         let traffic = match route.status.as_ref().filter(|status| !status.traffic.is_empty()) {
             Some(status) => Cow::Borrowed(status.traffic.as_slice()),
             None => Cow::Owned(traffic::expected(view, route).unwrap_or_default()),
@@ -169,7 +169,7 @@ impl<'a> Splits<'a> {
                 && !ConditionState::stored(revision.common(), READY).is_failed()
         };
         match schedule::stop_revision(self.view, service).filter(can_serve) {
-            Some(revision) => Rule::to(pool_id(&Key::of(&revision.metadata))),
+            Some(revision) => Rule::to(pool_id(&Key::from_meta(&revision.metadata))),
             None => Rule { stop: Some(schedule::stop_reply(self.view, service)), ..Rule::default() },
         }
     }
@@ -187,7 +187,7 @@ impl<'a> Splits<'a> {
         if self.traffic.is_empty() {
             return Vec::new();
         }
-        let by_header = self.view.settings().features.allows(Gate::TagHeaderBasedRouting);
+        let by_header = self.view.settings().features.allows(FeatureGate::TagHeaderBasedRouting);
         let header = |name: &str, value: &str| Vec::from_iter(by_header.then(|| (name.into(), value.into())));
         let edits = |remove, set| {
             let edits = HeaderEdits { remove, set, add: Vec::new() };

@@ -32,7 +32,7 @@ pub(super) fn resolve(
 /// The traffic that a new Route will have once its first Revision is ready. Routing by it early means that requests
 /// are held instead of refused.
 pub(crate) fn expected(view: &View, route: &Route) -> Option<Vec<TrafficTarget>> {
-    let key = Key::of(&route.metadata);
+    let key = Key::from_meta(&route.metadata);
     let mut traffic = Vec::new();
     for target in &route.spec.traffic {
         let name = target.revision_name.as_ref().or_else(|| {
@@ -90,7 +90,7 @@ fn ready_revision<'a>(
         return if ready.is_ok() { Ok(name) } else { Err(unready(Kind::Revision, name, &ready)) };
     }
     let name = target.configuration_name.as_deref().unwrap_or_default();
-    let configuration = view.sibling::<Configuration>(&Key::of(&route.metadata), name);
+    let configuration = view.sibling::<Configuration>(&Key::from_meta(&route.metadata), name);
     let configuration = configuration.ok_or_else(|| missing(Kind::Configuration, name))?;
     match configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_ref()) {
         Some(latest) => revision(view, route, latest).map(|_| latest.as_str()),
@@ -101,7 +101,7 @@ fn ready_revision<'a>(
 }
 
 fn revision<'s>(view: &View<'s>, route: &Route, name: &str) -> Result<&'s Revision, ConditionState> {
-    let revision = view.sibling::<Revision>(&Key::of(&route.metadata), name);
+    let revision = view.sibling::<Revision>(&Key::from_meta(&route.metadata), name);
     let revision = revision.ok_or_else(|| missing(Kind::Revision, name))?;
     match keys::label(&route.metadata, keys::SERVICE) {
         Some(service) if keys::label(&revision.metadata, keys::SERVICE) != Some(service) => {

@@ -271,8 +271,10 @@ impl Engine {
     /// Stores or removes an object, and queues its own reconcilers and those that have read it.
     fn put_object(&mut self, kind: Kind, key: Key, object: Option<Object>) {
         if kind == Kind::KubeService {
-            let (key, virtual_revision) =
-                (tidegate_api::scaled::stand_in(&key), object.as_ref().and_then(existing::virtual_revision));
+            let (key, virtual_revision) = (
+                tidegate_api::scaled::virtual_revision(&key),
+                object.as_ref().and_then(existing::virtual_revision),
+            );
             if virtual_revision.is_some() || self.store.get(Kind::Revision, &key).is_some() {
                 self.put_object(Kind::Revision, key, virtual_revision);
             }

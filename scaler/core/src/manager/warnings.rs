@@ -44,7 +44,7 @@ fn served(view: &View, kind: Kind, key: &Key) -> Option<(Object, Warnings)> {
             let mapping = view.get::<DomainMapping>(key)?;
             (mapping.clone().into(), translate::mapping_refusal(view, mapping))
         }
-        Kind::Revision if scaled::service_of(key).is_none() => {
+        Kind::Revision if scaled::owning_service(key).is_none() => {
             (view.get::<Revision>(key)?.clone().into(), None)
         }
         Kind::Route => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidegate_api::pages::PageError;
-use tidegate_api::{Key, Kind, Material, Object, Settings, Source};
+use tidegate_api::{Key, Kind, Object, SecretData, Settings, Source};
 use tidegate_proto::{EndpointId, Page, Report};
 
 use super::action::WriteId;
@@ -28,7 +28,7 @@ pub enum Observation {
     /// The page in the ConfigMap with this key; `None` once nothing names it.
     Page(Key, Option<Result<Page, PageError>>),
     /// The data of a Secret or a ConfigMap that [`Output::sources`](crate::Output) asked for.
-    Material(Source, Material),
+    Material(Source, SecretData),
     /// The version in Gateway API's CRDs, such as `v1.6.1`. It is empty if they state none.
     GatewayApiVersion(String),
     /// The gateways that are running, this scaler's own included, and whether each is ready.

@@ -66,5 +66,5 @@ pub(crate) fn created(meta: &ObjectMeta) -> Timestamp {
 
 /// Orders objects that compete: the older first, and then by name.
 pub(crate) fn age_order(meta: &ObjectMeta) -> (Timestamp, Key) {
-    (created(meta), Key::of(meta))
+    (created(meta), Key::from_meta(meta))
 }

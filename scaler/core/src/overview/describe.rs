@@ -44,7 +44,7 @@ impl Overview {
 
 impl AppKind {
     /// The kind of app that an object is, if it is one.
-    pub fn from_metadata(kind: Kind, meta: &ObjectMeta) -> Option<Self> {
+    pub fn from_meta(kind: Kind, meta: &ObjectMeta) -> Option<Self> {
         match kind {
             Kind::Service => Some(Self::Service),
             Kind::Route if controller(meta, Kind::Service).is_none() => Some(Self::Route),
@@ -57,7 +57,7 @@ impl AppKind {
 pub(crate) fn apps(store: &Store, live: Option<LeaderData>, query: &Query, now: Timestamp) -> Vec<App> {
     let apps = store.keys().filter_map(|(kind, key)| {
         let meta = store.get(kind, key)?.meta();
-        let (kind, uid) = (AppKind::from_metadata(kind, meta)?, meta.uid.clone().unwrap_or_default());
+        let (kind, uid) = (AppKind::from_meta(kind, meta)?, meta.uid.clone().unwrap_or_default());
         query.uids.as_ref().is_none_or(|uids| uids.contains(&uid)).then(|| {
             let Key { namespace, name } = key.clone();
             let app = App { kind, namespace, name, uid, ..App::default() };
@@ -103,8 +103,8 @@ impl Describer<'_> {
 
     fn describe_scaled(mut self) -> App {
         let Some(service) = self.view.get::<KubeService>(self.key) else { return self.app };
-        let virtual_revision = self.view.get::<Revision>(&scaled::stand_in(self.key));
-        let Some((virtual_revision, target)) = virtual_revision.zip(ScaleTarget::of(service)) else {
+        let virtual_revision = self.view.get::<Revision>(&scaled::virtual_revision(self.key));
+        let Some((virtual_revision, target)) = virtual_revision.zip(ScaleTarget::current(service)) else {
             let text = format!("Its {} is neither deployment/NAME nor statefulset/NAME.", keys::SCALE_TARGET);
             return App {
                 state: State::Failing,
@@ -151,7 +151,7 @@ impl Describer<'_> {
     fn add_own_revisions(&mut self, service: &Service) {
         let newest = service.status.as_ref().and_then(|status| status.latest_created_revision_name.as_ref());
         for revision in self.view.by_index::<Revision>(Index::RevisionsByConfiguration(self.key.clone())) {
-            let key = Key::of(&revision.metadata);
+            let key = Key::from_meta(&revision.metadata);
             let has_pods = revision
                 .status
                 .as_ref()
@@ -206,8 +206,11 @@ impl Describer<'_> {
     }
 
     fn explain(&mut self, revision: &Revision) -> AppRevision {
-        let explained =
-            revision::explain(&self.view, revision, self.leader_data_for(&Key::of(&revision.metadata)));
+        let explained = revision::explain(
+            &self.view,
+            revision,
+            self.leader_data_for(&Key::from_meta(&revision.metadata)),
+        );
         self.app.saved_pod_seconds += explained.saved_pod_seconds;
         explained
     }

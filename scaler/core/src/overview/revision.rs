@@ -26,7 +26,7 @@ pub(crate) fn explain(
     revision: &Revision,
     live: Option<(&GatewayReplicas, &Activity)>,
 ) -> AppRevision {
-    let key = Key::of(&revision.metadata);
+    let key = Key::from_meta(&revision.metadata);
     let stored = |count: Option<i32>| count.and_then(|count| count.try_into().ok()).unwrap_or(0);
     let status = revision.status.as_ref();
     let mut summary = AppRevision {
@@ -47,7 +47,7 @@ pub(crate) fn explain(
     ];
     let notable = conditions.into_iter().filter(|(_, is_notable)| *is_notable);
     summary.reasons.extend(notable.map(|(condition, _)| Reason::new(&condition.reason, &condition.message)));
-    if tidegate_api::is_stopped(&revision.metadata) && scaled::service_of(&key).is_none() {
+    if tidegate_api::is_stopped(&revision.metadata) && scaled::owning_service(&key).is_none() {
         summary.reasons.push(Reason::new("Stopped", "It was stopped by hand, and traffic does not wake it."));
     }
 
@@ -118,7 +118,7 @@ fn reasons(summary: &AppRevision, context: &RevisionContext, activity: &Activity
 fn starting(summary: &AppRevision, context: &RevisionContext) -> Reason {
     let any = |test: fn(&Instance) -> bool| context.live().any(test);
     let awaited = match context.workload.scale {
-        None if scaled::service_of(context.key).is_some() => "its workload to be found",
+        None if scaled::owning_service(context.key).is_some() => "its workload to be found",
         None => "its workload, which is made once its image tags are resolved",
         Some(_) if context.bounds.ceiling == 0 => "an older Revision to give up a pod",
         Some(_) if any(|instance| instance.running || instance.phase == Phase::Unready) => {

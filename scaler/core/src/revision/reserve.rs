@@ -29,7 +29,7 @@ impl<'a> Reserved<'a> {
             && context.start_state.stage != Stage::Deploying
             && !(context.stopped || context.retired || context.bounds.budgeted)
             && !sharing_routes(context.view, context.key).is_empty();
-        let count = Reserve::of(&context.revision.metadata)
+        let count = Reserve::from_meta(&context.revision.metadata)
             .filter(|_| is_eligible)
             .map_or(0, |reserve| reserve.replicas);
         Some(Self { context, workload, count })

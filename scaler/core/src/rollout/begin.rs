@@ -19,7 +19,7 @@ pub(super) fn new_rollout(
     earlier: Option<Rollout>,
     metrics: &dyn RevisionMetrics,
 ) -> Option<Rollout> {
-    let to = Key::of(&new_revision.metadata).name;
+    let to = Key::from_meta(&new_revision.metadata).name;
     let mut from = match &earlier {
         Some(earlier) => earlier.shares(),
         None => vec![(context.serving().next()?.to_owned(), 100)],

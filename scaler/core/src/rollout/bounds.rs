@@ -25,7 +25,7 @@ impl ReplicaBounds {
     pub fn for_revision(view: &View, revision: &Revision) -> Self {
         let mut bounds = Self { floor: 0, ceiling: u32::MAX, min_percent: 100, budgeted: false };
         let Some(configuration) = keys::label(&revision.metadata, keys::CONFIGURATION) else { return bounds };
-        let key = Key::new(Key::of(&revision.metadata).namespace, configuration);
+        let key = Key::new(Key::from_meta(&revision.metadata).namespace, configuration);
         for route in view.by_index::<Route>(Index::RoutesByTarget(Kind::Configuration, key)) {
             if let Some(context) =
                 RolloutContext::new(view, route, configuration).filter(|context| context.percent() > 0)

@@ -17,7 +17,7 @@ use crate::object::conditions::{ConditionState, HasStatus, INGRESS_READY};
 pub(super) fn create(context: &RolloutContext, from: &[(String, u32)], surge: Surge) -> Budget {
     let mut parts = BTreeMap::new();
     for revision in revisions_of(context.view, context.configuration) {
-        let name = Key::of(&revision.metadata).name;
+        let name = Key::from_meta(&revision.metadata).name;
         let replaced = from.iter().any(|(old, _)| *old == name);
         if replaced || context.is_pinned(&name) {
             let asleep = || revisions::scaling(context.view, revision).min.max(u32::from(replaced));
@@ -26,7 +26,7 @@ pub(super) fn create(context: &RolloutContext, from: &[(String, u32)], surge: Su
         }
     }
     let running = parts.values().fold(0_u32, |sum, part| sum.saturating_add(*part)).max(1);
-    let surge = surge.beside(running);
+    let surge = surge.extra_instances(running);
     Budget { instances: running.saturating_add(surge), surge, parts }
 }
 
@@ -90,7 +90,7 @@ pub(super) fn ceiling(context: &RolloutContext, budget: &Budget, revision: &str)
 
 fn usage(context: &RolloutContext) -> impl Iterator<Item = (String, u32)> {
     revisions_of(context.view, context.configuration).into_iter().map(|revision| {
-        let key = Key::of(&revision.metadata);
+        let key = Key::from_meta(&revision.metadata);
         let used = context.view.workload(&key).map_or(0, occupies);
         (key.name, used)
     })

@@ -18,7 +18,7 @@ pub(super) struct RolloutContext<'a> {
 
 impl<'a> RolloutContext<'a> {
     pub fn new(view: &'a View<'a>, route: &'a Route, configuration: &str) -> Option<Self> {
-        let key = Key::new(Key::of(&route.metadata).namespace, configuration);
+        let key = Key::new(Key::from_meta(&route.metadata).namespace, configuration);
         Some(Self { view, route, configuration: view.get::<Configuration>(&key)?, key })
     }
 

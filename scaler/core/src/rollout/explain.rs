@@ -16,7 +16,7 @@ pub(crate) fn explain(view: &View, route: &Route) -> Vec<String> {
     let reasons = states.iter().filter_map(|(configuration, state)| {
         let rollout = state.rollout.as_ref().filter(|rollout| rollout.is_shifting())?;
         let context = RolloutContext::new(view, route, configuration);
-        let new_revision = view.sibling::<Revision>(&Key::of(&route.metadata), &rollout.to)?;
+        let new_revision = view.sibling::<Revision>(&Key::from_meta(&route.metadata), &rollout.to)?;
         let delay = match rollout.moved {
             _ if state.frozen => "It is paused until the traffic block is valid again".into(),
             None => "It is paused while the Service is stopped".into(),

@@ -1,7 +1,7 @@
 //! Access rules and certificates: the parts of a route that need Secrets.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::nginx::{self, Policy, Standing};
+use tidegate_api::nginx::{self, Policy, SupportLevel};
 use tidegate_api::{Key, Source};
 use tidegate_proto::{Certificate, Filter, ForwardAuth, Listener, RateLimit, Route, Rule, Unusable};
 
@@ -28,7 +28,7 @@ impl AccessRules {
         if policy.is_blocked() {
             return blocking(None);
         }
-        let (access, key, mut access_rules) = (&policy.access, Key::of(meta), Self::default());
+        let (access, key, mut access_rules) = (&policy.access, Key::from_meta(meta), Self::default());
         if access.sources != Default::default() {
             access_rules.by_address.push(Filter::Sources(access.sources.clone()));
         }
@@ -100,9 +100,9 @@ impl AccessRules {
 
 /// The `AccessReady` condition of a Knative Service, if its access rules block it.
 pub(crate) fn blocked_condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
-    let policy = Policy::of(meta);
-    let blocking = policy.remarks.iter().find(|remark| remark.standing == Standing::Blocks);
-    let message = blocking.and_then(|remark| Some(format!("{} {}.", remark.annotation, remark.complaint()?)));
+    let policy = Policy::from_meta(meta);
+    let blocking = policy.remarks.iter().find(|remark| remark.standing == SupportLevel::Blocks);
+    let message = blocking.and_then(|remark| Some(format!("{} {}.", remark.annotation, remark.problem()?)));
     Some(ConditionState::failed(
         ROUTE_BLOCKED,
         message.or_else(|| AccessRules::from_policy(view, meta, &policy).fault)?,

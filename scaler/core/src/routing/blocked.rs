@@ -1,7 +1,7 @@
 //! Blocked routes. A route whose protection cannot be enforced refuses its requests instead of serving them
 //! unprotected.
 
-use tidegate_api::nginx::{Remark, Standing};
+use tidegate_api::nginx::{AnnotationReport, SupportLevel};
 use tidegate_proto::PathMatch;
 
 /// The reason of the Event for a blocked route.
@@ -44,9 +44,9 @@ fn has_alternatives(pattern: &str) -> bool {
 }
 
 /// The reason and the message of the Event that an annotation calls for, if any.
-pub(crate) fn warning_for(remark: &Remark) -> Option<(&'static str, String)> {
-    let reason = if remark.standing == Standing::Blocks { ROUTE_BLOCKED } else { "AnnotationIgnored" };
-    Some((reason, format!("{} {}.", remark.annotation, remark.complaint()?)))
+pub(crate) fn warning_for(remark: &AnnotationReport) -> Option<(&'static str, String)> {
+    let reason = if remark.standing == SupportLevel::Blocks { ROUTE_BLOCKED } else { "AnnotationIgnored" };
+    Some((reason, format!("{} {}.", remark.annotation, remark.problem()?)))
 }
 
 #[cfg(test)]

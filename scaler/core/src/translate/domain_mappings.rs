@@ -71,7 +71,7 @@ fn compile(
         }
         Destination::Address(_) => {
             let service = view.get::<KubeService>(&target(mapping))?;
-            let rule = Rule::to(own_pool(&Key::of(&mapping.metadata)));
+            let rule = Rule::to(own_pool(&Key::from_meta(&mapping.metadata)));
             vec![AccessRules::from_annotations(view, &service.metadata).protect(rule)]
         }
     };
@@ -85,7 +85,7 @@ fn compile(
 }
 
 fn target(mapping: &DomainMapping) -> Key {
-    Key::new(Key::of(&mapping.metadata).namespace, &mapping.spec.ref_.name)
+    Key::new(Key::from_meta(&mapping.metadata).namespace, &mapping.spec.ref_.name)
 }
 
 /// The pool of a mapping that leads to a cluster IP.

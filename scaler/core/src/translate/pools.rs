@@ -77,8 +77,8 @@ impl Translator {
             })
             .collect();
         let started = workload.live().filter(|instance| instance.is_usable()).count() as u32;
-        let key = Key::of(&revision.metadata);
-        let is_virtual = scaled::service_of(&key).is_some();
+        let key = Key::from_meta(&revision.metadata);
+        let is_virtual = scaled::owning_service(&key).is_some();
         let ready = ConditionState::stored(revision.common(), READY);
         let own =
             Timeouts { total: limits.timeout, response_start: limits.response_start, idle: limits.idle };
@@ -98,7 +98,7 @@ impl Translator {
 }
 
 fn app_name(revision: &Revision) -> String {
-    if let Some(service) = scaled::service_of(&Key::of(&revision.metadata)) {
+    if let Some(service) = scaled::owning_service(&Key::from_meta(&revision.metadata)) {
         return service.name;
     }
     let owner =

@@ -66,7 +66,7 @@ impl Translator {
 
 /// Whether Tidegate routes to this Service, and so enforces its access rules. A Route's alias does not count.
 pub(crate) fn is_served(view: &View, service: &KubeService) -> bool {
-    let key = Key::of(&service.metadata);
+    let key = Key::from_meta(&service.metadata);
     let is_reached = ScaleTarget::annotated(service).is_some()
         || is_sent_to(view, &key, &ROUTE_KINDS)
         || is_sent_to(view, &key, &[Kind::DomainMapping]);

@@ -33,7 +33,7 @@ impl World {
         if ready_status(old).is_some_and(|old| (&old.url, &old.traffic) == (&status.url, &status.traffic)) {
             return;
         }
-        let key = Key::of(&new.metadata);
+        let key = Key::from_meta(&new.metadata);
         for replica in self.ready_gateways() {
             if serves(&self.gateways[&replica], &key, status) {
                 continue;

@@ -70,7 +70,10 @@ impl World {
         let traffic = route.status.iter().flat_map(|status| &status.traffic);
         let sum: i64 = traffic.clone().filter_map(|target| target.percent).sum();
         if sum != 100 && traffic.count() > 0 {
-            self.violate(Check::Weights, format!("the weights of {} sum to {sum}", Key::of(&route.metadata)));
+            self.violate(
+                Check::Weights,
+                format!("the weights of {} sum to {sum}", Key::from_meta(&route.metadata)),
+            );
         }
     }
 }

@@ -73,7 +73,7 @@ impl World {
                 .and_then(|container| container.image.clone())
                 .unwrap_or_default();
             let limits = Limits::resolve(revision, &world.settings);
-            let second = Reserve::of(&revision.metadata).map(|_| reserved(&key));
+            let second = Reserve::from_meta(&revision.metadata).map(|_| reserved(&key));
             for key in [key].into_iter().chain(second) {
                 let (image, limits) = (image.clone(), limits.clone());
                 let deployment = Deployment { replicas: 0, version, image, limits, lowered_with: None };
