@@ -75,7 +75,9 @@ impl Cluster {
         for _ in 0..10 {
             let (view, web) = (View::new(&self.0, Timestamp::UNIX_EPOCH), Key::new("team", "web"));
             let mut actions = gateway::reconcile(&view, &web);
-            actions.extend(class::reconcile(&view, &Key::new("", "tidegate")));
+            if let Some(update) = class::reconcile(&view, &Key::new("", "tidegate")) {
+                actions.push(update);
+            }
             actions.extend(ingress::reconcile(&view, &web).0);
             if actions.is_empty() {
                 return writes;

@@ -25,6 +25,18 @@ use crate::routing::size_limit::SizeLimit;
 /// exempt from redirects and access rules, or no certificate could be issued.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
+/// The result of compiling one Ingress.
+#[derive(Default)]
+pub(crate) struct Compiled {
+    pub route: Route,
+    /// A back end refers to an object that has not been observed yet, so the previous route should keep serving.
+    pub is_pending: bool,
+    /// The writes that create the ClusterDomainClaims which its hosts still need.
+    pub claims: Vec<Action>,
+    /// The reason and the message of each warning Event.
+    pub warnings: BTreeSet<(&'static str, String)>,
+}
+
 pub(super) struct Compiler<'a> {
     view: &'a View<'a>,
     ingress: &'a Ingress,
@@ -258,16 +270,4 @@ fn on_path(path: PathMatch) -> Match {
 
 fn redirect(location: &str, status: u16) -> Filter {
     Filter::Redirect(Redirect { status, location: Some(location.into()), ..Redirect::default() })
-}
-
-/// The result of compiling one Ingress.
-#[derive(Default)]
-pub(crate) struct Compiled {
-    pub route: Route,
-    /// A back end refers to an object that has not been observed yet, so the previous route should keep serving.
-    pub is_pending: bool,
-    /// The writes that create the ClusterDomainClaims which its hosts still need.
-    pub claims: Vec<Action>,
-    /// The reason and the message of each warning Event.
-    pub warnings: BTreeSet<(&'static str, String)>,
 }

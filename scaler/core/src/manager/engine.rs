@@ -270,6 +270,7 @@ impl Engine {
 
     /// Stores or removes an object, and queues its own reconcilers and those that have read it.
     fn put_object(&mut self, kind: Kind, key: Key, object: Option<Object>) {
+        // A Kubernetes Service with a `scale-target` brings a virtual Revision, which comes and goes with it.
         if kind == Kind::KubeService {
             let (key, virtual_revision) = (
                 tidegate_api::scaled::virtual_revision(&key),

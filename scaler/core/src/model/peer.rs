@@ -67,7 +67,7 @@ pub struct SlotGrant {
 /// Identifies a [`SlotGrant`], across all leaders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Serial {
-    /// When its sender took the lead.
+    /// When its sender became the leader.
     pub term: Timestamp,
     pub number: u64,
 }
@@ -103,5 +103,25 @@ impl Expiry {
     /// The expiry on the gateway's clock. Slots that were granted for another connection have already expired.
     pub fn on_connection(self, connection: u64) -> Duration {
         if self.connection == connection { self.clock } else { Duration::ZERO }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Scalers of different releases exchange these messages during an upgrade.
+    #[test]
+    fn renamed_fields_keep_their_released_names_on_the_wire() {
+        let serial = Serial { term: Timestamp::UNIX_EPOCH, number: 3 };
+        let grants =
+            Grants { expiry: Expiry { connection: 5, clock: Duration::ZERO }, pools: BTreeMap::new() };
+        let applied = Applied { slot_grant: Some(serial), grants, ..Applied::default() };
+        let wire = json!(PeerReport::new(Report::default(), 7, applied));
+        assert_eq!(wire["link"], 7);
+        assert_eq!(wire["applied"]["directive"]["number"], 3);
+        assert_eq!(wire["applied"]["grants"]["expiry"]["link"], 5);
     }
 }

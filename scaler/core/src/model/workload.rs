@@ -58,7 +58,8 @@ pub enum Tier {
 pub struct Scale {
     /// The count.
     pub replicas: u32,
-    /// Changes whenever the count does, and when a drain is cancelled. A write that names another version is a conflict.
+    /// Changes whenever the count does, and when a drain is cancelled. A write that names another version is a
+    /// conflict.
     pub version: String,
 }
 

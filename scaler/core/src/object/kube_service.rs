@@ -3,13 +3,14 @@
 use k8s_openapi::api::core::v1::ServicePort;
 use tidegate_api::KubeService;
 
+/// The Kubernetes Service in front of the gateways' public listeners.
+pub(crate) const PUBLIC_SERVICE: &str = "tidegate";
+
 /// The Service's TCP ports.
 pub(crate) fn ports(service: &KubeService) -> impl Iterator<Item = &ServicePort> {
     let all = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     all.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
 }
-/// The Kubernetes Service in front of the gateways' public listeners.
-pub(crate) const PUBLIC_SERVICE: &str = "tidegate";
 
 /// The addresses to publish for a Service: its load balancer's, or else its external IPs, or else its cluster IPs. A
 /// Service that still waits for its load balancer has none, or external-dns would publish its cluster IP.

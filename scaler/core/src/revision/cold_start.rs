@@ -40,6 +40,16 @@ pub enum Ending {
     Abandoned,
 }
 
+/// How many cold starts have had each [`Ending`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "the fields are named after the variants")]
+pub struct Endings {
+    pub ready: u64,
+    pub failed: u64,
+    pub abandoned: u64,
+}
+
 /// The time that one step took.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -116,14 +126,4 @@ impl Step {
             Self::FirstByte => "first_byte",
         }
     }
-}
-
-/// How many cold starts have had each [`Ending`].
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[expect(missing_docs, reason = "the fields are named after the variants")]
-pub struct Endings {
-    pub ready: u64,
-    pub failed: u64,
-    pub abandoned: u64,
 }

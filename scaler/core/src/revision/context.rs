@@ -34,14 +34,6 @@ pub(crate) struct RevisionContext<'a> {
     pub bounds: ReplicaBounds,
 }
 
-/// Whether Routes list the Revision, but only at 0% and without a tag.
-fn has_no_share(view: &View, key: &Key) -> bool {
-    let routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, key.clone()));
-    let served = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
-    let mut its_own = served.filter(|target| target.revision_name.as_ref() == Some(&key.name)).peekable();
-    its_own.peek().is_some() && its_own.all(|target| target.percent == Some(0) && target.tag.is_none())
-}
-
 impl<'a> RevisionContext<'a> {
     pub fn gather(
         view: &'a View<'a>,
@@ -115,4 +107,12 @@ impl<'a> RevisionContext<'a> {
         };
         self.reachable || is_newest() == Some(true)
     }
+}
+
+/// Whether Routes list the Revision, but only at 0% and without a tag.
+fn has_no_share(view: &View, key: &Key) -> bool {
+    let routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, key.clone()));
+    let served = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
+    let mut its_own = served.filter(|target| target.revision_name.as_ref() == Some(&key.name)).peekable();
+    its_own.peek().is_some() && its_own.all(|target| target.percent == Some(0) && target.tag.is_none())
 }

@@ -22,6 +22,29 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Marks that are this far apart differ in their [`deletion_cost`](crate::deletion_cost).
 const COST_STEP: Duration = Duration::from_secs(1);
 
+/// The leader's memory of the scale-down of one tier.
+#[derive(Debug, Default)]
+pub(super) struct ScaleDown {
+    /// The count that the last scale-down asked for, and the instances that it was meant to remove.
+    pub removal: Option<(u32, Vec<EndpointId>)>,
+    /// The drains that this leader began and has not tried to cancel. No other mark can be trusted, because a write
+    /// that clears it may be in flight.
+    pub drains: BTreeMap<EndpointId, Drain>,
+    /// The newest mark that may still be in flight although its drain was abandoned, by us or by an earlier leader.
+    pub abandoned_mark: Option<Timestamp>,
+    /// Since when there have been more instances than replicas.
+    pub surplus_since: Option<Timestamp>,
+}
+
+/// A drain that this leader began.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Drain {
+    pub mark: Timestamp,
+    /// When we first saw the mark in place. The drain timeout runs from then.
+    pub seen: Option<Timestamp>,
+}
+
+/// The next writes that move one tier towards `wanted` replicas.
 pub(super) fn reconcile(
     context: &RevisionContext,
     tier: Tier,
@@ -188,27 +211,6 @@ impl<'a> Resize<'a> {
             version: self.scale.version.clone(),
         }
     }
-}
-
-/// The leader's memory of the scale-down of one tier.
-#[derive(Debug, Default)]
-pub(super) struct ScaleDown {
-    /// The count that the last scale-down asked for, and the instances that it was meant to remove.
-    pub removal: Option<(u32, Vec<EndpointId>)>,
-    /// The drains that this leader began and has not tried to cancel. No other mark can be trusted, because a write
-    /// that clears it may be in flight.
-    pub drains: BTreeMap<EndpointId, Drain>,
-    /// The newest mark that may still be in flight although its drain was abandoned, by us or by an earlier leader.
-    pub abandoned_mark: Option<Timestamp>,
-    /// Since when there have been more instances than replicas.
-    pub surplus_since: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Drain {
-    pub mark: Timestamp,
-    /// When we first saw the mark in place. The drain timeout runs from then.
-    pub seen: Option<Timestamp>,
 }
 
 impl ScaleDown {

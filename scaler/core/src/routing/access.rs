@@ -32,16 +32,14 @@ impl AccessRules {
         if access.sources != Default::default() {
             access_rules.by_address.push(Filter::Sources(access.sources.clone()));
         }
-        access_rules.by_address.extend(access.rates.iter().filter(|(count, _)| *count > 0).map(
-            |&(count, period)| {
-                Filter::RateLimit(RateLimit {
-                    zone: format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), period.as_secs()),
-                    interval: period / count,
-                    burst: count.saturating_mul(access.burst_multiplier),
-                    exempt: access.unlimited.clone(),
-                })
-            },
-        ));
+        for &(count, period) in access.rates.iter().filter(|(count, _)| *count > 0) {
+            access_rules.by_address.push(Filter::RateLimit(RateLimit {
+                zone: format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), period.as_secs()),
+                interval: period / count,
+                burst: count.saturating_mul(access.burst_multiplier),
+                exempt: access.unlimited.clone(),
+            }));
+        }
         if let Some(secret) = &access.secret {
             let source = Source::Secret(Key::new(key.namespace, secret.rsplit('/').next().unwrap_or(secret)));
             match view.secret_data(&source).map(|data| data.passwords(&source, access.secret_is_map)) {
@@ -84,9 +82,8 @@ impl AccessRules {
             let branches = rule.branches.into_iter().map(|(weight, branch)| (weight, self.protect(branch)));
             return Rule { branches: branches.collect(), ..rule };
         }
-        let [by_address, by_identity] = [&self.by_address, &self.by_identity].map(|access_rules| {
-            access_rules.iter().filter(|guard| !rule.filters.contains(guard)).cloned().collect()
-        });
+        let [by_address, by_identity] = [&self.by_address, &self.by_identity]
+            .map(|checks| checks.iter().filter(|check| !rule.filters.contains(check)).cloned().collect());
         // The rule's own address checks are grouped with its redirects, which keeps them in their order.
         let (anonymous, others) = rule.filters.into_iter().partition(|filter| {
             use Filter::{Cors, RateLimit, Redirect, RequireHttps, Sources, Unusable};

@@ -123,7 +123,8 @@ impl Translator {
         if self.sent.len() > MAX_UNACKNOWLEDGED {
             self.sent.pop_front();
         }
-        let settings_changed = std::mem::replace(&mut self.settings, settings.clone()) != settings;
+        let settings_changed = self.settings != settings;
+        self.settings.clone_from(&settings);
         let slots_until = Some(self.applied.grants.expiry.on_connection(self.connection));
         Some(Update { version, settings: settings.filter(|_| settings_changed), slots_until, ..changes })
     }

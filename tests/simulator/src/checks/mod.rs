@@ -23,7 +23,7 @@ use crate::{Replica, RequestId, World};
 /// An invariant that the simulator checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
-    /// Nothing scales down for lack of load unless every gateway has been heard for a whole window.
+    /// Nothing scales down for lack of load unless every gateway has reported for a whole window.
     SilenceIsNeverZero,
     /// A planned removal hits no instance that runs a request or can be given one.
     DrainThenRemove,

@@ -12,8 +12,8 @@ use crate::{App, Call, Check, Replica, Timing, Violation, World, millis, secs};
 const HOST: &str = "a.default.localhost";
 /// Long enough for grants to lapse, and for slots to be reclaimed, several times over.
 const FAULTS_LAST: Duration = secs(150);
-/// It is below `timeoutSeconds`, and below the time from a grant's lapse until its gateway is presumed dead. The
-/// limit therefore has to hold even at a gateway that is presumed dead.
+/// The longest request. It is shorter than `timeoutSeconds`, and than the time from a grant's expiry until its
+/// gateway is presumed dead. The limit must therefore hold even at such a gateway.
 const MAX_REQUEST_TIME: Duration = secs(4);
 
 pub(super) fn play(world: &mut World) -> Result<(), Violation> {

@@ -77,7 +77,10 @@ impl World {
         connection.reported = self.now;
         connection.report_is_due = false;
         let regular = now.clock.as_secs() > connection.load_since.as_secs();
-        let since = regular.then(|| std::mem::replace(&mut connection.load_since, now.clock));
+        let since = regular.then_some(connection.load_since);
+        if regular {
+            connection.load_since = now.clock;
+        }
         let pools = gateway
             .queues
             .iter_mut()

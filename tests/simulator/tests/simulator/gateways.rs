@@ -66,7 +66,7 @@ fn without_coordination_requests_wait_rather_than_exceed_the_limit() {
 }
 
 #[test]
-fn a_gateway_that_is_cut_off_and_unready_is_taken_for_dead_after_thirty_seconds() {
+fn a_gateway_that_is_cut_off_and_unready_is_presumed_dead_after_thirty_seconds() {
     let mut cluster = limited(2, 1);
     let cut_off = follower(&cluster);
     cluster.send(cut_off, call("a").taking(secs(100)));
@@ -103,7 +103,7 @@ fn routing_goes_on_and_nothing_shrinks_while_the_api_is_out() {
 }
 
 #[test]
-fn a_restart_of_the_leader_shrinks_nothing_rewrites_nothing_and_lets_sleepers_wake() {
+fn a_restart_of_the_leader_shrinks_nothing_rewrites_nothing_and_lets_idle_apps_wake() {
     let mut cluster = TestCluster::new();
     for number in 0..80 {
         cluster.apply(&App::new(&format!("idle{number}")).0).unwrap();
@@ -127,7 +127,7 @@ fn a_restart_of_the_leader_shrinks_nothing_rewrites_nothing_and_lets_sleepers_wa
 }
 
 #[test]
-fn nothing_shrinks_until_a_silent_gateway_has_been_heard_for_a_whole_window() {
+fn nothing_shrinks_until_a_silent_gateway_has_reported_for_a_whole_window() {
     let mut cluster = TestCluster::new();
     cluster.deploy(&App::new("a"));
     cluster.fetch(call("a"));
@@ -159,7 +159,7 @@ fn a_route_turns_ready_although_the_only_gateway_was_away_for_a_while() {
 }
 
 #[test]
-fn a_gateway_that_restarts_keeps_its_slot_when_word_of_its_exit_comes_late() {
+fn a_gateway_that_restarts_keeps_its_slot_when_its_exit_is_observed_late() {
     let mut cluster = limited(2, 1);
     let restarted = follower(&cluster);
     cluster.advance(secs(10));

@@ -189,7 +189,7 @@ fn the_slots_of_gateways_that_all_died_are_reclaimed_when_their_pods_go_or_else_
 }
 
 #[test]
-fn a_gateway_that_was_taken_for_dead_before_the_outage_is_not_needed() {
+fn a_gateway_that_was_presumed_dead_before_the_outage_is_not_needed() {
     let mut cluster = one_slot(3);
     let dead = (cluster.leader().unwrap() + 1) % 3;
     cluster.kill_node(dead, secs(5), secs(2000));
