@@ -5,7 +5,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Forwarding, PoolId, Private, SharedText};
+use crate::{Forwarding, Phase, PoolId, Private, SharedText};
 
 /// One policy. Each becomes a plugin.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -52,15 +52,23 @@ pub enum Filter {
 impl Filter {
     /// Whether it decides who may pass.
     pub fn is_access_rule(&self) -> bool {
-        matches!(
-            self,
-            Self::Unusable(_)
-                | Self::Sources(_)
-                | Self::RateLimit(_)
-                | Self::BasicAuth(_)
-                | Self::PasswordFile { .. }
-                | Self::ForwardAuth(_)
-        )
+        self.phase().is_access_rule()
+    }
+
+    /// Where it must run among a rule's filters.
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self::Unusable(_) | Self::Sources(_) | Self::RateLimit(_) => Phase::ClientCheck,
+            Self::RequireHttps | Self::Redirect(_) | Self::Cors(_) => Phase::Redirect,
+            Self::BasicAuth(_) | Self::PasswordFile { .. } | Self::ForwardAuth(_) => Phase::Authentication,
+            Self::BodyLimit(_)
+            | Self::RewritePath(_)
+            | Self::RewriteHost(_)
+            | Self::RequestHeaders(_)
+            | Self::ResponseHeaders(_)
+            | Self::Affinity(_)
+            | Self::Mirror(_) => Phase::Transform,
+        }
     }
 }
 

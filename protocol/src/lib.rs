@@ -10,6 +10,7 @@ mod page;
 mod password;
 mod pattern;
 mod pieces;
+mod plugin;
 mod pool;
 mod report;
 mod route;
@@ -26,6 +27,7 @@ pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use password::{HashError, hash_cost};
 pub use pattern::{LazyPattern, Pattern, PatternError};
 pub use pieces::{Decoder, Encoder, MissingText};
+pub use plugin::{Phase, PluginSpec};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Caller, Callers, Load, PoolReport, Report};
 pub use route::{

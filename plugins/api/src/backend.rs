@@ -20,6 +20,12 @@ pub trait Backend: Any + Send + Sync {
     fn send(self: Arc<Self>, request: Subrequest) -> SubrequestResponse;
 }
 
+/// The back ends that the gateway serves under cluster-local names. The gateway implements this trait.
+pub trait InternalRoutes: Send + Sync {
+    /// The back end for a request, if the gateway serves its `Host` and path.
+    fn find(&self, request: &RequestHeader) -> Option<Arc<dyn Backend>>;
+}
+
 /// A request that a plugin makes. It gets no forwarding headers, and appears in no access log.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

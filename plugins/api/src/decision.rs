@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+use crate::RequestHeader;
 use crate::backend::Backend;
+use crate::head::is_grpc;
 use crate::refusal::Refusal;
 
 /// A future that can be stored and sent between threads.
@@ -27,6 +30,27 @@ pub enum Decision {
     Route(Arc<dyn Backend>),
     /// The decision takes time. The future is dropped if the client leaves.
     Wait(BoxFuture<Decision>),
+}
+
+impl Decision {
+    /// Answers `request` in the app's place with a response that has no body and is not cached, such as a redirect.
+    ///
+    /// A gRPC client cannot act on such a response, so it gets `answer` as a refusal, which has a gRPC status.
+    pub fn answer(request: &RequestHeader, answer: Refusal) -> Self {
+        if is_grpc(&request.headers) || answer.status.is_client_error() || answer.status.is_server_error() {
+            return Self::Refuse(answer);
+        }
+        let mut reply = Reply::new(answer.status, answer.reason)
+            .with_header(CACHE_CONTROL, HeaderValue::from_static("no-store"))
+            .with_header(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        reply.headers.extend(answer.headers);
+        Self::Reply(reply)
+    }
+
+    /// Sends the client to `location`.
+    pub fn redirect(request: &RequestHeader, status: StatusCode, location: &str) -> Self {
+        Self::answer(request, Refusal::redirect(status, location))
+    }
 }
 
 /// A response that is no error, such as a redirect. Unlike a [`Refusal`], it is sent as it is.

@@ -1,29 +1,46 @@
 //! What a plugin is.
 //!
-//! Each rule of the route table has its own chain of [`Plugin`]s, built when the rule changes. A request that passes
-//! the chain goes on to its pool's [`Admission`], which holds it until an instance has a slot.
+//! A [`PluginType`] declares a name, a config and a factory, and a [`Registry`] holds the types of one program. The
+//! scaler validates configs with the registry. The gateway builds from it a chain of [`Plugin`]s for each rule, when
+//! the rule changes. A request that passes the chain goes on to its pool's [`Admission`], which holds it until an
+//! instance has a slot.
 
 mod admission;
 mod backend;
 mod body;
 pub mod chain;
+pub mod config;
 mod decision;
+mod head;
 mod hooks;
+mod http_client;
 mod origin;
 pub mod path;
+mod plugin_type;
 mod refusal;
+mod registry;
 mod reserved;
+mod services;
 pub mod variables;
+mod weak_cache;
 
 pub use admission::{Admission, AdmissionPermit, AdmissionRequest, Held, QueuePosition, Rejection};
-pub use backend::{Backend, Subrequest, SubrequestResponse};
+pub use backend::{Backend, InternalRoutes, Subrequest, SubrequestResponse};
 pub use body::BodyFilter;
+pub use config::ConfigError;
 pub use decision::{BoxFuture, Decision, Outcome, Reply};
+pub use head::{is_grpc, signs_in_connection};
 pub use hooks::{Check, Context, Headers, Plugin, RequestState};
+pub use http_client::{HttpClient, HttpError, HttpRequest};
 pub use origin::{Origin, authority, cookie, is_local, without_port};
 pub use pingora_http::{RequestHeader, ResponseHeader};
+pub use plugin_type::{BuildContext, PluginType};
 pub use refusal::{Refusal, Subject};
+pub use registry::{BuildError, Registration, Registry, UnknownType, ValidConfig};
 pub use reserved::ReservedHeaders;
+pub use services::{BackgroundTask, Services};
+pub use tidegate_proto::{Phase, PluginSpec};
+pub use weak_cache::WeakCache;
 
 /// Runs the guide's example as a test.
 #[cfg(doctest)]

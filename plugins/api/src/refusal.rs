@@ -46,6 +46,11 @@ impl Refusal {
     /// The request cannot be understood or forwarded.
     pub const BAD_REQUEST: Self =
         Self::new(StatusCode::BAD_REQUEST, "BadRequest", "The request is malformed.");
+    /// The client has not shown who it is.
+    pub const UNAUTHORIZED: Self =
+        Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", "Sign in to use this app.");
+    /// An access rule keeps the client out.
+    pub const FORBIDDEN: Self = Self::new(StatusCode::FORBIDDEN, "Forbidden", "You may not use this app.");
     /// The request's head is over the limit.
     pub const HEADERS_TOO_LARGE: Self = Self::new(
         StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,

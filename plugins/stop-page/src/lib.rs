@@ -2,13 +2,15 @@
 //! its caller accepts.
 
 mod answer;
+mod deprecated;
 mod format;
-mod sleep;
 mod stop;
 mod template;
+mod wake_policy;
 mod wording;
 
 pub use answer::{Answer, grpc_trailers};
-pub use format::is_grpc;
-pub use sleep::Sleeper;
+pub use deprecated::*;
 pub use stop::StopPage;
+pub use tidegate_plugin::is_grpc;
+pub use wake_policy::WakePolicy;

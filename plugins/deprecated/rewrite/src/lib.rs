@@ -1,12 +1,7 @@
-//! The plugins that change where a request goes and what it and its response say.
+//! Deprecated. Each plugin of this crate now has a crate of its own, and `tidegate-builtin` registers them all.
 
-mod cors;
-mod headers;
-mod path;
-mod redirect;
-mod rewrite;
+#![allow(deprecated)]
 
-pub use cors::CrossOrigin;
-pub use headers::{RequestHeaders, ResponseHeaders};
-pub use redirect::{Redirector, RequireHttps};
-pub use rewrite::{RewriteHost, RewritePath};
+mod deprecated;
+
+pub use deprecated::*;

@@ -1,0 +1,159 @@
+//! The `affinity` plugin, which sets the key by which related requests find the same instance.
+
+use http::HeaderName;
+use http::header::SET_COOKIE;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidegate_plugin::config::check_variables;
+use tidegate_plugin::{
+    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader, cookie, variables,
+};
+use tidegate_proto::{Affinity, StickyCookie};
+
+/// Keeps related requests on one instance, for as long as that has room. Use `cookie` or `hashBy`; with neither, the
+/// default cookie is used.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Config {
+    /// A cookie, which the gateway gives to each client that lacks it.
+    pub cookie: Option<Cookie>,
+    /// A text with variables, such as `$remote_addr` or `$http_x_user`. Requests with the same value are related.
+    pub hash_by: Option<String>,
+}
+
+/// The cookie that identifies a client.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Cookie {
+    /// Its name.
+    pub name: String,
+    /// Its attributes, such as `Max-Age=3600` or `SameSite=Lax`. Over TLS, `Secure` is added.
+    pub attributes: Vec<String>,
+}
+
+/// The plugin type `affinity`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct AffinityType;
+
+/// Sets [`Context::affinity`].
+#[derive(Debug)]
+pub struct SessionAffinity(pub Affinity);
+
+impl Default for Cookie {
+    fn default() -> Self {
+        Self { name: "tidegate-affinity".into(), attributes: vec!["Path=/".into(), "HttpOnly".into()] }
+    }
+}
+
+impl PluginType for AffinityType {
+    const NAME: &str = "affinity";
+    const PHASE: Phase = Phase::Transform;
+    type Config = Config;
+
+    fn validate(&self, config: &Config) -> Result<(), ConfigError> {
+        match (&config.cookie, &config.hash_by) {
+            (Some(_), Some(_)) => {
+                Err(ConfigError::new("hashBy", "it cannot be used with cookie", "remove one of them"))
+            }
+            (Some(cookie), None) => cookie.validate(),
+            (None, Some(text)) if !text.contains('$') => {
+                let cause = "with no variable, every request would go to one instance";
+                Err(ConfigError::new("hashBy", cause, "use one such as $remote_addr"))
+            }
+            (None, Some(text)) => check_variables("hashBy", text),
+            (None, None) => Ok(()),
+        }
+    }
+
+    fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
+        if let Some(text) = config.hash_by {
+            return Ok(Box::new(SessionAffinity(Affinity::Hash(text))));
+        }
+        let Cookie { name, attributes } = config.cookie.unwrap_or_default();
+        let attributes = attributes.iter().flat_map(|attribute| ["; ", attribute]).collect();
+        Ok(Box::new(SessionAffinity(Affinity::Cookie(StickyCookie { name, attributes }))))
+    }
+}
+
+impl Plugin for SessionAffinity {
+    fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        let key = match &self.0 {
+            Affinity::Hash(text) => hash(variables::expand(text, request, &context.origin).as_bytes()),
+            Affinity::Cookie(sticky) => match cookie(request, &sticky.name) {
+                Some(value) => hash(value),
+                None => hash(set_new_cookie(sticky, context).as_bytes()),
+            },
+        };
+        context.affinity = Some(key);
+        Ok(())
+    }
+}
+
+impl Cookie {
+    fn validate(&self) -> Result<(), ConfigError> {
+        // The names of cookies and of headers have the same grammar.
+        if HeaderName::try_from(&self.name).is_err() {
+            let cause = format!("{:?} cannot be the name of a cookie", self.name);
+            return Err(ConfigError::new("cookie.name", cause, "use letters, digits and hyphens"));
+        }
+        for (index, attribute) in self.attributes.iter().enumerate() {
+            if attribute.is_empty() || attribute.contains(';') || attribute.contains(char::is_control) {
+                let (field, cause) = (format!("cookie.attributes[{index}]"), "it is not one attribute");
+                return Err(ConfigError::new(field, cause, "list one in each item, such as Max-Age=3600"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds a cookie with a random value to the response, and returns the value.
+fn set_new_cookie(StickyCookie { name, attributes }: &StickyCookie, context: &mut Context) -> String {
+    let value = format!("{:016x}", rand::random::<u64>());
+    let secure = if context.origin.secure && !attributes.contains("; Secure") { "; Secure" } else { "" };
+    if let Ok(line) = format!("{name}={value}{attributes}{secure}").parse() {
+        context.reply_headers.push((SET_COOKIE, line));
+    }
+    value
+}
+
+/// FNV-1a. Unlike the standard library's hash, it is the same in every gateway of every release.
+fn hash(key: &[u8]) -> u32 {
+    key.iter().fold(0x811c_9dc5, |sum, byte| (sum ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tidegate_plugin::{Registry, Services};
+
+    use super::*;
+
+    #[test]
+    fn a_client_that_returns_its_cookie_keeps_its_key() {
+        let registry = Registry::default().register(AffinityType);
+        let plugin = registry.build_standalone("affinity", "id", &json!({}), &Services::default()).unwrap();
+        let mut request = RequestHeader::build("GET", b"/", None).unwrap();
+        let (mut first, mut second) = (Context::default(), Context::default());
+        plugin.on_request(&request, &mut first).unwrap();
+        let (cookie, attributes) = first.reply_headers[0].1.to_str().unwrap().split_once("; ").unwrap();
+        assert_eq!(attributes, "Path=/; HttpOnly");
+        request.insert_header("cookie", cookie).unwrap();
+        plugin.on_request(&request, &mut second).unwrap();
+        assert_eq!((second.affinity, second.reply_headers.len()), (first.affinity, 0));
+    }
+
+    #[test]
+    fn a_fault_is_named_by_its_field() {
+        let registry = Registry::default().register(AffinityType);
+        for (config, field) in [
+            (json!({"hashBy": "remote_addr"}), "hashBy"),
+            (json!({"cookie": {"name": "a=b"}}), "cookie.name"),
+            (json!({"cookie": {"attributes": ["Path=/; Secure"]}}), "cookie.attributes[0]"),
+        ] {
+            assert_eq!(registry.get("affinity").unwrap().validate(&config).unwrap_err().field, field);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The built-in plugin types, and the translation of the protocol's filters into them.
+
+#[cfg(test)]
+mod tests;
+mod translate;
+
+use tidegate_plugin::Registry;
+
+pub use translate::{compression, to_spec};
+
+/// A registry with every built-in type. Each call returns types with state of their own, so call it once.
+pub fn registry() -> Registry {
+    Registry::default()
+        .register(tidegate_affinity::AffinityType::default())
+        .register(tidegate_basic_auth::BasicAuthType::default())
+        .register(tidegate_body_limit::BodyLimitType::default())
+        .register(tidegate_compression::CompressionType::default())
+        .register(tidegate_cors::CorsType::default())
+        .register(tidegate_deny_all::DenyAllType::default())
+        .register(tidegate_forward_auth::ForwardAuthType::default())
+        .register(tidegate_headers::HeadersType::default())
+        .register(tidegate_mirror::MirrorType::default())
+        .register(tidegate_rate_limit::RateLimitType::default())
+        .register(tidegate_redirect::RedirectType::default())
+        .register(tidegate_source_ranges::SourceRangesType::default())
+        .register(tidegate_url_rewrite::RewriteType::default())
+}

@@ -1,0 +1,151 @@
+//! The released names, which behave as they did.
+//!
+//! Their constructors take no registry, yet all their plugins must share one set of buckets, one hashing thread and
+//! one HTTP client. So this file alone keeps those in statics. Tidegate itself does not use it.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use tidegate_plugin::{Check, Context, Plugin, Refusal, Registry, RequestHeader, Services};
+use tidegate_proto::{BasicAuth, Filter, ForwardAuth, RateLimit, RouteId, Sources, Unusable};
+use tidegate_rate_limit::{Buckets, RATE_LIMITED};
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(tidegate_builtin::registry);
+static SERVICES: LazyLock<Services> = LazyLock::new(|| Services::standalone(usize::MAX));
+static BUCKETS: LazyLock<Buckets> = LazyLock::new(Buckets::default);
+
+/// Refuses everyone.
+#[deprecated(note = "use `tidegate_deny_all::DenyAll`")]
+#[derive(Debug)]
+pub struct Closed(pub Unusable);
+
+/// Refuses by the client's address.
+#[deprecated(note = "use `tidegate_source_ranges::SourceRanges`")]
+#[derive(Debug)]
+pub struct SourceRanges(pub Sources);
+
+/// Refuses a body that is announced as too long.
+#[deprecated(note = "use `tidegate_body_limit::BodyLimit`")]
+#[derive(Debug)]
+pub struct BodyLimit(pub u64);
+
+/// Refuses a client that is more than its burst ahead of its rate.
+#[deprecated(note = "use `tidegate_rate_limit::RateLimitType`")]
+#[derive(Debug)]
+pub struct Throttle(pub RateLimit);
+
+/// Admits the users whose password is right.
+#[deprecated(note = "use `tidegate_basic_auth::BasicAuthType`")]
+pub struct Passwords(pub(crate) Option<Box<dyn Plugin>>);
+
+/// Admits the requests that an auth server answers with 2xx.
+#[deprecated(note = "use `tidegate_forward_auth::ForwardAuthType`")]
+pub struct Doorman(Box<dyn Plugin>, pub(crate) Vec<std::sync::Arc<tokio::sync::Semaphore>>);
+
+impl Plugin for Closed {
+    fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        tidegate_deny_all::DenyAll(self.0).on_request(request, context)
+    }
+}
+
+impl Plugin for SourceRanges {
+    fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        tidegate_source_ranges::SourceRanges(self.0.clone()).on_request(request, context)
+    }
+}
+
+impl Plugin for BodyLimit {
+    fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        tidegate_body_limit::BodyLimit(self.0).on_request(request, context)
+    }
+}
+
+impl Plugin for Throttle {
+    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        if BUCKETS.admit(&self.0, context.origin.client) {
+            return Ok(());
+        }
+        Err(Refusal { retry_after: Some(self.0.interval), ..RATE_LIMITED })
+    }
+}
+
+impl From<&BasicAuth> for Passwords {
+    fn from(auth: &BasicAuth) -> Self {
+        Self(build(&Filter::BasicAuth(auth.clone()), &new_route()))
+    }
+}
+
+impl Plugin for Passwords {
+    fn check(&self, request: &RequestHeader, context: &Context) -> Option<Check> {
+        match &self.0 {
+            Some(plugin) => plugin.check(request, context),
+            None => Some(Box::pin(async { Err(Refusal::unusable(Unusable::Invalid)) })),
+        }
+    }
+}
+
+impl Doorman {
+    /// `None` if the method or a header's name is not valid.
+    pub fn new(terms: &ForwardAuth) -> Option<Self> {
+        build(&Filter::ForwardAuth(terms.clone()), &new_route()).map(|plugin| Self(plugin, Vec::new()))
+    }
+}
+
+impl Plugin for Doorman {
+    fn check(&self, request: &RequestHeader, context: &Context) -> Option<Check> {
+        let (check, limits) = (self.0.check(request, context)?, self.1.clone());
+        Some(Box::pin(async move {
+            let mut permits = Vec::new();
+            for limit in &limits {
+                permits.push(limit.acquire().await);
+            }
+            check.await
+        }))
+    }
+
+    fn on_forward(&self, request: &mut RequestHeader, context: &Context) {
+        self.0.on_forward(request, context);
+    }
+}
+
+impl fmt::Debug for Doorman {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Doorman").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn build(filter: &Filter, route: &RouteId) -> Option<Box<dyn Plugin>> {
+    REGISTRY.build(&tidegate_builtin::to_spec(filter), route, [].into(), &SERVICES).ok()
+}
+
+/// A route that no other plugin has, so that each gets its own turn at the hashing thread.
+pub(crate) fn new_route() -> RouteId {
+    RouteId::new(rand::random::<u128>().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tidegate_proto::Private;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_released_plugins_decide_in_the_released_hooks() {
+        let (mut request, mut context) =
+            (RequestHeader::build("GET", b"/", None).unwrap(), Context::default());
+        let limit =
+            RateLimit { zone: "zone".into(), interval: Duration::from_secs(3600), burst: 0, exempt: vec![] };
+        assert!(Throttle(limit.clone()).on_request(&request, &mut context).is_ok());
+        assert_eq!(Throttle(limit).on_request(&request, &mut context).unwrap_err().status, 503);
+
+        let users = vec![("ann".into(), Private("{SHA}VFjOsO2TUxJmxdSDh1JHautPX5U=".into()))];
+        let passwords = Passwords::from(&BasicAuth { realm: String::new(), users });
+        assert_eq!(passwords.check(&request, &context).unwrap().await.unwrap_err().status, 401);
+        request.insert_header("authorization", "Basic YW5uOmEgdGlkZSBvZiB0d2VudHkgbGV0dGVycw==").unwrap();
+        assert!(passwords.check(&request, &context).unwrap().await.is_ok());
+
+        assert!(Doorman::new(&ForwardAuth { method: "a b".into(), ..ForwardAuth::default() }).is_none());
+    }
+}

@@ -1,0 +1,163 @@
+//! The `headers` plugin, which removes, sets and adds headers of requests and responses.
+
+mod edits;
+
+use http::HeaderValue;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidegate_plugin::config::check_header_name;
+use tidegate_plugin::{
+    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, RequestHeader, ResponseHeader,
+};
+use tidegate_proto::HeaderEdits;
+
+pub use edits::{RequestHeaders, ResponseHeaders};
+
+/// Whoever could edit these could make one message pass for two.
+const FRAMING_HEADERS: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
+
+/// Removes, sets and adds headers, in that order.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// Edits of the request that the app gets. A header that is set or removed is also removed in spellings such as
+    /// `X_User`, which some apps cannot tell from `X-User`.
+    pub request: Option<HeaderModifier>,
+    /// Edits of the response that the client gets, be it the app's or the gateway's.
+    pub response: Option<HeaderModifier>,
+}
+
+/// Edits of one message's headers.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HeaderModifier {
+    /// The names of the headers to remove.
+    pub remove: Vec<String>,
+    /// Headers that replace any of the same name.
+    pub set: Vec<Header>,
+    /// Headers that are added beside any of the same name.
+    pub add: Vec<Header>,
+}
+
+/// One header.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Header {
+    /// Its name.
+    pub name: String,
+    /// Its value.
+    pub value: String,
+}
+
+/// The plugin type `headers`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct HeadersType;
+
+struct Headers {
+    request: Option<RequestHeaders>,
+    response: Option<ResponseHeaders>,
+}
+
+impl PluginType for HeadersType {
+    const NAME: &str = "headers";
+    const PHASE: Phase = Phase::Transform;
+    type Config = Config;
+
+    fn validate(&self, config: &Config) -> Result<(), ConfigError> {
+        if config.request.is_none() && config.response.is_none() {
+            return Err(ConfigError::new("", "it edits nothing", "add request or response"));
+        }
+        for (field, modifier) in [("request", &config.request), ("response", &config.response)] {
+            if let Some(modifier) = modifier {
+                modifier.validate(field)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
+        Ok(Box::new(Headers {
+            request: config.request.map(|modifier| RequestHeaders::from(&modifier.into_edits())),
+            response: config.response.map(|modifier| ResponseHeaders::from(&modifier.into_edits())),
+        }))
+    }
+}
+
+impl Plugin for Headers {
+    fn on_forward(&self, request: &mut RequestHeader, context: &Context) {
+        if let Some(edits) = &self.request {
+            edits.on_forward(request, context);
+        }
+    }
+
+    fn on_response(&self, response: &mut ResponseHeader, context: &Context) {
+        if let Some(edits) = &self.response {
+            edits.on_response(response, context);
+        }
+    }
+}
+
+impl HeaderModifier {
+    fn validate(&self, field: &str) -> Result<(), ConfigError> {
+        for (index, name) in self.remove.iter().enumerate() {
+            check_editable(&format!("{field}.remove[{index}]"), name)?;
+        }
+        for (list, headers) in [("set", &self.set), ("add", &self.add)] {
+            for (index, header) in headers.iter().enumerate() {
+                let field = format!("{field}.{list}[{index}]");
+                check_editable(&format!("{field}.name"), &header.name)?;
+                if HeaderValue::try_from(&header.value).is_err() {
+                    let field = format!("{field}.value");
+                    return Err(ConfigError::new(
+                        field,
+                        "it has a control character",
+                        "use one line of text",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn into_edits(self) -> HeaderEdits {
+        let pairs =
+            |headers: Vec<Header>| headers.into_iter().map(|header| (header.name, header.value)).collect();
+        HeaderEdits { remove: self.remove, set: pairs(self.set), add: pairs(self.add) }
+    }
+}
+
+fn check_editable(field: &str, name: &str) -> Result<(), ConfigError> {
+    check_header_name(field, name)?;
+    if FRAMING_HEADERS.iter().any(|framing| framing.eq_ignore_ascii_case(name)) {
+        return Err(ConfigError::new(field, format!("only the gateway may edit {name}"), "remove this edit"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tidegate_plugin::Registry;
+
+    use super::*;
+
+    #[test]
+    fn framing_headers_and_line_breaks_are_refused() {
+        let registry = Registry::default().register(HeadersType);
+        for (config, field) in [
+            (json!({"request": {"remove": ["a", "Content-Length"]}}), "request.remove[1]"),
+            (
+                json!({"response": {"set": [{"name": "Transfer-Encoding", "value": "x"}]}}),
+                "response.set[0].name",
+            ),
+            (json!({"request": {"add": [{"name": "a", "value": "b\r\nc: d"}]}}), "request.add[0].value"),
+            (json!({}), ""),
+        ] {
+            assert_eq!(registry.get("headers").unwrap().validate(&config).unwrap_err().field, field);
+        }
+    }
+}
