@@ -133,7 +133,12 @@ impl Builder<'_> {
                 return Err(self.error(position, format!("the key {key:?} appears twice"), fix));
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
+        // A key that is written out wins over a merged one, and an earlier merge over a later one.
+        for entry in merged {
+            if keys.insert(entry.key.clone()) {
+                entries.push(entry);
+            }
+        }
         Ok(Content::Map(entries))
     }
 

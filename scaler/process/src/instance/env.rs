@@ -57,7 +57,9 @@ pub(crate) fn build(container: &Container, reserved: &Values, scope: &Scope) -> 
             Some(source) => scope.value(source)?,
             None => Some(expand(var.value.as_deref().unwrap_or_default(), &env)),
         };
-        env.extend(value.map(|value| (var.name.clone(), value)));
+        if let Some(value) = value {
+            env.insert(var.name.clone(), value);
+        }
     }
     Ok(env)
 }

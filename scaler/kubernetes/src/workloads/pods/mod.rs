@@ -49,7 +49,7 @@ pub(super) struct PodSnapshot {
     scheduled: bool,
     running: bool,
     ready: bool,
-    /// Its Ready condition has changed since it started, so it was True once.
+    /// The Ready condition changed after the pod started, so it must have been True at some time.
     lost_readiness: bool,
     readiness_changed: Option<Timestamp>,
     terminating: bool,
