@@ -103,6 +103,12 @@ proptest! {
     }
 
     #[test]
+    fn tenths_of_an_hour_are_whole_seconds_however_long_the_duration(tenths in 0..25_000_000_u64) {
+        let text = format!("{}.{}h", tenths / 10, tenths % 10);
+        prop_assert_eq!(duration::parse(&text), Some(Duration::from_secs(tenths * 360)));
+    }
+
+    #[test]
     fn any_text_is_refused_or_gives_a_duration_that_can_be_formatted(text in "([0-9]{1,24}|[-+.eé ]|[nuµm]?s|[mh]){0,6}") {
         if let Some(parsed) = duration::parse(&text) {
             prop_assert!(duration::parse(&duration::format(parsed)).is_some());
