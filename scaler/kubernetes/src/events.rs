@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
-use kube::runtime::events::{Event, EventType, Recorder, Reporter};
-use tidegate_core::Notice;
+use kube::runtime::events::{Event as KubeEvent, EventType, Recorder, Reporter};
+use tidegate_core::Event;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
@@ -50,7 +50,8 @@ impl Publisher {
         *last_used = now;
 
         let type_ = if warning { EventType::Warning } else { EventType::Normal };
-        let event = Event { type_, reason, note: Some(message), action: "Reconcile".into(), secondary: None };
+        let event =
+            KubeEvent { type_, reason, note: Some(message), action: "Reconcile".into(), secondary: None };
         if let Ok(Err(error)) = timeout(PUBLISH_TIMEOUT, recorder.publish(&event, about)).await {
             tracing::debug!(%error, "could not publish an Event");
         }
@@ -59,9 +60,9 @@ impl Publisher {
 
 /// Logs and publishes the engine's events. It sends one at a time, so that Events never crowd out more important
 /// writes.
-pub(crate) async fn publish(client: Client, pod: String, mut notices: mpsc::UnboundedReceiver<Notice>) {
+pub(crate) async fn publish(client: Client, pod: String, mut notices: mpsc::UnboundedReceiver<Event>) {
     let mut publisher = Publisher::new(client, pod);
-    while let Some(Notice { about, warning, reason, message }) = notices.recv().await {
+    while let Some(Event { about, warning, reason, message }) = notices.recv().await {
         let (kind, object) = (about.kind(), about.key());
         if warning {
             tracing::warn!(%kind, %object, reason, detail = message);

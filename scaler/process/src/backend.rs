@@ -148,7 +148,7 @@ impl ProcessBackend {
                 }
                 _ = folders_due.tick(), if self.secrets.has_folders() => self.publish_secrets(),
                 Some(event) = self.events.recv() => self.supervisor.on_status_update(event),
-                Some(notice) = self.scaler.notices.recv() => status_log::log_event(notice),
+                Some(event) = self.scaler.notices.recv() => status_log::log_event(event),
                 Some(input) = self.edits.recv() => if let Err(refusal) = self.apply(&input).await {
                     error!("the edit is refused, and the last good state serves:\n{refusal}");
                 },

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tidegate_api::{ConditionStatus, Kind, Object, STOPPED, Status, TrafficTarget};
-use tidegate_core::Notice;
+use tidegate_core::Event;
 use tracing::{debug, info, warn};
 
 use crate::output::headline;
@@ -73,7 +73,7 @@ impl StatusLogger {
     }
 }
 
-pub(crate) fn log_event(Notice { about, warning, reason, message }: Notice) {
+pub(crate) fn log_event(Event { about, warning, reason, message }: Event) {
     let line = format!("{} {}: {} ({reason})", about.kind(), about.key(), headline(&message));
     if warning {
         warn!("{line}");

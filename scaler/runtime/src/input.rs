@@ -1,7 +1,7 @@
 //! The messages that the back end and the connections send to the scaler's loop.
 
 use tidegate_core::overview::{Overview, Query};
-use tidegate_core::{Bulletin, Directive, GatewayId, Message, Observation};
+use tidegate_core::{GatewayId, Message, Observation, PeerReport, SlotGrant};
 use tidegate_proto::Update;
 use tokio::sync::{mpsc, oneshot};
 
@@ -21,6 +21,6 @@ pub(crate) enum Input {
 #[derive(Debug)]
 pub(crate) enum Peer {
     Gateway(mpsc::Sender<Update>),
-    Leader(mpsc::Sender<Bulletin>),
-    Follower(GatewayId, mpsc::Sender<Directive>),
+    Leader(mpsc::Sender<PeerReport>),
+    Follower(GatewayId, mpsc::Sender<SlotGrant>),
 }

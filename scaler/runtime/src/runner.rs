@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Source};
 
 use tidegate_core::{
-    Bulletin, Directive, Engine, GatewayId, Message, Notice, Observation, Output, QuorumChange, Write,
+    Engine, Event, GatewayId, Message, Observation, Output, PeerReport, QuorumChange, SlotGrant, Write,
 };
 use tidegate_proto::Update;
 use tokio::sync::{mpsc, watch};
@@ -63,7 +63,7 @@ pub struct BackendChannels {
     /// The Secrets and ConfigMaps that the back end must observe. Each message is the whole set.
     pub sources: mpsc::UnboundedReceiver<BTreeSet<Source>>,
     /// The events that the back end must show to users.
-    pub notices: mpsc::UnboundedReceiver<Notice>,
+    pub notices: mpsc::UnboundedReceiver<Event>,
 }
 
 /// Passes observations to the scaler, in order and without waiting.
@@ -86,10 +86,10 @@ pub struct Scaler {
     inputs: mpsc::UnboundedReceiver<Input>,
     writes: mpsc::UnboundedSender<Write>,
     sources: mpsc::UnboundedSender<BTreeSet<Source>>,
-    notices: mpsc::UnboundedSender<Notice>,
+    notices: mpsc::UnboundedSender<Event>,
     gateway: Option<mpsc::Sender<Update>>,
-    leader: Option<mpsc::Sender<Bulletin>>,
-    followers: BTreeMap<GatewayId, mpsc::Sender<Directive>>,
+    leader: Option<mpsc::Sender<PeerReport>>,
+    followers: BTreeMap<GatewayId, mpsc::Sender<SlotGrant>>,
     quorum_change: watch::Sender<Option<QuorumChange>>,
     is_interim_leader: bool,
 }
@@ -218,7 +218,7 @@ impl Scaler {
             tracing::warn!("the settings name a certificate that cannot be used: {problem}");
         }
         for event in output.notices {
-            if event.reason == Notice::WRONG_VICTIM {
+            if event.reason == Event::WRONG_VICTIM {
                 METRICS.wrong_victims.inc();
             }
             let _ = self.notices.send(event);

@@ -36,7 +36,9 @@ impl ClusterClient {
             let objects = empty_if_optional(kind, listed.map(|list| list.items))?
                 .into_iter()
                 .map(|object| object.metadata);
-            uids.extend(objects.filter(|meta| AppKind::of(kind, meta).is_some()).filter_map(|meta| meta.uid));
+            uids.extend(
+                objects.filter(|meta| AppKind::from_meta(kind, meta).is_some()).filter_map(|meta| meta.uid),
+            );
         }
         let why = match self.ask_scalers(&uids, system).await {
             Ok(overview) => return Ok((overview, None)),
@@ -52,7 +54,7 @@ impl ClusterClient {
             );
         }
         let warnings = Vec::from_iter(self.settings_refusal(system).await);
-        Ok((Overview { warnings, ..Overview::of_objects(objects, Timestamp::now()) }, Some(why)))
+        Ok((Overview { warnings, ..Overview::from_objects(objects, Timestamp::now()) }, Some(why)))
     }
 
     /// Checks the settings directly, if the user may read them. Invalid settings are a likely reason why the scalers

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time};
 use tidegate_api::scaled::ScaleTarget;
 use tidegate_api::{keys, selects};
-use tidegate_core::{Fault, FaultKind, Foreign, Scale, Workload};
+use tidegate_core::{ExistingWorkload, Fault, FaultKind, Scale, Workload};
 use tidegate_proto::EndpointId;
 
 use crate::workloads::actions::scale_version;
@@ -45,7 +45,7 @@ struct Target {
     version: String,
     selector: LabelSelector,
     belongs_to_revision: bool,
-    foreign: Foreign,
+    foreign: ExistingWorkload,
 }
 
 impl NamespaceState {
@@ -186,7 +186,7 @@ impl NamespaceState {
             scale: Some(Scale { replicas: target.replicas, version }),
             // The port is 0, because each route supplies its own.
             instances: pods.map(|(_, pod)| pod.instance(0)).collect(),
-            foreign: Some(Box::new(Foreign {
+            foreign: Some(Box::new(ExistingWorkload {
                 is_ordered: named.is_stateful,
                 is_autoscaled,
                 ..target.foreign.clone()
@@ -218,7 +218,7 @@ impl Target {
             version: scale_version(meta),
             selector,
             belongs_to_revision: keys::label(meta, keys::REVISION).is_some(),
-            foreign: Foreign { other_writer, ports: ports.collect(), ..Foreign::default() },
+            foreign: ExistingWorkload { other_writer, ports: ports.collect(), ..ExistingWorkload::default() },
         }
     }
 }
