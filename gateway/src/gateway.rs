@@ -8,10 +8,10 @@ use std::sync::Arc;
 use tidegate_proto::Listener;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::follow::{self, FollowError};
-use crate::metrics;
-use crate::server::{Port, Server, descriptors};
-use crate::shared::Shared;
+use crate::control_client::{self, FollowError};
+use crate::listener::{Port, Server, descriptors};
+use crate::router::live_config::Shared;
+use crate::telemetry::metrics;
 
 /// What a gateway needs before its scaler speaks.
 #[derive(Clone, Debug)]
@@ -117,7 +117,7 @@ impl Gateway {
     /// Applies one scaler connection's updates and sends it reports, until the scaler closes it.
     /// Follow one connection at a time.
     pub async fn follow(&self, stream: impl AsyncRead + AsyncWrite) -> Result<(), FollowError> {
-        follow::follow(&self.shared, stream).await
+        control_client::follow(&self.shared, stream).await
     }
 
     /// Whether it has had its first table.

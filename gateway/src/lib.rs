@@ -3,18 +3,16 @@
 //! [`Gateway`] serves from worker threads of its own. It knows only what a scaler tells it through
 //! [`Gateway::follow`], and goes on serving from that while the scaler is away.
 
-mod backend;
-mod certificates;
-mod directory;
-mod follow;
+mod control_client;
+mod file_limits;
 mod gateway;
-mod metrics;
-mod plugins;
-mod proxy;
-mod server;
-mod shared;
-mod table;
-mod traces;
+mod host;
+mod http;
+mod listener;
+mod pipeline;
+mod router;
+mod telemetry;
+mod upstream;
 
-pub use follow::FollowError;
+pub use control_client::FollowError;
 pub use gateway::{Config, Error, Gateway};

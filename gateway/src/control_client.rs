@@ -1,0 +1,100 @@
+//! One connection to the scaler: updates in, reports out.
+
+use std::io;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tidegate_activator::Activator;
+use tidegate_proto::{Decoder, MAX_MESSAGE_BYTES, Report};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+
+use crate::router::live_config::Shared;
+use crate::telemetry::metrics;
+
+/// The least time between reports, so that a busy queue cannot flood the scaler.
+const REPORT_GAP: Duration = Duration::from_millis(2);
+
+/// Why a connection to the scaler ended early. The gateway keeps its last table.
+#[derive(Debug, thiserror::Error)]
+pub enum FollowError {
+    /// The connection broke.
+    #[error("lost the connection to the scaler: {0}")]
+    Connection(io::Error),
+    /// An update was over the limit.
+    #[error("the scaler sent an update of more than {MAX_MESSAGE_BYTES} bytes")]
+    TooLong,
+    /// A message was not what this release expects.
+    #[error("cannot understand the scaler: {0}; run the gateway and the scaler from the same release")]
+    Message(serde_json::Error),
+    /// The pieces of an update do not fit together.
+    #[error("cannot understand the scaler: {0}; please report this")]
+    MissingText(tidegate_proto::MissingText),
+}
+
+pub(crate) async fn follow(shared: &Shared, stream: impl AsyncRead + AsyncWrite) -> Result<(), FollowError> {
+    let (updates, reports) = tokio::io::split(stream);
+    let (applied_sender, applied) = watch::channel(0);
+    let _connected = metrics::scaler_connected();
+    // Neither direction may wait for the other, or two full buffers would stop both sides.
+    tokio::select! {
+        ended = apply_updates(shared, updates, &applied_sender) => ended,
+        ended = send_reports(&shared.activator, reports, applied) => ended,
+    }
+}
+
+async fn apply_updates(
+    shared: &Shared,
+    stream: impl AsyncRead + Unpin,
+    applied: &watch::Sender<u64>,
+) -> Result<(), FollowError> {
+    let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    let mut decoder = Decoder::default();
+    while let Some(line) = lines.next().await {
+        let line = line.map_err(|error| match error {
+            LinesCodecError::MaxLineLengthExceeded => FollowError::TooLong,
+            LinesCodecError::Io(error) => FollowError::Connection(error),
+        })?;
+        let piece = serde_json::from_str(&line).map_err(FollowError::Message)?;
+        let Some(update) = decoder.push(piece).map_err(FollowError::MissingText)? else { continue };
+        let version = update.version;
+        shared.apply(update);
+        applied.send_replace(version);
+    }
+    Ok(())
+}
+
+async fn send_reports(
+    activator: &Activator,
+    mut stream: impl AsyncWrite + Unpin,
+    mut applied: watch::Receiver<u64>,
+) -> Result<(), FollowError> {
+    applied.changed().await.ok();
+    // Load from before this connection belongs to no second that it reports.
+    let mut load_since = activator.now().clock;
+    activator.report(Some(Duration::ZERO));
+    loop {
+        let clock = activator.now().clock;
+        let regular = clock.as_secs() > load_since.as_secs();
+        let report = Report {
+            applied: *applied.borrow_and_update(),
+            clock,
+            second: regular.then(|| clock.as_secs() - 1),
+            pools: activator.report(regular.then_some(load_since)),
+        };
+        if regular {
+            load_since = clock;
+        }
+        let mut line = serde_json::to_vec(&report).map_err(FollowError::Message)?;
+        line.push(b'\n');
+        stream.write_all(&line).await.and(stream.flush().await).map_err(FollowError::Connection)?;
+
+        activator.sleep_until(clock + REPORT_GAP).await;
+        tokio::select! {
+            () = activator.sleep_until(Duration::from_secs(load_since.as_secs() + 1)) => {}
+            () = activator.news() => {}
+            _ = applied.changed() => {}
+        }
+    }
+}

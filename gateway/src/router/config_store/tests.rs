@@ -1,0 +1,207 @@
+//! The table that updates produce, against a matcher that simply looks at every rule.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pingora_http::RequestHeader;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use tidegate_proto::{self as proto, Hold, Match, PathMatch, Pool, Route, Target, TextMatch, Timeouts};
+
+use super::*;
+
+const NAMES: &[&str] = &["a.test", "b.test", "x.a.test", "*.test", "*.a.test", "*"];
+const HOSTS: &[&str] = &["a.test", "x.a.test", "y.a.test", "z.y.a.test", "c.test", "test"];
+const PATHS: &[&str] = &["/", "/a", "/a/", "/ab", "/a/b", "/b"];
+const HEADERS: &[(&str, &str)] = &[("Tag", "blue"), ("Tag", "green"), ("other", "blue")];
+const LISTENERS: &[Listener] = &[Listener::Public, Listener::Internal, Listener::Own(1)];
+
+struct Fixture {
+    directory: ConfigStore,
+    table: ArcSwap<Table>,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        Self { directory: ConfigStore::new(Activator::new()), table: ArcSwap::default() }
+    }
+
+    fn apply(&mut self, update: Update) {
+        self.directory.apply(update, &self.table);
+    }
+
+    fn set_route(&mut self, route: Option<Route>) {
+        self.apply(Update { routes: [(RouteId::new("route"), route)].into(), ..Update::default() });
+    }
+
+    fn set_pool(&mut self, name: &str, pool: Option<Pool>) {
+        self.apply(Update { pools: [(PoolId::new(name), pool)].into(), ..Update::default() });
+    }
+
+    fn find(
+        &self,
+        listener: Listener,
+        host: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+    ) -> Option<Arc<Rule>> {
+        let mut request = RequestHeader::build("GET", format!("{path}?q=/a").as_bytes(), None).unwrap();
+        for (name, value) in headers {
+            request.append_header(name.to_uppercase(), *value).unwrap();
+        }
+        self.table.load().find(listener, host, &request).cloned()
+    }
+}
+
+fn rule(when: Match, pool: &str) -> proto::Rule {
+    proto::Rule { when, split: vec![Target { pool: PoolId::new(pool), weight: 1 }], ..proto::Rule::default() }
+}
+
+fn route(rules: Vec<proto::Rule>) -> Route {
+    Route {
+        hosts: vec![VirtualHost { listener: Listener::Public, names: vec!["a.test".into()], rules }],
+        ..Route::default()
+    }
+}
+
+fn pool() -> Pool {
+    Pool {
+        labels: Default::default(),
+        protocol: Default::default(),
+        timeouts: Timeouts { total: Duration::MAX, response_start: None, idle: None },
+        hold: Hold { max_held: 1, timeout: Duration::MAX },
+        state: Default::default(),
+        endpoints: Vec::new(),
+        starting: 0,
+        contended: false,
+        broken: None,
+    }
+}
+
+fn updates() -> impl Strategy<Value = Update> {
+    let path = prop::option::of(prop_oneof![
+        select(PATHS).prop_map(|path| PathMatch::Exact(path.into())),
+        select(PATHS).prop_map(|path| PathMatch::Prefix(path.into())),
+    ]);
+    let exactly = |(name, value): (&str, &str)| (name.to_owned(), TextMatch::Exact(value.into()));
+    let headers = prop::collection::vec(select(HEADERS).prop_map(exactly), 0..3);
+    let query = prop::collection::vec(select(&[("q", "/a"), ("q", "/b")]).prop_map(exactly), 0..2);
+    let method = prop::option::weighted(0.3, select(&["GET", "PUT"]).prop_map(String::from));
+    let rule = (path, method, headers, query, 0..1000).prop_map(|(path, method, headers, query, pool)| {
+        rule(Match { path, method, headers, query, section: None }, &format!("pool-{pool}"))
+    });
+    let names = prop::collection::vec(select(NAMES).prop_map(String::from), 0..3);
+    let host = (select(LISTENERS), names, prop::collection::vec(rule, 0..4))
+        .prop_map(|(listener, names, rules)| VirtualHost { listener, names, rules });
+    let route = (prop::collection::vec(host, 0..4), 0..2_i64);
+    let route = prop::option::weighted(
+        0.8,
+        route.prop_map(|(hosts, created)| Route { hosts, created, ..Route::default() }),
+    );
+    let routes = prop::collection::btree_map(select(&["x", "y", "z"]).prop_map(RouteId::new), route, 0..3);
+    (routes, prop::bool::weighted(0.15)).prop_map(|(routes, complete)| Update {
+        routes,
+        complete,
+        ..Update::default()
+    })
+}
+
+/// How well a rule fits, or `None`. It compares paths segment by segment.
+fn naive_fit(when: &Match, path: &str, headers: &[(&str, &str)]) -> Option<impl Ord + Copy + use<>> {
+    let segments =
+        |path: &str| path.split('/').filter(|part| !part.is_empty()).map(String::from).collect::<Vec<_>>();
+    let (exact, depth) = match &when.path {
+        None => (false, 0),
+        Some(PathMatch::Exact(exact)) => (exact == path).then_some((true, 0))?,
+        Some(PathMatch::Prefix(prefix)) => {
+            segments(path).starts_with(&segments(prefix)).then_some((false, segments(prefix).len() + 1))?
+        }
+        Some(other) => unreachable!("{other:?}"),
+    };
+    let all_among = |wanted: &[(String, TextMatch)], sent: &[(&str, &str)]| {
+        wanted.iter().all(|(name, value)| {
+            sent.iter().any(|it| it.0 == name && TextMatch::Exact(it.1.into()) == *value)
+        })
+    };
+    let fits = all_among(&when.headers, headers)
+        && all_among(&when.query, &[("q", "/a")])
+        && when.method.iter().all(|it| it == "GET");
+    fits.then_some((exact, depth, when.method.is_some(), when.headers.len(), when.query.len()))
+}
+
+/// How many of a host's labels a name spells out, if it covers the host. An exact name counts for one more.
+fn naive_closeness(listener: Listener, name: &str, host: &str) -> Option<usize> {
+    let [name, host] = [name, host].map(|text| text.rsplit('.').collect::<Vec<_>>());
+    let Some((&"*", fixed)) = name.split_last() else { return (name == host).then_some(name.len() + 1) };
+    let spare = host.strip_prefix(fixed)?.len();
+    (fixed.is_empty() || spare == 1 || spare > 1 && matches!(listener, Listener::Own(_)))
+        .then_some(fixed.len())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_series_of_updates_matches_like_a_naive_search(
+        updates in prop::collection::vec(updates(), 1..6),
+        headers in prop::collection::vec(select(HEADERS), 0..3),
+    ) {
+        let (mut fixture, mut routes) = (Fixture::new(), BTreeMap::new());
+        for update in updates {
+            if update.complete {
+                routes.clear();
+            }
+            routes.extend(update.routes.clone());
+            fixture.apply(update);
+
+            let mut oldest_first: Vec<_> = routes.values().flatten().collect();
+            oldest_first.sort_by_key(|route| route.created);
+            let sites: Vec<_> = oldest_first.iter().flat_map(|route| &route.hosts).collect();
+            for (&listener, &host) in LISTENERS.iter().flat_map(|l| HOSTS.iter().map(move |host| (l, host))) {
+                let mut offered = Vec::new();
+                for site in sites.iter().filter(|site| site.listener == listener) {
+                    let covering = site.names.iter().filter_map(|name| naive_closeness(listener, name, host));
+                    offered.extend(covering.flat_map(|closeness| site.rules.iter().map(move |rule| (closeness, rule))));
+                }
+                let closest = offered.iter().map(|(closeness, _)| *closeness).max();
+                offered.retain(|(closeness, _)| Some(*closeness) == closest || matches!(listener, Listener::Own(_)));
+                for path in PATHS {
+                    let fits = offered.iter().filter_map(|&(closeness, rule)| Some(((closeness, naive_fit(&rule.when, path, &headers)?), rule)));
+                    let expected = fits.rev().max_by_key(|(fit, _)| *fit).map(|(_, rule)| rule);
+                    let found = fixture.find(listener, host, path, &headers);
+                    prop_assert_eq!(found.as_ref().map(|rule| &rule.source), expected, "{} {}", host, path);
+                }
+            }
+        }
+
+        fixture.apply(Update { complete: true, ..Update::default() });
+        let ConfigStore { routes, owners, backends, uses, vacant, .. } = &fixture.directory;
+        prop_assert_eq!(routes.len() + owners.len() + backends.len() + uses.len() + vacant.len(), 0);
+    }
+}
+
+#[test]
+fn a_rule_keeps_its_plugins_until_it_changes() {
+    let mut fixture = Fixture::new();
+    let main = rule(Match::default(), "one");
+    let other = rule(Match { path: Some(PathMatch::Exact("/other".into())), ..Match::default() }, "two");
+    let mut main_after = |rules| {
+        fixture.set_route(Some(route(rules)));
+        fixture.find(Listener::Public, "a.test", "/", &[]).unwrap()
+    };
+    let first = main_after(vec![main.clone()]);
+    assert!(Arc::ptr_eq(&first, &main_after(vec![other, main])));
+    assert!(!Arc::ptr_eq(&first, &main_after(vec![rule(Match::default(), "two")])));
+}
+
+#[test]
+fn a_rule_follows_its_pool_whenever_that_comes_and_goes() {
+    let mut fixture = Fixture::new();
+    fixture.set_route(Some(route(vec![rule(Match::default(), "one")])));
+    let rule = fixture.find(Listener::Public, "a.test", "/", &[]).unwrap();
+    for present in [true, false, true] {
+        fixture.set_pool("one", present.then(pool));
+        assert_eq!(rule.backends[0].metrics.load().is_some(), present);
+    }
+}

@@ -1,0 +1,111 @@
+//! A rule's conditions, ready to be tested.
+
+use std::sync::Arc;
+
+use pingora_http::RequestHeader;
+use tidegate_plugin::path;
+use tidegate_proto::{LazyPattern, Match, PathMatch, TextMatch};
+
+pub(crate) struct Matcher {
+    path: Option<Test>,
+    /// How the path counts against those of other rules.
+    path_rank: usize,
+    method: Option<String>,
+    headers: Vec<(String, Test)>,
+    query: Vec<(String, Test)>,
+    section: Option<String>,
+}
+
+enum Test {
+    Equals(String),
+    Segments(String),
+    Starts(String),
+    StartsAnyCase(String),
+    /// The scaler sends none that is not valid.
+    Pattern(Arc<LazyPattern>),
+}
+
+impl Matcher {
+    pub(crate) fn new(when: &Match) -> Self {
+        let (path, path_rank) = when.path.as_ref().map(Test::of_path).unzip();
+        let tests = |all: &[(String, TextMatch)]| {
+            all.iter().map(|(name, it)| (name.clone(), Test::of_text(it))).collect()
+        };
+        Self {
+            path,
+            path_rank: path_rank.unwrap_or(0),
+            method: when.method.clone(),
+            headers: tests(&when.headers),
+            query: tests(&when.query),
+            section: when.section.clone(),
+        }
+    }
+
+    /// `path` is the request's, in its plain form.
+    pub(crate) fn matches(&self, request: &RequestHeader, path: &str, section: Option<&str>) -> bool {
+        let has_header = |(name, test): &(String, Test)| {
+            request.headers.get_all(name).iter().any(|it| test.passes(it.as_bytes()))
+        };
+        let has_parameter = |(name, test): &(String, Test)| {
+            let mut sent = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+            sent.find(|(key, _)| key == name).is_some_and(|(_, value)| test.passes(value.as_bytes()))
+        };
+        self.section.as_deref() == section
+            && self.path.as_ref().is_none_or(|test| test.passes(path.as_bytes()))
+            && self.method.as_ref().is_none_or(|method| request.method == **method)
+            && self.headers.iter().all(has_header)
+            && self.query.iter().all(has_parameter)
+    }
+
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = Arc<LazyPattern>> {
+        let of_values = self.headers.iter().chain(&self.query).map(|(_, test)| test);
+        self.path.iter().chain(of_values).filter_map(|test| match test {
+            Test::Pattern(pattern) => Some(pattern.clone()),
+            _ => None,
+        })
+    }
+
+    /// The greater wins.
+    pub(crate) fn specificity(&self) -> (usize, bool, usize, usize) {
+        (self.path_rank, self.method.is_some(), self.headers.len(), self.query.len())
+    }
+}
+
+impl Test {
+    /// Any path ranks above none, which is how a default back end comes last.
+    fn of_path(path: &PathMatch) -> (Self, usize) {
+        match path {
+            PathMatch::Exact(whole) => (Self::Equals(path::plain(whole).into()), usize::MAX),
+            PathMatch::Prefix(prefix) => {
+                let prefix = path::plain(prefix).trim_end_matches('/').to_owned();
+                let rank = prefix.len().max(1);
+                (Self::Segments(prefix), rank)
+            }
+            PathMatch::Start(start) => (Self::Starts(path::plain(start).into()), start.len().max(1)),
+            PathMatch::Pattern(pattern, rank) => (Self::Pattern(Arc::new(LazyPattern::new(pattern))), *rank),
+            PathMatch::StartAnyCase(start, rank) => (Self::StartsAnyCase(start.clone()), *rank),
+        }
+    }
+
+    fn of_text(text: &TextMatch) -> Self {
+        match text {
+            TextMatch::Exact(whole) => Self::Equals(whole.clone()),
+            TextMatch::Pattern(pattern) => Self::Pattern(Arc::new(LazyPattern::new(pattern))),
+        }
+    }
+
+    fn passes(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Equals(whole) => text == whole.as_bytes(),
+            // `OPTIONS *` has no segments, and goes where `/` does.
+            Self::Segments(prefix) => {
+                prefix.is_empty() || matches!(text.strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
+            }
+            Self::Starts(start) => text.starts_with(start.as_bytes()),
+            Self::StartsAnyCase(start) => {
+                text.get(..start.len()).is_some_and(|begun| begun.eq_ignore_ascii_case(start.as_bytes()))
+            }
+            Self::Pattern(pattern) => pattern.get().is_some_and(|pattern| pattern.is_match(text)),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The route table that requests are matched against. A published one never changes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use pingora_http::RequestHeader;
+use tidegate_plugin::path;
+use tidegate_proto::{Listener, OwnPort};
+
+pub(crate) use super::resources::Resources;
+pub(crate) use super::rule::{Builder, Mirror, Rule};
+pub(crate) use crate::host::{host_name, key, keys_for};
+
+/// The next table shares every shard with this one except those that an update touches.
+const SHARDS: usize = 128;
+
+type Shard = HashMap<Arc<str>, Arc<[Arc<Rule>]>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Table {
+    listeners: BTreeMap<Listener, Arc<[Arc<Shard>; SHARDS]>>,
+    pub(crate) ports: Arc<BTreeMap<u16, OwnPort>>,
+}
+
+impl Table {
+    /// The most specific rule for a request to `host`, as [`host_name`] gives it.
+    pub(crate) fn find(&self, listener: Listener, host: &str, request: &RequestHeader) -> Option<&Arc<Rule>> {
+        self.find_for_path(listener, host, request, &path::plain(request.uri.path()))
+    }
+
+    /// The same as if the request had this decoded path.
+    pub(crate) fn find_for_path(
+        &self,
+        listener: Listener,
+        host: &str,
+        request: &RequestHeader,
+        path: &str,
+    ) -> Option<&Arc<Rule>> {
+        let section = self.section(listener, host);
+        self.rules(listener, host).find(|rule| rule.when.matches(request, path, section))
+    }
+
+    pub(crate) fn has_access_rules(&self, listener: Listener, host: &str) -> bool {
+        self.rules(listener, host).any(|rule| rule.has_access_rules)
+    }
+
+    /// The rules that a request to `host` is tried against, in order.
+    fn rules(&self, listener: Listener, host: &str) -> impl Iterator<Item = &Arc<Rule>> {
+        let shards = self.listeners.get(&listener);
+        let asked = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
+        let hosts = keys_for(listener, host).filter_map(move |key| shards?[shard_of(key)].get(key));
+        hosts.take(asked).flat_map(|rules| rules.iter())
+    }
+
+    /// The table that is asked first: that of the Gateway which shares the public listener, unless the public table
+    /// names the host.
+    pub(crate) fn shared_with(&self, listener: Listener, tls: bool, host: &str) -> Option<Listener> {
+        let port = self.ports.get(if tls { &443 } else { &80 });
+        let port = port.filter(|port| port.shared && listener == Listener::Public)?;
+        // The empty key is the default back end, which comes after the Gateway.
+        let mut names = keys_for(Listener::Public, host).filter(|key| !key.is_empty());
+        let public = self.listeners.get(&Listener::Public);
+        if public.is_some_and(|shards| names.any(|key| shards[shard_of(key)].contains_key(key))) {
+            return None;
+        }
+        Some(Listener::Own(port.number))
+    }
+
+    /// The port behind a Gateway's listener.
+    pub(crate) fn port(&self, listener: Listener) -> Option<&OwnPort> {
+        if let Listener::Own(number) = listener { self.ports.get(&number) } else { None }
+    }
+
+    /// The section of that port which a host belongs to.
+    pub(crate) fn section(&self, listener: Listener, host: &str) -> Option<&str> {
+        let sections = &self.port(listener)?.sections;
+        keys_for(listener, host)
+            .find_map(|covering| sections.iter().find(|it| key(it) == covering))
+            .map(String::as_str)
+    }
+
+    /// Replaces a host's rules. Among equally specific ones, the earlier wins.
+    pub(crate) fn set(&mut self, listener: Listener, host: Arc<str>, mut rules: Vec<Arc<Rule>>) {
+        let empty = || Arc::new(std::array::from_fn(|_| Arc::default()));
+        let shards = Arc::make_mut(self.listeners.entry(listener).or_insert_with(empty));
+        let shard = Arc::make_mut(&mut shards[shard_of(&host)]);
+        if !rules.is_empty() {
+            rules.sort_by_key(|rule| Reverse(rule.when.specificity()));
+            shard.insert(host, rules.into());
+        } else if shard.remove(&host).is_some() && shards.iter().all(|shard| shard.is_empty()) {
+            self.listeners.remove(&listener);
+        }
+    }
+}
+
+fn shard_of(host: &str) -> usize {
+    host.bytes().fold(0_usize, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % SHARDS
+}

@@ -1,0 +1,4 @@
+//! Connections to instances.
+
+pub(crate) mod connect;
+pub(crate) mod pool;
