@@ -11,30 +11,30 @@ use http::{Method, StatusCode};
 use tidegate_admin::ControlResponse;
 use tidegate_api::{Key, Kind};
 use tidegate_core::overview::Query;
-use tidegate_process::{Ports, Remote, RemoteError};
-use tidegate_scaler::Link;
+use tidegate_process::{CommandError, CommandSender, GatewayPorts};
+use tidegate_scaler::ScalerHandle;
 
 /// Handles a request under `/control/`. `path` is what follows that prefix.
-pub async fn control(backend: Remote, method: Method, path: String) -> ControlResponse {
+pub async fn control(backend: CommandSender, method: Method, path: String) -> ControlResponse {
     let segments: Vec<_> = path.split('/').collect();
     let result = match (&method, &segments[..]) {
         (&Method::GET, [namespace]) => list(&backend, namespace).await,
         (&Method::PUT | &Method::DELETE, [namespace, kind @ ("services" | "revisions"), name, "stopped"]) => {
             let kind = if *kind == "services" { Kind::Service } else { Kind::Revision };
             let stopped = method == Method::PUT;
-            backend.switch(kind, Key::new(*namespace, *name), stopped).await.map(|()| "{}".into())
+            backend.set_stopped(kind, Key::new(*namespace, *name), stopped).await.map(|()| "{}".into())
         }
         _ => return (StatusCode::NOT_FOUND, "there is no such command".into()),
     };
     match result {
         Ok(json) => (StatusCode::OK, json),
-        Err(error @ RemoteError::NotFound(..)) => (StatusCode::NOT_FOUND, error.to_string()),
+        Err(error @ CommandError::NotFound(..)) => (StatusCode::NOT_FOUND, error.to_string()),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
     }
 }
 
 /// The overview as JSON, with each app's URL rewritten to the port that it has on this machine.
-pub async fn overview(scaler: Link, ports: Ports) -> Result<String, String> {
+pub async fn overview(scaler: ScalerHandle, ports: GatewayPorts) -> Result<String, String> {
     let mut overview = scaler.overview(Query::default()).await.ok_or("Tidegate is still starting")?;
     for app in &mut overview.apps {
         app.url = app.url.take().and_then(|url| ports.url(&url, app.cluster_local));
@@ -42,7 +42,7 @@ pub async fn overview(scaler: Link, ports: Ports) -> Result<String, String> {
     serde_json::to_string(&overview).map_err(|error| error.to_string())
 }
 
-async fn list(backend: &Remote, namespace: &str) -> Result<String, RemoteError> {
+async fn list(backend: &CommandSender, namespace: &str) -> Result<String, CommandError> {
     let mut objects = backend.list().await?;
     objects.retain(|object| object.namespace == namespace);
     Ok(serde_json::json!(objects).to_string())

@@ -79,7 +79,7 @@ async fn stay_connected_to_scaler(gateway: Gateway, socket: PathBuf) {
     let mut last_error = None;
     loop {
         let message = match UnixStream::connect(&socket).await {
-            Ok(stream) => match gateway.follow(stream).await {
+            Ok(stream) => match gateway.sync_with_scaler(stream).await {
                 Ok(()) => "the scaler closed its connection".to_owned(),
                 Err(error) => error.to_string(),
             },

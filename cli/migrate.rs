@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
-use tidegate_kubernetes::{Remote, RemoteError, Survey};
+use tidegate_kubernetes::{ClusterClient, ClusterError, Survey};
 use tidegate_manifest::Printable;
 use tidegate_migrate::{Input, Report};
 
@@ -104,7 +104,7 @@ fn read_files(paths: &[PathBuf]) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
 /// Returns the objects, and a message for each kind that the user may not list.
 fn read_cluster(args: &Args) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
     let reading = async {
-        let cluster = Remote::connect(args.context.clone()).await.map_err(with_migrate_hint)?;
+        let cluster = ClusterClient::connect(args.context.clone()).await.map_err(with_migrate_hint)?;
         let survey = cluster.survey(args.namespace.as_deref(), &args.knative_namespace);
         let survey = tokio::time::timeout(CLUSTER_READ_TIMEOUT, survey).await;
         survey
@@ -119,12 +119,12 @@ fn read_cluster(args: &Args) -> anyhow::Result<(Vec<Input>, Vec<String>)> {
 }
 
 /// Replaces the usual hint, which points to `tidegate run`. For this command the alternative is to name files.
-fn with_migrate_hint(error: RemoteError) -> anyhow::Error {
+fn with_migrate_hint(error: ClusterError) -> anyhow::Error {
     match error {
-        RemoteError::Config(message) => {
+        ClusterError::Config(message) => {
             anyhow!("cannot use the kubeconfig: {message}; choose a --context, or name files")
         }
-        RemoteError::Unreachable(message) => {
+        ClusterError::Unreachable(message) => {
             anyhow!("cannot reach the cluster: {message}; check the context, or name files")
         }
         other => other.into(),

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::bail;
 use tidegate_admin::Admin;
 use tidegate_gateway::Gateway;
-use tidegate_process::{Local, Options, Ports};
-use tidegate_scaler::{Link, Scaler};
+use tidegate_process::{GatewayPorts, Options, ProcessBackend};
+use tidegate_scaler::{Scaler, ScalerHandle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
@@ -74,23 +74,23 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
         threads,
     })?;
     let admin = Admin::bind(admin_listen)?;
-    let ports = Ports {
+    let ports = GatewayPorts {
         public: gateway.address().port(),
         internal: gateway.internal_address().map(|address| address.port()),
     };
     let (scaler, backend) = Scaler::new(tidegate_scaler::Config::local());
-    let local = Local::start(Options { paths, settings, state_dir, ports }, backend).await?;
+    let local = ProcessBackend::start(Options { paths, settings, state_dir, ports }, backend).await?;
 
-    let remote = local.remote();
-    let overview_source = scaler.link();
-    let metrics_source = scaler.link();
+    let remote = local.command_sender();
+    let overview_source = scaler.handle();
+    let metrics_source = scaler.handle();
     info!("the dashboard is at http://{}", admin.address());
     let admin = admin
         .with_control(move |method, path| admin_handlers::control(remote.clone(), method, path))
         .with_dashboard(move || admin_handlers::overview(overview_source.clone(), ports))
         .with_metrics(move || metrics_source.clone().metrics());
     let control_client =
-        tokio::spawn(stay_connected_to_scaler(gateway.clone(), scaler.link(), local.addressed()));
+        tokio::spawn(stay_connected_to_scaler(gateway.clone(), scaler.handle(), local.addressed()));
     let is_ready = {
         let gateway = gateway.clone();
         move || gateway.is_ready()
@@ -122,12 +122,14 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Connects the gateway to the scaler with the protocol that they use in a cluster, over an in-memory pipe.
-async fn stay_connected_to_scaler(gateway: Gateway, scaler: Link, hosts_assigned: impl Future) {
+async fn stay_connected_to_scaler(gateway: Gateway, scaler: ScalerHandle, hosts_assigned: impl Future) {
     // Early requests wait for the first route table. If it came before the Routes had hosts, they would get a 404.
     let _ = tokio::time::timeout(HOSTS_TIMEOUT, hosts_assigned).await;
     loop {
         let (gateway_end, scaler_end) = tokio::io::duplex(CONTROL_BUFFER_BYTES);
-        if let (Err(error), _) = tokio::join!(gateway.follow(gateway_end), scaler.serve(scaler_end)) {
+        if let (Err(error), _) =
+            tokio::join!(gateway.sync_with_scaler(gateway_end), scaler.serve_gateway(scaler_end))
+        {
             warn!("the gateway lost the scaler: {error}");
         }
         tokio::time::sleep(RECONNECT_DELAY).await;

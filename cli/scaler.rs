@@ -71,7 +71,7 @@ fn spawn_admin(address: SocketAddr, synced: SyncedScaler) -> anyhow::Result<()> 
 
 async fn metrics(synced: SyncedScaler) -> Vec<MetricFamily> {
     match synced.get() {
-        Some(overviews) => overviews.link().clone().metrics().await,
+        Some(overviews) => overviews.scaler_handle().clone().metrics().await,
         None => Vec::new(),
     }
 }

@@ -9,7 +9,7 @@ use std::{env, fmt};
 use anyhow::Context;
 use tidegate_api::{Summary, names};
 use tidegate_core::overview::Overview;
-use tidegate_kubernetes::Remote;
+use tidegate_kubernetes::ClusterClient;
 use tokio::time::timeout;
 
 use self::local::AdminClient;
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub enum Target {
-    Cluster(Box<Remote>),
+    Cluster(Box<ClusterClient>),
     Local(AdminClient),
 }
 
@@ -44,7 +44,7 @@ impl Target {
         if is_local {
             return Ok(Self::Local(AdminClient::new(admin.unwrap_or(DEFAULT_ADMIN_ADDRESS))?));
         }
-        Ok(Self::Cluster(Box::new(Remote::connect(context).await?)))
+        Ok(Self::Cluster(Box::new(ClusterClient::connect(context).await?)))
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -64,7 +64,7 @@ impl Target {
     pub async fn set_stopped(&self, object: &Summary, stopped: bool) -> anyhow::Result<()> {
         match self {
             Self::Cluster(cluster) => {
-                self.with_timeout(cluster.switch(object.kind(), &object.key(), stopped)).await
+                self.with_timeout(cluster.set_stopped(object.kind(), &object.key(), stopped)).await
             }
             Self::Local(admin) => self.with_timeout(admin.set_stopped(object, stopped)).await,
         }

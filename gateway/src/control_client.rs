@@ -10,15 +10,15 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
-use crate::router::live_config::Shared;
-use crate::telemetry::metrics;
+use crate::control_plane::ControlPlane;
+use crate::telemetry::GaugeGuard;
 
 /// The least time between reports, so that a busy queue cannot flood the scaler.
-const REPORT_GAP: Duration = Duration::from_millis(2);
+const MIN_REPORT_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Why a connection to the scaler ended early. The gateway keeps its last table.
 #[derive(Debug, thiserror::Error)]
-pub enum FollowError {
+pub enum ScalerError {
     /// The connection broke.
     #[error("lost the connection to the scaler: {0}")]
     Connection(io::Error),
@@ -33,33 +33,36 @@ pub enum FollowError {
     MissingText(tidegate_proto::MissingText),
 }
 
-pub(crate) async fn follow(shared: &Shared, stream: impl AsyncRead + AsyncWrite) -> Result<(), FollowError> {
+pub(crate) async fn sync(
+    gateway: &ControlPlane,
+    stream: impl AsyncRead + AsyncWrite,
+) -> Result<(), ScalerError> {
     let (updates, reports) = tokio::io::split(stream);
     let (applied_sender, applied) = watch::channel(0);
-    let _connected = metrics::scaler_connected();
+    let _connected = GaugeGuard::new(&gateway.metrics.scaler_connected);
     // Neither direction may wait for the other, or two full buffers would stop both sides.
     tokio::select! {
-        ended = apply_updates(shared, updates, &applied_sender) => ended,
-        ended = send_reports(&shared.activator, reports, applied) => ended,
+        ended = apply_updates(gateway, updates, &applied_sender) => ended,
+        ended = send_reports(&gateway.activator, reports, applied) => ended,
     }
 }
 
 async fn apply_updates(
-    shared: &Shared,
+    gateway: &ControlPlane,
     stream: impl AsyncRead + Unpin,
     applied: &watch::Sender<u64>,
-) -> Result<(), FollowError> {
+) -> Result<(), ScalerError> {
     let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
     let mut decoder = Decoder::default();
     while let Some(line) = lines.next().await {
         let line = line.map_err(|error| match error {
-            LinesCodecError::MaxLineLengthExceeded => FollowError::TooLong,
-            LinesCodecError::Io(error) => FollowError::Connection(error),
+            LinesCodecError::MaxLineLengthExceeded => ScalerError::TooLong,
+            LinesCodecError::Io(error) => ScalerError::Connection(error),
         })?;
-        let piece = serde_json::from_str(&line).map_err(FollowError::Message)?;
-        let Some(update) = decoder.push(piece).map_err(FollowError::MissingText)? else { continue };
+        let piece = serde_json::from_str(&line).map_err(ScalerError::Message)?;
+        let Some(update) = decoder.push(piece).map_err(ScalerError::MissingText)? else { continue };
         let version = update.version;
-        shared.apply(update);
+        gateway.apply(update);
         applied.send_replace(version);
     }
     Ok(())
@@ -69,9 +72,10 @@ async fn send_reports(
     activator: &Activator,
     mut stream: impl AsyncWrite + Unpin,
     mut applied: watch::Receiver<u64>,
-) -> Result<(), FollowError> {
+) -> Result<(), ScalerError> {
+    // The scaler takes each report as an answer to its updates, so none is sent before the first.
     applied.changed().await.ok();
-    // Load from before this connection belongs to no second that it reports.
+    // Load from before this connection is discarded, or it would be counted into the first second that is reported.
     let mut load_since = activator.now().clock;
     activator.report(Some(Duration::ZERO));
     loop {
@@ -86,11 +90,11 @@ async fn send_reports(
         if regular {
             load_since = clock;
         }
-        let mut line = serde_json::to_vec(&report).map_err(FollowError::Message)?;
+        let mut line = serde_json::to_vec(&report).map_err(ScalerError::Message)?;
         line.push(b'\n');
-        stream.write_all(&line).await.and(stream.flush().await).map_err(FollowError::Connection)?;
+        stream.write_all(&line).await.and(stream.flush().await).map_err(ScalerError::Connection)?;
 
-        activator.sleep_until(clock + REPORT_GAP).await;
+        activator.sleep_until(clock + MIN_REPORT_INTERVAL).await;
         tokio::select! {
             () = activator.sleep_until(Duration::from_secs(load_since.as_secs() + 1)) => {}
             () = activator.news() => {}

@@ -1,25 +1,23 @@
-//! Shares the process's file descriptors between clients, apps and everything else.
+//! Shares the process's limit on open files between clients, apps and everything else.
 //!
-//! The kernel always hands out the lowest free number. A cap on the numbers that clients and apps may have therefore
-//! keeps the rest free for probes, the admin port and the scaler, and nothing has to be counted.
+//! The kernel always hands out the lowest free descriptor number. A cap on the numbers that clients and apps may have
+//! therefore keeps the rest free for probes, the admin port and the scaler, and nothing has to be counted.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use pingora_error::{Error, ErrorType, Result};
-use tokio::net::TcpSocket;
 
-use crate::listener::watchdog::IDLE_CONNECTION;
-
-/// In eighths of the limit on open files: up to where clients may idle, clients are served, and apps are dialled.
+/// The caps, in eighths of the limit: for clients that may idle for long, for all clients, and for connections to apps.
 const IDLE_CLIENTS: u64 = 5;
 const CLIENTS: u64 = 6;
 const UPSTREAMS: u64 = 7;
-/// How long the clients beyond [`IDLE_CLIENTS`] may idle, so that idle ones cannot keep busy ones out.
+/// Longer than the 60 s after which most load balancers close their side.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// For the clients beyond [`IDLE_CLIENTS`], so that idle ones cannot keep busy ones out.
 const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Every held request is an open file, and the usual soft limit is 1,024.
+/// Every held request is an open file, and the usual soft limit is only 1,024.
 pub(crate) fn raise_limit() {
     let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
         // Apps inherit the limit, and some loop over every possible descriptor.
@@ -31,29 +29,26 @@ pub(crate) fn raise_limit() {
 }
 
 /// How long a new client connection may be idle, or `None` if there is no room for it.
-pub(crate) fn idle_timeout(client: &impl AsRawFd) -> Option<Duration> {
-    match eighth_of(client.as_raw_fd()) {
-        ..IDLE_CLIENTS => Some(IDLE_CONNECTION),
+pub(crate) fn idle_timeout(client: &impl AsFd) -> Option<Duration> {
+    match eighths_in_use(client) {
+        ..IDLE_CLIENTS => Some(IDLE_TIMEOUT),
         IDLE_CLIENTS..CLIENTS => Some(SHORT_IDLE_TIMEOUT),
         _ => None,
     }
 }
 
-/// Fails if there is no room for a new connection to an app. Its request is then held again.
-pub(crate) fn check_upstream(socket: &TcpSocket) -> Result<()> {
-    if eighth_of(socket.as_raw_fd()) >= UPSTREAMS {
-        return Error::e_explain(ErrorType::ConnectError, "too many open files");
-    }
-    Ok(())
+pub(crate) fn has_room_for_upstream(socket: &impl AsFd) -> bool {
+    eighths_in_use(socket) < UPSTREAMS
 }
 
-/// Their client opens its own sockets, so these are counted instead. They get half of the last eighth.
-pub(crate) fn max_auth_requests() -> usize {
+/// The plugins' HTTP client opens its own sockets, so its requests are counted instead. They get half of the last
+/// eighth.
+pub(crate) fn max_plugin_requests() -> usize {
     (limit() / 16).clamp(2, 1 << 16) as usize
 }
 
-fn eighth_of(descriptor: RawFd) -> u64 {
-    u64::from(descriptor.unsigned_abs()) * 8 / limit().max(1)
+fn eighths_in_use(newest: &impl AsFd) -> u64 {
+    u64::from(newest.as_fd().as_raw_fd().unsigned_abs()) * 8 / limit().max(1)
 }
 
 fn limit() -> u64 {

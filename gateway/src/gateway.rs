@@ -1,26 +1,32 @@
-//! A gateway's life: binding, following and shutting down.
+//! The gateway's public handle. It puts the parts together, and starts and stops them.
 
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use tidegate_activator::Activator;
+use tidegate_plugin::{Registry, Services};
 use tidegate_proto::Listener;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::control_client::{self, FollowError};
-use crate::listener::{Port, Server, descriptors};
-use crate::router::live_config::Shared;
-use crate::telemetry::metrics;
+use crate::control_client::{self, ScalerError};
+use crate::control_plane::ControlPlane;
+use crate::file_limits;
+use crate::listener::{ListenerState, ListeningSocket, Server};
+use crate::pipeline::Pipeline;
+use crate::router::{ClusterLocalRoutes, ConfigStore, LiveConfig, RuleBuilder};
+use crate::telemetry::Metrics;
 
-/// What a gateway needs before its scaler speaks.
+/// What a gateway needs before it has heard from its scaler.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Where public routes are served. Port 0 picks a free one.
     pub listen: SocketAddr,
     /// Where they are served with TLS, if anywhere.
     pub tls_listen: Option<SocketAddr>,
-    /// Whether clients dial that very port, so that redirects name it.
+    /// Whether clients connect to the TLS port itself, and not through a Service. Redirects to HTTPS then name it.
     pub is_dialled_directly: bool,
     /// Where cluster-local routes are served, if anywhere.
     pub internal_listen: Option<SocketAddr>,
@@ -49,45 +55,65 @@ pub enum Error {
 /// A running gateway. Clones are handles to the same one, which stops when the last is dropped.
 #[derive(Clone)]
 pub struct Gateway {
-    shared: Arc<Shared>,
+    control_plane: Arc<ControlPlane>,
     server: Arc<Server>,
+    /// Plugins reach this through weak references, so it is kept alive here.
+    _subrequests: Arc<Pipeline>,
     address: SocketAddr,
     tls_address: Option<SocketAddr>,
     internal_address: Option<SocketAddr>,
 }
 
 impl Gateway {
-    /// Opens the ports and starts serving. Signals and the process stay the caller's.
+    /// Opens the ports and starts serving, with the built-in plugin types. Signals and the process stay the caller's.
     pub fn bind(config: Config) -> Result<Self, Error> {
-        descriptors::raise_limit();
-        // Pingora's own timers need a thread that wakes a hundred times a second, even when idle.
-        pingora_timeout::fast_timeout::set_fast_timeout_to_tokio_threshold(Some(Default::default()));
+        Self::bind_with_plugins(config, tidegate_builtin::registry())
+    }
 
-        let shared = Arc::new(Shared::new());
-        let open = |listener, tls, address, flag| {
-            Port::open(&shared, listener, tls, address).map_err(|cause| Error::Listen {
-                address,
-                flag,
-                cause,
-            })
+    /// The same with the plugin types of `registry`, which should be the scaler's too.
+    pub fn bind_with_plugins(config: Config, registry: Registry) -> Result<Self, Error> {
+        file_limits::raise_limit();
+        let metrics = Arc::new(Metrics::new());
+        let listeners = Arc::new(ListenerState::new(metrics.clone()));
+
+        let mut sockets = Vec::new();
+        let mut bind = |listener, tls, address, flag| {
+            let socket = ListeningSocket::bind(&listeners, listener, tls, address)
+                .map_err(|cause| Error::Listen { address, flag, cause })?;
+            let bound = socket.address();
+            sockets.push(socket);
+            Ok(bound)
         };
-        let public = open(Listener::Public, false, config.listen, "--listen")?;
-        let tls = config.tls_listen.map(|at| open(Listener::Public, true, at, "--tls-listen")).transpose()?;
-        let internal = config
-            .internal_listen
-            .map(|at| open(Listener::Internal, false, at, "--internal-listen"))
+        let address = bind(Listener::Public, false, config.listen, "--listen")?;
+        let tls_address = config
+            .tls_listen
+            .map(|address| bind(Listener::Public, true, address, "--tls-listen"))
             .transpose()?;
-        let address = public.address();
-        let [tls_address, internal_address] = [&tls, &internal].map(|port| port.as_ref().map(Port::address));
+        let internal_address = config
+            .internal_listen
+            .map(|address| bind(Listener::Internal, false, address, "--internal-listen"))
+            .transpose()?;
 
-        if let Some(tls) = tls_address.filter(|_| config.is_dialled_directly) {
-            shared.https_port.get_or_init(|| tls.port());
-        }
+        let live_config = Arc::new(LiveConfig::default());
+        let pipeline = Arc::new(Pipeline::new(live_config.clone(), metrics.clone()));
         let threads = config.threads.or_else(|| std::thread::available_parallelism().ok());
-        let ports = [Some(public), tls, internal].into_iter().flatten().collect();
-        let server = Server::start(&shared, ports, address.ip(), threads.unwrap_or(NonZeroUsize::MIN))
-            .map_err(Error::Workers)?;
-        metrics::register(&shared);
+        let server =
+            Server::start(&listeners, &pipeline, sockets, address.ip(), threads.unwrap_or(NonZeroUsize::MIN))
+                .map_err(Error::Workers)?;
+
+        let activator = Activator::new();
+        let store = ConfigStore::new(activator.clone(), rule_builder(registry, &live_config, &pipeline));
+        let control_plane = Arc::new(ControlPlane {
+            activator,
+            config: live_config,
+            listeners,
+            metrics,
+            store: Mutex::new(store),
+            default_https_port: tls_address
+                .filter(|_| config.is_dialled_directly)
+                .map(|address| address.port()),
+        });
+        control_plane.export_metrics();
 
         for (listener, address) in
             [("public", Some(address)), ("tls", tls_address), ("internal", internal_address)]
@@ -96,7 +122,8 @@ impl Gateway {
                 tracing::info!(%listener, %address, "listening");
             }
         }
-        Ok(Self { shared, server: Arc::new(server), address, tls_address, internal_address })
+        let server = Arc::new(server);
+        Ok(Self { control_plane, server, _subrequests: pipeline, address, tls_address, internal_address })
     }
 
     /// The address for TLS, with the real port.
@@ -114,26 +141,38 @@ impl Gateway {
         self.internal_address
     }
 
-    /// Applies one scaler connection's updates and sends it reports, until the scaler closes it.
-    /// Follow one connection at a time.
-    pub async fn follow(&self, stream: impl AsyncRead + AsyncWrite) -> Result<(), FollowError> {
-        control_client::follow(&self.shared, stream).await
+    /// Applies the updates of one connection to the scaler and sends it reports, until the scaler closes it. Only one
+    /// call may run at a time.
+    pub async fn sync_with_scaler(&self, stream: impl AsyncRead + AsyncWrite) -> Result<(), ScalerError> {
+        control_client::sync(&self.control_plane, stream).await
     }
 
     /// Whether it has had its first table.
     pub fn is_ready(&self) -> bool {
-        self.shared.is_ready()
+        self.control_plane.config.is_ready()
     }
 
     /// Goes on accepting, but asks each HTTP/1 client to close its connection after its next response.
     pub fn end_keep_alive(&self) {
-        self.shared.end_keep_alive();
+        self.control_plane.listeners.end_keep_alive();
     }
 
-    /// Stops accepting, and returns once every running and held request has ended. Keep following
-    /// the scaler meanwhile: held requests need it.
+    /// Stops accepting, and returns once every running and held request has ended and its spans have been sent. Stay
+    /// in sync with the scaler meanwhile, since held requests need it.
     pub async fn shutdown(&self) {
         self.end_keep_alive();
         self.server.drain().await;
+        let tracer = self.control_plane.config.settings.load().tracer.clone();
+        if let Some(tracer) = tracer {
+            tokio::task::spawn_blocking(move || tracer.shutdown()).await.ok();
+        }
     }
+}
+
+fn rule_builder(registry: Registry, config: &Arc<LiveConfig>, subrequests: &Arc<Pipeline>) -> RuleBuilder {
+    let sender = Arc::downgrade(subrequests);
+    let routes = Arc::new(ClusterLocalRoutes { config: Arc::downgrade(config), sender: sender.clone() });
+    let services =
+        Services::new(prometheus::default_registry().clone(), file_limits::max_plugin_requests(), routes);
+    RuleBuilder::new(registry, services, sender)
 }

@@ -1,11 +1,12 @@
-//! The host that a request is for.
+//! Host names, and the keys under which routes and certificates are looked up for them.
 
 use std::borrow::Cow;
 
 use tidegate_plugin::without_port;
 use tidegate_proto::Listener;
 
-/// The name in lower case, without a port or a trailing dot. What passes is safe inside quotes.
+/// The name in lower case, without a port or a trailing dot. An authority that passes has no character that could
+/// break out of the quotes of a `Forwarded` header.
 pub(crate) fn host_name(authority: &str) -> Option<Cow<'_, str>> {
     let (name, port) = without_port(authority);
     let name_is_valid = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
@@ -23,12 +24,13 @@ pub(crate) fn host_name(authority: &str) -> Option<Cow<'_, str>> {
     })
 }
 
-/// A name of a route as tables keep it: a wildcard without its `*`.
+/// The key for a host name of a route or a certificate. That of `*.example.com` is `.example.com`.
 pub(crate) fn key(name: &str) -> &str {
     name.strip_prefix('*').unwrap_or(name)
 }
 
-/// The [`key`]s that cover `host`, the closest first.
+/// The [`key`]s that cover `host`, the most specific first. A wildcard covers one label in an Ingress, and any number
+/// in Gateway API.
 pub(crate) fn keys_for(listener: Listener, host: &str) -> impl Iterator<Item = &str> {
     let depth = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
     let wildcards = host.match_indices('.').take(depth).map(|(dot, _)| &host[dot..]);

@@ -1,9 +1,14 @@
 //! The gateway: it matches requests to rules, runs their plugins, waits for a slot and forwards.
 //!
 //! [`Gateway`] serves from worker threads of its own. It knows only what a scaler tells it through
-//! [`Gateway::follow`], and goes on serving from that while the scaler is away.
+//! [`Gateway::sync_with_scaler`], and goes on serving from that while the scaler is away.
+//!
+//! Imports run one way: `listener`, `pipeline`, `router`, `upstream`, `http`. To follow a request, start in
+//! `pipeline/serve.rs`.
 
 mod control_client;
+mod control_plane;
+mod deprecated;
 mod file_limits;
 mod gateway;
 mod host;
@@ -14,5 +19,6 @@ mod router;
 mod telemetry;
 mod upstream;
 
-pub use control_client::FollowError;
+pub use control_client::ScalerError;
+pub use deprecated::*;
 pub use gateway::{Config, Error, Gateway};

@@ -1,149 +1,163 @@
 //! A TCP stream whose small writes are sent together with those of the worker's other streams.
 //!
-//! A write only fills a buffer. Once every task that was ready has had its turn, a courier sends them all. The
+//! A write only fills a buffer. Once every task that was ready has had its turn, one task sends all the buffers. The
 //! processor then stays in our code or in the kernel's for a while, and wakes the receivers less often.
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::fd::AsRawFd;
+use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use nix::sys::socket::{self, Shutdown};
 use parking_lot::Mutex;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use crate::listener::{InFlight, InFlightGuard};
-
 /// Anything longer is sent at once, without a copy.
-const MOST_UNSENT: usize = 8 << 10;
-const USUAL_UNSENT: usize = 1 << 10;
-/// How long a receiver has for the last bytes of a stream that has been dropped.
-const LAST_BYTES: Duration = Duration::from_secs(2);
+const MAX_UNSENT_BYTES: usize = 8 << 10;
+const USUAL_UNSENT_BYTES: usize = 1 << 10;
+/// How long a receiver has to take the last bytes of a stream that has been dropped.
+const DROPPED_STREAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
-    static POSTED: RefCell<Vec<Arc<Outgoing>>> = RefCell::default();
-    static IN_PROGRESS: RefCell<InFlight> = RefCell::default();
+    /// The streams that this thread's next flush task will send.
+    static FLUSH_QUEUE: RefCell<Vec<SocketHandle>> = RefCell::default();
 }
 
 #[derive(Debug)]
 pub(crate) struct CoalescedWriter {
-    incoming: OwnedReadHalf,
-    outgoing: Arc<Outgoing>,
+    reader: OwnedReadHalf,
+    handle: SocketHandle,
 }
 
+/// Watches a socket that something else, such as TLS or HTTP/2, reads and writes. It keeps the socket open.
+#[derive(Clone, Debug)]
+pub(crate) struct SocketHandle(Arc<Writer>);
+
 #[derive(Debug)]
-struct Outgoing {
-    /// Taken only by `drop`.
+struct Writer {
+    /// It is `None` only while the writer is dropped.
     half: Option<OwnedWriteHalf>,
-    state: Mutex<State>,
+    buffer: Mutex<Buffer>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Buffer {
     unsent: Vec<u8>,
-    has_courier: bool,
+    /// Whether some task is going to send `unsent`.
+    is_scheduled: bool,
+    /// An error of a deferred write, which the next write reports.
     failure: Option<ErrorKind>,
 }
 
-/// Has this thread's unsent bytes count as work in progress, so that a shutdown waits for them.
-pub(crate) fn count_in(tally: InFlight) {
-    IN_PROGRESS.set(tally);
-}
-
-fn in_progress() -> InFlightGuard {
-    IN_PROGRESS.with_borrow(InFlight::token)
-}
-
-fn post(outgoing: Arc<Outgoing>) {
-    POSTED.with_borrow_mut(|posted| {
-        if posted.is_empty() {
-            tokio::spawn(courier(in_progress()));
+fn schedule_flush(handle: SocketHandle) {
+    FLUSH_QUEUE.with_borrow_mut(|queue| {
+        if queue.is_empty() {
+            tokio::spawn(flush_task());
         }
-        posted.push(outgoing);
+        queue.push(handle);
     });
 }
 
-async fn courier(_in_progress: InFlightGuard) {
-    POSTED.with_borrow_mut(|posted| {
-        for outgoing in posted.drain(..).filter(|outgoing| outgoing.deliver().is_err()) {
-            tokio::spawn(outgoing.deliver_slowly(in_progress()));
-        }
-    });
-}
-
-impl Outgoing {
-    fn tcp(&self) -> &TcpStream {
-        self.half.as_ref().expect("it has not been dropped").as_ref()
-    }
-
-    fn send(&self, state: &mut State) -> io::Result<()> {
-        while !state.unsent.is_empty() {
-            match self.tcp().try_write(&state.unsent) {
-                Ok(sent) if sent < state.unsent.len() => drop(state.unsent.drain(..sent)),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
-                sent => (state.unsent, state.failure) = (Vec::new(), sent.err().map(|error| error.kind())),
+async fn flush_task() {
+    FLUSH_QUEUE.with_borrow_mut(|queue| {
+        for SocketHandle(writer) in queue.drain(..) {
+            if !writer.try_flush() {
+                tokio::spawn(writer.flush_when_writable());
             }
         }
-        Ok(())
+    });
+}
+
+impl Writer {
+    fn tcp(&self) -> &TcpStream {
+        self.half.as_ref().expect("the writer has not been dropped").as_ref()
     }
 
-    /// Has the last bytes share a packet with the end of the stream. `send` meets whatever goes wrong here again.
-    #[cfg(target_os = "linux")]
-    fn send_with_the_end(&self, state: &mut State) {
-        let flags = nix::libc::MSG_MORE | nix::libc::MSG_NOSIGNAL;
-        let flags = socket::MsgFlags::from_bits_retain(flags);
-        if !state.unsent.is_empty()
-            && let Ok(sent) = socket::send(self.tcp().as_raw_fd(), &state.unsent, flags)
-        {
-            state.unsent.drain(..sent);
+    /// Returns false if the kernel has no room for all that is unsent. Any other error empties the buffer.
+    fn try_send(&self, buffer: &mut Buffer) -> bool {
+        while !buffer.unsent.is_empty() {
+            match self.tcp().try_write(&buffer.unsent) {
+                Ok(sent) if sent < buffer.unsent.len() => drop(buffer.unsent.drain(..sent)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+                sent => {
+                    // The memory is freed too, so that a connection at rest holds none.
+                    buffer.unsent = Vec::new();
+                    buffer.failure = sent.err().map(|error| error.kind());
+                }
+            }
         }
+        true
     }
 
-    /// Fails only if the kernel has no room. Any other failure is kept for the next write.
-    fn deliver(&self) -> io::Result<()> {
-        let state = &mut *self.state.lock();
-        self.send(state).map(|()| state.has_courier = false)
+    fn try_flush(&self) -> bool {
+        let buffer = &mut *self.buffer.lock();
+        buffer.is_scheduled = !self.try_send(buffer);
+        !buffer.is_scheduled
     }
 
-    async fn deliver_slowly(self: Arc<Self>, _in_progress: InFlightGuard) {
+    async fn flush_when_writable(self: Arc<Self>) {
         loop {
             let is_dropped = Arc::strong_count(&self) == 1;
-            let delivery = async { while self.tcp().writable().await.is_ok() && self.deliver().is_err() {} };
-            if tokio::time::timeout(LAST_BYTES, delivery).await.is_ok() || is_dropped {
+            let flush = async { while self.tcp().writable().await.is_ok() && !self.try_flush() {} };
+            if tokio::time::timeout(DROPPED_STREAM_TIMEOUT, flush).await.is_ok() || is_dropped {
                 return;
             }
         }
     }
 
-    /// Ready once nothing is left in the buffer.
-    fn poll_sent(&self, state: &mut State, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.send(state).is_err() {
+    /// Ready once the buffer is empty.
+    fn poll_send(&self, buffer: &mut Buffer, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.try_send(buffer) {
             ready!(self.tcp().poll_write_ready(cx))?;
         }
-        Poll::Ready(state.failure.map_or(Ok(()), |kind| Err(kind.into())))
+        Poll::Ready(buffer.failure.map_or(Ok(()), |kind| Err(kind.into())))
+    }
+
+    /// Lets the last bytes share a packet with the FIN. An error is ignored, since the next send meets it again.
+    #[cfg(target_os = "linux")]
+    fn send_before_fin(&self, buffer: &mut Buffer) {
+        let flags = nix::libc::MSG_MORE | nix::libc::MSG_NOSIGNAL;
+        if !buffer.unsent.is_empty()
+            && let Ok(sent) = SockRef::from(self.tcp()).send_with_flags(&buffer.unsent, flags)
+        {
+            buffer.unsent.drain(..sent);
+        }
     }
 }
 
-impl Drop for Outgoing {
-    /// The half would shut the stream down, which is a system call more than closing it.
+impl Drop for Writer {
+    /// Dropping the half would shut the stream down, which is one system call more than closing it.
     fn drop(&mut self) {
-        self.half.take().into_iter().for_each(OwnedWriteHalf::forget);
+        if let Some(half) = self.half.take() {
+            half.forget();
+        }
+    }
+}
+
+impl SocketHandle {
+    pub(crate) fn tcp(&self) -> &TcpStream {
+        self.0.tcp()
+    }
+
+    /// How many bytes have been written but not yet acknowledged by the peer.
+    pub(crate) fn undelivered_bytes(&self) -> usize {
+        self.0.buffer.lock().unsent.len() + super::tcp::unacknowledged_bytes(self.tcp())
     }
 }
 
 impl CoalescedWriter {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        let (incoming, half) = stream.into_split();
-        Self { incoming, outgoing: Arc::new(Outgoing { half: Some(half), state: Mutex::default() }) }
+        let (reader, half) = stream.into_split();
+        Self { reader, handle: SocketHandle(Arc::new(Writer { half: Some(half), buffer: Mutex::default() })) }
     }
 
-    pub(crate) fn tcp(&self) -> &TcpStream {
-        self.incoming.as_ref()
+    pub(super) fn handle(&self) -> &SocketHandle {
+        &self.handle
     }
 }
 
@@ -153,7 +167,7 @@ impl AsyncRead for CoalescedWriter {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.incoming).poll_read(cx, buf)
+        Pin::new(&mut self.reader).poll_read(cx, buf)
     }
 }
 
@@ -167,22 +181,26 @@ impl AsyncWrite for CoalescedWriter {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let state = &mut *self.outgoing.state.lock();
+        let writer = &self.handle.0;
+        let buffer = &mut *writer.buffer.lock();
         let length = bufs.iter().map(|buf| buf.len()).sum::<usize>();
-        if state.unsent.len() + length <= MOST_UNSENT && state.failure.is_none() {
-            if state.unsent.is_empty() {
-                state.unsent.reserve(length.max(USUAL_UNSENT));
+        if buffer.unsent.len() + length <= MAX_UNSENT_BYTES && buffer.failure.is_none() {
+            if buffer.unsent.is_empty() {
+                buffer.unsent.reserve(length.max(USUAL_UNSENT_BYTES));
             }
-            bufs.iter().for_each(|buf| state.unsent.extend_from_slice(buf));
-            if !std::mem::replace(&mut state.has_courier, true) {
-                post(self.outgoing.clone());
+            for buf in bufs {
+                buffer.unsent.extend_from_slice(buf);
+            }
+            if !buffer.is_scheduled {
+                buffer.is_scheduled = true;
+                schedule_flush(self.handle.clone());
             }
             return Poll::Ready(Ok(length));
         }
-        ready!(self.outgoing.poll_sent(state, cx))?;
+        ready!(writer.poll_send(buffer, cx))?;
         loop {
-            ready!(self.tcp().poll_write_ready(cx))?;
-            match self.tcp().try_write_vectored(bufs) {
+            ready!(writer.tcp().poll_write_ready(cx))?;
+            match writer.tcp().try_write_vectored(bufs) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 written => return Poll::Ready(written),
             }
@@ -193,18 +211,18 @@ impl AsyncWrite for CoalescedWriter {
         true
     }
 
-    /// What has been written is on its way already.
+    /// There is nothing to wait for, since a task is already scheduled to send what has been written.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let state = &mut *self.outgoing.state.lock();
+        let writer = &self.handle.0;
+        let buffer = &mut *writer.buffer.lock();
         #[cfg(target_os = "linux")]
-        self.outgoing.send_with_the_end(state);
-        ready!(self.outgoing.poll_sent(state, cx))?;
-        let closed = socket::shutdown(self.tcp().as_raw_fd(), Shutdown::Write);
-        Poll::Ready(closed.map_err(Into::into))
+        writer.send_before_fin(buffer);
+        ready!(writer.poll_send(buffer, cx))?;
+        Poll::Ready(SockRef::from(writer.tcp()).shutdown(Shutdown::Write))
     }
 }
 

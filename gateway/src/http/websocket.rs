@@ -1,4 +1,4 @@
-//! Follows the frames that an app sends on a WebSocket, to know where a close frame may go.
+//! Tracks the frames that an app sends on a WebSocket, because the gateway can add a close frame only between two.
 
 use bytes::Bytes;
 
@@ -7,14 +7,14 @@ const GOING_AWAY: &[u8] = &[0x88, 2, 0x03, 0xe9];
 const CLOSE: u8 = 8;
 
 #[derive(Debug, Default)]
-pub(crate) struct Frames {
+pub(crate) struct FrameTracker {
     /// The part of a frame's header that has come so far.
     header: Vec<u8>,
     payload_left: u64,
     closed: bool,
 }
 
-impl Frames {
+impl FrameTracker {
     pub(crate) fn observe(&mut self, mut bytes: &[u8]) {
         loop {
             let skipped = self.payload_left.min(bytes.len() as u64);
@@ -79,15 +79,17 @@ mod tests {
                 let last = frame(lengths[lengths.len() - 1]).len();
                 stream.truncate(stream.len() - 1 - missing.index(last - 1));
             }
-            let mut frames = Frames::default();
-            stream.chunks(chunk).for_each(|bytes| frames.observe(bytes));
+            let mut frames = FrameTracker::default();
+            for bytes in stream.chunks(chunk) {
+                frames.observe(bytes);
+            }
             prop_assert_eq!(frames.close().is_some(), missing.is_none());
         }
     }
 
     #[test]
     fn a_socket_is_closed_once() {
-        let mut frames = Frames::default();
+        let mut frames = FrameTracker::default();
         frames.observe(GOING_AWAY);
         assert_eq!(frames.close(), None);
     }

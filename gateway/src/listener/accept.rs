@@ -1,11 +1,11 @@
-//! A listening socket, and the task that deals its connections out to the workers.
+//! A listening socket, and the task that hands its connections to the workers.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mio::net::TcpListener;
+use mio::net::{TcpListener, TcpStream};
 use nix::sys::socket::{Backlog, listen, setsockopt, sockopt};
 use tidegate_proto::Listener;
 use tokio::io::Interest;
@@ -15,21 +15,21 @@ use tokio_util::sync::CancellationToken;
 use super::connection::Accepted;
 use super::handshake::ListenerConfig;
 use super::in_flight::InFlightGuard;
+use super::state::ListenerState;
 use super::worker::Worker;
-use super::{connection_limit, descriptors};
-use crate::router::live_config::Shared;
+use crate::file_limits;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub(crate) struct Port {
-    entrance: ListenerConfig,
+pub(crate) struct ListeningSocket {
+    config: ListenerConfig,
     socket: std::net::TcpListener,
     address: SocketAddr,
 }
 
-impl Port {
-    pub(crate) fn open(
-        shared: &Shared,
+impl ListeningSocket {
+    pub(crate) fn bind(
+        state: &ListenerState,
         listener: Listener,
         tls: bool,
         address: SocketAddr,
@@ -40,40 +40,31 @@ impl Port {
         setsockopt(&socket, sockopt::TcpNoDelay, &true)?;
         // The standard backlog would drop most of a burst.
         listen(&socket, Backlog::MAXALLOWABLE)?;
-        let entrance =
-            ListenerConfig { listener, tls: tls.then(|| shared.certificates.config(listener)).transpose()? };
-        Ok(Self { entrance, address: socket.local_addr()?, socket })
+        let tls = if tls { Some(state.certificates.server_config(listener)?) } else { None };
+        Ok(Self { config: ListenerConfig { listener, tls }, address: socket.local_addr()?, socket })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Accepts on the first worker's thread until `stop`, and holds `open` until the socket is closed.
-    pub(crate) fn serve(
+    /// Accepts on the first worker's thread until `stop` is cancelled. It holds `open` until the socket is closed.
+    pub(super) fn serve(
         self,
         workers: Arc<[Worker]>,
         stop: CancellationToken,
         open: InFlightGuard,
     ) -> io::Result<()> {
-        let runtime = workers[0].runtime().clone();
+        let runtime = workers[0].runtime.clone();
         let _entered = runtime.enter();
-        // Tokio's own listener would register each connection here, before it is given to a worker.
+        // Tokio's own listener would register each connection with this runtime, and not with its worker's.
         #[expect(unsafe_code, reason = "the descriptor must stay open, and the listener owns it")]
         let socket = unsafe { AsyncFd::register(TcpListener::from_std(self.socket))? };
-        let hand_over = move |(stream, peer): (mio::net::TcpStream, _)| {
-            let Some(idle_timeout) = descriptors::idle_timeout(&stream) else {
-                return connection_limit::reject_at_once(stream, self.entrance.tls.is_some());
-            };
-            if let Some(worker) = workers.iter().min_by_key(|worker| worker.connections()) {
-                worker.serve(self.entrance.clone(), Accepted { stream: stream.into(), peer, idle_timeout });
-            }
-        };
         runtime.spawn(async move {
             let accept = || socket.async_io(Interest::READABLE, TcpListener::accept);
             while let Some(accepted) = stop.run_until_cancelled(accept()).await {
                 match accepted {
-                    Ok(accepted) => hand_over(accepted),
+                    Ok((stream, peer)) => dispatch(&workers, &self.config, stream, peer),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection; is the limit on open files too low?");
@@ -82,12 +73,23 @@ impl Port {
                 }
             }
             // Closing the socket would reset the connections that the kernel has already accepted.
-            while let Ok(accepted) = socket.get_ref().accept() {
-                hand_over(accepted);
+            while let Ok((stream, peer)) = socket.get_ref().accept() {
+                dispatch(&workers, &self.config, stream, peer);
             }
             drop(socket);
             drop(open);
         });
         Ok(())
+    }
+}
+
+/// Gives a connection to the worker that has the fewest.
+fn dispatch(workers: &[Worker], config: &ListenerConfig, stream: TcpStream, peer: SocketAddr) {
+    let Some(worker) = workers.iter().min_by_key(|worker| worker.connections.count()) else { return };
+    match file_limits::idle_timeout(&stream) {
+        Some(idle_timeout) => {
+            worker.serve(Accepted { stream: stream.into(), peer, config: config.clone(), idle_timeout })
+        }
+        None => worker.state.listeners.limits.reject_at_once(stream, config.tls.is_some()),
     }
 }

@@ -15,116 +15,133 @@ use rustls::sign::CertifiedKey;
 use tidegate_proto::{Certificate, Listener, Private, Route, RouteId, SharedText, Update};
 use x509_parser::extensions::GeneralName;
 
-use crate::router::table::{key, keys_for};
+use crate::host::{key, keys_for};
 
-type Offers = HashMap<Listener, HashMap<String, Vec<Arc<Loaded>>>>;
+/// For each listener and host key, the candidates in order of preference.
+type Index = HashMap<Listener, HashMap<String, Vec<Arc<Parsed>>>>;
 
-/// A connection keeps the certificate that it began with, so a change drops none.
+/// Only new handshakes see a change, so it drops no connection.
 #[derive(Debug, Default)]
 pub(crate) struct Certificates {
-    offers: ArcSwap<Offers>,
-    stock: Mutex<Stock>,
+    index: ArcSwap<Index>,
+    store: Mutex<Store>,
 }
 
 #[derive(Debug, Default)]
-struct Stock {
-    routes: BTreeMap<RouteId, (i64, Vec<Offer>)>,
+struct Store {
+    by_route: BTreeMap<RouteId, Vec<Configured>>,
     /// The last good certificate of each source that a route still names.
-    loaded: BTreeMap<String, Arc<Loaded>>,
+    by_source: BTreeMap<String, Arc<Parsed>>,
 }
 
-/// A certificate of a route, with its chain and key if it has them.
-type Offer = (Certificate, Option<SharedText>);
+/// A certificate as a route names it.
+#[derive(Debug, PartialEq)]
+struct Configured {
+    certificate: Certificate,
+    /// Its chain and key, unless its source is missing or not valid.
+    pem: Option<SharedText>,
+    /// When the route's object was created.
+    created: i64,
+}
 
 #[derive(Debug)]
-struct Loaded {
+struct Parsed {
     pem: SharedText,
     key: Arc<CertifiedKey>,
-    /// The names that it lists, as [`key`] gives them.
+    /// The keys of the names that it is valid for.
     names: Vec<String>,
     expires: i64,
 }
 
 #[derive(Debug)]
-struct Resolver(Arc<Certificates>, Listener);
+struct Resolver {
+    certificates: Arc<Certificates>,
+    listener: Listener,
+}
 
 impl Certificates {
     pub(crate) fn apply(&self, update: &Update) {
-        let mut stock = self.stock.lock();
-        let mut changed = update.complete;
+        let mut store = self.store.lock();
+        let mut has_changed = update.complete;
         if update.complete {
-            stock.routes.clear();
+            store.by_route.clear();
         }
         for (id, route) in &update.routes {
-            let new = route
-                .iter()
-                .find(|it| !it.certificates.is_empty())
-                .map(|route| (route.created, route.certificates.iter().map(|it| offer(route, it)).collect()));
-            changed |= stock.routes.remove(id) != new;
-            stock.routes.extend(new.map(|new| (id.clone(), new)));
+            let configured = route.as_ref().map(Configured::list).unwrap_or_default();
+            has_changed |= store.by_route.remove(id).unwrap_or_default() != configured;
+            if !configured.is_empty() {
+                store.by_route.insert(id.clone(), configured);
+            }
         }
-        if changed {
-            self.offers.store(Arc::new(stock.offers()));
+        if has_changed {
+            self.index.store(Arc::new(store.build_index()));
         }
     }
 
     /// When the certificate of each source expires, in seconds since 1970.
     pub(crate) fn expiries(&self) -> Vec<(String, i64)> {
-        self.stock.lock().loaded.iter().map(|(source, loaded)| (source.clone(), loaded.expires)).collect()
+        self.store.lock().by_source.iter().map(|(source, parsed)| (source.clone(), parsed.expires)).collect()
     }
 
-    pub(crate) fn config(self: &Arc<Self>, listener: Listener) -> io::Result<Arc<ServerConfig>> {
+    pub(super) fn server_config(self: &Arc<Self>, listener: Listener) -> io::Result<Arc<ServerConfig>> {
         let provider =
             CryptoProvider::get_default().ok_or_else(|| io::Error::other("no cryptography is installed"))?;
-        let builder =
-            ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
-        let resolver = Arc::new(Resolver(self.clone(), listener));
-        let mut config =
-            builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(resolver);
+        let mut config = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(Resolver { certificates: self.clone(), listener }));
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config))
     }
 }
 
-impl Stock {
-    /// For each name, those that were given for it come before those that merely list it, and the older first.
-    fn offers(&mut self) -> Offers {
-        let mut all: Vec<_> =
-            self.routes.values().flat_map(|(created, all)| all.iter().map(move |it| (created, it))).collect();
-        all.sort_by_key(|(created, (certificate, _))| (certificate.names.is_empty(), *created));
-        let (mut before, mut offers) = (std::mem::take(&mut self.loaded), Offers::new());
-        for (_, (Certificate { listener, names, source, .. }, pem)) in all {
-            let last = self.loaded.remove(source).or_else(|| before.remove(source));
-            let new = pem.as_ref().filter(|pem| last.as_ref().is_none_or(|last| last.pem != **pem));
-            let Some(loaded) = new.and_then(Loaded::read).map(Arc::new).or(last) else { continue };
-            for name in if names.is_empty() { &loaded.names } else { names } {
-                offers
-                    .entry(*listener)
-                    .or_default()
-                    .entry(key(name).into())
-                    .or_default()
-                    .push(loaded.clone());
+impl Store {
+    /// A certificate that a route gives for a name is preferred to one that merely covers it, and then the older is.
+    fn build_index(&mut self) -> Index {
+        let mut all: Vec<_> = self.by_route.values().flatten().collect();
+        all.sort_by_key(|configured| (configured.certificate.names.is_empty(), configured.created));
+        let mut previous = std::mem::take(&mut self.by_source);
+        let mut index = Index::new();
+        for Configured { certificate: Certificate { listener, names, source, .. }, pem, .. } in all {
+            let last_good = self.by_source.remove(source).or_else(|| previous.remove(source));
+            let changed = pem.as_ref().filter(|pem| last_good.as_ref().is_none_or(|last| last.pem != **pem));
+            let Some(parsed) = changed.and_then(Parsed::from_pem).map(Arc::new).or(last_good) else {
+                continue;
+            };
+            let by_name = index.entry(*listener).or_default();
+            for name in if names.is_empty() { &parsed.names } else { names } {
+                by_name.entry(key(name).into()).or_default().push(parsed.clone());
             }
-            self.loaded.insert(source.clone(), loaded);
+            self.by_source.insert(source.clone(), parsed);
         }
-        offers
+        index
     }
 }
 
-fn offer(route: &Route, certificate: &Certificate) -> Offer {
-    let Certificate { source, pem, .. } = certificate;
-    let inline =
-        pem.as_ref().map(|(chain, Private(key))| SharedText::new(source, &format!("{chain}\n{key}")));
-    (certificate.clone(), inline.or_else(|| route.pems.get(source).cloned()))
+impl Configured {
+    fn list(route: &Route) -> Vec<Self> {
+        let configure = |certificate: &Certificate| {
+            let pem = match &certificate.pem {
+                Some((chain, Private(key))) => {
+                    Some(SharedText::new(&certificate.source, &format!("{chain}\n{key}")))
+                }
+                None => route.pems.get(&certificate.source).cloned(),
+            };
+            Self { certificate: certificate.clone(), pem, created: route.created }
+        };
+        route.certificates.iter().map(configure).collect()
+    }
 }
 
-impl Loaded {
-    fn read(pem: &SharedText) -> Option<Self> {
+impl Parsed {
+    fn from_pem(pem: &SharedText) -> Option<Self> {
         let chain =
             CertificateDer::pem_slice_iter(pem.text().as_bytes()).collect::<Result<Vec<_>, _>>().ok()?;
         let (_, leaf) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
-        let listed = leaf.subject_alternative_name().ok()?.into_iter().flat_map(|it| &it.value.general_names);
-        let names = listed.filter_map(|name| match name {
+        let extension = leaf.subject_alternative_name().ok()?;
+        let names = extension.iter().flat_map(|extension| &extension.value.general_names);
+        let names = names.filter_map(|name| match name {
             GeneralName::DNSName(name) => Some(key(name).to_ascii_lowercase()),
             _ => None,
         });
@@ -133,18 +150,21 @@ impl Loaded {
         let key = CertifiedKey::from_der(chain, private, CryptoProvider::get_default()?).ok()?;
         Some(Self { pem: pem.clone(), key: Arc::new(key), names, expires })
     }
+
+    /// A certificate's wildcard covers one label, as that of an Ingress on the public listener does.
+    fn is_valid_for(&self, host: &str) -> bool {
+        keys_for(Listener::Public, host).any(|key| self.names.iter().any(|name| name == key))
+    }
 }
 
 impl ResolvesServerCert for Resolver {
-    /// The closest offer that is valid for the name or, failing that, the closest of all.
+    /// The most specific candidate that is valid for the name or, failing that, the most specific of all.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (Self(certificates, listener), name) = (self, hello.server_name().unwrap_or_default());
-        let offers = certificates.offers.load();
-        let offers = offers.get(listener)?;
-        let candidates = || keys_for(*listener, name).filter_map(|key| offers.get(key)).flatten();
-        let is_valid = |it: &&Arc<Loaded>| {
-            keys_for(Listener::Public, name).any(|key| it.names.iter().any(|it| it == key))
-        };
-        candidates().find(is_valid).or_else(|| candidates().next()).map(|it| it.key.clone())
+        let host = hello.server_name().unwrap_or_default();
+        let index = self.certificates.index.load();
+        let by_name = index.get(&self.listener)?;
+        let candidates = || keys_for(self.listener, host).filter_map(|key| by_name.get(key)).flatten();
+        let chosen = candidates().find(|parsed| parsed.is_valid_for(host)).or_else(|| candidates().next());
+        chosen.map(|parsed| parsed.key.clone())
     }
 }

@@ -1,135 +1,68 @@
-//! One client connection, from its first byte to its last request.
+//! One client connection, from its first byte until it is handed to the loop of its HTTP version.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use http::StatusCode;
-use pingora_core::apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, ServerApp};
-use pingora_core::protocols::http::ServerSession;
-use pingora_core::protocols::http::v2::server::{H2Options, default_h2_options};
-use pingora_core::server::ShutdownWatch;
-use pingora_error::ErrorType;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use super::connection_limit::{self, ConnectionPermit};
-use super::handshake::{ConnectionInfo, ListenerConfig};
+use super::connection_limit::ConnectionPermit;
+use super::handshake::{self, Established, HANDSHAKE_TIMEOUT, ListenerConfig, Peeked};
 use super::in_flight::InFlightGuard;
-use super::{Socket, watchdog};
-use crate::pipeline::{Lanes, MAX_HEAD_BYTES, Reuse, Unread, http1_session};
-
-const H2_STREAMS: u32 = 100;
-/// As much of its body as a held HTTP/2 request can have in memory. It must fit Pingora's buffer for
-/// retries, where the direct lane gathers it.
-const H2_STREAM_WINDOW: u32 = 64 << 10;
-
-/// The streams of one HTTP/2 connection.
-struct Streams {
-    lanes: Arc<Lanes>,
-    door: ConnectionInfo,
-    options: HttpServerOptions,
-}
+use super::state::{FIRST_REQUEST_GRACE, WorkerState};
+use super::{http1, http2};
 
 /// A connection on its way to a worker.
-pub(crate) struct Accepted {
-    pub(crate) stream: std::net::TcpStream,
-    pub(crate) peer: SocketAddr,
-    pub(crate) idle_timeout: Duration,
+pub(super) struct Accepted {
+    pub(super) stream: std::net::TcpStream,
+    pub(super) peer: SocketAddr,
+    pub(super) config: ListenerConfig,
+    pub(super) idle_timeout: Duration,
 }
 
-pub(crate) async fn serve(
-    lanes: Arc<Lanes>,
-    entrance: ListenerConfig,
-    Accepted { stream, peer, idle_timeout }: Accepted,
-    unsettled: InFlightGuard,
-) -> Option<()> {
-    let mut stream = TcpStream::from_std(stream).ok()?;
-    let opening = || async {
-        lanes.shared.await_first_table().await;
-        watchdog::await_request(idle_timeout);
-        let settings = lanes.shared.settings.load_full();
-        let peer = entrance.peer(&mut stream, peer.ip().to_canonical(), &settings.edge).await?;
-        let Some(guest) = ConnectionPermit::admit(peer, &settings.edge) else {
-            connection_limit::reject(stream, entrance.tls.is_some()).await;
-            return None;
-        };
-        Some((entrance.open(stream, peer).await?, guest))
-    };
-    let ((socket, door, is_h2), _guest) = watchdog::supervise(opening).await??;
-    if is_h2 {
-        let mut options = HttpServerOptions::default();
-        options.h2c = true;
-        options.h2_idle_timeout = Some(idle_timeout);
-        let goodbye = lanes.goodbye.clone();
-        Arc::new(Streams { lanes, door, options }).process_new(Box::new(socket), &goodbye).await.map(drop)
+/// A drain waits for as long as `in_flight` lives.
+pub(super) async fn serve(worker: &Arc<WorkerState>, accepted: Accepted, in_flight: InFlightGuard) {
+    let idle_timeout = accepted.idle_timeout;
+    // Each stage is boxed, so that a connection holds the memory of only the one that it is in.
+    let Some((established, _permit)) = Box::pin(open(worker, accepted)).await else { return };
+    let Established { socket, info, is_http2 } = established;
+    if is_http2 {
+        Box::pin(http2::serve(worker.clone(), socket, info, idle_timeout, in_flight)).await;
     } else {
-        watchdog::supervise(|| serve_h1(&lanes, &door, Box::new(socket), idle_timeout, unsettled)).await?
+        http1::serve(worker, socket, &info, idle_timeout).await;
     }
 }
 
-async fn serve_h1(
-    lanes: &Lanes,
-    door: &ConnectionInfo,
-    socket: Box<Socket>,
-    idle_timeout: Duration,
-    unsettled: InFlightGuard,
-) -> Option<()> {
-    let (mut next, mut unsettled) = (Reuse { socket, unread: None }, Some(unsettled));
-    loop {
-        let Reuse { mut socket, unread } = next;
-        watchdog::await_request(idle_timeout);
-        let start = match unread {
-            Some(pipelined) => pipelined,
-            None => Unread::Bytes(socket.first_bytes().await?),
-        };
-        let mut arrived = 0;
-        if let Unread::Bytes(bytes) = &start {
-            watchdog::saw_request_bytes();
-            arrived = bytes.len();
-        }
-        let session = read_head(socket, start).await?;
-        next = lanes.serve(session, door, arrived).await?;
-        unsettled.take();
-    }
-}
+async fn open(worker: &WorkerState, accepted: Accepted) -> Option<(Established, ConnectionPermit)> {
+    let Accepted { stream, peer, config, idle_timeout } = accepted;
+    let (mut stream, mut peer) = (TcpStream::from_std(stream).ok()?, peer.ip().to_canonical());
+    let listeners = &worker.listeners;
+    listeners.until_configured().await;
+    let edge = listeners.edge.load_full();
 
-async fn read_head(socket: Box<Socket>, start: Unread) -> Option<ServerSession> {
-    socket.allow(MAX_HEAD_BYTES);
-    let mut session = http1_session(socket, start);
-    let read = session.read_request().await;
-    let is_too_long = Socket::of(&session)?.allow(usize::MAX) == 0;
-    let status = match read {
-        Ok(has_request) => return has_request.then_some(session),
-        Err(_) if is_too_long => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-        Err(error) if *error.etype() == ErrorType::InvalidHTTPHeader => StatusCode::BAD_REQUEST,
-        Err(_) => return None,
+    if config.takes_proxy_header_from(peer, &edge) {
+        let peeked = first_bytes(worker, &stream, idle_timeout).await?;
+        peer = timeout(HANDSHAKE_TIMEOUT, handshake::read_proxy_header(&mut stream, peeked, peer))
+            .await
+            .ok()??;
+    }
+    let Some(permit) = listeners.limits.admit(peer, &edge) else {
+        listeners.limits.reject(stream, config.tls.is_some()).await;
+        return None;
     };
-    Box::pin(crate::pipeline::reject(session, status)).await;
-    None
+    let peeked = first_bytes(worker, &stream, idle_timeout).await?;
+    Some((config.establish(stream, peeked, peer, listeners).await?, permit))
 }
 
-/// Pingora runs an HTTP/2 connection, and calls this for each stream.
-#[async_trait]
-impl HttpServerApp for Streams {
-    async fn process_new_http(
-        self: &Arc<Self>,
-        session: ServerSession,
-        _: &ShutdownWatch,
-    ) -> Option<ReusedHttpStream> {
-        watchdog::supervise(|| self.lanes.serve(session, &self.door, 0)).await;
-        None
-    }
-
-    fn h2_options(&self) -> Option<H2Options> {
-        let mut options = default_h2_options();
-        options.max_concurrent_streams(H2_STREAMS).initial_window_size(H2_STREAM_WINDOW);
-        // With room for every stream's window, held uploads cannot block the others.
-        options.initial_connection_window_size(2 * H2_STREAMS * H2_STREAM_WINDOW);
-        Some(options)
-    }
-
-    fn server_options(&self) -> Option<&HttpServerOptions> {
-        Some(&self.options)
+async fn first_bytes(worker: &WorkerState, stream: &TcpStream, idle_timeout: Duration) -> Option<Peeked> {
+    let drained = async {
+        worker.draining.cancelled().await;
+        tokio::time::sleep(FIRST_REQUEST_GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        peeked = timeout(idle_timeout, Peeked::from(stream)) => peeked.ok()?,
+        () = drained => None,
     }
 }

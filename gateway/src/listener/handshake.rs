@@ -1,5 +1,6 @@
-//! What comes before HTTP on a connection: a PROXY protocol header, TLS, and the choice of version.
+//! What comes before HTTP on a connection: a PROXY protocol header, TLS, and the choice of HTTP version.
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,100 +10,137 @@ use rustls::ServerConfig;
 use tidegate_proto::{EdgeSettings, Listener};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Socket, watchdog};
-use crate::http::coalesced_writer::CoalescedWriter;
-use crate::pipeline::SignIn;
+use super::state::ListenerState;
+use crate::http::{CoalescedWriter, Socket};
+use crate::pipeline::ConnectionInfo;
 
+/// For each step of a handshake, and for an HTTP/1 head, from its first byte.
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const PROXY_SIGNATURES: [&[u8]; 2] = [b"PROXY ", b"\r\n\r\n\0\r\nQUIT\n"];
-/// Room for the extensions that cloud load balancers add.
-const LONGEST_PROXY_HEADER: usize = 2048;
-/// A socket stays readable while peeked bytes are in it, so there is no event to wait for.
-const PEEK_AGAIN: Duration = Duration::from_millis(20);
+/// It leaves room for the extensions that cloud load balancers add.
+const MAX_PROXY_HEADER_BYTES: usize = 2048;
+/// A socket stays readable while peeked bytes are in it, so there is no event that announces more.
+const PEEK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// What a port is for.
+/// What a listening socket is for.
 #[derive(Clone)]
-pub(crate) struct ListenerConfig {
-    pub(crate) listener: Listener,
-    pub(crate) tls: Option<Arc<ServerConfig>>,
+pub(super) struct ListenerConfig {
+    pub(super) listener: Listener,
+    pub(super) tls: Option<Arc<ServerConfig>>,
 }
 
-/// How a connection came in.
-pub(crate) struct ConnectionInfo {
-    pub(crate) listener: Listener,
-    /// The other end, or the client that its PROXY protocol header names.
-    pub(crate) peer: IpAddr,
-    pub(crate) tls: bool,
-    /// The name that it asked a certificate for.
-    pub(crate) server_name: Option<Box<str>>,
-    pub(crate) sign_in: SignIn,
+/// A connection that is ready for HTTP.
+pub(super) struct Established {
+    pub(super) socket: Socket,
+    pub(super) info: ConnectionInfo,
+    pub(super) is_http2: bool,
+}
+
+/// The first bytes that a client has sent, which are still unread.
+pub(super) struct Peeked {
+    bytes: [u8; H2_PREFACE.len()],
+    length: usize,
 }
 
 impl ListenerConfig {
-    /// The connection's true peer. The header is optional, since pods reach a load balancer's address without it.
-    pub(crate) async fn peer(
-        &self,
-        stream: &mut TcpStream,
-        peer: IpAddr,
-        edge: &EdgeSettings,
-    ) -> Option<IpAddr> {
-        let may_name_another = edge.proxy_protocol
+    pub(super) fn takes_proxy_header_from(&self, peer: IpAddr, edge: &EdgeSettings) -> bool {
+        edge.proxy_protocol
             && self.listener != Listener::Internal
-            && edge.trusted_proxies.iter().any(|range| range.contains(&peer));
-        if !may_name_another || !starts_with_any(stream, &PROXY_SIGNATURES).await? {
-            return Some(peer);
-        }
-        let mut start = vec![0; LONGEST_PROXY_HEADER];
-        loop {
-            let seen = stream.peek(&mut start).await.ok()?;
-            match ProxyHeader::parse(&start[..seen], ParseConfig::default()) {
-                Ok((header, length)) => {
-                    let client = header.proxied_address().map_or(peer, |it| it.source.ip().to_canonical());
-                    return stream.read_exact(&mut start[..length]).await.ok().map(|_| client);
-                }
-                Err(proxy_header::Error::BufferTooShort) if seen < start.len() => {
-                    tokio::time::sleep(PEEK_AGAIN).await
-                }
-                Err(_) => return None,
-            }
-        }
+            && edge.trusted_proxies.iter().any(|range| range.contains(&peer))
     }
 
-    /// Also says whether the client speaks HTTP/2.
-    pub(crate) async fn open(
-        self,
+    pub(super) async fn establish(
+        &self,
         stream: TcpStream,
+        peeked: Peeked,
         peer: IpAddr,
-    ) -> Option<(Socket, ConnectionInfo, bool)> {
-        let (listener, tls) = (self.listener, self.tls.is_some());
-        let mut door = ConnectionInfo { listener, peer, tls, server_name: None, sign_in: SignIn::default() };
-        let Some(config) = self.tls else {
-            let is_h2 = starts_with_any(&stream, &[H2_PREFACE]).await?;
-            return Some((Socket::plain(stream), door, is_h2));
+        state: &ListenerState,
+    ) -> Option<Established> {
+        let Some(tls) = &self.tls else {
+            let is_http2 =
+                timeout(HANDSHAKE_TIMEOUT, peeked.starts_with_any(&stream, &[H2_PREFACE])).await.ok()??;
+            let socket = Socket::Plain(CoalescedWriter::new(stream));
+            return Some(Established { socket, info: ConnectionInfo::plain(self.listener, peer), is_http2 });
         };
-        watchdog::saw_request_bytes();
-        let stream = Box::pin(TlsAcceptor::from(config).accept(CoalescedWriter::new(stream))).await.ok()?;
+        let accept = Box::pin(TlsAcceptor::from(tls.clone()).accept(CoalescedWriter::new(stream)));
+        let accepted = timeout(HANDSHAKE_TIMEOUT, accept).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let stream = accepted.inspect_err(|error| report_tls_failure(state, peer, error)).ok()?;
         let (_, session) = stream.get_ref();
-        door.server_name = session.server_name().map(Into::into);
-        let is_h2 = session.alpn_protocol() == Some(b"h2");
-        Some((Socket::tls(stream), door, is_h2))
+        let info = ConnectionInfo::tls(self.listener, peer, session.server_name());
+        let is_http2 = session.alpn_protocol() == Some(b"h2");
+        Some(Established { socket: Socket::Tls(Box::new(stream.into())), info, is_http2 })
     }
 }
 
-/// Decides at the first byte that differs, and consumes nothing.
-async fn starts_with_any(stream: &TcpStream, signatures: &[&[u8]]) -> Option<bool> {
-    let mut start = [0; H2_PREFACE.len()];
-    loop {
-        let length = stream.peek(&mut start).await.ok().filter(|&length| length > 0)?;
-        watchdog::saw_request_bytes();
-        let seen = &start[..length];
-        if signatures.iter().any(|signature| seen.starts_with(signature)) {
-            return Some(true);
-        } else if !signatures.iter().any(|signature| signature.starts_with(seen)) {
-            return Some(false);
+impl Peeked {
+    /// Waits for the client to send something. `None` if it closes instead, as a health check does.
+    pub(super) async fn from(stream: &TcpStream) -> Option<Self> {
+        let mut bytes = [0; H2_PREFACE.len()];
+        let length = stream.peek(&mut bytes).await.ok().filter(|&length| length > 0)?;
+        Some(Self { bytes, length })
+    }
+
+    /// It waits for more bytes only while they could still match.
+    async fn starts_with_any(mut self, stream: &TcpStream, signatures: &[&[u8]]) -> Option<bool> {
+        loop {
+            let seen = &self.bytes[..self.length];
+            if signatures.iter().any(|signature| seen.starts_with(signature)) {
+                return Some(true);
+            }
+            if !signatures.iter().any(|signature| signature.starts_with(seen)) {
+                return Some(false);
+            }
+            tokio::time::sleep(PEEK_INTERVAL).await;
+            self = Self::from(stream).await?;
         }
-        tokio::time::sleep(PEEK_AGAIN).await;
+    }
+}
+
+/// Returns the client's address. The header is optional, since pods reach a load balancer's address without one.
+pub(super) async fn read_proxy_header(
+    stream: &mut TcpStream,
+    peeked: Peeked,
+    peer: IpAddr,
+) -> Option<IpAddr> {
+    if !peeked.starts_with_any(stream, &PROXY_SIGNATURES).await? {
+        return Some(peer);
+    }
+    let mut buffer = vec![0; MAX_PROXY_HEADER_BYTES];
+    loop {
+        let seen = stream.peek(&mut buffer).await.ok()?;
+        match ProxyHeader::parse(&buffer[..seen], ParseConfig::default()) {
+            Ok((header, length)) => {
+                let client =
+                    header.proxied_address().map_or(peer, |address| address.source.ip().to_canonical());
+                stream.read_exact(&mut buffer[..length]).await.ok()?;
+                return Some(client);
+            }
+            Err(proxy_header::Error::BufferTooShort) if seen < buffer.len() => {
+                tokio::time::sleep(PEEK_INTERVAL).await
+            }
+            Err(_) => return None,
+        }
+    }
+}
+
+fn report_tls_failure(state: &ListenerState, client: IpAddr, error: &io::Error) {
+    use rustls::Error::{AlertReceived, General, InvalidMessage, NoApplicationProtocol, PeerIncompatible};
+    let cause = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(General(message)) if message.contains("no server certificate") => "NoCertificate",
+        Some(AlertReceived(_)) => "ClientAlert",
+        Some(PeerIncompatible(_) | NoApplicationProtocol) => "Incompatible",
+        Some(InvalidMessage(_)) => "NotTls",
+        Some(_) => "ProtocolError",
+        None if error.kind() == io::ErrorKind::TimedOut => "Timeout",
+        None => "ClientClosed",
+    };
+    state.metrics.tls_handshake_failures.with_label_values(&[cause]).inc();
+    // Scanners fail handshakes all day, and must not be able to flood the log.
+    if state.tls_failure_log.allows(Duration::from_secs(1)) {
+        tracing::warn!(cause, %client, %error, "a TLS handshake failed");
     }
 }

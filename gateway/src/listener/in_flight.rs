@@ -1,28 +1,28 @@
-//! Counting work in progress.
+//! Counts work in progress, so that a drain can wait for it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// Counts its [`InFlightGuard`]s. Clones share the count.
+/// Counts its guards. Clones share the count.
 #[derive(Clone, Default)]
-pub(crate) struct InFlight(Arc<AtomicUsize>);
+pub(super) struct InFlight(Arc<AtomicUsize>);
 
-/// Counted until it is dropped.
-pub(crate) struct InFlightGuard(InFlight);
+/// It is counted until it is dropped.
+pub(super) struct InFlightGuard(Arc<AtomicUsize>);
 
 impl InFlight {
-    pub(crate) fn token(&self) -> InFlightGuard {
+    pub(super) fn guard(&self) -> InFlightGuard {
         self.0.fetch_add(1, Ordering::SeqCst);
-        InFlightGuard(self.clone())
+        InFlightGuard(self.0.clone())
     }
 
-    pub(crate) fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.0.load(Ordering::SeqCst)
     }
 }
 
 impl Drop for InFlightGuard {
     fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Ordering::SeqCst);
+        self.0.fetch_sub(1, Ordering::SeqCst);
     }
 }

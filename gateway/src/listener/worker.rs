@@ -1,87 +1,47 @@
-//! A thread with a runtime and upstream connections of its own, so that workers share no lock.
+//! A worker: a thread with a runtime and a connection pool of its own, so that workers share no lock.
 
 use std::io;
 use std::sync::{Arc, mpsc};
 
 use tokio::runtime::{self, Handle};
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::connection;
-use super::connection::Accepted;
-use super::handshake::ListenerConfig;
+use super::connection::{self, Accepted};
 use super::in_flight::InFlight;
-use crate::http::coalesced_writer;
-use crate::pipeline::Lanes;
-use crate::router::live_config::Shared;
-use crate::telemetry::metrics;
+use super::state::WorkerState;
+use crate::telemetry::GaugeGuard;
 
-pub(crate) struct Worker {
-    runtime: Handle,
-    lanes: Arc<Lanes>,
-    goodbye: watch::Sender<bool>,
-    connections: InFlight,
-    /// Connections that are neither closed nor past an HTTP/1 request.
-    unsettled: InFlight,
-    requests: InFlight,
+pub(super) struct Worker {
+    pub(super) runtime: Handle,
+    pub(super) state: Arc<WorkerState>,
+    pub(super) connections: InFlight,
 }
 
 impl Worker {
-    pub(crate) fn start(number: usize, shared: Arc<Shared>, stop: CancellationToken) -> io::Result<Self> {
-        let (started, worker) = mpsc::channel();
+    /// The thread runs until `stop` is cancelled.
+    pub(super) fn start(number: usize, state: WorkerState, stop: CancellationToken) -> io::Result<Self> {
+        let (started, runtime) = mpsc::channel();
         std::thread::Builder::new().name(format!("gateway-{number}")).spawn(move || {
             match runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
-                    started.send(Ok(Self::new(runtime.handle().clone(), &shared))).ok();
+                    started.send(Ok(runtime.handle().clone())).ok();
                     runtime.block_on(stop.cancelled());
                 }
-                Err(error) => _ = started.send(Err(error)),
+                Err(error) => {
+                    started.send(Err(error)).ok();
+                }
             }
         })?;
-        worker.recv().map_err(io::Error::other)?
+        let runtime = runtime.recv().map_err(io::Error::other)??;
+        Ok(Self { runtime, state: Arc::new(state), connections: InFlight::default() })
     }
 
-    fn new(runtime: Handle, shared: &Arc<Shared>) -> Self {
-        let (goodbye, requests) = (watch::Sender::new(false), InFlight::default());
-        coalesced_writer::count_in(requests.clone());
-        Self {
-            runtime,
-            lanes: Arc::new(Lanes::new(shared.clone(), requests.clone(), goodbye.subscribe())),
-            goodbye,
-            connections: InFlight::default(),
-            unsettled: InFlight::default(),
-            requests,
-        }
-    }
-
-    pub(crate) fn runtime(&self) -> &Handle {
-        &self.runtime
-    }
-
-    pub(crate) fn serve(&self, entrance: ListenerConfig, accepted: Accepted) {
-        let lanes = self.lanes.clone();
-        let (open, unsettled) =
-            ((self.connections.token(), metrics::connection_open()), self.unsettled.token());
+    pub(super) fn serve(&self, accepted: Accepted) {
+        let (state, in_flight) = (self.state.clone(), self.connections.guard());
+        let open = GaugeGuard::new(&state.listeners.metrics.open_connections);
         self.runtime.spawn(async move {
-            connection::serve(lanes, entrance, accepted, unsettled).await;
+            connection::serve(&state, accepted, in_flight).await;
             drop(open);
         });
-    }
-
-    /// Sends GOAWAY on HTTP/2 connections.
-    pub(crate) fn start_drain(&self) {
-        self.goodbye.send_replace(true);
-    }
-
-    pub(crate) fn connections(&self) -> usize {
-        self.connections.count()
-    }
-
-    pub(crate) fn has_unsettled_connections(&self) -> bool {
-        self.unsettled.count() > 0
-    }
-
-    pub(crate) fn has_requests(&self) -> bool {
-        self.requests.count() > 0
     }
 }

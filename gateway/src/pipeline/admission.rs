@@ -1,201 +1,241 @@
-//! From a request's head to a slot: the rule, its plugins, and the wait.
+//! From a request's head to a slot on an instance: the rule, its plugins, and the wait.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use futures::future::OptionFuture;
 use http::header::{UPGRADE, USER_AGENT};
-use pingora_core::protocols::http::ServerSession;
 use pingora_http::RequestHeader;
-use tidegate_activator::{Denial, Permit, Transfer, Wish};
-use tidegate_plugin::{Context, Origin, Refusal, authority};
+use tidegate_plugin::{
+    AdmissionRequest, Context, Held, Origin, QueuePosition, Refusal, Rejection, RequestState, chain,
+};
 use tidegate_proto::Caller;
-use tokio::time::sleep_until;
+use tokio::time::Instant;
 
-use super::connection_auth::Owner;
-use super::exchange::{Exchange, RetryReason};
-use super::{MAX_HEAD_BYTES, target};
-use crate::listener::client_leaves;
-use crate::router::live_config::Shared;
-use crate::router::plugins;
-use crate::router::table::{self, Rule};
+use super::abort::Abort;
+use super::exchange::{Exchange, Rules};
+use super::{connection_auth, routing, target};
+use crate::http::{Client, Timer, hop_by_hop};
+use crate::router::{Rule, RuleBackend};
 
-/// How many characters of a path or a user agent a sample keeps.
-const SAMPLED: usize = 100;
+/// How many characters of a path or a user agent are kept when a request is sampled for `tidegate why`.
+const MAX_SAMPLE_CHARS: usize = 100;
 
-/// Why a request goes no further.
-pub(crate) enum Abort {
-    Refused(Refusal),
-    ClientLeft,
-}
-
-impl From<Refusal> for Abort {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
+/// Why a request that has had a slot needs another.
+pub(super) enum RetryReason {
+    /// Its instance could not be reached.
+    Unreachable,
+    /// Its rule asks for another attempt, after this pause.
+    Policy(Duration),
 }
 
 /// On success, the exchange has its rule and its permit.
-pub(crate) async fn admit(
-    shared: &Shared,
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-) -> Result<(), Abort> {
-    if session.as_http1().is_some_and(|h1| h1.get_headers_raw_bytes().len() > MAX_HEAD_BYTES) {
-        return Err(Refusal::HEADERS_TOO_LARGE.into());
-    } else if !shared.is_ready() {
+pub(super) async fn admit(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
+    if !exchange.pipeline.config.is_ready() {
         return Err(Refusal::NOT_READY.into());
     }
-    target::normalize(session.req_header_mut())?;
-    route(shared, session, exchange, None).await
+    if hop_by_hop::nominates_protected_header(&exchange.request) {
+        return Err(Refusal::BAD_REQUEST.into());
+    }
+    exchange.original_uri = target::normalize(&mut exchange.request)?.map(Box::new);
+    route(exchange, None).await
+}
+
+/// The same for a subrequest, whose rule is given.
+pub(super) async fn admit_to(
+    exchange: &mut Exchange<'_>,
+    rule: &Arc<Rule>,
+    may_wake: bool,
+) -> Result<(), Abort> {
+    exchange.rules = Rules::new(rule.choose_branch().clone());
+    run_plugins(exchange).await?;
+    exchange.state.context.passive |= !may_wake;
+    let Err(held) = try_admit(exchange, None)? else { return Ok(()) };
+    if !may_wake {
+        return Err(Refusal::QUEUE_FULL.into());
+    }
+    match hold(exchange, held).await? {
+        Some(_) => Err(Refusal::NO_BACKEND.into()),
+        None => Ok(()),
+    }
 }
 
 /// Trades the slot of an attempt that has failed for another.
-pub(crate) async fn readmit(
-    shared: &Shared,
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-) -> Result<(), Abort> {
+pub(super) async fn readmit(exchange: &mut Exchange<'_>, reason: RetryReason) -> Result<(), Abort> {
     let permit = exchange.permit.take().ok_or(Refusal::NO_BACKEND)?;
-    let moved = match exchange.setback.take() {
-        Some(RetryReason::Retry(pause)) => {
+    let position = match reason {
+        RetryReason::Unreachable => hold(exchange, permit.on_connect_failure()).await?,
+        RetryReason::Policy(pause) => {
             drop(permit);
-            until_disconnect(session, exchange, tokio::time::sleep(pause)).await?;
-            enter(session, exchange, None).await?
+            let deadline = exchange.route_deadline();
+            until_disconnect(exchange.client, exchange.timer, deadline, tokio::time::sleep(pause)).await?;
+            acquire_permit(exchange, None).await?
         }
-        _ => wait(session, exchange, permit.exchange()).await?,
     };
-    if moved.is_some() { route(shared, session, exchange, moved).await } else { Ok(()) }
+    match position {
+        None => Ok(()),
+        Some(_) if exchange.is_subrequest => Err(Refusal::NO_BACKEND.into()),
+        Some(_) => route(exchange, position).await,
+    }
 }
 
-/// Follows the table for as long as updates move the request on.
-async fn route(
-    shared: &Shared,
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-    mut moved: Option<Transfer>,
-) -> Result<(), Abort> {
+/// Matches the request and admits it. If its pool loses its traffic while it is held, it is matched again.
+async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>) -> Result<(), Abort> {
     loop {
-        let rule = find_rule(shared, session.req_header(), exchange)?;
-        if exchange.rule.as_ref().is_some_and(|tried| Arc::ptr_eq(tried, &rule)) {
-            return Err(Refusal::NO_BACKEND.into());
-        }
-        exchange.context = Context { origin: exchange.context.origin, ..Context::default() };
-        exchange.vouched.clear();
-        exchange.rule = Some(rule.clone());
-        for plugin in &rule.plugins {
-            if let Some(check) = plugins::decide(&**plugin, session.req_header(), &mut exchange.context)? {
-                let vouched = Box::pin(until_disconnect(session, exchange, check)).await??;
-                exchange.owner = Owner::of_vouched(&vouched).or(exchange.owner);
-                exchange.vouched.retain(|(earlier, _)| vouched.iter().all(|(name, _)| name != earlier));
-                exchange.vouched.extend(vouched);
+        let origin = &mut exchange.state.context.origin;
+        let rule = routing::find_rule(
+            &exchange.pipeline.config.table.load(),
+            &exchange.request,
+            exchange.connection,
+            origin,
+        )?;
+        if let Some(earlier) = &exchange.rules.matched {
+            if Arc::ptr_eq(earlier, &rule) {
+                return Err(Refusal::NO_BACKEND.into());
             }
+            exchange.state = RequestState::new(*origin);
         }
-        moved = enter(session, exchange, moved).await?;
-        if moved.is_none() {
+        exchange.rules = Rules::new(rule);
+        run_plugins(exchange).await?;
+        position = acquire_permit(exchange, position).await?;
+        if position.is_none() {
             return Ok(());
         }
     }
 }
 
-fn find_rule(
-    shared: &Shared,
-    request: &RequestHeader,
-    exchange: &mut Exchange,
-) -> Result<Arc<Rule>, Refusal> {
-    let host = authority(request).and_then(table::host_name).ok_or(Refusal::BAD_REQUEST)?;
-    let (table, listener) = (shared.table.load(), exchange.listener);
-    if let Some(port) = table.port(listener) {
-        exchange.context.origin.port = Some(port.public);
-        let section = table.section(listener, &host).ok_or(Refusal::NO_ROUTE)?;
-        let dialled = exchange.server_name.as_deref().unwrap_or_default();
-        if port.tls && table.section(listener, dialled) != Some(section) {
-            return Err(Refusal::MISDIRECTED);
-        }
+/// Runs the rule's plugins, and then those of each back end to which a plugin routes the request.
+async fn run_plugins(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
+    while let Some(rule) = exchange.rules.serving() {
+        let deadline = exchange.route_deadline();
+        let decided = chain::decide(&rule.plugins, &exchange.request, &mut exchange.state);
+        let Some(backend) = until_disconnect(exchange.client, exchange.timer, deadline, decided).await??
+        else {
+            break;
+        };
+        let rule = RuleBackend::rule_behind(&*backend).ok_or(Refusal::NO_BACKEND)?;
+        exchange.rules.routed.push(rule.choose_branch().clone());
+        exchange.state.context.target = None;
     }
-    let shared = table.shared_with(listener, exchange.context.origin.secure, &host);
-    let listeners = shared.into_iter().chain([listener]);
-    let matched = listeners.clone().find_map(|at| table.find(at, &host, request)).ok_or(Refusal::NO_ROUTE)?;
-    let (chosen, path) = (matched.choose(), request.uri.path());
-    // The app may take the path for one that another rule guards.
-    if target::may_be_ambiguous(path) && listeners.clone().any(|at| table.has_access_rules(at, &host)) {
-        for reading in target::readings(path)? {
-            let other = listeners.clone().find_map(|at| table.find_for_path(at, &host, request, &reading));
-            if other.is_some_and(|other| !Arc::ptr_eq(other, matched) && !chosen.is_as_strict_as(other)) {
-                return Err(Refusal::BAD_REQUEST);
-            }
-        }
-    }
-    Ok(chosen.clone())
+    exchange.owner = connection_auth::owner_for_auth_headers(&exchange.state.auth_headers).or(exchange.owner);
+    Ok(())
 }
 
-/// Gets the exchange a permit of the pool that its plugins chose, unless the request has to move.
-async fn enter(
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-    moved: Option<Transfer>,
-) -> Result<Option<Transfer>, Abort> {
-    let Context { passive, affinity, origin, .. } = exchange.context;
-    let affinity = affinity.or(exchange.owner.map(Owner::affinity));
-    let gate = &exchange.backend().ok_or(Refusal::NO_BACKEND)?.gate;
-    let admitted = gate.admit(moved, Wish { passive, affinity }, &|| describe(session.req_header(), &origin));
-    match admitted {
+/// Gets the exchange a permit. If the request must be routed again instead, it returns its place in the queue.
+async fn acquire_permit(
+    exchange: &mut Exchange<'_>,
+    position: Option<QueuePosition>,
+) -> Result<Option<QueuePosition>, Abort> {
+    match try_admit(exchange, position)? {
+        Ok(()) => Ok(None),
+        Err(held) => Box::pin(hold(exchange, held)).await,
+    }
+}
+
+/// Gets the exchange a permit if a slot is free, and otherwise returns what to wait for.
+fn try_admit(
+    exchange: &mut Exchange<'_>,
+    position: Option<QueuePosition>,
+) -> Result<Result<(), Held>, Refusal> {
+    let Context { passive, affinity, origin, .. } = exchange.state.context;
+    let describe = || describe(&exchange.request, &origin);
+    let mut request = AdmissionRequest::new(&describe);
+    request.passive = passive;
+    request.position = position;
+    // A handshake that signs in a connection takes several requests, which must all reach one instance.
+    request.affinity = affinity.or(exchange.owner.map(|owner| owner.0 as u32));
+    match exchange.pool().ok_or(Refusal::NO_BACKEND)?.admission().admit(request) {
         Ok(permit) => exchange.permit = Some(permit),
-        Err(admission) => return Box::pin(wait(session, exchange, admission)).await,
+        Err(held) => return Ok(Err(held)),
     }
-    Ok(None)
+    Ok(Ok(()))
 }
 
-async fn wait(
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-    admission: impl Future<Output = Result<Permit, Denial>>,
-) -> Result<Option<Transfer>, Abort> {
-    let mut admission = std::pin::pin!(admission);
-    let verdict = match futures::poll!(&mut admission) {
-        std::task::Poll::Ready(verdict) => verdict,
-        std::task::Poll::Pending => {
-            exchange.held = true;
-            tokio::select! {
-                biased;
-                verdict = until_disconnect(session, exchange, admission) => verdict?,
-                Some(page) = OptionFuture::from(exchange.waiting_page()) => return Err(page.into()),
-            }
+/// Waits in the pool's queue. It returns as [`acquire_permit`] does.
+async fn hold(exchange: &mut Exchange<'_>, mut held: Held) -> Result<Option<QueuePosition>, Abort> {
+    let admitted = match futures::poll!(&mut held) {
+        Poll::Ready(admitted) => admitted,
+        Poll::Pending => {
+            exchange.was_held = true;
+            let (deadline, page) = (exchange.route_deadline(), OptionFuture::from(waiting_page(exchange)));
+            let admitted = async {
+                tokio::select! {
+                    biased;
+                    admitted = held => admitted,
+                    Some(page) = page => Err(Rejection::refused(page)),
+                }
+            };
+            until_disconnect(exchange.client, exchange.timer, deadline, admitted).await?
         }
     };
-    match verdict {
+    match admitted {
         Ok(permit) => exchange.permit = Some(permit),
-        Err(Denial::Refused(refusal)) => return Err(refusal.into()),
-        Err(Denial::Moved(transfer)) => return Ok(Some(transfer)),
+        Err(Rejection { position: Some(position), .. }) => return Ok(Some(position)),
+        Err(Rejection { refusal, .. }) => return Err(refusal.into()),
     }
     Ok(None)
 }
 
-/// Waits for as long as the client and the rule's timeout do.
+/// For a browser's navigation, a future that gives the waiting page once it is due. An app that is merely busy shows
+/// none, since each reload would go to the back of the queue.
+fn waiting_page(exchange: &Exchange) -> Option<impl Future<Output = Refusal> + use<>> {
+    if !exchange.state.context.impatient {
+        return None;
+    }
+    let sleep = exchange.rules.serving()?.source.sleep.as_ref()?;
+    let (name, waiting, admission) =
+        (sleep.name.clone(), sleep.waiting.clone()?, exchange.pool()?.admission());
+    Some(async move {
+        loop {
+            tokio::time::sleep(waiting.after).await;
+            if !admission.is_awake() {
+                return Refusal::starting(name, waiting.page);
+            }
+        }
+    })
+}
+
+/// Waits for `event`, unless the client leaves or the rule's deadline passes first.
 async fn until_disconnect<T>(
-    session: &mut ServerSession,
-    exchange: &Exchange,
+    client: &mut dyn Client,
+    timer: &mut Timer,
+    deadline: Option<Instant>,
     event: impl Future<Output = T>,
 ) -> Result<T, Abort> {
-    let limit = exchange.rule.as_ref().and_then(|rule| rule.source.forwarding.request_timeout);
-    let deadline = limit.and_then(|limit| exchange.arrived.checked_add(limit)).map(sleep_until);
-    tokio::select! {
-        biased;
-        () = client_leaves(session) => Err(Abort::ClientLeft),
-        outcome = event => Ok(outcome),
-        Some(()) = OptionFuture::from(deadline) => Err(Refusal::ROUTE_TIMEOUT.into()),
+    let mut event = pin!(event);
+    if let Poll::Ready(output) = futures::poll!(&mut event) {
+        return Ok(output);
     }
+    client.set_held(true);
+    let result = poll_fn(|cx| {
+        // The client is asked first, so that a request whose client has left is never forwarded.
+        if client.poll_disconnect(cx).is_ready() {
+            return Poll::Ready(Err(Abort::ClientLeft));
+        }
+        if let Poll::Ready(output) = event.as_mut().poll(cx) {
+            return Poll::Ready(Ok(output));
+        }
+        match deadline {
+            Some(deadline) => timer.poll_until(cx, deadline).map(|()| Err(Refusal::ROUTE_TIMEOUT.into())),
+            None => Poll::Pending,
+        }
+    })
+    .await;
+    client.set_held(false);
+    result
 }
 
 fn describe(request: &RequestHeader, origin: &Origin) -> Caller {
-    let short = |text: &str| text.chars().take(SAMPLED).collect();
+    let shorten = |text: &str| text.chars().take(MAX_SAMPLE_CHARS).collect();
+    let method = if request.headers.contains_key(UPGRADE) { "WebSocket" } else { request.method.as_str() };
+    let agent = request.headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok());
     Caller {
-        method: short(if request.headers.contains_key(UPGRADE) {
-            "WebSocket"
-        } else {
-            request.method.as_str()
-        }),
-        path: short(request.uri.path()),
-        agent: short(request.headers.get(USER_AGENT).and_then(|it| it.to_str().ok()).unwrap_or_default()),
+        method: shorten(method),
+        path: shorten(request.uri.path()),
+        agent: shorten(agent.unwrap_or_default()),
         client: origin.client.map(|client| client.to_string()).unwrap_or_default(),
     }
 }

@@ -1,112 +1,108 @@
-//! The headers that the gateway adds and removes for every app.
+//! The headers that the gateway adds to every request, and removes from it.
 
-use std::cell::Cell;
-use std::fmt::Write;
 use std::net::IpAddr;
 
 use bytes::Bytes;
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TRAILER,
-    TRANSFER_ENCODING, UPGRADE,
-};
-use http::{HeaderName, HeaderValue, StatusCode, Version};
+use http::header::{COOKIE, FORWARDED, HOST, TE};
+use http::{HeaderName, HeaderValue, Version};
 use pingora_error::{ErrorType, OrErr, Result};
-use pingora_http::{RequestHeader, ResponseHeader};
-use tidegate_plugin::{Headers, Origin, ReservedHeaders, authority};
+use pingora_http::RequestHeader;
+use tidegate_plugin::{Origin, authority};
+use tidegate_proto::Protocol;
 
-pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+use crate::http::codec::has_token;
+use crate::http::hop_by_hop;
+
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const LONGEST_ID: usize = 128;
+const MAX_ID_BYTES: usize = 128;
 /// How many headers a request usually gains.
-const ADDED: usize = 7;
+const ADDED_HEADERS: usize = 7;
+/// The `Host` for an HTTP/1.0 request that has none, since HTTP/1.1 requires one. ingress-nginx sends the same.
+const NO_HOST: HeaderValue = HeaderValue::from_static("_");
 
-/// The client's id for a request if that is fit for a log, and else a new one.
-pub(crate) fn request_id(request: &RequestHeader) -> HeaderValue {
-    thread_local! {
-        static LAST: Cell<u128> = Cell::new(rand::random());
-    }
-    let is_fit = |id: &&HeaderValue| {
-        (1..=LONGEST_ID).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
+/// The client's id for a request if that is safe to log, and else a new one.
+pub(super) fn request_id(request: &RequestHeader) -> HeaderValue {
+    let is_safe = |id: &&HeaderValue| {
+        (1..=MAX_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
     };
-    request.headers.get(REQUEST_ID).filter(is_fit).cloned().unwrap_or_else(|| {
-        // An odd step visits every value before any comes again.
-        let id = LAST.get().wrapping_add(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
-        LAST.set(id);
-        let mut digits = [0; 32];
-        for (pair, byte) in digits.chunks_exact_mut(2).zip(id.to_be_bytes()) {
-            pair.copy_from_slice(
-                &[byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]),
-            );
-        }
+    request.headers.get(REQUEST_ID).filter(is_safe).cloned().unwrap_or_else(|| {
+        // `format!` would cost as much as adding a header.
+        let id: u128 = rand::random();
+        let digits: [u8; 32] =
+            std::array::from_fn(|place| b"0123456789abcdef"[(id >> (4 * place)) as usize & 15]);
         HeaderValue::from_bytes(&digits).expect("digits are valid in a header")
     })
 }
 
-/// A copy to edit. A short head is cheaper to build anew than to let grow twice.
-pub(crate) fn copy_with_room(original: &RequestHeader) -> Result<RequestHeader> {
-    let wanted = original.headers.len() + ADDED;
-    if !original.has_case() {
-        let mut parts = original.as_owned_parts();
-        parts.headers.reserve(ADDED);
-        return Ok(parts.into());
-    } else if original.headers.len() >= ADDED {
-        return Ok(original.clone());
+/// A copy of the client's head for an app that speaks `protocol`.
+pub(super) fn without_hop_by_hop(original: &RequestHeader, protocol: Protocol) -> Result<RequestHeader> {
+    let mut request = copy_with_room(original)?;
+    hop_by_hop::remove_from_request(&mut request);
+    if protocol == Protocol::H2c {
+        // gRPC servers insist on this one.
+        if has_token(&original.headers, &TE, "trailers") {
+            request.insert_header(TE, "trailers")?;
+        }
+    } else if original.version == Version::HTTP_2 {
+        // HTTP/2 may send each cookie as a field of its own, which HTTP/1.1 does not allow.
+        join_lines(&mut request, COOKIE, "; ", None)?;
     }
-    let mut request = RequestHeader::build(&original.method, original.raw_path(), Some(wanted))?;
-    request.set_version(original.version);
-    for (name, value) in original.case_header_iter() {
-        request.append_header(name.clone(), value)?;
+    if original.version == Version::HTTP_10 && !request.headers.contains_key(HOST) {
+        request.insert_header(HOST, NO_HOST)?;
     }
     Ok(request)
 }
 
-/// Edits `request`, the copy of `original` without its hop-by-hop headers. `proxy` is the peer, if it is trusted.
-pub(crate) fn edit_request(
+/// Tells the app who the client is, in place of whatever the client claims. `proxy` is the peer, if that is trusted.
+pub(super) fn add_forwarding(
     original: &RequestHeader,
     request: &mut RequestHeader,
     origin: &Origin,
     proxy: Option<IpAddr>,
 ) -> Result<()> {
-    // Between two HTTP/2 peers, Pingora leaves the proxy's credentials in.
-    let forged = |name: &&HeaderName| match name.as_str() {
+    let is_forged = |name: &&HeaderName| match name.as_str() {
         "x-real-ip" | "x-forwarded-port" => proxy.is_none(),
-        _ => **name == PROXY_AUTHORIZATION || is_disguised_forwarding_header(name),
+        _ => is_disguised_forwarding_header(name),
     };
-    for name in original.headers.keys().filter(forged) {
+    for name in original.headers.keys().filter(is_forged) {
         request.remove_header(name);
     }
-    if original.version == Version::HTTP_2 && request.version != Version::HTTP_2 {
-        join(request, COOKIE, "; ", None)?;
-    }
     set_forwarding(request, origin, authority(original).unwrap_or_default())?;
-    if let Some(proxy) = proxy {
-        for name in
-            [FORWARDED_FOR, FORWARDED_HOST].into_iter().filter(|name| original.headers.contains_key(name))
-        {
+
+    let Some(proxy) = proxy else { return Ok(()) };
+    for name in [FORWARDED_FOR, FORWARDED_HOST] {
+        if original.headers.contains_key(&name) {
             request.remove_header(&name);
-            original
-                .headers
-                .get_all(&name)
-                .iter()
-                .try_for_each(|line| request.append_header(&name, line).map(drop))?;
         }
-        if original.headers.contains_key(FORWARDED_FOR) {
-            join(request, FORWARDED_FOR, ", ", Some(proxy.to_string()))?;
+        for line in original.headers.get_all(&name) {
+            request.append_header(&name, line)?;
         }
+    }
+    if original.headers.contains_key(FORWARDED_FOR) {
+        join_lines(request, FORWARDED_FOR, ", ", Some(proxy.to_string()))?;
     }
     Ok(())
 }
 
-/// Puts what the rule's checks vouch for in the place of whatever the client sent under those names.
-pub(crate) fn set_vouched(request: &mut RequestHeader, vouched: &Headers) -> Result<()> {
-    if !vouched.is_empty() {
-        vouched.iter().map(|(name, _)| name.clone()).collect::<ReservedHeaders>().remove_from(request);
+/// A clone of a short head would have to grow twice as headers are added, so such a head is built anew instead.
+fn copy_with_room(original: &RequestHeader) -> Result<RequestHeader> {
+    if !original.has_case() {
+        let mut parts = original.as_owned_parts();
+        parts.headers.reserve(ADDED_HEADERS);
+        return Ok(parts.into());
     }
-    for (name, value) in vouched {
-        request.append_header(name, value)?;
+    if original.headers.len() >= ADDED_HEADERS || !original.extensions.is_empty() {
+        return Ok(original.clone());
     }
-    Ok(())
+    let room = original.headers.len() + ADDED_HEADERS;
+    let mut request = RequestHeader::build(&original.method, original.raw_path(), Some(room))?;
+    request.set_version(original.version);
+    for (name, value) in original.case_header_iter() {
+        request.append_header(name.clone(), value)?;
+    }
+    Ok(request)
 }
 
 /// Whether it is a spelling such as `X_Forwarded_For`, which some apps cannot tell from the real header. A trusted
@@ -120,32 +116,13 @@ fn is_disguised_forwarding_header(name: &HeaderName) -> bool {
     dashed.starts_with("x-forwarded-") || dashed == "x-real-ip" || dashed == REQUEST_ID.as_str()
 }
 
-/// Removes the hop-by-hop headers, which Pingora passes on in responses.
-pub(crate) fn edit_response(response: &mut ResponseHeader, client_version: Version) {
-    response.set_version(Version::HTTP_11);
-    if response.status == StatusCode::SWITCHING_PROTOCOLS {
-        return;
-    }
-    let lines = response.headers.get_all(CONNECTION).iter().filter(|line| *line != "keep-alive");
-    let tokens: Vec<_> = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).collect();
-    let nominated =
-        |name: &HeaderName| tokens.iter().any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_ref()));
-    let unwanted = |name: &&HeaderName| match **name {
-        // Pingora replaces this one.
-        CONNECTION | CONTENT_LENGTH => false,
-        TRANSFER_ENCODING => client_version == Version::HTTP_10,
-        TRAILER => client_version != Version::HTTP_2,
-        PROXY_AUTHENTICATE | UPGRADE => true,
-        _ => matches!(name.as_str(), "keep-alive" | "proxy-connection") || nominated(name),
-    };
-    for name in response.headers.keys().filter(unwanted).cloned().collect::<Vec<_>>() {
-        response.remove_header(&name);
-    }
-}
-
-/// Makes one line of a header's lines, and `last`. HTTP/2 may send each cookie as a field of its own, which
-/// HTTP/1.1 does not allow.
-fn join(request: &mut RequestHeader, name: HeaderName, separator: &str, last: Option<String>) -> Result<()> {
+/// Makes one line of a header's lines, followed by `last`.
+fn join_lines(
+    request: &mut RequestHeader,
+    name: HeaderName,
+    separator: &str,
+    last: Option<String>,
+) -> Result<()> {
     let lines = request.headers.get_all(&name).iter().map(HeaderValue::as_bytes);
     let lines: Vec<_> = lines.chain(last.as_ref().map(String::as_bytes)).collect();
     if lines.len() > 1 {
@@ -154,7 +131,7 @@ fn join(request: &mut RequestHeader, name: HeaderName, separator: &str, last: Op
     Ok(())
 }
 
-/// The three values that vary are slices of one string.
+/// The client and the host are slices of the `Forwarded` line, so that one allocation serves all the headers.
 fn set_forwarding(request: &mut RequestHeader, origin: &Origin, host: &str) -> Result<()> {
     let client = origin.client;
     let mut line = String::with_capacity(host.len() + 80);
@@ -165,10 +142,12 @@ fn set_forwarding(request: &mut RequestHeader, origin: &Origin, host: &str) -> R
         // `Display` would cost as much as two headers.
         Some(IpAddr::V4(client)) => {
             let mut digits = itoa::Buffer::new();
-            client.octets().into_iter().for_each(|octet| line.extend([digits.format(octet), "."]));
+            for octet in client.octets() {
+                line.extend([digits.format(octet), "."]);
+            }
             line.pop();
         }
-        Some(client) => _ = write!(line, "{client}"),
+        Some(client) => line.push_str(&client.to_string()),
         None => line.push_str("unknown"),
     }
     let client_span = open.len()..line.len();
@@ -189,19 +168,6 @@ fn set_forwarding(request: &mut RequestHeader, origin: &Origin, host: &str) -> R
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn what_a_check_vouches_for_replaces_every_spelling_of_the_clients() {
-        let mut request = RequestHeader::build("GET", b"/", None).unwrap();
-        for name in ["X-Group", "x_group", "X.Group", "X_Groups"] {
-            request.append_header(name, "admins").unwrap();
-        }
-        let vouched = ["staff", "ops"].map(|group| ("x-group".parse().unwrap(), group.parse().unwrap()));
-        set_vouched(&mut request, &vouched.into()).unwrap();
-        assert_eq!(Vec::from_iter(request.headers.get_all("x-group")), ["staff", "ops"]);
-        assert_eq!(request.headers.keys_len(), 2);
-        assert_eq!(request.headers["x_groups"], "admins");
-    }
 
     #[test]
     fn forwarded_quotes_what_is_not_a_token() {

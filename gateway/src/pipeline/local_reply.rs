@@ -1,104 +1,134 @@
-//! Telling a client of a refusal, before or after its response has begun.
+//! Ends a request that its app will not finish: with the gateway's own response or, if the app's has begun, by
+//! ending that as honestly as its framing allows.
 
-use http::StatusCode;
+use std::future::poll_fn;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
-use pingora_core::protocols::http::{HttpTask, ServerSession};
-use pingora_error::{Error, ErrorSource, ErrorType, Result};
-use tidegate_plugin::Refusal;
-use tidegate_stop_page::{Answer, grpc_trailers, is_grpc};
+use http::{Response, Version};
+use pingora_http::ResponseHeader;
+use tidegate_plugin::{Refusal, Reply};
+use tidegate_stop_page::{Answer, grpc_trailers};
+use tokio::time::timeout;
 
-use super::exchange::Exchange;
+use super::abort::Abort;
+use super::exchange::{Exchange, ResponseState};
 use super::headers::REQUEST_ID;
-use crate::listener::watchdog;
-use crate::router::live_config::Shared;
+use super::response;
+use crate::http::codec::{BodyLength, may_have_body};
+use crate::http::{Client, Frame};
 
-/// Answers what is not a request that can be routed, and closes the connection.
-pub(crate) async fn reject(mut session: ServerSession, status: StatusCode) {
-    watchdog::answering();
-    session.respond_error(status.as_u16()).await.ok();
-    session.shutdown().await;
-    // Closing with bytes unread would reset the connection, and the client could lose the answer.
-    if let ServerSession::H1(client) = &mut session {
-        while client.idle().await.is_ok_and(|read| read > 0) {}
+/// How long a client has to take an error, or the end of a response that is cut short.
+const ERROR_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A plugin's reply may be large.
+const REPLY_WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// After these, a response without a length ends as if the app had ended it, as in Knative.
+const CLEAN_ENDINGS: [Refusal; 4] = [
+    Refusal::REQUEST_TIMEOUT,
+    Refusal::RESPONSE_START_TIMEOUT,
+    Refusal::IDLE_TIMEOUT,
+    Refusal::DRAIN_TIMEOUT,
+];
+
+pub(super) async fn finish(exchange: &mut Exchange<'_>, abort: Abort) {
+    let written = match abort {
+        Abort::ClientLeft => return exchange.client.abort(),
+        Abort::Reply(reply) => timeout(REPLY_WRITE_TIMEOUT, send_reply(exchange, *reply)).await,
+        Abort::Refuse(refusal) => timeout(ERROR_WRITE_TIMEOUT, refuse(exchange, *refusal)).await,
+    };
+    if !matches!(written, Ok(Ok(()))) {
+        exchange.client.abort();
     }
 }
 
-/// Answers a request whose forwarding has failed, unless its client has gone. An HTTP/1 connection then closes.
-pub(crate) async fn fail(
-    shared: &Shared,
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-    error: &Error,
-) {
-    if let Some(refusal) =
-        exchange.refusal.take().or_else(watchdog::timed_out).or_else(|| blame(error, exchange))
-    {
-        session.set_keepalive(None);
-        refuse(shared, session, exchange, refusal).await.ok();
+async fn send_reply(exchange: &mut Exchange<'_>, reply: Reply) -> io::Result<()> {
+    let (mut head, ()) = Response::new(()).into_parts();
+    head.status = reply.status;
+    head.headers = reply.headers;
+    if let Ok(reason) = reply.reason.parse() {
+        head.headers.insert("tidegate-reason", reason);
     }
+    // This is for the response to `HEAD`. Any other gets its length from its body.
+    if may_have_body(&http::Method::GET, reply.status) {
+        head.headers.insert(CONTENT_LENGTH, reply.body.len().into());
+    }
+    exchange.outcome.reason = Some(reply.reason);
+    send(exchange, head.into(), reply.body).await
 }
 
-fn blame(error: &Error, exchange: &Exchange) -> Option<Refusal> {
-    if *error.esource() == ErrorSource::Downstream {
-        let malformed = matches!(error.etype(), ErrorType::InvalidHTTPHeader | ErrorType::Custom(_));
-        return malformed.then_some(Refusal::BAD_REQUEST);
-    }
-    exchange.log_upstream_error(error);
-    Some(Refusal::UPSTREAM_ERROR)
-}
-
-pub(crate) async fn refuse(
-    shared: &Shared,
-    session: &mut ServerSession,
-    exchange: &mut Exchange,
-    refusal: Refusal,
-) -> Result<()> {
-    let ends_gently = watchdog::timed_out()
-        .is_some_and(|it| ![Refusal::ROUTE_TIMEOUT, Refusal::BACKEND_TIMEOUT].contains(&it));
-    watchdog::answering();
-    if refusal != Refusal::DRAIN_TIMEOUT && refusal.status.is_server_error() && exchange.status.is_none() {
-        exchange.answered(refusal.status);
+async fn refuse(exchange: &mut Exchange<'_>, refusal: Refusal) -> io::Result<()> {
+    exchange.outcome.reason = Some(refusal.reason);
+    // A 502 or 504 counts towards the app's error rate. A drain is no fault of the app's.
+    if exchange.response.is_none() && refusal.status.is_server_error() && refusal != Refusal::DRAIN_TIMEOUT {
+        exchange.set_status(refusal.status);
     }
     exchange.permit = None;
-    exchange.refusal = Some(refusal.clone());
+    if let Some(response) = exchange.response.take() {
+        return cut_short(exchange, response, &refusal).await;
+    }
+    let page =
+        refusal.subject.as_ref().and_then(|subject| exchange.pipeline.config.page(subject.page.as_ref()?));
+    let Answer { head, body } = Answer::new(&refusal, &exchange.request, page.as_deref());
+    send(exchange, head, body).await
+}
 
-    let Some(head) = session.response_written().filter(|head| is_final(head.status)) else {
-        let page = refusal.subject.as_ref().and_then(|subject| shared.page(subject.page.as_ref()?));
-        let mut answer = Answer::new(&refusal, session.req_header(), page.as_deref());
-        answer.head.insert_header(REQUEST_ID, &exchange.id)?;
-        exchange.finish_head(shared, session, &mut answer.head)?;
-        exchange.status = Some(answer.head.status);
-        return send(session, answer).await;
+async fn send(exchange: &mut Exchange<'_>, mut head: ResponseHeader, body: Bytes) -> io::Result<()> {
+    head.insert_header(REQUEST_ID, &exchange.id).map_err(io::Error::other)?;
+    // If a plugin panics here, the client is still better served by the reply than by a closed connection.
+    response::edit_final_head(exchange, &mut head).ok();
+    exchange.outcome.status = Some(head.status);
+    if body.is_empty() || !may_have_body(&exchange.request.method, head.status) {
+        exchange.client.send_head(head, BodyLength::Empty)?;
+        return flush(exchange.client).await;
+    }
+    exchange.outcome.bytes_sent = body.len() as u64;
+    exchange.client.send_head(head, BodyLength::Fixed(body.len() as u64))?;
+    exchange.client.send_frame(Frame::last(body))?;
+    flush(exchange.client).await
+}
+
+async fn cut_short(
+    exchange: &mut Exchange<'_>,
+    mut response: ResponseState,
+    refusal: &Refusal,
+) -> io::Result<()> {
+    // What the app has sent so far still reaches the client.
+    flush(exchange.client).await?;
+    if response.is_complete {
+        return Ok(());
+    }
+    let Some(frame) = last_frame(&mut response, refusal, exchange.request.version) else {
+        // Resetting an HTTP/2 stream discards its queued frames, so the connection's task gets to send them first.
+        tokio::task::yield_now().await;
+        return Err(io::ErrorKind::ConnectionAborted.into());
     };
-
-    let (grpc, has_length) = (is_grpc(&head.headers), head.headers.contains_key(CONTENT_LENGTH));
-    if grpc && session.is_http2() && !has_length {
-        session.write_response_trailers(grpc_trailers(&refusal)).await
-    } else if ends_gently && !grpc && !has_length {
-        // As in Knative, a stream that runs out of time ends as if the app had ended it.
-        session.write_response_body(exchange.last_output().unwrap_or_default(), true).await
-    } else {
-        // A clean end would pass a part off as the whole.
-        session.shutdown().await;
-        Ok(())
-    }
+    exchange.client.send_frame(frame)?;
+    flush(exchange.client).await
 }
 
-fn is_final(status: StatusCode) -> bool {
-    !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS
+/// The frame that ends the response, unless a clean end would pass a part off as the whole.
+fn last_frame(response: &mut ResponseState, refusal: &Refusal, client_version: Version) -> Option<Frame> {
+    if response.has_length {
+        return None;
+    }
+    if response.is_grpc {
+        let trailers = Some(Box::new(grpc_trailers(refusal)));
+        return (client_version == Version::HTTP_2).then(|| Frame { trailers, ..Frame::last(Bytes::new()) });
+    }
+    if !CLEAN_ENDINGS.contains(refusal) {
+        return None;
+    }
+    let data = match &mut response.websocket {
+        Some(websocket) => websocket.close()?,
+        // A compressor, for one, has a trailer to write.
+        None => response.filters.filter(Bytes::new(), true).ok()?,
+    };
+    Some(Frame::last(data))
 }
 
-async fn send(session: &mut ServerSession, Answer { head, body }: Answer) -> Result<()> {
-    session.set_close_on_response_before_downstream_finish(true);
-    let mut tasks = vec![HttpTask::Header(Box::new(head), body.is_empty())];
-    if !body.is_empty() {
-        tasks.push(HttpTask::Body(Some(body), true));
-    }
-    session.response_duplex_vec(tasks).await?;
-    if !session.is_http2() && !session.is_body_done() {
-        // Closing with bytes unread would reset the connection, and the client could lose the answer.
-        session.shutdown().await;
-        session.drain_request_body().await?;
-    }
-    Ok(())
+async fn flush(client: &mut dyn Client) -> io::Result<()> {
+    poll_fn(|cx| client.poll_flush(cx)).await
 }

@@ -1,4 +1,4 @@
-//! Who a request's client is. Only a trusted proxy's word on that is taken.
+//! Works out who a request's client is. Forwarding headers are believed only if a trusted proxy sent them.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,38 +6,45 @@ use pingora_http::RequestHeader;
 use tidegate_plugin::Origin;
 use tidegate_proto::EdgeSettings;
 
-use crate::listener::ConnectionInfo;
+use super::connection_info::ConnectionInfo;
 
-/// Also says whether the peer is a trusted proxy.
-pub(crate) fn of(door: &ConnectionInfo, request: &RequestHeader, edge: &EdgeSettings) -> (Origin, bool) {
-    let is_trusted = |address: &IpAddr| edge.trusted_proxies.iter().any(|range| range.contains(address));
-    let own = Origin { client: Some(door.peer), secure: door.tls, port: None, https_port: edge.https_port };
-    if !is_trusted(&door.peer) {
-        return (own, false);
+pub(super) fn is_trusted(address: &IpAddr, edge: &EdgeSettings) -> bool {
+    edge.trusted_proxies.iter().any(|range| range.contains(address))
+}
+
+pub(super) fn resolve(connection: &ConnectionInfo, request: &RequestHeader, edge: &EdgeSettings) -> Origin {
+    let direct = Origin {
+        client: Some(connection.peer),
+        secure: connection.is_tls,
+        port: None,
+        https_port: edge.https_port,
+    };
+    if !is_trusted(&connection.peer, edge) {
+        return direct;
     }
-    // Each proxy adds to the end, so whatever stands before the last stranger may be that stranger's invention.
-    let mut client = own.client;
-    for hop in last_first(request, "x-forwarded-for") {
-        client = address(hop);
-        if !client.as_ref().is_some_and(is_trusted) {
+    // Each proxy appends its peer. The last address that is not trusted is the client, which may have made up the rest.
+    let mut client = direct.client;
+    for hop in items_in_reverse(request, "x-forwarded-for") {
+        client = parse_address(hop);
+        if !client.is_some_and(|client| is_trusted(&client, edge)) {
             break;
         }
     }
-    let scheme = last_first(request, "x-forwarded-proto").next();
-    let secure = scheme.map_or(own.secure, |scheme| scheme.eq_ignore_ascii_case(b"https"));
-    (Origin { client, secure, ..own }, true)
+    let scheme = items_in_reverse(request, "x-forwarded-proto").next();
+    let secure = scheme.map_or(direct.secure, |scheme| scheme.eq_ignore_ascii_case(b"https"));
+    Origin { client, secure, ..direct }
 }
 
-fn last_first<'r>(request: &'r RequestHeader, name: &str) -> impl Iterator<Item = &'r [u8]> + use<'r> {
+fn items_in_reverse<'r>(request: &'r RequestHeader, name: &str) -> impl Iterator<Item = &'r [u8]> + use<'r> {
     let lines = request.headers.get_all(name).iter().rev();
     lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
 /// Some load balancers add the port.
-fn address(hop: &[u8]) -> Option<IpAddr> {
+fn parse_address(hop: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(hop).ok()?;
     let address = text.parse().or_else(|_| text.parse().map(|with_port: SocketAddr| with_port.ip()));
-    address.ok().map(|it: IpAddr| it.to_canonical())
+    address.ok().map(|address: IpAddr| address.to_canonical())
 }
 
 #[cfg(test)]
@@ -57,18 +64,14 @@ mod tests {
             ("10.0.0.1", &["10.0.0.3,10.0.0.2"], Some("10.0.0.3")),
             ("10.0.0.1", &["198.51.100.1, unknown"], None),
         ] {
-            let door = ConnectionInfo {
-                listener: Listener::Public,
-                peer: peer.parse().unwrap(),
-                tls: false,
-                server_name: None,
-                sign_in: Default::default(),
-            };
+            let connection = ConnectionInfo::plain(Listener::Public, peer.parse().unwrap());
             let mut request = RequestHeader::build("GET", b"/", None).unwrap();
-            lines.iter().for_each(|line| _ = request.append_header("x-forwarded-for", *line).unwrap());
+            for line in lines {
+                request.append_header("x-forwarded-for", *line).unwrap();
+            }
             assert_eq!(
-                of(&door, &request, &edge).0.client,
-                expected.map(|it| it.parse().unwrap()),
+                resolve(&connection, &request, &edge).client,
+                expected.map(|client| client.parse().unwrap()),
                 "{lines:?}"
             );
         }

@@ -1,4 +1,4 @@
-//! The request target: what is matched must be what the app takes it for.
+//! Normalises the request target, so that the path that rules match is the one that the app will serve.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use pingora_http::RequestHeader;
 use pingora_http::authority::{RawTargetAuthority, raw_target_authority};
 use tidegate_plugin::{Refusal, path};
 
-/// Each reading is matched against the table. No honest path has this many.
+/// Each reading is matched against the table. No ordinary path has this many.
 const MAX_READINGS: usize = 16;
 
 /// What some servers do to a path before they route it, and others do not, in the order in which they do it.
@@ -22,33 +22,35 @@ const OPTIONAL_STEPS: [fn(&str) -> String; 6] = [
     with_merged_slashes,
 ];
 
-/// Brings the target into origin form, without dot segments, or refuses it.
-///
-/// Pingora gives any target that it cannot parse the path `/`, and forwards its bytes as they came.
-pub(crate) fn normalize(request: &mut RequestHeader) -> Result<(), Refusal> {
+/// Brings the target into origin form, without dot segments, or refuses it. If the path changes, it returns the old URI.
+pub(super) fn normalize(request: &mut RequestHeader) -> Result<Option<Uri>, Refusal> {
+    // Pingora's header gives any target that it cannot parse the path `/`, but keeps its bytes for the wire.
     match request.raw_path() {
         [b'/', ..] => {}
-        b"*" if request.method == Method::OPTIONS => return Ok(()),
+        b"*" if request.method == Method::OPTIONS => return Ok(None),
         other if is_http_url(other) => request.set_uri(request.uri.clone()),
         _ => return Err(Refusal::BAD_REQUEST),
     }
     let Some(mut target) = path::resolve(request.uri.path()).map_err(|_| Refusal::BAD_REQUEST)? else {
-        return Ok(());
+        return Ok(None);
     };
-    target.extend(request.uri.query().into_iter().flat_map(|query| ["?", query]));
-    let mut parts = request.uri.clone().into_parts();
+    if let Some(query) = request.uri.query() {
+        target.extend(["?", query]);
+    }
+    let original = request.uri.clone();
+    let mut parts = original.clone().into_parts();
     parts.path_and_query = Some(PathAndQuery::try_from(target).map_err(|_| Refusal::BAD_REQUEST)?);
     request.set_uri(Uri::from_parts(parts).map_err(|_| Refusal::BAD_REQUEST)?);
-    Ok(())
+    Ok(Some(original))
 }
 
 /// Whether servers might disagree on what this path names.
-pub(crate) fn may_be_ambiguous(path: &str) -> bool {
+pub(super) fn may_be_ambiguous(path: &str) -> bool {
     path.contains(['%', ';', '\\']) || path.contains("//")
 }
 
 /// Every decoded path that a server could take this one for.
-pub(crate) fn readings(path: &str) -> Result<Vec<String>, Refusal> {
+pub(super) fn readings(path: &str) -> Result<Vec<String>, Refusal> {
     let mut readings = BTreeSet::from([path.to_owned()]);
     for step in OPTIONAL_STEPS {
         let changed: Vec<_> = readings.iter().map(|reading| step(reading)).collect();

@@ -1,101 +1,117 @@
-//! The timeouts of a forwarded request: its pool's, which are Knative's three, and its rule's.
+//! The deadlines of one attempt: Knative's three timeouts, which belong to the pool, and those of the rule.
 
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tidegate_activator::{Permit, Recall};
 use tidegate_plugin::Refusal;
 use tidegate_proto::{Forwarding, Timeouts};
 use tokio::time::Instant;
 
-use crate::pipeline::UpstreamSocket;
+use super::abort::Abort;
+use crate::http::Timer;
 
-/// When a request reached each stage.
-#[derive(Clone, Copy)]
-pub(crate) struct Times {
-    pub(crate) arrived: Instant,
-    /// Sending it again does not change this.
-    pub(crate) forwarded: Instant,
-    pub(crate) attempted: Instant,
-}
-
-pub(crate) struct Deadlines {
-    pub(crate) upstream: UpstreamSocket,
-    pub(crate) recall: Recall,
-    /// The first of the deadlines that nothing moves.
+pub(super) struct Deadlines {
+    /// The first of the deadlines that no traffic moves.
     end: Option<Deadline>,
     response_start: Option<Deadline>,
-    idle: Option<Duration>,
+    /// How long the app may send nothing.
+    idle_timeout: Option<Duration>,
     last_output: Instant,
-    /// How long nothing may pass either way, now and once the request has been sent.
-    silence: Option<Duration>,
-    silence_once_sent: Option<Duration>,
+    /// How long nothing may pass in either direction. It is the rule's send timeout, and then its read timeout.
+    silence_timeout: Option<Duration>,
+    read_timeout: Option<Duration>,
+    /// The same once one direction has ended for good.
+    half_closed_timeout: Option<Duration>,
     last_traffic: Instant,
 }
 
-type Deadline = (Instant, &'static Refusal);
+#[derive(Clone, Copy)]
+struct Deadline {
+    at: Instant,
+    /// What the client is told. With `None`, it is taken to have left.
+    refusal: Option<&'static Refusal>,
+}
 
 impl Deadlines {
-    pub(crate) fn new(
-        times: Times,
-        permit: &Permit,
+    /// `forwarded` is when the request's first attempt began, and `now` is when this one does.
+    pub(super) fn new(
+        pool: Timeouts,
         rule: &Forwarding,
-        has_body: bool,
-        upstream: UpstreamSocket,
+        arrived: Instant,
+        forwarded: Instant,
+        now: Instant,
     ) -> Self {
-        let Timeouts { total, response_start, idle } = permit.slot().timeouts;
-        let end = first([
-            deadline(times.forwarded, Some(total), const { &Refusal::REQUEST_TIMEOUT }),
-            deadline(times.arrived, rule.request_timeout, const { &Refusal::ROUTE_TIMEOUT }),
-            deadline(times.attempted, rule.attempt_timeout, const { &Refusal::BACKEND_TIMEOUT }),
-        ]);
         Self {
-            upstream,
-            recall: permit.recall(),
-            end,
+            end: earliest([
+                deadline(forwarded, Some(pool.total), const { Some(&Refusal::REQUEST_TIMEOUT) }),
+                deadline(arrived, rule.request_timeout, const { Some(&Refusal::ROUTE_TIMEOUT) }),
+                deadline(now, rule.attempt_timeout, const { Some(&Refusal::BACKEND_TIMEOUT) }),
+            ]),
             response_start: deadline(
-                times.forwarded,
-                response_start,
-                const { &Refusal::RESPONSE_START_TIMEOUT },
+                forwarded,
+                pool.response_start,
+                const { Some(&Refusal::RESPONSE_START_TIMEOUT) },
             ),
-            idle,
-            last_output: times.forwarded,
-            silence: if has_body { rule.send_timeout } else { rule.read_timeout },
-            silence_once_sent: rule.read_timeout,
-            last_traffic: times.attempted,
+            idle_timeout: pool.idle,
+            last_output: forwarded,
+            silence_timeout: rule.send_timeout,
+            read_timeout: rule.read_timeout,
+            half_closed_timeout: None,
+            last_traffic: now,
         }
     }
 
-    pub(crate) fn saw_output(&mut self, starts_response: bool) {
-        self.response_start.take_if(|_| starts_response);
-        if self.idle.is_some() || self.silence.is_some() {
+    /// Notes a frame from the client.
+    pub(super) fn on_input(&mut self, is_last: bool) {
+        if is_last {
+            self.silence_timeout = self.read_timeout;
+        }
+        // Most requests have no timeout that needs the time, and reading the clock is not free.
+        if self.silence_timeout.is_some() || self.half_closed_timeout.is_some() {
+            self.last_traffic = Instant::now();
+        }
+    }
+
+    /// Notes a head or a frame from the app.
+    pub(super) fn on_output(&mut self, starts_response: bool) {
+        if starts_response {
+            self.response_start = None;
+        }
+        if self.idle_timeout.is_some() || self.silence_timeout.is_some() || self.half_closed_timeout.is_some()
+        {
             self.last_output = Instant::now();
             self.last_traffic = self.last_output;
         }
     }
 
-    pub(crate) fn saw_input(&mut self, is_last: bool) {
-        if is_last {
-            self.silence = self.silence_once_sent;
-        }
-        if self.silence.is_some() {
+    /// From now on, the direction that is still open may be silent for only so long. A peer that has gone for good
+    /// looks the same as one that has closed its half, and must not keep its slot.
+    pub(super) fn limit_half_closed(&mut self, timeout: Duration) {
+        if self.half_closed_timeout.is_none() {
+            self.half_closed_timeout = Some(timeout);
             self.last_traffic = Instant::now();
         }
     }
 
-    pub(crate) fn first(&self) -> Option<Deadline> {
-        first([
+    /// Ready when the first deadline has passed.
+    pub(super) fn poll_expiry(&self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Abort> {
+        let Some(Deadline { at, refusal }) = earliest([
             self.end,
             self.response_start,
-            deadline(self.last_output, self.idle, const { &Refusal::IDLE_TIMEOUT }),
-            deadline(self.last_traffic, self.silence, const { &Refusal::BACKEND_TIMEOUT }),
-        ])
+            deadline(self.last_output, self.idle_timeout, const { Some(&Refusal::IDLE_TIMEOUT) }),
+            deadline(self.last_traffic, self.silence_timeout, const { Some(&Refusal::BACKEND_TIMEOUT) }),
+            deadline(self.last_traffic, self.half_closed_timeout, None),
+        ]) else {
+            return Poll::Pending;
+        };
+        timer.poll_until(cx, at).map(|()| refusal.cloned().map_or(Abort::ClientLeft, Abort::from))
     }
 }
 
-fn deadline(from: Instant, limit: Option<Duration>, timeout: &'static Refusal) -> Option<Deadline> {
-    Some((from.checked_add(limit?)?, timeout))
+fn deadline(from: Instant, timeout: Option<Duration>, refusal: Option<&'static Refusal>) -> Option<Deadline> {
+    Some(Deadline { at: from.checked_add(timeout?)?, refusal })
 }
 
-fn first<const N: usize>(deadlines: [Option<Deadline>; N]) -> Option<Deadline> {
-    deadlines.into_iter().flatten().min_by_key(|&(due, _)| due)
+fn earliest<const N: usize>(deadlines: [Option<Deadline>; N]) -> Option<Deadline> {
+    deadlines.into_iter().flatten().min_by_key(|deadline| deadline.at)
 }

@@ -1,6 +1,6 @@
-//! The routes and pools that the scaler has sent, and the tables that are made from them.
+//! Keeps the routes and pools that the scaler has sent, and publishes a new table for each update.
 //!
-//! An update costs in proportion to what it names, and leaves the rest as it is, counters included.
+//! An update costs in proportion to what it names. Everything else stays as it is, plugins' state and counters included.
 
 #[cfg(test)]
 mod tests;
@@ -10,53 +10,45 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tidegate_activator::Activator;
-use tidegate_proto::{LazyPattern, Listener, OwnPort, Pool, PoolId, PoolState, RouteId, Update, VirtualHost};
+use tidegate_plugin::{Plugin, PluginSpec};
+use tidegate_proto::{
+    self as proto, LazyPattern, Listener, OwnPort, Pool, PoolState, Route, RouteId, Update,
+};
 
-use crate::router::pool::Backend;
-use crate::router::table::{self, Builder, Resources, Rule, Table};
+use super::builder::RuleBuilder;
+use super::pool::{PoolHandle, PoolHandles};
+use super::rule::Rule;
+use super::table::Table;
+use crate::host;
 
 type HostKey = (Listener, Arc<str>);
 
 pub(crate) struct ConfigStore {
-    activator: Arc<Activator>,
-    routes: HashMap<RouteId, Vec<Site>>,
+    builder: RuleBuilder,
+    routes: HashMap<RouteId, Vec<VirtualHost>>,
     /// The ports of the routes that open any.
     ports: BTreeMap<RouteId, Vec<OwnPort>>,
-    /// The sites that name each host, by their route and their place in it.
-    owners: HashMap<HostKey, BTreeSet<(RouteId, usize)>>,
-    resources: Resources,
-    backends: HashMap<PoolId, Arc<Backend>>,
-    /// How many rules give each pool weight, where any does.
-    uses: HashMap<PoolId, usize>,
-    /// Backends without a pool, kept while a rule or a request still holds them.
-    vacant: HashSet<PoolId>,
+    /// For each host name, the virtual hosts that have it, by their route and their index in it.
+    by_name: HashMap<HostKey, BTreeSet<(RouteId, usize)>>,
+    pools: PoolHandles,
 }
 
-/// A compiled [`VirtualHost`].
-struct Site {
-    hosts: Vec<HostKey>,
+/// A [`proto::VirtualHost`] with its rules built.
+struct VirtualHost {
+    names: Vec<HostKey>,
     rules: Vec<Arc<Rule>>,
+    /// When its route's object was created.
     created: i64,
 }
 
-impl Site {
-    /// The pools to which its rules send requests.
-    fn weighted(&self) -> impl Iterator<Item = (&PoolId, &Arc<Backend>)> {
-        self.rules.iter().flat_map(|rule| rule.weighted())
-    }
-}
-
 impl ConfigStore {
-    pub(crate) fn new(activator: Arc<Activator>) -> Self {
+    pub(crate) fn new(activator: Arc<Activator>, builder: RuleBuilder) -> Self {
         Self {
-            activator,
+            builder,
             routes: HashMap::new(),
             ports: BTreeMap::new(),
-            owners: HashMap::new(),
-            resources: Resources::default(),
-            backends: HashMap::new(),
-            uses: HashMap::new(),
-            vacant: HashSet::new(),
+            by_name: HashMap::new(),
+            pools: PoolHandles::new(activator),
         }
     }
 
@@ -64,156 +56,145 @@ impl ConfigStore {
         self.routes.len()
     }
 
-    pub(crate) fn backends(&self) -> Vec<Arc<Backend>> {
-        self.backends.values().cloned().collect()
+    pub(crate) fn pools(&self) -> Vec<Arc<PoolHandle>> {
+        self.pools.all().map(|(_, pool)| pool.clone()).collect()
     }
 
     pub(crate) fn take_new_patterns(&mut self) -> Vec<Arc<LazyPattern>> {
-        std::mem::take(&mut self.resources.new_patterns)
+        std::mem::take(&mut self.builder.new_patterns)
     }
 
-    /// Pools come before the routes that lead to them, and go after.
+    /// Builds a plugin that a setting turns on for every route.
+    pub(crate) fn build_gateway_plugin(&self, spec: &PluginSpec) -> Box<dyn Plugin> {
+        self.builder.build_plugin(&RouteId::new("settings"), spec, BTreeMap::new())
+    }
+
+    /// Requests run meanwhile, so the order matters. A pool is configured before any rule leads to it, and is removed
+    /// only once none does. It is also stopped only then, so that its held requests first move to the rule that has
+    /// the owner's stop page.
     pub(crate) fn apply(&mut self, update: Update, published: &ArcSwap<Table>) {
         let Update { complete, mut routes, mut pools, .. } = update;
         if complete {
-            self.routes
-                .keys()
-                .chain(self.ports.keys())
-                .for_each(|id| _ = routes.entry(id.clone()).or_default());
-            self.backends.keys().for_each(|id| _ = pools.entry(id.clone()).or_default());
+            // Whatever a complete update does not name is removed.
+            for id in self.routes.keys().chain(self.ports.keys()) {
+                routes.entry(id.clone()).or_default();
+            }
+            for (id, _) in self.pools.all() {
+                pools.entry(id.clone()).or_default();
+            }
         }
-
-        // A stop comes after too, so that held requests move to the rule that has the owner's page.
         let is_stopped = |pool: &Pool| matches!(pool.state, PoolState::Stopped(_));
-        let (stopped, serving): (Vec<_>, Vec<_>) = pools
-            .iter()
-            .filter(|(_, pool)| pool.is_some())
-            .partition(|(_, pool)| pool.iter().any(is_stopped));
-        for (id, pool) in serving {
-            self.backend(id).configure(pool.as_ref());
-            self.vacant.remove(id);
-        }
+        let (closing, serving): (Vec<_>, Vec<_>) =
+            pools.iter().partition(|(_, pool)| pool.as_ref().is_none_or(is_stopped));
 
-        let (mut touched, mut retired, mut ports_changed) = (HashSet::new(), Vec::new(), false);
+        for (id, pool) in serving {
+            self.pools.configure(id, pool.as_ref());
+        }
+        let replaced = self.replace_routes(routes, published);
+        for id in replaced.iter().flat_map(|host| &host.rules).flat_map(|rule| rule.routed_pools()) {
+            self.pools.remove_rule(id);
+        }
+        drop(replaced);
+        for (id, pool) in closing {
+            self.pools.configure(id, pool.as_ref());
+        }
+        self.pools.drop_unused();
+    }
+
+    /// Publishes a table with these routes, and returns the virtual hosts that they had before.
+    fn replace_routes(
+        &mut self,
+        routes: BTreeMap<RouteId, Option<Route>>,
+        published: &ArcSwap<Table>,
+    ) -> Vec<VirtualHost> {
+        let (mut changed_names, mut replaced, mut ports_changed) = (HashSet::new(), Vec::new(), false);
         for (id, route) in routes {
-            let (old, route) = (self.withdraw(&id), route.unwrap_or_default());
+            let route = route.unwrap_or_default();
             ports_changed |= self.ports.remove(&id).unwrap_or_default() != route.ports;
             if !route.ports.is_empty() {
                 self.ports.insert(id.clone(), route.ports);
             }
-            let new = self.compile(&id, route.hosts, route.created, &old);
-            touched.extend(old.iter().chain(&new).flat_map(|site| site.hosts.iter().cloned()));
-            self.add(id, new);
-            retired.extend(old);
+            let old = self.remove_route(&id);
+            let new = self.build_hosts(&id, route.hosts, route.created, &old);
+            changed_names.extend(old.iter().chain(&new).flat_map(|host| host.names.iter().cloned()));
+            self.insert_route(id, new);
+            replaced.extend(old);
         }
-        if !touched.is_empty() || ports_changed {
-            let mut table = Table::clone(&published.load());
-            if ports_changed {
-                table.ports =
-                    Arc::new(self.ports.values().flatten().map(|port| (port.number, port.clone())).collect());
-            }
-            for host in touched {
-                let rules = self.rules_of(&host);
-                table.set(host.0, host.1, rules);
-            }
-            published.store(Arc::new(table));
+        if changed_names.is_empty() && !ports_changed {
+            return replaced;
         }
-
-        retired.into_iter().for_each(|site| self.retire(&site));
-        for (id, pool) in stopped {
-            self.backend(id).configure(pool.as_ref());
-            self.vacant.remove(id);
+        let mut table = Table::clone(&published.load());
+        if ports_changed {
+            table.ports =
+                Arc::new(self.ports.values().flatten().map(|port| (port.number, port.clone())).collect());
         }
-        for (id, _) in pools.into_iter().filter(|(_, pool)| pool.is_none()) {
-            self.backend(&id).configure(None);
-            self.vacant.insert(id);
+        for name in changed_names {
+            let rules = self.rules_for(&name);
+            table.set(name.0, name.1, rules);
         }
-        let backends = &mut self.backends;
-        self.vacant.retain(|id| {
-            let unused = backends.get(id).is_none_or(|backend| Arc::strong_count(backend) == 1);
-            if unused {
-                backends.remove(id);
-            }
-            !unused
-        });
+        published.store(Arc::new(table));
+        replaced
     }
 
-    fn backend(&mut self, id: &PoolId) -> Arc<Backend> {
-        let backend = self.backends.entry(id.clone()).or_insert_with(|| {
-            self.vacant.insert(id.clone());
-            Backend::new(&self.activator, id.clone())
-        });
-        backend.clone()
-    }
-
-    fn withdraw(&mut self, id: &RouteId) -> Vec<Site> {
-        let sites = self.routes.remove(id).unwrap_or_default();
-        for (host, at) in hosts_of(&sites) {
-            let owner = (id.clone(), at);
-            if self.owners.get_mut(host).is_some_and(|owners| owners.remove(&owner) && owners.is_empty()) {
-                self.owners.remove(host);
+    fn remove_route(&mut self, id: &RouteId) -> Vec<VirtualHost> {
+        let hosts = self.routes.remove(id).unwrap_or_default();
+        for (name, index) in indexed_names(&hosts) {
+            let Some(entries) = self.by_name.get_mut(name) else { continue };
+            entries.remove(&(id.clone(), index));
+            if entries.is_empty() {
+                self.by_name.remove(name);
             }
         }
-        sites
+        hosts
     }
 
-    fn add(&mut self, id: RouteId, sites: Vec<Site>) {
-        for (host, at) in hosts_of(&sites) {
-            self.owners.entry(host.clone()).or_default().insert((id.clone(), at));
+    fn insert_route(&mut self, id: RouteId, hosts: Vec<VirtualHost>) {
+        for (name, index) in indexed_names(&hosts) {
+            self.by_name.entry(name.clone()).or_default().insert((id.clone(), index));
         }
-        for (pool, backend) in sites.iter().flat_map(Site::weighted) {
-            *self.uses.entry(pool.clone()).or_default() += 1;
-            backend.gate.set_routed(true);
+        for pool in hosts.iter().flat_map(|host| &host.rules).flat_map(|rule| rule.routed_pools()) {
+            self.pools.add_rule(pool);
         }
-        if !sites.is_empty() {
-            self.routes.insert(id, sites);
+        if !hosts.is_empty() {
+            self.routes.insert(id, hosts);
         }
     }
 
-    /// Sends the requests held by pools that have lost their last rule back to the table.
-    fn retire(&mut self, site: &Site) {
-        for (pool, backend) in site.weighted() {
-            let Some(uses) = self.uses.get_mut(pool) else { continue };
-            *uses -= 1;
-            if *uses == 0 {
-                self.uses.remove(pool);
-                backend.gate.set_routed(false);
-            }
+    /// A rule that the same host had before is kept, and with it its plugins' state.
+    fn build_hosts(
+        &mut self,
+        route: &RouteId,
+        hosts: Vec<proto::VirtualHost>,
+        created: i64,
+        old: &[VirtualHost],
+    ) -> Vec<VirtualHost> {
+        let mut old_rules = HashMap::new();
+        for host in old {
+            old_rules.extend(host.rules.iter().map(|rule| ((host.names.first(), &rule.source), rule)));
         }
-    }
-
-    /// A rule that the same host had before is kept, with its plugins' state.
-    fn compile(&mut self, route: &RouteId, hosts: Vec<VirtualHost>, created: i64, old: &[Site]) -> Vec<Site> {
-        let mut known = HashMap::new();
-        for site in old {
-            known.extend(site.rules.iter().map(|rule| ((site.hosts.first(), &rule.source), rule)));
-        }
-        let mut resources = std::mem::take(&mut self.resources);
-        let mut builder = Builder { route, resources: &mut resources, backend: &mut |id| self.backend(id) };
-        let mut sites = Vec::new();
+        let mut built = Vec::new();
         for host in hosts {
-            let hosts: Vec<HostKey> =
-                host.names.iter().map(|name| (host.listener, table::key(name).into())).collect();
-            let rules = host.rules.into_iter().map(|source| match known.get(&(hosts.first(), &source)) {
+            let names: Vec<HostKey> =
+                host.names.iter().map(|name| (host.listener, host::key(name).into())).collect();
+            let rules = host.rules.into_iter().map(|source| match old_rules.get(&(names.first(), &source)) {
                 Some(&rule) => rule.clone(),
-                None => builder.rule(source),
+                None => self.builder.build_rule(route, source, &mut self.pools),
             });
-            sites.push(Site { rules: rules.collect(), hosts, created });
+            built.push(VirtualHost { rules: rules.collect(), names, created });
         }
-        self.resources = resources;
-        sites
+        built
     }
 
-    /// In the order that breaks ties: by age, by route id, then as written.
-    fn rules_of(&self, host: &HostKey) -> Vec<Arc<Rule>> {
-        let owners = self.owners.get(host).into_iter().flatten();
-        let mut sites: Vec<_> = owners.filter_map(|(id, at)| self.routes.get(id)?.get(*at)).collect();
-        sites.sort_by_key(|site| site.created);
-        sites.into_iter().flat_map(|site| site.rules.iter().cloned()).collect()
+    /// The rules of every route for one host name, in the order that breaks ties: by age, by route id, then as written.
+    fn rules_for(&self, name: &HostKey) -> Vec<Arc<Rule>> {
+        let entries = self.by_name.get(name).into_iter().flatten();
+        let mut hosts: Vec<_> = entries.filter_map(|(id, index)| self.routes.get(id)?.get(*index)).collect();
+        hosts.sort_by_key(|host| host.created);
+        hosts.into_iter().flat_map(|host| host.rules.iter().cloned()).collect()
     }
 }
 
-/// Each host of these sites, with the index of its site.
-fn hosts_of(sites: &[Site]) -> impl Iterator<Item = (&HostKey, usize)> {
-    sites.iter().enumerate().flat_map(|(at, site)| site.hosts.iter().map(move |host| (host, at)))
+/// Each name of these virtual hosts, with the index of the one that has it.
+fn indexed_names(hosts: &[VirtualHost]) -> impl Iterator<Item = (&HostKey, usize)> {
+    hosts.iter().enumerate().flat_map(|(index, host)| host.names.iter().map(move |name| (name, index)))
 }

@@ -6,9 +6,9 @@ use pingora_http::RequestHeader;
 use tidegate_plugin::path;
 use tidegate_proto::{LazyPattern, Match, PathMatch, TextMatch};
 
-pub(crate) struct Matcher {
+pub(super) struct Matcher {
     path: Option<Test>,
-    /// How the path counts against those of other rules.
+    /// An exact path ranks highest, and otherwise the longest does.
     path_rank: usize,
     method: Option<String>,
     headers: Vec<(String, Test)>,
@@ -21,15 +21,15 @@ enum Test {
     Segments(String),
     Starts(String),
     StartsAnyCase(String),
-    /// The scaler sends none that is not valid.
+    /// It matches nothing if it is not valid, which the scaler has already ruled out.
     Pattern(Arc<LazyPattern>),
 }
 
 impl Matcher {
-    pub(crate) fn new(when: &Match) -> Self {
-        let (path, path_rank) = when.path.as_ref().map(Test::of_path).unzip();
+    pub(super) fn new(when: &Match) -> Self {
+        let (path, path_rank) = when.path.as_ref().map(Test::for_path).unzip();
         let tests = |all: &[(String, TextMatch)]| {
-            all.iter().map(|(name, it)| (name.clone(), Test::of_text(it))).collect()
+            all.iter().map(|(name, text)| (name.clone(), Test::for_text(text))).collect()
         };
         Self {
             path,
@@ -41,10 +41,10 @@ impl Matcher {
         }
     }
 
-    /// `path` is the request's, in its plain form.
-    pub(crate) fn matches(&self, request: &RequestHeader, path: &str, section: Option<&str>) -> bool {
+    /// `path` is the request's path, decoded.
+    pub(super) fn matches(&self, request: &RequestHeader, path: &str, section: Option<&str>) -> bool {
         let has_header = |(name, test): &(String, Test)| {
-            request.headers.get_all(name).iter().any(|it| test.passes(it.as_bytes()))
+            request.headers.get_all(name).iter().any(|value| test.passes(value.as_bytes()))
         };
         let has_parameter = |(name, test): &(String, Test)| {
             let mut sent = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
@@ -57,23 +57,23 @@ impl Matcher {
             && self.query.iter().all(has_parameter)
     }
 
-    pub(crate) fn patterns(&self) -> impl Iterator<Item = Arc<LazyPattern>> {
-        let of_values = self.headers.iter().chain(&self.query).map(|(_, test)| test);
-        self.path.iter().chain(of_values).filter_map(|test| match test {
+    pub(super) fn patterns(&self) -> impl Iterator<Item = Arc<LazyPattern>> {
+        let value_tests = self.headers.iter().chain(&self.query).map(|(_, test)| test);
+        self.path.iter().chain(value_tests).filter_map(|test| match test {
             Test::Pattern(pattern) => Some(pattern.clone()),
             _ => None,
         })
     }
 
-    /// The greater wins.
-    pub(crate) fn specificity(&self) -> (usize, bool, usize, usize) {
+    /// Of two rules that match, the one with the greater value wins.
+    pub(super) fn specificity(&self) -> (usize, bool, usize, usize) {
         (self.path_rank, self.method.is_some(), self.headers.len(), self.query.len())
     }
 }
 
 impl Test {
-    /// Any path ranks above none, which is how a default back end comes last.
-    fn of_path(path: &PathMatch) -> (Self, usize) {
+    /// Also returns the path's rank. That is at least 1, so that a default back end, which has no path, comes last.
+    fn for_path(path: &PathMatch) -> (Self, usize) {
         match path {
             PathMatch::Exact(whole) => (Self::Equals(path::plain(whole).into()), usize::MAX),
             PathMatch::Prefix(prefix) => {
@@ -87,7 +87,7 @@ impl Test {
         }
     }
 
-    fn of_text(text: &TextMatch) -> Self {
+    fn for_text(text: &TextMatch) -> Self {
         match text {
             TextMatch::Exact(whole) => Self::Equals(whole.clone()),
             TextMatch::Pattern(pattern) => Self::Pattern(Arc::new(LazyPattern::new(pattern))),

@@ -1,10 +1,18 @@
-//! The route table.
+//! The route table, matching, and the store that builds tables from the scaler's updates.
 
-pub(crate) mod config_store;
-pub(crate) mod live_config;
+mod backend;
+mod builder;
+mod config_store;
+mod live_config;
 mod matcher;
-pub(crate) mod plugins;
-pub(crate) mod pool;
-mod resources;
+mod pool;
 mod rule;
-pub(crate) mod table;
+mod table;
+
+pub(crate) use self::backend::{ClusterLocalRoutes, RuleBackend, SubrequestSender};
+pub(crate) use self::builder::RuleBuilder;
+pub(crate) use self::config_store::ConfigStore;
+pub(crate) use self::live_config::LiveConfig;
+pub(crate) use self::pool::PoolHandle;
+pub(crate) use self::rule::Rule;
+pub(crate) use self::table::Table;

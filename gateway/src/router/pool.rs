@@ -1,29 +1,110 @@
-//! A pool as rules see it: a handle that outlives the updates to the pool.
+//! Pools as rules refer to them: handles that stay the same while a pool's instances come and go.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use prometheus::proto::MetricFamily;
 use tidegate_activator::{Activator, Gate};
+use tidegate_plugin::Admission;
 use tidegate_proto::{Pool, PoolId};
 
-use crate::telemetry::metrics::PoolMetrics;
+use crate::telemetry::PoolMetrics;
 
-pub(crate) struct Backend {
-    pub(crate) gate: Arc<Gate>,
+pub(crate) struct PoolHandle {
+    gate: Arc<Gate>,
     /// `None` while the scaler has no such pool.
     pub(crate) metrics: ArcSwapOption<PoolMetrics>,
 }
 
-impl Backend {
-    pub(crate) fn new(activator: &Arc<Activator>, id: PoolId) -> Arc<Self> {
+impl PoolHandle {
+    fn new(activator: &Arc<Activator>, id: PoolId) -> Arc<Self> {
         Arc::new(Self { gate: Gate::new(activator, id), metrics: ArcSwapOption::empty() })
     }
 
-    pub(crate) fn configure(&self, pool: Option<&Pool>) {
+    pub(crate) fn admission(&self) -> Arc<dyn Admission> {
+        self.gate.clone()
+    }
+
+    /// `None` means that the pool has been removed.
+    fn configure(&self, pool: Option<&Pool>) {
         let labels = pool.map(|pool| &pool.labels);
         if self.metrics.load().as_ref().map(|metrics| &metrics.labels) != labels {
             self.metrics.store(labels.map(|labels| Arc::new(PoolMetrics::new(labels.clone()))));
         }
         self.gate.configure(pool);
+    }
+
+    pub(crate) fn collect_metrics(&self) -> Vec<MetricFamily> {
+        let (held, running) = self.gate.occupancy();
+        self.metrics.load().as_ref().map(|metrics| metrics.collect(held, running)).unwrap_or_default()
+    }
+}
+
+/// The handles of all pools.
+pub(super) struct PoolHandles {
+    activator: Arc<Activator>,
+    handles: HashMap<PoolId, Arc<PoolHandle>>,
+    /// How many rules send requests to each pool, where any does.
+    rule_counts: HashMap<PoolId, usize>,
+    /// Handles for which the scaler has no pool. Each is kept while a rule or a request still holds it.
+    unconfigured: HashSet<PoolId>,
+}
+
+impl PoolHandles {
+    pub(super) fn new(activator: Arc<Activator>) -> Self {
+        Self { activator, handles: HashMap::new(), rule_counts: HashMap::new(), unconfigured: HashSet::new() }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (&PoolId, &Arc<PoolHandle>)> {
+        self.handles.iter()
+    }
+
+    /// A rule may name a pool that the scaler has not sent yet.
+    pub(super) fn get_or_create(&mut self, id: &PoolId) -> Arc<PoolHandle> {
+        if let Some(handle) = self.handles.get(id) {
+            return handle.clone();
+        }
+        let handle = PoolHandle::new(&self.activator, id.clone());
+        self.handles.insert(id.clone(), handle.clone());
+        self.unconfigured.insert(id.clone());
+        handle
+    }
+
+    pub(super) fn configure(&mut self, id: &PoolId, pool: Option<&Pool>) {
+        self.get_or_create(id).configure(pool);
+        if pool.is_some() {
+            self.unconfigured.remove(id);
+        } else {
+            self.unconfigured.insert(id.clone());
+        }
+    }
+
+    pub(super) fn add_rule(&mut self, id: &PoolId) {
+        *self.rule_counts.entry(id.clone()).or_default() += 1;
+        self.get_or_create(id).gate.set_routed(true);
+    }
+
+    /// When a pool loses its last rule, the requests that it holds are routed again.
+    pub(super) fn remove_rule(&mut self, id: &PoolId) {
+        let Some(count) = self.rule_counts.get_mut(id) else { return };
+        *count -= 1;
+        if *count == 0 {
+            self.rule_counts.remove(id);
+            self.get_or_create(id).gate.set_routed(false);
+        }
+    }
+
+    pub(super) fn drop_unused(&mut self) {
+        let is_unused =
+            |id: &PoolId| self.handles.get(id).is_none_or(|handle| Arc::strong_count(handle) == 1);
+        for id in self.unconfigured.extract_if(is_unused).collect::<Vec<_>>() {
+            self.handles.remove(&id);
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.handles.is_empty() && self.rule_counts.is_empty() && self.unconfigured.is_empty()
     }
 }

@@ -3,75 +3,28 @@
 use std::sync::Arc;
 
 use tidegate_plugin::Plugin;
-use tidegate_proto::{self as proto, Filter, PoolId, RouteId};
+use tidegate_proto::{self as proto, PoolId};
 use tidegate_traffic_split::Split;
 
 use super::matcher::Matcher;
-use super::resources::Resources;
-use crate::pipeline::UpstreamConfig;
-use crate::router::plugins;
-use crate::router::pool::Backend;
-
-const MILLION: u32 = 1_000_000;
+use super::pool::PoolHandle;
+use crate::upstream::UpstreamConfig;
 
 pub(crate) struct Rule {
+    /// As the scaler sent it.
     pub(crate) source: proto::Rule,
-    pub(crate) when: Matcher,
+    pub(super) matcher: Matcher,
     /// Whether it or one of its branches has any.
-    pub(crate) has_access_rules: bool,
-    branches: Vec<Arc<Rule>>,
-    branching: Option<Split>,
+    pub(super) has_access_rules: bool,
+    /// Rules that share its requests by weight, such as the back ends of an HTTPRoute.
+    pub(super) branches: Vec<Arc<Rule>>,
+    pub(super) branch_split: Option<Split>,
     pub(crate) plugins: Vec<Box<dyn Plugin>>,
-    /// One for each entry of the split.
-    pub(crate) backends: Vec<Arc<Backend>>,
+    /// The back ends that its plugins' configs name, such as a mirror's.
+    pub(super) plugin_backends: Vec<Arc<Rule>>,
+    /// One for each entry of its split.
+    pub(crate) pools: Vec<Arc<PoolHandle>>,
     pub(crate) upstream: UpstreamConfig,
-    pub(crate) mirrors: Vec<Arc<Mirror>>,
-}
-
-/// Where copies of a rule's requests go.
-pub(crate) struct Mirror {
-    pool: PoolId,
-    pub(crate) backend: Arc<Backend>,
-    pub(crate) upstream: UpstreamConfig,
-    sample: Option<Split>,
-}
-
-/// Builds the rules of one route.
-pub(crate) struct Builder<'a> {
-    pub(crate) route: &'a RouteId,
-    pub(crate) resources: &'a mut Resources,
-    pub(crate) backend: &'a mut dyn FnMut(&PoolId) -> Arc<Backend>,
-}
-
-impl Builder<'_> {
-    pub(crate) fn rule(&mut self, source: proto::Rule) -> Arc<Rule> {
-        let weights: Vec<_> = source.branches.iter().map(|(weight, _)| *weight).collect();
-        let branches: Vec<_> = source.branches.iter().map(|(_, rule)| self.rule(rule.clone())).collect();
-        let when = Matcher::new(&source.when);
-        self.resources.new_patterns.extend(when.patterns());
-        Arc::new(Rule {
-            mirrors: source.filters.iter().filter_map(|filter| self.mirror(filter)).collect(),
-            when,
-            has_access_rules: source.filters.iter().any(Filter::is_access_rule)
-                || branches.iter().any(|branch| branch.has_access_rules),
-            branches,
-            branching: Split::new(&weights),
-            plugins: plugins::chain(self.route, &source, self.resources),
-            backends: source.split.iter().map(|target| (self.backend)(&target.pool)).collect(),
-            upstream: UpstreamConfig::new(&source.forwarding, self.resources),
-            source,
-        })
-    }
-
-    fn mirror(&mut self, filter: &Filter) -> Option<Arc<Mirror>> {
-        let Filter::Mirror(proto::Mirror { pool, forwarding, per_million }) = filter else { return None };
-        Some(Arc::new(Mirror {
-            pool: pool.clone(),
-            backend: (self.backend)(pool),
-            upstream: UpstreamConfig::new(forwarding, self.resources),
-            sample: Split::new(&[*per_million, MILLION.saturating_sub(*per_million)]),
-        }))
-    }
 }
 
 impl Rule {
@@ -83,25 +36,27 @@ impl Rule {
     }
 
     /// The rule that serves the next request: this one, or one of its branches.
-    pub(crate) fn choose(self: &Arc<Self>) -> &Arc<Self> {
-        self.branching.as_ref().and_then(|split| self.branches.get(split.next())).map_or(self, Self::choose)
+    pub(crate) fn choose_branch(self: &Arc<Self>) -> &Arc<Self> {
+        let branch = self.branch_split.as_ref().and_then(|split| self.branches.get(split.next()));
+        branch.map_or(self, Self::choose_branch)
     }
 
-    /// The pools to which it sends requests.
-    pub(crate) fn weighted(&self) -> Vec<(&PoolId, &Arc<Backend>)> {
-        let targets = self.source.split.iter().zip(&self.backends);
-        let own = targets.filter(|(target, _)| target.weight > 0 && self.source.stop.is_none());
-        let branches = self.source.branches.iter().zip(&self.branches).filter(|((weight, _), _)| *weight > 0);
-        own.map(|(target, backend)| (&target.pool, backend))
-            .chain(self.mirrors.iter().map(|mirror| (&mirror.pool, &mirror.backend)))
-            .chain(branches.flat_map(|(_, branch)| branch.weighted()))
-            .collect()
-    }
-}
-
-impl Mirror {
-    /// Whether the next request is copied.
-    pub(crate) fn is_due(&self) -> bool {
-        self.sample.as_ref().is_some_and(|sample| sample.next() == 0)
+    /// The pools that can get requests through it.
+    pub(super) fn routed_pools(&self) -> Vec<&PoolId> {
+        let mut pools = Vec::new();
+        for target in &self.source.split {
+            if target.weight > 0 && self.source.stop.is_none() {
+                pools.push(&target.pool);
+            }
+        }
+        for ((weight, _), branch) in self.source.branches.iter().zip(&self.branches) {
+            if *weight > 0 {
+                pools.extend(branch.routed_pools());
+            }
+        }
+        for backend in &self.plugin_backends {
+            pools.extend(backend.routed_pools());
+        }
+        pools
     }
 }

@@ -1,4 +1,4 @@
-//! The route table that requests are matched against. A published one never changes.
+//! The route table that requests are matched against. A published table never changes: an update makes a new one.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -8,11 +8,10 @@ use pingora_http::RequestHeader;
 use tidegate_plugin::path;
 use tidegate_proto::{Listener, OwnPort};
 
-pub(crate) use super::resources::Resources;
-pub(crate) use super::rule::{Builder, Mirror, Rule};
-pub(crate) use crate::host::{host_name, key, keys_for};
+use super::rule::Rule;
+use crate::host::{key, keys_for};
 
-/// The next table shares every shard with this one except those that an update touches.
+/// Hosts are spread over shards, so that an update copies only the shards that it touches.
 const SHARDS: usize = 128;
 
 type Shard = HashMap<Arc<str>, Arc<[Arc<Rule>]>>;
@@ -24,7 +23,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// The most specific rule for a request to `host`, as [`host_name`] gives it.
+    /// The most specific rule for a request to `host`, which is in the form that [`host_name`](crate::host::host_name) gives.
     pub(crate) fn find(&self, listener: Listener, host: &str, request: &RequestHeader) -> Option<&Arc<Rule>> {
         self.find_for_path(listener, host, request, &path::plain(request.uri.path()))
     }
@@ -38,7 +37,7 @@ impl Table {
         path: &str,
     ) -> Option<&Arc<Rule>> {
         let section = self.section(listener, host);
-        self.rules(listener, host).find(|rule| rule.when.matches(request, path, section))
+        self.rules(listener, host).find(|rule| rule.matcher.matches(request, path, section))
     }
 
     pub(crate) fn has_access_rules(&self, listener: Listener, host: &str) -> bool {
@@ -48,20 +47,21 @@ impl Table {
     /// The rules that a request to `host` is tried against, in order.
     fn rules(&self, listener: Listener, host: &str) -> impl Iterator<Item = &Arc<Rule>> {
         let shards = self.listeners.get(&listener);
-        let asked = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
-        let hosts = keys_for(listener, host).filter_map(move |key| shards?[shard_of(key)].get(key));
-        hosts.take(asked).flat_map(|rules| rules.iter())
+        // Gateway API falls through to less specific host names. Elsewhere a host has one owner, who alone is asked.
+        let max_hosts = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
+        let hosts = keys_for(listener, host).filter_map(move |key| shards?[shard_index(key)].get(key));
+        hosts.take(max_hosts).flat_map(|rules| rules.iter())
     }
 
-    /// The table that is asked first: that of the Gateway which shares the public listener, unless the public table
-    /// names the host.
+    /// A Gateway may share the public ports. Its listener is then asked first, unless a Route or an Ingress names the
+    /// host.
     pub(crate) fn shared_with(&self, listener: Listener, tls: bool, host: &str) -> Option<Listener> {
         let port = self.ports.get(if tls { &443 } else { &80 });
         let port = port.filter(|port| port.shared && listener == Listener::Public)?;
         // The empty key is the default back end, which comes after the Gateway.
         let mut names = keys_for(Listener::Public, host).filter(|key| !key.is_empty());
         let public = self.listeners.get(&Listener::Public);
-        if public.is_some_and(|shards| names.any(|key| shards[shard_of(key)].contains_key(key))) {
+        if public.is_some_and(|shards| names.any(|key| shards[shard_index(key)].contains_key(key))) {
             return None;
         }
         Some(Listener::Own(port.number))
@@ -72,28 +72,31 @@ impl Table {
         if let Listener::Own(number) = listener { self.ports.get(&number) } else { None }
     }
 
-    /// The section of that port which a host belongs to.
+    /// The host name of the Gateway listener on that port that is the most specific for `host`.
     pub(crate) fn section(&self, listener: Listener, host: &str) -> Option<&str> {
         let sections = &self.port(listener)?.sections;
         keys_for(listener, host)
-            .find_map(|covering| sections.iter().find(|it| key(it) == covering))
+            .find_map(|covering| sections.iter().find(|section| key(section) == covering))
             .map(String::as_str)
     }
 
     /// Replaces a host's rules. Among equally specific ones, the earlier wins.
-    pub(crate) fn set(&mut self, listener: Listener, host: Arc<str>, mut rules: Vec<Arc<Rule>>) {
+    pub(super) fn set(&mut self, listener: Listener, host: Arc<str>, mut rules: Vec<Arc<Rule>>) {
         let empty = || Arc::new(std::array::from_fn(|_| Arc::default()));
         let shards = Arc::make_mut(self.listeners.entry(listener).or_insert_with(empty));
-        let shard = Arc::make_mut(&mut shards[shard_of(&host)]);
+        let shard = Arc::make_mut(&mut shards[shard_index(&host)]);
         if !rules.is_empty() {
-            rules.sort_by_key(|rule| Reverse(rule.when.specificity()));
+            rules.sort_by_key(|rule| Reverse(rule.matcher.specificity()));
             shard.insert(host, rules.into());
-        } else if shard.remove(&host).is_some() && shards.iter().all(|shard| shard.is_empty()) {
+            return;
+        }
+        shard.remove(&host);
+        if shards.iter().all(|shard| shard.is_empty()) {
             self.listeners.remove(&listener);
         }
     }
 }
 
-fn shard_of(host: &str) -> usize {
+fn shard_index(host: &str) -> usize {
     host.bytes().fold(0_usize, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % SHARDS
 }

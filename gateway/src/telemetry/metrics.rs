@@ -1,21 +1,21 @@
 //! The gateway's metrics.
 //!
-//! A pool owns its series: they appear with its first request and go when it does, and counting
-//! looks up no label.
+//! Each pool owns its series, so they appear with its first request and go when the pool does. Counting a request
+//! needs no look-up by labels.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, OnceLock, Weak};
-use std::time::Duration;
+use std::sync::OnceLock;
 
-use http::StatusCode;
 use parking_lot::Mutex;
-use prometheus::core::{Collector, Desc};
+use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge, Opts};
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts};
+use tidegate_plugin::Outcome;
 use tidegate_proto::PoolLabels;
 
-use crate::router::live_config::Shared;
+use super::record::RequestRecord;
 
+/// A metric's name and its help text.
 type Name = (&'static str, &'static str);
 
 const REQUESTS: Name = ("tidegate_requests_total", "Requests that have ended, by class of status.");
@@ -29,6 +29,8 @@ const RUNNING: Name = ("tidegate_running_requests", "Requests that have a slot."
 const CONNECTIONS: Name = ("tidegate_open_connections", "Open client connections.");
 const REFUSED_CONNECTIONS: Name =
     ("tidegate_refused_connections_total", "Client connections that were closed for being over a limit.");
+const TLS_FAILURES: Name =
+    ("tidegate_tls_handshake_failures_total", "TLS handshakes with clients that failed, by cause.");
 const CERTIFICATE_EXPIRY: Name = (
     "tidegate_certificate_expiry_timestamp_seconds",
     "When a certificate that is offered to clients expires.",
@@ -42,19 +44,18 @@ const BUCKETS: [f64; 14] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
 const VALID: &str = "metric names and buckets are constants";
 
-static OPEN_CONNECTIONS: LazyLock<IntGauge> =
-    LazyLock::new(|| gauge(Opts::new(CONNECTIONS.0, CONNECTIONS.1), 0));
-static SCALERS: LazyLock<IntGauge> =
-    LazyLock::new(|| gauge(Opts::new(SCALER_CONNECTED.0, SCALER_CONNECTED.1), 0));
-
-pub(crate) static CONNECTIONS_REFUSED: LazyLock<IntCounter> =
-    LazyLock::new(|| counter(Opts::new(REFUSED_CONNECTIONS.0, REFUSED_CONNECTIONS.1)));
-
-/// The series, with empty labels, of requests that reached no pool.
-pub(crate) static UNROUTED: LazyLock<PoolMetrics> = LazyLock::new(|| PoolMetrics::new(PoolLabels::default()));
+/// The series of one gateway that belong to no pool.
+pub(crate) struct Metrics {
+    pub(crate) open_connections: IntGauge,
+    pub(crate) refused_connections: IntCounter,
+    pub(crate) tls_handshake_failures: IntCounterVec,
+    pub(crate) scaler_connected: IntGauge,
+    /// Those of requests that reached no pool. Their labels are empty.
+    pub(crate) unrouted: PoolMetrics,
+}
 
 /// Keeps a gauge one higher until it is dropped.
-pub(crate) struct Raised(&'static IntGauge);
+pub(crate) struct GaugeGuard(IntGauge);
 
 pub(crate) struct PoolMetrics {
     pub(crate) labels: PoolLabels,
@@ -65,35 +66,45 @@ pub(crate) struct PoolMetrics {
     hold_duration: OnceLock<Histogram>,
 }
 
-struct GatewayCollector(Weak<Shared>);
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        Self {
+            open_connections: gauge(opts(CONNECTIONS), 0),
+            refused_connections: counter(opts(REFUSED_CONNECTIONS)),
+            tls_handshake_failures: IntCounterVec::new(opts(TLS_FAILURES), &["cause"]).expect(VALID),
+            scaler_connected: gauge(opts(SCALER_CONNECTED), 0),
+            unrouted: PoolMetrics::new(PoolLabels::default()),
+        }
+    }
 
-/// Adds the gateway to the default registry, which has room for one.
-pub(crate) fn register(shared: &Arc<Shared>) {
-    if let Err(error) = prometheus::register(Box::new(GatewayCollector(Arc::downgrade(shared)))) {
-        tracing::warn!(%error, "this gateway's metrics are not exported");
+    /// `expiries` holds each certificate's source, and when it expires in seconds since 1970.
+    pub(crate) fn collect(&self, routes: usize, expiries: Vec<(String, i64)>) -> Vec<MetricFamily> {
+        let mut families = [
+            self.open_connections.collect(),
+            self.refused_connections.collect(),
+            self.tls_handshake_failures.collect(),
+            self.scaler_connected.collect(),
+            gauge(opts(ROUTES), routes as i64).collect(),
+            self.unrouted.collect_counts(),
+        ]
+        .concat();
+        for (source, expires) in expiries {
+            families.extend(
+                gauge(opts(CERTIFICATE_EXPIRY).const_label("certificate", source), expires).collect(),
+            );
+        }
+        families
     }
 }
 
-pub(crate) fn connection_open() -> Raised {
-    Raised::new(&OPEN_CONNECTIONS)
-}
-
-pub(crate) fn open_connections() -> i64 {
-    OPEN_CONNECTIONS.get()
-}
-
-pub(crate) fn scaler_connected() -> Raised {
-    Raised::new(&SCALERS)
-}
-
-impl Raised {
-    fn new(gauge: &'static IntGauge) -> Self {
+impl GaugeGuard {
+    pub(crate) fn new(gauge: &IntGauge) -> Self {
         gauge.inc();
-        Self(gauge)
+        Self(gauge.clone())
     }
 }
 
-impl Drop for Raised {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -111,44 +122,49 @@ impl PoolMetrics {
         }
     }
 
-    /// `None` is a request that ended without an answer.
-    pub(crate) fn count_request(&self, status: Option<StatusCode>) {
+    pub(crate) fn count_request(&self, record: &RequestRecord) {
+        let Outcome { status, reason, duration, .. } = *record.outcome;
         let class = status.map_or(0, |status| usize::from(status.as_u16() / 100).min(5));
-        let create = || counter(self.opts(REQUESTS).const_label("status", STATUS_CLASSES[class]));
-        self.requests[class].get_or_init(create).inc();
-    }
-
-    pub(crate) fn count_refusal(&self, reason: &'static str) {
-        let create = || counter(self.opts(REFUSALS).const_label("reason", reason));
-        self.refusals.lock().entry(reason).or_insert_with(create).inc();
+        let new_counter = || counter(self.opts(REQUESTS).const_label("status", STATUS_CLASSES[class]));
+        self.requests[class].get_or_init(new_counter).inc();
+        if let Some(reason) = reason {
+            let new_counter = || counter(self.opts(REFUSALS).const_label("reason", reason));
+            self.refusals.lock().entry(reason).or_insert_with(new_counter).inc();
+        }
+        if let Some(held_for) = record.held_for {
+            self.hold_duration.get_or_init(|| self.histogram(HOLD_DURATION)).observe(held_for.as_secs_f64());
+        }
+        if let Some(forwarded_after) = record.forwarded_after {
+            let histogram = self.request_duration.get_or_init(|| self.histogram(REQUEST_DURATION));
+            histogram.observe(duration.saturating_sub(forwarded_after).as_secs_f64());
+        }
     }
 
     pub(crate) fn count_connect_failure(&self) {
         self.connect_failures.get_or_init(|| counter(self.opts(CONNECT_FAILURES))).inc();
     }
 
-    pub(crate) fn observe_request(&self, duration: Duration) {
-        self.request_duration
-            .get_or_init(|| self.histogram(REQUEST_DURATION))
-            .observe(duration.as_secs_f64());
+    /// A pool that has never had a request has no series at all.
+    pub(crate) fn collect(&self, held: u32, running: u32) -> Vec<MetricFamily> {
+        let mut families = self.collect_counts();
+        if !families.is_empty() || held + running > 0 {
+            families.extend(gauge(self.opts(HELD), held.into()).collect());
+            families.extend(gauge(self.opts(RUNNING), running.into()).collect());
+        }
+        families
     }
 
-    pub(crate) fn observe_hold(&self, duration: Duration) {
-        self.hold_duration.get_or_init(|| self.histogram(HOLD_DURATION)).observe(duration.as_secs_f64());
-    }
-
-    fn opts(&self, (name, help): Name) -> Opts {
+    fn opts(&self, name: Name) -> Opts {
         let PoolLabels { namespace, service, revision } = &self.labels;
         let labels = [("namespace", namespace), ("service", service), ("revision", revision)];
-        Opts::new(name, help)
-            .const_labels(HashMap::from(labels.map(|(key, value)| (key.into(), value.clone()))))
+        opts(name).const_labels(HashMap::from(labels.map(|(key, value)| (key.into(), value.clone()))))
     }
 
     fn histogram(&self, name: Name) -> Histogram {
         Histogram::with_opts(HistogramOpts::from(self.opts(name)).buckets(BUCKETS.into())).expect(VALID)
     }
 
-    fn collect(&self) -> Vec<MetricFamily> {
+    fn collect_counts(&self) -> Vec<MetricFamily> {
         let refusals = self.refusals.lock();
         let counters = self.requests.iter().chain([&self.connect_failures]).filter_map(OnceLock::get);
         let histograms = [&self.request_duration, &self.hold_duration].into_iter().filter_map(OnceLock::get);
@@ -157,37 +173,8 @@ impl PoolMetrics {
     }
 }
 
-impl Collector for GatewayCollector {
-    fn desc(&self) -> Vec<&Desc> {
-        OPEN_CONNECTIONS.desc()
-    }
-
-    fn collect(&self) -> Vec<MetricFamily> {
-        let Some(shared) = self.0.upgrade() else { return Vec::new() };
-        let (routes, backends) = {
-            let directory = shared.directory.lock();
-            (directory.route_count(), directory.backends())
-        };
-        let routes = gauge(Opts::new(ROUTES.0, ROUTES.1), routes as i64);
-        let mut families =
-            [OPEN_CONNECTIONS.collect(), SCALERS.collect(), routes.collect(), UNROUTED.collect()].concat();
-        families.extend(CONNECTIONS_REFUSED.collect());
-        for (source, expires) in shared.certificates.expiries() {
-            let opts =
-                Opts::new(CERTIFICATE_EXPIRY.0, CERTIFICATE_EXPIRY.1).const_label("certificate", source);
-            families.extend(gauge(opts, expires).collect());
-        }
-        for backend in backends {
-            let Some(metrics) = backend.metrics.load_full() else { continue };
-            let (counted, (held, running)) = (metrics.collect(), backend.gate.occupancy());
-            if !counted.is_empty() || held + running > 0 {
-                families.extend(counted);
-                families.extend(gauge(metrics.opts(HELD), held.into()).collect());
-                families.extend(gauge(metrics.opts(RUNNING), running.into()).collect());
-            }
-        }
-        families
-    }
+fn opts((name, help): Name) -> Opts {
+    Opts::new(name, help)
 }
 
 fn counter(opts: Opts) -> IntCounter {

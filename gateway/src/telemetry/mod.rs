@@ -1,4 +1,13 @@
-//! Metrics and traces.
+//! Metrics, the access log and traces.
 
-pub(crate) mod metrics;
-pub(crate) mod traces;
+mod access_log;
+mod log_throttle;
+mod metrics;
+mod record;
+mod traces;
+
+pub(crate) use self::access_log::log_request;
+pub(crate) use self::log_throttle::LogThrottle;
+pub(crate) use self::metrics::{GaugeGuard, Metrics, PoolMetrics};
+pub(crate) use self::record::RequestRecord;
+pub(crate) use self::traces::{Trace, Tracer};

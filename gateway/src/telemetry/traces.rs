@@ -1,152 +1,180 @@
-//! Traces, sent to an OpenTelemetry collector as OTLP in JSON.
+//! Traces, sent to an OpenTelemetry collector over OTLP.
 //!
-//! A request's spans are all made when it ends, from times that it keeps anyway, so no SDK is needed.
+//! The SDK reads the standard `OTEL_*` variables. The settings take precedence over them for the endpoint alone.
 
-use std::sync::Arc;
+use std::env;
 use std::time::{Duration, SystemTime};
 
-use http::header::CONTENT_TYPE;
+use http::HeaderMap;
+use opentelemetry::propagation::{Extractor, TextMapPropagator};
+use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer as _, TracerProvider};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_otlp::{
+    ExporterBuildError, OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, SpanExporter,
+    WithExportConfig,
+};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracer, SdkTracerProvider, Span,
+};
 use pingora_http::RequestHeader;
-use reqwest::Client;
-use serde_json::{Value, json};
 use tidegate_plugin::authority;
 use tidegate_proto::{PoolLabels, Tracing};
-use tokio::sync::mpsc;
 
-/// Spans beyond this many are dropped, so that a collector which is away costs no more.
-const BACKLOG: usize = 4096;
-const BATCH: usize = 512;
-const PAUSE: Duration = Duration::from_millis(200);
-const SENDING_TAKES: Duration = Duration::from_secs(5);
-/// OTLP's numbers for the kinds of span.
-const INTERNAL: u8 = 1;
-const SERVER: u8 = 2;
-const CLIENT: u8 = 3;
+use super::record::RequestRecord;
 
-pub(crate) struct Exporter {
-    per_million: u32,
-    spans: mpsc::Sender<Value>,
+/// The SDK's own default of 5 s would make a trace slow to appear.
+const EXPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Tracer {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
 }
 
-/// A request that is being traced.
+/// The spans of one sampled request.
 pub(crate) struct Trace {
-    exporter: Arc<Exporter>,
-    id: u128,
-    parent: Option<u64>,
-    /// The first of the ids of its three spans.
-    span: u64,
-    began: Duration,
+    tracer: SdkTracer,
+    started: SystemTime,
+    request: Span,
+    forward: Option<Span>,
 }
 
-/// What became of a request. Times count from its arrival.
-pub(crate) struct SpanData<'a> {
-    pub(crate) request: &'a RequestHeader,
-    pub(crate) id: &'a str,
-    pub(crate) labels: &'a PoolLabels,
-    pub(crate) status: Option<u16>,
-    pub(crate) reason: Option<&'a str>,
-    pub(crate) held: Option<Duration>,
-    pub(crate) forwarded: Option<Duration>,
-    pub(crate) took: Duration,
-}
+struct Headers<'a>(&'a HeaderMap);
 
-impl Exporter {
-    /// It sends until the last handle on it is dropped.
-    pub(crate) fn start(Tracing { endpoint, per_million }: Tracing) -> Option<Arc<Self>> {
-        let builder = || Client::builder().no_proxy().timeout(SENDING_TAKES);
-        // A system without authorities can still send over plain HTTP.
-        let client = builder().build().or_else(|_| builder().tls_certs_only([]).build()).ok()?;
-        let (spans, waiting) = mpsc::channel(BACKLOG);
-        tokio::spawn(send(client, endpoint, waiting));
-        Some(Arc::new(Self { per_million, spans }))
+impl Tracer {
+    /// Returns `None` if neither the settings nor the environment ask for traces.
+    pub(crate) fn start(settings: Option<&Tracing>) -> Option<Self> {
+        let has_endpoint = settings.is_some()
+            || is_set(OTEL_EXPORTER_OTLP_ENDPOINT)
+            || is_set(OTEL_EXPORTER_OTLP_TRACES_ENDPOINT);
+        if !has_endpoint
+            || has_value("OTEL_SDK_DISABLED", "true")
+            || has_value("OTEL_TRACES_EXPORTER", "none")
+        {
+            return None;
+        }
+        match provider(settings) {
+            Ok(provider) => Some(Self { tracer: provider.tracer("tidegate"), provider }),
+            Err(error) => {
+                tracing::warn!(%error, "no traces are sent; check tracing-endpoint and the OTEL_* variables");
+                None
+            }
+        }
     }
 
-    pub(crate) fn begin(self: &Arc<Self>, request: &RequestHeader) -> Option<Trace> {
-        let (id, parent) = match request.headers.get("traceparent").and_then(|it| caller(it.to_str().ok()?)) {
-            Some((id, parent, is_sampled)) => is_sampled.then_some((id, Some(parent)))?,
-            None => (rand::random_range(0..1_000_000) < self.per_million).then(|| (rand::random(), None))?,
-        };
-        let began = SystemTime::UNIX_EPOCH.elapsed().ok()?;
-        Some(Trace { exporter: self.clone(), id, parent, span: rand::random_range(1..u64::MAX - 2), began })
+    /// Returns `None` unless the request is sampled.
+    pub(crate) fn begin(&self, request: &RequestHeader) -> Option<Box<Trace>> {
+        let caller =
+            TraceContextPropagator::new().extract_with_context(&Context::new(), &Headers(&request.headers));
+        let started = SystemTime::now();
+        let builder = self.tracer.span_builder(request.method.to_string());
+        let span = builder
+            .with_kind(SpanKind::Server)
+            .with_start_time(started)
+            .start_with_context(&self.tracer, &caller);
+        let is_sampled = span.span_context().is_sampled();
+        is_sampled
+            .then(|| Box::new(Trace { tracer: self.tracer.clone(), started, request: span, forward: None }))
+    }
+
+    /// Sends the spans that are still queued. It blocks for up to five seconds.
+    pub(crate) fn shutdown(&self) {
+        if let Err(error) = self.provider.shutdown() {
+            tracing::warn!(%error, "the last spans were not sent");
+        }
     }
 }
 
 impl Trace {
-    pub(crate) fn parent_for_app(&self) -> String {
-        format!("00-{:032x}-{:016x}-01", self.id, self.span + 2)
+    /// Starts the `forward` span, and returns the `traceparent` that puts the app's spans under it.
+    pub(crate) fn forward(&mut self, after: Duration) -> String {
+        let span =
+            self.forward.take().unwrap_or_else(|| self.start_child("forward", SpanKind::Client, after));
+        let ids = self.forward.insert(span).span_context();
+        format!("00-{}-{}-01", ids.trace_id(), ids.span_id())
     }
 
-    pub(crate) fn end(&self, story: &SpanData) {
-        let SpanData { request, labels, status, took, .. } = *story;
-        let texts = [
+    pub(crate) fn end(&mut self, record: &RequestRecord, labels: &PoolLabels) {
+        let RequestRecord { request, outcome, .. } = record;
+        for (key, text) in [
             ("http.request.method", Some(request.method.as_str())),
             ("server.address", authority(request)),
-            ("url.path", Some(request.uri.path())),
+            ("url.path", Some(record.path)),
             ("k8s.namespace.name", Some(labels.namespace.as_str())),
             ("kn.service.name", Some(labels.service.as_str())),
             ("kn.revision.name", Some(labels.revision.as_str())),
-            ("tidegate.request.id", Some(story.id)),
-            ("tidegate.reason", story.reason),
-        ];
-        let texts = texts
-            .into_iter()
-            .filter_map(|(key, text)| Some(attribute(key, text.filter(|it| !it.is_empty())?)));
-        let code =
-            status.map(|code| json!({"key": "http.response.status_code", "value": {"intValue": code}}));
-
-        let mut whole = self.span(0, request.method.as_str(), SERVER, Duration::ZERO..took);
-        whole["attributes"] = texts.chain(code).collect();
-        whole["status"] = json!({"code": if status >= Some(500) { 2 } else { 0 }});
-        let hold = story.held.map(|held| self.span(1, "hold", INTERNAL, Duration::ZERO..held));
-        let forward = story.forwarded.map(|from| self.span(2, "forward", CLIENT, from..took));
-        for span in [Some(whole), hold, forward].into_iter().flatten() {
-            self.exporter.spans.try_send(span).ok();
+            ("tidegate.request.id", Some(record.id)),
+            ("tidegate.reason", outcome.reason),
+        ] {
+            if let Some(text) = text.filter(|text| !text.is_empty()) {
+                self.request.set_attribute(KeyValue::new(key, text.to_owned()));
+            }
         }
+        if let Some(status) = outcome.status {
+            self.request
+                .set_attribute(KeyValue::new("http.response.status_code", i64::from(status.as_u16())));
+            if status.as_u16() >= 500 {
+                self.request.set_status(Status::error(""));
+            }
+        }
+        if let Some(held_for) = record.held_for {
+            self.start_child("hold", SpanKind::Internal, Duration::ZERO)
+                .end_with_timestamp(self.started + held_for);
+        }
+        let ended = self.started + outcome.duration;
+        if let Some(forward) = &mut self.forward {
+            forward.end_with_timestamp(ended);
+        }
+        self.request.end_with_timestamp(ended);
     }
 
-    fn span(&self, number: u64, name: &str, kind: u8, time: std::ops::Range<Duration>) -> Value {
-        let parent = if number == 0 { self.parent } else { Some(self.span) };
-        let [start, end] = [time.start, time.end].map(|at| (self.began + at).as_nanos().to_string());
-        json!({
-            "traceId": format!("{:032x}", self.id),
-            "spanId": format!("{:016x}", self.span + number),
-            "parentSpanId": parent.map(|parent| format!("{parent:016x}")).unwrap_or_default(),
-            "name": name,
-            "kind": kind,
-            "startTimeUnixNano": start,
-            "endTimeUnixNano": end,
-        })
+    fn start_child(&self, name: &'static str, kind: SpanKind, after: Duration) -> Span {
+        let parent = Context::new().with_remote_span_context(self.request.span_context().clone());
+        let builder = self.tracer.span_builder(name).with_kind(kind).with_start_time(self.started + after);
+        builder.start_with_context(&self.tracer, &parent)
     }
 }
 
-/// The trace, the span and the choice to sample that a W3C `traceparent` gives.
-fn caller(header: &str) -> Option<(u128, u64, bool)> {
-    let ["00", trace, span, flags] = header.split('-').collect::<Vec<_>>()[..] else { return None };
-    let trace = u128::from_str_radix(trace, 16).ok().filter(|&id| id != 0 && trace.len() == 32)?;
-    let span = u64::from_str_radix(span, 16).ok().filter(|&id| id != 0 && span.len() == 16)?;
-    Some((trace, span, u8::from_str_radix(flags, 16).ok()? & 1 == 1))
+impl Extractor for Headers<'_> {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.to_str().ok()
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.0.keys().map(|name| name.as_str()).collect()
+    }
 }
 
-fn attribute(key: &str, text: &str) -> Value {
-    json!({"key": key, "value": {"stringValue": text}})
-}
-
-async fn send(client: Client, endpoint: String, mut waiting: mpsc::Receiver<Value>) {
-    let (mut spans, mut is_failing) = (Vec::new(), false);
-    while waiting.recv_many(&mut spans, BATCH).await > 0 {
-        let is_behind = spans.len() == BATCH;
-        let body = json!({"resourceSpans": [{
-            "resource": {"attributes": [attribute("service.name", "tidegate")]},
-            "scopeSpans": [{"scope": {"name": "tidegate"}, "spans": std::mem::take(&mut spans)}],
-        }]});
-        let request = client.post(&endpoint).header(CONTENT_TYPE, "application/json").body(body.to_string());
-        let error = request.send().await.and_then(reqwest::Response::error_for_status).err();
-        if let Some(error) = error.as_ref().filter(|_| !is_failing) {
-            tracing::warn!(%error, "traces are being dropped; check tracing-endpoint in the settings");
-        }
-        is_failing = error.is_some();
-        if !is_behind {
-            tokio::time::sleep(PAUSE).await;
+/// The exporter sends JSON unless `OTEL_EXPORTER_OTLP_PROTOCOL` asks for protobuf.
+fn provider(settings: Option<&Tracing>) -> Result<SdkTracerProvider, ExporterBuildError> {
+    let mut exporter = SpanExporter::builder().with_http();
+    let mut provider = SdkTracerProvider::builder();
+    if let Some(Tracing { endpoint, per_million }) = settings {
+        exporter = exporter.with_endpoint(endpoint);
+        if !is_set("OTEL_TRACES_SAMPLER") {
+            let new_traces = Sampler::TraceIdRatioBased(f64::from(*per_million) / 1e6);
+            provider = provider.with_sampler(Sampler::ParentBased(Box::new(new_traces)));
         }
     }
+    let mut batches = BatchConfigBuilder::default();
+    if !is_set("OTEL_BSP_SCHEDULE_DELAY") {
+        batches = batches.with_scheduled_delay(EXPORT_INTERVAL);
+    }
+    let mut resource = Resource::builder();
+    let is_named = is_set("OTEL_SERVICE_NAME")
+        || env::var("OTEL_RESOURCE_ATTRIBUTES").is_ok_and(|attributes| attributes.contains("service.name="));
+    if !is_named {
+        resource = resource.with_service_name("tidegate");
+    }
+    let processor = BatchSpanProcessor::builder(exporter.build()?).with_batch_config(batches.build()).build();
+    Ok(provider.with_span_processor(processor).with_resource(resource.build()).build())
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+fn has_value(variable: &str, expected: &str) -> bool {
+    env::var(variable).is_ok_and(|value| value.eq_ignore_ascii_case(expected))
 }

@@ -1,4 +1,12 @@
-//! Connections to instances.
+//! Connections to instances: opening them, TLS, the pool, and one request on a connection.
 
-pub(crate) mod connect;
-pub(crate) mod pool;
+mod connect;
+mod http2;
+mod pool;
+mod request;
+mod tls;
+
+pub(crate) use self::connect::{ConnectError, Owner, UpstreamConfig};
+pub(crate) use self::pool::{BorrowedConnections, ConnectionPool, Destination};
+pub(crate) use self::request::{Progress, Upstream, UpstreamError};
+pub(crate) use self::tls::TlsClients;

@@ -1,87 +1,183 @@
-//! The direct lane's connections to instances, between requests.
+//! One worker's pool of connections to instances.
+//!
+//! An HTTP/2 connection is lent to one client connection at a time, whose requests then share it. If strangers shared
+//! it, one client's cancellations could make the app close the connection under the others' requests.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pingora_core::connectors::http::v2::ConnectionRef;
+use tidegate_plugin::AdmissionPermit;
+use tidegate_proto::Protocol;
+use tokio::time::Instant;
 
-use crate::listener::Socket;
-use crate::pipeline::direct::PoolKey;
-use crate::upstream::connect::IDLE;
+use super::connect::{ConnectError, Owner, PoolKey, UpstreamConfig};
+use super::http2::{Http2Connection, Http2Stream};
+use super::request::{Transport, Upstream};
+use crate::http::{Http1Connection, tcp};
 
-/// Age is counted in sweeps, which spares each request a look at the clock.
-const SWEEPS: u32 = 4;
-const SWEEP: Duration = IDLE.checked_div(SWEEPS).expect("it is not zero");
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// For a request that cannot be sent twice. Some apps close a connection after one idle second, and a request that
+/// crossed that close on the wire would fail.
+const SAFE_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(crate) trait Connection: Send + 'static {
-    fn is_sound(&self) -> bool;
+#[derive(Default)]
+pub(crate) struct ConnectionPool(Arc<Mutex<IdleConnections>>);
+
+/// The HTTP/2 connections that are lent to one client connection.
+#[derive(Default)]
+pub(crate) struct BorrowedConnections(Mutex<Vec<(PoolKey, Weak<Http2Connection>)>>);
+
+/// Where one attempt at a request goes.
+pub(crate) struct Destination<'a> {
+    pub(crate) config: &'a UpstreamConfig,
+    pub(crate) permit: &'a dyn AdmissionPermit,
+    pub(crate) protocol: Protocol,
+    pub(crate) owner: Option<Owner>,
+    /// Whether the request could be sent again if its connection turned out to be stale.
+    pub(crate) is_replayable: bool,
 }
 
-/// Only its worker locks it.
-pub(crate) struct Idle<C>(Mutex<State<C>>);
-
-struct State<C> {
-    /// Each with the sweeps that it has outlived. The newest is used first, so that a surplus ages away.
-    connections: BTreeMap<PoolKey, Vec<(C, u32)>>,
-    is_swept: bool,
+#[derive(Default)]
+struct IdleConnections {
+    /// The newest is used first, so that a surplus times out.
+    by_key: BTreeMap<PoolKey, Vec<Idle>>,
+    has_sweeper: bool,
 }
 
-impl<C: Connection> Idle<C> {
-    pub(crate) fn take(&self, place: &PoolKey) -> Option<C> {
-        let mut state = self.0.lock();
-        let connections = state.connections.get_mut(place)?;
-        std::iter::from_fn(|| connections.pop()).map(|(connection, _)| connection).find(C::is_sound)
+struct Idle {
+    connection: Connection,
+    /// The app's own idle timer may have started as early as its last head, if the client was slow to take the body.
+    since: Instant,
+}
+
+enum Connection {
+    Http1(Box<Http1Connection>),
+    Http2(Http2Connection),
+}
+
+impl ConnectionPool {
+    /// Finds a connection for a request, or opens one.
+    pub(crate) async fn acquire(
+        &self,
+        destination: Destination<'_>,
+        borrowed: &BorrowedConnections,
+        now: Instant,
+    ) -> Result<Upstream, ConnectError> {
+        let Destination { config, permit, protocol, owner, is_replayable } = destination;
+        let key = config.pool_key(permit, protocol, owner);
+        if protocol == Protocol::H2c
+            && let Some(stream) = borrowed.another_stream(&key)
+        {
+            return Ok(Upstream::new(key, Transport::Http2(Box::new(stream)), true));
+        }
+        let idle =
+            self.0.lock().take(&key, if is_replayable { IDLE_TIMEOUT } else { SAFE_IDLE_TIMEOUT }, now);
+        let is_reused = idle.is_some();
+        let connection = match idle {
+            Some(connection) => connection,
+            // Boxed, so that requests on a reused connection do not carry the room for a handshake.
+            None => Box::pin(Connection::open(config, &key, protocol)).await?,
+        };
+        let transport = match connection {
+            Connection::Http1(connection) => Transport::Http1(connection),
+            Connection::Http2(connection) => {
+                Transport::Http2(Box::new(borrowed.first_stream(&key, connection)))
+            }
+        };
+        Ok(Upstream::new(key, transport, is_reused))
     }
 
-    /// Uses a connection and leaves it for others. One that ages away stays open for as long as it is in use.
-    pub(crate) fn find_map<T>(&self, place: &PoolKey, share: impl Fn(&C) -> Option<T>) -> Option<T> {
-        let mut state = self.0.lock();
-        let mut newest_first = state.connections.get_mut(place)?.iter_mut().rev();
-        newest_first.find_map(|(connection, age)| share(connection).inspect(|_| *age = 0))
-    }
-
-    pub(crate) fn put(self: &Arc<Self>, place: PoolKey, connection: C) {
-        let mut state = self.0.lock();
-        state.connections.entry(place).or_default().push((connection, 0));
-        if !std::mem::replace(&mut state.is_swept, true) {
-            tokio::spawn(self.clone().sweep());
+    /// Keeps the request's connection for another, if both messages have ended cleanly and nothing else is on it.
+    pub(crate) fn release(&self, upstream: Upstream) {
+        let Upstream { key, transport, answered_at: Some(since), .. } = upstream else { return };
+        let connection = match transport {
+            Transport::Http1(connection) => {
+                if !connection.is_read_done()
+                    || !connection.is_write_done()
+                    || connection.has_unparsed_input()
+                {
+                    return;
+                }
+                Connection::Http1(connection)
+            }
+            Transport::Http2(stream) => {
+                let shared = stream.connection.clone();
+                drop(stream);
+                let Some(connection) = Arc::into_inner(shared) else { return };
+                Connection::Http2(connection)
+            }
+        };
+        let mut idle = self.0.lock();
+        idle.by_key.entry(key).or_default().push(Idle { connection, since });
+        if !idle.has_sweeper {
+            idle.has_sweeper = true;
+            tokio::spawn(sweep(self.0.clone()));
         }
     }
+}
 
-    /// Runs until there is nothing left, so that an idle gateway does not wake.
-    async fn sweep(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(SWEEP).await;
-            let mut state = self.0.lock();
-            state.connections.retain(|_, connections| {
-                connections.iter_mut().for_each(|(_, age)| *age += 1);
-                connections.retain(|(connection, age)| *age < SWEEPS && connection.is_sound());
-                !connections.is_empty()
-            });
-            state.is_swept = !state.connections.is_empty();
-            if !state.is_swept {
-                return;
+impl IdleConnections {
+    fn take(&mut self, key: &PoolKey, max_idle: Duration, now: Instant) -> Option<Connection> {
+        let connections = self.by_key.get_mut(key)?;
+        while let Some(idle) = connections.pop_if(|idle| now - idle.since < max_idle) {
+            if idle.connection.is_usable() {
+                return Some(idle.connection);
             }
         }
+        None
     }
 }
 
-impl<C> Default for Idle<C> {
-    fn default() -> Self {
-        Self(Mutex::new(State { connections: BTreeMap::new(), is_swept: false }))
+/// Closes connections that have timed out. It ends when the pool is empty, so that an idle gateway does not wake.
+async fn sweep(pool: Arc<Mutex<IdleConnections>>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let (mut pool, now) = (pool.lock(), Instant::now());
+        for connections in pool.by_key.values_mut() {
+            connections.retain(|idle| now - idle.since < IDLE_TIMEOUT && idle.connection.is_usable());
+        }
+        pool.by_key.retain(|_, connections| !connections.is_empty());
+        if pool.by_key.is_empty() {
+            pool.has_sweeper = false;
+            return;
+        }
     }
 }
 
-impl Connection for Box<Socket> {
-    fn is_sound(&self) -> bool {
-        self.is_quiet()
+impl Connection {
+    async fn open(config: &UpstreamConfig, key: &PoolKey, protocol: Protocol) -> Result<Self, ConnectError> {
+        let socket = config.connect(key, protocol).await?;
+        Ok(match protocol {
+            Protocol::Http1 => Self::Http1(Box::new(Http1Connection::new(socket))),
+            Protocol::H2c => {
+                Self::Http2(Http2Connection::handshake(socket).await.map_err(ConnectError::Unreachable)?)
+            }
+        })
+    }
+
+    fn is_usable(&self) -> bool {
+        match self {
+            Self::Http1(connection) => tcp::is_quiet(connection.socket().handle().tcp()),
+            Self::Http2(connection) => connection.takes_streams(),
+        }
     }
 }
 
-impl Connection for ConnectionRef {
-    fn is_sound(&self) -> bool {
-        !self.is_closed() && !self.is_shutting_down()
+impl BorrowedConnections {
+    fn first_stream(&self, key: &PoolKey, connection: Http2Connection) -> Http2Stream {
+        let connection = Arc::new(connection);
+        let mut borrowed = self.0.lock();
+        borrowed.retain(|(_, earlier)| earlier.strong_count() > 0);
+        borrowed.push((key.clone(), Arc::downgrade(&connection)));
+        Http2Stream::new(connection)
+    }
+
+    fn another_stream(&self, key: &PoolKey) -> Option<Http2Stream> {
+        let borrowed = self.0.lock();
+        let mut candidates = borrowed.iter().filter(|(borrowed_key, _)| borrowed_key == key);
+        candidates.find_map(|(_, connection)| connection.upgrade()?.share()).map(Http2Stream::new)
     }
 }

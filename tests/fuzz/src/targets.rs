@@ -47,7 +47,7 @@ pub fn annotation(text: &str) {
 
     nginx::review(service.meta());
     let now = Timestamp::UNIX_EPOCH;
-    assert!(Schedule::of(service.meta()).is_none_or(|hours| hours.steady_until(now) > now));
+    assert!(Schedule::from_meta(service.meta()).is_none_or(|hours| hours.next_boundary(now) > now));
     if let Some(span) = duration::parse(value) {
         assert!(duration::parse(&duration::format(span)).is_some());
     }

@@ -7,21 +7,19 @@ use tokio::task::yield_now;
 
 use super::*;
 
-/// With little room in the kernel, and the tally of this thread's unsent bytes.
-async fn pair() -> (CoalescedWriter, TcpStream, InFlight) {
+/// A connection with little room in the kernel.
+async fn pair() -> (CoalescedWriter, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     near.set_nodelay(true).unwrap();
     setsockopt(&near, sockopt::SndBuf, &(64 << 10)).unwrap();
-    let tally = InFlight::default();
-    count_in(tally.clone());
-    (CoalescedWriter::new(near), listener.accept().await.unwrap().0, tally)
+    (CoalescedWriter::new(near), listener.accept().await.unwrap().0)
 }
 
 /// Writes until the kernel has no room for the last write, and says how much that was.
 async fn fill(near: &mut CoalescedWriter) -> usize {
     let mut written = 0;
-    while near.outgoing.state.lock().unsent.is_empty() {
+    while near.handle.0.buffer.lock().unsent.is_empty() {
         written += near.write(&[7; 4000]).await.unwrap();
         yield_now().await;
     }
@@ -31,7 +29,7 @@ async fn fill(near: &mut CoalescedWriter) -> usize {
 #[tokio::test]
 async fn writes_of_any_size_arrive_whole_and_in_order() {
     for seed in 0..8 {
-        let (mut near, mut far, _) = pair().await;
+        let (mut near, mut far) = pair().await;
         let mut random = StdRng::seed_from_u64(seed);
         let sent: Vec<u8> = (0..500_000).map(|_| random.random()).collect();
         let write = async {
@@ -55,26 +53,34 @@ async fn writes_of_any_size_arrive_whole_and_in_order() {
 }
 
 #[tokio::test]
-async fn bytes_that_found_no_room_count_as_work_until_they_are_read() {
-    let (mut near, mut far, tally) = pair().await;
+async fn bytes_that_found_no_room_count_as_undelivered_until_they_are_read() {
+    let (mut near, mut far) = pair().await;
     let written = fill(&mut near).await;
-    assert_eq!(tally.count(), 1);
+    assert!(near.handle.undelivered_bytes() > 4000, "the kernel's queue counts too");
     far.read_exact(&mut vec![0; written]).await.unwrap();
-    assert_eq!(tally.count(), 0);
+    // The acknowledgement may be delayed.
+    let delivered = async {
+        while near.handle.undelivered_bytes() > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), delivered).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_dropped_stream_does_not_wait_for_ever_for_its_reader() {
-    let (mut near, _far, tally) = pair().await;
+    let (mut near, _far) = pair().await;
     fill(&mut near).await;
+    let writer = Arc::downgrade(&near.handle.0);
     drop(near);
-    tokio::time::sleep(3 * LAST_BYTES).await;
-    assert_eq!(tally.count(), 0);
+    assert!(writer.upgrade().is_some());
+    tokio::time::sleep(3 * DROPPED_STREAM_TIMEOUT).await;
+    assert!(writer.upgrade().is_none());
 }
 
 #[tokio::test]
 async fn a_failed_delivery_fails_a_later_write() {
-    let (mut near, far, _) = pair().await;
+    let (mut near, far) = pair().await;
     drop(far);
     for _ in 0..1000 {
         if near.write(b"x").await.is_err() {

@@ -1,15 +1,21 @@
 //! The table that updates produce, against a matcher that simply looks at every rule.
 
 use std::collections::BTreeMap;
+use std::sync::Weak;
 use std::time::Duration;
 
 use pingora_http::RequestHeader;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use tidegate_proto::{self as proto, Hold, Match, PathMatch, Pool, Route, Target, TextMatch, Timeouts};
+use tidegate_plugin::{Refusal, Registry, RequestState, Services, Subrequest, SubrequestResponse, chain};
+use tidegate_proto::{
+    self as proto, Filter, Hold, Match, PathMatch, Pool, PoolId, Route, Target, TextMatch, Timeouts,
+    Unusable, VirtualHost,
+};
 
 use super::*;
+use crate::router::SubrequestSender;
 
 const NAMES: &[&str] = &["a.test", "b.test", "x.a.test", "*.test", "*.a.test", "*"];
 const HOSTS: &[&str] = &["a.test", "x.a.test", "y.a.test", "z.y.a.test", "c.test", "test"];
@@ -18,17 +24,27 @@ const HEADERS: &[(&str, &str)] = &[("Tag", "blue"), ("Tag", "green"), ("other", 
 const LISTENERS: &[Listener] = &[Listener::Public, Listener::Internal, Listener::Own(1)];
 
 struct Fixture {
-    directory: ConfigStore,
+    store: ConfigStore,
     table: ArcSwap<Table>,
+}
+
+enum NoSubrequests {}
+
+impl SubrequestSender for NoSubrequests {
+    fn send(self: Arc<Self>, _: Arc<Rule>, _: Subrequest) -> SubrequestResponse {
+        match *self {}
+    }
 }
 
 impl Fixture {
     fn new() -> Self {
-        Self { directory: ConfigStore::new(Activator::new()), table: ArcSwap::default() }
+        let builder =
+            RuleBuilder::new(Registry::default(), Services::default(), Weak::<NoSubrequests>::new());
+        Self { store: ConfigStore::new(Activator::new(), builder), table: ArcSwap::default() }
     }
 
     fn apply(&mut self, update: Update) {
-        self.directory.apply(update, &self.table);
+        self.store.apply(update, &self.table);
     }
 
     fn set_route(&mut self, route: Option<Route>) {
@@ -121,12 +137,14 @@ fn naive_fit(when: &Match, path: &str, headers: &[(&str, &str)]) -> Option<impl 
     };
     let all_among = |wanted: &[(String, TextMatch)], sent: &[(&str, &str)]| {
         wanted.iter().all(|(name, value)| {
-            sent.iter().any(|it| it.0 == name && TextMatch::Exact(it.1.into()) == *value)
+            sent.iter().any(|(sent_name, sent_value)| {
+                sent_name == name && TextMatch::Exact((*sent_value).into()) == *value
+            })
         })
     };
     let fits = all_among(&when.headers, headers)
         && all_among(&when.query, &[("q", "/a")])
-        && when.method.iter().all(|it| it == "GET");
+        && when.method.iter().all(|method| method == "GET");
     fits.then_some((exact, depth, when.method.is_some(), when.headers.len(), when.query.len()))
 }
 
@@ -157,12 +175,12 @@ proptest! {
 
             let mut oldest_first: Vec<_> = routes.values().flatten().collect();
             oldest_first.sort_by_key(|route| route.created);
-            let sites: Vec<_> = oldest_first.iter().flat_map(|route| &route.hosts).collect();
+            let virtual_hosts: Vec<_> = oldest_first.iter().flat_map(|route| &route.hosts).collect();
             for (&listener, &host) in LISTENERS.iter().flat_map(|l| HOSTS.iter().map(move |host| (l, host))) {
                 let mut offered = Vec::new();
-                for site in sites.iter().filter(|site| site.listener == listener) {
-                    let covering = site.names.iter().filter_map(|name| naive_closeness(listener, name, host));
-                    offered.extend(covering.flat_map(|closeness| site.rules.iter().map(move |rule| (closeness, rule))));
+                for virtual_host in virtual_hosts.iter().filter(|virtual_host| virtual_host.listener == listener) {
+                    let covering = virtual_host.names.iter().filter_map(|name| naive_closeness(listener, name, host));
+                    offered.extend(covering.flat_map(|closeness| virtual_host.rules.iter().map(move |rule| (closeness, rule))));
                 }
                 let closest = offered.iter().map(|(closeness, _)| *closeness).max();
                 offered.retain(|(closeness, _)| Some(*closeness) == closest || matches!(listener, Listener::Own(_)));
@@ -176,8 +194,8 @@ proptest! {
         }
 
         fixture.apply(Update { complete: true, ..Update::default() });
-        let ConfigStore { routes, owners, backends, uses, vacant, .. } = &fixture.directory;
-        prop_assert_eq!(routes.len() + owners.len() + backends.len() + uses.len() + vacant.len(), 0);
+        let ConfigStore { routes, by_name, pools, .. } = &fixture.store;
+        prop_assert!(routes.is_empty() && by_name.is_empty() && pools.is_empty());
     }
 }
 
@@ -196,12 +214,25 @@ fn a_rule_keeps_its_plugins_until_it_changes() {
 }
 
 #[test]
-fn a_rule_follows_its_pool_whenever_that_comes_and_goes() {
+fn a_plugin_of_an_unknown_type_closes_its_rule() {
+    let mut fixture = Fixture::new();
+    // The registry of the fixture is empty.
+    let guarded = proto::Rule { filters: vec![Filter::RequireHttps], ..rule(Match::default(), "one") };
+    fixture.set_route(Some(route(vec![guarded])));
+    let rule = fixture.find(Listener::Public, "a.test", "/", &[]).unwrap();
+    let request = RequestHeader::build("GET", b"/", None).unwrap();
+    let decided =
+        futures::executor::block_on(chain::decide(&rule.plugins, &request, &mut RequestState::default()));
+    assert_eq!(decided.err(), Some(Refusal::unusable(Unusable::Invalid).into()));
+}
+
+#[test]
+fn a_rule_sees_its_pool_come_and_go() {
     let mut fixture = Fixture::new();
     fixture.set_route(Some(route(vec![rule(Match::default(), "one")])));
     let rule = fixture.find(Listener::Public, "a.test", "/", &[]).unwrap();
     for present in [true, false, true] {
         fixture.set_pool("one", present.then(pool));
-        assert_eq!(rule.backends[0].metrics.load().is_some(), present);
+        assert_eq!(rule.pools[0].metrics.load().is_some(), present);
     }
 }

@@ -1,0 +1,91 @@
+//! Applies the scaler's updates to the router, the listeners and the activator, and reads metrics back from them.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use tidegate_activator::Activator;
+use tidegate_proto::{GatewaySettings, Update};
+
+use crate::listener::ListenerState;
+use crate::router::{ConfigStore, LiveConfig};
+use crate::telemetry::Metrics;
+
+pub(crate) struct ControlPlane {
+    pub(crate) activator: Arc<Activator>,
+    pub(crate) config: Arc<LiveConfig>,
+    pub(crate) listeners: Arc<ListenerState>,
+    pub(crate) metrics: Arc<Metrics>,
+    /// Requests never take this lock.
+    pub(crate) store: Mutex<ConfigStore>,
+    /// The port that redirects to HTTPS name, where the settings name none.
+    pub(crate) default_https_port: Option<u16>,
+}
+
+struct GatewayCollector {
+    gateway: Weak<ControlPlane>,
+    metrics: Arc<Metrics>,
+}
+
+impl ControlPlane {
+    pub(crate) fn apply(&self, mut update: Update) {
+        self.config.update_pages(std::mem::take(&mut update.pages), update.complete);
+        if let Some(settings) = update.settings.take() {
+            self.apply_settings(settings);
+        }
+        self.listeners.certificates.apply(&update);
+        self.activator
+            .renew_slots(update.slots_until, || self.store.lock().apply(update, &self.config.table));
+
+        let patterns = self.store.lock().take_new_patterns();
+        if !patterns.is_empty() {
+            // Compiling them here would delay the next update. A request that comes first compiles what it needs.
+            tokio::task::spawn_blocking(move || {
+                for pattern in patterns {
+                    pattern.get();
+                }
+            });
+        }
+        self.listeners.set_ports(&self.config.table.load().ports);
+        self.config.set_ready();
+        self.listeners.set_configured();
+    }
+
+    /// Adds the gateway to the default registry, which has room for one.
+    pub(crate) fn export_metrics(self: &Arc<Self>) {
+        let collector = GatewayCollector { gateway: Arc::downgrade(self), metrics: self.metrics.clone() };
+        if let Err(error) = prometheus::register(Box::new(collector)) {
+            tracing::warn!(%error, "this gateway's metrics are not exported");
+        }
+    }
+
+    fn apply_settings(&self, mut settings: GatewaySettings) {
+        settings.edge.https_port = settings.edge.https_port.or(self.default_https_port);
+        self.activator.set_max_held(settings.max_held_total);
+        self.listeners.set_edge_settings(settings.edge.clone());
+        let mut plugins = Vec::new();
+        if settings.edge.compression {
+            plugins.push(self.store.lock().build_gateway_plugin(&tidegate_builtin::compression()));
+        }
+        self.config.update_settings(settings, plugins);
+    }
+}
+
+impl Collector for GatewayCollector {
+    /// Prometheus tells collectors apart by these, so one is enough.
+    fn desc(&self) -> Vec<&Desc> {
+        self.metrics.open_connections.desc()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let Some(gateway) = self.gateway.upgrade() else { return Vec::new() };
+        let (routes, pools) = {
+            let store = gateway.store.lock();
+            (store.route_count(), store.pools())
+        };
+        let mut families = self.metrics.collect(routes, gateway.listeners.certificates.expiries());
+        families.extend(pools.iter().flat_map(|pool| pool.collect_metrics()));
+        families
+    }
+}

@@ -1,0 +1,285 @@
+//! An HTTP/1 connection in either role: it reads heads and bodies, and writes them.
+//!
+//! Buffers exist only while they hold bytes, so an idle connection or a quiet WebSocket has none.
+
+use std::fmt::Write;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::codec::{BodyLength, Decoder, Malformed, Parsed};
+use super::peer::{Frame, Peer};
+use super::socket::Socket;
+
+/// Enough for most heads, with a small body.
+const SMALL_READ_BYTES: usize = 8 << 10;
+/// Used while a body arrives faster than small reads can take it.
+const BULK_READ_BYTES: usize = 128 << 10;
+
+pub(crate) struct Http1Connection {
+    socket: Socket,
+    /// What has been read but not yet parsed.
+    input: Bytes,
+    /// How much of `input` is known not to hold the end of a head.
+    searched: usize,
+    is_reading_in_bulk: bool,
+    decoder: Decoder,
+    encoder: Encoder,
+    output: Output,
+}
+
+/// Why no head was read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HeadError {
+    /// The connection closed or broke before the first byte.
+    #[error("the connection closed before the head: {0}")]
+    NotStarted(io::Error),
+    #[error("the connection closed within the head: {0}")]
+    Incomplete(io::Error),
+    #[error(transparent)]
+    Malformed(Malformed),
+}
+
+/// How the body that is being written is framed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Encoder {
+    /// This many bytes are still to be written.
+    Fixed(u64),
+    Chunked,
+    UntilClose,
+    Done,
+}
+
+/// What is queued, in order. The data is not copied.
+#[derive(Default)]
+struct Output {
+    /// Heads, and a chunk's size line.
+    prefix: BytesMut,
+    data: Bytes,
+    suffix: &'static [u8],
+    then_shut_down: bool,
+    /// TLS may still hold bytes that were written.
+    needs_flush: bool,
+}
+
+impl Http1Connection {
+    pub(crate) fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            input: Bytes::new(),
+            searched: 0,
+            is_reading_in_bulk: false,
+            decoder: Decoder::EMPTY,
+            encoder: Encoder::Done,
+            output: Output::default(),
+        }
+    }
+
+    pub(crate) fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub(crate) fn into_socket(self) -> Socket {
+        self.socket
+    }
+
+    pub(crate) fn has_unparsed_input(&self) -> bool {
+        !self.input.is_empty()
+    }
+
+    /// Whether the body that the peer sends has been read to its end.
+    pub(crate) fn is_read_done(&self) -> bool {
+        self.decoder.is_done()
+    }
+
+    /// Whether the message that the peer receives has been written to its end.
+    pub(crate) fn is_write_done(&self) -> bool {
+        self.encoder == Encoder::Done && self.output.is_empty() && !self.output.needs_flush
+    }
+
+    /// Reads a head, and prepares [`Peer::poll_frame`] for its body. Reading stops once `max_bytes` have come.
+    pub(crate) fn poll_head<H>(
+        &mut self,
+        cx: &mut Context<'_>,
+        max_bytes: usize,
+        parse: impl Fn(&Bytes) -> Result<Option<Parsed<H>>, Malformed>,
+    ) -> Poll<Result<Parsed<H>, HeadError>> {
+        self.is_reading_in_bulk = false;
+        loop {
+            if self.may_hold_head()
+                && let Some(parsed) = parse(&self.input).map_err(HeadError::Malformed)?
+            {
+                self.input.advance(parsed.length);
+                self.searched = 0;
+                self.decoder = parsed.body.clone();
+                return Poll::Ready(Ok(parsed));
+            }
+            self.searched = self.input.len();
+            if self.input.len() >= max_bytes {
+                return Poll::Ready(Err(HeadError::Malformed(Malformed::HEAD_TOO_LARGE)));
+            }
+            let error = match ready!(self.poll_small_read(cx)) {
+                Ok(0) => io::ErrorKind::UnexpectedEof.into(),
+                Ok(_) => continue,
+                Err(error) => error,
+            };
+            let kind = if self.input.is_empty() { HeadError::NotStarted } else { HeadError::Incomplete };
+            return Poll::Ready(Err(kind(error)));
+        }
+    }
+
+    /// Queues a request, whose body is then given to [`Peer::send_frame`].
+    pub(crate) fn send_request_head(&mut self, head: pingora_http::RequestHeader, body: BodyLength) {
+        super::codec::write_request_head(head, body, self.start_message(Encoder::for_body(body)));
+    }
+
+    /// From now on, bytes pass unframed in both directions, and the end of a body is a half-close.
+    pub(crate) fn start_tunnel(&mut self) {
+        self.decoder = Decoder::UntilClose;
+        self.encoder = Encoder::UntilClose;
+    }
+
+    /// Returns the buffer into which to write the message's head.
+    pub(super) fn start_message(&mut self, encoder: Encoder) -> &mut BytesMut {
+        self.encoder = encoder;
+        &mut self.output.prefix
+    }
+
+    /// Parsing at every read would take quadratic time for a head that trickles in. So the first bytes are parsed, to
+    /// refuse another protocol at once, and later ones only if they hold an empty line.
+    fn may_hold_head(&self) -> bool {
+        if self.searched == 0 {
+            return !self.input.is_empty();
+        }
+        let fresh = &self.input[self.searched.saturating_sub(2)..];
+        self.input.len() > self.searched
+            && (fresh.windows(2).any(|pair| pair == b"\n\n")
+                || fresh.windows(3).any(|three| three == b"\n\r\n"))
+    }
+
+    /// Appends to `input`. It reads onto the stack, so that only as much is allocated as has come.
+    fn poll_small_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.input.is_empty() {
+            // An empty slice would keep the last buffer alive while the connection waits.
+            self.input = Bytes::new();
+        }
+        let mut stack = [MaybeUninit::uninit(); SMALL_READ_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut stack);
+        ready!(Pin::new(&mut self.socket).poll_read(cx, &mut buffer))?;
+        if self.input.is_empty() {
+            self.input = Bytes::copy_from_slice(buffer.filled());
+        } else {
+            let mut joined = BytesMut::from(std::mem::take(&mut self.input));
+            joined.extend_from_slice(buffer.filled());
+            self.input = joined.freeze();
+        }
+        Poll::Ready(Ok(buffer.filled().len()))
+    }
+
+    /// Refills `input`, which must be empty.
+    fn poll_body_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let length = if self.is_reading_in_bulk {
+            self.input = Bytes::new();
+            let mut buffer = BytesMut::with_capacity(BULK_READ_BYTES);
+            let length = ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut buffer))?;
+            self.input = buffer.freeze();
+            length
+        } else {
+            ready!(self.poll_small_read(cx))?
+        };
+        self.is_reading_in_bulk = length >= SMALL_READ_BYTES;
+        Poll::Ready(Ok(length))
+    }
+}
+
+impl Peer for Http1Connection {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Frame>> {
+        loop {
+            let data = self.decoder.decode(&mut self.input)?;
+            let is_last = self.decoder.is_done();
+            if is_last || !data.is_empty() {
+                return Poll::Ready(Ok(Frame { data, is_last, trailers: None }));
+            }
+            if ready!(self.poll_body_read(cx))? == 0 {
+                return Poll::Ready(match self.decoder {
+                    Decoder::UntilClose => Ok(Frame::last(Bytes::new())),
+                    _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body was cut short")),
+                });
+            }
+        }
+    }
+
+    /// A head that is still queued is no reason to wait: the first frame can then share its write.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.output.data.is_empty() && self.output.suffix.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_flush(cx)
+    }
+
+    fn send_frame(&mut self, Frame { data, is_last, .. }: Frame) -> io::Result<()> {
+        match &mut self.encoder {
+            Encoder::Fixed(remaining) => match remaining.checked_sub(data.len() as u64) {
+                Some(left) if left == 0 || !is_last => *remaining = left,
+                _ => return Err(io::Error::other("the body does not have the length that was announced")),
+            },
+            Encoder::Chunked if data.is_empty() => {
+                self.output.suffix = if is_last { b"0\r\n\r\n" } else { b"" }
+            }
+            Encoder::Chunked => {
+                write!(self.output.prefix, "{:x}\r\n", data.len()).map_err(io::Error::other)?;
+                self.output.suffix = if is_last { b"\r\n0\r\n\r\n" } else { b"\r\n" };
+            }
+            Encoder::UntilClose => self.output.then_shut_down = is_last,
+            Encoder::Done => return Err(io::Error::other("the message has ended")),
+        }
+        self.output.data = data;
+        if is_last {
+            self.encoder = Encoder::Done;
+        }
+        Ok(())
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (output, mut socket) = (&mut self.output, Pin::new(&mut self.socket));
+        while !output.is_empty() {
+            let parts = [&output.prefix[..], &output.data, output.suffix].map(IoSlice::new);
+            let written = ready!(socket.as_mut().poll_write_vectored(cx, &parts))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            (&mut output.prefix).chain(&mut output.data).chain(&mut output.suffix).advance(written);
+            output.needs_flush = true;
+        }
+        if output.then_shut_down {
+            ready!(socket.poll_shutdown(cx))?;
+        } else if output.needs_flush {
+            ready!(socket.poll_flush(cx))?;
+        } else {
+            return Poll::Ready(Ok(()));
+        }
+        // This frees the buffers.
+        *output = Output::default();
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Encoder {
+    pub(super) fn for_body(body: BodyLength) -> Self {
+        match body {
+            BodyLength::Empty => Self::Done,
+            BodyLength::Fixed(length) => Self::Fixed(length),
+            BodyLength::Unknown => Self::Chunked,
+        }
+    }
+}
+
+impl Output {
+    fn is_empty(&self) -> bool {
+        self.prefix.is_empty() && self.data.is_empty() && self.suffix.is_empty()
+    }
+}

@@ -1,0 +1,151 @@
+//! A client that speaks HTTP/2: one stream of its connection.
+
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream};
+use http::header::{DATE, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
+use http::{Method, Response, StatusCode, Version};
+use pingora_core::protocols::http::authority::validate_request_authority;
+use pingora_core::protocols::http::date::get_cached_date;
+use pingora_http::{RequestHeader, ResponseHeader};
+
+use super::codec::{BodyLength, Malformed, content_length};
+use super::http2::{Http2Body, io_error, set_framing};
+use super::peer::{Client, Frame, Peer};
+use super::stream_windows::{BULK_UPLOAD_BYTES, StreamCounts};
+
+pub(crate) struct Http2Client {
+    respond: SendResponse<Bytes>,
+    body: Http2Body,
+    received_bytes: usize,
+    counts: Arc<StreamCounts>,
+    /// Which of `counts` this stream is in.
+    is_open: bool,
+    is_held: bool,
+    is_bulk_upload: bool,
+}
+
+impl Http2Client {
+    pub(crate) fn new(body: RecvStream, respond: SendResponse<Bytes>, counts: Arc<StreamCounts>) -> Self {
+        let mut is_open = false;
+        counts.set(&counts.open, &mut is_open, true);
+        let body = Http2Body::receiving(body);
+        Self { respond, body, received_bytes: 0, counts, is_open, is_held: false, is_bulk_upload: false }
+    }
+
+    /// Checks the stream's head, and returns the length of its body.
+    ///
+    /// A WebSocket's `CONNECT` (RFC 8441) becomes the `GET` with `Upgrade` that an HTTP/1.1 client would have sent,
+    /// so that rules, plugins and the app treat the two alike.
+    pub(crate) fn check_request(&self, head: &mut RequestHeader) -> Result<BodyLength, Malformed> {
+        let protocol = head.extensions_mut().remove::<h2::ext::Protocol>();
+        if let Some(protocol) = &protocol {
+            head.set_method(Method::GET);
+            let key = BASE64_STANDARD.encode(rand::random::<[u8; 16]>());
+            let mut edited = head.insert_header(UPGRADE, protocol.as_str());
+            if protocol.as_str().eq_ignore_ascii_case("websocket") {
+                edited = edited.and(head.insert_header(SEC_WEBSOCKET_KEY, key));
+            }
+            edited.map_err(|_| Malformed::new("the protocol is not valid"))?;
+        }
+        let has_host = head.uri.authority().is_some() || head.headers.contains_key(HOST);
+        if !has_host || validate_request_authority(head).is_err() {
+            return Err(Malformed::new("the host is missing or ambiguous"));
+        }
+        let length = content_length(&head.headers)?;
+        if protocol.is_some() || self.body.is_read_done() {
+            return Ok(BodyLength::Empty);
+        }
+        Ok(length.map_or(BodyLength::Unknown, BodyLength::Fixed))
+    }
+
+    /// Answers a stream that is no valid request with a bare status.
+    pub(crate) fn reject(mut self, status: StatusCode) {
+        let mut response = Response::new(());
+        *response.status_mut() = status;
+        self.respond.send_response(response, true).ok();
+    }
+
+    fn set_bulk_upload(&mut self, is_bulk_upload: bool) {
+        self.counts.set(&self.counts.bulk_uploads, &mut self.is_bulk_upload, is_bulk_upload);
+    }
+}
+
+impl Peer for Http2Client {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Frame>> {
+        let frame = ready!(self.body.poll_frame(cx))?;
+        self.received_bytes = self.received_bytes.saturating_add(frame.data.len());
+        self.set_bulk_upload(self.received_bytes >= BULK_UPLOAD_BYTES && !frame.is_last);
+        // Trailers would reach the app without passing the checks and edits that headers get.
+        Poll::Ready(Ok(Frame { trailers: None, ..frame }))
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.body.poll_ready(cx)
+    }
+
+    fn send_frame(&mut self, frame: Frame) -> io::Result<()> {
+        self.body.send_frame(frame)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.body.poll_flush(cx)
+    }
+}
+
+impl Client for Http2Client {
+    fn send_interim(&mut self, head: ResponseHeader) -> io::Result<()> {
+        self.respond.send_informational(into_response(head, BodyLength::Unknown)).map_err(io_error)
+    }
+
+    fn send_head(&mut self, head: ResponseHeader, body: BodyLength) -> io::Result<()> {
+        let mut response = into_response(head, body);
+        response.headers_mut().insert(DATE, get_cached_date());
+        let sender = self.respond.send_response(response, body == BodyLength::Empty).map_err(io_error)?;
+        self.body.start_sending(sender, body);
+        Ok(())
+    }
+
+    fn start_tunnel(&mut self, mut head: ResponseHeader) -> io::Result<()> {
+        head.set_status(StatusCode::OK).map_err(io::Error::other)?;
+        head.remove_header(&SEC_WEBSOCKET_ACCEPT);
+        self.send_head(head, BodyLength::Unknown)
+    }
+
+    fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let reset = match &mut self.body.sender {
+            Some(sender) => sender.poll_reset(cx),
+            None => self.respond.poll_reset(cx),
+        };
+        reset.map(|_| ())
+    }
+
+    fn abort(&mut self) {
+        self.respond.send_reset(Reason::INTERNAL_ERROR);
+    }
+
+    fn set_held(&mut self, is_held: bool) {
+        self.counts.set(&self.counts.held, &mut self.is_held, is_held);
+    }
+}
+
+impl Drop for Http2Client {
+    fn drop(&mut self) {
+        self.set_held(false);
+        self.set_bulk_upload(false);
+        self.counts.set(&self.counts.open, &mut self.is_open, false);
+    }
+}
+
+fn into_response(head: ResponseHeader, body: BodyLength) -> Response<()> {
+    let mut response = Response::from_parts(head.into(), ());
+    *response.version_mut() = Version::HTTP_2;
+    set_framing(response.headers_mut(), body);
+    response
+}

@@ -1,0 +1,75 @@
+//! Starts the workers and the listening sockets, and drains them.
+
+use std::io;
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::accept::ListeningSocket;
+use super::dynamic_listeners;
+use super::in_flight::InFlight;
+use super::state::{ListenerState, WorkerState};
+use super::worker::Worker;
+use crate::pipeline::Pipeline;
+
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Dropping it stops the workers.
+pub(crate) struct Server {
+    workers: Arc<[Worker]>,
+    open_sockets: InFlight,
+    stop_accepting: CancellationToken,
+    stop_workers: DropGuard,
+}
+
+impl Server {
+    /// The ports of Gateways are opened at `gateways_address`.
+    pub(crate) fn start(
+        state: &Arc<ListenerState>,
+        pipeline: &Pipeline,
+        sockets: Vec<ListeningSocket>,
+        gateways_address: IpAddr,
+        threads: NonZeroUsize,
+    ) -> io::Result<Self> {
+        let stop_workers = CancellationToken::new().drop_guard();
+        let start_worker = |number| {
+            let state = WorkerState {
+                listeners: state.clone(),
+                pipeline: pipeline.for_worker(),
+                draining: CancellationToken::new(),
+            };
+            Worker::start(number, state, stop_workers.token().clone())
+        };
+        let workers: Arc<[Worker]> = (0..threads.get()).map(start_worker).collect::<io::Result<_>>()?;
+        let (open_sockets, stop_accepting) = (InFlight::default(), CancellationToken::new());
+        for socket in sockets {
+            socket.serve(workers.clone(), stop_accepting.clone(), open_sockets.guard())?;
+        }
+        workers[0].runtime.spawn(dynamic_listeners::reconcile(
+            state.clone(),
+            gateways_address,
+            workers.clone(),
+            stop_accepting.clone(),
+            open_sockets.clone(),
+        ));
+        Ok(Self { workers, open_sockets, stop_accepting, stop_workers })
+    }
+
+    /// Stops accepting, and returns once every connection has finished its requests and closed.
+    pub(crate) async fn drain(&self) {
+        self.stop_accepting.cancel();
+        for worker in self.workers.iter() {
+            worker.state.draining.cancel();
+        }
+        // The sockets are counted first, because a closing socket still hands over the connections in its backlog.
+        while self.open_sockets.count() > 0
+            || self.workers.iter().any(|worker| worker.connections.count() > 0)
+        {
+            tokio::time::sleep(DRAIN_CHECK_INTERVAL).await;
+        }
+        self.stop_workers.token().cancel();
+    }
+}

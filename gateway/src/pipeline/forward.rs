@@ -1,0 +1,176 @@
+//! The forwarding loop. Every request takes it, whatever the protocol on either side: send the head, then move both
+//! bodies independently, or tunnel after a 101.
+
+use std::time::Duration;
+
+use http::header::{CONNECTION, EXPECT, UPGRADE};
+use http::{HeaderValue, StatusCode};
+use pingora_core::protocols::http::v1::common::is_expect_continue_req;
+use pingora_http::{RequestHeader, ResponseHeader};
+use tidegate_plugin::Refusal;
+use tidegate_plugin::chain::{self, BodyFilters};
+use tidegate_proto::Protocol;
+use tokio::time::Instant;
+
+use super::abort::{Abort, Failure};
+use super::exchange::Exchange;
+use super::pump::Pump;
+use super::request_body::RequestBody;
+use super::retry::Retries;
+use super::timeouts::Deadlines;
+use super::{admission, headers, response};
+use crate::http::codec::BodyLength;
+use crate::http::hop_by_hop;
+use crate::upstream::{Destination, Upstream};
+
+/// How long an upload may stand still once the app has accepted the request with a whole response.
+const ACCEPTED_UPLOAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a tunnel may be silent once one side has closed its half.
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same for a WebSocket, which has no use for a half-close.
+const WEBSOCKET_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Sends an admitted request to its instance, and to others if an attempt fails in a way that allows it.
+pub(super) async fn forward(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
+    let mut body = RequestBody::default();
+    let mut retries = Retries::default();
+    loop {
+        let Err(failure) = attempt(exchange, &mut body, &retries).await else { return Ok(()) };
+        if let Some(reason) = retries.after_failure(exchange, &body, failure)? {
+            Box::pin(admission::readmit(exchange, reason)).await?;
+        }
+    }
+}
+
+async fn attempt(
+    exchange: &mut Exchange<'_>,
+    body: &mut RequestBody,
+    retries: &Retries,
+) -> Result<(), Failure> {
+    let (protocol, upgrade) = choose_protocol(exchange)?;
+    let mut upstream = connect(exchange, protocol).await?;
+    let deadlines = start_deadlines(exchange)?;
+
+    let (head, filters) = upstream_head(exchange, protocol, upgrade.clone())?;
+    let length = match exchange.body_length {
+        BodyLength::Fixed(_) if filters.changes_length() => BodyLength::Unknown,
+        length => length,
+    };
+    upstream.send_head(head, length)?;
+    // Only an idempotent request is ever sent twice, unless an HTTP/2 app says that it has not begun on it.
+    let may_be_replayed = exchange.request.method.is_idempotent() || protocol == Protocol::H2c;
+    body.start_attempt(filters, exchange.state.context.body_limit, may_be_replayed);
+
+    let mut pump = Pump::start(exchange, &mut upstream, body, deadlines)?;
+    let (head, length) = pump.response_head().await?;
+    if head.status == StatusCode::SWITCHING_PROTOCOLS {
+        if upgrade.is_none() || hop_by_hop::switches_to_http2(&head) {
+            return Err(Failure::invalid_response("the app switched to a protocol that was not offered"));
+        }
+        return tunnel(&mut pump, head).await;
+    }
+    if retries.covers_status(pump.exchange, pump.body, head.status) {
+        return Err(Failure::RetriableStatus);
+    }
+    let is_success = head.status.is_success();
+    let length = response::send_head(pump.exchange, head, length)?;
+    pump.relay_response(length).await?;
+
+    // An app may accept an upload before it has read all of it. Any other early response ends the upload.
+    if is_success && pump.upstream.stays_open() {
+        pump.finish_upload_within(ACCEPTED_UPLOAD_TIMEOUT).await;
+    }
+    exchange.pipeline.pool.release(upstream);
+    Ok(())
+}
+
+/// Passes bytes both ways, until each side has closed its half.
+async fn tunnel(pump: &mut Pump<'_, '_>, head: ResponseHeader) -> Result<(), Failure> {
+    // The new protocol begins after the request's body.
+    pump.finish_upload().await?;
+    let is_websocket = response::start_tunnel(pump.exchange, head)?;
+    let half_closed_timeout = if is_websocket { WEBSOCKET_CLOSE_TIMEOUT } else { HALF_CLOSED_TIMEOUT };
+    pump.relay_tunnel(half_closed_timeout).await?;
+    pump.finish_upload_within(half_closed_timeout).await;
+    Ok(())
+}
+
+/// What to speak to the instance, and the `Upgrade` to offer it.
+fn choose_protocol(exchange: &Exchange) -> Result<(Protocol, Option<HeaderValue>), Refusal> {
+    let (rule, permit) =
+        exchange.rules.serving().zip(exchange.permit.as_deref()).ok_or(Refusal::NO_BACKEND)?;
+    let protocol = rule.upstream.protocol(permit);
+    Ok(match hop_by_hop::offered_upgrade(&exchange.request) {
+        None => (protocol, None),
+        Some(_) if exchange.is_subrequest => (protocol, None),
+        // Some clients offer TLS with every request, and their requests must still reach an app that has only HTTP/2.
+        Some(offer) if protocol == Protocol::H2c && offer.as_bytes().starts_with(b"TLS/") => (protocol, None),
+        // Only HTTP/1.1 has `Upgrade`, and most h2c servers speak that too.
+        Some(offer) => (Protocol::Http1, Some(offer)),
+    })
+}
+
+async fn connect(exchange: &mut Exchange<'_>, protocol: Protocol) -> Result<Upstream, Failure> {
+    let (rule, permit) =
+        exchange.rules.serving().zip(exchange.permit.as_deref()).ok_or(Refusal::NO_BACKEND)?;
+    let is_replayable = exchange.request.method.is_idempotent() && RequestBody::fits(exchange.body_length);
+    let destination =
+        Destination { config: &rule.upstream, permit, protocol, owner: exchange.owner, is_replayable };
+    exchange
+        .pipeline
+        .pool
+        .acquire(destination, &exchange.connection.borrowed, Instant::now())
+        .await
+        .map_err(Failure::Connect)
+}
+
+fn start_deadlines(exchange: &mut Exchange) -> Result<Deadlines, Refusal> {
+    let (rule, permit) = exchange.rules.serving().zip(exchange.permit.as_mut()).ok_or(Refusal::NO_BACKEND)?;
+    permit.on_connect();
+    let now = Instant::now();
+    let forwarded = *exchange.forwarded.get_or_insert(now);
+    Ok(Deadlines::new(permit.timeouts(), &rule.source.forwarding, exchange.arrived, forwarded, now))
+}
+
+/// The head that the app gets, and the plugins' filters for the body.
+fn upstream_head(
+    exchange: &mut Exchange,
+    protocol: Protocol,
+    upgrade: Option<HeaderValue>,
+) -> Result<(RequestHeader, BodyFilters), Failure> {
+    let mut head = edit_head(exchange, protocol, upgrade).map_err(|_| Refusal::BAD_REQUEST)?;
+    // HTTP/2 servers seldom answer `Expect`, and the client would wait for nothing.
+    if protocol == Protocol::H2c && is_expect_continue_req(&head) {
+        head.remove_header(&EXPECT);
+        let interim =
+            ResponseHeader::build(StatusCode::CONTINUE, Some(0)).map_err(|_| Refusal::BAD_REQUEST)?;
+        response::send_interim(exchange, interim)?;
+    }
+    let filters = chain::forward(exchange.rules.plugins(), &mut head, &mut exchange.state)?;
+    Ok((head, filters))
+}
+
+fn edit_head(
+    exchange: &mut Exchange,
+    protocol: Protocol,
+    upgrade: Option<HeaderValue>,
+) -> pingora_error::Result<RequestHeader> {
+    let mut head = headers::without_hop_by_hop(&exchange.request, protocol)?;
+    if let Some(upgrade) = upgrade {
+        head.insert_header(CONNECTION, "Upgrade")?;
+        head.insert_header(UPGRADE, upgrade)?;
+    }
+    if !exchange.is_subrequest {
+        headers::add_forwarding(
+            &exchange.request,
+            &mut head,
+            &exchange.state.context.origin,
+            exchange.trusted_proxy,
+        )?;
+        head.insert_header("X-Request-Id", &exchange.id)?;
+    }
+    if let (Some(trace), Some(forwarded)) = (&mut exchange.trace, exchange.forwarded) {
+        head.insert_header("traceparent", trace.forward(forwarded - exchange.arrived))?;
+    }
+    Ok(head)
+}

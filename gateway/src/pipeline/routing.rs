@@ -1,0 +1,51 @@
+//! Finds the rule for a request.
+
+use std::sync::Arc;
+
+use pingora_http::RequestHeader;
+use tidegate_plugin::{Origin, Refusal, authority};
+
+use super::connection_info::ConnectionInfo;
+use super::target;
+use crate::host::host_name;
+use crate::router::{Rule, Table};
+
+/// It also notes in `origin` the port of the Gateway listener that the client dialled.
+pub(super) fn find_rule(
+    table: &Table,
+    request: &RequestHeader,
+    connection: &ConnectionInfo,
+    origin: &mut Origin,
+) -> Result<Arc<Rule>, Refusal> {
+    // An HTTP/1.0 request may name no host. Only a rule for every host can serve it.
+    let no_match = if authority(request).is_some() { Refusal::NO_ROUTE } else { Refusal::BAD_REQUEST };
+    let host = host_name(authority(request).unwrap_or_default()).ok_or(Refusal::BAD_REQUEST)?;
+    let listener = connection.listener;
+    if let Some(port) = table.port(listener) {
+        origin.port = Some(port.public);
+        let section = table.section(listener, &host).ok_or(Refusal::NO_ROUTE)?;
+        let server_name = connection.server_name.as_deref().unwrap_or_default();
+        if port.tls && table.section(listener, server_name) != Some(section) {
+            return Err(Refusal::MISDIRECTED);
+        }
+    }
+    let listeners = table.shared_with(listener, origin.secure, &host).into_iter().chain([listener]);
+    let matched =
+        listeners.clone().find_map(|listener| table.find(listener, &host, request)).ok_or(no_match)?;
+    let (chosen, path) = (matched.choose_branch(), request.uri.path());
+
+    // The app may read the path differently, and take it for one that a stricter rule guards.
+    if target::may_be_ambiguous(path)
+        && listeners.clone().any(|listener| table.has_access_rules(listener, &host))
+    {
+        for reading in target::readings(path)? {
+            let other = listeners
+                .clone()
+                .find_map(|listener| table.find_for_path(listener, &host, request, &reading));
+            if other.is_some_and(|other| !Arc::ptr_eq(other, matched) && !chosen.is_as_strict_as(other)) {
+                return Err(Refusal::BAD_REQUEST);
+            }
+        }
+    }
+    Ok(chosen.clone())
+}

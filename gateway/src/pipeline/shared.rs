@@ -1,0 +1,30 @@
+//! What the requests of one worker share.
+
+use std::sync::Arc;
+
+use crate::router::LiveConfig;
+use crate::telemetry::{LogThrottle, Metrics};
+use crate::upstream::ConnectionPool;
+
+pub(crate) struct Pipeline {
+    pub(super) config: Arc<LiveConfig>,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) upstream_error_log: Arc<LogThrottle>,
+    pub(super) pool: ConnectionPool,
+}
+
+impl Pipeline {
+    pub(crate) fn new(config: Arc<LiveConfig>, metrics: Arc<Metrics>) -> Self {
+        Self { config, metrics, upstream_error_log: Arc::default(), pool: ConnectionPool::default() }
+    }
+
+    /// The same with a connection pool of its own, so that workers do not contend for one.
+    pub(crate) fn for_worker(&self) -> Self {
+        Self {
+            config: self.config.clone(),
+            metrics: self.metrics.clone(),
+            upstream_error_log: self.upstream_error_log.clone(),
+            pool: ConnectionPool::default(),
+        }
+    }
+}

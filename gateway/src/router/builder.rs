@@ -1,0 +1,91 @@
+//! Turns the rules that the scaler sends into rules that can serve: it builds their plugins from the registry.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use tidegate_deny_all::DenyAll;
+use tidegate_plugin::{Backend, Plugin, PluginSpec, Registry, Services};
+use tidegate_proto::{self as proto, Filter, LazyPattern, RouteId, Unusable};
+use tidegate_stop_page::{StopPage, WakePolicy};
+use tidegate_traffic_split::Split;
+
+use super::backend::{RuleBackend, SubrequestSender};
+use super::matcher::Matcher;
+use super::pool::PoolHandles;
+use super::rule::Rule;
+use crate::upstream::{TlsClients, UpstreamConfig};
+
+pub(crate) struct RuleBuilder {
+    registry: Registry,
+    services: Services,
+    sender: Weak<dyn SubrequestSender>,
+    tls_clients: TlsClients,
+    /// The regular expressions of new rules, which are yet to be compiled.
+    pub(super) new_patterns: Vec<Arc<LazyPattern>>,
+}
+
+impl RuleBuilder {
+    pub(crate) fn new(registry: Registry, services: Services, sender: Weak<dyn SubrequestSender>) -> Self {
+        Self { registry, services, sender, tls_clients: TlsClients::default(), new_patterns: Vec::new() }
+    }
+
+    pub(super) fn build_rule(
+        &mut self,
+        route: &RouteId,
+        source: proto::Rule,
+        pools: &mut PoolHandles,
+    ) -> Arc<Rule> {
+        let (mut plugins, mut plugin_backends) = (Vec::new(), Vec::new());
+        for filter in &source.filters {
+            let spec = tidegate_builtin::to_spec(filter);
+            let mut backends = BTreeMap::<_, Arc<dyn Backend>>::new();
+            for (name, rule) in &spec.backends {
+                let rule = self.build_rule(route, rule.clone(), pools);
+                plugin_backends.push(rule.clone());
+                backends.insert(name.clone(), Arc::new(RuleBackend { rule, sender: self.sender.clone() }));
+            }
+            plugins.push(self.build_plugin(route, &spec, backends));
+        }
+        if let Some(stop_page) = StopPage::for_rule(&source) {
+            plugins.push(Box::new(stop_page));
+        }
+        if let Some(wake_policy) = WakePolicy::for_rule(&source) {
+            plugins.push(Box::new(wake_policy));
+        }
+        // The split comes last, so that a refused request does not use up a target's turn.
+        if let Some(split) = Split::for_rule(&source) {
+            plugins.push(Box::new(split));
+        }
+
+        let weights: Vec<_> = source.branches.iter().map(|(weight, _)| *weight).collect();
+        let branches: Vec<_> =
+            source.branches.iter().map(|(_, branch)| self.build_rule(route, branch.clone(), pools)).collect();
+        let matcher = Matcher::new(&source.when);
+        self.new_patterns.extend(matcher.patterns());
+        Arc::new(Rule {
+            matcher,
+            has_access_rules: source.filters.iter().any(Filter::is_access_rule)
+                || branches.iter().any(|branch| branch.has_access_rules),
+            branches,
+            branch_split: Split::new(&weights),
+            plugins,
+            plugin_backends,
+            pools: source.split.iter().map(|target| pools.get_or_create(&target.pool)).collect(),
+            upstream: UpstreamConfig::new(&source.forwarding, &self.tls_clients),
+            source,
+        })
+    }
+
+    /// A plugin that is unknown or cannot be built may be a protection, so one that refuses everyone takes its place.
+    pub(super) fn build_plugin(
+        &self,
+        route: &RouteId,
+        spec: &PluginSpec,
+        backends: BTreeMap<String, Arc<dyn Backend>>,
+    ) -> Box<dyn Plugin> {
+        self.registry.build(spec, route, backends, &self.services).unwrap_or_else(|error| {
+            tracing::error!(%route, plugin = spec.id, %error, "a plugin cannot be built, so its rule is closed");
+            Box::new(DenyAll(Unusable::Invalid))
+        })
+    }
+}
