@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tidegate_admin::Admin;
 use tidegate_gateway::{Config, Gateway};
+use tidegate_plugin::Registry;
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
@@ -40,7 +41,7 @@ pub struct Args {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let config = Config {
@@ -50,7 +51,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         internal_listen: Some(args.internal_listen),
         threads: args.threads,
     };
-    let gateway = Gateway::bind(config)?;
+    let gateway = Gateway::bind_with_plugins(config, registry)?;
     let admin = Admin::bind(args.admin_listen)?;
     let control_client = tokio::spawn(stay_connected_to_scaler(gateway.clone(), args.socket));
     let is_ready = {

@@ -1,6 +1,7 @@
 //! The `tidegate` command as a library: its subcommands, and what the whole process shares.
 //!
-//! The stock binary only calls [`main`], and so can a custom build. Linking this crate also sets the global
+//! The stock binary only calls [`main`] with [`builtin_plugins`], and a custom build registers its own types first.
+//! Linking this crate also sets the global
 //! allocator, so such a build must not declare one of its own.
 
 mod admin_handlers;
@@ -12,7 +13,6 @@ mod hello;
 mod help;
 mod logging;
 mod migrate;
-
 mod run;
 mod scaler;
 mod status;
@@ -23,6 +23,8 @@ mod target;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+pub use tidegate_builtin::registry as builtin_plugins;
+use tidegate_plugin::Registry;
 
 use crate::stop_resume::Action;
 
@@ -88,7 +90,7 @@ enum Command {
 ///
 /// Call it once, outside any async runtime, and on every start of the program: `run` and `scaler` start the
 /// same executable again as a child. It installs the process's `tracing` subscriber and panic hook.
-pub fn main() -> ExitCode {
+pub fn main(registry: Registry) -> ExitCode {
     let cli = Cli::parse();
     let log = logging::init(cli.log_format);
     // This fails only if a crypto provider is already installed, and then that one is used.
@@ -97,7 +99,7 @@ pub fn main() -> ExitCode {
         reason = "ring lacks post-quantum key exchange, but is the provider that kube is built with"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    match run(cli.command) {
+    match run(cli.command, registry) {
         Ok(code) => code,
         Err(error) => {
             log.print_line(&format!("error: {error:#}"));
@@ -106,9 +108,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<ExitCode> {
+fn run(command: Command, registry: Registry) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(args, registry),
         Command::Crds => crds::run(),
         Command::Check(args) => check::run(&args),
         Command::Status(args) => status::status(args),
@@ -117,7 +119,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Stop(args) => stop_resume::run(args, Action::Stop),
         Command::Resume(args) => stop_resume::run(args, Action::Resume),
         Command::Migrate(args) => migrate::run(&args),
-        Command::Gateway(args) => gateway::run(args),
+        Command::Gateway(args) => gateway::run(args, registry),
         Command::Scaler(args) => scaler::run(args),
         Command::Hello(args) => hello::run(args),
         Command::Keep => Ok(tidegate_process::keep().map(|()| ExitCode::SUCCESS)?),

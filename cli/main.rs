@@ -1,5 +1,5 @@
 //! The stock `tidegate` binary.
 
 fn main() -> std::process::ExitCode {
-    tidegate::main()
+    tidegate::main(tidegate::builtin_plugins())
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::bail;
 use tidegate_admin::Admin;
 use tidegate_gateway::Gateway;
+use tidegate_plugin::Registry;
 use tidegate_process::{GatewayPorts, Options, ProcessBackend};
 use tidegate_scaler::{Scaler, ScalerHandle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -55,24 +56,20 @@ pub struct Args {
 }
 
 /// The scaler, the back end and the admin port share this thread. The gateway has worker threads of its own.
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(args));
+    let result = runtime.block_on(serve(args, registry));
     runtime.shutdown_background();
     result
 }
 
-async fn serve(args: Args) -> anyhow::Result<ExitCode> {
+async fn serve(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
     let mut signals = ShutdownSignals::new()?;
     let Args { paths, listen, tls_listen, internal_listen, admin_listen, state_dir, settings, threads } =
         args;
-    let gateway = Gateway::bind(tidegate_gateway::Config {
-        listen,
-        tls_listen,
-        is_dialled_directly: true,
-        internal_listen,
-        threads,
-    })?;
+    let config =
+        tidegate_gateway::Config { listen, tls_listen, is_dialled_directly: true, internal_listen, threads };
+    let gateway = Gateway::bind_with_plugins(config, registry)?;
     let admin = Admin::bind(admin_listen)?;
     let ports = GatewayPorts {
         public: gateway.address().port(),
