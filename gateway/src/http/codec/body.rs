@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     /// Returns the body and what follows it, or `None` if the body is incomplete.
-    fn decode(wire: &[u8], piece_length: usize) -> Result<Option<(Vec<u8>, Vec<u8>)>, Malformed> {
+    fn decode(wire: &[u8], piece_length: usize) -> Result<Option<[Vec<u8>; 2]>, Malformed> {
         let (mut decoder, mut body, mut rest) = (Decoder::CHUNKED, Vec::new(), Vec::new());
         for piece in wire.chunks(piece_length) {
             let mut input = Bytes::copy_from_slice(piece);
@@ -160,7 +160,7 @@ mod tests {
             }
             rest.extend(input);
         }
-        Ok(decoder.is_done().then_some((body, rest)))
+        Ok(decoder.is_done().then_some([body, rest]))
     }
 
     proptest! {
@@ -181,7 +181,7 @@ mod tests {
             wire.extend(format!("0{extension}\r\n{trailers}\r\n").bytes());
             prop_assert_eq!(decode(&wire[..wire.len() - 1], piece_length), Ok(None));
             wire.extend(b"next");
-            prop_assert_eq!(decode(&wire, piece_length), Ok(Some((chunks.concat(), b"next".into()))));
+            prop_assert_eq!(decode(&wire, piece_length), Ok(Some([chunks.concat(), b"next".into()])));
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Rules and plugins see such a target escaped. The app gets the client's own bytes.
 
+use std::collections::HashMap;
+
 use bytes::{BufMut, Bytes, BytesMut};
 use http::{Method, Uri};
 use percent_encoding::{AsciiSet, percent_encode};
@@ -40,16 +42,30 @@ pub(super) fn new_head(method: Method, target: &[u8], fields: usize) -> Result<R
     Ok(head)
 }
 
-/// Writes the path and the query, each in the client's own bytes unless it has been rewritten.
+/// Writes the target in the client's own bytes, except for the parts that have been rewritten.
 pub(super) fn write_target(head: &RequestHeader, output: &mut BytesMut) {
     let Some(original) = head.extensions.get::<OriginalTarget>() else {
         return output.put_slice(head.raw_path());
     };
-    let path = head.uri.path();
-    output.put_slice(if path == original.escaped.path() { &original.path } else { path.as_bytes() });
+    original.write_path(head.uri.path(), output);
     if let Some(query) = head.uri.query() {
         output.put_u8(b'?');
         let is_unchanged = original.escaped.query() == Some(query);
         output.put_slice(if is_unchanged { &original.query } else { query.as_bytes() });
+    }
+}
+
+impl OriginalTarget {
+    fn write_path(&self, path: &str, output: &mut BytesMut) {
+        if path == self.escaped.path() {
+            return output.put_slice(&self.path);
+        }
+        // Resolving dot segments or replacing a prefix leaves the other segments as they were.
+        let originals: HashMap<_, _> =
+            self.escaped.path().split('/').zip(self.path.split(|&byte| byte == b'/')).collect();
+        for segment in path.split('/').skip(1) {
+            output.put_u8(b'/');
+            output.put_slice(originals.get(segment).unwrap_or(&segment.as_bytes()));
+        }
     }
 }
