@@ -4,17 +4,19 @@ import http.client
 import re
 import resource
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import harness
+from . import harness, websocket_app
 from .figure import Figure
 from .options import Options
 
 BODY_BYTES = 32 << 10
 SETTLE_SECONDS = 15
+WEBSOCKETS = 1000
 
 
 def resident_kib(pid: int) -> int:
@@ -54,10 +56,33 @@ def growth(tidegate: harness.Tidegate, request: bytes, held: bool, count: int) -
     return before, added
 
 
+def websocket_at_rest() -> float:
+    """Returns the resident KiB that each WebSocket adds, once it has carried a burst in both directions."""
+    upgrade = f"GET / HTTP/1.1\r\nHost: {harness.host('app')}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+    burst = bytes(websocket_app.BURST_BYTES)
+    with harness.scratch_folder() as folder, harness.tidegate(folder) as tidegate, ExitStack() as clients:
+        command = [sys.executable, websocket_app.__file__]
+        tidegate.serve([harness.service("app", command, tidegate.folder, {"min-scale": 1, "max-scale": 1})])
+        before = resident_kib(tidegate.pid)
+        for _ in range(WEBSOCKETS):
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", tidegate.port), timeout=60))
+            client.sendall(upgrade.encode())
+            with client.makefile("rb") as reader:
+                if b" 101 " not in reader.readline():
+                    raise RuntimeError("the WebSocket was refused")
+                while reader.readline().strip():
+                    pass
+                client.sendall(burst)
+                if reader.read(len(burst)) != burst:
+                    raise RuntimeError("the burst did not come back")
+        return (resident_kib(tidegate.pid) - before) / WEBSOCKETS
+
+
 def measure(options: Options) -> Iterator[Figure]:
     count = options.connections
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < count + 100:
         raise RuntimeError(f"this benchmark needs {count + 100} open files: raise the limit with ulimit -Hn")
+    yield Figure(f"Memory per WebSocket at rest after a burst, at {WEBSOCKETS:,}", "KiB", [websocket_at_rest()], 25)
     head = f"/ HTTP/1.1\r\nHost: {harness.host('app')}\r\n"
     get = f"GET {head}\r\n".encode()
     post = f"POST {head}Content-Length: {BODY_BYTES}\r\n\r\n".encode() + bytes(BODY_BYTES)
