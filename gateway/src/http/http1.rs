@@ -283,3 +283,45 @@ impl Output {
         self.prefix.is_empty() && self.data.is_empty() && self.suffix.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::http::CoalescedWriter;
+
+    #[tokio::test]
+    async fn a_tunnel_at_rest_holds_no_buffer_after_a_burst() {
+        const BURST_BYTES: usize = 1 << 20;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut far = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let near = listener.accept().await.unwrap().0;
+        let mut tunnel = Http1Connection::new(Socket::Plain(CoalescedWriter::new(near)));
+        tunnel.start_tunnel();
+
+        let echo = async {
+            let mut frames = Vec::new();
+            while frames.iter().map(Bytes::len).sum::<usize>() < BURST_BYTES {
+                let frame = poll_fn(|cx| tunnel.poll_frame(cx)).await.unwrap();
+                frames.push(frame.data.clone());
+                tunnel.send_frame(frame).unwrap();
+                poll_fn(|cx| tunnel.poll_flush(cx)).await.unwrap();
+            }
+            frames
+        };
+        let (mut reader, mut writer) = far.split();
+        let (sent, mut received) = (vec![7; BURST_BYTES], vec![0; BURST_BYTES]);
+        let (frames, written, read) =
+            tokio::join!(echo, writer.write_all(&sent), reader.read_exact(&mut received));
+        written.and(read).unwrap();
+
+        assert!(futures::poll!(poll_fn(|cx| tunnel.poll_frame(cx))).is_pending());
+        assert!(frames.iter().any(|data| data.len() > SMALL_READ_BYTES), "the burst was read in bulk");
+        assert!(frames.iter().all(Bytes::is_unique), "the connection still refers to a buffer");
+        assert_eq!(tunnel.output.prefix.capacity(), 0);
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use nix::sys::signal::Signal;
+
 use super::*;
 use crate::harness::request;
 
@@ -58,4 +60,50 @@ async fn the_hold_is_a_span_of_its_own_in_the_callers_trace() {
     let nanos = |time: &Value| time.as_str().unwrap().parse::<u64>().unwrap();
     assert!(nanos(&hold["endTimeUnixNano"]) - nanos(&hold["startTimeUnixNano"]) >= 300_000_000);
     assert_eq!(hold["endTimeUnixNano"], forward["startTimeUnixNano"]);
+}
+
+#[tokio::test]
+async fn the_standard_variables_configure_traces_and_the_last_spans_are_sent_at_exit() {
+    let collector = Mock::new().await;
+    // With this delay, only the flush at exit can send anything.
+    let setup = Setup::new().file("endpoint", format!("http://{}", collector.address())).shell(
+        "export OTEL_EXPORTER_OTLP_ENDPOINT=$(cat endpoint) OTEL_EXPORTER_OTLP_HEADERS=x-team=blue \
+         OTEL_SERVICE_NAME=edge OTEL_RESOURCE_ATTRIBUTES=zone=north OTEL_BSP_SCHEDULE_DELAY=3600000",
+    );
+    let mut tidegate = serve(setup, &[&app("app")]).await;
+    assert_eq!(tidegate.get("app", "/last").await.status, 200);
+    tidegate.signal(Signal::SIGTERM);
+
+    let mut wire = collector.accept().await;
+    let (head, body) = wire.message().await;
+    wire.answer("{}").await;
+    for expected in ["post /v1/traces ", "content-type: application/json", "x-team: blue"] {
+        assert!(head.contains(expected), "{head}");
+    }
+    let batch: Value = serde_json::from_str(&body).unwrap();
+    let resource = batch["resourceSpans"][0]["resource"]["attributes"].as_array().unwrap();
+    for (key, text) in [("service.name", "edge"), ("zone", "north")] {
+        assert!(resource.contains(&json!({"key": key, "value": {"stringValue": text}})), "{resource:?}");
+    }
+    assert!(body.contains(r#""/last""#), "{body}");
+    assert!(tidegate.wait_exit().await.success());
+}
+
+#[tokio::test]
+async fn the_variables_choose_protobuf_and_the_sampler_or_turn_traces_off() {
+    for (script, is_traced) in [
+        ("export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", true),
+        ("export OTEL_TRACES_SAMPLER=always_off", false),
+        ("export OTEL_SDK_DISABLED=true", false),
+    ] {
+        let collector = Mock::new().await;
+        let settings = format!("tracing-endpoint: http://{}/v1/traces", collector.address());
+        let tidegate = serve(Setup::new().settings(settings).shell(script), &[&app("app")]).await;
+        let seen = tidegate.get("app", "/").await.json();
+        assert_eq!(seen["headers"]["traceparent"].is_string(), is_traced, "{script}");
+        if is_traced {
+            let head = collector.accept().await.head().await;
+            assert!(head.contains("content-type: application/x-protobuf"), "{head}");
+        }
+    }
 }
