@@ -17,8 +17,8 @@ use crate::{Gate, Moment};
 
 /// A queue may grow to this many times the room that is left, so that one overloaded app leaves a
 /// tenth for others to wake with.
-const GREED: u32 = 9;
-const FOR_EVER: u64 = u64::MAX;
+const MAX_SHARE_RATIO: u32 = 9;
+const NO_EXPIRY: u64 = u64::MAX;
 
 /// The activator of one gateway.
 #[derive(Debug)]
@@ -31,8 +31,8 @@ pub struct Activator {
     active: Mutex<Vec<Weak<Gate>>>,
     /// Gates on their way into `active`. They list themselves under their own lock, which is taken
     /// under that of `active`.
-    woken: Mutex<Vec<Weak<Gate>>>,
-    news: Notify,
+    newly_active: Mutex<Vec<Weak<Gate>>>,
+    report_pending: Notify,
 }
 
 impl Activator {
@@ -40,19 +40,19 @@ impl Activator {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             started: Instant::now(),
-            slots_until_nanos: AtomicU64::new(FOR_EVER),
+            slots_until_nanos: AtomicU64::new(NO_EXPIRY),
             held: AtomicU32::new(0),
             max_held: AtomicU32::new(u32::MAX),
             active: Mutex::default(),
-            woken: Mutex::default(),
-            news: Notify::new(),
+            newly_active: Mutex::default(),
+            report_pending: Notify::new(),
         })
     }
 
     /// The present moment.
     pub fn now(&self) -> Moment {
         let nanos = self.slots_until_nanos.load(Acquire);
-        let slots_until = (nanos != FOR_EVER).then(|| Duration::from_nanos(nanos));
+        let slots_until = (nanos != NO_EXPIRY).then(|| Duration::from_nanos(nanos));
         Moment { clock: self.started.elapsed(), slots_until }
     }
 
@@ -69,18 +69,18 @@ impl Activator {
     /// Runs `regrant`, which configures gates, and makes their slots good until `until`. At no moment
     /// does an old grant have the new term, or a new grant the old one, where that is longer.
     pub fn renew_slots(&self, until: Option<Duration>, regrant: impl FnOnce()) {
-        let nanos = until.and_then(|until| until.as_nanos().try_into().ok()).unwrap_or(FOR_EVER);
+        let nanos = until.and_then(|until| until.as_nanos().try_into().ok()).unwrap_or(NO_EXPIRY);
         self.slots_until_nanos.fetch_min(nanos, Release);
         regrant();
         let before = self.slots_until_nanos.swap(nanos, Release);
         if Duration::from_nanos(before) <= self.started.elapsed() {
-            self.active_gates().iter().for_each(Gate::settle);
+            self.active_gates().iter().for_each(Gate::poll_queue);
         }
     }
 
     /// Waits until some gate has something for an early report.
-    pub async fn news(&self) {
-        self.news.notified().await;
+    pub async fn report_pending(&self) {
+        self.report_pending.notified().await;
     }
 
     /// The pools that are not idle; `load_since` is as for [`Queue::report`](crate::Queue::report).
@@ -88,18 +88,18 @@ impl Activator {
         self.active_gates().iter().filter_map(|gate| gate.report(load_since)).collect()
     }
 
-    pub(crate) fn announce(&self) {
-        self.news.notify_one();
+    pub(crate) fn request_report(&self) {
+        self.report_pending.notify_one();
     }
 
-    pub(crate) fn list(&self, gate: &Arc<Gate>) {
-        self.woken.lock().push(Arc::downgrade(gate));
+    pub(crate) fn mark_active(&self, gate: &Arc<Gate>) {
+        self.newly_active.lock().push(Arc::downgrade(gate));
     }
 
     /// Takes room for one more request of a pool that holds `held_by_pool`.
     pub(crate) fn reserve(&self, held_by_pool: u32) -> bool {
         let max_held = self.max_held.load(Relaxed);
-        let fits = |held: u32| held_by_pool < max_held.saturating_sub(held).saturating_mul(GREED);
+        let fits = |held: u32| held_by_pool < max_held.saturating_sub(held).saturating_mul(MAX_SHARE_RATIO);
         self.held.fetch_update(Relaxed, Relaxed, |held| fits(held).then(|| held + 1)).is_ok()
     }
 
@@ -113,9 +113,12 @@ impl Activator {
     /// The gates that may have something to report. Those that were idle are dropped from the list.
     fn active_gates(&self) -> Vec<Arc<Gate>> {
         let mut active = self.active.lock();
-        active.append(&mut self.woken.lock());
-        let gates: Vec<_> =
-            active.drain(..).filter_map(|gate| gate.upgrade()).filter(|gate| gate.stays_listed()).collect();
+        active.append(&mut self.newly_active.lock());
+        let gates: Vec<_> = active
+            .drain(..)
+            .filter_map(|gate| gate.upgrade())
+            .filter(|gate| gate.refresh_is_active())
+            .collect();
         active.extend(gates.iter().map(Arc::downgrade));
         gates
     }

@@ -8,12 +8,12 @@ use http::StatusCode;
 use tidegate_plugin::{Admission, AdmissionPermit, AdmissionRequest, Held, Rejection};
 use tidegate_proto::{EndpointId, Protocol, Timeouts};
 
-use crate::{Denial, Gate, Permit, Transfer, Wish};
+use crate::{AdmitOptions, Denial, Gate, Permit, Transfer};
 
 impl Admission for Gate {
     fn admit(self: Arc<Self>, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held> {
         let transfer = request.position.and_then(|position| position.downcast::<Transfer>().ok());
-        let options = Wish { passive: request.passive, affinity: request.affinity };
+        let options = AdmitOptions { passive: request.passive, affinity: request.affinity };
         match Gate::admit(&self, transfer.map(|transfer| *transfer), options, request.describe) {
             Ok(permit) => Ok(Box::new(permit)),
             Err(waiting) => Err(held(waiting)),
@@ -51,11 +51,11 @@ impl AdmissionPermit for Permit {
     }
 
     fn on_connect_failure(self: Box<Self>) -> Held {
-        held(self.exchange())
+        held(self.eject_and_requeue())
     }
 
     fn poll_drain_timeout(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.recall.poll(cx)
+        self.drain_signal.poll(cx)
     }
 }
 

@@ -12,8 +12,10 @@ use tidegate_plugin::Refusal;
 use tidegate_proto::{Caller, EndpointId, Pool, PoolId, PoolReport};
 use tokio::sync::{Notify, oneshot};
 
-use crate::witness::Witness;
-use crate::{Activator, Arrival, Denial, Moment, Permit, Queue, Recall, Slot, Ticket, Transfer, Wish};
+use crate::caller_sampler::CallerSampler;
+use crate::{
+    Activator, AdmitOptions, Arrival, Denial, DrainSignal, Moment, Permit, Queue, Slot, Ticket, Transfer,
+};
 
 /// The way into one pool.
 #[derive(Debug)]
@@ -27,19 +29,19 @@ pub struct Gate {
 #[derive(Debug, Default)]
 struct State {
     queue: Queue,
-    waiters: BTreeMap<Ticket, oneshot::Sender<Verdict>>,
-    running: BTreeMap<Ticket, (EndpointId, Recall)>,
+    waiters: BTreeMap<Ticket, oneshot::Sender<Wakeup>>,
+    running: BTreeMap<Ticket, (EndpointId, DrainSignal)>,
     /// How many held requests the activator has on this gate's account.
     counted: u32,
-    listed: bool,
-    witness: Witness,
+    is_active: bool,
+    sampler: CallerSampler,
     /// When the timer task wakes, while there is one.
     timer: Option<Duration>,
 }
 
 #[derive(Debug)]
-enum Verdict {
-    Run(Slot, Recall),
+enum Wakeup {
+    Run(Slot, DrainSignal),
     /// With the end of the turn of the request before it, if both are moving.
     Denied(Denial, Option<oneshot::Receiver<()>>),
 }
@@ -48,7 +50,7 @@ enum Verdict {
 struct Waiter {
     gate: Arc<Gate>,
     ticket: Ticket,
-    verdict: oneshot::Receiver<Verdict>,
+    wakeup: oneshot::Receiver<Wakeup>,
 }
 
 impl Gate {
@@ -68,7 +70,7 @@ impl Gate {
             state.queue.configure(pool);
             for expired in pool.iter().flat_map(|pool| &pool.endpoints).filter(|endpoint| endpoint.expired) {
                 let requests = state.running.values().filter(|(endpoint, _)| *endpoint == expired.id);
-                requests.for_each(|(_, recall)| recall.signal());
+                requests.for_each(|(_, drain_signal)| drain_signal.signal());
             }
         });
     }
@@ -84,28 +86,28 @@ impl Gate {
     pub fn admit(
         self: &Arc<Self>,
         transfer: Option<Transfer>,
-        wish: Wish,
+        options: AdmitOptions,
         describe: &dyn Fn() -> Caller,
     ) -> Result<Permit, impl Future<Output = Result<Permit, Denial>> + use<>> {
         let outcome = self.change(|state, now| {
             let arrived = transfer.as_ref().map_or(now.clock, |transfer| transfer.arrived);
             let (ticket, outcome) =
-                match state.queue.arrive_since(now, arrived, wish, |held| self.activator.reserve(held)) {
+                match state.queue.arrive_since(now, arrived, options, |held| self.activator.reserve(held)) {
                     Arrival::Refused(refusal) => return Err(Err(denial(refusal, arrived))),
                     Arrival::Run(slot) => (slot.ticket, Ok((state.start(&slot), slot))),
                     Arrival::Held(ticket) => {
                         state.counted += 1;
-                        (ticket, Err(Ok(self.enlist(state, ticket))))
+                        (ticket, Err(Ok(self.add_waiter(state, ticket))))
                     }
                 };
-            if !wish.passive {
-                state.witness.arrived(ticket, outcome.is_err() && !state.queue.is_awake(), describe);
+            if !options.passive {
+                state.sampler.arrived(ticket, outcome.is_err() && !state.queue.is_awake(), describe);
             }
             outcome
         });
         drop(transfer);
         match outcome {
-            Ok((recall, slot)) => Ok(Permit::new(self.clone(), slot, recall)),
+            Ok((drain_signal, slot)) => Ok(Permit::new(self.clone(), slot, drain_signal)),
             Err(waiter) => Err(async { waiter?.wait().await }),
         }
     }
@@ -128,14 +130,14 @@ impl Gate {
     pub(crate) fn answered(&self, is_error: bool) {
         let mut state = self.state.lock();
         state.queue.answered(is_error);
-        state.witness.answered(|| self.activator.now().clock);
+        state.sampler.answered(|| self.activator.now().clock);
     }
 
-    pub(crate) async fn exchange(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
+    pub(crate) async fn eject_and_requeue(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
         let waiter = self.change(|state, now| {
             state.running.remove(&slot.ticket);
             let ticket = state.queue.unreachable(now, slot);
-            self.enlist(state, ticket)
+            self.add_waiter(state, ticket)
         });
         waiter.wait().await
     }
@@ -144,23 +146,23 @@ impl Gate {
         self.change(|state, now| state.finish(now, slot));
     }
 
-    pub(crate) fn settle(self: &Arc<Self>) {
+    pub(crate) fn poll_queue(self: &Arc<Self>) {
         self.change(|_, _| ());
     }
 
     pub(crate) fn report(&self, load_since: Option<Duration>) -> Option<(PoolId, PoolReport)> {
-        let State { queue, witness, running, waiters, .. } = &mut *self.state.lock();
+        let State { queue, sampler, running, waiters, .. } = &mut *self.state.lock();
         let report = queue.report(self.activator.now(), load_since)?;
         Some((
             self.id.clone(),
-            PoolReport { callers: witness.report(load_since.is_some(), running, waiters), ..report },
+            PoolReport { callers: sampler.report(load_since.is_some(), running, waiters), ..report },
         ))
     }
 
-    pub(crate) fn stays_listed(&self) -> bool {
+    pub(crate) fn refresh_is_active(&self) -> bool {
         let mut state = self.state.lock();
-        state.listed = !state.queue.is_idle();
-        state.listed
+        state.is_active = !state.queue.is_idle();
+        state.is_active
     }
 
     /// Gives the queue one input, and carries out all that follows from it.
@@ -168,29 +170,29 @@ impl Gate {
         let state = &mut *self.state.lock();
         let now = self.activator.now();
         let output = input(state, now);
-        state.deliver_verdicts(now);
+        state.wake_waiters(now);
         let held = state.queue.held();
         self.activator.recount(std::mem::replace(&mut state.counted, held), held);
-        if !state.listed && !state.queue.is_idle() {
-            state.listed = true;
-            self.activator.list(self);
+        if !state.is_active && !state.queue.is_idle() {
+            state.is_active = true;
+            self.activator.mark_active(self);
         }
-        if state.queue.take_news() {
-            self.activator.announce();
+        if state.queue.take_report_pending() {
+            self.activator.request_report();
         }
         if let Some(due) = state.queue.next_timer(now)
             && state.timer.is_none_or(|timer| due < timer)
         {
             match state.timer.replace(due) {
                 Some(_) => self.timer_moved.notify_one(),
-                None => drop(tokio::spawn(self.clone().keep_time(due))),
+                None => drop(tokio::spawn(self.clone().run_timer(due))),
             }
         }
         output
     }
 
     /// Settles the queue whenever its timer is due, until it has none.
-    async fn keep_time(self: Arc<Self>, mut due: Duration) {
+    async fn run_timer(self: Arc<Self>, mut due: Duration) {
         loop {
             tokio::select! {
                 () = self.activator.sleep_until(due) => {}
@@ -204,16 +206,16 @@ impl Gate {
         }
     }
 
-    fn enlist(self: &Arc<Self>, state: &mut State, ticket: Ticket) -> Waiter {
-        let (sender, verdict) = oneshot::channel();
+    fn add_waiter(self: &Arc<Self>, state: &mut State, ticket: Ticket) -> Waiter {
+        let (sender, wakeup) = oneshot::channel();
         state.waiters.insert(ticket, sender);
-        Waiter { gate: self.clone(), ticket, verdict }
+        Waiter { gate: self.clone(), ticket, wakeup }
     }
 
-    async fn carry_out(self: &Arc<Self>, verdict: Verdict) -> Result<Permit, Denial> {
-        match verdict {
-            Verdict::Run(slot, recall) => Ok(Permit::new(self.clone(), slot, recall)),
-            Verdict::Denied(denial, turn_before) => {
+    async fn resume(self: &Arc<Self>, wakeup: Wakeup) -> Result<Permit, Denial> {
+        match wakeup {
+            Wakeup::Run(slot, drain_signal) => Ok(Permit::new(self.clone(), slot, drain_signal)),
+            Wakeup::Denied(denial, turn_before) => {
                 if let Some(turn_before) = turn_before {
                     turn_before.await.ok();
                 }
@@ -224,32 +226,32 @@ impl Gate {
 }
 
 impl State {
-    fn deliver_verdicts(&mut self, now: Moment) {
+    fn wake_waiters(&mut self, now: Moment) {
         let mut last_turn = None;
         while let Some((ticket, outcome)) = self.queue.poll(now) {
-            let verdict = match outcome.map_err(|refusal| denial(refusal, ticket.arrived)) {
+            let wakeup = match outcome.map_err(|refusal| denial(refusal, ticket.arrived)) {
                 Ok(slot) => {
-                    let recall = self.start(&slot);
-                    Verdict::Run(slot, recall)
+                    let drain_signal = self.start(&slot);
+                    Wakeup::Run(slot, drain_signal)
                 }
                 Err(Denial::Moved(transfer)) => {
                     let (turn, turn_ended) = oneshot::channel();
                     let transfer = Transfer { _turn: Some(turn), ..transfer };
-                    Verdict::Denied(Denial::Moved(transfer), last_turn.replace(turn_ended))
+                    Wakeup::Denied(Denial::Moved(transfer), last_turn.replace(turn_ended))
                 }
-                Err(refused) => Verdict::Denied(refused, None),
+                Err(refused) => Wakeup::Denied(refused, None),
             };
             // A waiter takes its sender out, under the gate's lock, before it stops listening.
             if let Some(waiter) = self.waiters.remove(&ticket) {
-                waiter.send(verdict).ok();
+                waiter.send(wakeup).ok();
             }
         }
     }
 
-    fn start(&mut self, slot: &Slot) -> Recall {
-        let recall = Recall::default();
-        self.running.insert(slot.ticket, (slot.endpoint.clone(), recall.clone()));
-        recall
+    fn start(&mut self, slot: &Slot) -> DrainSignal {
+        let drain_signal = DrainSignal::default();
+        self.running.insert(slot.ticket, (slot.endpoint.clone(), drain_signal.clone()));
+        drain_signal
     }
 
     fn finish(&mut self, now: Moment, slot: Slot) {
@@ -260,20 +262,20 @@ impl State {
 
 impl Waiter {
     async fn wait(mut self) -> Result<Permit, Denial> {
-        let verdict = (&mut self.verdict).await.map_err(|_| Denial::Refused(Refusal::NO_BACKEND))?;
-        self.gate.carry_out(verdict).await
+        let wakeup = (&mut self.wakeup).await.map_err(|_| Denial::Refused(Refusal::NO_BACKEND))?;
+        self.gate.resume(wakeup).await
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        if self.verdict.is_terminated() {
+        if self.wakeup.is_terminated() {
             return;
         }
         self.gate.change(|state, now| {
             state.waiters.remove(&self.ticket);
-            match self.verdict.try_recv() {
-                Ok(Verdict::Run(unused, _)) => state.finish(now, unused),
+            match self.wakeup.try_recv() {
+                Ok(Wakeup::Run(unused, _)) => state.finish(now, unused),
                 _ => state.queue.leave(now, self.ticket),
             }
         });

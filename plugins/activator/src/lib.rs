@@ -6,14 +6,16 @@
 
 mod activator;
 mod admission;
+mod caller_sampler;
+mod deprecated;
 #[cfg(test)]
 mod fixtures;
 mod gate;
 mod permit;
 mod queue;
-mod witness;
 
 pub use activator::Activator;
+pub use deprecated::*;
 pub use gate::Gate;
-pub use permit::{Denial, Permit, Recall, Transfer};
-pub use queue::{Arrival, Moment, Queue, Slot, Ticket, Wish};
+pub use permit::{Denial, DrainSignal, Permit, Transfer};
+pub use queue::{AdmitOptions, Arrival, Moment, Queue, Slot, Ticket};

@@ -19,12 +19,12 @@ const HAS_SLOT: &str = "a permit has its slot until it is consumed";
 pub struct Permit {
     gate: Arc<Gate>,
     slot: Option<Slot>,
-    pub(crate) recall: Recall,
+    pub(crate) drain_signal: DrainSignal,
 }
 
 /// Tells a running request that its instance's time to drain is over.
 #[derive(Clone, Debug, Default)]
-pub struct Recall(Arc<(AtomicBool, AtomicWaker)>);
+pub struct DrainSignal(Arc<(AtomicBool, AtomicWaker)>);
 
 /// Why a request got no permit.
 #[derive(Debug)]
@@ -44,8 +44,8 @@ pub struct Transfer {
 }
 
 impl Permit {
-    pub(crate) fn new(gate: Arc<Gate>, slot: Slot, recall: Recall) -> Self {
-        Self { gate, slot: Some(slot), recall }
+    pub(crate) fn new(gate: Arc<Gate>, slot: Slot, drain_signal: DrainSignal) -> Self {
+        Self { gate, slot: Some(slot), drain_signal }
     }
 
     /// Where and how the request runs.
@@ -54,28 +54,28 @@ impl Permit {
     }
 
     /// The signal to end the request early.
-    pub fn recall(&self) -> Recall {
-        self.recall.clone()
+    pub fn drain_signal(&self) -> DrainSignal {
+        self.drain_signal.clone()
     }
 
     /// Notes that the request has connected to its instance.
     pub fn connected(&mut self) {
-        if let Some(slot) = self.slot.as_mut().filter(|slot| slot.is_trial()) {
+        if let Some(slot) = self.slot.as_mut().filter(|slot| slot.is_half_open()) {
             self.gate.connected(slot);
         }
     }
 
     /// Counts the response's status towards the pool's error rate.
     pub fn answered(&self, status: StatusCode) {
-        if !self.slot().ticket.wish.passive {
+        if !self.slot().ticket.options.passive {
             self.gate.answered(status.is_server_error());
         }
     }
 
     /// Sets aside the instance, which could not be reached, and waits for another slot.
-    pub async fn exchange(mut self) -> Result<Self, Denial> {
+    pub async fn eject_and_requeue(mut self) -> Result<Self, Denial> {
         let slot = self.slot.take().expect(HAS_SLOT);
-        self.gate.exchange(slot).await
+        self.gate.eject_and_requeue(slot).await
     }
 }
 
@@ -87,17 +87,17 @@ impl Drop for Permit {
     }
 }
 
-impl Recall {
+impl DrainSignal {
     /// Ready once the request is to end.
     pub fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let (recalled, waker) = &*self.0;
+        let (is_signalled, waker) = &*self.0;
         waker.register(cx.waker());
-        if recalled.load(Ordering::Acquire) { Poll::Ready(()) } else { Poll::Pending }
+        if is_signalled.load(Ordering::Acquire) { Poll::Ready(()) } else { Poll::Pending }
     }
 
     pub(crate) fn signal(&self) {
-        let (recalled, waker) = &*self.0;
-        recalled.store(true, Ordering::Release);
+        let (is_signalled, waker) = &*self.0;
+        is_signalled.store(true, Ordering::Release);
         waker.wake();
     }
 }

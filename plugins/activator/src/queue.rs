@@ -2,7 +2,7 @@
 
 mod instances;
 mod meter;
-mod pace;
+mod pacer;
 #[cfg(test)]
 mod properties;
 mod ring;
@@ -18,7 +18,7 @@ use tidegate_proto::{EndpointId, Hold, Load, Pool, PoolReport, PoolState, Protoc
 
 use self::instances::Instances;
 use self::meter::Meter;
-use self::pace::Pace;
+use self::pacer::Pacer;
 
 /// When a monitor is told to look at a broken pool again.
 const BROKEN_RETRY: Duration = Duration::from_secs(30);
@@ -37,12 +37,12 @@ pub struct Moment {
 pub struct Ticket {
     pub(crate) arrived: Duration,
     number: u64,
-    pub(crate) wish: Wish,
+    pub(crate) options: AdmitOptions,
 }
 
 /// What a request asks of a pool, beyond a slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Wish {
+pub struct AdmitOptions {
     /// It neither wakes the pool nor counts as its load.
     pub passive: bool,
     /// Requests with the same value go to the same instance while that has room.
@@ -61,13 +61,13 @@ pub struct Slot {
     /// The limits on the request.
     pub timeouts: Timeouts,
     pub(crate) ticket: Ticket,
-    trial: bool,
+    half_open: bool,
 }
 
 impl Slot {
     /// Whether the instance had been set aside, and this request is to find out if it is back.
-    pub fn is_trial(&self) -> bool {
-        self.trial
+    pub fn is_half_open(&self) -> bool {
+        self.half_open
     }
 }
 
@@ -85,11 +85,11 @@ pub enum Arrival {
 /// The requests of one pool at one gateway.
 ///
 /// After each input, and when the time reaches [`next_timer`](Self::next_timer), call
-/// [`poll`](Self::poll) until it gives nothing; then see whether there is [news](Self::take_news).
+/// [`poll`](Self::poll) until it gives nothing; then see whether there is [news](Self::take_report_pending).
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
     /// `None` before the pool is known and after it is removed.
-    terms: Option<Terms>,
+    config: Option<PoolConfig>,
     unrouted: bool,
     instances: Instances,
     waiters: BTreeSet<Ticket>,
@@ -98,12 +98,12 @@ pub struct Queue {
     /// Held and running requests that are not load, and so are not in the meter.
     passive: u32,
     passive_held: u32,
-    pace: Option<Pace>,
-    news: bool,
+    pacer: Option<Pacer>,
+    report_pending: bool,
 }
 
 #[derive(Clone, Debug)]
-struct Terms {
+struct PoolConfig {
     protocol: Protocol,
     timeouts: Timeouts,
     hold: Hold,
@@ -111,14 +111,14 @@ struct Terms {
     starting: u32,
     contended: bool,
     /// The answer to a passive request while no instance serves or is on its way.
-    dormant: Refusal,
+    asleep_refusal: Refusal,
 }
 
 impl Queue {
     /// Takes the pool's present state; `None` removes it. Running requests carry on either way.
     pub fn configure(&mut self, pool: Option<&Pool>) {
         self.instances.replace(pool.map_or(&[], |pool| &pool.endpoints));
-        self.terms = pool.map(|pool| Terms {
+        self.config = pool.map(|pool| PoolConfig {
             protocol: pool.protocol,
             timeouts: pool.timeouts,
             hold: pool.hold,
@@ -133,7 +133,7 @@ impl Queue {
             },
             starting: pool.starting,
             contended: pool.contended,
-            dormant: (pool.broken.as_ref())
+            asleep_refusal: (pool.broken.as_ref())
                 .map_or(Refusal::ASLEEP, |reason| Refusal::start_failed(reason, BROKEN_RETRY)),
         });
     }
@@ -147,7 +147,7 @@ impl Queue {
     /// Takes a new request. If it has to wait, `find_room` is told how many already do here, and
     /// says whether the gateway can hold one more.
     pub fn arrive(&mut self, now: Moment, find_room: impl FnOnce(u32) -> bool) -> Arrival {
-        self.arrive_since(now, now.clock, Wish::default(), find_room)
+        self.arrive_since(now, now.clock, AdmitOptions::default(), find_room)
     }
 
     /// Takes a request from another queue. Its place and its deadline follow from when it `arrived` there.
@@ -155,18 +155,18 @@ impl Queue {
         &mut self,
         now: Moment,
         arrived: Duration,
-        wish: Wish,
+        options: AdmitOptions,
         find_room: impl FnOnce(u32) -> bool,
     ) -> Arrival {
-        let max_held = match self.serving(wish.passive) {
-            Ok(terms) => terms.hold.max_held,
+        let max_held = match self.serving(options.passive) {
+            Ok(config) => config.hold.max_held,
             Err(refusal) => return Arrival::Refused(refusal),
         };
-        if !wish.passive {
+        if !options.passive {
             self.meter.count_arrival();
         }
         self.tickets += 1;
-        let ticket = Ticket { number: self.tickets, arrived, wish };
+        let ticket = Ticket { number: self.tickets, arrived, options };
         if self.waiters.is_empty()
             && let Some(slot) = self.occupy(now, ticket, u32::MAX)
         {
@@ -190,7 +190,7 @@ impl Queue {
 
     /// Notes that a request has connected, which returns an instance that was set aside to service.
     pub fn connected(&mut self, slot: &mut Slot) {
-        if std::mem::take(&mut slot.trial) {
+        if std::mem::take(&mut slot.half_open) {
             self.instances.restore(&slot.endpoint);
         }
     }
@@ -198,7 +198,7 @@ impl Queue {
     /// Sets aside an instance that a request could not connect to. The request is held again in its
     /// old place, even if the queue is full.
     pub fn unreachable(&mut self, now: Moment, slot: Slot) -> Ticket {
-        self.instances.set_aside(&slot.endpoint, slot.trial, now.clock);
+        self.instances.eject(&slot.endpoint, slot.half_open, now.clock);
         self.vacate(&slot);
         self.hold(now, slot.ticket);
         slot.ticket
@@ -218,9 +218,9 @@ impl Queue {
     /// The verdict on the oldest held request, if it need wait no longer.
     pub fn poll(&mut self, now: Moment) -> Option<(Ticket, Result<Slot, Refusal>)> {
         let ticket = *self.waiters.first()?;
-        let verdict = match self.serving(ticket.wish.passive) {
+        let verdict = match self.serving(ticket.options.passive) {
             Err(refusal) => Err(refusal),
-            Ok(terms) if now.clock >= ticket.arrived.saturating_add(terms.hold.timeout) => {
+            Ok(config) if now.clock >= ticket.arrived.saturating_add(config.hold.timeout) => {
                 Err(Refusal::HOLD_TIMEOUT)
             }
             Ok(_) => {
@@ -237,16 +237,16 @@ impl Queue {
 
     /// When time alone may next change what [`poll`](Self::poll) says.
     pub fn next_timer(&self, now: Moment) -> Option<Duration> {
-        let (oldest, timeout) = (self.waiters.first()?, self.terms.as_ref()?.hold.timeout);
-        let pace_ends =
-            self.pace.map(|pace| pace.ends(oldest.arrived, timeout)).filter(|&end| end > now.clock);
+        let (oldest, timeout) = (self.waiters.first()?, self.config.as_ref()?.hold.timeout);
+        let pacing_ends =
+            self.pacer.map(|pacer| pacer.ends(oldest.arrived, timeout)).filter(|&end| end > now.clock);
         let deadline = oldest.arrived.saturating_add(timeout);
-        [Some(deadline), pace_ends, self.instances.next_trial(now.clock)].into_iter().flatten().min()
+        [Some(deadline), pacing_ends, self.instances.next_half_open(now.clock)].into_iter().flatten().min()
     }
 
     /// Whether something has happened, since the last call, that the scaler should hear at once.
-    pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.news)
+    pub fn take_report_pending(&mut self) -> bool {
+        std::mem::take(&mut self.report_pending)
     }
 
     /// What to tell the scaler, unless that is nothing. A regular report gives the time of the one
@@ -285,69 +285,74 @@ impl Queue {
         self.instances.iter().any(|instance| instance.in_service())
     }
 
-    fn serving(&self, passive: bool) -> Result<&Terms, Refusal> {
-        let Some(terms) = self.terms.as_ref().filter(|_| !self.unrouted) else {
+    fn serving(&self, passive: bool) -> Result<&PoolConfig, Refusal> {
+        let Some(config) = self.config.as_ref().filter(|_| !self.unrouted) else {
             return Err(Refusal::NO_BACKEND);
         };
-        let dormant = passive && terms.starting == 0 && !self.is_awake();
-        terms.refusal.as_ref().or(dormant.then_some(&terms.dormant)).cloned().map_or(Ok(terms), Err)
+        let asleep_refusal = passive && config.starting == 0 && !self.is_awake();
+        config
+            .refusal
+            .as_ref()
+            .or(asleep_refusal.then_some(&config.asleep_refusal))
+            .cloned()
+            .map_or(Ok(config), Err)
     }
 
     fn enter(&mut self, now: Moment, ticket: Ticket) {
-        if ticket.wish.passive { self.passive += 1 } else { self.meter.enter(now.clock) }
+        if ticket.options.passive { self.passive += 1 } else { self.meter.enter(now.clock) }
     }
 
     fn exit(&mut self, now: Moment, ticket: Ticket) {
-        if ticket.wish.passive { self.passive -= 1 } else { self.meter.exit(now.clock) }
+        if ticket.options.passive { self.passive -= 1 } else { self.meter.exit(now.clock) }
     }
 
     fn hold(&mut self, now: Moment, ticket: Ticket) {
-        self.news |=
+        self.report_pending |=
             self.waiters.is_empty() || !self.instances.iter().any(|instance| instance.is_usable(now));
         self.waiters.insert(ticket);
-        self.passive_held += u32::from(ticket.wish.passive);
+        self.passive_held += u32::from(ticket.options.passive);
     }
 
     fn unhold(&mut self, ticket: Ticket) -> bool {
         let was_held = self.waiters.remove(&ticket);
-        self.passive_held -= u32::from(was_held && ticket.wish.passive);
+        self.passive_held -= u32::from(was_held && ticket.options.passive);
         if was_held && self.waiters.is_empty() {
-            self.news = true;
-            self.pace = None;
+            self.report_pending = true;
+            self.pacer = None;
         }
         was_held
     }
 
     fn occupy(&mut self, now: Moment, ticket: Ticket, share: u32) -> Option<Slot> {
-        let &Terms { protocol, timeouts, .. } = self.terms.as_ref()?;
-        let (endpoint, trial) = self.instances.occupy(now, share, ticket.wish.affinity)?;
+        let &PoolConfig { protocol, timeouts, .. } = self.config.as_ref()?;
+        let (endpoint, half_open) = self.instances.occupy(now, share, ticket.options.affinity)?;
         Some(Slot {
             endpoint: endpoint.id.clone(),
             address: endpoint.address,
             protocol,
             timeouts,
             ticket,
-            trial,
+            half_open,
         })
     }
 
     fn vacate(&mut self, slot: &Slot) {
-        self.news |= self.instances.vacate(&slot.endpoint, slot.trial);
+        self.report_pending |= self.instances.vacate(&slot.endpoint, slot.half_open);
         // Even if one of our own waiters takes the slot: another gateway's may now be the oldest.
-        self.news |= self.terms.as_ref().is_some_and(|terms| terms.contended);
+        self.report_pending |= self.config.as_ref().is_some_and(|config| config.contended);
     }
 
     /// How many requests an instance without a limit may run before `ticket` has to wait.
     fn share(&mut self, now: Moment, ticket: Ticket) -> u32 {
-        let Some(terms) = self.terms.as_ref().filter(|terms| terms.starting > 0) else { return u32::MAX };
+        let Some(config) = self.config.as_ref().filter(|config| config.starting > 0) else { return u32::MAX };
         let ready = self.instances.iter().filter(|instance| instance.is_usable(now)).count() as u32;
         if ready == 0 {
             return u32::MAX;
         }
-        let pace = self.pace.get_or_insert(Pace::begin(now.clock));
-        if now.clock >= pace.ends(ticket.arrived, terms.hold.timeout) {
+        let pacer = self.pacer.get_or_insert(Pacer::begin(now.clock));
+        if now.clock >= pacer.ends(ticket.arrived, config.hold.timeout) {
             return u32::MAX;
         }
-        pace.share(self.meter.present(), ready.saturating_add(terms.starting))
+        pacer.share(self.meter.present(), ready.saturating_add(config.starting))
     }
 }

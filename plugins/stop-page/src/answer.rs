@@ -11,7 +11,7 @@ use tidegate_plugin::{Refusal, RequestHeader, ResponseHeader};
 use tidegate_proto::Page;
 
 use crate::format::Format;
-use crate::wording::Wording;
+use crate::render::Renderer;
 
 /// Where the URL has a fragment, `Refresh` only scrolls to it.
 const RELOAD: &str =
@@ -29,7 +29,7 @@ pub struct Answer {
 impl Answer {
     /// Words `refusal` for the caller that sent `request`, with the owner's `page` as far as it goes.
     pub fn new(refusal: &Refusal, request: &RequestHeader, page: Option<&Page>) -> Self {
-        let format = Format::wanted_by(&request.headers);
+        let format = Format::negotiate(&request.headers);
         let is_waiting = refusal.reason == Refusal::STARTING;
         let own_status =
             page.and_then(|page| StatusCode::from_u16(page.status?).ok()).filter(|_| !is_waiting);
@@ -39,10 +39,10 @@ impl Answer {
             _ if *refusal == Refusal::ASLEEP => StatusCode::SERVICE_UNAVAILABLE,
             _ => refusal.status,
         });
-        let wording = Wording { refusal, request, status, now: SystemTime::now() };
+        let renderer = Renderer { refusal, request, status, now: SystemTime::now() };
         let body = match status {
             StatusCode::NO_CONTENT => String::new(),
-            _ => wording.body(format, page) + if is_waiting { RELOAD } else { "" },
+            _ => renderer.body(format, page) + if is_waiting { RELOAD } else { "" },
         };
 
         let (mut head, ()) = Response::new(()).into_parts();
@@ -67,7 +67,7 @@ impl Answer {
             // It needs no help from the owner's page, and keeps the path and query.
             headers.insert(REFRESH, HeaderValue::from_static("1"));
         }
-        if let Some(seconds) = wording.retry_seconds() {
+        if let Some(seconds) = renderer.retry_seconds() {
             headers.insert(RETRY_AFTER, seconds.into());
         }
         Self {

@@ -23,7 +23,7 @@ impl Format {
     }
 
     /// The best-liked type that `Accept` names. Failing that, a caller that sent JSON gets JSON.
-    pub(crate) fn wanted_by(request: &HeaderMap) -> Self {
+    pub(crate) fn negotiate(request: &HeaderMap) -> Self {
         if is_grpc(request) {
             return Self::Grpc;
         }
@@ -68,7 +68,7 @@ mod tests {
         ] {
             let headers = [(ACCEPT, accept), (CONTENT_TYPE, content_type)];
             let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
-            assert_eq!(Format::wanted_by(&headers), expected, "{accept} with {content_type}");
+            assert_eq!(Format::negotiate(&headers), expected, "{accept} with {content_type}");
         }
     }
 }

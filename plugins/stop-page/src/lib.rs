@@ -4,10 +4,10 @@
 mod answer;
 mod deprecated;
 mod format;
+mod render;
 mod stop;
 mod template;
 mod wake_policy;
-mod wording;
 
 pub use answer::{Answer, grpc_trailers};
 pub use deprecated::*;

@@ -52,7 +52,7 @@ fn is_navigation(request: &RequestHeader) -> bool {
     };
     navigates
         && request.method == Method::GET
-        && Format::wanted_by(headers) == Format::Html
+        && Format::negotiate(headers) == Format::Html
         && !headers.contains_key(UPGRADE)
         && !headers.contains_key("sec-purpose")
 }

@@ -80,7 +80,7 @@ async fn a_report_visits_a_gate_only_until_it_is_idle_again() {
         let report = activator.report(Some(Duration::ZERO));
         assert_eq!(report.keys().collect::<Vec<_>>(), [&PoolId::new("busy")]);
         assert!(activator.report(None).is_empty());
-        assert!(gates.iter().all(|gate| !gate.state.lock().listed));
+        assert!(gates.iter().all(|gate| !gate.state.lock().is_active));
     }
 }
 
@@ -96,7 +96,7 @@ async fn a_moved_request_waits_until_the_one_before_it_has_been_routed() {
 }
 
 async fn admit(gate: &Arc<Gate>) -> Result<Permit, Denial> {
-    match gate.admit(None, Wish::default(), &Caller::default) {
+    match gate.admit(None, AdmitOptions::default(), &Caller::default) {
         Ok(permit) => Ok(permit),
         Err(waiting) => waiting.await,
     }

@@ -8,7 +8,7 @@ use super::Moment;
 use super::ring::Ring;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(20);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
+const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 
 /// Sorted by id. One that has left the pool stays, as draining, until its last request ends.
 #[derive(Clone, Debug, Default)]
@@ -25,15 +25,15 @@ pub(super) struct Instance {
     pub(super) running: u32,
     listed: bool,
     last_turn: u64,
-    aside: Option<Aside>,
+    ejection: Option<Ejection>,
 }
 
 /// An instance that could not be reached gets one request at a time, after a wait, until one connects.
 #[derive(Clone, Copy, Debug)]
-struct Aside {
+struct Ejection {
     back_off: Duration,
     until: Duration,
-    on_trial: bool,
+    half_open: bool,
 }
 
 impl Instances {
@@ -46,7 +46,7 @@ impl Instances {
                 Err(at) => {
                     self.all.insert(
                         at,
-                        Instance { endpoint, running: 0, listed: true, last_turn: 0, aside: None },
+                        Instance { endpoint, running: 0, listed: true, last_turn: 0, ejection: None },
                     );
                 }
             }
@@ -66,33 +66,37 @@ impl Instances {
         share: u32,
         affinity: Option<u32>,
     ) -> Option<(&Endpoint, bool)> {
-        let favourite = affinity.and_then(|key| {
-            let serving = || self.all.iter().filter(|it| it.in_service());
-            let ring = self.ring.get_or_insert_with(|| Ring::new(serving().map(|it| it.endpoint.address)));
+        let preferred = affinity.and_then(|key| {
+            let serving = || self.all.iter().filter(|instance| instance.in_service());
+            let ring = self
+                .ring
+                .get_or_insert_with(|| Ring::new(serving().map(|instance| instance.endpoint.address)));
             ring.find(key, |address| {
-                serving().any(|it| it.endpoint.address == address && it.has_room(now, share))
+                serving()
+                    .any(|instance| instance.endpoint.address == address && instance.has_room(now, share))
             })
         });
         let open = self.all.iter_mut().filter(|instance| instance.has_room(now, share));
-        let chosen =
-            open.min_by_key(|it| (Some(it.endpoint.address) != favourite, it.running, it.last_turn))?;
+        let chosen = open.min_by_key(|instance| {
+            (Some(instance.endpoint.address) != preferred, instance.running, instance.last_turn)
+        })?;
         self.turns += 1;
         chosen.last_turn = self.turns;
         chosen.running += 1;
-        if let Some(aside) = &mut chosen.aside {
-            aside.on_trial = true;
+        if let Some(ejection) = &mut chosen.ejection {
+            ejection.half_open = true;
         }
-        Some((&chosen.endpoint, chosen.aside.is_some()))
+        Some((&chosen.endpoint, chosen.ejection.is_some()))
     }
 
     /// Ends a request. Returns whether the scaler is waiting for this instance to have fewer.
-    pub(super) fn vacate(&mut self, id: &EndpointId, trial: bool) -> bool {
+    pub(super) fn vacate(&mut self, id: &EndpointId, half_open: bool) -> bool {
         let Ok(at) = self.position(id) else { return false };
         let instance = &mut self.all[at];
         let awaited = !instance.in_service() || instance.endpoint.slots.is_some_and(|n| instance.running > n);
         instance.running -= 1;
-        if trial && let Some(aside) = &mut instance.aside {
-            aside.on_trial = false;
+        if half_open && let Some(ejection) = &mut instance.ejection {
+            ejection.half_open = false;
         }
         if !instance.listed && instance.running == 0 {
             self.all.remove(at);
@@ -101,25 +105,29 @@ impl Instances {
     }
 
     /// Only a trial lengthens the wait: requests that failed together are one piece of evidence.
-    pub(super) fn set_aside(&mut self, id: &EndpointId, trial: bool, now: Duration) {
+    pub(super) fn eject(&mut self, id: &EndpointId, half_open: bool, now: Duration) {
         let Ok(at) = self.position(id) else { return };
-        let back_off = match self.all[at].aside {
+        let back_off = match self.all[at].ejection {
             None => FIRST_BACK_OFF,
-            Some(aside) if trial => LONGEST_BACK_OFF.min(aside.back_off * 3 / 2),
+            Some(ejection) if half_open => MAX_BACK_OFF.min(ejection.back_off * 3 / 2),
             Some(_) => return,
         };
-        self.all[at].aside = Some(Aside { back_off, until: now + back_off, on_trial: false });
+        self.all[at].ejection = Some(Ejection { back_off, until: now + back_off, half_open: false });
     }
 
     pub(super) fn restore(&mut self, id: &EndpointId) {
         if let Ok(at) = self.position(id) {
-            self.all[at].aside = None;
+            self.all[at].ejection = None;
         }
     }
 
     /// When the next instance that was set aside may be tried again.
-    pub(super) fn next_trial(&self, now: Duration) -> Option<Duration> {
-        self.all.iter().filter_map(|instance| Some(instance.aside?.until)).filter(|&until| until > now).min()
+    pub(super) fn next_half_open(&self, now: Duration) -> Option<Duration> {
+        self.all
+            .iter()
+            .filter_map(|instance| Some(instance.ejection?.until))
+            .filter(|&until| until > now)
+            .min()
     }
 
     fn position(&self, id: &EndpointId) -> Result<usize, usize> {
@@ -134,13 +142,13 @@ impl Instance {
 
     /// Whether it can take requests from this gateway at all, however busy it is.
     pub(super) fn is_usable(&self, now: Moment) -> bool {
-        self.in_service() && self.aside.is_none() && self.limit(now, u32::MAX) > 0
+        self.in_service() && self.ejection.is_none() && self.limit(now, u32::MAX) > 0
     }
 
     fn has_room(&self, now: Moment, share: u32) -> bool {
         self.in_service()
             && self.running < self.limit(now, share)
-            && self.aside.is_none_or(|aside| !aside.on_trial && aside.until <= now.clock)
+            && self.ejection.is_none_or(|ejection| !ejection.half_open && ejection.until <= now.clock)
     }
 
     fn limit(&self, now: Moment, share: u32) -> u32 {

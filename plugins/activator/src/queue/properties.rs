@@ -92,7 +92,7 @@ impl Model {
             }
             Step::Connect(index) => {
                 if let Some(mut slot) = take(&mut self.running, index) {
-                    if slot.is_trial() {
+                    if slot.is_half_open() {
                         self.suspect.remove(&slot.endpoint);
                     }
                     self.queue.connected(&mut slot);

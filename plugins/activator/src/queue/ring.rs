@@ -8,7 +8,7 @@ use pingora_load_balancing::Backend;
 use pingora_load_balancing::selection::{BackendIter, BackendSelection, Consistent};
 
 /// How far round the ring a key goes in search of room.
-const STEPS: usize = 64;
+const MAX_STEPS: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Ring(Arc<Consistent>);
@@ -23,7 +23,7 @@ impl Ring {
     pub(super) fn find(&self, key: u32, has_room: impl Fn(SocketAddr) -> bool) -> Option<SocketAddr> {
         let mut places = self.0.iter(&key.to_be_bytes());
         let addresses = std::iter::from_fn(|| places.next()?.addr.as_inet().copied());
-        addresses.take(STEPS).find(|&address| has_room(address))
+        addresses.take(MAX_STEPS).find(|&address| has_room(address))
     }
 }
 

@@ -5,7 +5,7 @@ use tidegate_proto::Stop;
 use super::*;
 use crate::fixtures::{HOLD_TIMEOUT_MS, at, pool};
 
-const PASSIVE: Wish = Wish { passive: true, affinity: None };
+const PASSIVE: AdmitOptions = AdmitOptions { passive: true, affinity: None };
 
 fn queue(pool: &Pool) -> Queue {
     let mut queue = Queue::default();
@@ -118,11 +118,11 @@ fn an_unreachable_instance_is_tried_by_one_request_at_growing_intervals() {
     }
     for due in [20, 50, 95] {
         assert_eq!(queue.next_timer(at(due - 1)), Some(at(due).clock));
-        let [trial] = release(&mut queue, due).try_into().unwrap();
-        queue.unreachable(at(due), trial);
+        let [half_open] = release(&mut queue, due).try_into().unwrap();
+        queue.unreachable(at(due), half_open);
     }
-    let [mut trial] = release(&mut queue, 200).try_into().unwrap();
-    queue.connected(&mut trial);
+    let [mut half_open] = release(&mut queue, 200).try_into().unwrap();
+    queue.connected(&mut half_open);
     assert_eq!(release(&mut queue, 200).len(), 2);
 }
 
@@ -132,8 +132,8 @@ fn a_trial_whose_client_leaves_passes_to_the_next_request() {
     let slot = run(&mut queue, 0);
     queue.unreachable(at(0), slot);
     hold(&mut queue, 0, 1);
-    let [trial] = release(&mut queue, 20).try_into().unwrap();
-    queue.finish(at(21), trial);
+    let [half_open] = release(&mut queue, 20).try_into().unwrap();
+    queue.finish(at(21), half_open);
     assert_eq!(release(&mut queue, 21).len(), 1);
 }
 
@@ -183,7 +183,7 @@ fn overflow_counts_as_an_arrival_but_a_stopped_pool_counts_nothing() {
 #[test]
 fn a_queue_is_news_when_it_starts_grows_without_an_instance_or_empties() {
     let mut queue = queue(&pool("", None));
-    let news_of_one_more = |queue: &mut Queue| hold(queue, 0, 1).len() == 1 && queue.take_news();
+    let news_of_one_more = |queue: &mut Queue| hold(queue, 0, 1).len() == 1 && queue.take_report_pending();
     assert!(news_of_one_more(&mut queue));
     assert!(news_of_one_more(&mut queue));
     queue.configure(Some(&pool("a", Some(1))));
@@ -191,7 +191,7 @@ fn a_queue_is_news_when_it_starts_grows_without_an_instance_or_empties() {
     assert!(!news_of_one_more(&mut queue));
     queue.configure(Some(&pool("a", Some(3))));
     release(&mut queue, 0);
-    assert!(queue.take_news());
+    assert!(queue.take_report_pending());
 }
 
 #[test]
@@ -208,15 +208,15 @@ fn a_request_ending_is_news_only_if_the_scaler_waits_for_it() {
         (contended, 2, true),
         (pool("a", Some(1)), 2, false),
     ];
-    for (next, waiters, news) in cases {
+    for (next, waiters, report_pending) in cases {
         let mut queue = queue(&pool("a", Some(1)));
         let slot = run(&mut queue, 0);
         hold(&mut queue, 0, waiters);
         queue.configure(Some(&next));
-        queue.take_news();
+        queue.take_report_pending();
         queue.finish(at(1), slot);
         release(&mut queue, 1);
-        assert_eq!(queue.take_news(), news, "{next:?} with {waiters} waiting");
+        assert_eq!(queue.take_report_pending(), report_pending, "{next:?} with {waiters} waiting");
     }
 }
 
@@ -224,7 +224,8 @@ fn a_request_ending_is_news_only_if_the_scaler_waits_for_it() {
 fn a_request_from_another_queue_keeps_its_age() {
     let mut queue = queue(&pool("", None));
     hold(&mut queue, 500, 1);
-    let Arrival::Held(older) = queue.arrive_since(at(600), at(100).clock, Wish::default(), |_| true) else {
+    let Arrival::Held(older) = queue.arrive_since(at(600), at(100).clock, AdmitOptions::default(), |_| true)
+    else {
         panic!("not held")
     };
     assert_eq!(queue.poll(at(HOLD_TIMEOUT_MS + 100)), Some((older, Err(Refusal::HOLD_TIMEOUT))));

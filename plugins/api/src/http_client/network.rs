@@ -91,7 +91,10 @@ impl Resolve for RemoteOnlyResolver {
 fn build_client(key: ClientKey) -> reqwest::Result<Client> {
     // reqwest panics if the program has not chosen a provider.
     if CryptoProvider::get_default().is_none() {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that Pingora is built with")]
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is the provider that Pingora is built with"
+        )]
         ring::default_provider().install_default().ok();
     }
     let builder = || {

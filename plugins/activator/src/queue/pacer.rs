@@ -6,17 +6,17 @@
 use std::time::Duration;
 
 /// How long a backlog waits for instances that may never come.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PACING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Lasts from the first release of a backlog until the queue is empty.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pace {
+pub(super) struct Pacer {
     began: Duration,
     /// The peak, so that shares do not shrink as a quick app works the backlog off.
     demand: u32,
 }
 
-impl Pace {
+impl Pacer {
     pub(super) fn begin(now: Duration) -> Self {
         Self { began: now, demand: 0 }
     }
@@ -29,6 +29,6 @@ impl Pace {
 
     /// When a request stops waiting for its share. Pacing never makes it miss its hold deadline.
     pub(super) fn ends(&self, arrived: Duration, hold_timeout: Duration) -> Duration {
-        (self.began + PATIENCE).min(arrived.saturating_add(hold_timeout / 2))
+        (self.began + PACING_TIMEOUT).min(arrived.saturating_add(hold_timeout / 2))
     }
 }

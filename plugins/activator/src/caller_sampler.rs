@@ -8,18 +8,18 @@ use tidegate_proto::{Caller, Callers};
 use crate::Ticket;
 
 /// The most running requests that are described at once.
-const MOST_DESCRIBED: usize = 16;
+const MAX_DESCRIBED: usize = 16;
 
 /// Describes one request a second, so that the others cost nothing.
 #[derive(Debug, Default)]
-pub(crate) struct Witness {
+pub(crate) struct CallerSampler {
     recent: Option<Caller>,
     waking: Option<Caller>,
     first_answer: Option<Duration>,
     described: BTreeMap<Ticket, Caller>,
 }
 
-impl Witness {
+impl CallerSampler {
     /// Notes a request that is load. `wakes` says that it found the pool asleep.
     pub(crate) fn arrived(&mut self, ticket: Ticket, wakes: bool, describe: impl FnOnce() -> Caller) {
         let is_first = wakes && self.waking.is_none();
@@ -30,7 +30,7 @@ impl Witness {
         if is_first {
             (self.waking, self.first_answer) = (Some(caller.clone()), None);
         }
-        if self.described.len() < MOST_DESCRIBED {
+        if self.described.len() < MAX_DESCRIBED {
             self.described.insert(ticket, caller.clone());
         }
         self.recent = Some(caller);
@@ -52,7 +52,7 @@ impl Witness {
         let mut callers = Callers { waking: self.waking.clone(), ..Callers::default() };
         if regular {
             self.described.retain(|ticket, _| running.contains_key(ticket) || held.contains_key(ticket));
-            let oldest = running.keys().find(|ticket| !ticket.wish.passive);
+            let oldest = running.keys().find(|ticket| !ticket.options.passive);
             callers.oldest_since = oldest.map(|ticket| ticket.arrived);
             callers.oldest = oldest.and_then(|ticket| self.described.get(ticket).cloned());
             (callers.recent, callers.first_answer) = (self.recent.take(), self.first_answer.take());

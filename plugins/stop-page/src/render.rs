@@ -13,14 +13,14 @@ use crate::template;
 
 const PAGE: &str = include_str!("page.html");
 
-pub(crate) struct Wording<'a> {
+pub(crate) struct Renderer<'a> {
     pub refusal: &'a Refusal,
     pub request: &'a RequestHeader,
     pub status: StatusCode,
     pub now: SystemTime,
 }
 
-impl Wording<'_> {
+impl Renderer<'_> {
     /// The owner's body in this format if there is one, and else the built-in one.
     pub fn body(&self, format: Format, page: Option<&Page>) -> String {
         let fill = |text: &str| template::fill(text, format, |name| self.variable(name));
