@@ -5,7 +5,11 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Forwarding, Phase, PoolId, Private, SharedText};
+use crate::forwarding::Forwarding;
+use crate::ids::PoolId;
+use crate::plugin::Phase;
+use crate::shared::SharedText;
+use crate::tls::Private;
 
 /// One policy. Each becomes a plugin.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

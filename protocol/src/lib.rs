@@ -5,7 +5,10 @@
 //! state. On a socket, each report is one line of JSON, and each update is one or more.
 
 mod filter;
+mod forwarding;
 mod ids;
+mod is_default;
+mod listener;
 mod page;
 mod password;
 mod pattern;
@@ -17,12 +20,15 @@ mod route;
 mod shared;
 mod tls;
 mod update;
+mod visit;
 
 pub use filter::{
     Affinity, BasicAuth, Cors, Filter, ForwardAuth, HeaderEdits, Mirror, PathEdit, RateLimit, Redirect,
     Sources, StickyCookie, Unusable,
 };
+pub use forwarding::{Forwarding, Retry};
 pub use ids::{EndpointId, PageId, PoolId, RouteId, SharedId};
+pub use listener::{Listener, OwnPort};
 pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use password::{HashError, hash_cost};
 pub use pattern::{LazyPattern, Pattern, PatternError};
@@ -30,9 +36,7 @@ pub use pieces::{Decoder, Encoder, MissingText};
 pub use plugin::{Phase, PluginSpec};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Caller, Callers, Load, PoolReport, Report};
-pub use route::{
-    Forwarding, Listener, Match, OwnPort, PathMatch, Retry, Route, Rule, Target, TextMatch, VirtualHost,
-};
+pub use route::{Match, PathMatch, Route, Rule, Target, TextMatch, VirtualHost};
 pub use shared::SharedText;
 pub use tls::{BackendTls, Certificate, Private, Trust};
 pub use update::{EdgeSettings, GatewaySettings, Tracing, Update};
@@ -42,7 +46,3 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// What one object may cost a gateway: its rules as JSON, and its compiled regular expressions.
 pub const MAX_ROUTE_BYTES: usize = 16 << 20;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}

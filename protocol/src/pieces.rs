@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
-use crate::shared::visit_route;
-use crate::{Private, SharedId, Update};
+use crate::ids::SharedId;
+use crate::tls::Private;
+use crate::update::Update;
+use crate::visit::visit_route;
 
 /// The scaler's end of one connection.
 #[derive(Debug, Default)]

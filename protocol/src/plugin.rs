@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Rule, SharedText, is_default};
+use crate::is_default::is_default;
+use crate::route::Rule;
+use crate::shared::SharedText;
 
 /// All that a gateway needs to build a plugin. Only `config` is a tenant's own text: the scaler sets the rest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

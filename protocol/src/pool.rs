@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EndpointId, Stop};
+use crate::ids::EndpointId;
+use crate::page::Stop;
 
 /// A set of interchangeable instances.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EndpointId, PoolId};
+use crate::ids::{EndpointId, PoolId};
 
 /// The state of every pool that has something to say. A pool that is left out is idle.
 ///

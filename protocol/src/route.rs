@@ -1,11 +1,17 @@
 //! The route table: which requests go to which pools.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BackendTls, Certificate, Filter, PoolId, Protocol, SharedText, Sleep, Stop, is_default};
+use crate::filter::Filter;
+use crate::forwarding::Forwarding;
+use crate::ids::PoolId;
+use crate::is_default::is_default;
+use crate::listener::{Listener, OwnPort};
+use crate::page::{Sleep, Stop};
+use crate::shared::SharedText;
+use crate::tls::Certificate;
 
 /// Everything that one API object adds to the table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,35 +41,6 @@ pub struct VirtualHost {
     /// The most specific matching rule wins: an exact path, the longest path, a method, the most headers, the
     /// most query parameters. Ties go to the oldest route, the lowest route id, and the earliest rule.
     pub rules: Vec<Rule>,
-}
-
-/// A table of the gateway, and the ports that lead to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Listener {
-    /// Reachable from outside, with and without TLS. A wildcard stands for one label, and only the closest
-    /// host is asked, since hosts have owners.
-    Public,
-    /// The same, reachable only from inside the cluster.
-    Internal,
-    /// The [`OwnPort`] with this number. A wildcard stands for any number of labels, and a request that no
-    /// rule of the closest host matches goes on to the next.
-    Own(u16),
-}
-
-/// A port that is opened for one Gateway.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct OwnPort {
-    /// The number that is bound.
-    pub number: u16,
-    /// The number that clients dial.
-    pub public: u16,
-    /// Whether it speaks TLS.
-    pub tls: bool,
-    /// Host names that divide it. A request belongs to the closest; see [`Match::section`].
-    pub sections: Vec<String>,
-    /// It is not bound. [`Listener::Public`] passes it the requests for hosts that its own table does not name.
-    #[serde(default)]
-    pub shared: bool,
 }
 
 /// What to do with the requests that match.
@@ -143,41 +120,6 @@ pub struct Target {
     pub pool: PoolId,
     /// Its share, out of the sum of the rule's weights.
     pub weight: u32,
-}
-
-/// Where a rule departs from what its pools say.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Forwarding {
-    /// The port of each instance.
-    pub port: Option<u16>,
-    /// What is spoken there.
-    pub protocol: Option<Protocol>,
-    /// TLS around it.
-    pub tls: Option<BackendTls>,
-    /// The longest wait for a connection.
-    pub connect_timeout: Option<Duration>,
-    /// From the request's arrival to the end of its response.
-    pub request_timeout: Option<Duration>,
-    /// The same for each attempt, from when it is forwarded.
-    pub attempt_timeout: Option<Duration>,
-    /// How long the app may be silent while nothing is being sent to it.
-    pub read_timeout: Option<Duration>,
-    /// How long a request's body may stand still.
-    pub send_timeout: Option<Duration>,
-    /// When the request is tried again.
-    pub retry: Option<Retry>,
-}
-
-/// Further attempts, after these statuses, a broken connection or an attempt's timeout.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Retry {
-    /// The statuses.
-    pub statuses: Vec<u16>,
-    /// How many attempts may follow the first.
-    pub attempts: u32,
-    /// The pause before each.
-    pub backoff: Duration,
 }
 
 impl Rule {

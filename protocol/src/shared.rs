@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Filter, Forwarding, Route, Rule, SharedId, Trust};
+use crate::ids::SharedId;
 
 /// A handle to text that is kept and sent once, however many rules use it.
 ///
@@ -57,37 +57,5 @@ impl Hash for SharedText {
 impl fmt::Debug for SharedText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.id.fmt(f)
-    }
-}
-
-/// Calls `visit` with every handle in the route.
-pub(crate) fn visit_route(route: &mut Route, visit: &mut impl FnMut(&mut SharedText)) {
-    for pem in route.pems.values_mut() {
-        visit(pem);
-    }
-    for rule in route.hosts.iter_mut().flat_map(|host| &mut host.rules) {
-        visit_rule(rule, visit);
-    }
-}
-
-fn visit_rule(rule: &mut Rule, visit: &mut impl FnMut(&mut SharedText)) {
-    for (_, branch) in &mut rule.branches {
-        visit_rule(branch, visit);
-    }
-    for filter in &mut rule.filters {
-        match filter {
-            Filter::PasswordFile { users, .. } => visit(users),
-            Filter::Mirror(mirror) => visit_forwarding(&mut mirror.forwarding, visit),
-            _ => {}
-        }
-    }
-    visit_forwarding(&mut rule.forwarding, visit);
-}
-
-fn visit_forwarding(forwarding: &mut Forwarding, visit: &mut impl FnMut(&mut SharedText)) {
-    if let Some(Trust::Bundles(bundles)) = forwarding.tls.as_mut().map(|tls| &mut tls.trust) {
-        for bundle in bundles {
-            visit(bundle);
-        }
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Listener, SharedText};
+use crate::listener::Listener;
+use crate::shared::SharedText;
 
 /// Text that must stay out of logs.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

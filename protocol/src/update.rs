@@ -6,7 +6,11 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Page, PageId, Pool, PoolId, Private, Route, RouteId, SharedId};
+use crate::ids::{PageId, PoolId, RouteId, SharedId};
+use crate::page::Page;
+use crate::pool::Pool;
+use crate::route::Route;
+use crate::tls::Private;
 
 /// The present state of the routes and pools that it names. It is applied as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use tidegate_proto::{PoolId, PoolReport};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::{Gate, Moment};
+use crate::queue::Moment;
 
 /// A queue may grow to this many times the room that is left, so that one overloaded app leaves a
 /// tenth for others to wake with.
@@ -28,11 +28,23 @@ pub struct Activator {
     held: AtomicU32,
     max_held: AtomicU32,
     /// The gates that are not idle, so that a report never visits the others.
-    active: Mutex<Vec<Weak<Gate>>>,
+    active: Mutex<Vec<Weak<dyn ActiveGate>>>,
     /// Gates on their way into `active`. They list themselves under their own lock, which is taken
     /// under that of `active`.
-    newly_active: Mutex<Vec<Weak<Gate>>>,
+    newly_active: Mutex<Vec<Weak<dyn ActiveGate>>>,
     report_pending: Notify,
+}
+
+/// What the activator asks of a gate that is not idle.
+pub(crate) trait ActiveGate: Send + Sync {
+    /// Releases or refuses the held requests that need wait no longer.
+    fn poll_queue(self: Arc<Self>);
+
+    /// As [`Queue::report`](crate::Queue::report), with the samples of callers.
+    fn report(&self, load_since: Option<Duration>) -> Option<(PoolId, PoolReport)>;
+
+    /// Returns whether the gate is still active. If it is not, it marks itself again at its next request.
+    fn refresh_is_active(&self) -> bool;
 }
 
 impl Activator {
@@ -74,7 +86,9 @@ impl Activator {
         regrant();
         let before = self.slots_until_nanos.swap(nanos, Release);
         if Duration::from_nanos(before) <= self.started.elapsed() {
-            self.active_gates().iter().for_each(Gate::poll_queue);
+            for gate in self.active_gates() {
+                gate.poll_queue();
+            }
         }
     }
 
@@ -92,8 +106,8 @@ impl Activator {
         self.report_pending.notify_one();
     }
 
-    pub(crate) fn mark_active(&self, gate: &Arc<Gate>) {
-        self.newly_active.lock().push(Arc::downgrade(gate));
+    pub(crate) fn mark_active(&self, gate: Weak<dyn ActiveGate>) {
+        self.newly_active.lock().push(gate);
     }
 
     /// Takes room for one more request of a pool that holds `held_by_pool`.
@@ -111,7 +125,7 @@ impl Activator {
     }
 
     /// The gates that may have something to report. Those that were idle are dropped from the list.
-    fn active_gates(&self) -> Vec<Arc<Gate>> {
+    fn active_gates(&self) -> Vec<Arc<dyn ActiveGate>> {
         let mut active = self.active.lock();
         active.append(&mut self.newly_active.lock());
         let gates: Vec<_> = active

@@ -8,7 +8,9 @@ use http::StatusCode;
 use tidegate_plugin::{Admission, AdmissionPermit, AdmissionRequest, Held, Rejection};
 use tidegate_proto::{EndpointId, Protocol, Timeouts};
 
-use crate::{AdmitOptions, Denial, Gate, Permit, Transfer};
+use crate::denial::{Denial, Transfer};
+use crate::gate::{Gate, Permit};
+use crate::queue::AdmitOptions;
 
 impl Admission for Gate {
     fn admit(self: Arc<Self>, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidegate_proto::{Caller, Callers};
 
-use crate::Ticket;
+use crate::queue::Ticket;
 
 /// The most running requests that are described at once.
 const MAX_DESCRIBED: usize = 16;

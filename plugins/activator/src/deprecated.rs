@@ -1,9 +1,10 @@
 //! The released names of items that have been renamed.
 
 use crate::activator::Activator;
-use crate::permit::Permit;
+use crate::denial::Denial;
+use crate::drain_signal::DrainSignal;
+use crate::gate::Permit;
 use crate::queue::{AdmitOptions, Queue, Slot};
-use crate::{Denial, DrainSignal};
 
 /// What a request asks of a pool, beyond a slot.
 #[deprecated(note = "use `AdmitOptions`")]

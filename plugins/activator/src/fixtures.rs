@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidegate_proto::{Endpoint, EndpointId, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 
-use crate::Moment;
+use crate::queue::Moment;
 
 pub(crate) const HOLD_TIMEOUT_MS: u64 = 60_000;
 

@@ -7,15 +7,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use parking_lot::Mutex;
 use tidegate_plugin::Refusal;
 use tidegate_proto::{Caller, EndpointId, Pool, PoolId, PoolReport};
 use tokio::sync::{Notify, oneshot};
 
+use crate::activator::{Activator, ActiveGate};
 use crate::caller_sampler::CallerSampler;
-use crate::{
-    Activator, AdmitOptions, Arrival, Denial, DrainSignal, Moment, Permit, Queue, Slot, Ticket, Transfer,
-};
+use crate::denial::{Denial, Transfer};
+use crate::drain_signal::DrainSignal;
+use crate::queue::{AdmitOptions, Arrival, Moment, Queue, Slot, Ticket};
+
+const HAS_SLOT: &str = "a permit has its slot until it is consumed";
 
 /// The way into one pool.
 #[derive(Debug)]
@@ -24,6 +28,14 @@ pub struct Gate {
     activator: Arc<Activator>,
     state: Mutex<State>,
     timer_moved: Notify,
+}
+
+/// A request's slot. Dropping it ends the request.
+#[derive(Debug)]
+pub struct Permit {
+    gate: Arc<Gate>,
+    slot: Option<Slot>,
+    pub(crate) drain_signal: DrainSignal,
 }
 
 #[derive(Debug, Default)]
@@ -123,17 +135,17 @@ impl Gate {
         self.state.lock().queue.is_awake()
     }
 
-    pub(crate) fn connected(self: &Arc<Self>, slot: &mut Slot) {
+    fn connected(self: &Arc<Self>, slot: &mut Slot) {
         self.change(|state, _| state.queue.connected(slot));
     }
 
-    pub(crate) fn answered(&self, is_error: bool) {
+    fn answered(&self, is_error: bool) {
         let mut state = self.state.lock();
         state.queue.answered(is_error);
         state.sampler.answered(|| self.activator.now().clock);
     }
 
-    pub(crate) async fn eject_and_requeue(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
+    async fn eject_and_requeue(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
         let waiter = self.change(|state, now| {
             state.running.remove(&slot.ticket);
             let ticket = state.queue.unreachable(now, slot);
@@ -142,27 +154,8 @@ impl Gate {
         waiter.wait().await
     }
 
-    pub(crate) fn finish(self: &Arc<Self>, slot: Slot) {
+    fn finish(self: &Arc<Self>, slot: Slot) {
         self.change(|state, now| state.finish(now, slot));
-    }
-
-    pub(crate) fn poll_queue(self: &Arc<Self>) {
-        self.change(|_, _| ());
-    }
-
-    pub(crate) fn report(&self, load_since: Option<Duration>) -> Option<(PoolId, PoolReport)> {
-        let State { queue, sampler, running, waiters, .. } = &mut *self.state.lock();
-        let report = queue.report(self.activator.now(), load_since)?;
-        Some((
-            self.id.clone(),
-            PoolReport { callers: sampler.report(load_since.is_some(), running, waiters), ..report },
-        ))
-    }
-
-    pub(crate) fn refresh_is_active(&self) -> bool {
-        let mut state = self.state.lock();
-        state.is_active = !state.queue.is_idle();
-        state.is_active
     }
 
     /// Gives the queue one input, and carries out all that follows from it.
@@ -175,7 +168,7 @@ impl Gate {
         self.activator.recount(std::mem::replace(&mut state.counted, held), held);
         if !state.is_active && !state.queue.is_idle() {
             state.is_active = true;
-            self.activator.mark_active(self);
+            self.activator.mark_active(Arc::<Self>::downgrade(self));
         }
         if state.queue.take_report_pending() {
             self.activator.request_report();
@@ -221,6 +214,71 @@ impl Gate {
                 }
                 Err(denial)
             }
+        }
+    }
+}
+
+impl ActiveGate for Gate {
+    fn poll_queue(self: Arc<Self>) {
+        self.change(|_, _| ());
+    }
+
+    fn report(&self, load_since: Option<Duration>) -> Option<(PoolId, PoolReport)> {
+        let State { queue, sampler, running, waiters, .. } = &mut *self.state.lock();
+        let report = queue.report(self.activator.now(), load_since)?;
+        Some((
+            self.id.clone(),
+            PoolReport { callers: sampler.report(load_since.is_some(), running, waiters), ..report },
+        ))
+    }
+
+    fn refresh_is_active(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_active = !state.queue.is_idle();
+        state.is_active
+    }
+}
+
+impl Permit {
+    fn new(gate: Arc<Gate>, slot: Slot, drain_signal: DrainSignal) -> Self {
+        Self { gate, slot: Some(slot), drain_signal }
+    }
+
+    /// Where and how the request runs.
+    pub fn slot(&self) -> &Slot {
+        self.slot.as_ref().expect(HAS_SLOT)
+    }
+
+    /// The signal to end the request early.
+    pub fn drain_signal(&self) -> DrainSignal {
+        self.drain_signal.clone()
+    }
+
+    /// Notes that the request has connected to its instance.
+    pub fn connected(&mut self) {
+        if let Some(slot) = self.slot.as_mut().filter(|slot| slot.is_half_open()) {
+            self.gate.connected(slot);
+        }
+    }
+
+    /// Counts the response's status towards the pool's error rate.
+    pub fn answered(&self, status: StatusCode) {
+        if !self.slot().ticket.options.passive {
+            self.gate.answered(status.is_server_error());
+        }
+    }
+
+    /// Sets aside the instance, which could not be reached, and waits for another slot.
+    pub async fn eject_and_requeue(mut self) -> Result<Self, Denial> {
+        let slot = self.slot.take().expect(HAS_SLOT);
+        self.gate.eject_and_requeue(slot).await
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if let Some(slot) = self.slot.take() {
+            self.gate.finish(slot);
         }
     }
 }

@@ -7,15 +7,17 @@
 mod activator;
 mod admission;
 mod caller_sampler;
+mod denial;
 mod deprecated;
+mod drain_signal;
 #[cfg(test)]
 mod fixtures;
 mod gate;
-mod permit;
 mod queue;
 
 pub use activator::Activator;
+pub use denial::{Denial, Transfer};
 pub use deprecated::*;
-pub use gate::Gate;
-pub use permit::{Denial, DrainSignal, Permit, Transfer};
+pub use drain_signal::DrainSignal;
+pub use gate::{Gate, Permit};
 pub use queue::{AdmitOptions, Arrival, Moment, Queue, Slot, Ticket};

@@ -2,6 +2,7 @@
 
 mod instances;
 mod meter;
+mod moment;
 mod pacer;
 #[cfg(test)]
 mod properties;
@@ -18,19 +19,11 @@ use tidegate_proto::{EndpointId, Hold, Load, Pool, PoolReport, PoolState, Protoc
 
 use self::instances::Instances;
 use self::meter::Meter;
+pub use self::moment::Moment;
 use self::pacer::Pacer;
 
 /// When a monitor is told to look at a broken pool again.
 const BROKEN_RETRY: Duration = Duration::from_secs(30);
-
-/// The time on the gateway's clock, and how long its slots are good for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Moment {
-    /// As in [`Report::clock`](tidegate_proto::Report). It never goes back.
-    pub clock: Duration,
-    /// As in the last [`Update`](tidegate_proto::Update).
-    pub slots_until: Option<Duration>,
-}
 
 /// A request's place in line. It keeps it if it has to come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

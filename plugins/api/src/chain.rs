@@ -12,9 +12,10 @@ use tidegate_proto::Unusable;
 use crate::backend::Backend;
 use crate::body::BodyFilter;
 use crate::decision::{Decision, Outcome, Reply};
-use crate::hooks::{Plugin, RequestState};
+use crate::hooks::Plugin;
 use crate::refusal::Refusal;
 use crate::reserved::ReservedHeaders;
+use crate::state::RequestState;
 use crate::{RequestHeader, ResponseHeader};
 
 /// A response that the gateway makes itself.

@@ -1,17 +1,12 @@
-//! The trait that plugins implement, and the state that they share during a request.
+//! The trait that plugins implement.
 
 use std::pin::Pin;
 
-use http::{Extensions, HeaderName, HeaderValue};
-
 use crate::body::BodyFilter;
 use crate::decision::{Decision, Outcome};
-use crate::origin::Origin;
 use crate::refusal::Refusal;
+use crate::state::{Context, Headers, RequestState};
 use crate::{RequestHeader, ResponseHeader};
-
-/// Headers, in order.
-pub type Headers = Vec<(HeaderName, HeaderValue)>;
 
 /// An access check that takes time. If it passes, it gives headers for the app, which replace the client's in every
 /// spelling.
@@ -66,42 +61,4 @@ pub trait Plugin: Send + Sync {
 
     /// Runs once when the request has ended in any way, even if an earlier plugin refused it.
     fn on_end(&self, _request: &RequestHeader, _outcome: &Outcome, _state: &mut RequestState) {}
-}
-
-/// What is known about one request beyond its head.
-#[derive(Clone, Debug, Default)]
-pub struct Context {
-    /// Where it came from.
-    pub origin: Origin,
-    /// Which entry of the rule's split serves it, once a plugin has chosen.
-    pub target: Option<usize>,
-    /// It must neither wake the app nor keep it awake.
-    pub passive: bool,
-    /// It gets the rule's waiting page in place of a long hold.
-    pub impatient: bool,
-    /// Requests with the same value go to the same instance while that has room.
-    pub affinity: Option<u32>,
-    /// The most bytes that its body may have.
-    pub body_limit: Option<u64>,
-    /// Headers that are added to the response.
-    pub reply_headers: Headers,
-}
-
-/// All that a request's plugins share. It starts afresh if the request is routed again.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RequestState {
-    /// What the gateway itself acts on.
-    pub context: Context,
-    /// Plugins' own values, one of each type.
-    pub extensions: Extensions,
-    /// Headers for the app that replace the client's in every spelling, such as the name of a signed-in user.
-    pub auth_headers: Headers,
-}
-
-impl RequestState {
-    /// The state of a request that no plugin has seen yet.
-    pub fn new(origin: Origin) -> Self {
-        Self { context: Context { origin, ..Context::default() }, ..Self::default() }
-    }
 }

@@ -21,6 +21,7 @@ mod refusal;
 mod registry;
 mod reserved;
 mod services;
+mod state;
 pub mod variables;
 mod weak_cache;
 
@@ -30,7 +31,7 @@ pub use body::BodyFilter;
 pub use config::ConfigError;
 pub use decision::{BoxFuture, Decision, Outcome, Reply};
 pub use head::{is_grpc, signs_in_connection};
-pub use hooks::{Check, Context, Headers, Plugin, RequestState};
+pub use hooks::{Check, Plugin};
 pub use http_client::{HttpClient, HttpError, HttpRequest};
 pub use origin::{Origin, authority, cookie, is_local, without_port};
 pub use pingora_http::{RequestHeader, ResponseHeader};
@@ -39,6 +40,7 @@ pub use refusal::{Refusal, Subject};
 pub use registry::{BuildError, Registration, Registry, UnknownType, ValidConfig};
 pub use reserved::ReservedHeaders;
 pub use services::{BackgroundTask, Services};
+pub use state::{Context, Headers, RequestState};
 pub use tidegate_proto::{Phase, PluginSpec};
 pub use weak_cache::WeakCache;
 

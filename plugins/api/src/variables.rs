@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{Origin, RequestHeader, authority, cookie, path, without_port};
+use crate::origin::{Origin, authority, cookie, without_port};
+use crate::{RequestHeader, path};
 
 /// The first variable in `text` that [`expand`] does not know.
 pub fn unknown(text: &str) -> Option<String> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidegate_proto::{Endpoint, EndpointId};
 
-use super::Moment;
+use super::moment::Moment;
 use super::ring::Ring;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(20);

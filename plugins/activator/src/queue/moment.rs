@@ -1,0 +1,12 @@
+//! The time as a queue is handed it.
+
+use std::time::Duration;
+
+/// The time on the gateway's clock, and how long its slots are good for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    /// As in [`Report::clock`](tidegate_proto::Report). It never goes back.
+    pub clock: Duration,
+    /// As in the last [`Update`](tidegate_proto::Update).
+    pub slots_until: Option<Duration>,
+}

@@ -1,0 +1,39 @@
+//! Finds every [`SharedText`] in a route.
+
+use crate::filter::Filter;
+use crate::forwarding::Forwarding;
+use crate::route::{Route, Rule};
+use crate::shared::SharedText;
+use crate::tls::Trust;
+
+/// Calls `visit` with every handle in the route.
+pub(crate) fn visit_route(route: &mut Route, visit: &mut impl FnMut(&mut SharedText)) {
+    for pem in route.pems.values_mut() {
+        visit(pem);
+    }
+    for rule in route.hosts.iter_mut().flat_map(|host| &mut host.rules) {
+        visit_rule(rule, visit);
+    }
+}
+
+fn visit_rule(rule: &mut Rule, visit: &mut impl FnMut(&mut SharedText)) {
+    for (_, branch) in &mut rule.branches {
+        visit_rule(branch, visit);
+    }
+    for filter in &mut rule.filters {
+        match filter {
+            Filter::PasswordFile { users, .. } => visit(users),
+            Filter::Mirror(mirror) => visit_forwarding(&mut mirror.forwarding, visit),
+            _ => {}
+        }
+    }
+    visit_forwarding(&mut rule.forwarding, visit);
+}
+
+fn visit_forwarding(forwarding: &mut Forwarding, visit: &mut impl FnMut(&mut SharedText)) {
+    if let Some(Trust::Bundles(bundles)) = forwarding.tls.as_mut().map(|tls| &mut tls.trust) {
+        for bundle in bundles {
+            visit(bundle);
+        }
+    }
+}
