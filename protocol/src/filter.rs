@@ -46,7 +46,7 @@ pub enum Filter {
     Mirror(Mirror),
     /// Admits by password, from a file that any number of rules may share.
     PasswordFile {
-        /// What a browser shows.
+        /// The realm of the challenge, which some browsers show.
         realm: String,
         /// A line of `name:hash` for each user.
         users: SharedText,
@@ -83,7 +83,7 @@ pub enum Unusable {
     Blocked,
     /// Its back end does not exist.
     NoBackend,
-    /// The same, or a filter that cannot be applied, where Gateway API asks for a 500.
+    /// Its back end does not exist or a filter cannot be applied, and Gateway API asks for a 500.
     Invalid,
 }
 
@@ -101,9 +101,9 @@ pub struct Sources {
 pub struct RateLimit {
     /// Rules with the same zone share their buckets.
     pub zone: String,
-    /// The time that one request takes to leak away.
+    /// The time between two requests at the steady rate.
     pub interval: Duration,
-    /// How many requests may come ahead of their time.
+    /// How many requests a client may be ahead of that rate.
     pub burst: u32,
     /// Clients that are not limited.
     pub exempt: Vec<IpNet>,
@@ -112,7 +112,7 @@ pub struct RateLimit {
 /// HTTP's Basic authentication.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BasicAuth {
-    /// What a browser shows.
+    /// The realm of the challenge, which some browsers show.
     pub realm: String,
     /// Names, and hashes as `htpasswd` writes them.
     pub users: Vec<(String, Private)>,
@@ -146,7 +146,7 @@ pub struct Cors {
     pub exposed: Vec<String>,
     /// Whether it may send cookies.
     pub credentials: bool,
-    /// For how many seconds a preflight holds.
+    /// For how many seconds a browser may cache the answer to a preflight.
     pub max_age: u32,
     /// An origin of `*` is answered with `*` even beside `credentials`, which browsers then refuse to send.
     pub literal_wildcard: bool,
@@ -214,7 +214,7 @@ pub struct StickyCookie {
 pub struct Mirror {
     /// Where they go.
     pub pool: PoolId,
-    /// How.
+    /// How they are sent there.
     pub forwarding: Forwarding,
     /// How many requests of each million are copied.
     pub per_million: u32,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::pool::Protocol;
 use crate::tls::BackendTls;
 
-/// Where a rule departs from what its pools say.
+/// What a rule overrides of its pools' settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Forwarding {
@@ -25,7 +25,7 @@ pub struct Forwarding {
     pub attempt_timeout: Option<Duration>,
     /// How long the app may be silent while nothing is being sent to it.
     pub read_timeout: Option<Duration>,
-    /// How long a request's body may stand still.
+    /// How long a request's body may make no progress.
     pub send_timeout: Option<Duration>,
     /// When the request is tried again.
     pub retry: Option<Retry>,

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 /// A table of the gateway, and the ports that lead to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Listener {
-    /// Reachable from outside, with and without TLS. A wildcard stands for one label, and only the closest
-    /// host is asked, since hosts have owners.
+    /// Reachable from outside, with and without TLS. A wildcard stands for one label, and only the rules of the
+    /// closest host are tried, so that one namespace's requests never reach another's wildcard.
     Public,
     /// The same, reachable only from inside the cluster.
     Internal,
@@ -20,11 +20,11 @@ pub enum Listener {
 pub struct OwnPort {
     /// The number that is bound.
     pub number: u16,
-    /// The number that clients dial.
+    /// The number that clients connect to.
     pub public: u16,
     /// Whether it speaks TLS.
     pub tls: bool,
-    /// Host names that divide it. A request belongs to the closest; see [`Match::section`](crate::Match::section).
+    /// The host names of the Gateway's listeners on this port. A request belongs to the closest; see [`Match::section`](crate::Match::section).
     pub sections: Vec<String>,
     /// It is not bound. [`Listener::Public`] passes it the requests for hosts that its own table does not name.
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! What the gateway says in the place of an app that is stopped, asleep or starting.
+//! What the gateway answers in the place of an app that is stopped, asleep or starting.
 
 use std::time::{Duration, SystemTime};
 

@@ -120,7 +120,7 @@ impl Pattern {
         })
     }
 
-    /// It has no size limit of its own, so it is built whenever the other engine was.
+    /// This engine is given no size limit, so that it can always be built for a pattern that the other accepted.
     fn for_long_texts(&self) -> Option<&meta::Regex> {
         let config = meta::Config::new().utf8_empty(false).nfa_size_limit(None);
         let config = config.dfa(false).onepass(false).hybrid_cache_capacity(MAX_CACHE_BYTES);
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn a_text_of_any_length_gets_the_same_verdict_and_groups() {
+    fn a_text_of_any_length_gets_the_same_match_and_groups() {
         let pattern = Pattern::new(r"(?i)^/files/(\w+)(/x)?/(.*)\.pdf$").unwrap();
         for length in (0..15).map(|power| 1 << power) {
             let name = "n".repeat(length);

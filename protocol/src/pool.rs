@@ -27,7 +27,8 @@ pub struct Pool {
     pub starting: u32,
     /// Requests wait for its slots at some gateway, so the end of each request is reported at once.
     pub contended: bool,
-    /// Why its last start failed, in one word, until one succeeds. It is not called asleep meanwhile.
+    /// Why its last start failed, in one word, until one succeeds. Meanwhile passive requests get that error, and are
+    /// not told that the app is asleep.
     pub broken: Option<String>,
 }
 

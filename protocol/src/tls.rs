@@ -27,8 +27,8 @@ pub struct Certificate {
     pub names: Vec<String>,
     /// Where it comes from.
     pub source: String,
-    /// The chain and the key as PEM, unless [`Route::pems`](crate::Route) has them. While neither does, the last
-    /// ones from the same source serve.
+    /// The chain and the key as PEM, unless [`Route::pems`](crate::Route) has them. While neither does, the
+    /// gateway keeps serving the last ones from the same source.
     pub pem: Option<(String, Private)>,
 }
 

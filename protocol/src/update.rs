@@ -48,7 +48,7 @@ pub struct GatewaySettings {
     pub max_held_total: u32,
     /// Whether each request is logged.
     pub access_log: bool,
-    /// How clients are met.
+    /// Settings of clients' connections and of responses.
     #[serde(default)]
     pub edge: EdgeSettings,
     /// Where traces go, if anywhere.
@@ -56,11 +56,11 @@ pub struct GatewaySettings {
     pub tracing: Option<Tracing>,
 }
 
-/// How clients are met.
+/// Settings of clients' connections and of responses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EdgeSettings {
-    /// The peers whose word on the client is taken.
+    /// The peers whose forwarding headers are believed.
     pub trusted_proxies: Vec<IpNet>,
     /// Whether those may start a connection with a PROXY protocol header.
     pub proxy_protocol: bool,
@@ -74,7 +74,7 @@ pub struct EdgeSettings {
     pub hsts_include_subdomains: bool,
     /// Whether text responses are compressed.
     pub compression: bool,
-    /// The port that redirects to HTTPS name; `None` is 443.
+    /// The port in the `Location` of a redirect to HTTPS; `None` is 443.
     pub https_port: Option<u16>,
 }
 

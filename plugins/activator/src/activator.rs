@@ -1,6 +1,6 @@
-//! What all gates share: the clock, the term of the slots, the overall bound, and the report.
+//! What all gates share: the clock, the slots' expiry, the limit on held requests, and the report to the scaler.
 //!
-//! A request that runs at once only reads from here.
+//! A request that gets a slot at once writes nothing here, so pools do not contend with each other.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 use crate::queue::Moment;
 
-/// A queue may grow to this many times the room that is left, so that one overloaded app leaves a
-/// tenth for others to wake with.
+/// A queue may grow to this many times the room that is left under the overall limit. One overloaded app can
+/// therefore take only nine tenths of the limit, and other apps can still hold the requests that wake them.
 const MAX_SHARE_RATIO: u32 = 9;
 const NO_EXPIRY: u64 = u64::MAX;
 
@@ -29,8 +29,8 @@ pub struct Activator {
     max_held: AtomicU32,
     /// The gates that are not idle, so that a report never visits the others.
     active: Mutex<Vec<Weak<dyn ActiveGate>>>,
-    /// Gates on their way into `active`. They list themselves under their own lock, which is taken
-    /// under that of `active`.
+    /// Gates that are yet to be moved into `active`. A gate marks itself while it holds its own lock, and a report
+    /// takes that lock while it holds `active`. Pushing to `active` directly could therefore deadlock.
     newly_active: Mutex<Vec<Weak<dyn ActiveGate>>>,
     report_pending: Notify,
 }
@@ -78,8 +78,10 @@ impl Activator {
         self.max_held.store(max_held, Relaxed);
     }
 
-    /// Runs `regrant`, which configures gates, and makes their slots good until `until`. At no moment
-    /// does an old grant have the new term, or a new grant the old one, where that is longer.
+    /// Runs `regrant`, which configures gates, and makes their slots valid until `until`.
+    ///
+    /// Requests are admitted meanwhile, and neither an old nor a new grant may be used past its own expiry. So the
+    /// earlier of the two expiries applies until `regrant` has returned.
     pub fn renew_slots(&self, until: Option<Duration>, regrant: impl FnOnce()) {
         let nanos = until.and_then(|until| until.as_nanos().try_into().ok()).unwrap_or(NO_EXPIRY);
         self.slots_until_nanos.fetch_min(nanos, Release);
@@ -110,7 +112,7 @@ impl Activator {
         self.newly_active.lock().push(gate);
     }
 
-    /// Takes room for one more request of a pool that holds `held_by_pool`.
+    /// Counts one more held request for a pool that holds `held_by_pool`, if the overall limit allows it.
     pub(crate) fn reserve(&self, held_by_pool: u32) -> bool {
         let max_held = self.max_held.load(Relaxed);
         let fits = |held: u32| held_by_pool < max_held.saturating_sub(held).saturating_mul(MAX_SHARE_RATIO);

@@ -10,7 +10,7 @@ use crate::queue::Ticket;
 /// The most running requests that are described at once.
 const MAX_DESCRIBED: usize = 16;
 
-/// Describes one request a second, so that the others cost nothing.
+/// Samples one request for each regular report, and the one that wakes the pool. The others cost nothing.
 #[derive(Debug, Default)]
 pub(crate) struct CallerSampler {
     recent: Option<Caller>,
@@ -20,7 +20,7 @@ pub(crate) struct CallerSampler {
 }
 
 impl CallerSampler {
-    /// Notes a request that is load. `wakes` says that it found the pool asleep.
+    /// Notes a request that counts as load. `wakes` says that it found the pool asleep.
     pub(crate) fn arrived(&mut self, ticket: Ticket, wakes: bool, describe: impl FnOnce() -> Caller) {
         let is_first = wakes && self.waking.is_none();
         if self.recent.is_some() && !is_first {
@@ -28,7 +28,8 @@ impl CallerSampler {
         }
         let caller = describe();
         if is_first {
-            (self.waking, self.first_answer) = (Some(caller.clone()), None);
+            self.waking = Some(caller.clone());
+            self.first_answer = None;
         }
         if self.described.len() < MAX_DESCRIBED {
             self.described.insert(ticket, caller.clone());
@@ -37,8 +38,8 @@ impl CallerSampler {
     }
 
     pub(crate) fn answered(&mut self, clock: impl FnOnce() -> Duration) {
-        if self.waking.is_some() {
-            self.first_answer.get_or_insert_with(clock);
+        if self.waking.is_some() && self.first_answer.is_none() {
+            self.first_answer = Some(clock());
         }
     }
 
@@ -55,7 +56,8 @@ impl CallerSampler {
             let oldest = running.keys().find(|ticket| !ticket.options.passive);
             callers.oldest_since = oldest.map(|ticket| ticket.arrived);
             callers.oldest = oldest.and_then(|ticket| self.described.get(ticket).cloned());
-            (callers.recent, callers.first_answer) = (self.recent.take(), self.first_answer.take());
+            callers.recent = self.recent.take();
+            callers.first_answer = self.first_answer.take();
             if callers.first_answer.is_some() || running.is_empty() && held.is_empty() {
                 self.waking = None;
             }

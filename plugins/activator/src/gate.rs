@@ -1,4 +1,4 @@
-//! A queue that requests can await.
+//! One pool's queue behind a lock, so that requests can await it, and the permits that it gives out.
 
 #[cfg(test)]
 mod tests;
@@ -21,7 +21,7 @@ use crate::queue::{AdmitOptions, Arrival, Moment, Queue, Slot, Ticket};
 
 const HAS_SLOT: &str = "a permit has its slot until it is consumed";
 
-/// The way into one pool.
+/// Admits requests to one pool.
 #[derive(Debug)]
 pub struct Gate {
     id: PoolId,
@@ -43,8 +43,9 @@ struct State {
     queue: Queue,
     waiters: BTreeMap<Ticket, oneshot::Sender<Wakeup>>,
     running: BTreeMap<Ticket, (EndpointId, DrainSignal)>,
-    /// How many held requests the activator has on this gate's account.
+    /// How many of this gate's held requests the activator's total includes.
     counted: u32,
+    /// Whether the activator has this gate among those that it asks for reports.
     is_active: bool,
     sampler: CallerSampler,
     /// When the timer task wakes, while there is one.
@@ -54,7 +55,7 @@ struct State {
 #[derive(Debug)]
 enum Wakeup {
     Run(Slot, DrainSignal),
-    /// With the end of the turn of the request before it, if both are moving.
+    /// If the request is to be routed again, the receiver closes once the request ahead of it has been.
     Denied(Denial, Option<oneshot::Receiver<()>>),
 }
 
@@ -81,8 +82,11 @@ impl Gate {
         self.change(|state, _| {
             state.queue.configure(pool);
             for expired in pool.iter().flat_map(|pool| &pool.endpoints).filter(|endpoint| endpoint.expired) {
-                let requests = state.running.values().filter(|(endpoint, _)| *endpoint == expired.id);
-                requests.for_each(|(_, drain_signal)| drain_signal.signal());
+                for (endpoint, drain_signal) in state.running.values() {
+                    if *endpoint == expired.id {
+                        drain_signal.signal();
+                    }
+                }
             }
         });
     }
@@ -92,8 +96,8 @@ impl Gate {
         self.change(|state, _| state.queue.set_routed(routed));
     }
 
-    /// Takes a slot, or a place in the queue, which the future waits in and gives up when it is dropped.
-    /// `describe` is called if the request is taken as a sample.
+    /// Returns a permit if a slot is free, and otherwise a future that waits in the queue. Dropping the future takes
+    /// the request out of the queue. `describe` is called if the request is sampled.
     #[expect(clippy::result_large_err, reason = "it is a future, which the caller boxes as it awaits it")]
     pub fn admit(
         self: &Arc<Self>,
@@ -117,6 +121,7 @@ impl Gate {
             }
             outcome
         });
+        // This request now has its place, so the one that was behind it in the old queue may follow.
         drop(transfer);
         match outcome {
             Ok((drain_signal, slot)) => Ok(Permit::new(self.clone(), slot, drain_signal)),
@@ -158,7 +163,8 @@ impl Gate {
         self.change(|state, now| state.finish(now, slot));
     }
 
-    /// Gives the queue one input, and carries out all that follows from it.
+    /// Applies one input to the queue. Then it wakes the waiters that are done, updates the activator, and sets the
+    /// timer.
     fn change<T>(self: &Arc<Self>, input: impl FnOnce(&mut State, Moment) -> T) -> T {
         let state = &mut *self.state.lock();
         let now = self.activator.now();
@@ -176,24 +182,27 @@ impl Gate {
         if let Some(due) = state.queue.next_timer(now)
             && state.timer.is_none_or(|timer| due < timer)
         {
-            match state.timer.replace(due) {
-                Some(_) => self.timer_moved.notify_one(),
-                None => drop(tokio::spawn(self.clone().run_timer(due))),
+            let has_task = state.timer.is_some();
+            state.timer = Some(due);
+            if has_task {
+                self.timer_moved.notify_one();
+            } else {
+                tokio::spawn(self.clone().run_timer(due));
             }
         }
         output
     }
 
-    /// Settles the queue whenever its timer is due, until it has none.
+    /// Polls the queue whenever its timer is due, until it has none.
     async fn run_timer(self: Arc<Self>, mut due: Duration) {
         loop {
             tokio::select! {
                 () = self.activator.sleep_until(due) => {}
                 () = self.timer_moved.notified() => {}
             }
-            let settled_at = self.change(|_, now| now);
+            let polled_at = self.change(|_, now| now);
             let mut state = self.state.lock();
-            state.timer = state.queue.next_timer(settled_at);
+            state.timer = state.queue.next_timer(polled_at);
             let Some(next) = state.timer else { return };
             due = next;
         }
@@ -268,7 +277,7 @@ impl Permit {
         }
     }
 
-    /// Sets aside the instance, which could not be reached, and waits for another slot.
+    /// Ejects the instance, which could not be reached, and waits for another slot.
     pub async fn eject_and_requeue(mut self) -> Result<Self, Denial> {
         let slot = self.slot.take().expect(HAS_SLOT);
         self.gate.eject_and_requeue(slot).await
@@ -299,7 +308,8 @@ impl State {
                 }
                 Err(refused) => Wakeup::Denied(refused, None),
             };
-            // A waiter takes its sender out, under the gate's lock, before it stops listening.
+            // A waiter removes its sender under the gate's lock before it drops the receiver. So the send cannot
+            // fail, and no slot is lost with it.
             if let Some(waiter) = self.waiters.remove(&ticket) {
                 waiter.send(wakeup).ok();
             }

@@ -22,10 +22,10 @@ use self::meter::Meter;
 pub use self::moment::Moment;
 use self::pacer::Pacer;
 
-/// When a monitor is told to look at a broken pool again.
+/// The `Retry-After` of a passive request to a pool whose last start failed.
 const BROKEN_RETRY: Duration = Duration::from_secs(30);
 
-/// A request's place in line. It keeps it if it has to come back.
+/// A request's place in the queue. A request that is held again keeps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
     pub(crate) arrived: Duration,
@@ -58,7 +58,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// Whether the instance had been set aside, and this request is to find out if it is back.
+    /// Whether the instance was ejected, and this request tests whether it has recovered.
     pub fn is_half_open(&self) -> bool {
         self.half_open
     }
@@ -69,7 +69,7 @@ impl Slot {
 pub enum Arrival {
     /// It runs at once.
     Run(Slot),
-    /// It waits, until [`Queue::poll`] gives its verdict.
+    /// It waits, until [`Queue::poll`] gives it a slot or a refusal.
     Held(Ticket),
     /// It is answered at once.
     Refused(Refusal),
@@ -78,7 +78,7 @@ pub enum Arrival {
 /// The requests of one pool at one gateway.
 ///
 /// After each input, and when the time reaches [`next_timer`](Self::next_timer), call
-/// [`poll`](Self::poll) until it gives nothing; then see whether there is [news](Self::take_report_pending).
+/// [`poll`](Self::poll) until it gives nothing; then check [`take_report_pending`](Self::take_report_pending).
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
     /// `None` before the pool is known and after it is removed.
@@ -132,7 +132,7 @@ impl Queue {
     }
 
     /// Says whether any rule gives the pool weight. While none does, as when the pool is removed,
-    /// held and new requests get [`Refusal::NO_BACKEND`], the cue to route them again.
+    /// held and new requests get [`Refusal::NO_BACKEND`], which tells the gate to have them routed again.
     pub fn set_routed(&mut self, routed: bool) {
         self.unrouted = !routed;
     }
@@ -181,14 +181,14 @@ impl Queue {
         }
     }
 
-    /// Notes that a request has connected, which returns an instance that was set aside to service.
+    /// Notes that a request has connected, which returns an ejected instance to service.
     pub fn connected(&mut self, slot: &mut Slot) {
         if std::mem::take(&mut slot.half_open) {
             self.instances.restore(&slot.endpoint);
         }
     }
 
-    /// Sets aside an instance that a request could not connect to. The request is held again in its
+    /// Ejects an instance that a request could not connect to. The request is held again in its
     /// old place, even if the queue is full.
     pub fn unreachable(&mut self, now: Moment, slot: Slot) -> Ticket {
         self.instances.eject(&slot.endpoint, slot.half_open, now.clock);
@@ -208,10 +208,10 @@ impl Queue {
         self.exit(now, slot.ticket);
     }
 
-    /// The verdict on the oldest held request, if it need wait no longer.
+    /// The slot or refusal of the oldest held request, if it need wait no longer.
     pub fn poll(&mut self, now: Moment) -> Option<(Ticket, Result<Slot, Refusal>)> {
         let ticket = *self.waiters.first()?;
-        let verdict = match self.serving(ticket.options.passive) {
+        let outcome = match self.serving(ticket.options.passive) {
             Err(refusal) => Err(refusal),
             Ok(config) if now.clock >= ticket.arrived.saturating_add(config.hold.timeout) => {
                 Err(Refusal::HOLD_TIMEOUT)
@@ -222,10 +222,10 @@ impl Queue {
             }
         };
         self.unhold(ticket);
-        if verdict.is_err() {
+        if outcome.is_err() {
             self.exit(now, ticket);
         }
-        Some((ticket, verdict))
+        Some((ticket, outcome))
     }
 
     /// When time alone may next change what [`poll`](Self::poll) says.
@@ -249,7 +249,10 @@ impl Queue {
         let report = PoolReport {
             load: load_since.map_or_else(Load::default, |since| self.meter.take(now.clock, since)),
             held: self.waiters.len() as u32,
-            oldest_held: self.waiters.first().map_or(Duration::ZERO, |t| now.clock.saturating_sub(t.arrived)),
+            oldest_held: self
+                .waiters
+                .first()
+                .map_or(Duration::ZERO, |oldest| now.clock.saturating_sub(oldest.arrived)),
             running: busy.map(|instance| (instance.endpoint.id.clone(), instance.running)).collect(),
             passive_held: self.passive_held,
             passive_running: self.passive - self.passive_held,
@@ -331,7 +334,8 @@ impl Queue {
 
     fn vacate(&mut self, slot: &Slot) {
         self.report_pending |= self.instances.vacate(&slot.endpoint, slot.half_open);
-        // Even if one of our own waiters takes the slot: another gateway's may now be the oldest.
+        // The scaler must hear of a contended slot even if a request of this gateway takes it, because the oldest
+        // held request may now be another gateway's.
         self.report_pending |= self.config.as_ref().is_some_and(|config| config.contended);
     }
 

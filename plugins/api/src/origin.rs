@@ -6,14 +6,14 @@ use http::header::{COOKIE, HOST};
 
 use crate::RequestHeader;
 
-/// The client's side of a request, as far as trusted proxies tell of it.
+/// The client's side of a request, as the connection or a trusted proxy reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     /// The client's address.
     pub client: Option<IpAddr>,
     /// Whether it used TLS.
     pub secure: bool,
-    /// The port of the Gateway listener that it dialled.
+    /// The port of the Gateway listener that it connected to.
     pub port: Option<u16>,
     /// The port at which it would find TLS, where that is not 443.
     pub https_port: Option<u16>,
@@ -26,7 +26,7 @@ impl Origin {
     }
 }
 
-/// The host and port as the client wrote them. Pingora has checked that the two sources agree.
+/// The host and port as the client wrote them. Pingora has checked that the target and `Host` agree.
 pub fn authority(request: &RequestHeader) -> Option<&str> {
     match request.uri.authority() {
         Some(authority) => Some(authority.as_str()),
@@ -45,7 +45,7 @@ pub fn without_port(authority: &str) -> (&str, &str) {
 /// The value of the first cookie with this name.
 pub fn cookie<'a>(request: &'a RequestHeader, name: &str) -> Option<&'a [u8]> {
     let pairs =
-        request.headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&it| it == b';'));
+        request.headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     pairs.map(<[u8]>::trim_ascii).find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 

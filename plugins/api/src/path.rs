@@ -1,7 +1,7 @@
 //! Paths as rules see them.
 //!
-//! Apps differ in what they decode and resolve. So rules see the plainest form that any app could make of a
-//! path, and no dot segment is left for an app to resolve in another way.
+//! Apps differ in what they decode and resolve. So rules see a path fully decoded, and its dot
+//! segments are resolved before it is forwarded, so that no app can resolve them differently.
 
 use std::borrow::Cow;
 
@@ -38,7 +38,10 @@ pub fn resolve(raw: &str) -> Result<Option<String>, Ambiguous> {
             if decoded == ".." {
                 while kept.pop() == Some("") {}
             }
-            kept.extend(segments.peek().is_none().then_some(""));
+            // A dot segment at the end leaves a trailing slash.
+            if segments.peek().is_none() {
+                kept.push("");
+            }
         } else if decoded.contains('\0') || hides_dots(&decoded) {
             return Err(Ambiguous);
         } else {

@@ -16,9 +16,9 @@ pub struct Refusal {
     pub reason: &'static str,
     /// A sentence for people.
     pub message: Cow<'static, str>,
-    /// When another try is worth while.
+    /// When another try is worthwhile.
     pub retry_after: Option<Duration>,
-    /// The app that it speaks for, where the owner may have a page for it.
+    /// The app that it is about, if its owner may have a page for this refusal.
     pub subject: Option<Arc<Subject>>,
     /// Further headers of the answer.
     pub headers: Vec<(HeaderName, HeaderValue)>,
@@ -96,7 +96,7 @@ impl Refusal {
 
     /// The rule's time for the whole request ran out.
     pub const ROUTE_TIMEOUT: Self = Self::timeout("RouteTimeout", "The request did not finish in time.");
-    /// The rule's time for one attempt ran out, or its time for a silence.
+    /// The rule's timeout for one attempt ran out, or its read or send timeout.
     pub const BACKEND_TIMEOUT: Self = Self::timeout("BackendTimeout", "The app took too long.");
 
     /// A refusal with a fixed message.
@@ -130,7 +130,8 @@ impl Refusal {
         self
     }
 
-    /// Sends the client to `location`. One that no header can carry was made from a malformed request.
+    /// Sends the client to `location`. If that cannot be a header's value, the request that it was made from is
+    /// malformed, and gets a 400.
     pub fn redirect(status: StatusCode, location: &str) -> Self {
         let moved = Self::new(status, "Redirect", "See the Location header.");
         location.parse().map_or(Self::BAD_REQUEST, |location| moved.with(http::header::LOCATION, location))
@@ -143,7 +144,7 @@ impl Refusal {
         Self::unavailable(Self::STOPPED, "").about(Subject { name, reopens, page }, state)
     }
 
-    /// The app is on its way, and a browser should ask again.
+    /// The app is starting, and a browser should ask again.
     pub fn starting(name: String, page: Option<PageId>) -> Self {
         Self::unavailable(Self::STARTING, "")
             .retry_in(1)

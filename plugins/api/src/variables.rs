@@ -12,8 +12,8 @@ pub fn unknown(text: &str) -> Option<String> {
     let request = RequestHeader::build_no_case("GET", b"/", None).ok()?;
     let mut first = None;
     substitute(text, |name| {
-        if value(name, &request, &Origin::default()).is_none() {
-            first.get_or_insert_with(|| name.to_owned());
+        if first.is_none() && value(name, &request, &Origin::default()).is_none() {
+            first = Some(name.to_owned());
         }
         Cow::Borrowed("")
     });
@@ -35,7 +35,8 @@ fn substitute<'v>(text: &str, mut value: impl FnMut(&str) -> Cow<'v, str>) -> St
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let braced = piece.strip_prefix('{').and_then(|rest| rest.split_once('}'));
-        let end = piece.find(|it: char| !it.is_ascii_alphanumeric() && it != '_').unwrap_or(piece.len());
+        let end =
+            piece.find(|next: char| !next.is_ascii_alphanumeric() && next != '_').unwrap_or(piece.len());
         let (name, rest) = braced.unwrap_or_else(|| piece.split_at(end));
         result.push_str(&value(name));
         result.push_str(rest);
@@ -44,7 +45,7 @@ fn substitute<'v>(text: &str, mut value: impl FnMut(&str) -> Cow<'v, str>) -> St
 }
 
 fn value<'r>(name: &str, request: &'r RequestHeader, origin: &Origin) -> Option<Cow<'r, str>> {
-    let target = || request.uri.path_and_query().map_or("/", |it| it.as_str());
+    let target = || request.uri.path_and_query().map_or("/", |target| target.as_str());
     let query = request.uri.query().unwrap_or_default();
     let text = |bytes: Option<&'r [u8]>| String::from_utf8_lossy(bytes.unwrap_or_default());
     Some(match name {
@@ -58,10 +59,12 @@ fn value<'r>(name: &str, request: &'r RequestHeader, origin: &Origin) -> Option<
         "is_args" => if query.is_empty() { "" } else { "?" }.into(),
         "request_method" => request.method.as_str().into(),
         "remote_addr" | "binary_remote_addr" => {
-            origin.client.map(|it| it.to_string()).unwrap_or_default().into()
+            origin.client.map(|client| client.to_string()).unwrap_or_default().into()
         }
         _ => match name.split_once('_')? {
-            ("http", header) => text(request.headers.get(header.replace('_', "-")).map(|it| it.as_bytes())),
+            ("http", header) => {
+                text(request.headers.get(header.replace('_', "-")).map(|value| value.as_bytes()))
+            }
             ("cookie", name) => text(cookie(request, name)),
             ("arg", name) => query
                 .split('&')

@@ -13,7 +13,7 @@ use tidegate_proto::Page;
 use crate::format::Format;
 use crate::render::Renderer;
 
-/// Where the URL has a fragment, `Refresh` only scrolls to it.
+/// If the URL has a fragment, `Refresh` only scrolls to it and does not reload the page. This script does.
 const RELOAD: &str =
     "<script>if (location.href.includes('#')) setTimeout(() => location.reload(), 1000)</script>\n";
 
@@ -27,7 +27,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Words `refusal` for the caller that sent `request`, with the owner's `page` as far as it goes.
+    /// Renders `refusal` for the caller that sent `request`. Whatever the owner's `page` lacks is the built-in one's.
     pub fn new(refusal: &Refusal, request: &RequestHeader, page: Option<&Page>) -> Self {
         let format = Format::negotiate(&request.headers);
         let is_waiting = refusal.reason == Refusal::STARTING;
@@ -35,7 +35,7 @@ impl Answer {
             page.and_then(|page| StatusCode::from_u16(page.status?).ok()).filter(|_| !is_waiting);
         let status = own_status.unwrap_or(match request.method {
             Method::GET | Method::HEAD => refusal.status,
-            // A success would pass off a write that was dropped as done.
+            // The write never reached the app, so it must not be answered with a success.
             _ if *refusal == Refusal::ASLEEP => StatusCode::SERVICE_UNAVAILABLE,
             _ => refusal.status,
         });
@@ -51,7 +51,7 @@ impl Answer {
         } else {
             head.status = status;
             head.headers.extend(page.iter().flat_map(|page| &page.headers).filter_map(header));
-            name_reason(&mut head.headers, refusal);
+            set_reason(&mut head.headers, refusal);
         }
         let headers = &mut head.headers;
         headers.extend(refusal.headers.iter().cloned());
@@ -64,7 +64,7 @@ impl Answer {
             headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         }
         if is_waiting {
-            // It needs no help from the owner's page, and keeps the path and query.
+            // The header works with any owner's page, and keeps the path and the query.
             headers.insert(REFRESH, HeaderValue::from_static("1"));
         }
         if let Some(seconds) = renderer.retry_seconds() {
@@ -100,11 +100,11 @@ pub fn grpc_trailers(refusal: &Refusal) -> HeaderMap {
     if let Ok(message) = refusal.message.bytes().map(encode).collect::<String>().parse() {
         trailers.insert("grpc-message", message);
     }
-    name_reason(&mut trailers, refusal);
+    set_reason(&mut trailers, refusal);
     trailers
 }
 
-fn name_reason(headers: &mut HeaderMap, refusal: &Refusal) {
+fn set_reason(headers: &mut HeaderMap, refusal: &Refusal) {
     if let Ok(reason) = refusal.reason.parse() {
         headers.insert("tidegate-reason", reason);
     }

@@ -1,4 +1,4 @@
-//! Which form of answer a caller wants.
+//! Content negotiation: which format of answer a caller wants.
 
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -22,16 +22,18 @@ impl Format {
         }
     }
 
-    /// The best-liked type that `Accept` names. Failing that, a caller that sent JSON gets JSON.
+    /// The type with the highest quality that `Accept` names. Failing that, a caller that sent JSON gets JSON.
     pub(crate) fn negotiate(request: &HeaderMap) -> Self {
         if is_grpc(request) {
             return Self::Grpc;
         }
         let lines = request.get_all(ACCEPT).into_iter().filter_map(|line| line.to_str().ok());
         let named = lines.flat_map(|line| line.split(',')).filter_map(Self::with_quality);
-        let best = named.reduce(|best, next| if next.1 > best.1 { next } else { best });
+        let best = named
+            .reduce(|best @ (_, highest), next @ (_, quality)| if quality > highest { next } else { best });
         let sent = || Self::with_quality(request.get(CONTENT_TYPE)?.to_str().ok()?);
-        best.or_else(|| sent().filter(|(format, _)| *format == Self::Json)).map_or(Self::Text, |best| best.0)
+        best.or_else(|| sent().filter(|(format, _)| *format == Self::Json))
+            .map_or(Self::Text, |(format, _)| format)
     }
 
     fn with_quality(media_range: &str) -> Option<(Self, f32)> {
@@ -53,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn callers_get_the_form_that_they_like_best() {
+    fn callers_get_the_format_that_they_prefer() {
         for (accept, content_type, expected) in [
             ("text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8", "", Format::Html),
             ("application/json, text/plain, */*", "", Format::Json),

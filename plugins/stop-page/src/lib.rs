@@ -1,5 +1,5 @@
-//! Refuses the requests of a stopped app, sorts those of a sleeping one, and words every refusal in a form that
-//! its caller accepts.
+//! Refuses the requests of a stopped app, decides which requests may wake a sleeping one, and renders every refusal
+//! in a format that its caller accepts.
 
 mod answer;
 mod deprecated;

@@ -1,4 +1,4 @@
-//! The words and variables of one answer.
+//! Renders the body of one answer, and the variables of its page.
 
 use std::time::SystemTime;
 
@@ -34,7 +34,8 @@ impl Renderer<'_> {
     }
 
     pub fn retry_seconds(&self) -> Option<u64> {
-        let until_open = self.reopens().map(|it| it.at.duration_since(self.now).unwrap_or_default());
+        let until_open =
+            self.reopens().map(|reopens| reopens.at.duration_since(self.now).unwrap_or_default());
         until_open.or(self.refusal.retry_after).map(|wait| (wait.as_secs_f64().ceil() as u64).max(1))
     }
 
@@ -50,7 +51,7 @@ impl Renderer<'_> {
             "reason" => Some(refusal.reason.into()),
             "message" => Some(refusal.message.to_string()),
             "advice" => self.advice(),
-            "reopens" => self.reopens().map(|it| it.text.clone()),
+            "reopens" => self.reopens().map(|reopens| reopens.text.clone()),
             "reopens-at" => self.reopens_at(),
             "retry-after" => self.retry_seconds().map(|seconds| seconds.to_string()),
             _ => return None,
@@ -73,7 +74,7 @@ impl Renderer<'_> {
         let message = &self.refusal.message;
         match self.reopens().and(self.advice()) {
             Some(advice) => format!("{message} {advice}\n"),
-            // A comment, to a Prometheus scrape as to a reader of robots.txt.
+            // This has the status 200, so it must parse. Both Prometheus and robots.txt take `#` for a comment.
             None if *self.refusal == Refusal::ASLEEP => format!("# {message}\n"),
             None => format!("{message}\n"),
         }

@@ -1,4 +1,4 @@
-//! The plugin that tells monitors, which must not wake an app, from browsers, which should not stare at nothing.
+//! The plugin that marks monitors' requests, which must not wake an app, and browsers', which get a waiting page.
 
 use http::Method;
 use http::header::{UPGRADE, UPGRADE_INSECURE_REQUESTS, USER_AGENT};
@@ -16,11 +16,11 @@ pub struct WakePolicy {
 }
 
 impl WakePolicy {
-    /// The rule's terms of sleep, if it has any.
+    /// The rule's policy, if it has no-wake patterns or a waiting page.
     pub fn for_rule(rule: &Rule) -> Option<Self> {
         let Sleep { no_wake, waiting, .. } = rule.sleep.as_ref()?;
         let user_agents =
-            no_wake.user_agents.iter().map(|it| format!("*{}*", it.to_ascii_lowercase())).collect();
+            no_wake.user_agents.iter().map(|agent| format!("*{}*", agent.to_ascii_lowercase())).collect();
         let no_wake = NoWake { paths: no_wake.paths.clone(), user_agents };
         Some(Self { no_wake, has_waiting_page: waiting.is_some() })
     }
@@ -47,7 +47,7 @@ fn is_navigation(request: &RequestHeader) -> bool {
     let headers = &request.headers;
     let navigates = match headers.get("sec-fetch-mode") {
         Some(mode) => mode == "navigate",
-        // Browsers keep `Sec-Fetch-Mode` for HTTPS, but send this one with navigations alone.
+        // Browsers keep `Sec-Fetch-Mode` for HTTPS, but send this header with every navigation and nothing else.
         None => headers.contains_key(UPGRADE_INSECURE_REQUESTS),
     };
     navigates
@@ -57,13 +57,13 @@ fn is_navigation(request: &RequestHeader) -> bool {
         && !headers.contains_key("sec-purpose")
 }
 
-/// In one pass, whatever the pattern.
+/// Matches a pattern in which `*` stands for any text. It never backtracks, so no pattern can make it slow.
 fn matches(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
     between
-        .and_then(|text| middle.split('*').try_fold(text, |text, it| Some(text.split_once(it)?.1)))
+        .and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)))
         .is_some()
 }
 

@@ -1,4 +1,4 @@
-//! Exact weights without a lock.
+//! A weighted round robin that is exact and takes no lock.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,12 +7,12 @@ use tidegate_proto::Rule;
 
 /// Chooses a target for each request.
 ///
-/// The targets own arcs of a circle as long as their weights. Requests step round it by a stride
-/// that shares no factor with its length, so one lap visits every place exactly once. A stride near
-/// the golden section also spreads each target's turns evenly over the lap.
+/// Each target owns a range of the positions `0..length`, as long as its weight. Request `n` takes the position
+/// `n * stride % length`. The stride is coprime with the length, so any `length` requests in a row take each position
+/// exactly once. It is also near the golden section of the length, which spreads each target's turns evenly.
 #[derive(Debug)]
 pub struct Split {
-    arc_ends: Vec<u64>,
+    range_ends: Vec<u64>,
     length: u64,
     stride: u64,
     requests: AtomicU64,
@@ -28,26 +28,26 @@ impl Split {
     pub fn new(weights: &[u32]) -> Option<Self> {
         let unit = weights.iter().fold(0, |unit, &weight| gcd(unit, weight.into()));
         let mut length = 0;
-        let mut arc_ends = Vec::with_capacity(weights.len());
+        let mut range_ends = Vec::with_capacity(weights.len());
         for &weight in weights {
             length += u64::from(weight).checked_div(unit)?;
-            arc_ends.push(length);
+            range_ends.push(length);
         }
         let golden = (length as f64 * 0.618_034).round() as u64;
         let stride = (golden..=length).find(|&stride| gcd(stride, length) == 1)?;
-        Some(Self { arc_ends, length, stride, requests: AtomicU64::new(0) })
+        Some(Self { range_ends, length, stride, requests: AtomicU64::new(0) })
     }
 
-    /// The position of the weight whose turn it is.
+    /// The index of the weight whose turn it is.
     pub fn next(&self) -> usize {
-        // With a single target, spare the threads a shared write.
+        // With a single target the counter is not needed, and threads would contend for it.
         self.at(if self.length == 1 { 0 } else { self.requests.fetch_add(1, Ordering::Relaxed) })
     }
 
-    /// The position of the weight that has this turn.
+    /// The index of the weight that has this turn.
     pub fn at(&self, turn: u64) -> usize {
-        let place = u128::from(turn) * u128::from(self.stride) % u128::from(self.length);
-        self.arc_ends.partition_point(|&end| u128::from(end) <= place)
+        let position = u128::from(turn) * u128::from(self.stride) % u128::from(self.length);
+        self.range_ends.partition_point(|&end| u128::from(end) <= position)
     }
 }
 
@@ -70,8 +70,10 @@ mod tests {
     use super::*;
 
     fn count(split: &Split, requests: u32) -> Vec<u32> {
-        let mut counts = vec![0; split.arc_ends.len()];
-        (0..requests).for_each(|_| counts[split.next()] += 1);
+        let mut counts = vec![0; split.range_ends.len()];
+        for _ in 0..requests {
+            counts[split.next()] += 1;
+        }
         counts
     }
 

@@ -15,7 +15,7 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 pub(super) struct Instances {
     all: Vec<Instance>,
     turns: u64,
-    /// Made when a request first asks for it.
+    /// Built at the first request that has an affinity key.
     ring: Option<Ring>,
 }
 
@@ -28,21 +28,27 @@ pub(super) struct Instance {
     ejection: Option<Ejection>,
 }
 
-/// An instance that could not be reached gets one request at a time, after a wait, until one connects.
+/// An instance that could not be reached. After a back-off it gets one request at a time, until one connects.
 #[derive(Clone, Copy, Debug)]
 struct Ejection {
     back_off: Duration,
     until: Duration,
+    /// A request is testing the instance now.
     half_open: bool,
 }
 
 impl Instances {
     pub(super) fn replace(&mut self, endpoints: &[Endpoint]) {
         self.ring = None;
-        self.all.iter_mut().for_each(|instance| instance.listed = false);
+        for instance in &mut self.all {
+            instance.listed = false;
+        }
         for endpoint in endpoints.iter().cloned() {
             match self.position(&endpoint.id) {
-                Ok(at) => (self.all[at].endpoint, self.all[at].listed) = (endpoint, true),
+                Ok(at) => {
+                    self.all[at].endpoint = endpoint;
+                    self.all[at].listed = true;
+                }
                 Err(at) => {
                     self.all.insert(
                         at,
@@ -58,8 +64,10 @@ impl Instances {
         self.all.iter()
     }
 
-    /// Starts a request on the instance of its `affinity`, or else on the least-loaded one with room; equals
-    /// take turns. `share` stands in for a limit where there is none. Also says whether the request is a trial.
+    /// Starts a request on the instance of its `affinity`, or else on the least-loaded one with room; equally
+    /// loaded ones take turns. `share` limits an instance that has no limit of its own.
+    ///
+    /// Also returns whether the request tests an ejected instance.
     pub(super) fn occupy(
         &mut self,
         now: Moment,
@@ -89,11 +97,12 @@ impl Instances {
         Some((&chosen.endpoint, chosen.ejection.is_some()))
     }
 
-    /// Ends a request. Returns whether the scaler is waiting for this instance to have fewer.
+    /// Ends a request. Returns whether the scaler is waiting for this instance to have fewer requests.
     pub(super) fn vacate(&mut self, id: &EndpointId, half_open: bool) -> bool {
         let Ok(at) = self.position(id) else { return false };
         let instance = &mut self.all[at];
-        let awaited = !instance.in_service() || instance.endpoint.slots.is_some_and(|n| instance.running > n);
+        let awaited =
+            !instance.in_service() || instance.endpoint.slots.is_some_and(|slots| instance.running > slots);
         instance.running -= 1;
         if half_open && let Some(ejection) = &mut instance.ejection {
             ejection.half_open = false;
@@ -104,7 +113,8 @@ impl Instances {
         awaited
     }
 
-    /// Only a trial lengthens the wait: requests that failed together are one piece of evidence.
+    /// Only a failed half-open request lengthens the back-off. Requests that were in flight together all fail for
+    /// the same reason, and must count as one failure.
     pub(super) fn eject(&mut self, id: &EndpointId, half_open: bool, now: Duration) {
         let Ok(at) = self.position(id) else { return };
         let back_off = match self.all[at].ejection {
@@ -121,7 +131,7 @@ impl Instances {
         }
     }
 
-    /// When the next instance that was set aside may be tried again.
+    /// When the next instance that was ejected may be tried again.
     pub(super) fn next_half_open(&self, now: Duration) -> Option<Duration> {
         self.all
             .iter()

@@ -8,7 +8,7 @@ use tidegate_proto::Load;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Meter {
     present: u32,
-    /// Everything but the concurrency.
+    /// The counters of the load. Its concurrency is computed when it is taken.
     counts: Load,
     request_nanos: u128,
     summed_to: Duration,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The time on the gateway's clock, and how long its slots are good for.
+/// The time on the gateway's clock, and until when its slots are valid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {
     /// As in [`Report::clock`](tidegate_proto::Report). It never goes back.

@@ -12,7 +12,7 @@ const PACING_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pacer {
     began: Duration,
-    /// The peak, so that shares do not shrink as a quick app works the backlog off.
+    /// The highest demand so far. With the present demand, shares would shrink as a quick app cleared the backlog.
     demand: u32,
 }
 

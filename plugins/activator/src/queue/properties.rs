@@ -31,7 +31,7 @@ struct Model {
     pool: Option<Pool>,
     held: Vec<Ticket>,
     running: Vec<Slot>,
-    /// Endpoints that may be set aside.
+    /// Endpoints that may be ejected.
     suspect: BTreeSet<EndpointId>,
     request_millis: u64,
 }
@@ -85,10 +85,14 @@ impl Model {
                 }
             },
             Step::Leave(index) => {
-                take(&mut self.held, index).into_iter().for_each(|t| self.queue.leave(now, t))
+                if let Some(ticket) = take(&mut self.held, index) {
+                    self.queue.leave(now, ticket);
+                }
             }
             Step::Finish(index) => {
-                take(&mut self.running, index).into_iter().for_each(|slot| self.queue.finish(now, slot));
+                if let Some(slot) = take(&mut self.running, index) {
+                    self.queue.finish(now, slot);
+                }
             }
             Step::Connect(index) => {
                 if let Some(mut slot) = take(&mut self.running, index) {
@@ -184,7 +188,7 @@ impl Model {
         self.pool.iter().flat_map(|pool| &pool.endpoints).filter(has_room).collect()
     }
 
-    /// An open endpoint may be passed over only while it is set aside or paced.
+    /// An open endpoint may be passed over only while it is ejected or paced.
     fn must_be_offered(&self, endpoint: &Endpoint) -> bool {
         let paced = endpoint.slots.is_none() && self.pool.as_ref().is_some_and(|pool| pool.starting > 0);
         !self.suspect.contains(&endpoint.id) && (!paced || self.load(&endpoint.id) == 0)
@@ -201,7 +205,9 @@ proptest! {
     ) {
         let mut model = Model::default();
         model.step(Step::Configure(Some(first.into())));
-        steps.into_iter().chain([Step::Wait(1)]).for_each(|step| model.step(step));
+        for step in steps.into_iter().chain([Step::Wait(1)]) {
+            model.step(step);
+        }
 
         let load = model.queue.report(model.now, Some(Duration::ZERO)).unwrap_or_default().load;
         prop_assert_eq!(load.concurrency, model.request_millis as f64 / model.now.clock.as_millis() as f64);

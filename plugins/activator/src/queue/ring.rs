@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pingora_load_balancing::Backend;
 use pingora_load_balancing::selection::{BackendIter, BackendSelection, Consistent};
 
-/// How far round the ring a key goes in search of room.
+/// How many positions of the ring are tried for an instance with room.
 const MAX_STEPS: usize = 64;
 
 #[derive(Clone)]

@@ -80,7 +80,9 @@ fn a_quick_instance_works_off_a_backlog_without_waiting_for_others() {
     for round in 0..5 {
         let slots = release(&mut queue, round);
         assert_eq!(slots.len(), 100);
-        slots.into_iter().for_each(|slot| queue.finish(at(round), slot));
+        for slot in slots {
+            queue.finish(at(round), slot);
+        }
     }
 }
 
@@ -127,7 +129,7 @@ fn an_unreachable_instance_is_tried_by_one_request_at_growing_intervals() {
 }
 
 #[test]
-fn a_trial_whose_client_leaves_passes_to_the_next_request() {
+fn a_half_open_request_whose_client_leaves_passes_to_the_next_request() {
     let mut queue = queue(&pool("a", None));
     let slot = run(&mut queue, 0);
     queue.unreachable(at(0), slot);
@@ -146,7 +148,7 @@ fn the_hold_deadline_counts_from_arrival_through_every_retry() {
 }
 
 #[test]
-fn slots_past_their_term_admit_nothing_but_unlimited_instances_do() {
+fn expired_slots_admit_nothing_but_unlimited_instances_do() {
     let lapsed = Moment { slots_until: Some(at(10).clock), ..at(10) };
     assert!(matches!(queue(&pool("a", Some(1))).arrive(lapsed, |_| true), Arrival::Held(_)));
     assert!(matches!(queue(&pool("a", None)).arrive(lapsed, |_| true), Arrival::Run(_)));
@@ -181,7 +183,7 @@ fn overflow_counts_as_an_arrival_but_a_stopped_pool_counts_nothing() {
 }
 
 #[test]
-fn a_queue_is_news_when_it_starts_grows_without_an_instance_or_empties() {
+fn a_report_is_due_when_a_queue_starts_grows_without_an_instance_or_empties() {
     let mut queue = queue(&pool("", None));
     let news_of_one_more = |queue: &mut Queue| hold(queue, 0, 1).len() == 1 && queue.take_report_pending();
     assert!(news_of_one_more(&mut queue));
@@ -195,7 +197,7 @@ fn a_queue_is_news_when_it_starts_grows_without_an_instance_or_empties() {
 }
 
 #[test]
-fn a_request_ending_is_news_only_if_the_scaler_waits_for_it() {
+fn the_end_of_a_request_is_reported_early_only_if_the_scaler_waits_for_it() {
     let mut draining = pool("a", Some(1));
     draining.endpoints[0].draining = true;
     let contended = Pool { contended: true, ..pool("a", Some(1)) };
