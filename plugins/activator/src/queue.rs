@@ -285,13 +285,13 @@ impl Queue {
         let Some(config) = self.config.as_ref().filter(|_| !self.unrouted) else {
             return Err(Refusal::NO_BACKEND);
         };
-        let asleep_refusal = passive && config.starting == 0 && !self.is_awake();
-        config
-            .refusal
-            .as_ref()
-            .or(asleep_refusal.then_some(&config.asleep_refusal))
-            .cloned()
-            .map_or(Ok(config), Err)
+        if let Some(refusal) = &config.refusal {
+            return Err(refusal.clone());
+        }
+        if passive && config.starting == 0 && !self.is_awake() {
+            return Err(config.asleep_refusal.clone());
+        }
+        Ok(config)
     }
 
     fn enter(&mut self, now: Moment, ticket: Ticket) {
