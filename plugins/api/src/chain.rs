@@ -48,14 +48,20 @@ pub async fn decide(
             state.auth_headers.extend(headers);
         }
         let mut decision = catch_panic(|| plugin.decide(request, state))?;
-        while let Decision::Wait(pending) = decision {
-            decision = AssertUnwindSafe(pending).catch_unwind().await.map_err(|_| panicked())?;
-        }
-        match decision {
-            Decision::Reply(reply) => return Err(LocalReply::Reply(reply)),
-            Decision::Refuse(refusal) => return Err(refusal.into()),
-            Decision::Route(backend) => chosen = Some(backend),
-            Decision::Continue | Decision::Wait(_) => {}
+        loop {
+            decision = match decision {
+                Decision::Wait(pending) => {
+                    AssertUnwindSafe(pending).catch_unwind().await.map_err(|_| panicked())?
+                }
+                Decision::Then(resume) => catch_panic(|| resume(state))?,
+                Decision::Reply(reply) => return Err(LocalReply::Reply(reply)),
+                Decision::Refuse(refusal) => return Err(refusal.into()),
+                Decision::Route(backend) => {
+                    chosen = Some(backend);
+                    break;
+                }
+                Decision::Continue => break,
+            };
         }
     }
     Ok(chosen)

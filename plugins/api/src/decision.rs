@@ -12,6 +12,7 @@ use crate::RequestHeader;
 use crate::backend::Backend;
 use crate::head::is_grpc;
 use crate::refusal::Refusal;
+use crate::state::RequestState;
 
 /// A future that can be stored and sent between threads.
 pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -30,6 +31,9 @@ pub enum Decision {
     Route(Arc<dyn Backend>),
     /// The decision takes time. The future is dropped if the client leaves.
     Wait(BoxFuture<Decision>),
+    /// The decision needs the request's state again. A future of [`Self::Wait`] cannot borrow the state, so it
+    /// returns this to store what it has learnt.
+    Then(Box<dyn FnOnce(&mut RequestState) -> Decision + Send>),
 }
 
 impl Decision {
