@@ -1,5 +1,6 @@
 //! The policies of a rule. Annotations and Gateway API filters both come down to these.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::forwarding::Forwarding;
 use crate::ids::PoolId;
-use crate::plugin::Phase;
+use crate::plugin::{Phase, PluginSpec};
 use crate::shared::SharedText;
 use crate::tls::Private;
 
@@ -51,6 +52,8 @@ pub enum Filter {
         /// A line of `name:hash` for each user.
         users: SharedText,
     },
+    /// A plugin of any registered type.
+    Plugin(Arc<PluginSpec>),
 }
 
 impl Filter {
@@ -72,6 +75,7 @@ impl Filter {
             | Self::ResponseHeaders(_)
             | Self::Affinity(_)
             | Self::Mirror(_) => Phase::Transform,
+            Self::Plugin(spec) => spec.phase,
         }
     }
 }

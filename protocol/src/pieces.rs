@@ -95,10 +95,14 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Filter, Listener, Route, RouteId, Rule, SharedText, VirtualHost};
+    use crate::{Filter, Listener, Phase, PluginSpec, Route, RouteId, Rule, SharedText, VirtualHost};
 
     fn guarded(routes: &[&str], users: &SharedText) -> Update {
-        let rule = Rule::answering(Filter::PasswordFile { realm: String::new(), users: users.clone() });
+        guarded_by(routes, Filter::PasswordFile { realm: String::new(), users: users.clone() })
+    }
+
+    fn guarded_by(routes: &[&str], filter: Filter) -> Update {
+        let rule = Rule::answering(filter);
         let host = VirtualHost { listener: Listener::Public, names: Vec::new(), rules: vec![rule; 70] };
         let route = Route { hosts: vec![host], ..Route::default() };
         let routes = routes.iter().map(|id| (RouteId::new(*id), Some(route.clone()))).collect();
@@ -134,6 +138,30 @@ mod tests {
         drop(users);
         transmit(&mut encoder, &mut decoder, &Update::default());
         assert!(decoder.texts.is_empty());
+    }
+
+    #[test]
+    fn the_secrets_of_a_plugin_and_of_its_back_ends_travel_once_and_stay_out_of_logs() {
+        let spec = |text| {
+            let spec = PluginSpec::new("type", "ns/name", Phase::Authentication, serde_json::json!({"a": 1}));
+            spec.with_secret("secret", "key", SharedText::new("ns/secret", text))
+        };
+        let mut outer = spec("outer value");
+        outer.backends.insert("app".into(), Rule::answering(Filter::Plugin(spec("inner value").into())));
+        let update = guarded_by(&["a", "b"], Filter::Plugin(outer.into()));
+        let (lines, received) = transmit(&mut Encoder::default(), &mut Decoder::default(), &update);
+        assert_eq!(["outer value", "inner value"].map(|text| lines.concat().matches(text).count()), [1, 1]);
+        assert!(!format!("{received:?}").contains("value"));
+        assert_eq!(received, update);
+
+        let filter = &received.routes[&RouteId::new("b")].as_ref().unwrap().hosts[0].rules[69].filters[0];
+        assert!(filter.is_access_rule());
+        let Filter::Plugin(outer) = filter else { panic!("not a plugin") };
+        let Filter::Plugin(inner) = &outer.backends["app"].filters[0] else { panic!("not a plugin") };
+        assert_eq!(
+            [outer, inner].map(|spec| spec.secret("secret", "key").unwrap().text()),
+            ["outer value", "inner value"]
+        );
     }
 
     #[test]

@@ -25,9 +25,10 @@ use tidegate_url_rewrite::{PathModifier, RewriteType};
 
 const MILLION: u32 = 1_000_000;
 
-/// The spec of the built-in plugin that does what `filter` says.
+/// The spec of the plugin that does what `filter` says.
 pub fn to_spec(filter: &Filter) -> Arc<PluginSpec> {
     Arc::new(match filter {
+        Filter::Plugin(spec) => return spec.clone(),
         Filter::Unusable(why) => deny_all(*why),
         Filter::Sources(sources) => {
             spec::<SourceRangesType>(json!({"allow": sources.allow, "deny": sources.deny}))
