@@ -94,11 +94,6 @@ impl RewritePath {
         PathEditor::new(edit).map(Self)
     }
 
-    /// Compiles the edit's expression at its first request. If that is not valid, every request is refused.
-    pub fn lazy(edit: &PathEdit) -> Self {
-        Self(PathEditor::lazy(edit))
-    }
-
     fn rewritten(&self, uri: &Uri) -> Option<Uri> {
         let mut parts = uri.clone().into_parts();
         parts.path_and_query = Some(PathAndQuery::try_from(self.0.apply(uri)?).ok()?);

@@ -36,11 +36,11 @@ pub struct Throttle(pub RateLimit);
 
 /// Admits the users whose password is right.
 #[deprecated(note = "use `tidegate_basic_auth::BasicAuthType`")]
-pub struct Passwords(pub(crate) Option<Box<dyn Plugin>>);
+pub struct Passwords(Option<Box<dyn Plugin>>);
 
 /// Admits the requests that an auth server answers with 2xx.
 #[deprecated(note = "use `tidegate_forward_auth::ForwardAuthType`")]
-pub struct Doorman(Box<dyn Plugin>, pub(crate) Vec<std::sync::Arc<tokio::sync::Semaphore>>);
+pub struct Doorman(Box<dyn Plugin>);
 
 impl Plugin for Closed {
     fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
@@ -71,7 +71,7 @@ impl Plugin for Throttle {
 
 impl From<&BasicAuth> for Passwords {
     fn from(auth: &BasicAuth) -> Self {
-        Self(build(&Filter::BasicAuth(auth.clone()), &new_route()))
+        Self(build(&Filter::BasicAuth(auth.clone())))
     }
 }
 
@@ -87,20 +87,13 @@ impl Plugin for Passwords {
 impl Doorman {
     /// `None` if the method or a header's name is not valid.
     pub fn new(terms: &ForwardAuth) -> Option<Self> {
-        build(&Filter::ForwardAuth(terms.clone()), &new_route()).map(|plugin| Self(plugin, Vec::new()))
+        build(&Filter::ForwardAuth(terms.clone())).map(Self)
     }
 }
 
 impl Plugin for Doorman {
     fn check(&self, request: &RequestHeader, context: &Context) -> Option<Check> {
-        let (check, limits) = (self.0.check(request, context)?, self.1.clone());
-        Some(Box::pin(async move {
-            let mut permits = Vec::new();
-            for limit in &limits {
-                permits.push(limit.acquire().await);
-            }
-            check.await
-        }))
+        self.0.check(request, context)
     }
 
     fn on_forward(&self, request: &mut RequestHeader, context: &Context) {
@@ -114,13 +107,10 @@ impl fmt::Debug for Doorman {
     }
 }
 
-pub(crate) fn build(filter: &Filter, route: &RouteId) -> Option<Box<dyn Plugin>> {
-    REGISTRY.build(&tidegate_builtin::to_spec(filter), route, [].into(), &SERVICES).ok()
-}
-
-/// A route that no other plugin has, so that each gets its own turn at the hashing thread.
-pub(crate) fn new_route() -> RouteId {
-    RouteId::new(rand::random::<u128>().to_string())
+fn build(filter: &Filter) -> Option<Box<dyn Plugin>> {
+    // Each plugin has a route of its own, and so its own turn at the hashing thread.
+    let route = RouteId::new(rand::random::<u128>().to_string());
+    REGISTRY.build(&tidegate_builtin::to_spec(filter), &route, [].into(), &SERVICES).ok()
 }
 
 #[cfg(test)]

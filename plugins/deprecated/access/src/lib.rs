@@ -3,7 +3,5 @@
 #![allow(deprecated)]
 
 mod deprecated;
-mod unreleased;
 
 pub use deprecated::*;
-pub use unreleased::*;
