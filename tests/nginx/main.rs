@@ -28,8 +28,10 @@ use std::ops::Range;
 
 use futures::{StreamExt, stream};
 
+use case::{AppKind, Case};
 use differences::{DELIBERATE, Difference};
 use harness::Certificate;
+use outcome::Outcome;
 use proxies::Proxy;
 
 /// Enough for each oddity to meet several transports.
@@ -62,6 +64,19 @@ fn seeds() -> Range<u64> {
     }
 }
 
+/// nginx passes some malformed responses on, which spoils the client's connection for those that follow. In such a
+/// case, each exchange gets a connection of its own.
+async fn run_reference(case: &Case, nginx: &Proxy) -> Vec<Outcome> {
+    if case.exchanges.iter().all(|exchange| exchange.oddity.is_none() || exchange.is_request_odd) {
+        return client::run(case, nginx).await;
+    }
+    let mut outcomes = Vec::new();
+    for exchange in &case.exchanges {
+        outcomes.extend(client::run(&Case { exchanges: vec![exchange.clone()], ..*case }, nginx).await);
+    }
+    outcomes
+}
+
 async fn compare(seed: u64, nginx: &Proxy, tidegate: &Proxy) -> Comparison {
     let mut comparison = Comparison::default();
     let case = generate::case(seed);
@@ -78,7 +93,7 @@ async fn compare(seed: u64, nginx: &Proxy, tidegate: &Proxy) -> Comparison {
         }
     }
 
-    let (theirs, ours) = tokio::join!(client::run(&equivalent, nginx), client::run(&case, tidegate));
+    let (theirs, ours) = tokio::join!(run_reference(&equivalent, nginx), client::run(&case, tidegate));
     for ((exchange, theirs), ours) in case.exchanges.iter().zip(theirs).zip(ours) {
         let mut expected = theirs.clone();
         for (name, difference) in DELIBERATE {
@@ -104,7 +119,7 @@ async fn compare(seed: u64, nginx: &Proxy, tidegate: &Proxy) -> Comparison {
 #[tokio::test]
 #[ignore = "needs nginx on PATH"]
 async fn tidegate_forwards_as_nginx_does_but_for_the_deliberate_differences() {
-    let certificate = Certificate::new(&case::AppKind::ALL.map(case::AppKind::host));
+    let certificate = Certificate::new(&AppKind::ALL.map(AppKind::host));
     let (nginx, _nginx_process) = proxies::start_nginx(&certificate).await;
     let (tidegate, _tidegate_process) = proxies::start_tidegate(&certificate).await;
     let runs = stream::iter(seeds()).map(|seed| compare(seed, &nginx, &tidegate));
