@@ -23,7 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use super::standalone::{Standalone, route};
 use super::traffic::Client;
 use super::wire::Mock;
-use crate::harness::{Certificate, host, soon};
+use crate::harness::{Certificate, DEADLINE, host, soon};
 
 /// A connection, with or without TLS.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -106,6 +106,8 @@ impl Proxy {
                 .await;
         gateway.set("app", Pool { protocol: transports.app, ..app.pool() }).await;
         let mut route = Route { certificates: vec![offered(&certificate)], ..route("app", "app") };
+        // The apps of all transports share the test's thread, so a handshake may take more than the default second.
+        route.hosts[0].rules[0].forwarding.connect_timeout = Some(DEADLINE);
         if transports.app_tls {
             route.hosts[0].rules[0].forwarding.tls =
                 Some(BackendTls { server_name: host("app"), trust: Trust::Anyone });
