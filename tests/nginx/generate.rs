@@ -110,6 +110,9 @@ impl Generator {
         if variant.is_some() && exchange.method == "HEAD" || part == Some(Part::RequestBody) {
             exchange.method = "POST".into();
         }
+        if exchange.oddity == Some("asterisk") {
+            exchange.method = self.pick(&["OPTIONS", "OPTIONS", "GET"]).into();
+        }
         self.fill_request(&mut exchange, part != Some(Part::RequestBody));
         self.fill_response(&mut exchange, part);
         match variant {

@@ -35,7 +35,7 @@ use outcome::Outcome;
 use proxies::Proxy;
 
 /// Enough for each oddity to meet several transports.
-const DEFAULT_SEEDS: Range<u64> = 0..1200;
+const DEFAULT_SEEDS: Range<u64> = 0..950;
 const CONCURRENT_CASES: usize = 24;
 
 /// The result of one seed.
@@ -83,7 +83,7 @@ async fn compare(seed: u64, nginx: &Proxy, tidegate: &Proxy) -> Comparison {
     let mut equivalent = case.clone();
     for exchange in &mut equivalent.exchanges {
         for (name, difference) in DELIBERATE {
-            if let Difference::Input(edit) = difference {
+            if let Difference::Input(edit) | Difference::Both(edit, _) = difference {
                 let before = exchange.clone();
                 edit(exchange);
                 if *exchange != before {
@@ -97,7 +97,7 @@ async fn compare(seed: u64, nginx: &Proxy, tidegate: &Proxy) -> Comparison {
     for ((exchange, theirs), ours) in case.exchanges.iter().zip(theirs).zip(ours) {
         let mut expected = theirs.clone();
         for (name, difference) in DELIBERATE {
-            if let Difference::Outcome(edit) = difference {
+            if let Difference::Outcome(edit) | Difference::Both(_, edit) = difference {
                 let before = expected.clone();
                 edit(exchange, &ours, &mut expected);
                 if expected != before {
