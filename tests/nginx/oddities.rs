@@ -99,8 +99,9 @@ pub const ODDITIES: &[Oddity] = &[
     oddity("odd chunks", BODIES, &[b"transfer-encoding:  CHUNKED \r\n\r\n00A\r\n0123456789\r\n000\r\n\r\n"]),
     oddity("unknown transfer coding", BODIES, &[
         b"Transfer-Encoding: gzip, chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n", b"Transfer-Encoding: chunked, gzip\r\n\r\n0\r\n\r\n",
-        b"Transfer-Encoding: identity\r\n\r\n", b"Transfer-Encoding: xchunked\r\n\r\n0\r\n\r\n",
+        b"Transfer-Encoding: xchunked\r\n\r\n0\r\n\r\n",
     ]),
+    oddity("identity coding", BODIES, &[b"Transfer-Encoding: identity\r\n\r\n"]),
     oddity("repeated transfer coding", BODIES, &[b"Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"]),
     oddity("chunk extension", BODIES, chunked!["3;a=b\r\nabc\r\n0;c\r\n\r\n", "3;a=\"b;c\"\r\nabc\r\n0\r\n\r\n", "3 ; a\r\nabc\r\n0\r\n\r\n"]),
     oddity("trailers", BODIES, chunked!["3\r\nabc\r\n0\r\nX-Sum: 1\r\n\r\n", "0\r\nContent-Length: 5\r\nHost: other.test\r\n\r\n"]),
