@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::schedules::{hours_from, minute_after};
 use super::waiting::WAITING_PAGE;
-use crate::gateway::kit::Turnstile;
+use crate::gateway::kit::StartGate;
 use crate::harness::{Browser, Service, Setup, documents, host};
 
 const FETCHED_NOTHING: &str = "!performance.getEntriesByType('resource').length";
@@ -12,11 +12,11 @@ const FETCHED_NOTHING: &str = "!performance.getEntriesByType('resource').length"
 #[tokio::test]
 #[ignore = "needs chromium on PATH"]
 async fn the_pages_are_legible_in_light_and_dark_and_the_waiting_page_reloads_into_the_app() {
-    let turnstile = Turnstile::new();
+    let start_gate = StartGate::new();
     let closed = Service::new("shop").annotation("tidegate.dev/open-hours", hours_from(minute_after(7200)));
     let apps = documents(&[
         &closed,
-        &turnstile.service("wiki").scaling("max-scale", 1).annotation(WAITING_PAGE, true),
+        &start_gate.service("wiki").scaling("max-scale", 1).annotation(WAITING_PAGE, true),
     ]);
     let tidegate = Setup::new().settings("waiting-page-delay: 100ms").app(apps).start().await;
     tidegate.wait_ready("wiki").await;
@@ -38,7 +38,7 @@ async fn the_pages_are_legible_in_light_and_dark_and_the_waiting_page_reloads_in
     browser.wait_for("document.title == 'wiki is starting.'").await;
     browser.assert_legible("starting", 1000).await;
     browser.wait_for(FETCHED_NOTHING).await;
-    turnstile.let_one_through().await;
+    start_gate.let_one_through().await;
     assert_eq!(
         browser.wait_for("JSON.parse(document.querySelector('pre').innerText).uri").await,
         "/a/b?c=d%20e"

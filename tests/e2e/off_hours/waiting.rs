@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{HTML, JSON, config_map};
-use crate::gateway::kit::{Turnstile, open_body};
+use crate::gateway::kit::{StartGate, open_body};
 use crate::harness::{Service, Setup, Tidegate, documents, request};
 
 pub(super) const WAITING_PAGE: &str = "tidegate.dev/waiting-page";
@@ -17,8 +17,8 @@ const UPGRADE_INSECURE: (&str, &str) = ("upgrade-insecure-requests", "1");
 
 #[tokio::test]
 async fn only_a_navigation_gets_the_page_and_no_cache_may_keep_it() {
-    let turnstile = Turnstile::new();
-    let app = turnstile.service("app").scaling("max-scale", 1).annotation(WAITING_PAGE, true);
+    let start_gate = StartGate::new();
+    let app = start_gate.service("app").scaling("max-scale", 1).annotation(WAITING_PAGE, true);
     let tidegate = Tidegate::start(app).await.routed().await;
     let others = [
         ("GET /app.js", &[("accept", "*/*"), ("sec-fetch-mode", "no-cors")][..]),
@@ -38,22 +38,22 @@ async fn only_a_navigation_gets_the_page_and_no_cache_may_keep_it() {
         assert_eq!(headers, ["no-store", "1", "1"]);
     }
     tidegate.wait_held(6).await;
-    turnstile.let_one_through().await;
+    start_gate.let_one_through().await;
     assert!(join_all(others).await.into_iter().all(|reply| reply.unwrap().verdict() == (200, "")));
 }
 
 #[tokio::test]
 async fn a_custom_page_cannot_be_made_cacheable_and_its_visit_wakes_the_app() {
-    let turnstile = Turnstile::new();
+    let start_gate = StartGate::new();
     let data =
         json!({"page.html": "<p>Waking {{name}}", "status": "200", "headers": "Cache-Control: max-age=60"});
     let apps =
-        documents(&[&turnstile.service("app").annotation(WAITING_PAGE, "soon"), &config_map("soon", data)]);
+        documents(&[&start_gate.service("app").annotation(WAITING_PAGE, "soon"), &config_map("soon", data)]);
     let tidegate = Tidegate::start(apps).await.routed().await;
     let page = tidegate.send_with_headers("app", "GET /", &[HTML, NAVIGATE]).await;
     assert_eq!((page.verdict(), page.header("cache-control")), ((503, "Starting"), Some("no-store")));
     assert!(page.text().starts_with("<p>Waking app<script>"), "{}", page.text());
-    turnstile.let_one_through().await;
+    start_gate.let_one_through().await;
 }
 
 #[tokio::test]

@@ -6,18 +6,18 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::gateway::kit::{Client, Turnstile};
+use crate::gateway::kit::{Client, StartGate};
 use crate::harness::{Service, Tidegate, documents, eventually, soon};
 
 const TIDEGATE: &str = env!("CARGO_BIN_EXE_tidegate");
 
 #[tokio::test]
 async fn the_table_has_each_apps_state_pods_requests_split_and_url() {
-    let turnstile = Turnstile::new();
+    let start_gate = StartGate::new();
     let mut elsewhere = Service::new("idle").asleep();
     elsewhere.0["metadata"]["namespace"] = "team".into();
     let off = Service::new("off").asleep().annotation("serving.knative.dev/stopped", true);
-    let others = documents(&[&turnstile.service("slow").scaling("max-scale", 1), &off, &elsewhere]);
+    let others = documents(&[&start_gate.service("slow").scaling("max-scale", 1), &off, &elsewhere]);
     let shop = Service::new("shop").scaling("min-scale", 1);
     let tidegate = Tidegate::start(documents(&[&shop.clone().revision_name("shop-a"), &others])).await;
     tidegate.wait_ready("shop").await;

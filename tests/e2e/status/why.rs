@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::gateway::kit::{Client, Turnstile, websocket};
+use crate::gateway::kit::{Client, StartGate, websocket};
 use crate::harness::{Service, Tidegate, body, documents, request};
 use crate::off_hours::schedules::{hours_from, minute_after};
 
@@ -108,7 +108,7 @@ async fn why_quotes_a_failure_and_escapes_control_characters() {
 
 #[tokio::test]
 async fn why_says_what_a_rollout_waits_for() {
-    let turnstile = Turnstile::new();
+    let start_gate = StartGate::new();
     let slow = Service::new("slow").annotation("serving.knative.dev/rollout-duration", "1h");
     let gpu = Service::new("gpu").scaling("min-scale", 1).annotation("tidegate.dev/rollout-surge", 0);
     let tidegate = Tidegate::start(documents(&[&slow, &gpu])).await;
@@ -116,7 +116,7 @@ async fn why_says_what_a_rollout_waits_for() {
     tidegate.wait_ready("gpu").await;
     let stream = Client::Http1.open_get(&tidegate, "gpu", "/events?count=1000&every=500").await;
 
-    let gated = turnstile.service("gpu").0["spec"]["template"]["spec"]["containers"][0]["command"].take();
+    let gated = start_gate.service("gpu").0["spec"]["template"]["spec"]["containers"][0]["command"].take();
     tidegate.edit(documents(&[&slow.env("VERSION", 2), &gpu.container("command", gated)])).await;
     let gradual =
         ["default/slow is rolling out.", "% of its traffic to slow-00002", "its rollout-duration of 1h"];
@@ -126,7 +126,7 @@ async fn why_says_what_a_rollout_waits_for() {
         .await;
     drop(stream);
     tidegate.wait_output("why gpu", &["gpu-00002 is starting", "its pod to pass the readiness probe"]).await;
-    turnstile.let_one_through().await;
+    start_gate.let_one_through().await;
     tidegate.wait_output("why gpu", &["default/gpu is awake.", "Its min-scale keeps 1 pod up."]).await;
 
     tidegate.command("stop slow").await.unwrap();

@@ -8,7 +8,7 @@ mod traffic;
 mod transports;
 mod wire;
 
-pub use apps::{App, StartGate, StartGate as Turnstile};
+pub use apps::{App, StartGate};
 pub use backpressure::{BlockedSender, MAX_BUFFERED};
 pub use http2::{H2App, H2Client, read_all};
 pub use standalone::{Standalone, endpoint, pool, route};
