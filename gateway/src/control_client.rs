@@ -97,7 +97,7 @@ async fn send_reports(
         activator.sleep_until(clock + MIN_REPORT_INTERVAL).await;
         tokio::select! {
             () = activator.sleep_until(Duration::from_secs(load_since.as_secs() + 1)) => {}
-            () = activator.news() => {}
+            () = activator.report_pending() => {}
             _ = applied.changed() => {}
         }
     }

@@ -21,6 +21,7 @@ pub const DELIBERATE: &[(&str, Difference)] = &[
     ("response trailers", Difference::Outcome(response_trailers)),
     ("the path that the rules saw", Difference::Input(the_path_that_the_rules_saw)),
     ("OPTIONS *", Difference::Both(asterisk_as_a_path, asterisk_restored)),
+    ("a stray percent sign", Difference::Both(percent_escaped, percent_restored)),
     ("repairs", Difference::Input(repairs)),
     ("headers of an empty response", Difference::Outcome(headers_of_an_empty_response)),
     ("strict parsing", Difference::Outcome(strict_parsing)),
@@ -92,6 +93,23 @@ fn asterisk_as_a_path(exchange: &mut Exchange) {
 fn asterisk_restored(_: &Exchange, _: &Outcome, expected: &mut Outcome) {
     if let Some(request) = expected.app.message() {
         request.start = request.start.replace("OPTIONS /*", "OPTIONS *");
+    }
+}
+
+/// "Paths" in the docs: a `%` that starts no escape stands for itself. nginx refuses it.
+fn percent_escaped(exchange: &mut Exchange) {
+    match &exchange.target[..] {
+        b"/%zz" => exchange.target = b"/%25zz".into(),
+        b"/a%" => exchange.target = b"/a%25".into(),
+        _ => {}
+    }
+}
+
+fn percent_restored(exchange: &Exchange, _: &Outcome, expected: &mut Outcome) {
+    if exchange.oddity == Some("invalid escape")
+        && let Some(request) = expected.app.message()
+    {
+        request.start = request.start.replace("%25", "%");
     }
 }
 

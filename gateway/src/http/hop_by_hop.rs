@@ -1,7 +1,7 @@
 //! The headers that describe one connection, and so must not be passed on to the next.
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER,
+    CONNECTION, CONTENT_LENGTH, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER,
     TRANSFER_ENCODING, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
@@ -25,10 +25,11 @@ pub(crate) fn nominates_protected_header(request: &RequestHeader) -> bool {
     })
 }
 
+/// `Expect` goes too, because the gateway answers it.
 pub(crate) fn remove_from_request(request: &mut RequestHeader) {
     let is_hop_by_hop = |name: &HeaderName| {
         is_always_hop_by_hop(name)
-            || matches!(*name, PROXY_AUTHORIZATION | TE | TRAILER)
+            || matches!(*name, EXPECT | PROXY_AUTHORIZATION | TE | TRAILER)
             || name == "http2-settings"
     };
     for name in select(&request.headers, is_hop_by_hop) {

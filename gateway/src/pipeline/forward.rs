@@ -3,9 +3,8 @@
 
 use std::time::Duration;
 
-use http::header::{CONNECTION, EXPECT, UPGRADE};
+use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, StatusCode};
-use pingora_core::protocols::http::v1::common::is_expect_continue_req;
 use pingora_http::{RequestHeader, ResponseHeader};
 use tidegate_plugin::Refusal;
 use tidegate_plugin::chain::{self, BodyFilters};
@@ -32,6 +31,7 @@ const WEBSOCKET_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Sends an admitted request to its instance, and to others if an attempt fails in a way that allows it.
 pub(super) async fn forward(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
+    response::send_continue(exchange)?;
     let mut body = RequestBody::default();
     let mut retries = Retries::default();
     loop {
@@ -137,15 +137,8 @@ fn upstream_head(
     exchange: &mut Exchange,
     protocol: Protocol,
     upgrade: Option<HeaderValue>,
-) -> Result<(RequestHeader, BodyFilters), Failure> {
+) -> Result<(RequestHeader, BodyFilters), Refusal> {
     let mut head = edit_head(exchange, protocol, upgrade).map_err(|_| Refusal::BAD_REQUEST)?;
-    // HTTP/2 servers seldom answer `Expect`, and the client would wait for nothing.
-    if protocol == Protocol::H2c && is_expect_continue_req(&head) {
-        head.remove_header(&EXPECT);
-        let interim =
-            ResponseHeader::build(StatusCode::CONTINUE, Some(0)).map_err(|_| Refusal::BAD_REQUEST)?;
-        response::send_interim(exchange, interim)?;
-    }
     let filters = chain::forward(exchange.rules.plugins(), &mut head, &mut exchange.state)?;
     Ok((head, filters))
 }

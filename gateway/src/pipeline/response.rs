@@ -1,15 +1,26 @@
 //! Makes the app's response into what the client gets.
 
-use http::Version;
 use http::header::{CONTENT_LENGTH, STRICT_TRANSPORT_SECURITY, UPGRADE};
+use http::{Response, StatusCode, Version};
+use pingora_core::protocols::http::v1::common::is_expect_continue_req;
 use pingora_http::ResponseHeader;
 use tidegate_plugin::{Outcome, Refusal, chain, is_grpc};
 
-use super::abort::Failure;
+use super::abort::{Abort, Failure};
 use super::exchange::{Exchange, ResponseState};
 use crate::http::codec::{BodyLength, has_token, may_have_body};
 use crate::http::websocket::FrameTracker;
 use crate::http::{Frame, hop_by_hop};
+
+/// Answers `Expect: 100-continue`. The app is not asked, since many never answer and the client would wait for ever.
+pub(super) fn send_continue(exchange: &mut Exchange) -> Result<(), Abort> {
+    if exchange.body_length != BodyLength::Empty && is_expect_continue_req(&exchange.request) {
+        let (mut head, ()) = Response::new(()).into_parts();
+        head.status = StatusCode::CONTINUE;
+        exchange.client.send_interim(head.into()).map_err(|_| Abort::ClientLeft)?;
+    }
+    Ok(())
+}
 
 pub(super) fn send_interim(exchange: &mut Exchange, mut head: ResponseHeader) -> Result<(), Failure> {
     hop_by_hop::remove_from_response(&mut head, exchange.request.version);

@@ -68,6 +68,9 @@ pub(super) fn is_chunked(headers: &HeaderMap) -> Result<bool, Malformed> {
     match (codings.next(), codings.next()) {
         (None, _) => Ok(false),
         (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(true),
+        (Some(first), Some(second)) if first.eq_ignore_ascii_case(second) => {
+            Err(Malformed::new("Transfer-Encoding is repeated"))
+        }
         _ => Err(Malformed::UNKNOWN_CODING),
     }
 }
