@@ -4,7 +4,9 @@ use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use tidegate_api::Settings;
 use tidegate_manifest::{Diagnostics, Manifests, Severity};
+use tidegate_plugin::Registry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,10 +18,10 @@ pub struct Args {
     settings: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args, registry: Registry) -> anyhow::Result<ExitCode> {
     let files = tidegate_manifest::files(&args.paths).len();
     anyhow::ensure!(files > 0, "no .yaml, .yml or .json file is in that folder; subfolders are not searched");
-    let result = load(args);
+    let result = load(args, registry);
     let warnings = match &result {
         Ok(manifests) => &manifests.warnings,
         Err(diagnostics) => &diagnostics.warnings,
@@ -46,9 +48,12 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn load(args: &Args) -> Result<Manifests, Diagnostics> {
-    let settings = args.settings.as_ref().map(tidegate_manifest::load_settings).transpose()?;
-    tidegate_manifest::load(&args.paths, &settings.unwrap_or_default())
+fn load(args: &Args, registry: Registry) -> Result<Manifests, Diagnostics> {
+    let mut settings = Settings::default().with_plugin_types(registry);
+    if let Some(path) = &args.settings {
+        settings = tidegate_manifest::load_settings_over(settings, path)?;
+    }
+    tidegate_manifest::load(&args.paths, &settings)
 }
 
 fn pluralize(number: usize, noun: &str) -> String {

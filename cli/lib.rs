@@ -13,6 +13,7 @@ mod hello;
 mod help;
 mod logging;
 mod migrate;
+mod plugin_types;
 mod run;
 mod scaler;
 mod status;
@@ -66,6 +67,9 @@ enum Command {
     /// Print the CustomResourceDefinitions
     #[command(hide = true)]
     Crds,
+    /// Print the reference of each plugin type's config, as Markdown
+    #[command(hide = true)]
+    PluginTypes,
     /// Run the proxy, fed by a scaler over a Unix socket: one container of the cluster's pod
     #[command(after_help = help::GATEWAY)]
     Gateway(gateway::Args),
@@ -112,7 +116,8 @@ fn run(command: Command, registry: Registry) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(args, registry),
         Command::Crds => crds::run(),
-        Command::Check(args) => check::run(&args),
+        Command::PluginTypes => plugin_types::run(&registry),
+        Command::Check(args) => check::run(&args, registry),
         Command::Status(args) => status::status(args),
         Command::Why(args) => status::why(args),
         Command::Completions { shell } => help::completions(shell, &Cli::command()),
@@ -120,7 +125,7 @@ fn run(command: Command, registry: Registry) -> anyhow::Result<ExitCode> {
         Command::Resume(args) => stop_resume::run(args, Action::Resume),
         Command::Migrate(args) => migrate::run(&args),
         Command::Gateway(args) => gateway::run(args, registry),
-        Command::Scaler(args) => scaler::run(args),
+        Command::Scaler(args) => scaler::run(args, registry),
         Command::Hello(args) => hello::run(args),
         Command::Keep => Ok(tidegate_process::keep().map(|()| ExitCode::SUCCESS)?),
     }

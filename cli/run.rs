@@ -69,14 +69,15 @@ async fn serve(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
         args;
     let config =
         tidegate_gateway::Config { listen, tls_listen, is_dialled_directly: true, internal_listen, threads };
-    let gateway = Gateway::bind_with_plugins(config, registry)?;
+    let gateway = Gateway::bind_with_plugins(config, registry.clone())?;
     let admin = Admin::bind(admin_listen)?;
     let ports = GatewayPorts {
         public: gateway.address().port(),
         internal: gateway.internal_address().map(|address| address.port()),
     };
     let (scaler, backend) = Scaler::new(tidegate_scaler::Config::local());
-    let local = ProcessBackend::start(Options { paths, settings, state_dir, ports }, backend).await?;
+    let options = Options { paths, settings, state_dir, ports };
+    let local = ProcessBackend::start_with_plugins(options, backend, registry).await?;
 
     let remote = local.command_sender();
     let overview_source = scaler.handle();

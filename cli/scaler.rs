@@ -9,6 +9,7 @@ use prometheus::proto::MetricFamily;
 use tidegate_admin::Admin;
 use tidegate_core::overview::Query;
 use tidegate_kubernetes::{Config, Overviews};
+use tidegate_plugin::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::supervisor;
@@ -38,12 +39,12 @@ pub struct Args {
     namespace: String,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    if supervisor::is_supervised() { serve(args) } else { supervisor::run() }
+pub fn run(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
+    if supervisor::is_supervised() { serve(args, registry) } else { supervisor::run() }
 }
 
 #[tokio::main(worker_threads = 2)]
-async fn serve(args: Args) -> anyhow::Result<ExitCode> {
+async fn serve(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
     let Args { socket, admin_listen, webhook_listen, peer_listen, pod, namespace } = args;
     let mut terminate = signal(SignalKind::terminate())?;
     let synced = SyncedScaler::default();
@@ -51,7 +52,7 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
 
     let config = Config { pod, namespace, socket, webhook_listen, peer_listen };
     let running = tokio::select! {
-        running = tidegate_kubernetes::start(config) => running?,
+        running = tidegate_kubernetes::start_with_plugins(config, registry) => running?,
         _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
     };
     synced.get_or_init(|| running.overviews.clone());

@@ -9901,6 +9901,88 @@ spec:
     served: true
     storage: true
 ---
+# Source: tidegate/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: plugins.tidegate.dev
+spec:
+  group: tidegate.dev
+  names:
+    categories:
+    - tidegate
+    kind: Plugin
+    plural: plugins
+    singular: plugin
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A policy that runs on the requests of each route that names it.
+        properties:
+          spec:
+            properties:
+              config:
+                x-kubernetes-preserve-unknown-fields: true
+              type:
+                type: string
+            type: object
+          status:
+            properties:
+              annotations:
+                additionalProperties:
+                  type: string
+                type: object
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    severity:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 # Source: tidegate/templates/knative-roles.yaml
 # Knative Eventing gathers roles by these labels, so their names need not be Knative's.
 # This one lets a SinkBinding put its sink into the environment of a Service.
@@ -9989,6 +10071,12 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [serving.knative.dev]
     resources: [services/status, configurations/status, revisions/status, routes/status, domainmappings/status]
+    verbs: [update]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins]
+    verbs: [list, watch]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins/status]
     verbs: [update]
   # Some clusters ask for this before an owner reference may block deletion.
   - apiGroups: [serving.knative.dev]
@@ -10100,6 +10188,9 @@ rules:
   - apiGroups: [serving.knative.dev]
     resources: [services, configurations, revisions, routes, domainmappings]
     verbs: [get, list, watch]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins]
+    verbs: [get, list, watch]
 ---
 # Source: tidegate/templates/user-roles.yaml
 # Joins the built-in roles edit and admin.
@@ -10113,6 +10204,9 @@ metadata:
 rules:
   - apiGroups: [serving.knative.dev]
     resources: [services, configurations, revisions, routes, domainmappings]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins]
     verbs: [create, update, patch, delete, deletecollection]
 ---
 # Source: tidegate/templates/rbac.yaml
@@ -10468,6 +10562,10 @@ webhooks:
       - apiGroups: [serving.knative.dev]
         apiVersions: [v1, v1beta1]
         resources: [services, configurations, revisions, routes, domainmappings]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [tidegate.dev]
+        apiVersions: [v1]
+        resources: [plugins]
         operations: [CREATE, UPDATE]
     # What the scalers write is admitted already, and keeps the authors that it inherits.
     # Their dry runs do come here: that is how they learn whether the API server can reach the webhook.

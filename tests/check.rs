@@ -86,6 +86,102 @@ fn the_settings_decide_what_passes() {
     assert!(run("container-concurrency-max-limit: few").stderr.starts_with("s.yaml:1:1: error"));
 }
 
+const PLUGIN: &str = "\
+apiVersion: tidegate.dev/v1
+kind: Plugin
+metadata:
+  name: office
+spec:
+  type: source-ranges
+  config:
+    allow:
+      - 192.0.2.0/24
+      - 198.51.100.7
+";
+
+#[test]
+fn a_mistake_in_a_plugin_is_an_error_at_its_line_and_column() {
+    assert_eq!(check(&[("p.yaml", PLUGIN)], &["p.yaml"]).stderr, "");
+    for (written, mistake, expected) in [
+        (
+            "allow",
+            "alow",
+            "p.yaml:8:5: error: spec.config.alow: there is no such key\n  fix: did you mean allow?",
+        ),
+        ("100.7", "100.777", "p.yaml:10:9: error: spec.config.allow[1]: "),
+        ("source-ranges", "source-range", "p.yaml:6:3: error: spec.type: there is no plugin type"),
+        ("  type: source-ranges\n", "", "p.yaml:5:1: error: spec.type: missing field"),
+        ("config", "configs", "p.yaml:7:3: error: spec.configs: unknown field"),
+        ("/v1", "/v1alpha1", "p.yaml:1:1: error: apiVersion: a Plugin is not served as"),
+        ("kind: Plugin", "kind: Plugins", "p.yaml:2:1: error: kind: unknown kind"),
+        ("office", "Office", "p.yaml:4:3: error: metadata.name: invalid value"),
+    ] {
+        let output = check(&[("p.yaml", &PLUGIN.replace(written, mistake))], &["p.yaml"]);
+        assert_eq!(output.code, Some(1), "{mistake}");
+        assert!(output.stderr.starts_with(expected), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_malformed_reference_is_an_error_and_one_that_the_files_do_not_satisfy_a_warning() {
+    let ingress = "apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata:\n  name: app\n\
+                   spec: {defaultBackend: {service: {name: app, port: {number: 80}}}}";
+    for object in [APP, ingress] {
+        for (annotation, code, expected) in [
+            ("tidegate.dev/plugins: office", 0, ""),
+            ("tidegate.dev/plugins: 'office, ofice'", 0, "no Plugin default/ofice, and the route is blocked"),
+            ("tidegate.dev/plugins: other/office", 1, "Plugins in this object's own namespace"),
+            ("tidegate.dev/plugin: office", 1, "did you mean \"tidegate.dev/plugins\"?"),
+        ] {
+            let text =
+                object.replacen("name: app", &format!("name: app\n  annotations:\n    {annotation}"), 1);
+            let output = check(&[("app.yaml", &text), ("p.yaml", PLUGIN)], &["app.yaml", "p.yaml"]);
+            assert_eq!(output.code, Some(code), "{}", output.stderr);
+            assert_eq!(output.stderr.matches("app.yaml:6:5: ").count(), usize::from(!expected.is_empty()));
+            assert!(output.stderr.contains(expected), "{}", output.stderr);
+        }
+    }
+}
+
+#[test]
+fn an_extension_ref_and_a_plugins_secret_are_checked_too() {
+    let text = "\
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: shop}
+spec:
+  rules:
+    - filters:
+        - type: ExtensionRef
+          extensionRef: {group: tidegate.dev, kind: Plugin, name: staf}
+        - type: ExtensionRef
+          extensionRef: {group: example.com, kind: Filter, name: staff}
+---
+apiVersion: tidegate.dev/v1
+kind: Plugin
+metadata: {name: staff}
+spec:
+  type: basic-auth
+  config:
+    secretRef: {name: users}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: users}
+stringData: {auth: 'ada:plain text'}
+";
+    let output = check(&[("all.yaml", text)], &["all.yaml"]);
+    assert_eq!(output.code, Some(0));
+    for words in [
+        "all.yaml:8:61: warning: spec.rules[0].filters[0].extensionRef.name: these files have no Plugin",
+        "did you mean \"staff\"?",
+        "all.yaml:10:11: warning: spec.rules[0].filters[1].extensionRef: it names no kind",
+        "all.yaml:18:5: warning: spec.config.secretRef: Secret users has no password hash",
+    ] {
+        assert!(output.stderr.contains(words), "{words}: {}", output.stderr);
+    }
+}
+
 #[test]
 fn a_folder_without_manifests_is_an_error() {
     let output = check(&[("notes.txt", "")], &["."]);

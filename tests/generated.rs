@@ -1,4 +1,4 @@
-//! The committed CRDs, and the chart's version and schema, match the code.
+//! The committed CRDs, the reference of plugin types, and the chart's version and schema, match the code.
 //! `conf/generate --check` covers `install.yaml`, for which it needs helm.
 
 #![cfg(test)]
@@ -15,6 +15,13 @@ fn the_charts_crds_are_those_of_the_types() {
     let (_notice, committed) =
         include_str!("../conf/helm/tidegate/files/crds.yaml").split_once('\n').unwrap();
     assert!(output.stdout == committed.as_bytes(), "the CRDs are out of date: run conf/generate");
+}
+
+#[test]
+fn the_reference_of_plugin_types_is_that_of_the_registry() {
+    let output = Command::new(env!("CARGO_BIN_EXE_tidegate")).arg("plugin-types").output().unwrap();
+    let (_notice, committed) = include_str!("../docs/plugin-types.md").split_once('\n').unwrap();
+    assert!(output.stdout == committed.as_bytes(), "docs/plugin-types.md is out of date: run conf/generate");
 }
 
 #[test]

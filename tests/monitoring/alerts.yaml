@@ -34,6 +34,19 @@ tests:
             exp_annotations:
               summary: The API server cannot call the webhook, so bad objects are stored. Check its port in firewalls.
 
+  - name: a default plugin that arrives just after the settings is no alarm, but one that stays away is
+    interval: 30s
+    input_series:
+      - {series: 'tidegate_default_plugins_unusable{instance="a"}', values: 0 1 0x7 1x10}
+    alert_rule_test:
+      - {alertname: TidegateDefaultPluginIsUnusable, eval_time: 2m}
+      - alertname: TidegateDefaultPluginIsUnusable
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A Plugin in default-plugins is missing or invalid, so public routes are blocked. Look for DefaultPluginUnusable Events.
+
   - name: trouble in Tidegate's own pods
     interval: 1m
     input_series:

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{ClusterDomainClaim, Configuration, DomainMapping, Revision, Route, Service};
+use crate::{ClusterDomainClaim, Configuration, DomainMapping, Plugin, Revision, Route, Service};
 
 /// The definition of each custom resource, ready to apply.
 pub fn crds() -> Vec<Value> {
@@ -14,6 +14,7 @@ pub fn crds() -> Vec<Value> {
         Route::crd(),
         DomainMapping::crd(),
         ClusterDomainClaim::crd(),
+        Plugin::crd(),
     ];
     derived.into_iter().map(|crd| adjust_crd(json!(crd))).collect()
 }
@@ -43,6 +44,7 @@ fn strip_schema(schema: &mut Value) {
         "properties",
         "type",
         "x-kubernetes-int-or-string",
+        "x-kubernetes-preserve-unknown-fields",
     ];
     let Some(keywords) = schema.as_object_mut() else { return };
     keywords.retain(|keyword, _| KEPT.contains(&keyword.as_str()));

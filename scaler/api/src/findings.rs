@@ -18,6 +18,12 @@ impl Finding {
     pub fn new(path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { path: path.into(), message: message.into(), fix: fix.into() }
     }
+
+    /// The finding as `path: message; fix` and a final stop, for a condition or an Event.
+    pub fn sentence(&self) -> String {
+        let stop = if self.fix.ends_with(['.', '?']) { "" } else { "." };
+        format!("{}: {}; {}{stop}", self.path, self.message, self.fix)
+    }
 }
 
 /// Knative's layout, `message: path` with advice on the next line, which its clients and tests look for.

@@ -78,6 +78,8 @@ pub const SERVICE_ONLY: &[&str] = &[
 ];
 /// Annotation: the workload behind a Kubernetes Service that Tidegate is to scale.
 pub const SCALE_TARGET: &str = "tidegate.dev/scale-target";
+/// Annotation: the Plugins that run on the requests of an object, in order.
+pub const PLUGINS: &str = "tidegate.dev/plugins";
 /// Annotation: `Redirected` sends plain HTTP to HTTPS.
 pub const HTTP_PROTOCOL: &str = "networking.knative.dev/http-protocol";
 /// Annotation: how long an instance may take to start.

@@ -18,6 +18,7 @@ mod no_wake;
 mod object;
 mod object_key;
 pub mod pages;
+pub mod plugins;
 mod reserve;
 mod resources;
 mod rollout;

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::gateway::{self, BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
 use crate::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, KubeService,
-    Namespace, Revision, Route, Service,
+    Namespace, Plugin, Revision, Route, Service,
 };
 
 /// Why JSON is not one of our objects.
@@ -120,6 +120,7 @@ kinds! {
     GrpcRoute: "GRPCRoute" in "gateway.networking.k8s.io/v1",
     ReferenceGrant: "ReferenceGrant" in "gateway.networking.k8s.io/v1beta1",
     BackendTlsPolicy: "BackendTLSPolicy" in "gateway.networking.k8s.io/v1",
+    Plugin: "Plugin" in "tidegate.dev/v1",
 }
 
 impl Kind {

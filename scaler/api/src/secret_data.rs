@@ -41,6 +41,7 @@ pub struct SecretData {
     shared_authorities: CachedText,
     password_file: CachedText,
     password_map: CachedText,
+    shared_entries: OnceLock<BTreeMap<String, CachedText>>,
 }
 
 type CachedText = OnceLock<Result<SharedText, String>>;
@@ -100,6 +101,15 @@ impl SecretData {
     /// The value of one key.
     pub fn entry(&self, key: &str) -> Result<&str, String> {
         self.entries()?.get(key).map(String::as_str).ok_or_else(|| format!("has no key {key}; add it"))
+    }
+
+    /// [`Self::entry`] as a text that routes can share. `source` is where this data was read from.
+    pub fn shared_entry(&self, source: &Source, key: &str) -> Result<SharedText, String> {
+        let (entries, value) = (self.entries()?, self.entry(key)?);
+        let caches = self
+            .shared_entries
+            .get_or_init(|| entries.keys().map(|key| (key.clone(), OnceLock::new())).collect());
+        cached(&caches[key], source, || Ok(value.into()))
     }
 
     /// The certificate chain and its private key, as PEM, once they are checked to belong together.

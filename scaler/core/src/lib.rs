@@ -7,6 +7,7 @@
 //!
 //! - `manager`: the [`Engine`] itself, which connects every reconciler to the work queue.
 //! - `translate`, `overview`, `indexer`: the gateway's configuration, what operators see, and the store's indexes.
+//! - `plugins`: the Plugin resource, and the final form of every route's filters.
 //! - `ingress`, `gateway_api`, `existing`, `backends`, `knative`: the APIs that Tidegate serves.
 //! - `revision`, `rollout`, `autoscaler`, `replicas`: how many instances run, and which gateway may use them.
 //! - `routing`, `apps`: the checks and lookups that several of the above share.
@@ -28,6 +29,7 @@ mod manager;
 mod model;
 mod object;
 pub mod overview;
+mod plugins;
 mod replicas;
 mod revision;
 mod rollout;

@@ -15,7 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectM
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
-use tidegate_api::{Key, gateway};
+use tidegate_api::{Key, gateway, plugins};
 use tokio::time::Instant;
 
 /// The API server ends each watch after this time, and we resume it without listing again. So a healthy connection is
@@ -28,7 +28,7 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
 /// A watch with no events gives no sign that it has recovered, so this long without an error counts as recovery.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
-/// How often to check whether a missing Gateway API kind has been installed.
+/// How often to check whether a missing optional kind has been installed.
 const MISSING_KIND_INTERVAL: Duration = Duration::from_secs(5);
 /// A small page size limits the memory that a listing takes.
 const PAGE_SIZE: u32 = 100;
@@ -88,11 +88,11 @@ where
                 }
                 apply(Change::Listed);
             }
-            // Gateway API's CRDs are optional. Report a missing kind as an empty list, and check again later.
+            // Report a missing kind as an empty list, and check again later.
             Err(
                 watcher::Error::InitialListFailed(kube::Error::Api(status))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
-            ) if status.code == 404 && api.resource_url().contains(gateway::GROUP) => {
+            ) if status.code == 404 && is_optional_kind(api.resource_url()) => {
                 for key in std::mem::take(&mut known) {
                     apply(Change::Gone(key));
                 }
@@ -159,6 +159,12 @@ where
         apply(object);
     })
     .await;
+}
+
+/// Gateway API's CRDs may never be installed. That of Plugin may come later than an upgraded pod, if the chart does
+/// not manage the CRDs.
+fn is_optional_kind(url: &str) -> bool {
+    url.contains(gateway::GROUP) || url.contains(plugins::GROUP)
 }
 
 /// The jitter keeps all scalers' watches from reconnecting at the same instant when the API server comes back.

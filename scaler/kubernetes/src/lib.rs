@@ -31,5 +31,5 @@ pub use cluster_client::{ClusterClient, ClusterError};
 #[allow(deprecated)]
 pub use deprecated::{Remote, RemoteError};
 pub use overviews::Overviews;
-pub use start::{Config, Running, StartError, start};
+pub use start::{Config, Running, StartError, start, start_with_plugins};
 pub use survey::Survey;

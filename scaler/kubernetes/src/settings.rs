@@ -12,6 +12,7 @@ use serde_json::json;
 use tidegate_api::{Key, Settings};
 use tidegate_core::Observation;
 use tidegate_manifest::Printable;
+use tidegate_plugin::Registry;
 use tidegate_scaler::Observer;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -58,11 +59,12 @@ struct Selection {
 pub(crate) async fn start_watch(
     client: &Client,
     namespace: &str,
+    registry: Registry,
     observer: &Observer,
     warnings: &Warnings,
     leading: watch::Receiver<bool>,
 ) -> watch::Receiver<Arc<Settings>> {
-    let mut defaults = Settings::default();
+    let mut defaults = Settings::default().with_plugin_types(registry);
     if let Some(domain) = cluster_domain::detect() {
         defaults.network.cluster_domain = domain;
     }

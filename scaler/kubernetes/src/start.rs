@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kube::Client;
-use tidegate_api::Key;
+use tidegate_api::{Key, PluginTypes};
 use tidegate_core::Observation;
+use tidegate_plugin::Registry;
 use tidegate_scaler::{BackendChannels, Scaler, ScalerHandle};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
@@ -79,8 +80,13 @@ pub struct Running {
     tasks: JoinSet<()>,
 }
 
-/// Starts a scaler, and returns once it has seen everything that exists.
+/// Starts a scaler, and returns once it has seen everything that exists. Plugins may have the built-in types.
 pub async fn start(config: Config) -> Result<Running, StartError> {
+    start_with_plugins(config, PluginTypes::default().registry).await
+}
+
+/// Like [`start`], where Plugins may have the types of `registry`.
+pub async fn start_with_plugins(config: Config, registry: Registry) -> Result<Running, StartError> {
     let Config { pod, namespace, socket, webhook_listen, peer_listen } = config;
     let client = kube::Config::infer().await.map_err(kube::Error::InferConfig).and_then(informer::client);
     let client = client.map_err(|error| StartError::NoCluster(error.into()))?;
@@ -100,7 +106,14 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     tasks.spawn(gateway_api_version::watch(client.clone(), observer.clone()));
 
     let (settings, certificates, addresses) = tokio::join!(
-        settings::start_watch(&client, &namespace, &observer, &warnings, election.leading.subscribe()),
+        settings::start_watch(
+            &client,
+            &namespace,
+            registry,
+            &observer,
+            &warnings,
+            election.leading.subscribe()
+        ),
         certificates::start(&client, &namespace),
         gateway_pods::start_watch(&client, &namespace, &observer, election.watched_gateways.clone()),
     );

@@ -8,7 +8,8 @@ use serde_json::Value;
 use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Finding, Findings, Ingress,
-    IngressClass, Kind, KubeService, Namespace, Object, ObjectError, Revision, Route, Service, closest, keys,
+    IngressClass, Kind, KubeService, Namespace, Object, ObjectError, Plugin, Revision, Route, Service,
+    closest, keys, plugins,
 };
 
 use crate::node::{Content, Node};
@@ -127,6 +128,10 @@ fn find_typo(api_version: &str, kind: &str) -> Option<Finding> {
     }
     let serving = || Kind::ALL.iter().copied().filter(|kind| kind.api_version().starts_with(SERVING_GROUP));
     let group = api_version.split('/').next().unwrap_or_default();
+    if kind == Kind::Plugin.name() && closest(group, [plugins::GROUP, "tidegate"]).is_some() {
+        let message = format!("a Plugin is not served as {api_version:?}");
+        return Some(Finding::new("apiVersion", message, format!("use {}", Kind::Plugin.api_version())));
+    }
     closest(group, [SERVING_GROUP.trim_end_matches('/'), "knative.dev"])?;
     Some(match (serving().find(|ours| ours.name() == kind), closest(kind, serving().map(Kind::name))) {
         (Some(ours), _) => wrong_version(api_version, ours),
@@ -176,6 +181,7 @@ pub(crate) fn object(root: &Node, kind: Kind) -> Result<Object, Findings> {
         Kind::GrpcRoute => schema!(GrpcRoute),
         Kind::ReferenceGrant => schema!(ReferenceGrant),
         Kind::BackendTlsPolicy => schema!(BackendTlsPolicy),
+        Kind::Plugin => schema!(Plugin),
     };
     Object::from_json(json(root, schema, kind.is_namespaced())?).map_err(|error| match error {
         ObjectError::Malformed { path, source } => malformed(&path, &source),

@@ -10,6 +10,7 @@ mod files;
 mod manifests;
 mod node;
 mod parse;
+mod plugin_references;
 mod scalar;
 mod schema;
 mod settings;
@@ -21,5 +22,5 @@ pub use diagnostic::{Diagnostic, Diagnostics, DocumentSource, Printable, Severit
 pub use files::files;
 pub use manifests::{Loaded, Manifests, load, load_partly, parse};
 pub use node::Position;
-pub use settings::{load_settings, parse_settings, parse_settings_over};
+pub use settings::{load_settings, load_settings_over, parse_settings, parse_settings_over};
 pub use survey::{Document, survey};

@@ -1,6 +1,6 @@
 //! Loads the objects of many files, applies their defaults, and validates them one by one and together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, dependencies, keys, names};
 
 use crate::document::{self, DocumentKind, refusal};
+use crate::plugin_references::Declared;
 use crate::{Diagnostic, Diagnostics, DocumentSource, Severity, files};
 
 /// Everything that a set of files declares.
@@ -70,6 +71,8 @@ struct Loader<'a> {
     declared: BTreeMap<(String, Key), DocumentSource>,
     /// How many objects have had each `generateName`.
     generated: BTreeMap<String, i64>,
+    /// Every object that could be decoded, even an invalid one, so that a reference to it adds no second diagnostic.
+    decoded: BTreeSet<(Kind, Key)>,
 }
 
 impl<'a> Loader<'a> {
@@ -80,12 +83,22 @@ impl<'a> Loader<'a> {
             diagnostics: Diagnostics::default(),
             declared: BTreeMap::new(),
             generated: BTreeMap::new(),
+            decoded: BTreeSet::new(),
         }
     }
 
     fn finish(mut self) -> (Manifests, Vec<Diagnostic>) {
         self.refuse_cycles();
+        self.warn_of_plugin_references();
         (Manifests { warnings: self.diagnostics.warnings, ..self.manifests }, self.diagnostics.errors)
+    }
+
+    fn warn_of_plugin_references(&mut self) {
+        let declared = Declared { objects: &self.decoded, secrets: &self.manifests.secrets };
+        for loaded in &self.manifests.objects {
+            let warnings = declared.warnings(&loaded.object, self.settings);
+            self.diagnostics.add(&loaded.source, &Findings { errors: Vec::new(), warnings });
+        }
     }
 
     fn refuse_cycles(&mut self) {
@@ -153,6 +166,7 @@ impl<'a> Loader<'a> {
 
     fn object(&mut self, source: &DocumentSource, kind: Kind) -> Result<(), Findings> {
         let mut object = document::object(&source.root, kind)?;
+        self.decoded.insert((kind, object.key()));
         let mut written = object.clone();
         object.apply_defaults(None, self.settings);
         let findings = object.validate(None, self.settings);

@@ -10,8 +10,13 @@ use crate::{Diagnostic, Diagnostics, DocumentSource, files, parse};
 
 /// Reads the settings from a file.
 pub fn load_settings(path: impl AsRef<Path>) -> Result<Settings, Diagnostics> {
+    load_settings_over(Settings::default(), path)
+}
+
+/// Like [`load_settings`], where keys that the file lacks keep their values from `defaults`.
+pub fn load_settings_over(defaults: Settings, path: impl AsRef<Path>) -> Result<Settings, Diagnostics> {
     let path = path.as_ref();
-    parse_settings(&files::read(path).map_err(|error| *error)?, path)
+    parse_settings_over(defaults, &files::read(path).map_err(|error| *error)?, path)
 }
 
 /// Reads the settings from text; none at all gives the defaults. Diagnostics name `origin` as the file.

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_api::{Finding, Key, Kind, Object, Settings, Summary, keys};
+use tidegate_api::{Finding, Key, Kind, Object, PluginTypes, Settings, Summary, keys};
 use tidegate_core::{Action, Observation, Write};
-use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings};
+use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings_over};
+use tidegate_plugin::Registry;
 use tidegate_scaler::BackendChannels;
 use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
@@ -79,11 +80,22 @@ pub struct ProcessBackend {
 }
 
 impl ProcessBackend {
-    /// Opens the state folder, reads the files, and reports every object to the engine.
+    /// Opens the state folder, reads the files, and reports every object to the engine. Plugins may have the
+    /// built-in types.
     pub async fn start(options: Options, scaler: BackendChannels) -> Result<Self, Error> {
+        Self::start_with_plugins(options, scaler, PluginTypes::default().registry).await
+    }
+
+    /// Like [`Self::start`], where Plugins may have the types of `registry`.
+    pub async fn start_with_plugins(
+        options: Options,
+        scaler: BackendChannels,
+        registry: Registry,
+    ) -> Result<Self, Error> {
         let (folder, state) = StateDir::open(&options.state_dir)?;
         let folder = Arc::new(folder);
-        let files = Files { paths: options.paths, settings: options.settings };
+        let defaults = Settings::default().with_plugin_types(registry);
+        let files = Files { paths: options.paths, settings: options.settings, defaults };
         let (input, edits) = crate::watch::start(files.clone()).map_err(Error::Watch)?;
         let (environment, watched) = watch::channel(Environment::default());
         let (supervisor, events) = Supervisor::new(scaler.observer.clone(), watched);
@@ -112,7 +124,7 @@ impl ProcessBackend {
                 return Err(Error::Input(refusal));
             }
             error!("the files cannot be used, so their last good state serves:\n{refusal}");
-            local.serve_saved_state(state, &input);
+            local.serve_saved_state(state, &input, files.defaults);
         }
         local.scaler.observer.observe(Observation::Synced);
         Ok(local)
@@ -261,13 +273,14 @@ impl ProcessBackend {
 
     /// Serves the saved state, because the files have errors. Secrets are never saved, so they are taken from the
     /// documents that are still valid.
-    fn serve_saved_state(&mut self, state: State, input: &Input) {
+    fn serve_saved_state(&mut self, state: State, input: &Input, defaults: Settings) {
         let mut environment = input.environment();
         environment.folders = state.folders;
         environment.sources.config_maps = state.config_maps;
         self.environment.send_replace(environment);
         self.publish_all(
-            load_settings(self.folder.settings()).map_or_else(|_| input.settings.clone(), Arc::new),
+            load_settings_over(defaults, self.folder.settings())
+                .map_or_else(|_| input.settings.clone(), Arc::new),
         );
     }
 

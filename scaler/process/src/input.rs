@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use k8s_openapi::ByteString;
 use tidegate_api::{Kind, Settings};
-use tidegate_manifest::{Diagnostic, Manifests, load_partly, load_settings};
+use tidegate_manifest::{Diagnostic, Manifests, load_partly, load_settings_over};
 
 use crate::instance::Environment;
 use crate::instance::env::{Sources, Values};
@@ -17,6 +17,8 @@ use crate::instance::env::{Sources, Values};
 pub(crate) struct Files {
     pub paths: Vec<PathBuf>,
     pub settings: Option<PathBuf>,
+    /// The settings before the file is applied, which hold the program's plugin types.
+    pub defaults: Settings,
 }
 
 /// One reading of the files. If there are errors, it still holds the documents that are valid.
@@ -35,12 +37,15 @@ impl Files {
     }
 
     pub fn read(&self) -> Input {
-        let settings = self.settings.as_ref().map_or_else(|| Ok(Settings::default()), load_settings);
+        let settings = match &self.settings {
+            Some(path) => load_settings_over(self.defaults.clone(), path),
+            None => Ok(self.defaults.clone()),
+        };
         let valid_path = settings.as_ref().ok().and(self.settings.as_ref());
         let settings_text = valid_path.and_then(|path| fs::read(path).ok()).unwrap_or_default();
         let (settings, settings_errors) = match settings {
             Ok(settings) => (settings, None),
-            Err(diagnostics) => (Settings::default(), Some(diagnostics.errors)),
+            Err(diagnostics) => (self.defaults.clone(), Some(diagnostics.errors)),
         };
         let (manifests, errors) = load_partly(&self.paths, &settings);
         // The manifests are validated against the settings. If the settings are invalid, errors in the manifests may

@@ -11,6 +11,7 @@ pub(crate) static METRICS: LazyLock<Metrics> =
 
 pub(crate) struct Metrics {
     pub leading: IntGauge,
+    pub unusable_default_plugins: IntGauge,
     pub panics: IntCounter,
     pub wrong_victims: IntCounter,
     writes: IntCounterVec,
@@ -22,6 +23,10 @@ impl Metrics {
             Opts::new("tidegate_scaler_writes_total", "Writes to objects and workloads, by outcome.");
         Ok(Self {
             leading: registered(IntGauge::new("tidegate_scaler_leading", "Whether this scaler leads."))?,
+            unusable_default_plugins: registered(IntGauge::new(
+                "tidegate_default_plugins_unusable",
+                "How many of the default plugins are missing or invalid.",
+            ))?,
             panics: registered(IntCounter::new(
                 "tidegate_scaler_panics_total",
                 "Plans that ended in a panic.",

@@ -231,6 +231,7 @@ impl Scaler {
             tracing::error!(%object, "planning panicked, and will be tried again; please report this");
         }
         METRICS.leading.set(self.engine.is_leading().into());
+        METRICS.unusable_default_plugins.set(self.engine.unusable_default_plugins() as i64);
         self.quorum_change.send_replace(self.engine.quorum_change().cloned());
         self.log_interim_leadership();
     }

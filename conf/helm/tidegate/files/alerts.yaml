@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The ConfigMap tidegate-settings is not applied. Look for SettingsRefused Events.
+      - alert: TidegateDefaultPluginIsUnusable
+        expr: max(tidegate_default_plugins_unusable) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A Plugin in default-plugins is missing or invalid, so public routes are blocked. Look for DefaultPluginUnusable Events.
       - alert: TidegateWebhookIsUnreachable
         expr: max(tidegate_webhook_unreachable) > 0
         for: 5m

@@ -41,6 +41,12 @@ securityContext:
       apiVersions: [v1, v1beta1]
       resources: [services, configurations, revisions, routes, domainmappings]
       operations: [CREATE, UPDATE]
+    {{- if eq (index . 1) "validate" }}
+    - apiGroups: [tidegate.dev]
+      apiVersions: [v1]
+      resources: [plugins]
+      operations: [CREATE, UPDATE]
+    {{- end }}
   # What the scalers write is admitted already, and keeps the authors that it inherits.
   # Their dry runs do come here: that is how they learn whether the API server can reach the webhook.
   matchConditions:

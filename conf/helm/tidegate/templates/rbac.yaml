@@ -24,6 +24,12 @@ rules:
   - apiGroups: [serving.knative.dev]
     resources: [services/status, configurations/status, revisions/status, routes/status, domainmappings/status]
     verbs: [update]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins]
+    verbs: [list, watch]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins/status]
+    verbs: [update]
   # Some clusters ask for this before an owner reference may block deletion.
   - apiGroups: [serving.knative.dev]
     resources: [services/finalizers, configurations/finalizers, revisions/finalizers, routes/finalizers, domainmappings/finalizers]

@@ -10,6 +10,9 @@ rules:
   - apiGroups: [serving.knative.dev]
     resources: [services, configurations, revisions, routes, domainmappings]
     verbs: [get, list, watch]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins]
+    verbs: [get, list, watch]
 ---
 # Joins the built-in roles edit and admin.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -22,4 +25,7 @@ metadata:
 rules:
   - apiGroups: [serving.knative.dev]
     resources: [services, configurations, revisions, routes, domainmappings]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [tidegate.dev]
+    resources: [plugins]
     verbs: [create, update, patch, delete, deletecollection]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::scaled::ScaleTarget;
 use crate::value::{self, AnnotationReader, Parsed};
 use crate::{
-    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, pages, reserve,
-    rollout, schedule,
+    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, pages, plugins,
+    reserve, rollout, schedule,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -87,6 +87,7 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::WAITING_PAGE, On(&[Kind::Service], pages::boolean_or_name)),
     (keys::NO_WAKE_PATHS, on!(&[Kind::Service], value::no_wake_paths)),
     (keys::NO_WAKE_USER_AGENTS, on!(&[Kind::Service], value::no_wake_patterns)),
+    (keys::PLUGINS, on!(plugins::ANNOTATED_KINDS, plugins::parse_names)),
     (keys::SCALE_TARGET, on!(KUBE_SERVICE, ScaleTarget::parse)),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
@@ -157,7 +158,8 @@ pub(super) fn validate(
 /// Whether the annotation has an effect on a Kubernetes Service that has a `scale-target`.
 fn works_on_kube_service(key: &str) -> bool {
     let limits = [keys::MAX_HELD, keys::HOLD_TIMEOUT, keys::DRAIN_TIMEOUT, keys::PROGRESS_DEADLINE];
-    let app_keys = keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED]);
+    let app_keys =
+        keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED, keys::PLUGINS]);
     (key.starts_with(keys::AUTOSCALING_PREFIX) || app_keys.into_iter().any(|known| *known == key))
         && ![keys::STOP_REVISION, keys::CLASS, keys::INITIAL_SCALE].contains(&key)
 }

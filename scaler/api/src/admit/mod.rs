@@ -7,6 +7,7 @@ mod equivalence;
 mod fields;
 mod ingress;
 mod metadata;
+mod plugins;
 mod pod;
 mod probes;
 mod syntax;
@@ -260,7 +261,7 @@ impl Admit for Object {
     }
 
     fn validate(&self, old: Option<&Self>, settings: &Settings) -> Findings {
-        match self {
+        let mut findings = match self {
             Self::Service(new) => new.validate(same_kind!(Service, old), settings),
             Self::Configuration(new) => new.validate(same_kind!(Configuration, old), settings),
             Self::Revision(new) => new.validate(same_kind!(Revision, old), settings),
@@ -293,11 +294,18 @@ impl Admit for Object {
                 nginx::warn(self.meta(), "metadata", &mut findings);
                 findings
             }
+            Self::Plugin(plugin) => {
+                let mut findings = plugins::validate_plugin(plugin, settings);
+                nginx::warn_all_ignored(self.meta(), &mut findings);
+                findings
+            }
             _ => {
                 let mut findings = Findings::default();
                 nginx::warn_all_ignored(self.meta(), &mut findings);
                 findings
             }
-        }
+        };
+        plugins::validate_references(self, &mut findings);
+        findings
     }
 }

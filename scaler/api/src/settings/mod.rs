@@ -2,6 +2,7 @@
 
 mod features;
 mod network;
+mod plugins;
 mod read;
 mod table;
 mod template;
@@ -10,10 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use tidegate_plugin::Registry;
 use tidegate_proto::{EdgeSettings, NoWake, Tracing};
 
 pub use features::{FeatureGate, Features, SecurePodDefaults};
 pub use network::{HostError, NetworkSettings};
+pub use plugins::{ExemptHost, PluginSettings, PluginTypes};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -44,6 +47,17 @@ pub struct Settings {
     pub sleep: SleepSettings,
     /// What is logged.
     pub logging: LoggingSettings,
+    /// The plugin types, and the Plugins of every public route.
+    pub plugins: PluginSettings,
+}
+
+impl Settings {
+    /// The same settings, under which a Plugin may have the types of `registry` in place of the built-in ones.
+    #[must_use = "it returns the settings that have the types"]
+    pub fn with_plugin_types(mut self, registry: Registry) -> Self {
+        self.plugins.types.registry = registry;
+        self
+    }
 }
 
 /// Knative's `config-autoscaler`. [`crate::Scaling`] merges it with a Revision's annotations.

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::plugins::ExemptHost;
 use super::template::Template;
 use super::{SecurePodDefaults, Settings};
+use crate::plugins::MAX_LISTED;
 use crate::value::{self, Parsed, items, table};
 use crate::{Class, Key, Source, names};
 
@@ -36,6 +38,8 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
     "max-connections" => settings.edge.max_connections = value::count_at_least(text, 1)?,
     "max-connections-per-client" => settings.edge.max_connections_per_client = value::count(text)?,
     "compression" => settings.edge.compression = value::boolean(text)?,
+    "default-plugins" => settings.plugins.defaults = default_plugins(text)?,
+    "default-plugins-exempt-hosts" => settings.plugins.exempt_hosts = items(text).map(exempt_host).collect::<Parsed<_>>()?,
     "tracing-endpoint" => settings.logging.tracing_endpoint = optional("", text, collector_url)?,
     "tracing-sampling-rate" => settings.logging.tracing_sampling_rate = Some(value::between(text, 0.0, 1.0)?),
     "max-held" => settings.holding.max_held = value::count_at_least(text, 1)?,
@@ -111,6 +115,23 @@ fn address(text: &str) -> Parsed<String> {
 
 fn gateway(text: &str) -> Parsed<Key> {
     value::qualified_name(text).map_err(|_| "a Gateway as NAMESPACE/NAME".into())
+}
+
+fn default_plugins(text: &str) -> Parsed<Vec<Key>> {
+    let keys = items(text).map(value::qualified_name).collect::<Parsed<Vec<_>>>().ok();
+    keys.filter(|keys| keys.len() <= MAX_LISTED)
+        .ok_or_else(|| format!("up to {MAX_LISTED} Plugins, each as NAMESPACE/NAME"))
+}
+
+fn exempt_host(text: &str) -> Parsed<ExemptHost> {
+    let (namespace, host) =
+        text.split_once('/').map_or((None, text), |(namespace, host)| (Some(namespace), host));
+    match host_pattern(host) {
+        Ok(host) if namespace.is_none_or(names::is_label) => {
+            Ok(ExemptHost { namespace: namespace.map(String::from), host })
+        }
+        _ => Err("hosts, each as HOST or NAMESPACE/HOST, such as id.example.com".into()),
+    }
 }
 
 fn collector_url(text: &str) -> Parsed<String> {

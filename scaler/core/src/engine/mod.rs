@@ -6,6 +6,7 @@
 
 mod expectations;
 mod index;
+mod plugin_cache;
 mod reconciler;
 mod store;
 mod view;

@@ -23,7 +23,8 @@ pub(crate) enum Reconciler {
     TranslateGateway,
     TranslateHttpRoute,
     TranslateGrpcRoute,
-    /// Translates the certificates that the settings name. It has no object, and runs with the default key.
+    /// Translates the certificates that the settings name, and checks their default plugins. It has no object, and
+    /// runs with the default key.
     TranslateSettings,
     Route,
     Service,
@@ -39,6 +40,7 @@ pub(crate) enum Reconciler {
     HttpRoute,
     GrpcRoute,
     BackendTls,
+    Plugin,
 }
 
 impl Reconciler {
@@ -58,6 +60,7 @@ impl Reconciler {
             Kind::HttpRoute => &[Self::TranslateHttpRoute, Self::HttpRoute],
             Kind::GrpcRoute => &[Self::TranslateGrpcRoute, Self::GrpcRoute],
             Kind::BackendTlsPolicy => &[Self::BackendTls],
+            Kind::Plugin => &[Self::Plugin],
             Kind::EndpointSlice | Kind::Namespace | Kind::IngressClass | Kind::ReferenceGrant => &[],
         }
     }

@@ -7,10 +7,11 @@ use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, 
 use tidegate_api::pages::PageError;
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, Kind,
-    KubeService, Namespace, Object, Revision, Route, SecretData, Service, Settings, Source,
+    KubeService, Namespace, Object, Plugin, Revision, Route, SecretData, Service, Settings, Source,
 };
 
 use super::index::Index;
+use super::plugin_cache::CachedPlugin;
 use crate::model::Workload;
 
 /// Returns the indexes under which an object is listed.
@@ -29,6 +30,8 @@ pub(crate) struct Store {
     /// The release that Gateway API's definitions state, once they have been seen.
     pub gateway_api_version: Option<String>,
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    /// Has an entry for each Plugin in `objects`.
+    plugins: BTreeMap<Key, CachedPlugin>,
     indexes: BTreeMap<Index, BTreeSet<Key>>,
     indexer: Indexer,
 }
@@ -43,10 +46,26 @@ impl Store {
             internal_service: None,
             gateway_api_version: None,
             objects: BTreeMap::new(),
+            plugins: BTreeMap::new(),
             indexes: BTreeMap::new(),
             indexer,
         }
     }
+
+    /// Replaces the settings. If they bring other plugin types, every Plugin is validated again.
+    pub fn set_settings(&mut self, settings: Arc<Settings>) {
+        let old = std::mem::replace(&mut self.settings, settings);
+        if old.plugins.types != self.settings.plugins.types {
+            for (key, plugin) in self.objects.get(&Kind::Plugin).cloned().unwrap_or_default() {
+                self.set(Kind::Plugin, &key, Some(plugin));
+            }
+        }
+    }
+
+    pub fn plugin(&self, key: &Key) -> Option<&CachedPlugin> {
+        self.plugins.get(key)
+    }
+
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
         self.objects.get(&kind)?.get(key)
     }
@@ -61,8 +80,8 @@ impl Store {
 
     /// Stores or removes an object. Returns the index entries that listed it before or list it now.
     pub fn set(&mut self, kind: Kind, key: &Key, object: Option<Object>) -> Vec<Index> {
-        let objects = self.objects.entry(kind).or_default();
-        let mut touched = objects.remove(key).map(|old| (self.indexer)(&old)).unwrap_or_default();
+        let old = self.objects.entry(kind).or_default().remove(key);
+        let mut touched = old.map(|old| self.indexes_for(key, &old)).unwrap_or_default();
         for index in &touched {
             let Some(keys) = self.indexes.get_mut(index) else { continue };
             keys.remove(key);
@@ -70,14 +89,31 @@ impl Store {
                 self.indexes.remove(index);
             }
         }
+        if let Some(Object::Plugin(plugin)) = &object {
+            self.plugins.insert(key.clone(), CachedPlugin::new(plugin, &self.settings));
+        } else if kind == Kind::Plugin {
+            self.plugins.remove(key);
+        }
         if let Some(object) = object {
-            for index in (self.indexer)(&object) {
+            for index in self.indexes_for(key, &object) {
                 self.indexes.entry(index.clone()).or_default().insert(key.clone());
                 touched.push(index);
             }
-            objects.insert(key.clone(), object);
+            self.objects.entry(kind).or_default().insert(key.clone(), object);
         }
         touched
+    }
+
+    /// Only a Plugin's type knows which Services its config names, so the indexer cannot list a Plugin.
+    fn indexes_for(&self, key: &Key, object: &Object) -> Vec<Index> {
+        if object.kind() != Kind::Plugin {
+            return (self.indexer)(object);
+        }
+        let valid = self.plugins.get(key).and_then(|cached| cached.valid.as_ref().ok());
+        let backends = valid.into_iter().flat_map(|valid| &valid.config.backends);
+        backends
+            .map(|backend| Index::RoutesByBackend(Kind::Plugin, Key::new(&key.namespace, &backend.name)))
+            .collect()
     }
 }
 
@@ -102,6 +138,6 @@ macro_rules! stored {
 
 stored!(Service, Configuration, Revision, Route, DomainMapping, ClusterDomainClaim, KubeService);
 
-stored!(EndpointSlice, Namespace, Ingress, IngressClass);
+stored!(EndpointSlice, Namespace, Ingress, IngressClass, Plugin);
 
 stored!(GatewayClass, Gateway, HttpRoute, GrpcRoute, ReferenceGrant, BackendTlsPolicy);

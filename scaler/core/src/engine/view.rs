@@ -17,6 +17,7 @@ use tidegate_api::{Key, Kind, SecretData, Settings, Source};
 use tidegate_proto::PoolId;
 
 use super::index::Index;
+use super::plugin_cache::CachedPlugin;
 use super::store::{Store, Stored};
 use crate::model::Workload;
 use crate::time::after;
@@ -98,6 +99,12 @@ impl<'s> View<'s> {
             .entry((uid, Key::from_meta(meta)))
             .or_insert_with(|| Rc::new(Policy::from_meta(meta)))
             .clone()
+    }
+
+    /// The outcome of validating a Plugin, or `None` if there is no such Plugin.
+    pub fn plugin(&self, key: &Key) -> Option<&'s CachedPlugin> {
+        self.depend_on(Dependency::Object(Kind::Plugin, key.clone()));
+        self.store.plugin(key)
     }
 
     pub fn workload(&self, key: &Key) -> Option<&'s Workload> {

@@ -15,12 +15,14 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
     };
     let findings = Object::from(service.clone()).validate(None, view.settings());
     let warnings = findings.errors.iter().chain(&findings.warnings);
-    // `manager::warnings` reports on nginx's annotations, and only for a Service that Tidegate routes to.
-    let warnings =
-        warnings.filter(|finding| !finding.path.contains(tidegate_api::nginx::PREFIX)).map(|finding| {
-            let message = format!("{}: {}; {}.", finding.path, finding.message, finding.fix);
-            Event::warning(service.clone(), "AnnotationIgnored", message)
-        });
+    // `manager::warnings` reports on nginx's annotations and on Plugins, and only for a Service that Tidegate routes to.
+    let plugins_fault = tidegate_api::plugins::annotated(&service.metadata).err().map(|fault| fault.path);
+    let is_reported_elsewhere =
+        |path: &String| path.contains(tidegate_api::nginx::PREFIX) || Some(path) == plugins_fault.as_ref();
+    let warnings = warnings.filter(|finding| !is_reported_elsewhere(&finding.path)).map(|finding| {
+        let message = format!("{}: {}; {}.", finding.path, finding.message, finding.fix);
+        Event::warning(service.clone(), "AnnotationIgnored", message)
+    });
     let alias = alias_key(key);
     let lacks_alias = ScaleTarget::annotated(service).is_some() && view.get::<KubeService>(&alias).is_none();
     let created = view.internal_service().filter(|_| lacks_alias).map(|internal_service| KubeService {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use tidegate_api::duration;
 use tidegate_api::gateway::{
     CorsFilter, Header, HeaderModifier, MirrorFilter, PathModifier, RouteFilter, RouteRule,
@@ -14,11 +15,20 @@ const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding",
 const MAX_RETRIES: u32 = 10;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 
-/// `mirror` resolves a mirror's back end. The error says what is wrong, and what to do.
+/// Resolves the objects that filters refer to, and records what it cannot resolve.
+pub(super) trait References {
+    /// `None` if no copies can be sent.
+    fn mirror(&mut self, mirror: &MirrorFilter) -> Option<Filter>;
+
+    /// The filter for an `extensionRef`. The error is as that of [`compile`].
+    fn extension(&mut self, reference: &Value) -> Result<Filter, String>;
+}
+
+/// The error says what is wrong, and what to do.
 pub(super) fn compile(
     filters: &[RouteFilter],
     when: &Match,
-    mut mirror: impl FnMut(&MirrorFilter) -> Option<Filter>,
+    references: &mut impl References,
 ) -> Result<Vec<Filter>, String> {
     let mut compiled = Vec::new();
     for filter in filters {
@@ -60,9 +70,12 @@ pub(super) fn compile(
                 }
             }
             "RequestMirror" => {
-                if let Some(mirror) = mirror(filter.request_mirror.as_ref().ok_or_else(lacking)?) {
+                if let Some(mirror) = references.mirror(filter.request_mirror.as_ref().ok_or_else(lacking)?) {
                     compiled.push(mirror);
                 }
+            }
+            "ExtensionRef" => {
+                compiled.push(references.extension(filter.extension_ref.as_ref().ok_or_else(lacking)?)?)
             }
             "CORS" => compiled.push(Filter::Cors(cors(filter.cors.clone().ok_or_else(lacking)?))),
             other => return Err(format!("Tidegate has no filter of the type {other}; remove it")),

@@ -1,12 +1,15 @@
 //! The rules of an HTTPRoute or a GRPCRoute, with their back ends.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::Value;
 use tidegate_api::gateway::{MirrorFilter, ObjectRef, RouteRule};
-use tidegate_api::{Key, Kind};
-use tidegate_proto::{Filter, Forwarding, Match, Mirror, Rule, Unusable};
+use tidegate_api::{Key, Kind, plugins as api};
+use tidegate_proto::{Filter, Forwarding, Match, Mirror, Protocol, Rule, Unusable};
 
+use super::filters::References;
 use super::matching::Matching;
 use super::reference_grants::check_reference;
 use super::{backend_tls, filters};
@@ -14,6 +17,7 @@ use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind, weighted};
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
 use crate::routing::access::AccessRules;
+use crate::routing::plugins;
 use crate::routing::size_limit::SizeLimit;
 
 /// How many unresolved references a condition lists, since its message may have at most 32 KiB.
@@ -23,6 +27,8 @@ pub(super) struct CompiledRules<'a> {
     view: &'a View<'a>,
     kind: Kind,
     namespace: String,
+    /// The protocol that this kind of route forces on its back ends.
+    protocol: Option<Protocol>,
     pub rules: Vec<Rule>,
     /// A back end refers to an object that has not been observed yet.
     pub is_pending: bool,
@@ -30,7 +36,7 @@ pub(super) struct CompiledRules<'a> {
     unresolved: Vec<ConditionState>,
     /// A sentence for each rule that cannot be served as written.
     pub unsupported: Vec<String>,
-    /// The back ends of mirrors that get no copies, because they have access rules.
+    /// The back ends of mirrors that get no copies, because their annotations have access rules.
     pub guarded_mirrors: BTreeSet<Key>,
 }
 
@@ -58,6 +64,7 @@ impl<'a> CompiledRules<'a> {
             view,
             kind,
             namespace,
+            protocol: M::PROTOCOL,
             rules: Vec::new(),
             is_pending: false,
             unresolved: Vec::new(),
@@ -88,7 +95,8 @@ impl<'a> CompiledRules<'a> {
                         fault = Some(why);
                         // Gateway API says to drop a rule whose match is invalid. If the route has access rules, its
                         // requests could then reach a rule that has none, so its paths are blocked instead.
-                        let is_guarded = access_rules.iter().any(|access_rules| !access_rules.is_empty());
+                        let is_guarded = has_extension(rule)
+                            || access_rules.iter().any(|access_rules| !access_rules.is_empty());
                         if is_guarded || size_limit.is_exceeded() {
                             let path = Some(given.widest_path(is_guarded));
                             let when = Match { path, section: section.clone(), ..Match::default() };
@@ -121,33 +129,20 @@ impl<'a> CompiledRules<'a> {
     fn rule<M: Matching>(&mut self, rule: &RouteRule<M>, when: &Match) -> Result<Rule, String> {
         let outer = Rule {
             when: when.clone(),
-            filters: filters::compile(&rule.filters, when, |mirror| self.mirror::<M>(mirror))?,
+            filters: filters::compile(&rule.filters, when, self)?,
             forwarding: Forwarding { protocol: M::PROTOCOL, ..filters::forwarding(rule)? },
             ..Rule::default()
         };
         let mut branches = Vec::new();
         for backend in &rule.backend_refs {
             let mut own = outer.clone();
-            own.filters.extend(filters::compile(&backend.filters, when, |mirror| self.mirror::<M>(mirror))?);
+            own.filters.extend(filters::compile(&backend.filters, when, self)?);
             branches.push((
                 backend.weight.unwrap_or(1),
                 behind(&own, self.backend(&backend.to).unwrap_or_else(invalid)),
             ));
         }
         Ok(weighted(branches).unwrap_or_else(|| behind(&outer, invalid())))
-    }
-
-    /// Compiles a mirror filter. Copies go to the Revision with the largest share. They bypass access rules, so a
-    /// back end that has any gets no copies.
-    fn mirror<M: Matching>(&mut self, mirror: &MirrorFilter) -> Option<Filter> {
-        let rule = self.backend(&mirror.backend_ref)?;
-        if rule.filters.iter().any(Filter::is_access_rule) {
-            self.guarded_mirrors.insert(mirror.backend_ref.key(&self.namespace));
-            return None;
-        }
-        let pool = rule.split.iter().max_by_key(|target| target.weight)?.pool.clone();
-        let forwarding = Forwarding { protocol: M::PROTOCOL.or(rule.forwarding.protocol), ..rule.forwarding };
-        Some(Filter::Mirror(Mirror { pool, forwarding, per_million: filters::per_million(mirror) }))
     }
 
     /// Resolves a back end, or records why that failed.
@@ -185,6 +180,58 @@ impl<'a> CompiledRules<'a> {
             }
         }))
     }
+}
+
+impl References for CompiledRules<'_> {
+    /// Copies go to the Revision with the largest share, through the back end's Plugins. They do not pass the access
+    /// rules in nginx's annotations, so a back end that has any gets no copies.
+    fn mirror(&mut self, mirror: &MirrorFilter) -> Option<Filter> {
+        let rule = self.backend(&mirror.backend_ref)?;
+        let (plugins, others): (Vec<_>, Vec<_>) =
+            rule.filters.into_iter().partition(|filter| matches!(filter, Filter::Plugin(_)));
+        if others.iter().any(Filter::is_access_rule) {
+            self.guarded_mirrors.insert(mirror.backend_ref.key(&self.namespace));
+            return None;
+        }
+        let pool = rule.split.iter().max_by_key(|target| target.weight)?.pool.clone();
+        let forwarding =
+            Forwarding { protocol: self.protocol.or(rule.forwarding.protocol), ..rule.forwarding };
+        let filter = Filter::Mirror(Mirror { pool, forwarding, per_million: filters::per_million(mirror) });
+        if plugins.is_empty() {
+            return Some(filter);
+        }
+        let mut spec = tidegate_builtin::to_spec(&filter);
+        for backend in Arc::make_mut(&mut spec).backends.values_mut() {
+            backend.filters.clone_from(&plugins);
+        }
+        Some(Filter::Plugin(spec))
+    }
+
+    /// Gateway API forbids skipping an extension that cannot be resolved, so its requests get an error instead.
+    fn extension(&mut self, reference: &Value) -> Result<Filter, String> {
+        let name = api::extension_name(reference);
+        if let Some(fault) = api::extension_fault(reference, "extensionRef") {
+            let reason = if name.is_some() { "RefNotPermitted" } else { "InvalidKind" };
+            self.unresolved.push(ConditionState::failed(reason, fault.sentence()));
+            return Err(format!("an ExtensionRef filter cannot be resolved; {}", fault.fix));
+        }
+        let key = Key::new(&self.namespace, name.unwrap_or_default());
+        match plugins::filter(self.view, &key).map_err(|fault| fault.describe(&key)) {
+            Ok(filter) => Ok(filter),
+            Err(None) => Ok(Filter::Unusable(Unusable::Blocked)),
+            Err(Some(why)) => {
+                self.unresolved
+                    .push(ConditionState::failed("BackendNotFound", format!("extensionRef: {why}")));
+                Ok(Filter::Unusable(Unusable::Invalid))
+            }
+        }
+    }
+}
+
+/// Whether the rule or one of its back ends has an `ExtensionRef` filter, which may be an access rule.
+fn has_extension<M: Default>(rule: &RouteRule<M>) -> bool {
+    let of_backends = rule.backend_refs.iter().flat_map(|backend| &backend.filters);
+    rule.filters.iter().chain(of_backends).any(|filter| filter.extension_ref.is_some())
 }
 
 fn invalid() -> Rule {

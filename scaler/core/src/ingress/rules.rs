@@ -17,13 +17,9 @@ use super::spec::{default_backend, host_of, rules};
 use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind};
 use crate::engine::{Index, View};
 use crate::model::Action;
-use crate::routing::access::AccessRules;
+use crate::routing::access::{AccessRules, is_acme_challenge};
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
 use crate::routing::size_limit::SizeLimit;
-
-/// cert-manager serves its HTTP-01 challenges under this path, from an Ingress of its own or from the app's. They are
-/// exempt from redirects and access rules, or no certificate could be issued.
-const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 /// The result of compiling one Ingress.
 #[derive(Default)]
@@ -258,10 +254,6 @@ impl<'a> Compiler<'a> {
 
 fn path_text(path: &HTTPIngressPath) -> &str {
     path.path.as_deref().filter(|text| !text.is_empty()).unwrap_or("/")
-}
-
-fn is_acme_challenge(path: &str) -> bool {
-    path.strip_prefix(ACME_CHALLENGES).is_some_and(|token| !token.is_empty())
 }
 
 fn on_path(path: PathMatch) -> Match {

@@ -65,7 +65,7 @@ fn alias(existing: &KubeService, route: &Route, gateway: &str) -> KubeService {
         (!all.is_empty()).then_some(all)
     };
     let labels = inherit(&meta.labels, &[keys::VISIBILITY], &[(keys::ROUTE, meta.name.as_deref())]);
-    let annotations = inherit(&meta.annotations, &[keys::LAST_APPLIED], &[]);
+    let annotations = inherit(&meta.annotations, &[keys::LAST_APPLIED, keys::PLUGINS], &[]);
     let metadata = ObjectMeta {
         labels: merged(&existing.metadata.labels, labels),
         annotations: merged(&existing.metadata.annotations, annotations),

@@ -140,9 +140,13 @@ impl<'a> Splits<'a> {
     fn with_policies(&self, mut rule: Rule) -> Rule {
         let app = lookup::service_of(self.view, &self.route.metadata).unwrap_or(&self.route.metadata);
         let behind: Vec<_> = rule.split.iter().flat_map(|target| self.protecting_objects(target)).collect();
-        for meta in behind.into_iter().chain([app]) {
+        for meta in behind {
             rule = AccessRules::from_annotations(self.view, meta).protect(rule);
         }
+        for service in self.other_services(&rule.split, app) {
+            rule = AccessRules::from_plugins(self.view, service).protect(rule);
+        }
+        rule = AccessRules::from_annotations(self.view, app).protect(rule);
         if let Some(stop) = self.stop_reply_for(&rule.split) {
             rule.stop = Some(stop);
             rule.split = Vec::new();
@@ -159,6 +163,19 @@ impl<'a> Splits<'a> {
             keys::label(meta, keys::CONFIGURATION).filter(|_| keys::label(meta, keys::SERVICE).is_none());
         let configuration = standalone.and_then(|name| self.view.sibling::<Configuration>(&self.key, name));
         [meta].into_iter().chain(configuration.map(|configuration| &configuration.metadata)).collect()
+    }
+
+    /// The Services other than `app` that own Revisions of the split. Their Plugins run too, or a second Route would be
+    /// a way around them.
+    fn other_services(&self, split: &[Target], app: &ObjectMeta) -> Vec<&'a ObjectMeta> {
+        let revisions =
+            split.iter().filter_map(|target| self.view.get::<Revision>(&revision_of(&target.pool)?));
+        let mut services = Vec::from_iter(
+            revisions.filter_map(|revision| lookup::service_of(self.view, &revision.metadata)),
+        );
+        services.retain(|service| !std::ptr::eq(*service, app));
+        services.dedup_by_key(|service| &service.name);
+        services
     }
 
     /// The rule of a stopped Service. It leads to the `stop-revision` if that can serve, and otherwise to the stop

@@ -19,6 +19,7 @@ use crate::routing::access;
 const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
     keys::LAST_APPLIED,
     keys::STOPPED,
+    keys::PLUGINS,
     keys::ROLLOUT_DURATION,
     keys::ROLLOUT_SURGE,
     keys::ROLLBACK_ERROR_RATE,

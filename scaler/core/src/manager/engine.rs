@@ -114,7 +114,7 @@ impl Engine {
         match observation {
             Observation::Settings(settings) if settings == self.store.settings => {}
             Observation::Settings(settings) => {
-                self.store.settings = settings;
+                self.store.set_settings(settings);
                 self.enqueue_everything();
             }
             Observation::Object(object) => self.put_object(object.kind(), object.key(), Some(object)),
@@ -255,6 +255,11 @@ impl Engine {
         self.leader.is_some() && !self.is_leading()
     }
 
+    /// How many of the Plugins in the setting `default-plugins` are missing or invalid.
+    pub fn unusable_default_plugins(&self) -> usize {
+        self.translator.unusable_default_plugins
+    }
+
     /// The change to the quorum that the next renewal of the Lease should write.
     pub fn quorum_change(&self) -> Option<&QuorumChange> {
         self.leader.as_ref()?.quorum_change()
@@ -282,6 +287,8 @@ impl Engine {
         }
         let concerns_others = match (self.store.get(kind, &key), &object) {
             (Some(Object::Gateway(old)), Some(Object::Gateway(new))) => !differs_only_in_status(old, new),
+            // Routes read nothing of a Plugin but its spec.
+            (Some(Object::Plugin(old)), Some(Object::Plugin(new))) => old.spec != new.spec,
             _ => true,
         };
         let indexes = self.store.set(kind, &key, object);
@@ -367,7 +374,7 @@ impl Engine {
         let (reconciler, key) = &task;
         let view = View::new(store, now);
         let result = catch_unwind(AssertUnwindSafe(|| -> Vec<Action> {
-            match (reconciler, leader) {
+            match (reconciler, &mut *leader) {
                 (Reconciler::TranslatePool, _) => translator.translate_pool(&view, key),
                 (Reconciler::TranslateRoute, _) => translator.translate_route(&view, key),
                 (Reconciler::TranslateMapping, _) => translator.translate_mapping(&view, key),
@@ -390,6 +397,11 @@ impl Engine {
                     return leader.reconcile(*reconciler, &view, key, config, &mut output.notices);
                 }
                 (_, None) => {}
+            }
+            // Every scaler finds the same faults while it translates, so only the leader reports them.
+            let warnings = std::mem::take(&mut translator.warnings);
+            if let Some(leader) = leader.as_mut().filter(|_| leads) {
+                leader.warn(task.clone(), warnings, &mut output.notices);
             }
             Vec::new()
         }));

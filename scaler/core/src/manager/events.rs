@@ -65,6 +65,7 @@ fn status(object: &Object) -> Option<&Status> {
         Object::Service(service) => service.common(),
         Object::Revision(revision) => revision.common(),
         Object::DomainMapping(mapping) => mapping.common(),
+        Object::Plugin(plugin) => plugin.common(),
         _ => None,
     }
 }

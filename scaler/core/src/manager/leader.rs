@@ -16,7 +16,7 @@ use crate::model::{Action, Event, GatewayId, PeerReport, SlotGrant, pool_id};
 use crate::overview::{self, Leader, LeaderData, Overview, Query};
 use crate::replicas::{GatewayReplicas, Interim, Ledger, Quorum, QuorumChange, Unlisted};
 use crate::revision::{self, Activity, ColdStart};
-use crate::{existing, ingress};
+use crate::{existing, ingress, plugins};
 
 #[derive(Debug)]
 pub(super) struct LeaderState {
@@ -196,6 +196,7 @@ impl LeaderState {
             Reconciler::HttpRoute => Vec::from_iter(gateway_api::route::reconcile::<HttpMatch>(view, key)),
             Reconciler::GrpcRoute => Vec::from_iter(gateway_api::route::reconcile::<GrpcMatch>(view, key)),
             Reconciler::BackendTls => Vec::from_iter(gateway_api::backend_tls::reconcile(view, key)),
+            Reconciler::Plugin => Vec::from_iter(plugins::reconcile(view, key)),
             Reconciler::Revision => {
                 existing::redirect_writes(view, key, self.reconcile_revision(view, key, events))
             }
@@ -213,7 +214,7 @@ impl LeaderState {
     }
 
     /// Emits the warnings that the task's previous run did not have.
-    fn warn(&mut self, task: Task, warnings: Vec<Event>, events: &mut Vec<Event>) {
+    pub fn warn(&mut self, task: Task, warnings: Vec<Event>, events: &mut Vec<Event>) {
         let before = self.warned.remove(&task).unwrap_or_default();
         if !warnings.is_empty() {
             self.warned.insert(task, warnings.iter().map(|warning| warning.message.clone()).collect());

@@ -1,12 +1,17 @@
 //! How much work the engine does for one change, and when it acts by the clock alone.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tidegate_api::{Key, Object};
-use tidegate_proto::{PoolId, Update};
+use tidegate_api::{Key, Kind, Object, Settings};
+use tidegate_plugin::{BuildContext, ConfigError, Phase, Plugin, PluginType, Registry};
+use tidegate_proto::{Filter, PoolId, Route, Update};
 
 use super::config::Config;
 use super::engine::{BULK_TASKS_PER_STEP, Engine, MAX_BACKLOG_AGE};
+use crate::engine::{Store, View};
 use crate::model::{GatewayId, Message, Observation, Scale, Workload};
 
 const MANY: usize = 20 * BULK_TASKS_PER_STEP;
@@ -101,6 +106,112 @@ fn adding_a_route_recompiles_no_other_of_its_gateway() {
     observe(&mut engine, gateway(MANY + 1));
     let [Some(update)] = &settle(&mut engine)[..] else { panic!("it took more than one step") };
     assert_eq!(update.routes.len(), 1);
+}
+
+fn plugin(name: &str, type_: &str, config: Value) -> Value {
+    object("tidegate.dev/v1", "Plugin", name, json!({"type": type_, "config": config}))
+}
+
+fn with_plugins(mut object: Value, names: &str) -> Value {
+    object["metadata"]["annotations"] = json!({"tidegate.dev/plugins": names});
+    object
+}
+
+/// The type of each filter of a route's first rule.
+fn filter_types(route: &Option<Route>) -> Vec<&str> {
+    let filters = route.as_ref().unwrap().hosts[0].rules[0].filters.iter();
+    filters
+        .map(|filter| match filter {
+            Filter::Plugin(spec) => spec.type_name.as_str(),
+            other => panic!("{other:?} was sent as it is"),
+        })
+        .collect()
+}
+
+#[test]
+fn a_plugin_recompiles_only_the_routes_that_name_it_and_its_status_none() {
+    let mut engine = serving((0..MANY).map(ingress).chain([with_plugins(ingress(MANY), "small")]));
+    let mut small = plugin("small", "body-limit", json!({"maxSize": 1}));
+    observe(&mut engine, small.clone());
+    let [Some(update)] = &settle(&mut engine)[..] else { panic!("it took more than one step") };
+    assert_eq!(Vec::from_iter(update.routes.values().map(filter_types)), [["redirect", "body-limit"]]);
+
+    let mut engine =
+        serving((0..MANY).map(|number| with_plugins(ingress(number), "small")).chain([small.clone()]));
+    small["status"] = json!({"observedGeneration": 1});
+    observe(&mut engine, small);
+    assert_eq!(settle(&mut engine), [None]);
+}
+
+#[test]
+fn a_plugin_is_validated_once_however_many_routes_name_it() {
+    struct Counting(Arc<AtomicUsize>);
+
+    impl PluginType for Counting {
+        const NAME: &str = "counting";
+        const PHASE: Phase = Phase::Transform;
+        type Config = Value;
+
+        fn validate(&self, _: &Value) -> Result<(), ConfigError> {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            Ok(())
+        }
+
+        fn build(&self, _: Value, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
+            unreachable!("only a gateway builds plugins")
+        }
+    }
+
+    let routes = (0..MANY).map(|number| with_plugins(ingress(number), "own"));
+    let mut engine = serving(routes.chain([plugin("own", "counting", json!({}))]));
+    let calls = Arc::new(AtomicUsize::new(0));
+    let settings =
+        Settings::default().with_plugin_types(Registry::default().register(Counting(calls.clone())));
+    engine.observe(Observation::Settings(settings.into()), NOW);
+    let update = settle(&mut engine).into_iter().flatten().next().unwrap();
+    assert_eq!(update.routes.len(), MANY);
+    assert!(update.routes.values().all(|route| filter_types(route) == ["redirect", "counting"]));
+    assert_eq!(calls.load(Ordering::Relaxed), 1);
+}
+
+#[test]
+fn a_plugin_may_reach_local_addresses_only_outside_a_cluster() {
+    for internal_service in [None, Some(Key::new("system", "tidegate-internal"))] {
+        let mut store = Store::new(crate::indexer::indexes_for);
+        store.internal_service.clone_from(&internal_service);
+        let auth =
+            Object::from_json(plugin("auth", "forward-auth", json!({"url": "http://id.test"}))).unwrap();
+        store.set(auth.kind(), &auth.key(), Some(auth.clone()));
+        let filter = crate::routing::plugins::filter(&View::new(&store, NOW), &auth.key());
+        let Ok(Filter::Plugin(spec)) = filter else { panic!("{filter:?}") };
+        assert_eq!(spec.may_be_local, internal_service.is_none());
+    }
+}
+
+#[test]
+fn a_plugins_config_counts_toward_the_size_limit_also_as_a_default() {
+    let large = plugin("large", "headers", json!({"request": {"remove": vec!["x".repeat(100); 2000]}}));
+    for (annotation, defaults) in [("large", ""), ("", "ns/large")] {
+        let mut engine = serving((0..MANY).map(ingress).chain([large.clone()]));
+        let document = json!({"default-plugins": defaults});
+        let settings = Settings::from_document(document.as_object().unwrap()).unwrap();
+        for number in 0..MANY {
+            engine.observe(
+                Observation::ObjectGone(Kind::Ingress, Key::new("ns", format!("i{number:04}"))),
+                NOW,
+            );
+        }
+        engine.observe(Observation::Settings(settings.into()), NOW);
+        settle(&mut engine);
+        for (copies, expected) in [(10, "headers"), (100, "deny-all")] {
+            let mut wide = with_plugins(ingress(1), annotation);
+            let paths = &mut wide["spec"]["rules"][0]["http"]["paths"];
+            *paths = vec![paths[0].clone(); copies].into();
+            observe(&mut engine, wide);
+            let update = settle(&mut engine).into_iter().flatten().next().unwrap();
+            assert_eq!(Vec::from_iter(update.routes.values().map(filter_types)), [[expected]]);
+        }
+    }
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use tidegate_api::{
-    Condition, ConditionStatus, Configuration, DomainMapping, Findings, Kind, Revision, Route, STOPPED,
-    Service, Status, stored_time,
+    Condition, ConditionStatus, Configuration, DomainMapping, Findings, Kind, Plugin, Revision, Route,
+    STOPPED, Service, Status, stored_time,
 };
 
 use crate::model::Action;
@@ -236,7 +236,8 @@ has_status! {
     Configuration: ConfigurationStatus,
     Revision: RevisionStatus,
     Route: RouteStatus,
-    DomainMapping: DomainMappingStatus
+    DomainMapping: DomainMappingStatus,
+    Plugin: PluginStatus
 }
 
 pub(crate) fn not_owned(kind: Kind, name: &str) -> ConditionState {

@@ -1,32 +1,35 @@
-//! Access rules and certificates: the parts of a route that need Secrets.
+//! Access rules, Plugins and certificates: the parts of a route that need Secrets.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::nginx::{self, Policy, SupportLevel};
 use tidegate_api::{Key, Source};
-use tidegate_proto::{Certificate, Filter, ForwardAuth, Listener, RateLimit, Route, Rule, Unusable};
+use tidegate_proto::{Certificate, Filter, ForwardAuth, Listener, Phase, RateLimit, Route, Rule, Unusable};
 
 use super::blocked::ROUTE_BLOCKED;
+use super::plugins;
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
 
-/// The filters that enforce an object's access rules.
+/// cert-manager serves its HTTP-01 challenges under this path, from a route of its own or from the app's Ingress.
+const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
+
+/// The filters that enforce an object's access rules, with those of the Plugins that it names.
 #[derive(Clone, Default)]
 pub(crate) struct AccessRules {
-    /// The checks that need no credentials: source ranges and rate limits.
+    /// The checks that need no credentials: source ranges and rate limits. Then come the Plugins that are listed
+    /// before the first one that authenticates.
     pub by_address: Vec<Filter>,
-    /// The checks of credentials: basic and forward authentication.
+    /// The checks of credentials: basic and forward authentication. Then come the rest of the Plugins.
     pub by_identity: Vec<Filter>,
-    /// Why the route is blocked although its annotations are valid, as when a Secret is missing.
+    /// Why the route is blocked although its nginx annotations are valid, as when a Secret is missing.
     pub fault: Option<String>,
 }
 
 impl AccessRules {
     /// Compiles parsed annotations. If a rule cannot be enforced, the result blocks every request.
     pub fn from_policy(view: &View, meta: &ObjectMeta, policy: &Policy) -> Self {
-        let blocking =
-            |fault| Self { by_address: vec![Filter::Unusable(Unusable::Blocked)], fault, ..Self::default() };
         if policy.is_blocked() {
-            return blocking(None);
+            return Self::blocking(None);
         }
         let (access, key, mut access_rules) = (&policy.access, Key::from_meta(meta), Self::default());
         if access.sources != Default::default() {
@@ -46,8 +49,10 @@ impl AccessRules {
                 Some(Ok(users)) => {
                     access_rules.by_identity.push(Filter::PasswordFile { realm: access.realm.clone(), users })
                 }
-                Some(Err(why)) => return blocking(Some(format!("The route is blocked: {source} {why}."))),
-                None => return blocking(None),
+                Some(Err(why)) => {
+                    return Self::blocking(Some(format!("The route is blocked: {source} {why}.")));
+                }
+                None => return Self::blocking(None),
             }
         }
         if !access.forward.url.is_empty() {
@@ -56,7 +61,28 @@ impl AccessRules {
                 .by_identity
                 .push(Filter::ForwardAuth(ForwardAuth { may_be_local, ..access.forward.clone() }));
         }
-        access_rules
+        access_rules.with_plugins(view, meta)
+    }
+
+    /// Compiles only the Plugins that an object names.
+    pub fn from_plugins(view: &View, meta: &ObjectMeta) -> Self {
+        Self::default().with_plugins(view, meta)
+    }
+
+    fn with_plugins(mut self, view: &View, meta: &ObjectMeta) -> Self {
+        match plugins::annotated(view, meta) {
+            Ok(mut filters) => {
+                let first_authentication = filters.iter().position(is_authenticating_plugin);
+                self.by_identity.extend(filters.drain(first_authentication.unwrap_or(filters.len())..));
+                self.by_address.extend(filters);
+                self
+            }
+            Err(fault) => Self::blocking(fault),
+        }
+    }
+
+    fn blocking(fault: Option<String>) -> Self {
+        Self { by_address: vec![Filter::Unusable(Unusable::Blocked)], fault, ..Self::default() }
     }
 
     /// Compiles the access rules in an object's annotations.
@@ -64,7 +90,7 @@ impl AccessRules {
         if nginx::has_annotations(meta) {
             Self::from_policy(view, meta, &view.policy(meta))
         } else {
-            Self::default()
+            Self::from_plugins(view, meta)
         }
     }
 
@@ -82,20 +108,37 @@ impl AccessRules {
             let branches = rule.branches.into_iter().map(|(weight, branch)| (weight, self.protect(branch)));
             return Rule { branches: branches.collect(), ..rule };
         }
+        // A Plugin is added even if the rule has it, to keep the order of this object's list. The `plugins` module
+        // drops the later copy.
+        let is_needed =
+            |filter: &&Filter| matches!(filter, Filter::Plugin(_)) || !rule.filters.contains(filter);
         let [by_address, by_identity] = [&self.by_address, &self.by_identity]
-            .map(|checks| checks.iter().filter(|check| !rule.filters.contains(check)).cloned().collect());
+            .map(|filters| filters.iter().filter(is_needed).cloned().collect());
+        // What the rule lists after a Plugin that authenticates must stay behind that Plugin.
+        let movable = match rule.filters.iter().position(is_authenticating_plugin) {
+            _ if self.by_identity.is_empty() => 0,
+            first_authentication => first_authentication.unwrap_or(rule.filters.len()),
+        };
+        let fixed = rule.filters.split_off(movable);
         // The rule's own address checks are grouped with its redirects, which keeps them in their order.
-        let (anonymous, others) = rule.filters.into_iter().partition(|filter| {
-            use Filter::{Cors, RateLimit, Redirect, RequireHttps, Sources, Unusable};
-            matches!(filter, Unusable(_) | Sources(_) | RateLimit(_) | RequireHttps | Redirect(_) | Cors(_))
-        });
-        let filters: [Vec<Filter>; 4] = [by_address, anonymous, by_identity, others];
+        let (anonymous, others) =
+            rule.filters.into_iter().partition(|filter| filter.phase() < Phase::Authentication);
+        let filters: [Vec<Filter>; 5] = [by_address, anonymous, by_identity, others, fixed];
         rule.filters = filters.into_iter().flatten().collect();
         rule
     }
 }
 
-/// The `AccessReady` condition of a Knative Service, if its access rules block it.
+fn is_authenticating_plugin(filter: &Filter) -> bool {
+    matches!(filter, Filter::Plugin(spec) if spec.phase == Phase::Authentication)
+}
+
+/// Whether this is the path of an ACME challenge. No certificate could be issued if access rules applied to those.
+pub(crate) fn is_acme_challenge(path: &str) -> bool {
+    path.strip_prefix(ACME_CHALLENGES).is_some_and(|token| !token.is_empty())
+}
+
+/// The `AccessReady` condition of a Knative Service, if its access rules or Plugins block it.
 pub(crate) fn blocked_condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
     let policy = Policy::from_meta(meta);
     let blocking = policy.remarks.iter().find(|remark| remark.standing == SupportLevel::Blocks);

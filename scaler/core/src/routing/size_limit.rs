@@ -40,12 +40,23 @@ pub(crate) fn within<T>(view: &View, compile: impl Fn(&SizeLimit) -> T) -> (T, O
         return (compiled, None);
     }
     size_limit.blocking_rules.0.set(0);
-    let refusal = format!(
+    (compile(&size_limit), Some(refusal()))
+}
+
+/// The message for an object that exceeds the limit.
+pub(crate) fn refusal() -> String {
+    format!(
         "The route is blocked: its rules take more than {} MiB. Split it into several objects, or shorten its \
-         annotations and regular expressions.",
+         annotations, Plugins and regular expressions.",
         MAX_ROUTE_BYTES >> 20
-    );
-    (compile(&size_limit), Some(refusal))
+    )
+}
+
+/// The size of `value` as JSON. Counting stops just above [`MAX_ROUTE_BYTES`].
+pub(crate) fn json_bytes(value: &impl Serialize) -> usize {
+    let meter = Meter::default();
+    meter.add_json(value);
+    meter.0.get()
 }
 
 impl SizeLimit {

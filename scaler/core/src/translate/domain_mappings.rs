@@ -35,7 +35,6 @@ impl Translator {
         }
         self.put_pool(own_pool(key), pool);
         let Some(mapping) = mapping.filter(|_| !rules.is_empty()) else { return self.put_route(id, None) };
-        self.acknowledge(&id, &mapping.metadata, mapping.common());
 
         let names = || vec![key.name.clone()];
         let public = with_https_redirect(view, &mapping.metadata, rules.clone());
@@ -47,7 +46,9 @@ impl Translator {
         if let Some(source) = certificate_source(mapping) {
             access::offer_certificate(view, &mut route, &source, Listener::Public, names());
         }
-        self.put_route(id, Some(route));
+        if self.complete_route(view, id.clone(), mapping.clone().into(), route) {
+            self.acknowledge(&id, &mapping.metadata, mapping.common());
+        }
     }
 }
 

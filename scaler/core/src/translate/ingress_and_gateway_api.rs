@@ -1,22 +1,26 @@
 //! Translates Ingresses, Gateway API's objects and the certificates in the settings into the gateway's routes.
 
+use std::sync::Arc;
+
 use tidegate_api::gateway::AnyRoute;
-use tidegate_api::{Ingress, Key};
+use tidegate_api::{Ingress, Key, Object};
 use tidegate_proto::{Listener, Route, RouteId};
 
 use super::translator::Translator;
 use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
 use crate::gateway_api::{gateway, route};
-use crate::ingress;
 use crate::routing::access;
+use crate::{ingress, plugins};
 
 impl Translator {
     pub fn translate_ingress(&mut self, view: &View, key: &Key) {
         let ours = view.get::<Ingress>(key).filter(|ingress| ingress::is_ours(view, ingress));
-        let compiled = ours.map(|ingress| ingress::compile(view, ingress));
-        if !compiled.as_ref().is_some_and(|compiled| compiled.is_pending) {
-            self.put_route(RouteId::new(format!("ingress/{key}")), compiled.map(|compiled| compiled.route));
+        let id = RouteId::new(format!("ingress/{key}"));
+        let Some(ingress) = ours else { return self.put_route(id, None) };
+        let compiled = ingress::compile(view, ingress);
+        if !compiled.is_pending {
+            self.complete_route(view, id, ingress.clone().into(), compiled.route);
         }
     }
 
@@ -27,11 +31,13 @@ impl Translator {
     pub fn translate_gateway_route<M: Matching>(&mut self, view: &View, key: &Key)
     where
         AnyRoute<M>: Stored,
+        Arc<AnyRoute<M>>: Into<Object>,
     {
-        let compiled = view.get::<AnyRoute<M>>(key).and_then(|route| route::compile(view, route));
-        if !compiled.as_ref().is_some_and(|compiled| compiled.is_pending) {
-            let id = RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND));
-            self.put_route(id, compiled.map(|compiled| compiled.route));
+        let id = RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND));
+        let Some(object) = view.get::<AnyRoute<M>>(key) else { return self.put_route(id, None) };
+        let Some(compiled) = route::compile(view, object) else { return self.put_route(id, None) };
+        if !compiled.is_pending {
+            self.complete_route(view, id, object.clone().into(), compiled.route);
         }
     }
 
@@ -48,5 +54,8 @@ impl Translator {
             access::offer_certificate(view, &mut route, source, Listener::Public, names);
         }
         self.put_route(RouteId::new("settings"), (!route.certificates.is_empty()).then_some(route));
+
+        self.warnings = plugins::defaults::warnings(view);
+        self.unusable_default_plugins = self.warnings.len();
     }
 }

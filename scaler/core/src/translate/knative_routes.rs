@@ -1,7 +1,7 @@
 //! Translates Knative's Routes into the gateway's routes.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Key, Route, Status};
+use tidegate_api::{Key, Route, Service, Status, keys};
 use tidegate_proto::{self as proto, RouteId};
 
 use super::translator::Translator;
@@ -18,10 +18,19 @@ impl Translator {
         let Some(route) = view.get::<Route>(key) else { return self.put_route(id, None) };
         let Some(splits) = Splits::new(view, route) else { return };
         let (hosts, _) = size_limit::within(view, |size_limit| splits.hosts(size_limit));
+        // Users look at the Service, so that gets the Events of its Route.
+        let service =
+            keys::label(&route.metadata, keys::SERVICE).and_then(|name| view.sibling::<Service>(key, name));
+        let owner = service.map_or_else(|| route.clone().into(), |service| service.clone().into());
+        if hosts.is_empty() {
+            self.put_route(id.clone(), None);
+        } else if !self.complete_route(view, id.clone(), owner, proto::Route { hosts, ..Default::default() })
+        {
+            return;
+        }
         if route.status.as_ref().is_some_and(|status| !status.traffic.is_empty()) {
             self.acknowledge(&id, &route.metadata, route.common());
         }
-        self.put_route(id, (!hosts.is_empty()).then(|| proto::Route { hosts, ..Default::default() }));
     }
 
     /// Records this version of an object for the next report to the leader, if the leader is waiting for the gateways

@@ -28,7 +28,7 @@ const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
 /// The limit on a Service's size. Each port's pool lists every endpoint, so this counts endpoints times ports.
 const MAX_ENDPOINTS: usize = 100_000;
 /// The kinds that send requests to a Service's endpoints.
-const ROUTE_KINDS: [Kind; 3] = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute];
+const ROUTE_KINDS: [Kind; 4] = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute, Kind::Plugin];
 
 impl Translator {
     pub fn translate_service(&mut self, view: &View, key: &Key) {
@@ -55,12 +55,10 @@ impl Translator {
                 .min_by_key(|port| port.port != 80 && port.name.as_deref() != Some("http"))?;
             Some(backends::port_rule(view, service, port))
         });
-        let hosts =
-            rule.map(|rule| vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }]);
-        self.put_route(
-            RouteId::new(format!("service/{key}")),
-            hosts.map(|hosts| Route { hosts, ..Route::default() }),
-        );
+        let id = RouteId::new(format!("service/{key}"));
+        let Some((service, rule)) = service.zip(rule) else { return self.put_route(id, None) };
+        let hosts = vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }];
+        self.complete_route(view, id, service.clone().into(), Route { hosts, ..Route::default() });
     }
 }
 

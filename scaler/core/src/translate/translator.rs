@@ -6,13 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
-use tidegate_api::{Key, Settings};
+use tidegate_api::{Key, Object, Settings};
 use tidegate_proto::{
     EndpointId, GatewaySettings, Page, PageId, Pool, PoolId, Report, Route, RouteId, Update,
 };
 
-use crate::engine::Dependency;
-use crate::model::{Applied, PeerReport, SlotGrant};
+use crate::engine::{Dependency, View};
+use crate::model::{Applied, Event, PeerReport, SlotGrant};
+use crate::plugins;
+use crate::routing::blocked::ROUTE_BLOCKED;
 
 /// How many unacknowledged updates are remembered, so that a gateway which never answers cannot use up memory.
 const MAX_UNACKNOWLEDGED: usize = 256;
@@ -39,6 +41,10 @@ pub(crate) struct Translator {
     pub(super) marked: BTreeMap<PoolId, Vec<EndpointId>>,
     /// The pools of each Kubernetes Service that has any.
     pub(super) ports: BTreeMap<Key, Vec<PoolId>>,
+    /// The faults that the current task has found. The engine takes them when the task ends.
+    pub warnings: Vec<Event>,
+    /// How many of the default plugins are missing or invalid.
+    pub unusable_default_plugins: usize,
 }
 
 impl Translator {
@@ -147,6 +153,20 @@ impl Translator {
         update
     }
 
+    /// Completes the filters of a route that was compiled from `owner`, and sets the route. Returns `false` if the
+    /// previous route has to keep serving for now.
+    pub(super) fn complete_route(&mut self, view: &View, id: RouteId, owner: Object, route: Route) -> bool {
+        let completed = plugins::complete(view, &owner.key().namespace, route);
+        for warning in completed.warnings {
+            self.warnings.push(Event::warning(owner.clone(), ROUTE_BLOCKED, warning));
+        }
+        if !completed.is_pending {
+            self.put_route(id, Some(completed.route));
+        }
+        !completed.is_pending
+    }
+
+    /// Removes a route, or sets one that has no rules. One with rules goes through [`Self::complete_route`].
     pub(super) fn put_route(&mut self, id: RouteId, route: Option<Route>) {
         put(&mut self.routes, &mut self.next.routes, id, route);
     }

@@ -142,7 +142,7 @@ impl World {
             }
         }
         let Some((pool_queue, now)) = self.pool_queue(replica, pool) else { return };
-        let has_report = pool_queue.queue.take_news();
+        let has_report = pool_queue.queue.take_report_pending();
         if let Some(due) =
             pool_queue.queue.next_timer(now).filter(|due| pool_queue.timer.is_none_or(|timer| *due < timer))
         {

@@ -49,14 +49,16 @@ fn the_tag_header_selects_a_target_only_when_the_feature_is_on() {
     let cluster = canary(json!({"tag-header-based-routing": "enabled"}));
     assert_eq!(cluster.split(&with_tag(call("a"), "old")), "a-00001=90");
     let set = |call: Call| match &cluster.rule(0, &call).unwrap().filters[..] {
-        [tidegate_proto::Filter::RequestHeaders(edits)] => edits.set.clone(),
+        [tidegate_proto::Filter::Plugin(spec)] if spec.type_name == "headers" => {
+            spec.config["request"]["set"].clone()
+        }
         other => panic!("{other:?}"),
     };
     assert_eq!(
         set(with_tag(call("a"), "unknown")),
-        [("Knative-Serving-Default-Route".into(), "true".into())]
+        json!([{"name": "Knative-Serving-Default-Route", "value": "true"}])
     );
-    assert_eq!(set(call("old-a")), [(TAG.into(), "old".into())]);
+    assert_eq!(set(call("old-a")), json!([{"name": TAG, "value": "old"}]));
 }
 
 #[test]
