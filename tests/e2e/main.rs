@@ -9,6 +9,7 @@ mod gateway;
 mod harness;
 mod migrate;
 mod off_hours;
+mod plugins;
 mod probes;
 mod processes;
 mod reload;

@@ -25,7 +25,9 @@ pub use certificates::Certificate;
 pub use client::{Body, Reply, body, host, open, open_h2, open_on, request};
 pub use load::Load;
 pub use observe::{condition, is_alive};
-pub use routes::{Ingress, gateway_object, gateway_with, http_route, in_namespace, nginx};
+pub use routes::{
+    Ingress, gateway_object, gateway_with, http_route, in_namespace, nginx, plugin, with_plugins,
+};
 pub use run::{Setup, Tidegate};
 pub use service::{Service, documents, testapp};
 pub use wait::{DEADLINE, eventually, soon};

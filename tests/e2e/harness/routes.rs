@@ -1,4 +1,4 @@
-//! Builders for Ingresses and Gateway API objects, which print as JSON. The cluster tests use these too.
+//! Builders for Ingresses, Plugins and Gateway API objects, which print as JSON. The cluster tests use these too.
 
 use std::fmt;
 
@@ -69,6 +69,16 @@ pub fn gateway_with(listeners: Value) -> Value {
 /// A route of the Gateway `web`.
 pub fn http_route(name: &str, rules: Value) -> Value {
     gateway_object("HTTPRoute", name, json!({"parentRefs": [{"name": "web"}], "rules": rules}))
+}
+
+pub fn plugin(name: &str, type_: &str, config: Value) -> Value {
+    json!({"apiVersion": "tidegate.dev/v1", "kind": "Plugin", "metadata": {"name": name}, "spec": {"type": type_, "config": config}})
+}
+
+/// The same object with these names in `tidegate.dev/plugins`.
+pub fn with_plugins(mut object: Value, names: &str) -> Value {
+    object["metadata"]["annotations"]["tidegate.dev/plugins"] = names.into();
+    object
 }
 
 /// The same object in another namespace.
