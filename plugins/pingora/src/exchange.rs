@@ -229,7 +229,8 @@ impl Exchange {
     fn refuse(&mut self, refusal: Refusal) -> Box<Error> {
         let error = Error::explain(ErrorType::HTTPStatus(refusal.status.as_u16()), refusal.reason);
         self.refusal = Some(refusal);
-        error
+        // With an HTTP/2 upstream, Pingora ignores a body filter's error that is not the client's, and waits on.
+        error.into_down()
     }
 
     async fn send_refusal(&mut self, session: &mut Session, refusal: &Refusal) -> Result<()> {

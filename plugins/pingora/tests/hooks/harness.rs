@@ -103,8 +103,14 @@ pub fn body(bytes: Bytes, is_streamed: bool) -> Body {
 
 pub async fn send(request: Request<Body>, is_http2: bool) -> Response<String> {
     let client = Client::builder(TokioExecutor::new()).http2_only(is_http2).build_http();
-    let (head, body) = client.request(request).await.unwrap().into_parts();
-    Response::from_parts(head, String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap())
+    let response = async {
+        let (head, body) = client.request(request).await.unwrap().into_parts();
+        Response::from_parts(
+            head,
+            String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap(),
+        )
+    };
+    tokio::time::timeout(Duration::from_secs(30), response).await.expect("no response came")
 }
 
 pub async fn eventually(what: &str, condition: impl Fn() -> bool) {
