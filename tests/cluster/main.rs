@@ -13,6 +13,7 @@ mod migrate;
 mod node;
 mod off_hours;
 mod platforms;
+mod plugins;
 mod releases;
 mod reserve;
 mod rollouts;

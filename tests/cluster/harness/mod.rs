@@ -40,5 +40,5 @@ pub use load::Load;
 pub use namespace::{Namespace, condition, service};
 pub use plain_app::PlainApp;
 pub use pods::{GATEWAY_ADMIN_PORT, Pod, SCALER_ADMIN_PORT, wait_gateways, wait_leader_and_follower};
-pub use routes::{Ingress, gateway_with, http_route, nginx};
+pub use routes::{Ingress, gateway_with, http_route, nginx, plugin, with_plugins};
 pub use wait::{DEADLINE, eventually, soon};
