@@ -1,12 +1,14 @@
 //! Takes a body out of the bytes of an HTTP/1 connection, however they are cut up.
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::framing::{BodyLength, Malformed};
 
 /// The limit on a chunk's size line, with its extensions.
 const MAX_SIZE_LINE_BYTES: u32 = 4 << 10;
 const MAX_TRAILER_BYTES: u32 = 64 << 10;
+/// A chunk of this size or more is passed on without a copy.
+const MIN_UNJOINED_BYTES: usize = 4 << 10;
 
 /// Decodes one body. Chunk extensions and trailers are checked and dropped.
 #[derive(Clone, Debug)]
@@ -75,7 +77,26 @@ impl Decoder {
 impl Chunked {
     const START: Self = Self { state: State::FirstDigit, remaining: 0, allowance: MAX_SIZE_LINE_BYTES };
 
+    /// Small chunks that have arrived together are joined. Each piece is a frame to an HTTP/2 peer and costs hundreds
+    /// of bytes while it is queued, so a body of one-byte chunks would otherwise fill memory and stall the worker.
     fn decode(&mut self, input: &mut Bytes) -> Result<Bytes, Malformed> {
+        let first = self.decode_one(input)?;
+        if first.len() >= MIN_UNJOINED_BYTES || !self.has_data(input) {
+            return Ok(first);
+        }
+        let mut joined = BytesMut::from(&first[..]);
+        while self.has_data(input) {
+            joined.extend_from_slice(&self.decode_one(input)?);
+        }
+        Ok(joined.freeze())
+    }
+
+    fn has_data(&self, input: &Bytes) -> bool {
+        self.state == State::Data && !input.is_empty()
+    }
+
+    /// Takes what `input` has of one chunk.
+    fn decode_one(&mut self, input: &mut Bytes) -> Result<Bytes, Malformed> {
         self.skip_framing(input)?;
         if self.state != State::Data {
             return Ok(Bytes::new());
@@ -183,6 +204,15 @@ mod tests {
             wire.extend(b"next");
             prop_assert_eq!(decode(&wire, piece_length), Ok(Some([chunks.concat(), b"next".into()])));
         }
+    }
+
+    #[test]
+    fn small_chunks_that_arrive_together_become_one_piece() {
+        let (mut decoder, mut input) =
+            (Decoder::CHUNKED, Bytes::from("1\r\nx\r\n".repeat(10_000) + "0\r\n\r\nnext"));
+        assert_eq!(decoder.decode(&mut input).unwrap(), "x".repeat(10_000));
+        assert!(decoder.is_done());
+        assert_eq!(input, "next");
     }
 
     #[test]
