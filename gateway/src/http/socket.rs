@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
 use super::coalesced_writer::{CoalescedWriter, SocketHandle};
+use super::tcp;
 
 /// Reads are not buffered here, which keeps a held request's body in the kernel.
 #[derive(Debug)]
@@ -22,6 +23,13 @@ impl Socket {
             Self::Plain(stream) => stream.handle(),
             Self::Tls(stream) => stream.get_ref().0.handle(),
         }
+    }
+
+    /// Whether the peer has neither closed nor sent anything that is still unread.
+    pub(crate) fn is_quiet(&self) -> bool {
+        // TLS decrypts whole records, so it can hold bytes that the kernel no longer knows of.
+        let tls_has_input = matches!(self, Self::Tls(stream) if !stream.get_ref().1.wants_read());
+        !tls_has_input && tcp::is_quiet(self.handle().tcp())
     }
 
     fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {

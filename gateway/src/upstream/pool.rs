@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::connect::{ConnectError, Owner, PoolKey, UpstreamConfig};
 use super::http2::{Http2Connection, Http2Stream};
 use super::request::{Transport, Upstream};
-use crate::http::{Http1Connection, tcp};
+use crate::http::Http1Connection;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a request that cannot be sent twice. Some apps close a connection after one idle second, and a request that
@@ -160,7 +160,7 @@ impl Connection {
 
     fn is_usable(&self) -> bool {
         match self {
-            Self::Http1(connection) => tcp::is_quiet(connection.socket().handle().tcp()),
+            Self::Http1(connection) => connection.socket().is_quiet(),
             Self::Http2(connection) => connection.takes_streams(),
         }
     }

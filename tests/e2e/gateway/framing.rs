@@ -1,6 +1,8 @@
 //! HTTP/1.1 framing that two parsers could read differently is refused or put in order, and never passed on.
 
-use super::kit::{Mock, Standalone, Wire};
+use tidegate_proto::Protocol;
+
+use super::kit::{Client, Mock, Proxy, Standalone, Transports, Wire};
 use crate::harness::host;
 
 const CHUNKS: &str = "3\r\nabc\r\n0\r\n\r\n";
@@ -162,4 +164,31 @@ async fn bytes_after_the_end_of_a_response_never_answer_the_next_request() {
         upstream.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 4\r\n\r\nnext").await;
         assert_eq!(next.message().await.1, "next");
     }
+}
+
+#[tokio::test]
+async fn bytes_after_a_response_that_wait_inside_tls_never_answer_the_next_request() {
+    /// The first response fills one read of the gateway exactly, so the second is decrypted but left unread.
+    const READ_BYTES: usize = 8 << 10;
+    let transports =
+        Transports { client: Client::Http1, client_tls: false, app: Protocol::Http1, app_tls: true };
+    let proxy = Proxy::start(transports).await;
+    let (_upload, response) = proxy.send_http1_head("GET /", "Accept: */*").await;
+    let (_, _request_body, responder) = proxy.accept_http1().await;
+    let padding = "x".repeat(READ_BYTES - "HTTP/1.1 200 Any\r\nContent-Length: 0\r\nPadding: \r\n\r\n".len());
+    let two_heads =
+        format!("Content-Length: 0\r\nPadding: {padding}\r\n\r\nHTTP/1.1 202 Any\r\nContent-Length: 0");
+    let _download = responder.respond_http1(200, &two_heads).await;
+    assert_eq!(response.head().await.0, 200);
+
+    let (_upload, response) = proxy.send_http1_head("GET /next", "Accept: */*").await;
+    let answer = async {
+        let _download = proxy.accept_http1().await.2.respond(201, Some(0)).await;
+        std::future::pending().await
+    };
+    let (status, ..) = tokio::select! {
+        head = response.head() => head,
+        never = answer => never,
+    };
+    assert_eq!(status, 201);
 }
