@@ -1,6 +1,8 @@
 //! The forwarding loop. Every request takes it, whatever the protocol on either side: send the head, then move both
 //! bodies independently, or tunnel after a 101.
 
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use http::header::{CONNECTION, UPGRADE};
@@ -38,6 +40,10 @@ pub(super) async fn forward(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
         let Err(failure) = attempt(exchange, &mut body, &retries).await else { return Ok(()) };
         if let Some(reason) = retries.after_failure(exchange, &body, failure)? {
             Box::pin(admission::readmit(exchange, reason)).await?;
+        }
+        // Nothing watches the client during a connect, so it may have left long ago.
+        if poll_fn(|cx| Poll::Ready(exchange.client.poll_disconnect(cx))).await.is_ready() {
+            return Err(Abort::ClientLeft);
         }
     }
 }
@@ -110,6 +116,8 @@ fn choose_protocol(exchange: &Exchange) -> Result<(Protocol, Option<HeaderValue>
     })
 }
 
+/// Only the connect timeout ends this. If a client's leaving or the rule's timeout did, an instance that never accepts
+/// would never be ejected while its clients give up sooner.
 async fn connect(exchange: &mut Exchange<'_>, protocol: Protocol) -> Result<Upstream, Failure> {
     let (rule, permit) =
         exchange.rules.serving().zip(exchange.permit.as_deref()).ok_or(Refusal::NO_BACKEND)?;

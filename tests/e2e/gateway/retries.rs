@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tidegate_proto::{Pool, Protocol};
+use tidegate_proto::{BackendTls, Pool, Protocol, RouteId, Trust, Update};
 use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Barrier;
 use tokio::time::sleep;
 
-use super::kit::{App, Mock, Standalone, Wire, endpoint, pool};
+use super::kit::{App, Mock, Standalone, Wire, endpoint, pool, route};
 use crate::harness::{body, eventually, host, request, soon};
 
 const CONNECT_FAILURES: &str = "tidegate_connect_failures_total";
@@ -230,4 +231,21 @@ async fn a_connection_is_not_reused_when_a_keep_alive_of_one_second_is_about_to_
         }
     };
     tokio::join!(test(10), test(20_000));
+}
+
+#[tokio::test]
+async fn a_request_whose_client_left_during_a_failed_connect_goes_to_no_other_instance() {
+    let app = Mock::new().await;
+    let mut gateway = Standalone::one_worker(pool(&[app.address(), app.address()])).await;
+    // The app never answers the TLS handshake, so connecting to it times out.
+    let mut route = route("app", "app");
+    route.hosts[0].rules[0].forwarding.tls =
+        Some(BackendTls { server_name: "app".into(), trust: Trust::Anyone });
+    gateway.update(Update { routes: [(RouteId::new("app"), Some(route))].into(), ..Update::default() }).await;
+
+    let client = Wire::asking(&gateway, "POST /", &["Content-Length: 0"]).await;
+    let _unanswered = app.accept().await;
+    drop(client);
+    gateway.wait_running(0).await;
+    assert!(app.0.accept().now_or_never().is_none(), "the second instance was dialled");
 }
