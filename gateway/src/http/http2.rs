@@ -126,10 +126,18 @@ pub(crate) fn prepare_http2_request(
     *request.uri_mut() = Uri::builder().scheme(scheme).authority(authority).path_and_query(target).build()?;
     *request.version_mut() = Version::HTTP_2;
 
-    let had_length = request.headers().contains_key(CONTENT_LENGTH);
-    let body = if had_length && body == BodyLength::Empty { BodyLength::Fixed(0) } else { body };
-    set_framing(request.headers_mut(), body);
+    let announced = announced_length(request.headers(), body);
+    set_framing(request.headers_mut(), announced);
     Ok(request)
+}
+
+/// A message without a body keeps its `Content-Length` if it has one, but the value must then be 0.
+pub(super) fn announced_length(headers: &HeaderMap, body: BodyLength) -> BodyLength {
+    if body == BodyLength::Empty && headers.contains_key(CONTENT_LENGTH) {
+        BodyLength::Fixed(0)
+    } else {
+        body
+    }
 }
 
 /// Makes `Content-Length` agree with the body, and removes the headers that HTTP/2 forbids.

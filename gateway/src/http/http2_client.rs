@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,15 +15,22 @@ use http::{Method, Response, StatusCode, Version};
 use pingora_core::protocols::http::authority::validate_request_authority;
 use pingora_core::protocols::http::date::get_cached_date;
 use pingora_http::{RequestHeader, ResponseHeader};
+use tokio::time::timeout;
 
 use super::codec::{BodyLength, Malformed, content_length};
-use super::http2::{Http2Body, io_error, set_framing};
+use super::http2::{Http2Body, announced_length, io_error, set_framing};
 use super::peer::{Client, Frame, Peer};
 use super::stream_windows::{BULK_UPLOAD_BYTES, StreamCounts};
+
+/// A client that reads only after it has sent its whole body waits this long for a refusal.
+const LINGER_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Http2Client {
     respond: SendResponse<Bytes>,
     body: Http2Body,
+    is_head_request: bool,
+    /// Whether the final response has a status other than 2xx.
+    is_refused: bool,
     received_bytes: usize,
     counts: Arc<StreamCounts>,
     /// Which of `counts` this stream is in.
@@ -32,11 +40,25 @@ pub(crate) struct Http2Client {
 }
 
 impl Http2Client {
-    pub(crate) fn new(body: RecvStream, respond: SendResponse<Bytes>, counts: Arc<StreamCounts>) -> Self {
+    pub(crate) fn new(
+        method: &Method,
+        body: RecvStream,
+        respond: SendResponse<Bytes>,
+        counts: Arc<StreamCounts>,
+    ) -> Self {
         let mut is_open = false;
         counts.set(&counts.open, &mut is_open, true);
-        let body = Http2Body::receiving(body);
-        Self { respond, body, received_bytes: 0, counts, is_open, is_held: false, is_bulk_upload: false }
+        Self {
+            respond,
+            body: Http2Body::receiving(body),
+            is_head_request: method == Method::HEAD,
+            is_refused: false,
+            received_bytes: 0,
+            counts,
+            is_open,
+            is_held: false,
+            is_bulk_upload: false,
+        }
     }
 
     /// Checks the stream's head, and returns the length of its body.
@@ -72,6 +94,20 @@ impl Http2Client {
         self.respond.send_response(response, true).ok();
     }
 
+    /// Gives a client whose upload was refused time to read the response. Dropping the stream resets it, and some
+    /// clients, such as curl 7.88, discard a response that comes together with a reset.
+    pub(crate) async fn linger(&mut self) {
+        self.set_bulk_upload(false);
+        if self.is_refused
+            && !self.body.is_read_done()
+            && let Some(upload) = &mut self.body.receiver
+        {
+            // The window is not given back, so the client can send no more than it already may.
+            let discard = async { while let Some(Ok(_)) = upload.data().await {} };
+            timeout(LINGER_TIMEOUT, discard).await.ok();
+        }
+    }
+
     fn set_bulk_upload(&mut self, is_bulk_upload: bool) {
         self.counts.set(&self.counts.bulk_uploads, &mut self.is_bulk_upload, is_bulk_upload);
     }
@@ -105,7 +141,11 @@ impl Client for Http2Client {
     }
 
     fn send_head(&mut self, head: ResponseHeader, body: BodyLength) -> io::Result<()> {
-        let mut response = into_response(head, body);
+        self.is_refused = !head.status.is_success();
+        // Only these may announce a length that they do not have.
+        let describes_another_body = self.is_head_request || head.status == StatusCode::NOT_MODIFIED;
+        let announced = if describes_another_body { body } else { announced_length(&head.headers, body) };
+        let mut response = into_response(head, announced);
         response.headers_mut().insert(DATE, get_cached_date());
         let sender = self.respond.send_response(response, body == BodyLength::Empty).map_err(io_error)?;
         self.body.start_sending(sender, body);

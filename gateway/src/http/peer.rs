@@ -53,7 +53,7 @@ pub(crate) trait Client: Peer {
     /// Ends a response so that the client can tell that it is incomplete.
     fn abort(&mut self);
 
-    /// Says whether the request is waiting, so that an HTTP/2 connection can keep its windows small meanwhile.
+    /// Says whether the request is waiting, so that an HTTP/2 connection does not grow its windows meanwhile.
     fn set_held(&mut self, _is_held: bool) {}
 }
 

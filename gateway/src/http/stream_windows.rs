@@ -1,8 +1,11 @@
 //! Chooses the flow-control windows of a client's HTTP/2 connection.
 //!
 //! A small window limits an upload to that many bytes for each round trip. A large one lets a held request fill that
-//! much memory. HTTP/2 has one setting for all the streams of a connection, so the window is large only while some
+//! much memory. HTTP/2 has one setting for all the streams of a connection, so the window grows only while some
 //! request is uploading and none is held.
+//!
+//! It never shrinks again. Chromium acknowledges a new setting ahead of the data that it has already queued, and `h2`
+//! would reset an upload whose data no longer fits.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +16,7 @@ use futures::task::AtomicWaker;
 pub(crate) const MAX_STREAMS: u32 = 100;
 const SMALL_WINDOW: u32 = 64 << 10;
 const LARGE_WINDOW: u32 = 1 << 20;
-/// What all streams together may have buffered once they have seen the present window.
+/// The uploads that are running when the window grows share this much.
 const STREAMS_BUDGET: u32 = MAX_STREAMS * SMALL_WINDOW;
 /// An upload that has got this far is likely to be slowed by the small window.
 pub(super) const BULK_UPLOAD_BYTES: usize = SMALL_WINDOW as usize / 2;
@@ -27,17 +30,20 @@ pub(crate) struct StreamCounts {
     connection_task: AtomicWaker,
 }
 
-/// The windows that a connection should have, in bytes.
+/// The windows of a connection, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Windows {
     pub(crate) stream: u32,
-    pub(crate) connection: u32,
 }
 
 impl Windows {
-    /// The connection has room for every stream's window, so stalled uploads cannot block the others. It has twice
-    /// that, because `h2` sends a window update only once half of a window is free.
-    pub(crate) const INITIAL: Self = Self { stream: SMALL_WINDOW, connection: 2 * STREAMS_BUDGET };
+    pub(crate) const INITIAL: Self = Self { stream: SMALL_WINDOW };
+
+    /// The connection has room for every stream's window, so held or stalled uploads cannot block the others. It has
+    /// twice that, because `h2` sends a window update only once half of a window is free.
+    pub(crate) fn connection(self) -> u32 {
+        2 * MAX_STREAMS * self.stream
+    }
 }
 
 impl StreamCounts {
@@ -49,18 +55,11 @@ impl StreamCounts {
         self.open.load(Relaxed) == 0
     }
 
-    pub(crate) fn windows(&self) -> Windows {
-        let bulk_uploads = self.bulk_uploads.load(Relaxed);
-        if bulk_uploads == 0 {
-            Windows::INITIAL
-        } else if self.held.load(Relaxed) > 0 {
-            // Requests that began under the large window may have used up the connection's before they were held.
-            // The running uploads, for whose slots they may be waiting, get a fresh allowance.
-            Windows { stream: SMALL_WINDOW, connection: 2 * Windows::INITIAL.connection }
-        } else {
-            let share = 1 << (STREAMS_BUDGET / bulk_uploads).max(1).ilog2();
-            Windows { stream: LARGE_WINDOW.min(share).max(SMALL_WINDOW), ..Windows::INITIAL }
-        }
+    /// The larger windows that the connection should now have, if any.
+    pub(crate) fn grown_windows(&self, present: Windows) -> Option<Windows> {
+        let share = STREAMS_BUDGET.checked_div(self.bulk_uploads.load(Relaxed))?;
+        let stream = LARGE_WINDOW.min(1 << share.checked_ilog2()?);
+        (stream > present.stream && self.held.load(Relaxed) == 0).then_some(Windows { stream })
     }
 
     /// Adds a stream to one of the counts, or takes it out. `is_counted` is the stream's own note of which holds.

@@ -53,7 +53,7 @@ pub(super) async fn serve(
     let handshake = default_h2_options()
         .max_concurrent_streams(MAX_STREAMS)
         .initial_window_size(Windows::INITIAL.stream)
-        .initial_connection_window_size(Windows::INITIAL.connection)
+        .initial_connection_window_size(Windows::INITIAL.connection())
         .enable_connect_protocol()
         .handshake(&mut socket);
     let Ok(Ok(connection)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else { return };
@@ -115,31 +115,28 @@ impl Driver<'_> {
                 Poll::Ready(Some(Ok((request, respond)))) => self.start_stream(request, respond),
                 Poll::Ready(Some(Err(_)) | None) => break,
                 // New windows are sent when the connection is polled again.
-                Poll::Pending if self.update_windows() => {}
+                Poll::Pending if self.grow_windows() => {}
                 Poll::Pending => return Poll::Pending,
             }
         }
         Poll::Ready(())
     }
 
-    /// Returns whether the windows have changed. They cannot while the client has yet to acknowledge the last change.
-    fn update_windows(&mut self) -> bool {
-        let wanted = self.streams.windows();
-        if wanted == self.windows
-            || wanted.stream != self.windows.stream
-                && self.connection.set_initial_window_size(wanted.stream).is_err()
-        {
+    /// Returns whether the windows have grown. They cannot while the client has yet to acknowledge the last change.
+    fn grow_windows(&mut self) -> bool {
+        let Some(windows) = self.streams.grown_windows(self.windows) else { return false };
+        if self.connection.set_initial_window_size(windows.stream).is_err() {
             return false;
         }
-        self.connection.set_target_window_size(wanted.connection);
-        self.windows = wanted;
+        self.connection.set_target_window_size(windows.connection());
+        self.windows = windows;
         true
     }
 
     fn start_stream(&mut self, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) {
         let (head, body) = request.into_parts();
         let mut head = RequestHeader::from(head);
-        let mut client = Http2Client::new(body, respond, self.streams.clone());
+        let mut client = Http2Client::new(&head.method, body, respond, self.streams.clone());
         let body = match client.check_request(&mut head) {
             Ok(_) if head.method == Method::CONNECT => return client.reject(StatusCode::METHOD_NOT_ALLOWED),
             Ok(body) => body,
@@ -152,6 +149,7 @@ impl Driver<'_> {
         tokio::spawn(async move {
             let request = Request { head, head_bytes: 0, body };
             shared.worker.pipeline.serve(request, &mut client, &shared.info, &mut Timer::default()).await;
+            client.linger().await;
         });
     }
 }

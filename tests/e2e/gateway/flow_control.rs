@@ -102,15 +102,22 @@ async fn a_held_upload_stays_small_beside_a_running_one_and_grows_once_it_is_for
 }
 
 #[tokio::test]
-async fn a_grown_window_shrinks_when_a_request_is_held() {
+async fn requests_held_under_a_grown_window_neither_shrink_it_nor_block_a_running_upload() {
+    const HELD: u32 = 60;
     let app = App::start().await;
     let gateway = Standalone::serving([("awake", app.pool()), ("asleep", pool(&[]))]).await;
     let client = H2Client::connect(&gateway).await;
     let mut running = Upload::open(&client, "awake").await;
     running.send_until_the_window_has_grown().await;
 
-    let mut held = Upload::open(&client, "asleep").await;
-    gateway.wait_held(1).await;
+    let mut held = Vec::new();
+    for _ in 0..HELD {
+        held.push(Upload::open(&client, "asleep").await);
+    }
+    gateway.wait_held(HELD).await;
+    for upload in &mut held {
+        upload.send_until_the_window_has_grown().await;
+    }
+    running.send_until_the_window_has_grown().await;
     running.finish().await;
-    eventually("a small window", async || (1..=HELD_WINDOW).contains(&held.window()).then_some(())).await;
 }

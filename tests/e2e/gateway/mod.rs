@@ -1,5 +1,6 @@
 //! The gateway: through `tidegate run`, and through `tidegate gateway` where a test needs to play the scaler or the app.
 
+mod browser;
 mod control;
 mod duplex;
 mod flow_control;

@@ -46,7 +46,7 @@ pub struct Proxy {
     /// The listener that suits `transports`.
     pub address: SocketAddr,
     app: Mock,
-    certificate: Certificate,
+    pub certificate: Certificate,
 }
 
 /// The sending direction of a body or a tunnel.
