@@ -85,18 +85,19 @@ pub(super) async fn readmit(exchange: &mut Exchange<'_>, reason: RetryReason) ->
 /// Matches the request and admits it. If its pool loses its traffic while it is held, it is matched again.
 async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>) -> Result<(), Abort> {
     loop {
-        let origin = &mut exchange.state.context.origin;
         let rule = routing::find_rule(
             &exchange.pipeline.config.table.load(),
             &exchange.request,
             exchange.connection,
-            origin,
+            &mut exchange.state.context.origin,
         )?;
         if let Some(earlier) = &exchange.rules.matched {
             if Arc::ptr_eq(earlier, &rule) {
                 return Err(Refusal::NO_BACKEND.into());
             }
-            exchange.state = RequestState::new(*origin);
+            // The earlier rule's plugins see no more of the request, and must release what they hold for it.
+            exchange.end_plugins();
+            exchange.state = RequestState::new(exchange.state.context.origin);
         }
         exchange.rules = Rules::new(rule);
         run_plugins(exchange).await?;

@@ -64,6 +64,7 @@ pub(super) struct Rules {
 #[derive(Default)]
 pub(super) struct ResponseState {
     pub(super) filters: BodyFilters,
+    /// The app has announced the body's length. Even if a filter hides that, the body must not end cleanly short of it.
     pub(super) has_length: bool,
     pub(super) is_grpc: bool,
     pub(super) websocket: Option<FrameTracker>,
@@ -144,6 +145,12 @@ impl<'a> Exchange<'a> {
         }
     }
 
+    /// Tells the plugins of the present rules how the request has ended for them.
+    pub(super) fn end_plugins(&mut self) {
+        self.outcome.duration = self.arrived.elapsed();
+        chain::end(self.rules.plugins(), &self.request, &self.outcome, &mut self.state);
+    }
+
     pub(super) fn with_metrics(&self, record: impl FnOnce(&PoolMetrics)) {
         let metrics = self.pool().map(|pool| pool.metrics.load());
         record(
@@ -180,8 +187,7 @@ impl<'a> Exchange<'a> {
 impl Drop for Exchange<'_> {
     fn drop(&mut self) {
         self.permit = None;
-        self.outcome.duration = self.arrived.elapsed();
-        chain::end(self.rules.plugins(), &self.request, &self.outcome, &mut self.state);
+        self.end_plugins();
         if !self.is_subrequest {
             let trace = self.trace.take();
             self.record(trace);

@@ -1,8 +1,8 @@
 //! Makes the app's response into what the client gets.
 
-use http::header::{CONTENT_LENGTH, STRICT_TRANSPORT_SECURITY, UPGRADE};
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, EXPECT, STRICT_TRANSPORT_SECURITY, UPGRADE};
 use http::{Response, StatusCode, Version};
-use pingora_core::protocols::http::v1::common::is_expect_continue_req;
 use pingora_http::ResponseHeader;
 use tidegate_plugin::{Outcome, Refusal, chain, is_grpc};
 
@@ -14,7 +14,8 @@ use crate::http::{Frame, hop_by_hop};
 
 /// Answers `Expect: 100-continue`. The app is not asked, since many never answer and the client would wait for ever.
 pub(super) fn send_continue(exchange: &mut Exchange) -> Result<(), Abort> {
-    if exchange.body_length != BodyLength::Empty && is_expect_continue_req(&exchange.request) {
+    let expects_continue = has_token(&exchange.request.headers, &EXPECT, "100-continue");
+    if expects_continue && exchange.body_length != BodyLength::Empty {
         let (mut head, ()) = Response::new(()).into_parts();
         head.status = StatusCode::CONTINUE;
         exchange.client.send_interim(head.into()).map_err(|_| Abort::ClientLeft)?;
@@ -31,9 +32,9 @@ pub(super) fn send_interim(exchange: &mut Exchange, mut head: ResponseHeader) ->
 pub(super) fn send_head(
     exchange: &mut Exchange,
     mut head: ResponseHeader,
-    length: BodyLength,
+    app_length: BodyLength,
 ) -> Result<BodyLength, Failure> {
-    // Such a client would take any 2xx for the start of its tunnel.
+    // An HTTP/2 client that has asked for a tunnel would take any 2xx for its start.
     let is_extended_connect =
         exchange.request.version == Version::HTTP_2 && exchange.request.headers.contains_key(UPGRADE);
     if is_extended_connect && head.status.is_success() {
@@ -46,9 +47,15 @@ pub(super) fn send_head(
     let settings = exchange.pipeline.config.settings.load();
     let gateway_wide = if exchange.is_subrequest { &[][..] } else { &settings.plugins };
     let plugins = exchange.rules.plugins().chain(gateway_wide);
-    let filters = chain::response_body(plugins, &exchange.request, &mut head, &mut exchange.state)?;
-    let length = match length {
+    let mut filters = chain::response_body(plugins, &exchange.request, &mut head, &mut exchange.state)?;
+    let is_grpc = is_grpc(&head.headers);
+    let length = match app_length {
         _ if !can_have_body || !may_have_body(&exchange.request.method, head.status) => BodyLength::Empty,
+        // The call's status is in this head, and gRPC clients look for it only in the frame that ends the stream.
+        BodyLength::Empty if is_grpc => {
+            filters.filter(Bytes::new(), true)?;
+            BodyLength::Empty
+        }
         _ if filters.changes_length() => BodyLength::Unknown,
         // A filter is owed its last call, even for an empty body.
         BodyLength::Empty if !filters.is_empty() => BodyLength::Fixed(0),
@@ -58,8 +65,8 @@ pub(super) fn send_head(
     exchange.set_status(status);
     exchange.response = Some(ResponseState {
         filters,
-        has_length: length != BodyLength::Unknown,
-        is_grpc: is_grpc(&head.headers),
+        has_length: app_length != BodyLength::Unknown,
+        is_grpc,
         websocket: None,
         is_complete: length == BodyLength::Empty,
     });
@@ -89,7 +96,12 @@ pub(super) fn edit_final_head(exchange: &Exchange, head: &mut ResponseHeader) ->
     {
         head.insert_header(STRICT_TRANSPORT_SECURITY, hsts).map_err(|_| Refusal::UPSTREAM_ERROR)?;
     }
-    chain::respond(exchange.rules.plugins(), head, &exchange.state)
+    chain::respond(exchange.rules.plugins(), head, &exchange.state)?;
+    // HTTP/2 clients take a length on a 204 for a protocol error, and a plugin may have left one there.
+    if head.status == StatusCode::NO_CONTENT {
+        head.remove_header(&CONTENT_LENGTH);
+    }
+    Ok(())
 }
 
 /// Takes a frame from the app, and returns what the client gets for it.

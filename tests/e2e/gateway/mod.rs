@@ -10,6 +10,7 @@ mod http1;
 pub mod kit;
 mod local_replies;
 mod multiplexing;
+mod plugins;
 mod protocols;
 mod released_connections;
 mod retries;

@@ -1,7 +1,13 @@
 //! What reaches the app, and what comes back.
 
-use super::kit::{Client, sha256};
-use crate::harness::{Reply, Service, Tidegate, body, documents, open, request};
+use std::future::poll_fn;
+use std::time::{Duration, Instant};
+
+use http::Request;
+use tidegate_proto::Protocol;
+
+use super::kit::{App, Client, H2Client, Proxy, Standalone, Transports, pool, sha256};
+use crate::harness::{Reply, Service, Tidegate, body, documents, host, open, request, soon};
 
 async fn both_kinds_of_app() -> Tidegate {
     Tidegate::start(documents(&[&Service::new("plain"), &Service::new("h2c").h2c()])).await.routed().await
@@ -79,4 +85,36 @@ async fn a_cluster_local_service_is_served_on_the_internal_port_alone() {
     assert_eq!(Reply::read(open(tidegate.internal_address, get()).await.unwrap()).await.status, 200);
     assert_eq!(tidegate.send(get()).await.verdict(), (404, "NoRoute"));
     assert_eq!(tidegate.get("db", "/").await.verdict(), (404, "NoRoute"));
+}
+
+#[tokio::test]
+async fn an_http2_client_that_waits_for_100_continue_gets_it() {
+    let app = App::start().await;
+    let gateway = Standalone::serving([("app", app.pool())]).await;
+    let post = Request::post(format!("http://{}/", host("app"))).header("expect", "100-continue");
+    let (mut response, mut upload) = H2Client::connect(&gateway).await.open(post.body(()).unwrap()).await;
+    let interim = soon("an interim response", poll_fn(|cx| response.poll_informational(cx))).await;
+    assert_eq!(interim.unwrap().unwrap().status(), 100);
+    upload.send_data("body".into(), true).unwrap();
+    assert_eq!(soon("the response", response).await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn the_reset_that_stops_a_refused_http2_upload_comes_some_time_after_the_response() {
+    let gateway = Standalone::serving([("app", pool(&[]))]).await;
+    let (client, began) = (H2Client::connect(&gateway).await, Instant::now());
+    let (response, mut upload) = client.open(Request::post("http://unknown.test/").body(()).unwrap()).await;
+    assert_eq!(soon("the response", response).await.unwrap().status(), 404);
+    let reason = soon("a reset", poll_fn(|cx| upload.poll_reset(cx))).await;
+    assert_eq!(reason.unwrap(), h2::Reason::NO_ERROR);
+    assert!(began.elapsed() >= Duration::from_millis(100), "{:?}", began.elapsed());
+}
+
+#[tokio::test]
+async fn a_tls_client_may_offer_only_http_1_0() {
+    let transports =
+        Transports { client: Client::Http1, client_tls: true, app: Protocol::Http1, app_tls: false };
+    let proxy = Proxy::start(transports).await;
+    let stream = proxy.certificate.connect(proxy.address, &host("app"), "http/1.0").await.unwrap();
+    assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"http/1.0"[..]));
 }
