@@ -82,7 +82,9 @@ impl Writer {
     fn try_send(&self, buffer: &mut Buffer) -> bool {
         while !buffer.unsent.is_empty() {
             match self.tcp().try_write(&buffer.unsent) {
-                Ok(sent) if sent < buffer.unsent.len() => drop(buffer.unsent.drain(..sent)),
+                Ok(sent) if sent < buffer.unsent.len() => {
+                    buffer.unsent.drain(..sent);
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
                 sent => {
                     // The memory is freed too, so that a connection at rest holds none.

@@ -150,8 +150,12 @@ pub(super) fn set_framing(headers: &mut HeaderMap, body: BodyLength) {
     }
     match body {
         BodyLength::Empty => {}
-        BodyLength::Fixed(length) => drop(headers.insert(CONTENT_LENGTH, length.into())),
-        BodyLength::Unknown => drop(headers.remove(CONTENT_LENGTH)),
+        BodyLength::Fixed(length) => {
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
+        BodyLength::Unknown => {
+            headers.remove(CONTENT_LENGTH);
+        }
     }
 }
 

@@ -19,7 +19,8 @@ pub(super) async fn reset(stream: &TcpStream) {
 /// Returns when the peer has closed its sending side, even if unread bytes are in front of that.
 #[cfg(target_os = "linux")]
 pub(super) async fn closed(stream: &TcpStream) {
-    // This interest covers urgent data and closing. The socket is not registered for the first.
+    // This interest is ready on urgent data or on a close. Tokio never asks the kernel for urgent data on a
+    // `TcpStream`, so only a close wakes it, and ordinary input does not.
     stream.ready(Interest::PRIORITY).await.ok();
 }
 

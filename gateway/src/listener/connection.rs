@@ -62,7 +62,7 @@ async fn first_bytes(worker: &WorkerState, stream: &TcpStream, idle_timeout: Dur
     };
     tokio::select! {
         biased;
-        peeked = timeout(idle_timeout, Peeked::from(stream)) => peeked.ok()?,
+        peeked = timeout(idle_timeout, Peeked::peek(stream)) => peeked.ok()?,
         () = drained => None,
     }
 }

@@ -88,7 +88,9 @@ impl Drop for ConnectionPermit {
         let mut open = open.lock();
         match open.get_mut(client) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(open.remove(client)),
+            _ => {
+                open.remove(client);
+            }
         }
     }
 }

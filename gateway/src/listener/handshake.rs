@@ -78,7 +78,7 @@ impl ListenerConfig {
 
 impl Peeked {
     /// Waits for the client to send something. `None` if it closes instead, as a health check does.
-    pub(super) async fn from(stream: &TcpStream) -> Option<Self> {
+    pub(super) async fn peek(stream: &TcpStream) -> Option<Self> {
         let mut bytes = [0; H2_PREFACE.len()];
         let length = stream.peek(&mut bytes).await.ok().filter(|&length| length > 0)?;
         Some(Self { bytes, length })
@@ -95,7 +95,7 @@ impl Peeked {
                 return Some(false);
             }
             tokio::time::sleep(PEEK_INTERVAL).await;
-            self = Self::from(stream).await?;
+            self = Self::peek(stream).await?;
         }
     }
 }

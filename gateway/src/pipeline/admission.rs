@@ -92,6 +92,7 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
             &mut exchange.state.context.origin,
         )?;
         if let Some(earlier) = &exchange.rules.matched {
+            // The same rule would lead to the same pool, which has just turned the request away.
             if Arc::ptr_eq(earlier, &rule) {
                 return Err(Refusal::NO_BACKEND.into());
             }

@@ -83,8 +83,9 @@ impl<'a> Exchange<'a> {
     ) -> Self {
         let settings = pipeline.config.settings.load();
         let origin = origin::resolve(connection, &request, &settings.edge);
+        // It starts out as a subrequest does, and then gains what only a client's request has.
         let mut exchange =
-            Self::for_plugin(pipeline, request, body_length, client, connection, timer, origin);
+            Self::for_subrequest(pipeline, request, body_length, client, connection, timer, origin);
         exchange.is_subrequest = false;
         exchange.trusted_proxy =
             Some(connection.peer).filter(|peer| origin::is_trusted(peer, &settings.edge));
@@ -93,7 +94,7 @@ impl<'a> Exchange<'a> {
         exchange
     }
 
-    pub(super) fn for_plugin(
+    pub(super) fn for_subrequest(
         pipeline: &'a Pipeline,
         request: RequestHeader,
         body_length: BodyLength,

@@ -57,6 +57,7 @@ impl<'p, 'e> Pump<'p, 'e> {
         } else if let Some(frame) = body.replay()? {
             upstream.peer().send_frame(frame).map_err(|error| Failure::Upstream(error.into()))?;
         }
+        // The download is opened when the response's head has come.
         Ok(Self { exchange, upstream, body, deadlines, upload, download: Pipe::Closed })
     }
 
@@ -111,7 +112,8 @@ impl<'p, 'e> Pump<'p, 'e> {
         .await
     }
 
-    /// The same once the response is complete, when no failure is worth reporting any more.
+    /// The same once the response is complete. It gives up if the upload stands still for `silence`, and reports no
+    /// failure, since the client already has its answer.
     pub(super) async fn finish_upload_within(&mut self, silence: Duration) {
         if self.upload != Pipe::Closed {
             self.deadlines.limit_half_closed(silence);

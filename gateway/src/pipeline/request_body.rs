@@ -14,7 +14,7 @@ const MAX_REPLAY_BYTES: usize = 64 << 10;
 pub(super) struct RequestBody {
     /// How much has been read from the client, over all attempts.
     received_bytes: u64,
-    /// Those bytes, or else nothing.
+    /// All of those bytes, or none once the body cannot be sent again.
     copy: Vec<u8>,
     keeps_copy: bool,
     limit: Option<u64>,

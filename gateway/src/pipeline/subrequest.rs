@@ -60,7 +60,7 @@ impl Pipeline {
         let mut timer = Timer::default();
 
         let mut exchange =
-            Exchange::for_plugin(self, head, length, &mut client, &connection, &mut timer, origin);
+            Exchange::for_subrequest(self, head, length, &mut client, &connection, &mut timer, origin);
         let mut result = admission::admit_to(&mut exchange, rule, may_wake).await;
         if result.is_ok() {
             result = forward::forward(&mut exchange).await;

@@ -20,7 +20,7 @@ pub(super) struct Deadlines {
     /// How long nothing may pass in either direction. It is the rule's send timeout, and then its read timeout.
     silence_timeout: Option<Duration>,
     read_timeout: Option<Duration>,
-    /// The same once one direction has ended for good.
+    /// A further limit on silence, which applies once one direction has ended for good.
     half_closed_timeout: Option<Duration>,
     last_traffic: Instant,
 }
@@ -28,7 +28,7 @@ pub(super) struct Deadlines {
 #[derive(Clone, Copy)]
 struct Deadline {
     at: Instant,
-    /// What the client is told. With `None`, it is taken to have left.
+    /// What the client is told. With `None` it is told nothing, and the request ends as if the client had left.
     refusal: Option<&'static Refusal>,
 }
 

@@ -59,7 +59,8 @@ impl Http2Connection {
         matches!(is_open, Poll::Ready(Ok(()))) && !self.has_cancelled_stream.load(Relaxed)
     }
 
-    /// Returns the connection if it has room for the stream that is to hold this reference.
+    /// Returns the connection if it has room for one more stream. The count of references includes that stream
+    /// already, because `self` is the reference that it will hold.
     pub(super) fn share(self: Arc<Self>) -> Option<Arc<Self>> {
         let max_streams = self.sender.current_max_send_streams().min(MAX_STREAMS as usize);
         if Arc::strong_count(&self) > max_streams || !self.takes_streams() {

@@ -49,7 +49,8 @@ struct IdleConnections {
 
 struct Idle {
     connection: Connection,
-    /// The app's own idle timer may have started as early as its last head, if the client was slow to take the body.
+    /// When the last response's head came. The app may have sent the whole body then and started its own idle timer,
+    /// however long the client took to read that body.
     since: Instant,
 }
 
