@@ -15,12 +15,13 @@ use http::{Method, Response, StatusCode, Version};
 use pingora_core::protocols::http::authority::validate_request_authority;
 use pingora_core::protocols::http::date::get_cached_date;
 use pingora_http::{RequestHeader, ResponseHeader};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::codec::{BodyLength, Malformed, content_length};
 use super::http2::{Http2Body, announced_length, io_error, set_framing};
 use super::peer::{Client, Frame, Peer};
-use super::stream_windows::{BULK_UPLOAD_BYTES, StreamCounts};
+use super::stream_windows::{BULK_UPLOAD_BYTES, SMALL_WINDOW, StreamCounts};
 
 /// A client that reads only after it has sent its whole body waits this long for a refusal.
 const LINGER_TIMEOUT: Duration = Duration::from_millis(200);
@@ -37,6 +38,8 @@ pub(crate) struct Http2Client {
     is_open: bool,
     is_held: bool,
     is_bulk_upload: bool,
+    /// Taken while the request is held with more than the small window in memory.
+    large_body_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Http2Client {
@@ -58,6 +61,7 @@ impl Http2Client {
             is_open,
             is_held: false,
             is_bulk_upload: false,
+            large_body_permit: None,
         }
     }
 
@@ -172,6 +176,20 @@ impl Client for Http2Client {
 
     fn set_held(&mut self, is_held: bool) {
         self.counts.set(&self.counts.held, &mut self.is_held, is_held);
+        self.large_body_permit = None;
+    }
+
+    fn poll_overflow(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (Some(receiver), None) = (&mut self.body.receiver, &self.large_body_permit) else {
+            return Poll::Pending;
+        };
+        // This takes no data, but has the task woken when more comes. A request's trailers are dropped anyway.
+        let _trailers = receiver.poll_trailers(cx);
+        if receiver.flow_control().used_capacity() <= SMALL_WINDOW as usize {
+            return Poll::Pending;
+        }
+        self.large_body_permit = self.counts.large_held_bodies.clone().try_acquire_owned().ok();
+        if self.large_body_permit.is_some() { Poll::Pending } else { Poll::Ready(()) }
     }
 }
 

@@ -23,5 +23,5 @@ pub(crate) use self::http2::{Http2Body, h2_cause, io_error, prepare_http2_reques
 pub(crate) use self::http2_client::Http2Client;
 pub(crate) use self::peer::{Client, Frame, Peer};
 pub(crate) use self::socket::Socket;
-pub(crate) use self::stream_windows::{MAX_STREAMS, StreamCounts, Windows};
+pub(crate) use self::stream_windows::{MAX_LARGE_HELD_BODIES, MAX_STREAMS, StreamCounts, Windows};
 pub(crate) use self::timer::Timer;

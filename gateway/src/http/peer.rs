@@ -55,6 +55,11 @@ pub(crate) trait Client: Peer {
 
     /// Says whether the request is waiting, so that an HTTP/2 connection does not grow its windows meanwhile.
     fn set_held(&mut self, _is_held: bool) {}
+
+    /// Ready if a waiting request has more of its body in memory than the gateway has room for.
+    fn poll_overflow(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
 }
 
 impl Frame {

@@ -5,16 +5,21 @@
 //! request is uploading and none is held.
 //!
 //! It never shrinks again. Chromium acknowledges a new setting ahead of the data that it has already queued, and `h2`
-//! would reset an upload whose data no longer fits.
+//! would reset an upload whose data no longer fits. A request that is held later could thus fill a large window, so
+//! the whole gateway has room for only a few of those.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use futures::task::AtomicWaker;
+use tokio::sync::Semaphore;
 
 pub(crate) const MAX_STREAMS: u32 = 100;
-const SMALL_WINDOW: u32 = 64 << 10;
+/// How many held requests of one gateway may have more than the small window in memory.
+pub(crate) const MAX_LARGE_HELD_BODIES: usize = 128;
+pub(super) const SMALL_WINDOW: u32 = 64 << 10;
 const LARGE_WINDOW: u32 = 1 << 20;
 /// The uploads that are running when the window grows share this much.
 const STREAMS_BUDGET: u32 = MAX_STREAMS * SMALL_WINDOW;
@@ -22,8 +27,9 @@ const STREAMS_BUDGET: u32 = MAX_STREAMS * SMALL_WINDOW;
 pub(super) const BULK_UPLOAD_BYTES: usize = SMALL_WINDOW as usize / 2;
 
 /// The streams of one connection. Their tasks count themselves, and each change wakes the connection's task.
-#[derive(Default)]
 pub(crate) struct StreamCounts {
+    /// It is shared by all connections, and has [`MAX_LARGE_HELD_BODIES`] permits.
+    pub(super) large_held_bodies: Arc<Semaphore>,
     pub(super) open: AtomicU32,
     pub(super) held: AtomicU32,
     pub(super) bulk_uploads: AtomicU32,
@@ -47,6 +53,11 @@ impl Windows {
 }
 
 impl StreamCounts {
+    pub(crate) fn new(large_held_bodies: Arc<Semaphore>) -> Self {
+        let [open, held, bulk_uploads] = [0; 3].map(AtomicU32::new);
+        Self { large_held_bodies, open, held, bulk_uploads, connection_task: AtomicWaker::new() }
+    }
+
     pub(crate) fn register(&self, waker: &Waker) {
         self.connection_task.register(waker);
     }

@@ -57,7 +57,8 @@ pub(super) async fn serve(
         .enable_connect_protocol()
         .handshake(&mut socket);
     let Ok(Ok(connection)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else { return };
-    let (streams, windows) = (Arc::default(), Windows::INITIAL);
+    let streams = Arc::new(StreamCounts::new(shared.worker.listeners.large_held_bodies.clone()));
+    let windows = Windows::INITIAL;
     let mut driver = Driver { connection, shared: shared.clone(), streams, windows, malformed_requests: 0 };
 
     if driver.serve_until_idle_or_draining(idle_timeout).await {

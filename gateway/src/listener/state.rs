@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tidegate_proto::{EdgeSettings, OwnPort};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::certificates::Certificates;
 use super::connection_limit::ConnectionLimits;
+use crate::http::MAX_LARGE_HELD_BODIES;
 use crate::pipeline::Pipeline;
 use crate::telemetry::{LogThrottle, Metrics};
 
@@ -34,6 +35,7 @@ pub(crate) struct ListenerState {
     /// The ports that Gateways ask for.
     pub(super) ports: watch::Sender<Arc<BTreeMap<u16, OwnPort>>>,
     pub(super) limits: ConnectionLimits,
+    pub(super) large_held_bodies: Arc<Semaphore>,
     pub(super) keeps_alive: AtomicBool,
     pub(super) metrics: Arc<Metrics>,
     pub(super) tls_failure_log: LogThrottle,
@@ -47,6 +49,7 @@ impl ListenerState {
             edge: ArcSwap::default(),
             ports: watch::Sender::default(),
             limits: ConnectionLimits::new(metrics.clone()),
+            large_held_bodies: Arc::new(Semaphore::new(MAX_LARGE_HELD_BODIES)),
             keeps_alive: AtomicBool::new(true),
             metrics,
             tls_failure_log: LogThrottle::default(),

@@ -220,6 +220,9 @@ async fn until_disconnect<T>(
         if let Poll::Ready(output) = event.as_mut().poll(cx) {
             return Poll::Ready(Ok(output));
         }
+        if client.poll_overflow(cx).is_ready() {
+            return Poll::Ready(Err(Refusal::QUEUE_FULL.into()));
+        }
         match deadline {
             Some(deadline) => timer.poll_until(cx, deadline).map(|()| Err(Refusal::ROUTE_TIMEOUT.into())),
             None => Poll::Pending,

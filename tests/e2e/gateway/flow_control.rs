@@ -121,3 +121,36 @@ async fn requests_held_under_a_grown_window_neither_shrink_it_nor_block_a_runnin
     running.send_until_the_window_has_grown().await;
     running.finish().await;
 }
+
+#[tokio::test]
+async fn only_so_many_held_requests_of_a_gateway_may_fill_a_grown_window() {
+    const ROOM: u32 = 128;
+    let app = App::start().await;
+    let mut gateway = Standalone::serving([("awake", app.pool()), ("asleep", pool(&[]))]).await;
+    let (mut clients, mut held) = (Vec::new(), Vec::new());
+    for _ in 0..2 {
+        let client = H2Client::connect(&gateway).await;
+        let mut running = Upload::open(&client, "awake").await;
+        running.send_until_the_window_has_grown().await;
+        running.finish().await;
+        // One more than half of the room, and one that stays small.
+        for bytes in [HELD_WINDOW + 1; ROOM as usize / 2 + 1].into_iter().chain([HELD_WINDOW]) {
+            let mut upload = Upload::open(&client, "asleep").await;
+            upload.stream.send_data(vec![0; bytes].into(), true).unwrap();
+            held.push((bytes, upload.response));
+        }
+        clients.push(client);
+    }
+    gateway.wait_metric("tidegate_refusals_total", 2).await;
+    gateway.wait_held(ROOM + 2).await;
+
+    gateway.set("asleep", app.pool()).await;
+    let mut refused = Vec::new();
+    for (bytes, response) in held {
+        let response = soon("a response", response).await.unwrap();
+        if response.status() != 200 {
+            refused.push((bytes, response.headers()["tidegate-reason"].to_str().unwrap().to_owned()));
+        }
+    }
+    assert_eq!(refused, vec![(HELD_WINDOW + 1, "QueueFull".to_owned()); 2]);
+}
