@@ -57,6 +57,7 @@ async fn values_that_a_release_lacks_have_their_defaults() {
         "knativeRoles",
         "webhookPort",
         "runAsUser",
+        "gateway.env",
         "scaler.env",
         "gateway.shutdownDelaySeconds",
     ];

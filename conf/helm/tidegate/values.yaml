@@ -47,6 +47,8 @@ gateway:
   # How long a pod that is leaving still accepts connections, while load balancers withdraw it.
   shutdownDelaySeconds: 5
   extraArgs: []
+  # Environment variables, as on a container: the OTEL_* variables for traces, say.
+  env: []
   resources:
     requests:
       cpu: 50m

@@ -125,6 +125,10 @@ spec:
             {{- range .Values.gateway.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.gateway.env }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8080{{ if .Values.hostPorts.enabled }}, hostPort: {{ .Values.hostPorts.http }}{{ end }}}
             - {name: https, containerPort: 8444{{ if .Values.hostPorts.enabled }}, hostPort: {{ .Values.hostPorts.https }}{{ end }}}
