@@ -7,10 +7,7 @@ use kube::core::Duration as GoDuration;
 /// Go counts nanoseconds in 64 signed bits, which is about 292 years.
 const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX as u64);
 
-/// From about 48 days on, an `f64` of seconds no longer resolves nanoseconds.
-const F64_PRECISION_LIMIT: Duration = Duration::from_secs(1 << 22);
-/// The largest floating-point error in a duration of up to [`MAX_DURATION`].
-const MAX_ROUNDING_ERROR: Duration = Duration::from_micros(4);
+const SUBMILLISECOND_UNITS: [&str; 4] = ["ns", "us", "µs", "μs"];
 
 /// Parses `90s`, `1m30s` or `1.5h`. Returns `None` for a negative duration, or one beyond Go's 292 years.
 pub fn parse(text: &str) -> Option<Duration> {
@@ -22,15 +19,20 @@ pub fn parse(text: &str) -> Option<Duration> {
         return None;
     }
     let mut duration = Duration::from(unsigned.parse::<GoDuration>().ok()?);
-    // kube multiplies in floating point, so a long duration with a fraction, such as `2000.1h`, can miss its whole
-    // second by a few nanoseconds. A setting that needs whole seconds would then refuse it.
-    if duration > F64_PRECISION_LIMIT && unsigned.contains('.') {
-        let whole = Duration::from_secs(duration.saturating_add(MAX_ROUNDING_ERROR).as_secs());
-        if whole.abs_diff(duration) <= MAX_ROUNDING_ERROR {
-            duration = whole;
-        }
+    if !SUBMILLISECOND_UNITS.iter().any(|unit| unsigned.contains(unit)) {
+        duration = without_rounding_error(duration);
     }
     (duration <= MAX_DURATION).then_some(duration)
+}
+
+/// kube multiplies in floating point, so a duration of weeks, such as `2000.1h`, can miss its whole millisecond by
+/// a few nanoseconds. A setting that needs whole seconds would then refuse it.
+fn without_rounding_error(duration: Duration) -> Duration {
+    // An `f64` has 53 bits, and kube rounds three times. Below 13 days, this is zero.
+    let max_error = Duration::from_nanos((duration.as_nanos() >> 50) as u64);
+    let upper = duration.saturating_add(max_error);
+    let whole = Duration::new(upper.as_secs(), upper.subsec_millis() * 1_000_000);
+    if whole.abs_diff(duration) <= max_error { whole } else { duration }
 }
 
 /// Formats a duration so that [`parse`] reads it back, as in `48h`, `90s` or `250ms`.

@@ -109,6 +109,16 @@ proptest! {
     }
 
     #[test]
+    fn three_decimals_are_exact_in_each_unit(thousandths in 0..2_000_000_000_u64, divisor in 1..2_000_u64) {
+        for (unit, nanos) in [("us", 1), ("ms", 1_000), ("s", 1_000_000), ("m", 60_000_000), ("h", 3_600_000_000)] {
+            for count in [thousandths, thousandths / divisor] {
+                let text = format!("{}.{:03}{unit}", count / 1000, count % 1000);
+                prop_assert_eq!(duration::parse(&text), Some(Duration::from_nanos(count * nanos)), "{}", text);
+            }
+        }
+    }
+
+    #[test]
     fn any_text_is_refused_or_gives_a_duration_that_can_be_formatted(text in "([0-9]{1,24}|[-+.eé ]|[nuµm]?s|[mh]){0,6}") {
         if let Some(parsed) = duration::parse(&text) {
             prop_assert!(duration::parse(&duration::format(parsed)).is_some());
