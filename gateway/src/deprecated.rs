@@ -5,9 +5,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::control_client::ScalerError;
 use crate::gateway::Gateway;
 
-#[deprecated(note = "use `ScalerError`")]
-#[doc(hidden)]
-pub type FollowError = ScalerError;
+// A re-export cannot be deprecated, but a type alias would break `use FollowError::*`.
+pub use crate::control_client::ScalerError as FollowError;
 
 impl Gateway {
     #[deprecated(note = "use `sync_with_scaler`")]

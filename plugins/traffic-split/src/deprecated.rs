@@ -1,15 +1,4 @@
 //! The released names of items that have been renamed or moved.
 
-use tidegate_affinity::SessionAffinity;
-use tidegate_proto::Affinity;
-
-/// Sets the request's affinity key.
-#[deprecated(note = "use `tidegate_affinity::SessionAffinity`")]
-pub type Sticky = SessionAffinity;
-
-/// The constructor of the tuple struct that had this name.
-#[deprecated(note = "use `tidegate_affinity::SessionAffinity`")]
-#[expect(non_snake_case, reason = "it stands in for a tuple struct's constructor")]
-pub const fn Sticky(affinity: Affinity) -> SessionAffinity {
-    SessionAffinity(affinity)
-}
+// A re-export cannot be deprecated, but a type alias could neither construct nor match `Sticky(affinity)`.
+pub use tidegate_affinity::SessionAffinity as Sticky;

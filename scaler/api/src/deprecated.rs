@@ -3,19 +3,20 @@
 #![allow(missing_docs, reason = "each deprecation note names the documented item")]
 
 use std::collections::BTreeSet;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::nginx::{AnnotationReport, Policy, SupportLevel};
+use crate::nginx::{AnnotationReport, Policy};
 use crate::scaled::{self, ScaleTarget};
 use crate::{
-    FeatureGate, Key, KubeService, Object, Reserve, Schedule, SecretData, Summary, Surge, dependencies,
+    Key, KubeService, Object, Reserve, Schedule, SecretData, Settings, Summary, Surge, dependencies,
 };
 
-#[deprecated(note = "use `FeatureGate`")]
-pub type Gate = FeatureGate;
+// A re-export cannot be deprecated, but a type alias would break `use Gate::*`.
+pub use crate::FeatureGate as Gate;
 
 #[deprecated(note = "use `SecretData`")]
 pub type Material = SecretData;
@@ -23,8 +24,8 @@ pub type Material = SecretData;
 #[deprecated(note = "use `AnnotationReport`")]
 pub type Remark = AnnotationReport;
 
-#[deprecated(note = "use `SupportLevel`")]
-pub type Standing = SupportLevel;
+// A re-export cannot be deprecated, but a type alias would break `use Standing::*`.
+pub use crate::nginx::SupportLevel as Standing;
 
 #[deprecated(note = "use `wake_with`")]
 pub fn of(meta: &ObjectMeta) -> BTreeSet<&str> {
@@ -108,3 +109,7 @@ impl Surge {
         self.extra_instances(running)
     }
 }
+
+// The released type had these auto traits, which the trait objects in the plugin registry would take away.
+impl UnwindSafe for Settings {}
+impl RefUnwindSafe for Settings {}

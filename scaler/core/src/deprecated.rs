@@ -1,9 +1,12 @@
 //! The earlier names of public items.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Kind, Object};
 
+use crate::manager::Engine;
 use crate::model::{Event, ExistingWorkload, PeerReport, SlotGrant};
 use crate::overview::{AppKind, Overview};
 
@@ -38,3 +41,7 @@ impl AppKind {
         Self::from_meta(kind, meta)
     }
 }
+
+// The released type had these auto traits, which the trait objects of cached plugins would take away.
+impl UnwindSafe for Engine {}
+impl RefUnwindSafe for Engine {}

@@ -2,6 +2,8 @@
 
 #![allow(missing_docs, reason = "each deprecation note names the documented item")]
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use tidegate_api::{Key, Kind};
 use tidegate_scaler::ScalerHandle;
 
@@ -11,8 +13,8 @@ use crate::overviews::Overviews;
 #[deprecated(note = "use `ClusterClient`")]
 pub type Remote = ClusterClient;
 
-#[deprecated(note = "use `ClusterError`")]
-pub type RemoteError = ClusterError;
+// A re-export cannot be deprecated, but a type alias would break `use RemoteError::*`.
+pub use crate::cluster_client::ClusterError as RemoteError;
 
 impl ClusterClient {
     #[deprecated(note = "use `set_stopped`")]
@@ -27,3 +29,7 @@ impl Overviews {
         self.scaler_handle()
     }
 }
+
+// The released type had these auto traits, which the lock around the warnings would take away.
+impl UnwindSafe for Overviews {}
+impl RefUnwindSafe for Overviews {}

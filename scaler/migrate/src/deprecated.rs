@@ -1,8 +1,4 @@
 //! The former names of public items, kept so that programs written against them still compile.
 
-#![allow(missing_docs, reason = "each deprecation note names the documented item")]
-
-use crate::report::Compatibility;
-
-#[deprecated(note = "use `Compatibility`")]
-pub type Standing = Compatibility;
+// A re-export cannot be deprecated, but a type alias would break `use Standing::*`.
+pub use crate::report::Compatibility as Standing;

@@ -11,7 +11,6 @@ mod report;
 mod settings;
 mod stored;
 
-#[allow(deprecated)]
 pub use deprecated::Standing;
 pub use input::Input;
 pub use report::{Compatibility, Entry, Remark, Report};

@@ -17,8 +17,8 @@ pub type Ports = GatewayPorts;
 #[deprecated(note = "use `CommandSender`")]
 pub type Remote = CommandSender;
 
-#[deprecated(note = "use `CommandError`")]
-pub type RemoteError = CommandError;
+// A re-export cannot be deprecated, but a type alias would break `use RemoteError::*`.
+pub use crate::commands::CommandError as RemoteError;
 
 impl CommandSender {
     #[deprecated(note = "use `set_stopped`")]

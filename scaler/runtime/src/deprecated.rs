@@ -18,8 +18,8 @@ pub type Backend = BackendChannels;
 #[deprecated(note = "use `ScalerHandle`")]
 pub type Link = ScalerHandle;
 
-#[deprecated(note = "use `ConnectionError`")]
-pub type LinkError = ConnectionError;
+// A re-export cannot be deprecated, but a type alias would break `use LinkError::*`.
+pub use crate::connections::ConnectionError as LinkError;
 
 #[deprecated(note = "use `ProbeInterval`")]
 pub type Pace = ProbeInterval;

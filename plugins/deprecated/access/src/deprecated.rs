@@ -4,6 +4,7 @@
 //! one HTTP client. So this file alone keeps those in statics. Tidegate itself does not use it.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::LazyLock;
 
 use tidegate_plugin::{Check, Context, Plugin, Refusal, Registry, RequestHeader, Services};
@@ -100,6 +101,10 @@ impl Plugin for Doorman {
         self.0.on_forward(request, context);
     }
 }
+
+// The released type had these auto traits, which the boxed plugin would take away.
+impl UnwindSafe for Doorman {}
+impl RefUnwindSafe for Doorman {}
 
 impl fmt::Debug for Doorman {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
