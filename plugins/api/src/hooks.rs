@@ -14,7 +14,8 @@ pub type Check = Pin<Box<dyn Future<Output = Result<Headers, Refusal>> + Send>>;
 
 /// A policy of one rule. Its hooks are listed in the order in which they run, and each does nothing by default.
 ///
-/// Hooks run on the gateway's worker threads, so they must not block. One that panics fails its request.
+/// Hooks run on the gateway's worker threads, so they must not block. One that panics fails its request with
+/// a 500 and the reason `InvalidRoute`.
 pub trait Plugin: Send + Sync {
     /// Runs before the request is held or counted, so a refusal wakes nothing. It also ends the chain.
     fn on_request(&self, _request: &RequestHeader, _context: &mut Context) -> Result<(), Refusal> {

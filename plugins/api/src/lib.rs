@@ -28,10 +28,12 @@ mod weak_cache;
 pub use admission::{Admission, AdmissionPermit, AdmissionRequest, Held, QueuePosition, Rejection};
 pub use backend::{Backend, InternalRoutes, Subrequest, SubrequestResponse};
 pub use body::BodyFilter;
+pub use bytes::Bytes;
 pub use config::ConfigError;
 pub use decision::{BoxFuture, Decision, Outcome, Reply};
 pub use head::{is_grpc, signs_in_connection};
 pub use hooks::{Check, Plugin};
+pub use http::{HeaderName, HeaderValue, StatusCode};
 pub use http_client::{HttpClient, HttpError, HttpRequest};
 pub use origin::{Origin, authority, cookie, is_local, without_port};
 pub use pingora_http::{RequestHeader, ResponseHeader};
@@ -41,7 +43,7 @@ pub use registry::{BuildError, Registration, Registry, UnknownType, ValidConfig}
 pub use reserved::ReservedHeaders;
 pub use services::{BackgroundTask, Services};
 pub use state::{Context, Headers, RequestState};
-pub use tidegate_proto::{Phase, PluginSpec};
+pub use tidegate_proto::{Phase, PluginSpec, RouteId, SharedText};
 pub use weak_cache::WeakCache;
 
 /// Runs the guide's example as a test.

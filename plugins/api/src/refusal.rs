@@ -124,6 +124,16 @@ impl Refusal {
         }
     }
 
+    /// The same with a message that is known only at run time, such as one from a config.
+    ///
+    /// ```
+    /// let refusal = tidegate_plugin::Refusal::FORBIDDEN.with_message(format!("Ask {}.", "the help desk"));
+    /// assert_eq!((refusal.reason, &*refusal.message), ("Forbidden", "Ask the help desk."));
+    /// ```
+    pub fn with_message(self, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
     /// The same with one more header.
     pub fn with(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.headers.push((name, value));
@@ -153,10 +163,8 @@ impl Refusal {
 
     /// Another app, without which this one is not woken, has been switched off.
     pub fn dependency_stopped(name: &str) -> Self {
-        Self {
-            message: format!("The app needs {name}, which is stopped.").into(),
-            ..Self::unavailable("DependencyStopped", "")
-        }
+        Self::unavailable("DependencyStopped", "")
+            .with_message(format!("The app needs {name}, which is stopped."))
     }
 
     /// No instance of the app can start.
