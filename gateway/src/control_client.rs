@@ -34,21 +34,21 @@ pub enum ScalerError {
 }
 
 pub(crate) async fn sync(
-    gateway: &ControlPlane,
+    control_plane: &ControlPlane,
     stream: impl AsyncRead + AsyncWrite,
 ) -> Result<(), ScalerError> {
     let (updates, reports) = tokio::io::split(stream);
     let (applied_sender, applied) = watch::channel(0);
-    let _connected = GaugeGuard::new(&gateway.metrics.scaler_connected);
+    let _connected = GaugeGuard::new(&control_plane.metrics.scaler_connected);
     // Neither direction may wait for the other, or two full buffers would stop both sides.
     tokio::select! {
-        ended = apply_updates(gateway, updates, &applied_sender) => ended,
-        ended = send_reports(&gateway.activator, reports, applied) => ended,
+        ended = apply_updates(control_plane, updates, &applied_sender) => ended,
+        ended = send_reports(&control_plane.activator, reports, applied) => ended,
     }
 }
 
 async fn apply_updates(
-    gateway: &ControlPlane,
+    control_plane: &ControlPlane,
     stream: impl AsyncRead + Unpin,
     applied: &watch::Sender<u64>,
 ) -> Result<(), ScalerError> {
@@ -62,7 +62,7 @@ async fn apply_updates(
         let piece = serde_json::from_str(&line).map_err(ScalerError::Message)?;
         let Some(update) = decoder.push(piece).map_err(ScalerError::MissingText)? else { continue };
         let version = update.version;
-        gateway.apply(update);
+        control_plane.apply(update);
         applied.send_replace(version);
     }
     Ok(())

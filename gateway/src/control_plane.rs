@@ -24,7 +24,7 @@ pub(crate) struct ControlPlane {
 }
 
 struct GatewayCollector {
-    gateway: Weak<ControlPlane>,
+    control_plane: Weak<ControlPlane>,
     metrics: Arc<Metrics>,
 }
 
@@ -54,7 +54,8 @@ impl ControlPlane {
 
     /// Adds the gateway to the default registry, which has room for one.
     pub(crate) fn export_metrics(self: &Arc<Self>) {
-        let collector = GatewayCollector { gateway: Arc::downgrade(self), metrics: self.metrics.clone() };
+        let collector =
+            GatewayCollector { control_plane: Arc::downgrade(self), metrics: self.metrics.clone() };
         if let Err(error) = prometheus::register(Box::new(collector)) {
             tracing::warn!(%error, "this gateway's metrics are not exported");
         }
@@ -79,12 +80,12 @@ impl Collector for GatewayCollector {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let Some(gateway) = self.gateway.upgrade() else { return Vec::new() };
+        let Some(control_plane) = self.control_plane.upgrade() else { return Vec::new() };
         let (routes, pools) = {
-            let store = gateway.store.lock();
+            let store = control_plane.store.lock();
             (store.route_count(), store.pools())
         };
-        let mut families = self.metrics.collect(routes, gateway.listeners.certificates.expiries());
+        let mut families = self.metrics.collect(routes, control_plane.listeners.certificates.expiries());
         families.extend(pools.iter().flat_map(|pool| pool.collect_metrics()));
         families
     }

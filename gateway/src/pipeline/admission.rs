@@ -32,6 +32,14 @@ pub(super) enum RetryReason {
     Policy(Duration),
 }
 
+/// How a wait for a slot has ended, short of a refusal.
+enum Acquired {
+    /// The exchange has its permit.
+    Permit,
+    /// The pool has lost its traffic. The request must be routed again, and keeps this place in the next queue.
+    Reroute(QueuePosition),
+}
+
 /// On success, the exchange has its rule and its permit.
 pub(super) async fn admit(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     if !exchange.pipeline.config.is_ready() {
@@ -58,15 +66,15 @@ pub(super) async fn admit_to(
         return Err(Refusal::QUEUE_FULL.into());
     }
     match hold(exchange, held).await? {
-        Some(_) => Err(Refusal::NO_BACKEND.into()),
-        None => Ok(()),
+        Acquired::Permit => Ok(()),
+        Acquired::Reroute(_) => Err(Refusal::NO_BACKEND.into()),
     }
 }
 
 /// Trades the slot of an attempt that has failed for another.
 pub(super) async fn readmit(exchange: &mut Exchange<'_>, reason: RetryReason) -> Result<(), Abort> {
     let permit = exchange.permit.take().ok_or(Refusal::NO_BACKEND)?;
-    let position = match reason {
+    let acquired = match reason {
         RetryReason::Unreachable => hold(exchange, permit.on_connect_failure()).await?,
         RetryReason::Policy(pause) => {
             drop(permit);
@@ -75,10 +83,10 @@ pub(super) async fn readmit(exchange: &mut Exchange<'_>, reason: RetryReason) ->
             acquire_permit(exchange, None).await?
         }
     };
-    match position {
-        None => Ok(()),
-        Some(_) if exchange.is_subrequest => Err(Refusal::NO_BACKEND.into()),
-        Some(_) => route(exchange, position).await,
+    match acquired {
+        Acquired::Permit => Ok(()),
+        Acquired::Reroute(_) if exchange.is_subrequest => Err(Refusal::NO_BACKEND.into()),
+        Acquired::Reroute(position) => route(exchange, Some(position)).await,
     }
 }
 
@@ -102,9 +110,9 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
         }
         exchange.rules = Rules::new(rule);
         run_plugins(exchange).await?;
-        position = acquire_permit(exchange, position).await?;
-        if position.is_none() {
-            return Ok(());
+        match acquire_permit(exchange, position).await? {
+            Acquired::Permit => return Ok(()),
+            Acquired::Reroute(kept) => position = Some(kept),
         }
     }
 }
@@ -126,13 +134,13 @@ async fn run_plugins(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     Ok(())
 }
 
-/// Gets the exchange a permit. If the request must be routed again instead, it returns its place in the queue.
+/// Gets the exchange a permit, at once or after a hold.
 async fn acquire_permit(
     exchange: &mut Exchange<'_>,
     position: Option<QueuePosition>,
-) -> Result<Option<QueuePosition>, Abort> {
+) -> Result<Acquired, Abort> {
     match try_admit(exchange, position)? {
-        Ok(()) => Ok(None),
+        Ok(()) => Ok(Acquired::Permit),
         Err(held) => Box::pin(hold(exchange, held)).await,
     }
 }
@@ -156,8 +164,8 @@ fn try_admit(
     Ok(Ok(()))
 }
 
-/// Waits in the pool's queue. It returns as [`acquire_permit`] does.
-async fn hold(exchange: &mut Exchange<'_>, mut held: Held) -> Result<Option<QueuePosition>, Abort> {
+/// Waits in the pool's queue.
+async fn hold(exchange: &mut Exchange<'_>, mut held: Held) -> Result<Acquired, Abort> {
     let admitted = match futures::poll!(&mut held) {
         Poll::Ready(admitted) => admitted,
         Poll::Pending => {
@@ -175,10 +183,10 @@ async fn hold(exchange: &mut Exchange<'_>, mut held: Held) -> Result<Option<Queu
     };
     match admitted {
         Ok(permit) => exchange.permit = Some(permit),
-        Err(Rejection { position: Some(position), .. }) => return Ok(Some(position)),
+        Err(Rejection { position: Some(position), .. }) => return Ok(Acquired::Reroute(position)),
         Err(Rejection { refusal, .. }) => return Err(refusal.into()),
     }
-    Ok(None)
+    Ok(Acquired::Permit)
 }
 
 /// For a browser's navigation, a future that gives the waiting page once it is due. An app that is merely busy shows

@@ -86,7 +86,7 @@ async fn attempt(
     if is_success && pump.upstream.stays_open() {
         pump.finish_upload_within(ACCEPTED_UPLOAD_TIMEOUT).await;
     }
-    exchange.pipeline.pool.release(upstream);
+    exchange.pipeline.connection_pool.release(upstream);
     Ok(())
 }
 
@@ -126,7 +126,7 @@ async fn connect(exchange: &mut Exchange<'_>, protocol: Protocol) -> Result<Upst
         Destination { config: &rule.upstream, permit, protocol, owner: exchange.owner, is_replayable };
     exchange
         .pipeline
-        .pool
+        .connection_pool
         .acquire(destination, &exchange.connection.borrowed, Instant::now())
         .await
         .map_err(Failure::Connect)

@@ -10,12 +10,17 @@ pub(crate) struct Pipeline {
     pub(super) config: Arc<LiveConfig>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) upstream_error_log: Arc<LogThrottle>,
-    pub(super) pool: ConnectionPool,
+    pub(super) connection_pool: ConnectionPool,
 }
 
 impl Pipeline {
     pub(crate) fn new(config: Arc<LiveConfig>, metrics: Arc<Metrics>) -> Self {
-        Self { config, metrics, upstream_error_log: Arc::default(), pool: ConnectionPool::default() }
+        Self {
+            config,
+            metrics,
+            upstream_error_log: Arc::default(),
+            connection_pool: ConnectionPool::default(),
+        }
     }
 
     /// The same with a connection pool of its own, so that workers do not contend for one.
@@ -24,7 +29,7 @@ impl Pipeline {
             config: self.config.clone(),
             metrics: self.metrics.clone(),
             upstream_error_log: self.upstream_error_log.clone(),
-            pool: ConnectionPool::default(),
+            connection_pool: ConnectionPool::default(),
         }
     }
 }
