@@ -132,7 +132,7 @@ pub(super) fn difference(name: &str) -> Option<&'static str> {
         }
         "auth-url" => "of the server's answer, cookies reach the client only with a refusal",
         "canary-weight" => "a session cookie does not keep a client on one side",
-        "proxy-connect-timeout" => "an instance that misses it is set aside, and the request goes to another",
+        "proxy-connect-timeout" => "an instance that misses it is ejected, and the request goes to another",
         _ => return None,
     })
 }
