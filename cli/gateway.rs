@@ -32,7 +32,7 @@ pub struct Args {
     /// The scaler's Unix socket
     #[arg(long, value_name = "PATH", default_value = "/run/tidegate/scaler.sock")]
     socket: PathBuf,
-    /// Worker threads [default: one for each core]
+    /// Worker threads [default: one for each core within the CPU limit, and at most 4]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// How long to go on accepting after SIGTERM, while the cluster withdraws this pod

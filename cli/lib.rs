@@ -5,7 +5,6 @@
 //! allocator, so such a build must not declare one of its own.
 
 mod admin_handlers;
-mod allocator;
 mod check;
 mod crds;
 mod gateway;
@@ -30,7 +29,7 @@ use tidegate_plugin::Registry;
 use crate::stop_resume::Action;
 
 #[global_allocator]
-static ALLOCATOR: allocator::Allocator = allocator::Allocator;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[derive(Parser)]
 #[command(version, about, after_help = help::TIDEGATE)]

@@ -50,7 +50,7 @@ pub struct Args {
     /// The settings document. Edits take effect at once
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
-    /// How many threads serve requests [default: one for each core]
+    /// How many threads serve requests [default: one for each core within the CPU limit, and at most 4]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }

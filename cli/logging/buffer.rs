@@ -14,6 +14,8 @@ use parking_lot::{Condvar, Mutex};
 use prometheus::IntCounter;
 
 const MAX_BUFFERED_BYTES: usize = 4 << 20;
+/// The pause after each write. Waking the thread for every line of an access log would cost more than the request.
+const BATCH_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A handle to the buffer. Each write is taken as one line, which is kept or dropped as a whole.
 #[derive(Clone)]
@@ -106,6 +108,7 @@ impl Shared {
             }
             // If standard error is closed, there is nowhere left to report that.
             let _ = stderr().write_all(&batch);
+            std::thread::sleep(BATCH_INTERVAL);
         }
     }
 }

@@ -38,14 +38,8 @@ impl ControlPlane {
         self.activator
             .renew_slots(update.slots_until, || self.store.lock().apply(update, &self.config.table));
 
-        let patterns = self.store.lock().take_new_patterns();
-        if !patterns.is_empty() {
-            // Compiling them here would delay the next update. A request that comes first compiles what it needs.
-            tokio::task::spawn_blocking(move || {
-                for pattern in patterns {
-                    pattern.get();
-                }
-            });
+        if let Some(job) = self.store.lock().take_background_job() {
+            tokio::task::spawn_blocking(job);
         }
         self.listeners.set_ports(&self.config.table.load().ports);
         self.config.set_ready();

@@ -4,6 +4,7 @@
 //! therefore keeps the rest free for probes, the admin port and the scaler, and nothing has to be counted.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -51,6 +52,9 @@ fn eighths_in_use(newest: &impl AsFd) -> u64 {
     u64::from(newest.as_fd().as_raw_fd().unsigned_abs()) * 8 / limit().max(1)
 }
 
+/// It is read once, after [`raise_limit`], to spare each connection a system call.
 fn limit() -> u64 {
-    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+    static LIMIT: LazyLock<u64> =
+        LazyLock::new(|| getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft));
+    *LIMIT
 }

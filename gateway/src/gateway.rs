@@ -19,6 +19,10 @@ use crate::pipeline::Pipeline;
 use crate::router::{ClusterLocalRoutes, ConfigStore, LiveConfig, RuleBuilder};
 use crate::telemetry::Metrics;
 
+/// Four workers serve more than a small cluster's apps can. Each further one costs memory and connections to apps, and
+/// finds less to do each time that it wakes.
+const MAX_DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::new(4).expect("it is not zero");
+
 /// What a gateway needs before it has heard from its scaler.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -30,7 +34,7 @@ pub struct Config {
     pub is_dialled_directly: bool,
     /// Where cluster-local routes are served, if anywhere.
     pub internal_listen: Option<SocketAddr>,
-    /// How many worker threads; by default, one for each core.
+    /// How many worker threads; by default, one for each core that the process may use, and at most four.
     pub threads: Option<NonZeroUsize>,
 }
 
@@ -96,10 +100,9 @@ impl Gateway {
 
         let live_config = Arc::new(LiveConfig::default());
         let pipeline = Arc::new(Pipeline::new(live_config.clone(), metrics.clone()));
-        let threads = config.threads.or_else(|| std::thread::available_parallelism().ok());
+        let threads = config.threads.unwrap_or_else(default_threads);
         let server =
-            Server::start(&listeners, &pipeline, sockets, address.ip(), threads.unwrap_or(NonZeroUsize::MIN))
-                .map_err(Error::Workers)?;
+            Server::start(&listeners, &pipeline, sockets, address.ip(), threads).map_err(Error::Workers)?;
 
         let activator = Activator::new();
         let store = ConfigStore::new(activator.clone(), rule_builder(registry, &live_config, &pipeline));
@@ -167,6 +170,11 @@ impl Gateway {
             tokio::task::spawn_blocking(move || tracer.shutdown()).await.ok();
         }
     }
+}
+
+/// The standard library's count respects the CPU limit of the process's cgroup, rounded down.
+fn default_threads() -> NonZeroUsize {
+    std::thread::available_parallelism().map_or(NonZeroUsize::MIN, |cores| cores.min(MAX_DEFAULT_THREADS))
 }
 
 fn rule_builder(registry: Registry, config: &Arc<LiveConfig>, subrequests: &Arc<Pipeline>) -> RuleBuilder {

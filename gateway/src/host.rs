@@ -8,6 +8,10 @@ use tidegate_proto::Listener;
 /// The name in lower case, without a port or a trailing dot. An authority that passes has no character that could
 /// break out of the quotes of a `Forwarded` header.
 pub(crate) fn host_name(authority: &str) -> Option<Cow<'_, str>> {
+    let is_plain = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    if authority.as_bytes().iter().all(is_plain) {
+        return Some(authority.strip_suffix('.').unwrap_or(authority).into());
+    }
     let (name, port) = without_port(authority);
     let name_is_valid = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
@@ -33,7 +37,8 @@ pub(crate) fn key(name: &str) -> &str {
 /// in Gateway API.
 pub(crate) fn keys_for(listener: Listener, host: &str) -> impl Iterator<Item = &str> {
     let depth = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
-    let wildcards = host.match_indices('.').take(depth).map(|(dot, _)| &host[dot..]);
+    let dots = (0..host.len()).filter(|&index| host.as_bytes()[index] == b'.');
+    let wildcards = dots.take(depth).map(|dot| &host[dot..]);
     std::iter::once(host).chain(wildcards).chain([""])
 }
 

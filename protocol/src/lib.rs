@@ -12,6 +12,7 @@ mod listener;
 mod page;
 mod password;
 mod pattern;
+mod pattern_literals;
 mod pieces;
 mod plugin;
 mod pool;

@@ -9,6 +9,8 @@ use regex_automata::nfa::thompson::{self, NFA};
 use regex_automata::util::syntax;
 use regex_syntax::hir::Hir;
 
+use crate::pattern_literals::required_literals;
+
 /// The backtracker clears a bit for each state at each byte of the text. This covers a few hundred bytes.
 const MAX_VISITED_BYTES: usize = 4 << 10;
 /// Each thread that runs a pattern on a longer text keeps a cache for it, which grows up to this size.
@@ -32,6 +34,7 @@ pub struct Pattern {
     for_short_texts: BoundedBacktracker,
     /// Built at the first text that is too long for the other.
     for_long_texts: OnceLock<Option<meta::Regex>>,
+    required_literals: Vec<Box<[u8]>>,
     text: String,
 }
 
@@ -74,14 +77,20 @@ impl Pattern {
     /// Compiles `text`.
     pub fn new(text: &str) -> Result<Self, PatternError> {
         let config = backtrack::Config::new().visited_capacity(MAX_VISITED_BYTES);
-        let built = BoundedBacktracker::builder().configure(config).build_from_nfa(automaton(text)?);
+        let syntax = parse(text)?;
+        let built = BoundedBacktracker::builder().configure(config).build_from_nfa(automaton(&syntax)?);
         let for_short_texts = built.map_err(|error| PatternError::Syntax(error.to_string()))?;
-        Ok(Self { for_short_texts, for_long_texts: OnceLock::new(), text: text.into() })
+        Ok(Self {
+            for_short_texts,
+            for_long_texts: OnceLock::new(),
+            required_literals: required_literals(&syntax),
+            text: text.into(),
+        })
     }
 
     /// Checks `text`, and returns the size of its automaton in bytes.
     pub fn measure(text: &str) -> Result<usize, PatternError> {
-        Ok(automaton(text)?.memory_usage())
+        Ok(automaton(&parse(text)?)?.memory_usage())
     }
 
     /// What an outcome of [`Self::measure`] counts against [`MAX_ROUTE_BYTES`](crate::MAX_ROUTE_BYTES). Finding
@@ -92,6 +101,11 @@ impl Pattern {
             Err(PatternError::Syntax(_)) => OVERHEAD_BYTES,
             Err(PatternError::TooLarge) => Self::MAX_BYTES,
         }
+    }
+
+    /// Pieces of text, in lower case, all of which are in every text that it matches, if ASCII's case is ignored.
+    pub fn required_literals(&self) -> &[Box<[u8]>] {
+        &self.required_literals
     }
 
     /// Whether it matches anywhere in `text`.
@@ -129,9 +143,9 @@ impl Pattern {
     }
 }
 
-fn automaton(text: &str) -> Result<NFA, PatternError> {
+fn automaton(syntax: &Hir) -> Result<NFA, PatternError> {
     let config = thompson::Config::new().utf8(false).shrink(false).nfa_size_limit(Some(Pattern::MAX_BYTES));
-    let built = thompson::Compiler::new().configure(config).build_from_hir(&parse(text)?);
+    let built = thompson::Compiler::new().configure(config).build_from_hir(syntax);
     let automaton = built.map_err(|_| PatternError::TooLarge)?;
     // To find the groups of a long path, the engine keeps two tables of every group's bounds in every state.
     let tables = 2 * automaton.states().len() * automaton.group_info().slot_len() * size_of::<usize>();

@@ -54,12 +54,15 @@ struct Buffer {
     failure: Option<ErrorKind>,
 }
 
-fn schedule_flush(handle: SocketHandle) {
+fn schedule_flush(handle: &SocketHandle, buffer: &mut Buffer) {
+    if std::mem::replace(&mut buffer.is_scheduled, true) {
+        return;
+    }
     FLUSH_QUEUE.with_borrow_mut(|queue| {
         if queue.is_empty() {
             tokio::spawn(flush_task());
         }
-        queue.push(handle);
+        queue.push(handle.clone());
     });
 }
 
@@ -161,6 +164,22 @@ impl CoalescedWriter {
     pub(super) fn handle(&self) -> &SocketHandle {
         &self.handle
     }
+
+    /// Writes `start` and then `rest`, if they are small and nothing is unsent. It takes `start` as its buffer, which
+    /// saves an allocation and a copy for most messages.
+    pub(super) fn write_by_taking(&self, start: &mut Vec<u8>, rest: [&[u8]; 2]) -> bool {
+        let buffer = &mut *self.handle.0.buffer.lock();
+        let is_small = start.len() + rest[0].len() + rest[1].len() <= MAX_UNSENT_BYTES;
+        if !is_small || !buffer.unsent.is_empty() || buffer.failure.is_some() {
+            return false;
+        }
+        buffer.unsent = std::mem::take(start);
+        for part in rest {
+            buffer.unsent.extend_from_slice(part);
+        }
+        schedule_flush(&self.handle, buffer);
+        true
+    }
 }
 
 impl AsyncRead for CoalescedWriter {
@@ -193,10 +212,7 @@ impl AsyncWrite for CoalescedWriter {
             for buf in bufs {
                 buffer.unsent.extend_from_slice(buf);
             }
-            if !buffer.is_scheduled {
-                buffer.is_scheduled = true;
-                schedule_flush(self.handle.clone());
-            }
+            schedule_flush(&self.handle, buffer);
             return Poll::Ready(Ok(length));
         }
         ready!(writer.poll_send(buffer, cx))?;

@@ -2,8 +2,7 @@
 //!
 //! Buffers exist only while they hold bytes, so an idle connection or a quiet WebSocket has none.
 
-use std::fmt::Write;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -11,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::codec::{BodyLength, Decoder, Malformed, Parsed};
+use super::codec::{BodyLength, Decoder, Malformed, Parsed, RequestHead, write_request_head};
 use super::peer::{Frame, Peer};
 use super::socket::Socket;
 
@@ -58,7 +57,7 @@ pub(super) enum Encoder {
 #[derive(Default)]
 struct Output {
     /// Heads, and a chunk's size line.
-    prefix: BytesMut,
+    prefix: Vec<u8>,
     data: Bytes,
     suffix: &'static [u8],
     then_shut_down: bool,
@@ -81,6 +80,10 @@ impl Http1Connection {
 
     pub(crate) fn socket(&self) -> &Socket {
         &self.socket
+    }
+
+    pub(crate) fn socket_mut(&mut self) -> &mut Socket {
+        &mut self.socket
     }
 
     pub(crate) fn into_socket(self) -> Socket {
@@ -133,8 +136,8 @@ impl Http1Connection {
     }
 
     /// Queues a request, whose body is then given to [`Peer::send_frame`].
-    pub(crate) fn send_request_head(&mut self, head: pingora_http::RequestHeader, body: BodyLength) {
-        super::codec::write_request_head(head, body, self.start_message(Encoder::for_body(body)));
+    pub(crate) fn send_request_head(&mut self, head: &RequestHead, body: BodyLength) {
+        write_request_head(head, body, self.start_message(Encoder::for_body(body)));
     }
 
     /// From now on, bytes pass unframed in both directions, and the end of a body is a half-close.
@@ -144,7 +147,7 @@ impl Http1Connection {
     }
 
     /// Returns the buffer into which to write the message's head.
-    pub(super) fn start_message(&mut self, encoder: Encoder) -> &mut BytesMut {
+    pub(super) fn start_message(&mut self, encoder: Encoder) -> &mut Vec<u8> {
         self.encoder = encoder;
         &mut self.output.prefix
     }
@@ -231,7 +234,7 @@ impl Peer for Http1Connection {
                 self.output.suffix = if is_last { b"0\r\n\r\n" } else { b"" }
             }
             Encoder::Chunked => {
-                write!(self.output.prefix, "{:x}\r\n", data.len()).map_err(io::Error::other)?;
+                write!(self.output.prefix, "{:x}\r\n", data.len())?;
                 self.output.suffix = if is_last { b"\r\n0\r\n\r\n" } else { b"\r\n" };
             }
             Encoder::UntilClose => self.output.then_shut_down = is_last,
@@ -245,14 +248,23 @@ impl Peer for Http1Connection {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let (output, mut socket) = (&mut self.output, Pin::new(&mut self.socket));
+        let output = &mut self.output;
+        if let Socket::Plain(writer) = &self.socket
+            && !output.prefix.is_empty()
+            && writer.write_by_taking(&mut output.prefix, [&output.data, output.suffix])
+        {
+            (output.data, output.suffix) = Default::default();
+        }
+        let mut socket = Pin::new(&mut self.socket);
         while !output.is_empty() {
             let parts = [&output.prefix[..], &output.data, output.suffix].map(IoSlice::new);
             let written = ready!(socket.as_mut().poll_write_vectored(cx, &parts))?;
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            (&mut output.prefix).chain(&mut output.data).chain(&mut output.suffix).advance(written);
+            let of_prefix = written.min(output.prefix.len());
+            output.prefix.drain(..of_prefix);
+            Buf::chain(&mut output.data, &mut output.suffix).advance(written - of_prefix);
             output.needs_flush = true;
         }
         if output.then_shut_down {

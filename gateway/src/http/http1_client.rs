@@ -6,16 +6,16 @@ use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, DATE};
 use http::{Method, StatusCode, Version};
-use pingora_core::protocols::http::date::get_cached_date;
-use pingora_http::{RequestHeader, ResponseHeader};
 
-use super::codec::{BodyLength, MAX_HEAD_BYTES, Parsed, may_have_body, parse_request, write_response_head};
+use super::codec::{
+    BodyLength, MAX_HEAD_BYTES, Parsed, ReceivedRequest, ResponseHead, may_have_body, parse_request,
+    write_response_head,
+};
 use super::http1::{Encoder, HeadError, Http1Connection};
 use super::peer::{Client, Frame, Peer};
 use super::socket::Socket;
-use super::tcp;
+use super::{date, tcp};
 
 /// A head that is a little over the limit is still read, so that its client can be told why it is refused.
 const MAX_READ_HEAD_BYTES: usize = MAX_HEAD_BYTES + (8 << 10);
@@ -51,10 +51,10 @@ impl<'a> Http1Client<'a> {
     pub(crate) fn poll_request(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Parsed<RequestHeader>, HeadError>> {
+    ) -> Poll<Result<Parsed<Box<ReceivedRequest>>, HeadError>> {
         let request = ready!(self.connection.poll_head(cx, MAX_READ_HEAD_BYTES, parse_request))?;
-        self.method = request.head.method.clone();
-        self.version = request.head.version;
+        self.method = request.head.method().clone();
+        self.version = request.head.version();
         self.client_keeps_alive = request.keep_alive;
         self.keeps_alive = false;
         Poll::Ready(Ok(request))
@@ -67,8 +67,8 @@ impl<'a> Http1Client<'a> {
 
     /// Queues a bare status for bytes that are no request. The connection must then be closed.
     pub(crate) fn reject(&mut self, status: StatusCode) -> io::Result<()> {
-        let mut head = ResponseHeader::build(status, None).map_err(io::Error::other)?;
-        head.insert_header(CACHE_CONTROL, "no-store").map_err(io::Error::other)?;
+        let mut head = ResponseHead::new(status);
+        head.fields.append("Cache-Control", b"no-store");
         self.method = Method::GET;
         self.client_keeps_alive = false;
         self.send_head(head, BodyLength::Empty)
@@ -110,18 +110,20 @@ impl Peer for Http1Client<'_> {
 }
 
 impl Client for Http1Client<'_> {
-    fn send_interim(&mut self, head: ResponseHeader) -> io::Result<()> {
+    fn send_interim(&mut self, head: ResponseHead) -> io::Result<()> {
         if self.version == Version::HTTP_11 {
-            write_response_head(head, None, None, self.connection.start_message(Encoder::Done));
+            write_response_head(&head, None, self.connection.start_message(Encoder::Done));
         }
         Ok(())
     }
 
-    fn send_head(&mut self, mut head: ResponseHeader, body: BodyLength) -> io::Result<()> {
+    fn send_head(&mut self, head: ResponseHead, body: BodyLength) -> io::Result<()> {
+        let date = date::now();
+        let mut head = head;
         let (framing, encoder) = if !may_have_body(&self.method, head.status) {
             (None, Encoder::Done)
         } else if body == BodyLength::Unknown && self.version == Version::HTTP_10 {
-            head.remove_header(&CONTENT_LENGTH);
+            head.fields.remove("content-length");
             (None, Encoder::UntilClose)
         } else {
             (Some(body), Encoder::for_body(body))
@@ -133,15 +135,14 @@ impl Client for Http1Client<'_> {
             && encoder != Encoder::UntilClose
             && self.server_keeps_alive.load(Ordering::Relaxed);
 
-        head.remove_header(&CONNECTION);
-        head.insert_header(DATE, get_cached_date()).map_err(io::Error::other)?;
-        let connection = if self.keeps_alive { "keep-alive" } else { "close" };
-        write_response_head(head, framing, Some(connection), self.connection.start_message(encoder));
+        head.fields.set("Date", &date);
+        head.fields.set("Connection", if self.keeps_alive { b"keep-alive" } else { b"close" });
+        write_response_head(&head, framing, self.connection.start_message(encoder));
         Ok(())
     }
 
-    fn start_tunnel(&mut self, head: ResponseHeader) -> io::Result<()> {
-        write_response_head(head, None, None, self.connection.start_message(Encoder::UntilClose));
+    fn start_tunnel(&mut self, head: ResponseHead) -> io::Result<()> {
+        write_response_head(&head, None, self.connection.start_message(Encoder::UntilClose));
         self.connection.start_tunnel();
         // A half-close is passed through a tunnel, so only a reset means that the client has left.
         let handle = self.connection.socket().handle().clone();

@@ -5,12 +5,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream};
-use http::header::{CONTENT_LENGTH, HOST, TE};
-use http::uri::{Scheme, Uri};
+use http::uri::{PathAndQuery, Scheme, Uri};
 use http::{HeaderMap, Request, Version};
-use pingora_http::RequestHeader;
 
-use super::codec::BodyLength;
+use super::codec::{BodyLength, Fields, Headers, REQUEST_ID, RequestHead};
 use super::hop_by_hop::CONNECTION_SPECIFIC;
 use super::peer::{Frame, Peer};
 
@@ -112,51 +110,48 @@ impl Peer for Http2Body {
 
 /// Turns the head that an app is to get into HTTP/2's form, which has the host in the URI.
 pub(crate) fn prepare_http2_request(
-    head: RequestHeader,
+    RequestHead { request_line, mut fields }: RequestHead,
     body: BodyLength,
     scheme: Scheme,
 ) -> Result<Request<()>, http::Error> {
-    let mut request = Request::from_parts(head.into(), ());
-    let host = request.headers_mut().remove(HOST);
-    let authority = match (&host, request.uri().authority()) {
-        (Some(host), _) => host.as_bytes(),
-        (None, authority) => authority.map_or("", |authority| authority.as_str()).as_bytes(),
-    };
-    let target = request.uri().path_and_query().cloned().map_or_else(|| "/".parse(), Ok)?;
-    *request.uri_mut() = Uri::builder().scheme(scheme).authority(authority).path_and_query(target).build()?;
-    *request.version_mut() = Version::HTTP_2;
+    let mut uri = request_line.uri.clone().into_parts();
+    if let Some(host) = fields.values_of("host").next() {
+        uri.authority = Some(host.try_into()?);
+    }
+    uri.scheme = Some(scheme);
+    uri.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
+    fields.remove("host");
 
-    let announced = announced_length(request.headers(), body);
-    set_framing(request.headers_mut(), announced);
+    let mut request = Request::new(());
+    *request.method_mut() = request_line.method.clone();
+    *request.uri_mut() = Uri::from_parts(uri)?;
+    *request.version_mut() = Version::HTTP_2;
+    let announced = announced_length(&fields, body);
+    *request.headers_mut() = http2_headers(fields, announced)?;
+    // It is never repeated, and would only push other headers out of the compression table.
+    if let Some(id) = request.headers_mut().get_mut(REQUEST_ID) {
+        id.set_sensitive(true);
+    }
     Ok(request)
 }
 
 /// A message without a body keeps its `Content-Length` if it has one, but the value must then be 0.
-pub(super) fn announced_length(headers: &HeaderMap, body: BodyLength) -> BodyLength {
-    if body == BodyLength::Empty && headers.contains_key(CONTENT_LENGTH) {
-        BodyLength::Fixed(0)
-    } else {
-        body
-    }
+pub(super) fn announced_length(fields: &Fields, body: BodyLength) -> BodyLength {
+    if body == BodyLength::Empty && fields.has("content-length") { BodyLength::Fixed(0) } else { body }
 }
 
-/// Makes `Content-Length` agree with the body, and removes the headers that HTTP/2 forbids.
-pub(super) fn set_framing(headers: &mut HeaderMap, body: BodyLength) {
-    for name in CONNECTION_SPECIFIC {
-        headers.remove(name);
-    }
-    if headers.get(TE).is_some_and(|codings| codings != "trailers") {
-        headers.remove(TE);
-    }
+/// Makes `Content-Length` agree with the body, and leaves out the headers that HTTP/2 forbids.
+pub(super) fn http2_headers(fields: Fields, body: BodyLength) -> Result<HeaderMap, http::Error> {
+    let mut digits = itoa::Buffer::new();
+    let mut fields = fields;
+    fields
+        .remove_if(|field| field.is_any(CONNECTION_SPECIFIC) || field.is("te") && field.value != b"trailers");
     match body {
         BodyLength::Empty => {}
-        BodyLength::Fixed(length) => {
-            headers.insert(CONTENT_LENGTH, length.into());
-        }
-        BodyLength::Unknown => {
-            headers.remove(CONTENT_LENGTH);
-        }
+        BodyLength::Fixed(length) => fields.set("content-length", digits.format(length).as_bytes()),
+        BodyLength::Unknown => fields.remove("content-length"),
     }
+    fields.to_header_map()
 }
 
 pub(crate) fn io_error(error: h2::Error) -> io::Error {

@@ -10,16 +10,15 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
-use http::header::{DATE, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
+use http::header::{HOST, SEC_WEBSOCKET_KEY, UPGRADE};
 use http::{Method, Response, StatusCode, Version};
-use pingora_core::protocols::http::authority::validate_request_authority;
-use pingora_core::protocols::http::date::get_cached_date;
-use pingora_http::{RequestHeader, ResponseHeader};
+use pingora_http::RequestHeader;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::codec::{BodyLength, Malformed, content_length};
-use super::http2::{Http2Body, announced_length, io_error, set_framing};
+use super::codec::{BodyLength, Malformed, ResponseHead, content_length, names_one_host};
+use super::date;
+use super::http2::{Http2Body, announced_length, http2_headers, io_error};
 use super::peer::{Client, Frame, Peer};
 use super::stream_windows::{BULK_UPLOAD_BYTES, SMALL_WINDOW, StreamCounts};
 
@@ -81,7 +80,7 @@ impl Http2Client {
             edited.map_err(|_| Malformed::new("the protocol is not valid"))?;
         }
         let has_host = head.uri.authority().is_some() || head.headers.contains_key(HOST);
-        if !has_host || validate_request_authority(head).is_err() {
+        if !has_host || !names_one_host(head, &head.headers) {
             return Err(Malformed::new("the host is missing or ambiguous"));
         }
         let length = content_length(&head.headers)?;
@@ -98,14 +97,16 @@ impl Http2Client {
         self.respond.send_response(response, true).ok();
     }
 
+    /// Whether the request was refused before its whole body had come.
+    pub(crate) fn should_linger(&self) -> bool {
+        self.is_refused && !self.body.is_read_done()
+    }
+
     /// Gives a client whose upload was refused time to read the response. Dropping the stream resets it, and some
     /// clients, such as curl 7.88, discard a response that comes together with a reset.
     pub(crate) async fn linger(&mut self) {
         self.set_bulk_upload(false);
-        if self.is_refused
-            && !self.body.is_read_done()
-            && let Some(upload) = &mut self.body.receiver
-        {
+        if let Some(upload) = &mut self.body.receiver {
             // The window is not given back, so the client can send no more than it already may.
             let discard = async { while let Some(Ok(_)) = upload.data().await {} };
             timeout(LINGER_TIMEOUT, discard).await.ok();
@@ -140,25 +141,27 @@ impl Peer for Http2Client {
 }
 
 impl Client for Http2Client {
-    fn send_interim(&mut self, head: ResponseHeader) -> io::Result<()> {
-        self.respond.send_informational(into_response(head, BodyLength::Unknown)).map_err(io_error)
+    fn send_interim(&mut self, head: ResponseHead) -> io::Result<()> {
+        self.respond.send_informational(into_response(head, BodyLength::Unknown)?).map_err(io_error)
     }
 
-    fn send_head(&mut self, head: ResponseHeader, body: BodyLength) -> io::Result<()> {
+    fn send_head(&mut self, head: ResponseHead, body: BodyLength) -> io::Result<()> {
         self.is_refused = !head.status.is_success();
         // Only these may announce a length that they do not have.
         let describes_another_body = self.is_head_request || head.status == StatusCode::NOT_MODIFIED;
-        let announced = if describes_another_body { body } else { announced_length(&head.headers, body) };
-        let mut response = into_response(head, announced);
-        response.headers_mut().insert(DATE, get_cached_date());
+        let announced = if describes_another_body { body } else { announced_length(&head.fields, body) };
+        let date = date::now();
+        let mut head = head;
+        head.fields.set("date", &date);
+        let response = into_response(head, announced)?;
         let sender = self.respond.send_response(response, body == BodyLength::Empty).map_err(io_error)?;
         self.body.start_sending(sender, body);
         Ok(())
     }
 
-    fn start_tunnel(&mut self, mut head: ResponseHeader) -> io::Result<()> {
-        head.set_status(StatusCode::OK).map_err(io::Error::other)?;
-        head.remove_header(&SEC_WEBSOCKET_ACCEPT);
+    fn start_tunnel(&mut self, mut head: ResponseHead) -> io::Result<()> {
+        head.status = StatusCode::OK;
+        head.fields.remove("sec-websocket-accept");
         self.send_head(head, BodyLength::Unknown)
     }
 
@@ -201,9 +204,10 @@ impl Drop for Http2Client {
     }
 }
 
-fn into_response(head: ResponseHeader, body: BodyLength) -> Response<()> {
-    let mut response = Response::from_parts(head.into(), ());
+fn into_response(head: ResponseHead, body: BodyLength) -> io::Result<Response<()>> {
+    let mut response = Response::new(());
+    *response.status_mut() = head.status;
     *response.version_mut() = Version::HTTP_2;
-    set_framing(response.headers_mut(), body);
-    response
+    *response.headers_mut() = http2_headers(head.fields, body).map_err(io::Error::other)?;
+    Ok(response)
 }

@@ -4,6 +4,7 @@
 
 mod coalesced_writer;
 pub(crate) mod codec;
+mod date;
 pub(crate) mod hop_by_hop;
 mod http1;
 mod http1_client;

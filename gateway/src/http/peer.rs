@@ -8,9 +8,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use pingora_http::ResponseHeader;
 
-use super::codec::BodyLength;
+use super::codec::{BodyLength, ResponseHead};
 
 /// A piece of a body, without its framing.
 #[derive(Debug, Default)]
@@ -39,13 +38,13 @@ pub(crate) trait Peer: Send {
 /// The peer that has sent a request and waits for its response.
 pub(crate) trait Client: Peer {
     /// Queues a 1xx response other than 101, if the client can take one.
-    fn send_interim(&mut self, head: ResponseHeader) -> io::Result<()>;
+    fn send_interim(&mut self, head: ResponseHead) -> io::Result<()>;
 
     /// Queues the head of the final response. Frames follow unless `body` is empty.
-    fn send_head(&mut self, head: ResponseHeader, body: BodyLength) -> io::Result<()>;
+    fn send_head(&mut self, head: ResponseHead, body: BodyLength) -> io::Result<()>;
 
     /// Queues the app's 101. From then on, frames carry the tunnel's bytes in both directions.
-    fn start_tunnel(&mut self, head: ResponseHeader) -> io::Result<()>;
+    fn start_tunnel(&mut self, head: ResponseHead) -> io::Result<()>;
 
     /// Ready once the client has left. It reads nothing, so a held request's body stays out of memory.
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<()>;

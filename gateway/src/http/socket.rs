@@ -1,10 +1,12 @@
 //! A connection to a client or an app, with or without TLS.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 use super::coalesced_writer::{CoalescedWriter, SocketHandle};
@@ -30,6 +32,17 @@ impl Socket {
         // TLS decrypts whole records, so it can hold bytes that the kernel no longer knows of.
         let tls_has_input = matches!(self, Self::Tls(stream) if !stream.get_ref().1.wants_read());
         !tls_has_input && tcp::is_quiet(self.handle().tcp())
+    }
+
+    /// Has this thread's runtime watch an idle socket, which would otherwise wake two threads for each event.
+    pub(crate) fn move_to_this_thread(&mut self) -> io::Result<()> {
+        let duplicate = self.handle().tcp().as_fd().try_clone_to_owned()?;
+        let moved = CoalescedWriter::new(TcpStream::from_std(duplicate.into())?);
+        match self {
+            Self::Plain(stream) => *stream = moved,
+            Self::Tls(stream) => *stream.get_mut().0 = moved,
+        }
+        Ok(())
     }
 
     fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {

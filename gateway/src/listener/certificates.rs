@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::Ticketer;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -92,6 +93,8 @@ impl Certificates {
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(Resolver { certificates: self.clone(), listener }));
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        // Without tickets, only the last few hundred clients could resume, and all workers would share their cache.
+        config.ticketer = Ticketer::new().map_err(io::Error::other)?;
         Ok(Arc::new(config))
     }
 }

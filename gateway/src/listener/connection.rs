@@ -56,6 +56,10 @@ async fn open(worker: &WorkerState, accepted: Accepted) -> Option<(Established, 
 }
 
 async fn first_bytes(worker: &WorkerState, stream: &TcpStream, idle_timeout: Duration) -> Option<Peeked> {
+    // Most clients have sent their first bytes by now, and need no timer.
+    if let Some(peeked) = Peeked::try_peek(stream) {
+        return Some(peeked);
+    }
     let drained = async {
         worker.draining.cancelled().await;
         tokio::time::sleep(FIRST_REQUEST_GRACE).await;

@@ -39,8 +39,7 @@ pub(super) async fn reconcile(
             let close = stop.child_token();
             let bound =
                 ListeningSocket::bind(&state, Listener::Own(number), port.tls, (address, number).into());
-            match bound.and_then(|socket| socket.serve(workers.clone(), close.clone(), open_sockets.guard()))
-            {
+            match bound.and_then(|socket| socket.serve(&workers, &close, &open_sockets)) {
                 Ok(()) => {
                     open.insert((number, port.tls), close.drop_guard());
                     failures.remove(&number);

@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::socket::{MsgFlags, recv};
 use proxy_header::{ParseConfig, ProxyHeader};
 use rustls::ServerConfig;
 use tidegate_proto::{EdgeSettings, Listener};
@@ -81,6 +83,14 @@ impl Peeked {
     pub(super) async fn peek(stream: &TcpStream) -> Option<Self> {
         let mut bytes = [0; H2_PREFACE.len()];
         let length = stream.peek(&mut bytes).await.ok().filter(|&length| length > 0)?;
+        Some(Self { bytes, length })
+    }
+
+    /// The same without waiting, not even for the runtime to learn that the socket is readable.
+    pub(super) fn try_peek(stream: &TcpStream) -> Option<Self> {
+        let mut bytes = [0; H2_PREFACE.len()];
+        let length =
+            recv(stream.as_raw_fd(), &mut bytes, MsgFlags::MSG_PEEK).ok().filter(|&length| length > 0)?;
         Some(Self { bytes, length })
     }
 

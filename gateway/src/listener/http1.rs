@@ -66,7 +66,7 @@ fn next_request(
     let (mut idle_deadline, mut head_deadline) = (None, None);
     poll_fn(move |cx| {
         match client.poll_request(cx) {
-            Poll::Ready(Ok(request)) if request.head.method == Method::CONNECT => {
+            Poll::Ready(Ok(request)) if request.head.method() == Method::CONNECT => {
                 return Poll::Ready(Err(End::Rejected(StatusCode::METHOD_NOT_ALLOWED)));
             }
             Poll::Ready(Ok(request)) => {

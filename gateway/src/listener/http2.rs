@@ -10,7 +10,6 @@ use bytes::Bytes;
 use h2::RecvStream;
 use h2::server::{Connection, SendResponse};
 use http::{Method, StatusCode};
-use pingora_core::protocols::http::v2::server::default_h2_options;
 use pingora_http::RequestHeader;
 use tokio::time::{Instant, timeout};
 
@@ -18,6 +17,7 @@ use super::close::{Delivery, close};
 use super::handshake::HANDSHAKE_TIMEOUT;
 use super::in_flight::InFlightGuard;
 use super::state::WorkerState;
+use crate::http::codec::{MAX_HEAD_BYTES, ReceivedRequest};
 use crate::http::{Http2Client, MAX_STREAMS, Socket, StreamCounts, Timer, Windows};
 use crate::pipeline::{ConnectionInfo, Request};
 
@@ -50,7 +50,8 @@ pub(super) async fn serve(
 ) {
     let shared = Arc::new(Shared { worker, info, _in_flight: in_flight });
     let handle = socket.handle().clone();
-    let handshake = default_h2_options()
+    let handshake = h2::server::Builder::new()
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_window_size(Windows::INITIAL.stream)
         .initial_connection_window_size(Windows::INITIAL.connection())
@@ -147,10 +148,14 @@ impl Driver<'_> {
             }
         };
         let shared = self.shared.clone();
+        let request = Request { head: ReceivedRequest::new(head), head_bytes: 0, body };
+        // Tokio moves a task's future several times, so the large part is boxed inside it.
         tokio::spawn(async move {
-            let request = Request { head, head_bytes: 0, body };
-            shared.worker.pipeline.serve(request, &mut client, &shared.info, &mut Timer::default()).await;
-            client.linger().await;
+            Box::pin(shared.worker.pipeline.serve(request, &mut client, &shared.info, &mut Timer::default()))
+                .await;
+            if client.should_linger() {
+                Box::pin(client.linger()).await;
+            }
         });
     }
 }

@@ -46,7 +46,7 @@ impl Server {
         let workers: Arc<[Worker]> = (0..threads.get()).map(start_worker).collect::<io::Result<_>>()?;
         let (open_sockets, stop_accepting) = (InFlight::default(), CancellationToken::new());
         for socket in sockets {
-            socket.serve(workers.clone(), stop_accepting.clone(), open_sockets.guard())?;
+            socket.serve(&workers, &stop_accepting, &open_sockets)?;
         }
         workers[0].runtime.spawn(dynamic_listeners::reconcile(
             state.clone(),

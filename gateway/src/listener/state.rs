@@ -78,6 +78,8 @@ impl ListenerState {
     }
 
     pub(super) async fn until_configured(&self) {
-        tokio::time::timeout(FIRST_UPDATE_TIMEOUT, self.configured.cancelled()).await.ok();
+        if !self.configured.is_cancelled() {
+            Box::pin(tokio::time::timeout(FIRST_UPDATE_TIMEOUT, self.configured.cancelled())).await.ok();
+        }
     }
 }

@@ -7,17 +7,17 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use http::header::{UPGRADE, USER_AGENT};
-use pingora_http::RequestHeader;
 use tidegate_plugin::{
     AdmissionRequest, Context, Held, Origin, QueuePosition, Refusal, Rejection, RequestState, chain,
 };
 use tidegate_proto::Caller;
+use tidegate_stop_page::is_navigation;
 use tokio::time::Instant;
 
 use super::abort::Abort;
 use super::exchange::{Exchange, Rules};
 use super::{connection_auth, routing, target};
+use crate::http::codec::{Headers, ReceivedRequest};
 use crate::http::{Client, Timer, hop_by_hop};
 use crate::router::{Rule, RuleBackend};
 
@@ -48,7 +48,7 @@ pub(super) async fn admit(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     if hop_by_hop::nominates_protected_header(&exchange.request) {
         return Err(Refusal::BAD_REQUEST.into());
     }
-    exchange.original_uri = target::normalize(&mut exchange.request)?.map(Box::new);
+    exchange.original_uri = exchange.request.edit_target(target::normalize)?.map(Box::new);
     route(exchange, None).await
 }
 
@@ -121,7 +121,11 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
 async fn run_plugins(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     while let Some(rule) = exchange.rules.serving() {
         let deadline = exchange.route_deadline();
-        let decided = chain::decide(&rule.plugins, &exchange.request, &mut exchange.state);
+        let decided = chain::decide(
+            &rule.plugins,
+            exchange.request.for_plugins(rule.reads_headers),
+            &mut exchange.state,
+        );
         let Some(backend) = until_disconnect(exchange.client, exchange.timer, deadline, decided).await??
         else {
             break;
@@ -157,7 +161,8 @@ fn try_admit(
     request.position = position;
     // A handshake that signs in a connection takes several requests, which must all reach one instance.
     request.affinity = affinity.or(exchange.owner.map(|owner| owner.0 as u32));
-    match exchange.pool().ok_or(Refusal::NO_BACKEND)?.admission().admit(request) {
+    let Some(pool) = exchange.pool() else { return Err(Refusal::NO_BACKEND) };
+    match pool.admission().admit(request) {
         Ok(permit) => exchange.permit = Some(permit),
         Err(held) => return Ok(Err(held)),
     }
@@ -192,16 +197,15 @@ async fn hold(exchange: &mut Exchange<'_>, mut held: Held) -> Result<Acquired, A
 /// For a browser's navigation, a future that gives the waiting page once it is due. An app that is merely busy shows
 /// none, since each reload would go to the back of the queue.
 fn waiting_page(exchange: &Exchange) -> Option<impl Future<Output = Refusal> + use<>> {
-    if !exchange.state.context.impatient {
+    let sleep = exchange.rules.serving()?.source.sleep.as_ref()?;
+    let (name, waiting, pool) = (sleep.name.clone(), sleep.waiting.clone()?, exchange.pool()?.clone());
+    if exchange.state.context.passive || !is_navigation(exchange.request.header()) {
         return None;
     }
-    let sleep = exchange.rules.serving()?.source.sleep.as_ref()?;
-    let (name, waiting, admission) =
-        (sleep.name.clone(), sleep.waiting.clone()?, exchange.pool()?.admission());
     Some(async move {
         loop {
             tokio::time::sleep(waiting.after).await;
-            if !admission.is_awake() {
+            if !pool.admission().is_awake() {
                 return Refusal::starting(name, waiting.page);
             }
         }
@@ -241,13 +245,13 @@ async fn until_disconnect<T>(
     result
 }
 
-fn describe(request: &RequestHeader, origin: &Origin) -> Caller {
+fn describe(request: &ReceivedRequest, origin: &Origin) -> Caller {
     let shorten = |text: &str| text.chars().take(MAX_SAMPLE_CHARS).collect();
-    let method = if request.headers.contains_key(UPGRADE) { "WebSocket" } else { request.method.as_str() };
-    let agent = request.headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok());
+    let method = if request.has("upgrade") { "WebSocket" } else { request.method().as_str() };
+    let agent = request.text_of("user-agent");
     Caller {
         method: shorten(method),
-        path: shorten(request.uri.path()),
+        path: shorten(request.uri().path()),
         agent: shorten(agent.unwrap_or_default()),
         client: origin.client.map(|client| client.to_string()).unwrap_or_default(),
     }

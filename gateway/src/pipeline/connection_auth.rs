@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use http::header::AUTHORIZATION;
-use pingora_http::RequestHeader;
 use tidegate_plugin::{Headers, signs_in_connection};
 
+use crate::http::codec::{Headers as _, ReceivedRequest};
 use crate::upstream::Owner;
 
 /// Remembers that a client connection has used such a scheme, since its later requests carry no credentials.
@@ -16,8 +16,8 @@ use crate::upstream::Owner;
 pub(super) struct ConnectionAuth(OnceLock<u64>);
 
 impl ConnectionAuth {
-    pub(super) fn owner(&self, request: &RequestHeader, client: Option<IpAddr>) -> Option<Owner> {
-        let signs_in = request.headers.get_all(AUTHORIZATION).iter().any(signs_in_connection);
+    pub(super) fn owner(&self, request: &ReceivedRequest, client: Option<IpAddr>) -> Option<Owner> {
+        let signs_in = request.values_of("authorization").any(signs_in_connection);
         let connection = if signs_in { self.0.get_or_init(rand::random) } else { self.0.get()? };
         // A trusted proxy sends the requests of many clients over one connection.
         Some(Owner(BuildHasherDefault::<DefaultHasher>::new().hash_one((connection, client))))

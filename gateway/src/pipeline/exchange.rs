@@ -4,18 +4,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode, Uri};
-use pingora_http::RequestHeader;
 use tidegate_plugin::chain::{self, BodyFilters};
-use tidegate_plugin::{AdmissionPermit, Origin, Outcome, Plugin, RequestState};
+use tidegate_plugin::{AdmissionPermit, Origin, Outcome, Plugin, Refusal, RequestState};
 use tokio::time::Instant;
 
 use super::connection_info::ConnectionInfo;
 use super::shared::Pipeline;
 use super::{headers, origin};
-use crate::http::codec::BodyLength;
+use crate::http::codec::{BodyLength, ReceivedRequest};
 use crate::http::websocket::FrameTracker;
 use crate::http::{Client, Timer};
-use crate::router::{PoolHandle, Rule};
+use crate::router::{FieldEdits, PoolHandle, Rule};
 use crate::telemetry::{self, PoolMetrics, RequestRecord, Trace};
 use crate::upstream::Owner;
 
@@ -26,7 +25,7 @@ pub(super) struct Exchange<'a> {
     pub(super) connection: &'a ConnectionInfo,
     pub(super) timer: &'a mut Timer,
 
-    pub(super) request: RequestHeader,
+    pub(super) request: Box<ReceivedRequest>,
     pub(super) body_length: BodyLength,
     /// The target as the client sent it, if it had to be normalised.
     pub(super) original_uri: Option<Box<Uri>>,
@@ -75,7 +74,7 @@ pub(super) struct ResponseState {
 impl<'a> Exchange<'a> {
     pub(super) fn for_client(
         pipeline: &'a Pipeline,
-        request: RequestHeader,
+        request: Box<ReceivedRequest>,
         body_length: BodyLength,
         client: &'a mut dyn Client,
         connection: &'a ConnectionInfo,
@@ -90,13 +89,13 @@ impl<'a> Exchange<'a> {
         exchange.trusted_proxy =
             Some(connection.peer).filter(|peer| origin::is_trusted(peer, &settings.edge));
         exchange.is_logged = settings.access_log;
-        exchange.trace = settings.tracer.as_ref().and_then(|tracer| tracer.begin(&exchange.request));
+        exchange.trace = settings.tracer.as_ref().and_then(|tracer| tracer.begin(exchange.request.header()));
         exchange
     }
 
     pub(super) fn for_subrequest(
         pipeline: &'a Pipeline,
-        request: RequestHeader,
+        request: Box<ReceivedRequest>,
         body_length: BodyLength,
         client: &'a mut dyn Client,
         connection: &'a ConnectionInfo,
@@ -133,6 +132,14 @@ impl<'a> Exchange<'a> {
         self.rules.serving()?.pools.get(self.state.context.target?)
     }
 
+    /// The rule that serves the request, and its slot.
+    pub(super) fn admitted(&self) -> Result<(&Rule, &dyn AdmissionPermit), Refusal> {
+        match (self.rules.serving(), &self.permit) {
+            (Some(rule), Some(permit)) => Ok((rule, &**permit)),
+            _ => Err(Refusal::NO_BACKEND),
+        }
+    }
+
     /// When the rule's timeout for the whole request runs out.
     pub(super) fn route_deadline(&self) -> Option<Instant> {
         self.arrived.checked_add(self.rules.serving()?.source.forwarding.request_timeout?)
@@ -149,7 +156,8 @@ impl<'a> Exchange<'a> {
     /// Tells the plugins of the present rules how the request has ended for them.
     pub(super) fn end_plugins(&mut self) {
         self.outcome.duration = self.arrived.elapsed();
-        chain::end(self.rules.plugins(), &self.request, &self.outcome, &mut self.state);
+        let request = self.request.for_plugins(self.rules.iter().any(|rule| rule.reads_headers));
+        chain::end(self.rules.plugins(), request, &self.outcome, &mut self.state);
     }
 
     pub(super) fn with_metrics(&self, record: impl FnOnce(&PoolMetrics)) {
@@ -166,7 +174,7 @@ impl<'a> Exchange<'a> {
         let forwarded_after = self.forwarded.map(|forwarded| forwarded - self.arrived);
         let record = RequestRecord {
             request: &self.request,
-            path: self.original_uri.as_deref().unwrap_or(&self.request.uri).path(),
+            path: self.original_uri.as_deref().unwrap_or(self.request.uri()).path(),
             id: self.id.to_str().unwrap_or_default(),
             origin: &self.state.context.origin,
             outcome: &self.outcome,
@@ -207,6 +215,19 @@ impl Rules {
     }
 
     pub(super) fn plugins(&self) -> impl Iterator<Item = &Box<dyn Plugin>> + Clone {
-        self.matched.iter().chain(&self.routed).flat_map(|rule| &rule.plugins)
+        self.iter().flat_map(|rule| &rule.plugins)
+    }
+
+    /// The edits of all the plugins in one direction, unless some plugin needs its hooks called.
+    pub(super) fn fixed_edits(
+        &self,
+        direction: impl Fn(&Rule) -> &Option<Box<[FieldEdits]>> + Copy,
+    ) -> Option<impl Iterator<Item = &FieldEdits>> {
+        let by_rule = self.iter().map(move |rule| direction(rule));
+        by_rule.clone().all(Option::is_some).then(|| by_rule.flatten().flatten())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> + Clone {
+        self.matched.iter().chain(&self.routed)
     }
 }

@@ -5,11 +5,8 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, StatusCode};
-use pingora_http::{RequestHeader, ResponseHeader};
 use tidegate_plugin::Refusal;
-use tidegate_plugin::chain::{self, BodyFilters};
 use tidegate_proto::Protocol;
 use tokio::time::Instant;
 
@@ -19,8 +16,8 @@ use super::pump::Pump;
 use super::request_body::RequestBody;
 use super::retry::Retries;
 use super::timeouts::Deadlines;
-use super::{admission, headers, response};
-use crate::http::codec::BodyLength;
+use super::{admission, request_head, response};
+use crate::http::codec::ReceivedResponse;
 use crate::http::hop_by_hop;
 use crate::upstream::{Destination, Upstream};
 
@@ -55,30 +52,25 @@ async fn attempt(
 ) -> Result<(), Failure> {
     let (protocol, upgrade) = choose_protocol(exchange)?;
     let mut upstream = connect(exchange, protocol).await?;
-    let deadlines = start_deadlines(exchange)?;
+    let deadlines = start_deadlines(exchange, upstream.acquired_at)?;
 
-    let (head, filters) = upstream_head(exchange, protocol, upgrade.clone())?;
-    let length = match exchange.body_length {
-        BodyLength::Fixed(_) if filters.changes_length() => BodyLength::Unknown,
-        length => length,
-    };
-    upstream.send_head(head, length)?;
+    let filters = request_head::send(exchange, &mut upstream, protocol, upgrade.as_ref())?;
     // Only an idempotent request is ever sent twice, unless an HTTP/2 app says that it has not begun on it.
-    let may_be_replayed = exchange.request.method.is_idempotent() || protocol == Protocol::H2c;
+    let may_be_replayed = exchange.request.method().is_idempotent() || protocol == Protocol::H2c;
     body.start_attempt(filters, exchange.state.context.body_limit, may_be_replayed);
 
     let mut pump = Pump::start(exchange, &mut upstream, body, deadlines)?;
     let (head, length) = pump.response_head().await?;
-    if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        if upgrade.is_none() || hop_by_hop::switches_to_http2(&head) {
+    if head.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if upgrade.is_none() || hop_by_hop::switches_to_http2(&head.head().fields) {
             return Err(Failure::invalid_response("the app switched to a protocol that was not offered"));
         }
         return tunnel(&mut pump, head).await;
     }
-    if retries.covers_status(pump.exchange, pump.body, head.status) {
+    if retries.covers_status(pump.exchange, pump.body, head.status()) {
         return Err(Failure::RetriableStatus);
     }
-    let is_success = head.status.is_success();
+    let is_success = head.status().is_success();
     let length = response::send_head(pump.exchange, head, length)?;
     pump.relay_response(length).await?;
 
@@ -91,7 +83,7 @@ async fn attempt(
 }
 
 /// Passes bytes both ways, until each side has closed its half.
-async fn tunnel(pump: &mut Pump<'_, '_>, head: ResponseHeader) -> Result<(), Failure> {
+async fn tunnel(pump: &mut Pump<'_, '_>, head: ReceivedResponse) -> Result<(), Failure> {
     // The new protocol begins after the request's body.
     pump.finish_upload().await?;
     let is_websocket = response::start_tunnel(pump.exchange, head)?;
@@ -103,8 +95,7 @@ async fn tunnel(pump: &mut Pump<'_, '_>, head: ResponseHeader) -> Result<(), Fai
 
 /// What to speak to the instance, and the `Upgrade` to offer it.
 fn choose_protocol(exchange: &Exchange) -> Result<(Protocol, Option<HeaderValue>), Refusal> {
-    let (rule, permit) =
-        exchange.rules.serving().zip(exchange.permit.as_deref()).ok_or(Refusal::NO_BACKEND)?;
+    let (rule, permit) = exchange.admitted()?;
     let protocol = rule.upstream.protocol(permit);
     Ok(match hop_by_hop::offered_upgrade(&exchange.request) {
         None => (protocol, None),
@@ -119,9 +110,8 @@ fn choose_protocol(exchange: &Exchange) -> Result<(Protocol, Option<HeaderValue>
 /// Only the connect timeout ends this. If a client's leaving or the rule's timeout did, an instance that never accepts
 /// would never be ejected while its clients give up sooner.
 async fn connect(exchange: &mut Exchange<'_>, protocol: Protocol) -> Result<Upstream, Failure> {
-    let (rule, permit) =
-        exchange.rules.serving().zip(exchange.permit.as_deref()).ok_or(Refusal::NO_BACKEND)?;
-    let is_replayable = exchange.request.method.is_idempotent() && RequestBody::fits(exchange.body_length);
+    let (rule, permit) = exchange.admitted()?;
+    let is_replayable = exchange.request.method().is_idempotent() && RequestBody::fits(exchange.body_length);
     let destination =
         Destination { config: &rule.upstream, permit, protocol, owner: exchange.owner, is_replayable };
     exchange
@@ -132,46 +122,11 @@ async fn connect(exchange: &mut Exchange<'_>, protocol: Protocol) -> Result<Upst
         .map_err(Failure::Connect)
 }
 
-fn start_deadlines(exchange: &mut Exchange) -> Result<Deadlines, Refusal> {
-    let (rule, permit) = exchange.rules.serving().zip(exchange.permit.as_mut()).ok_or(Refusal::NO_BACKEND)?;
-    permit.on_connect();
-    let now = Instant::now();
+fn start_deadlines(exchange: &mut Exchange, now: Instant) -> Result<Deadlines, Refusal> {
+    if let Some(permit) = &mut exchange.permit {
+        permit.on_connect();
+    }
     let forwarded = *exchange.forwarded.get_or_insert(now);
+    let (rule, permit) = exchange.admitted()?;
     Ok(Deadlines::new(permit.timeouts(), &rule.source.forwarding, exchange.arrived, forwarded, now))
-}
-
-/// The head that the app gets, and the plugins' filters for the body.
-fn upstream_head(
-    exchange: &mut Exchange,
-    protocol: Protocol,
-    upgrade: Option<HeaderValue>,
-) -> Result<(RequestHeader, BodyFilters), Refusal> {
-    let mut head = edit_head(exchange, protocol, upgrade).map_err(|_| Refusal::BAD_REQUEST)?;
-    let filters = chain::forward(exchange.rules.plugins(), &mut head, &mut exchange.state)?;
-    Ok((head, filters))
-}
-
-fn edit_head(
-    exchange: &mut Exchange,
-    protocol: Protocol,
-    upgrade: Option<HeaderValue>,
-) -> pingora_error::Result<RequestHeader> {
-    let mut head = headers::without_hop_by_hop(&exchange.request, protocol)?;
-    if let Some(upgrade) = upgrade {
-        head.insert_header(CONNECTION, "Upgrade")?;
-        head.insert_header(UPGRADE, upgrade)?;
-    }
-    if !exchange.is_subrequest {
-        headers::add_forwarding(
-            &exchange.request,
-            &mut head,
-            &exchange.state.context.origin,
-            exchange.trusted_proxy,
-        )?;
-        head.insert_header("X-Request-Id", &exchange.id)?;
-    }
-    if let (Some(trace), Some(forwarded)) = (&mut exchange.trace, exchange.forwarded) {
-        head.insert_header("traceparent", trace.forward(forwarded - exchange.arrived))?;
-    }
-    Ok(head)
 }

@@ -15,9 +15,8 @@ use tokio::time::timeout;
 
 use super::abort::Abort;
 use super::exchange::{Exchange, ResponseState};
-use super::headers::REQUEST_ID;
 use super::response;
-use crate::http::codec::{BodyLength, may_have_body};
+use crate::http::codec::{BodyLength, REQUEST_ID, may_have_body};
 use crate::http::{Client, Frame};
 
 /// How long a client has to take an error, or the end of a response that is cut short.
@@ -71,7 +70,7 @@ async fn refuse(exchange: &mut Exchange<'_>, refusal: Refusal) -> io::Result<()>
     }
     let page =
         refusal.subject.as_ref().and_then(|subject| exchange.pipeline.config.page(subject.page.as_ref()?));
-    let Answer { head, body } = Answer::new(&refusal, &exchange.request, page.as_deref());
+    let Answer { head, body } = Answer::new(&refusal, exchange.request.header(), page.as_deref());
     send(exchange, head, body).await
 }
 
@@ -80,12 +79,12 @@ async fn send(exchange: &mut Exchange<'_>, mut head: ResponseHeader, body: Bytes
     // If a plugin panics here, the client is still better served by the reply than by a closed connection.
     response::edit_final_head(exchange, &mut head).ok();
     exchange.outcome.status = Some(head.status);
-    if body.is_empty() || !may_have_body(&exchange.request.method, head.status) {
-        exchange.client.send_head(head, BodyLength::Empty)?;
+    if body.is_empty() || !may_have_body(exchange.request.method(), head.status) {
+        exchange.client.send_head((&head).into(), BodyLength::Empty)?;
         return flush(exchange.client).await;
     }
     exchange.outcome.bytes_sent = body.len() as u64;
-    exchange.client.send_head(head, BodyLength::Fixed(body.len() as u64))?;
+    exchange.client.send_head((&head).into(), BodyLength::Fixed(body.len() as u64))?;
     exchange.client.send_frame(Frame::last(body))?;
     flush(exchange.client).await
 }
@@ -100,7 +99,7 @@ async fn cut_short(
     if response.is_complete {
         return Ok(());
     }
-    let Some(frame) = last_frame(&mut response, refusal, exchange.request.version) else {
+    let Some(frame) = last_frame(&mut response, refusal, exchange.request.version()) else {
         // Resetting an HTTP/2 stream discards its queued frames, so the connection's task gets to send them first.
         tokio::task::yield_now().await;
         return Err(io::ErrorKind::ConnectionAborted.into());

@@ -2,17 +2,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use pingora_http::RequestHeader;
 use tidegate_plugin::Origin;
 use tidegate_proto::EdgeSettings;
 
 use super::connection_info::ConnectionInfo;
+use crate::http::codec::{Headers, ReceivedRequest};
 
 pub(super) fn is_trusted(address: &IpAddr, edge: &EdgeSettings) -> bool {
     edge.trusted_proxies.iter().any(|range| range.contains(address))
 }
 
-pub(super) fn resolve(connection: &ConnectionInfo, request: &RequestHeader, edge: &EdgeSettings) -> Origin {
+pub(super) fn resolve(connection: &ConnectionInfo, request: &ReceivedRequest, edge: &EdgeSettings) -> Origin {
     let direct = Origin {
         client: Some(connection.peer),
         secure: connection.is_tls,
@@ -35,9 +35,8 @@ pub(super) fn resolve(connection: &ConnectionInfo, request: &RequestHeader, edge
     Origin { client, secure, ..direct }
 }
 
-fn items_in_reverse<'r>(request: &'r RequestHeader, name: &str) -> impl Iterator<Item = &'r [u8]> + use<'r> {
-    let lines = request.headers.get_all(name).iter().rev();
-    lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+fn items_in_reverse<'r>(request: &'r ReceivedRequest, name: &'static str) -> impl Iterator<Item = &'r [u8]> {
+    request.values_of(name).rev().flat_map(|line| line.rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
 /// Some load balancers add the port.
@@ -49,6 +48,7 @@ fn parse_address(hop: &[u8]) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use pingora_http::RequestHeader;
     use tidegate_proto::Listener;
 
     use super::*;
@@ -70,7 +70,7 @@ mod tests {
                 request.append_header("x-forwarded-for", *line).unwrap();
             }
             assert_eq!(
-                resolve(&connection, &request, &edge).client,
+                resolve(&connection, &ReceivedRequest::new(request), &edge).client,
                 expected.map(|client| client.parse().unwrap()),
                 "{lines:?}"
             );

@@ -9,7 +9,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::StatusCode;
-use pingora_http::ResponseHeader;
 use tidegate_plugin::Refusal;
 
 use super::abort::Failure;
@@ -19,7 +18,7 @@ use super::request_body::RequestBody;
 use super::response;
 use super::timeouts::Deadlines;
 use crate::http::Frame;
-use crate::http::codec::BodyLength;
+use crate::http::codec::{BodyLength, ReceivedResponse};
 use crate::upstream::Upstream;
 
 /// Interim responses have no flow control in HTTP/2, so any beyond this many are dropped.
@@ -62,19 +61,19 @@ impl<'p, 'e> Pump<'p, 'e> {
     }
 
     /// Waits for the app's final head or its 101, and passes interim responses on meanwhile.
-    pub(super) async fn response_head(&mut self) -> Result<(ResponseHeader, BodyLength), Failure> {
+    pub(super) async fn response_head(&mut self) -> Result<(ReceivedResponse, BodyLength), Failure> {
         let mut interim_responses = 0;
         self.run(|pump, cx| {
             ready!(pump.exchange.client.poll_flush(cx)).map_err(|_| Failure::CLIENT_LEFT)?;
             let (head, length) = ready!(pump.upstream.poll_head(cx))?;
-            if !head.status.is_informational() || head.status == StatusCode::SWITCHING_PROTOCOLS {
+            if !head.status().is_informational() || head.status() == StatusCode::SWITCHING_PROTOCOLS {
                 // On a WebSocket, only the app's first frame counts as the start of its response.
-                pump.deadlines.on_output(!head.status.is_informational());
+                pump.deadlines.on_output(!head.status().is_informational());
                 return Poll::Ready(Ok(Step::Done((head, length))));
             }
             if interim_responses < MAX_INTERIM_RESPONSES {
                 interim_responses += 1;
-                response::send_interim(pump.exchange, head)?;
+                response::send_interim(pump.exchange, head.head())?;
             }
             Poll::Ready(Ok(Step::Moved))
         })

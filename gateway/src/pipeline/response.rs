@@ -1,56 +1,81 @@
 //! Makes the app's response into what the client gets.
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, EXPECT, STRICT_TRANSPORT_SECURITY, UPGRADE};
-use http::{Response, StatusCode, Version};
+use http::header::CONTENT_LENGTH;
+use http::{HeaderValue, StatusCode, Version};
 use pingora_http::ResponseHeader;
-use tidegate_plugin::{Outcome, Refusal, chain, is_grpc};
+use tidegate_plugin::chain::BodyFilters;
+use tidegate_plugin::{Origin, Outcome, Refusal, chain};
 
 use super::abort::{Abort, Failure};
 use super::exchange::{Exchange, ResponseState};
-use crate::http::codec::{BodyLength, has_token, may_have_body};
+use crate::http::codec::{BodyLength, Headers, ReceivedResponse, ResponseHead, has_token, may_have_body};
 use crate::http::websocket::FrameTracker;
 use crate::http::{Frame, hop_by_hop};
+use crate::router::Settings;
+
+const HSTS: &str = "strict-transport-security";
 
 /// Answers `Expect: 100-continue`. The app is not asked, since many never answer and the client would wait for ever.
 pub(super) fn send_continue(exchange: &mut Exchange) -> Result<(), Abort> {
-    let expects_continue = has_token(&exchange.request.headers, &EXPECT, "100-continue");
-    if expects_continue && exchange.body_length != BodyLength::Empty {
-        let (mut head, ()) = Response::new(()).into_parts();
-        head.status = StatusCode::CONTINUE;
-        exchange.client.send_interim(head.into()).map_err(|_| Abort::ClientLeft)?;
+    if exchange.body_length != BodyLength::Empty && has_token(&*exchange.request, "expect", "100-continue") {
+        exchange
+            .client
+            .send_interim(ResponseHead::new(StatusCode::CONTINUE))
+            .map_err(|_| Abort::ClientLeft)?;
     }
     Ok(())
 }
 
-pub(super) fn send_interim(exchange: &mut Exchange, mut head: ResponseHeader) -> Result<(), Failure> {
-    hop_by_hop::remove_from_response(&mut head, exchange.request.version);
+pub(super) fn send_interim(exchange: &mut Exchange, mut head: ResponseHead) -> Result<(), Failure> {
+    hop_by_hop::remove_from_response(&mut head.fields, exchange.request.version());
     exchange.client.send_interim(head).map_err(|_| Failure::CLIENT_LEFT)
 }
 
 /// Passes the final head on. It returns the length of the body that the client is to get.
 pub(super) fn send_head(
     exchange: &mut Exchange,
-    mut head: ResponseHeader,
+    response: ReceivedResponse,
     app_length: BodyLength,
 ) -> Result<BodyLength, Failure> {
+    let (status, settings) = (response.status(), exchange.pipeline.config.settings.load());
     // An HTTP/2 client that has asked for a tunnel would take any 2xx for its start.
     let is_extended_connect =
-        exchange.request.version == Version::HTTP_2 && exchange.request.headers.contains_key(UPGRADE);
-    if is_extended_connect && head.status.is_success() {
+        exchange.request.version() == Version::HTTP_2 && exchange.request.has("upgrade");
+    if is_extended_connect && status.is_success() {
         return Err(Failure::invalid_response("the app did not switch protocols"));
     }
-    let (status, can_have_body) = (head.status, may_have_body(&exchange.request.method, head.status));
-    hop_by_hop::remove_from_response(&mut head, exchange.request.version);
-    edit_final_head(exchange, &mut head)?;
+    let (mut header, mut filters) = (None, BodyFilters::default());
+    let mut head = response.head();
+    hop_by_hop::remove_from_response(&mut head.fields, exchange.request.version());
 
-    let settings = exchange.pipeline.config.settings.load();
     let gateway_wide = if exchange.is_subrequest { &[][..] } else { &settings.plugins };
-    let plugins = exchange.rules.plugins().chain(gateway_wide);
-    let mut filters = chain::response_body(plugins, &exchange.request, &mut head, &mut exchange.state)?;
-    let is_grpc = is_grpc(&head.headers);
+    if gateway_wide.is_empty()
+        && exchange.state.context.reply_headers.is_empty()
+        && let Some(fixed_edits) = exchange.rules.fixed_edits(|rule| &rule.response_edits)
+    {
+        if let Some(hsts) = missing_hsts(&settings, &exchange.state.context.origin, &head.fields) {
+            head.fields.append(HSTS, hsts.as_bytes());
+        }
+        for edits in fixed_edits {
+            edits.apply(&mut head.fields);
+        }
+    } else {
+        let header = header.insert(head.to_pingora().map_err(|_| Refusal::UPSTREAM_ERROR)?);
+        edit_final_head(exchange, header)?;
+        let plugins = exchange.rules.plugins().chain(gateway_wide);
+        filters = chain::response_body(plugins, exchange.request.header(), header, &mut exchange.state)?;
+        head = ResponseHead::from(&*header);
+    }
+
+    let is_grpc = head
+        .fields
+        .values_of("content-type")
+        .next()
+        .is_some_and(|kind| kind.starts_with(b"application/grpc"));
+    let method = exchange.request.method();
     let length = match app_length {
-        _ if !can_have_body || !may_have_body(&exchange.request.method, head.status) => BodyLength::Empty,
+        _ if !may_have_body(method, status) || !may_have_body(method, head.status) => BodyLength::Empty,
         // The call's status is in this head, and gRPC clients look for it only in the frame that ends the stream.
         BodyLength::Empty if is_grpc => {
             filters.filter(Bytes::new(), true)?;
@@ -62,6 +87,7 @@ pub(super) fn send_head(
         length => length,
     };
 
+    let sent = exchange.client.send_head(head, length);
     exchange.set_status(status);
     exchange.response = Some(ResponseState {
         filters,
@@ -70,31 +96,29 @@ pub(super) fn send_head(
         websocket: None,
         is_complete: length == BodyLength::Empty,
     });
-    exchange.client.send_head(head, length).map_err(|_| Failure::CLIENT_LEFT)?;
-    Ok(length)
+    sent.map(|()| length).map_err(|_| Failure::CLIENT_LEFT)
 }
 
 /// Passes the app's 101 on. It returns whether the new protocol is WebSocket.
-pub(super) fn start_tunnel(exchange: &mut Exchange, mut head: ResponseHeader) -> Result<bool, Failure> {
-    let (status, is_websocket) = (head.status, has_token(&head.headers, &UPGRADE, "websocket"));
-    edit_final_head(exchange, &mut head)?;
-    head.remove_header(&CONTENT_LENGTH);
-    exchange.set_status(status);
+pub(super) fn start_tunnel(exchange: &mut Exchange, response: ReceivedResponse) -> Result<bool, Failure> {
+    let mut header = response.head().to_pingora().map_err(|_| Refusal::UPSTREAM_ERROR)?;
+    let is_websocket = has_token(&header.headers, "upgrade", "websocket");
+    edit_final_head(exchange, &mut header)?;
+    header.remove_header(&CONTENT_LENGTH);
+    exchange.set_status(response.status());
     exchange.response = Some(ResponseState {
         websocket: is_websocket.then(FrameTracker::default),
         ..ResponseState::default()
     });
-    exchange.client.start_tunnel(head).map_err(|_| Failure::CLIENT_LEFT)?;
+    exchange.client.start_tunnel((&header).into()).map_err(|_| Failure::CLIENT_LEFT)?;
     Ok(is_websocket)
 }
 
-/// The edits that every final response gets, be it the app's or the gateway's.
+/// The edits that a final response gets through the plugins' hooks, be it the app's or the gateway's.
 pub(super) fn edit_final_head(exchange: &Exchange, head: &mut ResponseHeader) -> Result<(), Refusal> {
-    if exchange.state.context.origin.secure
-        && let Some(hsts) = &exchange.pipeline.config.settings.load().hsts
-        && !head.headers.contains_key(STRICT_TRANSPORT_SECURITY)
-    {
-        head.insert_header(STRICT_TRANSPORT_SECURITY, hsts).map_err(|_| Refusal::UPSTREAM_ERROR)?;
+    let settings = exchange.pipeline.config.settings.load();
+    if let Some(hsts) = missing_hsts(&settings, &exchange.state.context.origin, &head.headers) {
+        head.insert_header(HSTS, hsts).map_err(|_| Refusal::UPSTREAM_ERROR)?;
     }
     chain::respond(exchange.rules.plugins(), head, &exchange.state)?;
     // HTTP/2 clients take a length on a 204 for a protocol error, and a plugin may have left one there.
@@ -102,6 +126,14 @@ pub(super) fn edit_final_head(exchange: &Exchange, head: &mut ResponseHeader) ->
         head.remove_header(&CONTENT_LENGTH);
     }
     Ok(())
+}
+
+fn missing_hsts<'s>(
+    settings: &'s Settings,
+    origin: &Origin,
+    headers: &impl Headers,
+) -> Option<&'s HeaderValue> {
+    settings.hsts.as_ref().filter(|_| origin.secure && !headers.has(HSTS))
 }
 
 /// Takes a frame from the app, and returns what the client gets for it.

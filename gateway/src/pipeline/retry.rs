@@ -66,7 +66,7 @@ impl Retries {
     fn may_resend(&self, exchange: &Exchange, body: &RequestBody, error: &UpstreamError) -> bool {
         let is_harmless = match error.progress {
             Progress::NotProcessed => true,
-            Progress::StaleConnection => exchange.request.method.is_idempotent(),
+            Progress::StaleConnection => exchange.request.method().is_idempotent(),
             Progress::MaybeProcessed => false,
         };
         is_harmless && body.is_replayable() && self.resends < MAX_RESENDS
@@ -76,7 +76,7 @@ impl Retries {
     fn policy<'e>(&self, exchange: &'e Exchange, body: &RequestBody) -> Option<&'e Retry> {
         let policy = exchange.rules.serving()?.source.forwarding.retry.as_ref()?;
         let is_harmless =
-            exchange.request.method.is_idempotent() && body.is_replayable() && exchange.response.is_none();
+            exchange.request.method().is_idempotent() && body.is_replayable() && exchange.response.is_none();
         (is_harmless && self.by_policy < policy.attempts).then_some(policy)
     }
 }

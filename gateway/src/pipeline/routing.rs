@@ -2,24 +2,25 @@
 
 use std::sync::Arc;
 
-use pingora_http::RequestHeader;
-use tidegate_plugin::{Origin, Refusal, authority};
+use tidegate_plugin::{Origin, Refusal};
 
 use super::connection_info::ConnectionInfo;
 use super::target;
 use crate::host::host_name;
+use crate::http::codec::ReceivedRequest;
 use crate::router::{Rule, Table};
 
 /// It also notes in `origin` the port of the Gateway listener that the client dialled.
 pub(super) fn find_rule(
     table: &Table,
-    request: &RequestHeader,
+    request: &ReceivedRequest,
     connection: &ConnectionInfo,
     origin: &mut Origin,
 ) -> Result<Arc<Rule>, Refusal> {
+    let authority = request.authority();
     // An HTTP/1.0 request may name no host. Only a rule for every host can serve it.
-    let no_match = if authority(request).is_some() { Refusal::NO_ROUTE } else { Refusal::BAD_REQUEST };
-    let host = host_name(authority(request).unwrap_or_default()).ok_or(Refusal::BAD_REQUEST)?;
+    let no_match = || if authority.is_some() { Refusal::NO_ROUTE } else { Refusal::BAD_REQUEST };
+    let Some(host) = host_name(authority.unwrap_or_default()) else { return Err(Refusal::BAD_REQUEST) };
     let listener = connection.listener;
     if let Some(port) = table.port(listener) {
         origin.port = Some(port.public);
@@ -31,8 +32,8 @@ pub(super) fn find_rule(
     }
     let listeners = table.shared_with(listener, origin.secure, &host).into_iter().chain([listener]);
     let matched =
-        listeners.clone().find_map(|listener| table.find(listener, &host, request)).ok_or(no_match)?;
-    let (chosen, path) = (matched.choose_branch(), request.uri.path());
+        listeners.clone().find_map(|listener| table.find(listener, &host, request)).ok_or_else(no_match)?;
+    let (chosen, path) = (matched.choose_branch(), request.uri().path());
 
     // The app may read the path differently, and take it for one that a stricter rule guards.
     if target::may_be_ambiguous(path)

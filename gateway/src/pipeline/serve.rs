@@ -1,6 +1,5 @@
 //! The entry to the pipeline, which the listener calls for each request.
 
-use pingora_http::RequestHeader;
 use tidegate_plugin::Refusal;
 
 use super::abort::Abort;
@@ -8,12 +7,12 @@ use super::connection_info::ConnectionInfo;
 use super::exchange::Exchange;
 use super::shared::Pipeline;
 use super::{admission, forward, local_reply};
-use crate::http::codec::{BodyLength, MAX_HEAD_BYTES};
+use crate::http::codec::{BodyLength, MAX_HEAD_BYTES, ReceivedRequest};
 use crate::http::{Client, Timer};
 
 /// A request whose head has been read, and whose body has not.
 pub(crate) struct Request {
-    pub(crate) head: RequestHeader,
+    pub(crate) head: Box<ReceivedRequest>,
     /// The size of an HTTP/1 head on the wire. `h2` enforces the same limit itself.
     pub(crate) head_bytes: usize,
     pub(crate) body: BodyLength,

@@ -29,7 +29,7 @@ impl Pipeline {
             config: self.config.clone(),
             metrics: self.metrics.clone(),
             upstream_error_log: self.upstream_error_log.clone(),
-            connection_pool: ConnectionPool::default(),
+            connection_pool: self.connection_pool.sibling(),
         }
     }
 }

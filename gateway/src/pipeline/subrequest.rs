@@ -8,7 +8,6 @@ use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use http::Response;
-use pingora_http::ResponseHeader;
 use tidegate_plugin::{Refusal, Subrequest, SubrequestResponse};
 use tidegate_proto::Listener;
 use tokio::task::JoinSet;
@@ -18,13 +17,13 @@ use super::connection_info::ConnectionInfo;
 use super::exchange::Exchange;
 use super::shared::Pipeline;
 use super::{admission, forward};
-use crate::http::codec::BodyLength;
+use crate::http::codec::{BodyLength, ReceivedRequest, ResponseHead};
 use crate::http::{Client, Frame, Peer, Timer};
 use crate::router::{Rule, SubrequestSender};
 
 struct BufferedClient {
     request_body: Bytes,
-    response_head: Option<ResponseHeader>,
+    response_head: Option<Response<()>>,
     response_body: BytesMut,
     /// With `None`, the body is discarded.
     max_response_bytes: Option<usize>,
@@ -59,8 +58,15 @@ impl Pipeline {
         let connection = ConnectionInfo::plain(Listener::Internal, Ipv4Addr::UNSPECIFIED.into());
         let mut timer = Timer::default();
 
-        let mut exchange =
-            Exchange::for_subrequest(self, head, length, &mut client, &connection, &mut timer, origin);
+        let mut exchange = Exchange::for_subrequest(
+            self,
+            ReceivedRequest::new(head),
+            length,
+            &mut client,
+            &connection,
+            &mut timer,
+            origin,
+        );
         let mut result = admission::admit_to(&mut exchange, rule, may_wake).await;
         if result.is_ok() {
             result = forward::forward(&mut exchange).await;
@@ -68,7 +74,7 @@ impl Pipeline {
         drop(exchange);
 
         match (result, client.response_head) {
-            (Ok(()), Some(head)) => Ok(Response::from_parts(head.into(), client.response_body.freeze())),
+            (Ok(()), Some(head)) => Ok(head.map(|()| client.response_body.freeze())),
             (Err(Abort::Reply(reply)), _) => {
                 let mut response = Response::new(reply.body);
                 *response.status_mut() = reply.status;
@@ -105,16 +111,18 @@ impl Peer for BufferedClient {
 }
 
 impl Client for BufferedClient {
-    fn send_interim(&mut self, _head: ResponseHeader) -> io::Result<()> {
+    fn send_interim(&mut self, _head: ResponseHead) -> io::Result<()> {
         Ok(())
     }
 
-    fn send_head(&mut self, head: ResponseHeader, _body: BodyLength) -> io::Result<()> {
-        self.response_head = Some(head);
+    fn send_head(&mut self, head: ResponseHead, _body: BodyLength) -> io::Result<()> {
+        let response = self.response_head.insert(Response::new(()));
+        *response.status_mut() = head.status;
+        *response.headers_mut() = head.fields.to_header_map().map_err(io::Error::other)?;
         Ok(())
     }
 
-    fn start_tunnel(&mut self, _head: ResponseHeader) -> io::Result<()> {
+    fn start_tunnel(&mut self, _head: ResponseHead) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -46,7 +46,7 @@ pub(super) fn normalize(request: &mut RequestHeader) -> Result<Option<Uri>, Refu
 
 /// Whether servers might disagree on what this path names.
 pub(super) fn may_be_ambiguous(path: &str) -> bool {
-    path.contains(['%', ';', '\\']) || path.contains("//")
+    path.bytes().any(|byte| matches!(byte, b'%' | b';' | b'\\')) || path.contains("//")
 }
 
 /// Every decoded path that a server could take this one for.

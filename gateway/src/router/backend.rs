@@ -10,6 +10,7 @@ use tidegate_proto::Listener;
 use super::live_config::LiveConfig;
 use super::rule::Rule;
 use crate::host::host_name;
+use crate::http::codec::ReceivedRequest;
 
 /// The pipeline implements this. It is a trait because the pipeline is built on the router, and not the reverse.
 pub(crate) trait SubrequestSender: Send + Sync {
@@ -51,7 +52,8 @@ impl InternalRoutes for ClusterLocalRoutes {
         if host.split('.').nth(2) != Some("svc") {
             return None;
         }
-        let rule = self.config.upgrade()?.table.load().find(Listener::Internal, &host, request)?.clone();
+        let request = ReceivedRequest::new(request.clone());
+        let rule = self.config.upgrade()?.table.load().find(Listener::Internal, &host, &request)?.clone();
         Some(Arc::new(RuleBackend { rule, sender: self.sender.clone() }))
     }
 }

@@ -1,15 +1,18 @@
 //! Turns the rules that the scaler sends into rules that can serve: it builds their plugins from the registry.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
+use tidegate_builtin::SharedSpecs;
 use tidegate_deny_all::DenyAll;
-use tidegate_plugin::{Backend, Plugin, PluginSpec, Registry, Services};
+use tidegate_plugin::{Backend, HeadUse, Plugin, PluginSpec, Registry, Services};
 use tidegate_proto::{self as proto, Filter, LazyPattern, RouteId, Unusable};
 use tidegate_stop_page::{StopPage, WakePolicy};
 use tidegate_traffic_split::Split;
 
 use super::backend::{RuleBackend, SubrequestSender};
+use super::field_edits::FieldEdits;
 use super::matcher::Matcher;
 use super::pool::PoolHandles;
 use super::rule::Rule;
@@ -20,21 +23,33 @@ pub(crate) struct RuleBuilder {
     services: Services,
     sender: Weak<dyn SubrequestSender>,
     tls_clients: TlsClients,
+    specs: SharedSpecs,
     /// The regular expressions of new rules, which are yet to be compiled.
     pub(super) new_patterns: Vec<Arc<LazyPattern>>,
 }
 
 impl RuleBuilder {
     pub(crate) fn new(registry: Registry, services: Services, sender: Weak<dyn SubrequestSender>) -> Self {
-        Self { registry, services, sender, tls_clients: TlsClients::default(), new_patterns: Vec::new() }
+        Self {
+            registry,
+            services,
+            sender,
+            tls_clients: TlsClients::default(),
+            specs: SharedSpecs::default(),
+            new_patterns: Vec::new(),
+        }
     }
 
     pub(super) fn build_rule(
         &mut self,
         route: &RouteId,
-        source: proto::Rule,
+        mut source: proto::Rule,
         pools: &mut PoolHandles,
     ) -> Arc<Rule> {
+        self.specs.share(&mut source);
+        // Reading JSON leaves room for four of each, and there may be tens of thousands of rules.
+        source.filters.shrink_to_fit();
+        source.split.shrink_to_fit();
         let (mut plugins, mut plugin_backends) = (Vec::new(), Vec::new());
         for filter in &source.filters {
             let spec = tidegate_builtin::to_spec(filter);
@@ -50,7 +65,13 @@ impl RuleBuilder {
             plugins.push(Box::new(stop_page));
         }
         if let Some(wake_policy) = WakePolicy::for_rule(&source) {
-            plugins.push(Box::new(wake_policy));
+            // The pipeline looks for a browser only once a request is held. Other plugins may want to know sooner.
+            let marks_browsers = plugins.iter().any(|plugin| head_use(&**plugin).reads_headers);
+            plugins.push(Box::new(if marks_browsers {
+                wake_policy
+            } else {
+                wake_policy.without_waiting_page()
+            }));
         }
         // The split comes last, so that a refused request does not use up a target's turn.
         if let Some(split) = Split::for_rule(&source) {
@@ -62,7 +83,15 @@ impl RuleBuilder {
             source.branches.iter().map(|(_, branch)| self.build_rule(route, branch.clone(), pools)).collect();
         let matcher = Matcher::new(&source.when);
         self.new_patterns.extend(matcher.patterns());
+        let uses: Vec<_> = plugins.iter().map(|plugin| head_use(&**plugin)).collect();
         Arc::new(Rule {
+            reads_headers: uses.iter().any(|head_use| head_use.reads_headers),
+            request_edits: FieldEdits::for_requests(
+                uses.iter().map(|head_use| head_use.request_edits.clone()),
+            ),
+            response_edits: FieldEdits::for_responses(
+                uses.iter().map(|head_use| head_use.response_edits.clone()),
+            ),
             matcher,
             has_access_rules: source.filters.iter().any(Filter::is_access_rule)
                 || branches.iter().any(|branch| branch.has_access_rules),
@@ -88,4 +117,9 @@ impl RuleBuilder {
             Box::new(DenyAll(Unusable::Invalid))
         })
     }
+}
+
+/// A plugin that panics here has promised nothing.
+fn head_use(plugin: &dyn Plugin) -> HeadUse {
+    catch_unwind(AssertUnwindSafe(|| plugin.head_use())).unwrap_or_default()
 }

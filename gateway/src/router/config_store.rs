@@ -6,16 +6,15 @@
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use tidegate_activator::Activator;
 use tidegate_plugin::{Plugin, PluginSpec};
-use tidegate_proto::{
-    self as proto, LazyPattern, Listener, OwnPort, Pool, PoolState, Route, RouteId, Update,
-};
+use tidegate_proto::{self as proto, Listener, OwnPort, Pool, PoolState, Route, RouteId, Update};
 
 use super::builder::RuleBuilder;
+use super::host_rules::HostRules;
 use super::pool::{PoolHandle, PoolHandles};
 use super::rule::Rule;
 use super::table::Table;
@@ -25,18 +24,20 @@ type HostKey = (Listener, Arc<str>);
 
 pub(crate) struct ConfigStore {
     builder: RuleBuilder,
+    /// The changed hosts that are yet to be indexed.
+    unindexed: Vec<Weak<HostRules>>,
     routes: HashMap<RouteId, Vec<VirtualHost>>,
     /// The ports of the routes that open any.
     ports: BTreeMap<RouteId, Vec<OwnPort>>,
-    /// For each host name, the virtual hosts that have it, by their route and their index in it.
-    by_name: HashMap<HostKey, BTreeSet<(RouteId, usize)>>,
+    /// Each host name with each virtual host that has it, by its route and its index in that.
+    by_name: BTreeSet<(HostKey, RouteId, usize)>,
     pools: PoolHandles,
 }
 
 /// A [`proto::VirtualHost`] with its rules built.
 struct VirtualHost {
     names: Vec<HostKey>,
-    rules: Vec<Arc<Rule>>,
+    rules: Box<[Arc<Rule>]>,
     /// When its route's object was created.
     created: i64,
 }
@@ -45,9 +46,10 @@ impl ConfigStore {
     pub(crate) fn new(activator: Arc<Activator>, builder: RuleBuilder) -> Self {
         Self {
             builder,
+            unindexed: Vec::new(),
             routes: HashMap::new(),
             ports: BTreeMap::new(),
-            by_name: HashMap::new(),
+            by_name: BTreeSet::new(),
             pools: PoolHandles::new(activator),
         }
     }
@@ -60,8 +62,20 @@ impl ConfigStore {
         self.pools.all().map(|(_, pool)| pool.clone()).collect()
     }
 
-    pub(crate) fn take_new_patterns(&mut self) -> Vec<Arc<LazyPattern>> {
-        std::mem::take(&mut self.builder.new_patterns)
+    /// A job that compiles the new regular expressions and indexes the changed hosts, if there are any. Requests
+    /// need not wait for it: one that comes first tries every rule, and compiles what it needs.
+    pub(crate) fn take_background_job(&mut self) -> Option<impl FnOnce() + use<>> {
+        let (patterns, hosts) =
+            (std::mem::take(&mut self.builder.new_patterns), std::mem::take(&mut self.unindexed));
+        (!patterns.is_empty() || !hosts.is_empty()).then_some(move || {
+            for pattern in patterns {
+                pattern.get();
+            }
+            // A later update may have replaced the host already.
+            for rules in hosts.iter().filter_map(Weak::upgrade) {
+                rules.build_index();
+            }
+        })
     }
 
     /// Builds a plugin that a setting turns on for every route.
@@ -130,6 +144,8 @@ impl ConfigStore {
         }
         for name in changed_names {
             let rules = self.rules_for(&name);
+            let rules = (!rules.is_empty()).then(|| Arc::new(HostRules::new(rules)));
+            self.unindexed.extend(rules.iter().filter(|rules| rules.needs_index()).map(Arc::downgrade));
             table.set(name.0, name.1, rules);
         }
         published.store(Arc::new(table));
@@ -139,18 +155,14 @@ impl ConfigStore {
     fn remove_route(&mut self, id: &RouteId) -> Vec<VirtualHost> {
         let hosts = self.routes.remove(id).unwrap_or_default();
         for (name, index) in indexed_names(&hosts) {
-            let Some(entries) = self.by_name.get_mut(name) else { continue };
-            entries.remove(&(id.clone(), index));
-            if entries.is_empty() {
-                self.by_name.remove(name);
-            }
+            self.by_name.remove(&(name.clone(), id.clone(), index));
         }
         hosts
     }
 
     fn insert_route(&mut self, id: RouteId, hosts: Vec<VirtualHost>) {
         for (name, index) in indexed_names(&hosts) {
-            self.by_name.entry(name.clone()).or_default().insert((id.clone(), index));
+            self.by_name.insert((name.clone(), id.clone(), index));
         }
         for pool in hosts.iter().flat_map(|host| &host.rules).flat_map(|rule| rule.routed_pools()) {
             self.pools.add_rule(pool);
@@ -172,7 +184,7 @@ impl ConfigStore {
         for host in old {
             old_rules.extend(host.rules.iter().map(|rule| ((host.names.first(), &rule.source), rule)));
         }
-        let mut built = Vec::new();
+        let mut built = Vec::with_capacity(hosts.len());
         for host in hosts {
             let names: Vec<HostKey> =
                 host.names.iter().map(|name| (host.listener, host::key(name).into())).collect();
@@ -187,8 +199,10 @@ impl ConfigStore {
 
     /// The rules of every route for one host name, in the order that breaks ties: by age, by route id, then as written.
     fn rules_for(&self, name: &HostKey) -> Vec<Arc<Rule>> {
-        let entries = self.by_name.get(name).into_iter().flatten();
-        let mut hosts: Vec<_> = entries.filter_map(|(id, index)| self.routes.get(id)?.get(*index)).collect();
+        let entries =
+            self.by_name.range((name.clone(), RouteId::new(""), 0)..).take_while(|(other, ..)| other == name);
+        let mut hosts: Vec<_> =
+            entries.filter_map(|(_, id, index)| self.routes.get(id)?.get(*index)).collect();
         hosts.sort_by_key(|host| host.created);
         hosts.into_iter().flat_map(|host| host.rules.iter().cloned()).collect()
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use pingora_http::RequestHeader;
 use tidegate_plugin::path;
 use tidegate_proto::{LazyPattern, Match, PathMatch, TextMatch};
+
+use crate::http::codec::ReceivedRequest;
 
 pub(super) struct Matcher {
     path: Option<Test>,
@@ -42,17 +43,17 @@ impl Matcher {
     }
 
     /// `path` is the request's path, decoded.
-    pub(super) fn matches(&self, request: &RequestHeader, path: &str, section: Option<&str>) -> bool {
+    pub(super) fn matches(&self, request: &ReceivedRequest, path: &str, section: Option<&str>) -> bool {
         let has_header = |(name, test): &(String, Test)| {
-            request.headers.get_all(name).iter().any(|value| test.passes(value.as_bytes()))
+            request.header().headers.get_all(name).iter().any(|value| test.passes(value.as_bytes()))
         };
         let has_parameter = |(name, test): &(String, Test)| {
-            let mut sent = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+            let mut sent = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
             sent.find(|(key, _)| key == name).is_some_and(|(_, value)| test.passes(value.as_bytes()))
         };
         self.section.as_deref() == section
             && self.path.as_ref().is_none_or(|test| test.passes(path.as_bytes()))
-            && self.method.as_ref().is_none_or(|method| request.method == **method)
+            && self.method.as_ref().is_none_or(|method| request.method().as_str() == method)
             && self.headers.iter().all(has_header)
             && self.query.iter().all(has_parameter)
     }
@@ -63,6 +64,21 @@ impl Matcher {
             Test::Pattern(pattern) => Some(pattern.clone()),
             _ => None,
         })
+    }
+
+    /// Pieces of text, in lower case, all of which are in every path that it matches, if case is ignored.
+    pub(super) fn required_path_literals(&self) -> Vec<Box<[u8]>> {
+        match &self.path {
+            Some(Test::Pattern(pattern)) => {
+                pattern.get().map(|pattern| pattern.required_literals().to_vec()).unwrap_or_default()
+            }
+            Some(
+                Test::Equals(text) | Test::Segments(text) | Test::Starts(text) | Test::StartsAnyCase(text),
+            ) if !text.is_empty() => {
+                vec![text.as_bytes().to_ascii_lowercase().into()]
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Of two rules that match, the one with the greater value wins.

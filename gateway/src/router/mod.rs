@@ -3,6 +3,8 @@
 mod backend;
 mod builder;
 mod config_store;
+mod field_edits;
+mod host_rules;
 mod live_config;
 mod matcher;
 mod pool;
@@ -12,7 +14,8 @@ mod table;
 pub(crate) use self::backend::{ClusterLocalRoutes, RuleBackend, SubrequestSender};
 pub(crate) use self::builder::RuleBuilder;
 pub(crate) use self::config_store::ConfigStore;
-pub(crate) use self::live_config::LiveConfig;
+pub(crate) use self::field_edits::FieldEdits;
+pub(crate) use self::live_config::{LiveConfig, Settings};
 pub(crate) use self::pool::PoolHandle;
 pub(crate) use self::rule::Rule;
 pub(crate) use self::table::Table;

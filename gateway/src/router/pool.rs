@@ -22,8 +22,8 @@ impl PoolHandle {
         Arc::new(Self { gate: Gate::new(activator, id), metrics: ArcSwapOption::empty() })
     }
 
-    pub(crate) fn admission(&self) -> Arc<dyn Admission> {
-        self.gate.clone()
+    pub(crate) fn admission(&self) -> &dyn Admission {
+        &*self.gate
     }
 
     /// `None` means that the pool has been removed.

@@ -6,6 +6,7 @@ use tidegate_plugin::Plugin;
 use tidegate_proto::{self as proto, PoolId};
 use tidegate_traffic_split::Split;
 
+use super::field_edits::FieldEdits;
 use super::matcher::Matcher;
 use super::pool::PoolHandle;
 use crate::upstream::UpstreamConfig;
@@ -20,6 +21,11 @@ pub(crate) struct Rule {
     pub(super) branches: Vec<Arc<Rule>>,
     pub(super) branch_split: Option<Split>,
     pub(crate) plugins: Vec<Box<dyn Plugin>>,
+    /// Whether one of its plugins reads the request's headers.
+    pub(crate) reads_headers: bool,
+    /// What its plugins do to heads. `None` if their hooks must be called for that.
+    pub(crate) request_edits: Option<Box<[FieldEdits]>>,
+    pub(crate) response_edits: Option<Box<[FieldEdits]>>,
     /// The back ends that its plugins' configs name, such as a mirror's.
     pub(super) plugin_backends: Vec<Arc<Rule>>,
     /// One for each entry of its split.

@@ -1,20 +1,23 @@
 //! The route table that requests are matched against. A published table never changes: an update makes a new one.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use pingora_http::RequestHeader;
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use tidegate_plugin::path;
 use tidegate_proto::{Listener, OwnPort};
 
+use super::host_rules::HostRules;
 use super::rule::Rule;
 use crate::host::{key, keys_for};
+use crate::http::codec::ReceivedRequest;
 
 /// Hosts are spread over shards, so that an update copies only the shards that it touches.
 const SHARDS: usize = 128;
 
-type Shard = HashMap<Arc<str>, Arc<[Arc<Rule>]>>;
+type Shard = HashMap<Arc<str>, Arc<HostRules>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Table {
@@ -24,8 +27,13 @@ pub(crate) struct Table {
 
 impl Table {
     /// The most specific rule for a request to `host`, which is in the form that [`host_name`](crate::host::host_name) gives.
-    pub(crate) fn find(&self, listener: Listener, host: &str, request: &RequestHeader) -> Option<&Arc<Rule>> {
-        self.find_for_path(listener, host, request, &path::plain(request.uri.path()))
+    pub(crate) fn find(
+        &self,
+        listener: Listener,
+        host: &str,
+        request: &ReceivedRequest,
+    ) -> Option<&Arc<Rule>> {
+        self.find_for_path(listener, host, request, &path::plain(request.uri().path()))
     }
 
     /// The same as if the request had this decoded path.
@@ -33,24 +41,25 @@ impl Table {
         &self,
         listener: Listener,
         host: &str,
-        request: &RequestHeader,
+        request: &ReceivedRequest,
         path: &str,
     ) -> Option<&Arc<Rule>> {
         let section = self.section(listener, host);
-        self.rules(listener, host).find(|rule| rule.matcher.matches(request, path, section))
+        self.rules(listener, host)
+            .find_map(|rules| rules.find(path, |rule| rule.matcher.matches(request, path, section)))
     }
 
     pub(crate) fn has_access_rules(&self, listener: Listener, host: &str) -> bool {
-        self.rules(listener, host).any(|rule| rule.has_access_rules)
+        self.rules(listener, host).any(|rules| rules.has_access_rules)
     }
 
     /// The rules that a request to `host` is tried against, in order.
-    fn rules(&self, listener: Listener, host: &str) -> impl Iterator<Item = &Arc<Rule>> {
+    fn rules(&self, listener: Listener, host: &str) -> impl Iterator<Item = &Arc<HostRules>> {
         let shards = self.listeners.get(&listener);
         // Gateway API falls through to less specific host names. Elsewhere a host has one owner, who alone is asked.
         let max_hosts = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
         let hosts = keys_for(listener, host).filter_map(move |key| shards?[shard_index(key)].get(key));
-        hosts.take(max_hosts).flat_map(|rules| rules.iter())
+        hosts.take(max_hosts)
     }
 
     /// A Gateway may share the public ports. Its listener is then asked first, unless a Route or an Ingress names the
@@ -80,14 +89,13 @@ impl Table {
             .map(String::as_str)
     }
 
-    /// Replaces a host's rules. Among equally specific ones, the earlier wins.
-    pub(super) fn set(&mut self, listener: Listener, host: Arc<str>, mut rules: Vec<Arc<Rule>>) {
+    /// Replaces or removes a host's rules.
+    pub(super) fn set(&mut self, listener: Listener, host: Arc<str>, rules: Option<Arc<HostRules>>) {
         let empty = || Arc::new(std::array::from_fn(|_| Arc::default()));
         let shards = Arc::make_mut(self.listeners.entry(listener).or_insert_with(empty));
         let shard = Arc::make_mut(&mut shards[shard_index(&host)]);
-        if !rules.is_empty() {
-            rules.sort_by_key(|rule| Reverse(rule.matcher.specificity()));
-            shard.insert(host, rules.into());
+        if let Some(rules) = rules {
+            shard.insert(host, rules);
             return;
         }
         shard.remove(&host);
@@ -98,5 +106,5 @@ impl Table {
 }
 
 fn shard_index(host: &str) -> usize {
-    host.bytes().fold(0_usize, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % SHARDS
+    FixedState::default().hash_one(host) as usize % SHARDS
 }

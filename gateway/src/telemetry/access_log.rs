@@ -1,7 +1,5 @@
 //! The access log: one line for each request, when it ends.
 
-use http::header::USER_AGENT;
-use tidegate_plugin::authority;
 use tidegate_proto::PoolLabels;
 
 use super::record::RequestRecord;
@@ -12,12 +10,12 @@ pub(crate) fn log_request(record: &RequestRecord, labels: &PoolLabels) {
         target: "access",
         id = record.id,
         client = origin.client.map(tracing::field::display),
-        method = request.method.as_str(),
+        method = request.method().as_str(),
         scheme = origin.scheme(),
-        host = authority(request),
+        host = request.authority(),
         path = record.path,
-        protocol = ?request.version,
-        user_agent = request.headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
+        protocol = ?request.version(),
+        user_agent = request.text_of("user-agent"),
         status = outcome.status.map(u16::from),
         reason = outcome.reason,
         bytes = outcome.bytes_sent,

@@ -1,15 +1,17 @@
 //! The gateway's metrics.
 //!
 //! Each pool owns its series, so they appear with its first request and go when the pool does. Counting a request
-//! needs no look-up by labels.
+//! needs no look-up by labels. Each thread counts for itself, and its counts are added to the series at a scrape.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use prometheus::core::Collector;
+use prometheus::local::{LocalHistogram, LocalIntCounter};
 use prometheus::proto::MetricFamily;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts};
+use thread_local::ThreadLocal;
 use tidegate_plugin::Outcome;
 use tidegate_proto::PoolLabels;
 
@@ -64,6 +66,15 @@ pub(crate) struct PoolMetrics {
     connect_failures: OnceLock<IntCounter>,
     request_duration: OnceLock<Histogram>,
     hold_duration: OnceLock<Histogram>,
+    unflushed: OnceLock<Box<ThreadLocal<Box<Mutex<ThreadCounts>>>>>,
+}
+
+/// One thread's part of the series that every request adds to. The alignment gives it cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct ThreadCounts {
+    requests: [Option<LocalIntCounter>; STATUS_CLASSES.len()],
+    request_duration: Option<LocalHistogram>,
 }
 
 impl Metrics {
@@ -119,6 +130,7 @@ impl PoolMetrics {
             connect_failures: OnceLock::new(),
             request_duration: OnceLock::new(),
             hold_duration: OnceLock::new(),
+            unflushed: OnceLock::new(),
         }
     }
 
@@ -126,7 +138,10 @@ impl PoolMetrics {
         let Outcome { status, reason, duration, .. } = *record.outcome;
         let class = status.map_or(0, |status| usize::from(status.as_u16() / 100).min(5));
         let new_counter = || counter(self.opts(REQUESTS).const_label("status", STATUS_CLASSES[class]));
-        self.requests[class].get_or_init(new_counter).inc();
+        let mut own = self.unflushed.get_or_init(Box::default).get_or_default().lock();
+        own.requests[class]
+            .get_or_insert_with(|| self.requests[class].get_or_init(new_counter).local())
+            .inc();
         if let Some(reason) = reason {
             let new_counter = || counter(self.opts(REFUSALS).const_label("reason", reason));
             self.refusals.lock().entry(reason).or_insert_with(new_counter).inc();
@@ -135,7 +150,8 @@ impl PoolMetrics {
             self.hold_duration.get_or_init(|| self.histogram(HOLD_DURATION)).observe(held_for.as_secs_f64());
         }
         if let Some(forwarded_after) = record.forwarded_after {
-            let histogram = self.request_duration.get_or_init(|| self.histogram(REQUEST_DURATION));
+            let shared = || self.request_duration.get_or_init(|| self.histogram(REQUEST_DURATION));
+            let histogram = own.request_duration.get_or_insert_with(|| shared().local());
             histogram.observe(duration.saturating_sub(forwarded_after).as_secs_f64());
         }
     }
@@ -165,11 +181,25 @@ impl PoolMetrics {
     }
 
     fn collect_counts(&self) -> Vec<MetricFamily> {
+        for counts in self.unflushed.get().into_iter().flat_map(|threads| threads.iter()) {
+            counts.lock().flush();
+        }
         let refusals = self.refusals.lock();
         let counters = self.requests.iter().chain([&self.connect_failures]).filter_map(OnceLock::get);
         let histograms = [&self.request_duration, &self.hold_duration].into_iter().filter_map(OnceLock::get);
         let counts = counters.chain(refusals.values()).flat_map(Collector::collect);
         counts.chain(histograms.flat_map(Collector::collect)).collect()
+    }
+}
+
+impl ThreadCounts {
+    fn flush(&self) {
+        for counter in self.requests.iter().flatten() {
+            counter.flush();
+        }
+        if let Some(histogram) = &self.request_duration {
+            histogram.flush();
+        }
     }
 }
 

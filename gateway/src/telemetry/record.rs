@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use pingora_http::RequestHeader;
 use tidegate_plugin::{Origin, Outcome};
 
+use crate::http::codec::ReceivedRequest;
+
 pub(crate) struct RequestRecord<'a> {
-    pub(crate) request: &'a RequestHeader,
+    pub(crate) request: &'a ReceivedRequest,
     /// As the client sent it. It lacks the query, which often holds secrets.
     pub(crate) path: &'a str,
     pub(crate) id: &'a str,

@@ -19,7 +19,6 @@ use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracer, SdkTracerProvider, Span,
 };
 use pingora_http::RequestHeader;
-use tidegate_plugin::authority;
 use tidegate_proto::{PoolLabels, Tracing};
 
 use super::record::RequestRecord;
@@ -98,8 +97,8 @@ impl Trace {
     pub(crate) fn end(&mut self, record: &RequestRecord, labels: &PoolLabels) {
         let RequestRecord { request, outcome, .. } = record;
         for (key, text) in [
-            ("http.request.method", Some(request.method.as_str())),
-            ("server.address", authority(request)),
+            ("http.request.method", Some(request.method().as_str())),
+            ("server.address", request.authority()),
             ("url.path", Some(record.path)),
             ("k8s.namespace.name", Some(labels.namespace.as_str())),
             ("kn.service.name", Some(labels.service.as_str())),

@@ -31,7 +31,7 @@ struct UpstreamTls {
 }
 
 /// Requests may reuse one another's connections only if all of this is the same.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
     /// Addresses are reused, and a new instance must not inherit the connections of a dead one.
     endpoint: EndpointId,
@@ -43,7 +43,7 @@ pub(super) struct PoolKey {
 }
 
 /// The client that has signed a connection in, as NTLM does. Most connections have none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(pub(crate) u64);
 
 #[derive(Debug, thiserror::Error)]

@@ -1,13 +1,16 @@
 //! One worker's pool of connections to instances.
 //!
+//! A worker that has no idle HTTP/1 connection takes another worker's. At a moderate rate, each worker's own requests
+//! would be too far apart to reuse one.
+//!
 //! An HTTP/2 connection is lent to one client connection at a time, whose requests then share it. If strangers shared
 //! it, one client's cancellations could make the app close the connection under the others' requests.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
 use tidegate_plugin::AdmissionPermit;
 use tidegate_proto::Protocol;
 use tokio::time::Instant;
@@ -24,7 +27,11 @@ const SAFE_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(crate) struct ConnectionPool(Arc<Mutex<IdleConnections>>);
+pub(crate) struct ConnectionPool {
+    own: Arc<Mutex<IdleConnections>>,
+    /// The idle connections of every worker.
+    siblings: Arc<RwLock<Vec<Arc<Mutex<IdleConnections>>>>>,
+}
 
 /// The HTTP/2 connections that are lent to one client connection.
 #[derive(Default)]
@@ -43,7 +50,7 @@ pub(crate) struct Destination<'a> {
 #[derive(Default)]
 struct IdleConnections {
     /// The newest is used first, so that a surplus times out.
-    by_key: BTreeMap<PoolKey, Vec<Idle>>,
+    by_key: HashMap<PoolKey, Vec<Idle>>,
     has_sweeper: bool,
 }
 
@@ -60,6 +67,13 @@ enum Connection {
 }
 
 impl ConnectionPool {
+    /// An empty pool for another worker.
+    pub(crate) fn sibling(&self) -> Self {
+        let pool = Self { own: Arc::default(), siblings: self.siblings.clone() };
+        self.siblings.write().push(pool.own.clone());
+        pool
+    }
+
     /// Finds a connection for a request, or opens one.
     pub(crate) async fn acquire(
         &self,
@@ -72,10 +86,13 @@ impl ConnectionPool {
         if protocol == Protocol::H2c
             && let Some(stream) = borrowed.another_stream(&key)
         {
-            return Ok(Upstream::new(key, Transport::Http2(Box::new(stream)), true));
+            return Ok(Upstream::new(key, Transport::Http2(Box::new(stream)), true, now));
         }
-        let idle =
-            self.0.lock().take(&key, if is_replayable { IDLE_TIMEOUT } else { SAFE_IDLE_TIMEOUT }, now);
+        let max_idle = if is_replayable { IDLE_TIMEOUT } else { SAFE_IDLE_TIMEOUT };
+        let mut idle = self.own.lock().take(&key, max_idle, now);
+        if idle.is_none() && protocol == Protocol::Http1 {
+            idle = self.take_from_sibling(&key, max_idle, now);
+        }
         let is_reused = idle.is_some();
         let connection = match idle {
             Some(connection) => connection,
@@ -88,7 +105,7 @@ impl ConnectionPool {
                 Transport::Http2(Box::new(borrowed.first_stream(&key, connection)))
             }
         };
-        Ok(Upstream::new(key, transport, is_reused))
+        Ok(Upstream::new(key, transport, is_reused, if is_reused { now } else { Instant::now() }))
     }
 
     /// Keeps the request's connection for another, if both messages have ended cleanly and nothing else is on it.
@@ -111,12 +128,19 @@ impl ConnectionPool {
                 Connection::Http2(connection)
             }
         };
-        let mut idle = self.0.lock();
+        let mut idle = self.own.lock();
         idle.by_key.entry(key).or_default().push(Idle { connection, since });
         if !idle.has_sweeper {
             idle.has_sweeper = true;
-            tokio::spawn(sweep(self.0.clone()));
+            tokio::spawn(sweep(self.own.clone()));
         }
+    }
+
+    fn take_from_sibling(&self, key: &PoolKey, max_idle: Duration, now: Instant) -> Option<Connection> {
+        let idle = self.siblings.read().iter().find_map(|sibling| sibling.lock().take(key, max_idle, now))?;
+        let Connection::Http1(mut connection) = idle else { return None };
+        connection.socket_mut().move_to_this_thread().ok()?;
+        Some(Connection::Http1(connection))
     }
 }
 

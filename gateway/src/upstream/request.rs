@@ -3,19 +3,24 @@
 use std::io;
 use std::task::{Context, Poll, ready};
 
+use http::header::CONTENT_LENGTH;
+use http::response::Parts;
 use http::uri::Scheme;
 use http::{Method, StatusCode};
-use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::Instant;
 
 use super::connect::PoolKey;
 use super::http2::{Http2Stream, MAX_RESPONSE_HEAD_BYTES};
-use crate::http::codec::{BodyLength, content_length, may_have_body, parse_response};
+use crate::http::codec::{
+    BodyLength, ReceivedResponse, RequestHead, content_length, may_have_body, parse_response,
+};
 use crate::http::{HeadError, Http1Connection, Peer, h2_cause, prepare_http2_request};
 
 pub(crate) struct Upstream {
     pub(super) key: PoolKey,
     pub(super) transport: Transport,
+    /// When the request got its connection.
+    pub(crate) acquired_at: Instant,
     /// When the final head came, if the app allows another request on the connection.
     pub(super) answered_at: Option<Instant>,
     is_reused: bool,
@@ -45,8 +50,8 @@ pub(crate) enum Progress {
 }
 
 impl Upstream {
-    pub(super) fn new(key: PoolKey, transport: Transport, is_reused: bool) -> Self {
-        Self { key, transport, answered_at: None, is_reused, method: Method::GET }
+    pub(super) fn new(key: PoolKey, transport: Transport, is_reused: bool, acquired_at: Instant) -> Self {
+        Self { key, transport, acquired_at, answered_at: None, is_reused, method: Method::GET }
     }
 
     /// The request's body is written to this, and the response's is read from it.
@@ -62,11 +67,11 @@ impl Upstream {
         self.answered_at.is_some()
     }
 
-    pub(crate) fn send_head(&mut self, head: RequestHeader, body: BodyLength) -> Result<(), UpstreamError> {
-        self.method = head.method.clone();
+    pub(crate) fn send_head(&mut self, head: RequestHead, body: BodyLength) -> Result<(), UpstreamError> {
+        self.method = head.request_line.method.clone();
         match &mut self.transport {
             Transport::Http1(connection) => {
-                connection.send_request_head(head, body);
+                connection.send_request_head(&head, body);
                 Ok(())
             }
             Transport::Http2(stream) => {
@@ -82,7 +87,7 @@ impl Upstream {
     pub(crate) fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(ResponseHeader, BodyLength), UpstreamError>> {
+    ) -> Poll<Result<(ReceivedResponse, BodyLength), UpstreamError>> {
         let closed = if self.is_reused { Progress::StaleConnection } else { Progress::MaybeProcessed };
         let (head, body, keep_alive) = match &mut self.transport {
             Transport::Http1(connection) => {
@@ -106,10 +111,14 @@ impl Upstream {
                 } else {
                     length.map_or(BodyLength::Unknown, BodyLength::Fixed)
                 };
-                (response.into_parts().0.into(), body, true)
+                let Parts { status, mut headers, .. } = response.into_parts().0;
+                if status == StatusCode::NO_CONTENT {
+                    headers.remove(CONTENT_LENGTH);
+                }
+                (ReceivedResponse::Http2 { status, headers }, body, true)
             }
         };
-        if keep_alive && head.status >= StatusCode::OK {
+        if keep_alive && head.status() >= StatusCode::OK {
             self.answered_at = Some(Instant::now());
         }
         Poll::Ready(Ok((head, body)))

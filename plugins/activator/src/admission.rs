@@ -1,7 +1,6 @@
 //! The activator as an [`Admission`], which is all that a proxy needs to know of it.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::StatusCode;
@@ -13,10 +12,16 @@ use crate::gate::{Gate, Permit};
 use crate::queue::AdmitOptions;
 
 impl Admission for Gate {
-    fn admit(self: Arc<Self>, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held> {
+    fn admit(&self, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held> {
         let transfer = request.position.and_then(|position| position.downcast::<Transfer>().ok());
         let options = AdmitOptions { passive: request.passive, affinity: request.affinity };
-        match Gate::admit(&self, transfer.map(|transfer| *transfer), options, request.describe) {
+        if transfer.is_none()
+            && options == AdmitOptions::default()
+            && let Some(permit) = self.admit_to_shard(request.describe)
+        {
+            return Ok(Box::new(permit));
+        }
+        match Gate::admit(&self.to_arc(), transfer.map(|transfer| *transfer), options, request.describe) {
             Ok(permit) => Ok(Box::new(permit)),
             Err(waiting) => Err(held(waiting)),
         }
@@ -73,6 +78,8 @@ fn held(waiting: impl Future<Output = Result<Permit, Denial>> + Send + 'static) 
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use tidegate_plugin::{QueuePosition, Refusal};
     use tidegate_proto::{Caller, Pool, PoolId, PoolState};
 
@@ -89,7 +96,7 @@ mod tests {
     fn admit(gate: &Arc<Gate>, position: Option<QueuePosition>) -> Result<Box<dyn AdmissionPermit>, Held> {
         let mut request = AdmissionRequest::new(&Caller::default);
         request.position = position;
-        Admission::admit(gate.clone(), request)
+        Admission::admit(&**gate, request)
     }
 
     #[tokio::test]

@@ -37,8 +37,12 @@ impl CallerSampler {
         self.recent = Some(caller);
     }
 
+    pub(crate) fn awaits_first_answer(&self) -> bool {
+        self.waking.is_some() && self.first_answer.is_none()
+    }
+
     pub(crate) fn answered(&mut self, clock: impl FnOnce() -> Duration) {
-        if self.waking.is_some() && self.first_answer.is_none() {
+        if self.awaits_first_answer() {
             self.first_answer = Some(clock());
         }
     }

@@ -1,32 +1,41 @@
 //! One pool's queue behind a lock, so that requests can await it, and the permits that it gives out.
 
+mod shard;
+mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use http::StatusCode;
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 use tidegate_plugin::Refusal;
-use tidegate_proto::{Caller, EndpointId, Pool, PoolId, PoolReport};
+use tidegate_proto::{Caller, Pool, PoolId, PoolReport};
 use tokio::sync::{Notify, oneshot};
 
+use self::shard::{Shard, ShardPermit};
+use self::state::{State, Wakeup, denial};
 use crate::activator::{Activator, ActiveGate};
-use crate::caller_sampler::CallerSampler;
 use crate::denial::{Denial, Transfer};
 use crate::drain_signal::DrainSignal;
-use crate::queue::{AdmitOptions, Arrival, Moment, Queue, Slot, Ticket};
+use crate::queue::{AdmitOptions, Arrival, Moment, Slot, Ticket};
 
 const HAS_SLOT: &str = "a permit has its slot until it is consumed";
+
+type ShardsByThread = ThreadLocal<RefCell<Option<Arc<Shard>>>>;
 
 /// Admits requests to one pool.
 #[derive(Debug)]
 pub struct Gate {
     id: PoolId,
+    this: Weak<Gate>,
     activator: Arc<Activator>,
     state: Mutex<State>,
+    /// Each thread's latest shard, which may have been closed since. A pool that sleeps has no use for the table.
+    shards: OnceLock<Box<ShardsByThread>>,
     timer_moved: Notify,
 }
 
@@ -36,27 +45,6 @@ pub struct Permit {
     gate: Arc<Gate>,
     slot: Option<Slot>,
     pub(crate) drain_signal: DrainSignal,
-}
-
-#[derive(Debug, Default)]
-struct State {
-    queue: Queue,
-    waiters: BTreeMap<Ticket, oneshot::Sender<Wakeup>>,
-    running: BTreeMap<Ticket, (EndpointId, DrainSignal)>,
-    /// How many of this gate's held requests the activator's total includes.
-    counted: u32,
-    /// Whether the activator has this gate among those that it asks for reports.
-    is_active: bool,
-    sampler: CallerSampler,
-    /// When the timer task wakes, while there is one.
-    timer: Option<Duration>,
-}
-
-#[derive(Debug)]
-enum Wakeup {
-    Run(Slot, DrainSignal),
-    /// If the request is to be routed again, the receiver closes once the request ahead of it has been.
-    Denied(Denial, Option<oneshot::Receiver<()>>),
 }
 
 /// A held request. Dropping it takes the request out of the queue.
@@ -69,8 +57,10 @@ struct Waiter {
 impl Gate {
     /// A gate that refuses requests until it is configured.
     pub fn new(activator: &Arc<Activator>, id: PoolId) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
             id,
+            this: this.clone(),
+            shards: OnceLock::new(),
             activator: activator.clone(),
             state: Mutex::default(),
             timer_moved: Notify::new(),
@@ -79,7 +69,8 @@ impl Gate {
 
     /// Takes the pool's present state; `None` removes it.
     pub fn configure(self: &Arc<Self>, pool: Option<&Pool>) {
-        self.change(|state, _| {
+        self.change(|state, now| {
+            state.close_shards(now);
             state.queue.configure(pool);
             for expired in pool.iter().flat_map(|pool| &pool.endpoints).filter(|endpoint| endpoint.expired) {
                 for (endpoint, drain_signal) in state.running.values() {
@@ -93,7 +84,10 @@ impl Gate {
 
     /// As [`Queue::set_routed`].
     pub fn set_routed(self: &Arc<Self>, routed: bool) {
-        self.change(|state, _| state.queue.set_routed(routed));
+        self.change(|state, now| {
+            state.close_shards(now);
+            state.queue.set_routed(routed);
+        });
     }
 
     /// Returns a permit if a slot is free, and otherwise a future that waits in the queue. Dropping the future takes
@@ -131,13 +125,33 @@ impl Gate {
 
     /// How many requests are held, and how many are running.
     pub fn occupancy(&self) -> (u32, u32) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.close_shards(self.activator.now());
         (state.queue.held(), state.queue.running())
     }
 
     /// As [`Queue::is_awake`].
     pub fn is_awake(&self) -> bool {
         self.state.lock().queue.is_awake()
+    }
+
+    pub(crate) fn to_arc(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a gate exists only inside its Arc")
+    }
+
+    /// Admits a request that has no options through this thread's shard, if the pool allows shards.
+    pub(crate) fn admit_to_shard(&self, describe: &dyn Fn() -> Caller) -> Option<ShardPermit> {
+        let shard = &mut *self.shards.get_or_init(Box::default).get_or_default().borrow_mut();
+        shard.as_ref().and_then(Shard::admit).or_else(|| {
+            let gate = self.to_arc();
+            gate.change(|state, _| {
+                *shard = state.open_shard(&gate);
+                let permit = shard.as_ref()?.admit()?;
+                // Each report closes the shards, so this is the first request since the last sample was taken.
+                state.sampler.arrived(permit.ticket(), false, describe);
+                Some(permit)
+            })
+        })
     }
 
     fn connected(self: &Arc<Self>, slot: &mut Slot) {
@@ -152,6 +166,7 @@ impl Gate {
 
     async fn eject_and_requeue(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
         let waiter = self.change(|state, now| {
+            state.close_shards(now);
             state.running.remove(&slot.ticket);
             let ticket = state.queue.unreachable(now, slot);
             self.add_waiter(state, ticket)
@@ -172,7 +187,7 @@ impl Gate {
         state.wake_waiters(now);
         let held = state.queue.held();
         self.activator.recount(std::mem::replace(&mut state.counted, held), held);
-        if !state.is_active && !state.queue.is_idle() {
+        if !state.is_active && !state.is_idle() {
             state.is_active = true;
             self.activator.mark_active(Arc::<Self>::downgrade(self));
         }
@@ -233,8 +248,11 @@ impl ActiveGate for Gate {
     }
 
     fn report(&self, load_since: Option<Duration>) -> Option<(PoolId, PoolReport)> {
-        let State { queue, sampler, running, waiters, .. } = &mut *self.state.lock();
-        let report = queue.report(self.activator.now(), load_since)?;
+        let mut state = self.state.lock();
+        let now = self.activator.now();
+        state.close_shards(now);
+        let State { queue, sampler, running, waiters, .. } = &mut *state;
+        let report = queue.report(now, load_since)?;
         Some((
             self.id.clone(),
             PoolReport { callers: sampler.report(load_since.is_some(), running, waiters), ..report },
@@ -243,7 +261,7 @@ impl ActiveGate for Gate {
 
     fn refresh_is_active(&self) -> bool {
         let mut state = self.state.lock();
-        state.is_active = !state.queue.is_idle();
+        state.is_active = !state.is_idle();
         state.is_active
     }
 }
@@ -292,42 +310,6 @@ impl Drop for Permit {
     }
 }
 
-impl State {
-    fn wake_waiters(&mut self, now: Moment) {
-        let mut last_turn = None;
-        while let Some((ticket, outcome)) = self.queue.poll(now) {
-            let wakeup = match outcome.map_err(|refusal| denial(refusal, ticket.arrived)) {
-                Ok(slot) => {
-                    let drain_signal = self.start(&slot);
-                    Wakeup::Run(slot, drain_signal)
-                }
-                Err(Denial::Moved(transfer)) => {
-                    let (turn, turn_ended) = oneshot::channel();
-                    let transfer = Transfer { _turn: Some(turn), ..transfer };
-                    Wakeup::Denied(Denial::Moved(transfer), last_turn.replace(turn_ended))
-                }
-                Err(refused) => Wakeup::Denied(refused, None),
-            };
-            // A waiter removes its sender under the gate's lock before it drops the receiver. So the send cannot
-            // fail, and no slot is lost with it.
-            if let Some(waiter) = self.waiters.remove(&ticket) {
-                waiter.send(wakeup).ok();
-            }
-        }
-    }
-
-    fn start(&mut self, slot: &Slot) -> DrainSignal {
-        let drain_signal = DrainSignal::default();
-        self.running.insert(slot.ticket, (slot.endpoint.clone(), drain_signal.clone()));
-        drain_signal
-    }
-
-    fn finish(&mut self, now: Moment, slot: Slot) {
-        self.running.remove(&slot.ticket);
-        self.queue.finish(now, slot);
-    }
-}
-
 impl Waiter {
     async fn wait(mut self) -> Result<Permit, Denial> {
         let wakeup = (&mut self.wakeup).await.map_err(|_| Denial::Refused(Refusal::NO_BACKEND))?;
@@ -347,13 +329,5 @@ impl Drop for Waiter {
                 _ => state.queue.leave(now, self.ticket),
             }
         });
-    }
-}
-
-fn denial(refusal: Refusal, arrived: Duration) -> Denial {
-    if refusal == Refusal::NO_BACKEND {
-        Denial::Moved(Transfer { arrived, _turn: None })
-    } else {
-        Denial::Refused(refusal)
     }
 }

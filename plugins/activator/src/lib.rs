@@ -2,7 +2,7 @@
 //!
 //! [`Queue`] makes every decision for one pool. It does no I/O and is handed the time, so a
 //! simulator can run it. A [`Gate`] puts a queue behind a lock of its own and lets requests await
-//! it; the [`Activator`] holds what all gates share.
+//! it, or bypass it while the pool has no limit; the [`Activator`] holds what all gates share.
 
 mod activator;
 mod admission;

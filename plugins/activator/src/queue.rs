@@ -9,60 +9,23 @@ mod properties;
 mod ring;
 #[cfg(test)]
 mod tests;
+mod ticket;
+mod unlimited;
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use tidegate_plugin::Refusal;
-use tidegate_proto::{EndpointId, Hold, Load, Pool, PoolReport, PoolState, Protocol, Timeouts};
+use tidegate_proto::{Hold, Load, Pool, PoolReport, PoolState, Protocol, Timeouts};
 
 use self::instances::Instances;
-use self::meter::Meter;
+pub(crate) use self::meter::Meter;
 pub use self::moment::Moment;
 use self::pacer::Pacer;
+pub use self::ticket::{AdmitOptions, Slot, Ticket};
 
 /// The `Retry-After` of a passive request to a pool whose last start failed.
 const BROKEN_RETRY: Duration = Duration::from_secs(30);
-
-/// A request's place in the queue. A request that is held again keeps it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket {
-    pub(crate) arrived: Duration,
-    number: u64,
-    pub(crate) options: AdmitOptions,
-}
-
-/// What a request asks of a pool, beyond a slot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AdmitOptions {
-    /// It neither wakes the pool nor counts as its load.
-    pub passive: bool,
-    /// Requests with the same value go to the same instance while that has room.
-    pub affinity: Option<u32>,
-}
-
-/// A request's right to run on an instance. It must be handed back to the queue exactly once.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Slot {
-    /// The instance.
-    pub endpoint: EndpointId,
-    /// Where it listens.
-    pub address: SocketAddr,
-    /// What it speaks.
-    pub protocol: Protocol,
-    /// The limits on the request.
-    pub timeouts: Timeouts,
-    pub(crate) ticket: Ticket,
-    half_open: bool,
-}
-
-impl Slot {
-    /// Whether the instance was ejected, and this request tests whether it has recovered.
-    pub fn is_half_open(&self) -> bool {
-        self.half_open
-    }
-}
 
 /// What becomes of a new request.
 #[derive(Debug, PartialEq, Eq)]
@@ -159,7 +122,7 @@ impl Queue {
             self.meter.count_arrival();
         }
         self.tickets += 1;
-        let ticket = Ticket { number: self.tickets, arrived, options };
+        let ticket = Ticket::new(self.tickets, arrived, options);
         if self.waiters.is_empty()
             && let Some(slot) = self.occupy(now, ticket, u32::MAX)
         {
@@ -323,12 +286,8 @@ impl Queue {
         let &PoolConfig { protocol, timeouts, .. } = self.config.as_ref()?;
         let (endpoint, half_open) = self.instances.occupy(now, share, ticket.options.affinity)?;
         Some(Slot {
-            endpoint: endpoint.id.clone(),
-            address: endpoint.address,
-            protocol,
-            timeouts,
-            ticket,
             half_open,
+            ..Slot::new(endpoint.id.clone(), endpoint.address, protocol, timeouts, ticket)
         })
     }
 

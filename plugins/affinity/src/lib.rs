@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::check_variables;
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader, cookie, variables,
+    BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader, cookie,
+    variables,
 };
 use tidegate_proto::{Affinity, StickyCookie};
 
@@ -89,6 +90,10 @@ impl Plugin for SessionAffinity {
         };
         context.affinity = Some(key);
         Ok(())
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::StatusCode;
@@ -20,7 +19,7 @@ pub type QueuePosition = Box<dyn Any + Send + Sync>;
 /// Admits requests to the instances of one pool.
 pub trait Admission: Send + Sync {
     /// Returns a permit if a slot is free. Otherwise the request is held or, if the future is ready at once, refused.
-    fn admit(self: Arc<Self>, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held>;
+    fn admit(&self, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held>;
 
     /// Whether some instance takes new requests, however busy it is.
     fn is_awake(&self) -> bool;

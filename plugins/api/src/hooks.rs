@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use crate::body::BodyFilter;
 use crate::decision::{Decision, Outcome};
+use crate::head_use::HeadUse;
 use crate::refusal::Refusal;
 use crate::state::{Context, Headers, RequestState};
 use crate::{RequestHeader, ResponseHeader};
@@ -62,4 +63,12 @@ pub trait Plugin: Send + Sync {
 
     /// Runs once when the request has ended in any way, even if an earlier plugin refused it.
     fn on_end(&self, _request: &RequestHeader, _outcome: &Outcome, _state: &mut RequestState) {}
+
+    /// Says, once when the rule is built, how little the other hooks do with heads.
+    ///
+    /// The gateway forwards headers as the bytes that it has read, and builds Pingora's types only for a rule in which
+    /// some plugin needs them. A plugin that declares its edits must still make them in its hooks, for such rules.
+    fn head_use(&self) -> HeadUse {
+        HeadUse::default()
+    }
 }

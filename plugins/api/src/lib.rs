@@ -12,6 +12,7 @@ pub mod chain;
 pub mod config;
 mod decision;
 mod head;
+mod head_use;
 mod hooks;
 mod http_client;
 mod origin;
@@ -32,6 +33,7 @@ pub use bytes::Bytes;
 pub use config::ConfigError;
 pub use decision::{BoxFuture, Decision, Outcome, Reply};
 pub use head::{is_grpc, signs_in_connection};
+pub use head_use::HeadUse;
 pub use hooks::{Check, Plugin};
 pub use http::{HeaderName, HeaderValue, StatusCode};
 pub use http_client::{HttpClient, HttpError, HttpRequest};
@@ -43,7 +45,7 @@ pub use registry::{BuildError, Registration, Registry, UnknownType, ValidConfig}
 pub use reserved::ReservedHeaders;
 pub use services::{BackgroundTask, Services};
 pub use state::{Context, Headers, RequestState};
-pub use tidegate_proto::{Phase, PluginSpec, RouteId, SharedText};
+pub use tidegate_proto::{HeaderEdits, Phase, PluginSpec, RouteId, SharedText};
 pub use weak_cache::WeakCache;
 
 /// Runs the guide's example as a test.

@@ -26,7 +26,7 @@ pub struct Ambiguous;
 
 /// The path without its `.` and `..` segments, if it has any. Nothing else in it changes.
 pub fn resolve(raw: &str) -> Result<Option<String>, Ambiguous> {
-    if !raw.contains(['%', '\\']) && !raw.contains("/.") {
+    if !has_escape_or_slash_before(raw, b'.') {
         return Ok(None);
     }
     let (mut kept, mut changed) = (Vec::new(), false);
@@ -53,7 +53,7 @@ pub fn resolve(raw: &str) -> Result<Option<String>, Ambiguous> {
 
 /// The path with its escapes decoded and its runs of slashes merged.
 pub fn plain(raw: &str) -> Cow<'_, str> {
-    if !raw.contains(['%', '\\']) && !raw.contains("//") {
+    if !has_escape_or_slash_before(raw, b'/') {
         return raw.into();
     }
     let mut merged = String::with_capacity(raw.len());
@@ -69,6 +69,14 @@ pub fn plain(raw: &str) -> Cow<'_, str> {
 /// Escapes what [`plain`] has decoded.
 pub fn escape(plain: &str) -> Cow<'_, str> {
     utf8_percent_encode(plain, NOT_IN_PATHS).into()
+}
+
+/// Whether the path has a `%`, a backslash, or a slash followed by `next`. Every request asks, so it is one pass.
+fn has_escape_or_slash_before(raw: &str, next: u8) -> bool {
+    let mut previous = 0;
+    raw.bytes().any(|byte| {
+        matches!(byte, b'%' | b'\\') || (std::mem::replace(&mut previous, byte), byte) == (b'/', next)
+    })
 }
 
 fn is_dots(segment: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Headers that an app must get from the gateway alone.
 
 use http::HeaderName;
+use tidegate_proto::HeaderEdits;
 
 use crate::RequestHeader;
 
@@ -10,7 +11,7 @@ use crate::RequestHeader;
 /// same to other punctuation. Removing one spelling would leave the client another.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct ReservedHeaders(Vec<HeaderName>);
+pub struct ReservedHeaders(Box<[HeaderName]>);
 
 impl FromIterator<HeaderName> for ReservedHeaders {
     fn from_iter<I: IntoIterator<Item = HeaderName>>(names: I) -> Self {
@@ -19,9 +20,16 @@ impl FromIterator<HeaderName> for ReservedHeaders {
 }
 
 impl ReservedHeaders {
-    /// Whether an app could take `name` for one of these.
-    pub fn contains(&self, name: &HeaderName) -> bool {
-        self.0.iter().any(|reserved| is_same_to_cgi(reserved.as_str(), name.as_str()))
+    /// The headers that `edits` sets or removes.
+    pub fn for_edits(edits: &HeaderEdits) -> Self {
+        // Whoever removes `X_Forwarded_For` means that spelling, and wants to keep `X-Forwarded-For`.
+        let removed = edits.remove.iter().filter(|name| !name.contains('_'));
+        edits.set.iter().map(|(name, _)| name).chain(removed).filter_map(|name| name.parse().ok()).collect()
+    }
+
+    /// Whether an app could take `name`, in any case, for one of these.
+    pub fn contains(&self, name: impl AsRef<[u8]>) -> bool {
+        self.0.iter().any(|reserved| is_same_to_cgi(reserved.as_ref(), name.as_ref()))
     }
 
     /// Removes these headers from a request, in every spelling.
@@ -33,7 +41,8 @@ impl ReservedHeaders {
     }
 }
 
-fn is_same_to_cgi(one: &str, other: &str) -> bool {
-    let fold = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
-    one.len() == other.len() && one.bytes().map(fold).eq(other.bytes().map(fold))
+#[inline]
+fn is_same_to_cgi(one: &[u8], other: &[u8]) -> bool {
+    let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'_' };
+    one.len() == other.len() && one.iter().map(fold).eq(other.iter().map(fold))
 }

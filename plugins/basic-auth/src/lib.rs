@@ -14,7 +14,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::SecretKeyRef;
 use tidegate_plugin::{
-    BuildContext, Check, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader, WeakCache,
+    BuildContext, Check, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    WeakCache,
 };
 use tidegate_proto::{HashError, RouteId, SharedId, hash_cost};
 
@@ -117,6 +118,10 @@ impl Plugin for BasicAuth {
             let Some(offered) = offered else { return Err(challenge) };
             if file.verify(&share, offered).await { Ok(Vec::new()) } else { Err(challenge) }
         }))
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only()
     }
 }
 

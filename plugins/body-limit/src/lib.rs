@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::ByteSize;
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
 };
 
 /// Answers a request whose body is too large with 413. If `Content-Length` says so, no app is woken.
@@ -42,6 +42,10 @@ impl Plugin for BodyLimit {
         let length =
             request.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         if length.is_some_and(|length| length > self.0) { Err(Refusal::BODY_TOO_LARGE) } else { Ok(()) }
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only()
     }
 }
 

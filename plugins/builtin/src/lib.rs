@@ -1,11 +1,13 @@
 //! The built-in plugin types, and the translation of the protocol's filters into them.
 
+mod shared_specs;
 #[cfg(test)]
 mod tests;
 mod translate;
 
 use tidegate_plugin::Registry;
 
+pub use shared_specs::SharedSpecs;
 pub use translate::{compression, to_spec};
 
 /// A registry with every built-in type. Each call returns types with state of their own, so call it once.

@@ -9,8 +9,8 @@ use http::header::{
 };
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Decision, Headers, Phase, Plugin, PluginType, Refusal, RequestHeader,
-    RequestState, ResponseHeader,
+    BuildContext, ConfigError, Context, Decision, HeadUse, Headers, Phase, Plugin, PluginType, Refusal,
+    RequestHeader, RequestState, ResponseHeader,
 };
 
 pub use config::Config;
@@ -47,6 +47,10 @@ impl Plugin for Cors {
 
     fn on_response(&self, response: &mut ResponseHeader, _context: &Context) {
         remove_app_headers(response);
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only().with_response_edits(None)
     }
 }
 

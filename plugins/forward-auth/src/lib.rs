@@ -13,8 +13,8 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use tidegate_plugin::{
-    BuildContext, Check, ConfigError, Context, Headers, HttpClient, HttpError, HttpRequest, Origin, Phase,
-    Plugin, PluginType, Refusal, RequestHeader, ReservedHeaders, variables,
+    BuildContext, Check, ConfigError, Context, HeadUse, Headers, HttpClient, HttpError, HttpRequest, Origin,
+    Phase, Plugin, PluginType, Refusal, RequestHeader, ReservedHeaders, variables,
 };
 
 pub use config::Config;
@@ -118,6 +118,10 @@ impl Plugin for ForwardAuth {
     /// An identity header that the auth server left out must not come from the client either.
     fn on_forward(&self, request: &mut RequestHeader, _context: &Context) {
         self.kept_from_app.remove_from(request);
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only().with_request_edits(None)
     }
 }
 

@@ -21,13 +21,13 @@ pub struct ResponseHeaders(Edits);
 
 #[derive(Debug)]
 struct Edits {
-    remove: Vec<HeaderName>,
+    remove: Box<[HeaderName]>,
     set: Lines,
     add: Lines,
 }
 
 /// Headers whose names keep the case in which they were written.
-type Lines = Vec<(Bytes, HeaderValue)>;
+type Lines = Box<[(Bytes, HeaderValue)]>;
 
 /// Pingora's two kinds of head share their methods, but no trait.
 macro_rules! edit {
@@ -47,10 +47,7 @@ macro_rules! edit {
 
 impl From<&HeaderEdits> for RequestHeaders {
     fn from(edits: &HeaderEdits) -> Self {
-        // Whoever removes `X_Forwarded_For` means that spelling, and wants to keep `X-Forwarded-For`.
-        let removed = edits.remove.iter().filter(|name| !name.contains('_'));
-        let names = edits.set.iter().map(|(name, _)| name).chain(removed);
-        Self { reserved: names.filter_map(|name| name.parse().ok()).collect(), edits: Edits::new(edits) }
+        Self { reserved: ReservedHeaders::for_edits(edits), edits: Edits::new(edits) }
     }
 }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::check_header_name;
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, RequestHeader, ResponseHeader,
+    BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, RequestHeader, ResponseHeader,
 };
 use tidegate_proto::HeaderEdits;
 
@@ -60,6 +60,7 @@ pub struct HeadersType;
 struct Headers {
     request: Option<RequestHeaders>,
     response: Option<ResponseHeaders>,
+    head_use: HeadUse,
 }
 
 impl PluginType for HeadersType {
@@ -80,9 +81,14 @@ impl PluginType for HeadersType {
     }
 
     fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
+        let (request, response) =
+            (config.request.map(HeaderModifier::into_edits), config.response.map(HeaderModifier::into_edits));
         Ok(Box::new(Headers {
-            request: config.request.map(|modifier| RequestHeaders::from(&modifier.into_edits())),
-            response: config.response.map(|modifier| ResponseHeaders::from(&modifier.into_edits())),
+            request: request.as_ref().map(RequestHeaders::from),
+            response: response.as_ref().map(ResponseHeaders::from),
+            head_use: HeadUse::none()
+                .with_request_edits(Some(request.unwrap_or_default()))
+                .with_response_edits(Some(response.unwrap_or_default())),
         }))
     }
 }
@@ -98,6 +104,10 @@ impl Plugin for Headers {
         if let Some(edits) = &self.response {
             edits.on_response(response, context);
         }
+    }
+
+    fn head_use(&self) -> HeadUse {
+        self.head_use.clone()
     }
 }
 

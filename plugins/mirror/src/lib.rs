@@ -15,7 +15,7 @@ use http::header::{EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::{Method, Version};
 use tidegate_plugin::config::BackendRef;
 use tidegate_plugin::{
-    Backend, BodyFilter, BuildContext, ConfigError, Origin, Phase, Plugin, PluginType, Refusal,
+    Backend, BodyFilter, BuildContext, ConfigError, HeadUse, Origin, Phase, Plugin, PluginType, Refusal,
     RequestHeader, RequestState, Subrequest, authority,
 };
 use tidegate_traffic_split::Split;
@@ -117,6 +117,10 @@ impl Plugin for Mirror {
             origin: state.context.origin,
             is_owed: is_owed.clone(),
         }))))
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only().with_request_edits(None)
     }
 }
 

@@ -110,6 +110,6 @@ impl RouteChain {
         let mut request = AdmissionRequest::new(&Caller::default);
         request.passive = state.context.passive;
         request.affinity = state.context.affinity;
-        Admission::admit(pool.gate.clone(), request)
+        Admission::admit(&*pool.gate, request)
     }
 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::{GoDuration, IpRange};
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
 };
 
 pub use buckets::Buckets;
@@ -87,6 +87,10 @@ impl Plugin for RateLimit {
             return Ok(());
         }
         Err(Refusal { status: self.status, retry_after: Some(self.limit.interval), ..RATE_LIMITED })
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::none()
     }
 }
 

@@ -4,7 +4,7 @@ mod config;
 
 use http::StatusCode;
 use tidegate_plugin::{
-    BuildContext, ConfigError, Decision, Origin, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    BuildContext, ConfigError, Decision, HeadUse, Origin, Phase, Plugin, PluginType, Refusal, RequestHeader,
     RequestState, authority, variables, without_port,
 };
 use tidegate_url_rewrite::PathEditor;
@@ -68,6 +68,10 @@ impl Plugin for Redirect {
             Some(answer) => Decision::answer(request, answer),
             None => Decision::Continue,
         }
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::read_only()
     }
 }
 

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::check_hostname;
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
 };
 use tidegate_proto::PathEdit;
 
@@ -85,6 +85,10 @@ impl Plugin for Rewrite {
         if let Some(path) = &self.path {
             path.on_forward(request, context);
         }
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::none().with_request_edits(None)
     }
 }
 

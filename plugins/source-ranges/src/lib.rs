@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::IpRange;
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
 };
 use tidegate_proto::Sources;
 
@@ -58,6 +58,10 @@ impl Plugin for SourceRanges {
                 && !deny.iter().any(|range| range.contains(&client))
         });
         if is_admitted { Ok(()) } else { Err(Refusal::FORBIDDEN) }
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::none()
     }
 }
 

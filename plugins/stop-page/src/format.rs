@@ -27,6 +27,10 @@ impl Format {
         if is_grpc(request) {
             return Self::Grpc;
         }
+        // Every browser's navigation begins so, and nothing after it can rank higher.
+        if request.get(ACCEPT).is_some_and(|line| line.as_bytes().starts_with(b"text/html,")) {
+            return Self::Html;
+        }
         let lines = request.get_all(ACCEPT).into_iter().filter_map(|line| line.to_str().ok());
         let named = lines.flat_map(|line| line.split(',')).filter_map(Self::with_quality);
         let best = named

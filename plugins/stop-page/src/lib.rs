@@ -13,4 +13,4 @@ pub use answer::{Answer, grpc_trailers};
 pub use deprecated::*;
 pub use stop::StopPage;
 pub use tidegate_plugin::is_grpc;
-pub use wake_policy::WakePolicy;
+pub use wake_policy::{WakePolicy, is_navigation};

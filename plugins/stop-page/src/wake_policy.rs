@@ -1,11 +1,13 @@
 //! The plugin that marks monitors' requests, which must not wake an app, and browsers', which get a waiting page.
 
-use http::Method;
 use http::header::{UPGRADE, UPGRADE_INSECURE_REQUESTS, USER_AGENT};
-use tidegate_plugin::{Context, Plugin, Refusal, RequestHeader};
+use http::{HeaderName, Method};
+use tidegate_plugin::{Context, HeadUse, Plugin, Refusal, RequestHeader};
 use tidegate_proto::{NoWake, Rule, Sleep};
 
 use crate::format::Format;
+
+const SEC_FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
 /// Marks requests for the activator, and refuses none.
 #[derive(Debug)]
@@ -25,9 +27,14 @@ impl WakePolicy {
         Some(Self { no_wake, has_waiting_page: waiting.is_some() })
     }
 
+    /// The same without marking browsers' requests, for a proxy that asks [`is_navigation`] once a request is held.
+    pub fn without_waiting_page(self) -> Self {
+        Self { has_waiting_page: false, ..self }
+    }
+
     fn is_passive(&self, request: &RequestHeader) -> bool {
         let NoWake { paths, user_agents } = &self.no_wake;
-        let agent = request.headers.get(USER_AGENT).filter(|_| !user_agents.is_empty());
+        let agent = if user_agents.is_empty() { None } else { request.headers.get(USER_AGENT) };
         let agent = agent.map(|agent| String::from_utf8_lossy(agent.as_bytes()).to_ascii_lowercase());
         paths.iter().any(|pattern| matches(pattern, request.uri.path()))
             || agent.is_some_and(|agent| user_agents.iter().any(|pattern| matches(pattern, &agent)))
@@ -40,12 +47,17 @@ impl Plugin for WakePolicy {
         context.impatient = self.has_waiting_page && !context.passive && is_navigation(request);
         Ok(())
     }
+
+    fn head_use(&self) -> HeadUse {
+        let reads_headers = self.has_waiting_page || !self.no_wake.user_agents.is_empty();
+        if reads_headers { HeadUse::read_only() } else { HeadUse::none() }
+    }
 }
 
 /// Whether a browser will show the answer as a page, and can ask again without harm.
-fn is_navigation(request: &RequestHeader) -> bool {
+pub fn is_navigation(request: &RequestHeader) -> bool {
     let headers = &request.headers;
-    let navigates = match headers.get("sec-fetch-mode") {
+    let navigates = match headers.get(SEC_FETCH_MODE) {
         Some(mode) => mode == "navigate",
         // Browsers keep `Sec-Fetch-Mode` for HTTPS, but send this header with every navigation and nothing else.
         None => headers.contains_key(UPGRADE_INSECURE_REQUESTS),

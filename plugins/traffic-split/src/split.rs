@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tidegate_plugin::{Context, Plugin, Refusal, RequestHeader};
+use tidegate_plugin::{Context, HeadUse, Plugin, Refusal, RequestHeader};
 use tidegate_proto::Rule;
 
 /// Chooses a target for each request.
@@ -55,6 +55,10 @@ impl Plugin for Split {
     fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
         context.target = Some(context.affinity.map_or_else(|| self.next(), |key| self.at(key.into())));
         Ok(())
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::none()
     }
 }
 

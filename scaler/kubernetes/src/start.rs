@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kube::Client;
 use tidegate_api::{Key, PluginTypes};
 use tidegate_core::Observation;
@@ -87,6 +88,16 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
 
 /// Like [`start`], where Plugins may have the types of `registry`.
 pub async fn start_with_plugins(config: Config, registry: Registry) -> Result<Running, StartError> {
+    start_boxed(config, registry).await
+}
+
+/// An `async fn` is compiled in the crate that awaits it, with all that it calls. Boxing it here keeps every watcher
+/// out of the program's own crate, which is built last and on one core.
+fn start_boxed(config: Config, registry: Registry) -> BoxFuture<'static, Result<Running, StartError>> {
+    Box::pin(start_tasks(config, registry))
+}
+
+async fn start_tasks(config: Config, registry: Registry) -> Result<Running, StartError> {
     let Config { pod, namespace, socket, webhook_listen, peer_listen } = config;
     let client = kube::Config::infer().await.map_err(kube::Error::InferConfig).and_then(informer::client);
     let client = client.map_err(|error| StartError::NoCluster(error.into()))?;

@@ -153,3 +153,28 @@ async fn an_acme_challenge_passes_for_an_app_that_is_stopped_guarded_and_redirec
         Some("Stopped")
     );
 }
+
+#[tokio::test]
+async fn a_client_resumes_its_session_however_many_others_have_come_since() {
+    let certificate = Certificate::new(&["shop.test"]);
+    let ingress = Ingress::to("shop.test", "web").tls("shop.test", "shop");
+    let mut tidegate = serve(with_tls(), &[&ingress, &certificate.secret("shop"), &app("web")]).await;
+    let address = tidegate.listener("tls").await;
+    wait_offered(address, &certificate, "shop.test").await;
+
+    let returning = certificate.connector("http/1.1");
+    let visit = async || {
+        let tcp = tokio::net::TcpStream::connect(address).await.unwrap();
+        let stream = returning.connect("shop.test".try_into().unwrap(), tcp).await.unwrap();
+        let kind = stream.get_ref().1.handshake_kind();
+        // The ticket arrives ahead of the response.
+        open_on(stream, request("GET", "shop.test", "/").body(body("")).unwrap()).await.unwrap();
+        kind
+    };
+    assert_eq!(visit().await, Some(rustls::HandshakeKind::Full));
+    // Each gets two tickets, and a cache of sessions would hold 256.
+    for _ in 0..150 {
+        get(address, &certificate, "shop.test").await;
+    }
+    assert_eq!(visit().await, Some(rustls::HandshakeKind::Resumed));
+}

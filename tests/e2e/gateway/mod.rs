@@ -21,3 +21,4 @@ mod targets;
 mod telemetry;
 mod timeouts;
 mod upgrades;
+mod workers;

@@ -16,12 +16,13 @@ use tidegate_plugin::{
     Registry, RequestHeader, RequestState, ResponseHeader,
 };
 use tidegate_proto::{Cors, Filter, HeaderEdits, PathEdit, Pool, PoolId, RouteId, Timeouts, Update};
-use tokio::io::{AsyncWriteExt, DuplexStream, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, WriteHalf};
 
-use super::kit::{App, Client, GRPC, H2App, Standalone, pool, route};
+use super::kit::{App, Client, GRPC, H2App, Mock, Standalone, pool, route};
 use crate::harness::{Reply, body, eventually, open, open_h2, request, soon};
 
 /// A plugin that counts the requests that have begun and not yet ended, and passes responses through a filter.
+/// It also tells the client how the request's headers were spelt.
 #[derive(Clone, Default)]
 struct Counter(Arc<AtomicI32>);
 
@@ -53,10 +54,13 @@ impl Plugin for Counter {
 
     fn response_body(
         &self,
-        _: &RequestHeader,
-        _: &mut ResponseHeader,
+        request: &RequestHeader,
+        response: &mut ResponseHeader,
         _: &mut RequestState,
     ) -> Option<Box<dyn BodyFilter>> {
+        for (name, _) in request.case_header_iter() {
+            response.append_header("Seen", name.as_slice()).unwrap();
+        }
         Some(Box::new(Unchanged))
     }
 
@@ -212,4 +216,29 @@ async fn a_body_filter_leaves_a_grpc_status_in_the_frame_that_ends_the_stream() 
     let response = response.unwrap();
     assert_eq!(response.headers()["grpc-status"], "5");
     assert!(hyper::body::Body::is_end_stream(response.body()), "frames follow the status");
+}
+
+#[tokio::test]
+async fn a_plugin_that_declares_no_fixed_edits_sees_and_keeps_the_case_of_names() {
+    let app = Mock::new().await;
+    let gateway = Embedded::serving(app.pool()).await;
+    let mut client = tokio::net::TcpStream::connect(gateway.address).await.unwrap();
+    let request =
+        "GET / HTTP/1.1\r\nhOsT: app.default.localhost\r\nSOAPAction: a\r\nConnection: close\r\n\r\n";
+    client.write_all(request.as_bytes()).await.unwrap();
+    let (mut upstream, _) = soon("the gateway to connect", app.0.accept()).await.unwrap();
+    let mut forwarded = Vec::new();
+    while !forwarded.ends_with(b"\r\n\r\n") {
+        forwarded.push(soon("the request", upstream.read_u8()).await.unwrap());
+    }
+    assert!(String::from_utf8(forwarded).unwrap().contains("\r\nSOAPAction: a\r\n"));
+    upstream.write_all(b"HTTP/1.1 204 Fine\r\nETag: x\r\n\r\n").await.unwrap();
+
+    let mut response = String::new();
+    soon("the response", client.read_to_string(&mut response)).await.unwrap();
+    for expected in
+        ["HTTP/1.1 204 Fine\r\n", "\r\nETag: x\r\n", "\r\nSeen: hOsT\r\n", "\r\nSeen: SOAPAction\r\n"]
+    {
+        assert!(response.contains(expected), "{response}");
+    }
 }

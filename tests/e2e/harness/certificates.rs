@@ -39,14 +39,19 @@ impl Certificate {
         name: &str,
         protocol: &str,
     ) -> io::Result<TlsStream<TcpStream>> {
+        let stream = TcpStream::connect(address).await?;
+        self.connector(protocol).connect(name.to_owned().try_into().unwrap(), stream).await
+    }
+
+    /// A client that trusts only this certificate, and resumes its sessions.
+    pub fn connector(&self, protocol: &str) -> TlsConnector {
         let mut roots = RootCertStore::empty();
         roots.add(self.der()).unwrap();
         let builder =
             ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         let mut config = builder.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = vec![protocol.into()];
-        let stream = TcpStream::connect(address).await?;
-        TlsConnector::from(Arc::new(config)).connect(name.to_owned().try_into().unwrap(), stream).await
+        Arc::new(config).into()
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {

@@ -3,15 +3,16 @@
 
 use std::io::Cursor;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures::executor::block_on;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Method};
+use pingora_core::protocols::http::authority::validate_request_authority;
 use pingora_core::protocols::http::v1::{client, server};
 
 use crate::codec::{
-    BodyLength, Decoder, Malformed, may_have_body, parse_request, parse_response, write_request_head,
-    write_response_head,
+    BodyLength, Decoder, Malformed, RequestHead, may_have_body, parse_request, parse_response,
+    write_request_head, write_response_head,
 };
 
 /// What must not change on the way: the method or status, the headers that are not about framing, and the body.
@@ -30,15 +31,25 @@ pub fn request(bytes: &[u8]) {
         "a part of a head is no error"
     );
     let Some(body) = decode(&request.body, input.slice(request.length..)) else { return };
-    let ours = Message::new(request.head.method.as_str(), &request.head.headers, body);
+    let header = request.head.header();
+    assert!(
+        validate_request_authority(header).is_ok() || header.method == Method::CONNECT,
+        "the host is ambiguous"
+    );
+    let ours = Message::new(header.method.as_str(), &header.headers, body);
     if let Some(theirs) = pingora_request(bytes) {
         assert_eq!(ours, theirs);
     }
 
     // The pipeline refuses any other form of target, or brings it into this one.
-    if request.head.raw_path().starts_with(b"/") && request.head.method != Method::CONNECT {
-        let (mut forwarded, length) = (BytesMut::new(), request.body.length());
-        write_request_head(request.head, length, &mut forwarded);
+    if request.head.for_plugins(false).raw_path().starts_with(b"/") && header.method != Method::CONNECT {
+        let (mut forwarded, length) = (Vec::new(), request.body.length());
+        let head = request.head.to_head();
+        write_request_head(&head, length, &mut forwarded);
+        // A rule whose plugins have hooks sends its head through Pingora's type, which must change nothing.
+        let (for_plugins, mut edited) = (head.to_pingora().expect("the head is valid"), Vec::new());
+        write_request_head(&RequestHead::from(&for_plugins), length, &mut edited);
+        assert_eq!(sorted_lines(&edited), sorted_lines(&forwarded));
         append_body(&mut forwarded, length, &ours.body);
         // Pingora refuses some targets that the gateway passes on, which are those with a byte that it would escape.
         let has_plain_target = forwarded
@@ -55,21 +66,22 @@ pub fn request(bytes: &[u8]) {
 pub fn response(bytes: &[u8]) {
     let input = Bytes::copy_from_slice(bytes);
     let Ok(Some(response)) = parse_response(&input, &Method::GET) else { return };
-    let status = response.head.status;
+    let (status, head) = (response.head.status(), response.head.head());
     let Some(body) = decode(&response.body, input.slice(response.length..)) else { return };
     if status.is_informational() {
         return;
     }
-    let ours = Message::new(status.as_str(), &response.head.headers, body);
+    let ours =
+        Message::new(status.as_str(), &head.fields.to_header_map().expect("the headers are valid"), body);
     // Like nginx, the codec ignores `Transfer-Encoding: identity`. For Pingora it overrides `Content-Length`.
     let says_identity = bytes.windows(8).any(|word| word == b"identity");
     if !says_identity && let Some(theirs) = pingora_response(bytes) {
         assert_eq!(ours, theirs);
     }
 
-    let (mut forwarded, length) = (BytesMut::new(), response.body.length());
+    let (mut forwarded, length) = (Vec::new(), response.body.length());
     let framing = may_have_body(&Method::GET, status).then_some(length);
-    write_response_head(response.head, framing, None, &mut forwarded);
+    write_response_head(&head, framing, &mut forwarded);
     append_body(&mut forwarded, length, &ours.body);
     assert_eq!(Some(ours), pingora_response(&forwarded), "{forwarded:?}");
 }
@@ -83,6 +95,13 @@ impl Message {
         }
         Self { start: start.into(), headers, body }
     }
+}
+
+/// A header map keeps the order of only those lines that have one name.
+fn sorted_lines(head: &[u8]) -> Vec<&[u8]> {
+    let mut lines: Vec<_> = head.split(|&byte| byte == b'\n').collect();
+    lines.sort_unstable();
+    lines
 }
 
 /// The body, if it is whole and well-formed. The result must not depend on how the bytes are cut up.
@@ -107,7 +126,7 @@ fn decode_in_pieces(
     Ok((decoder.is_done() || matches!(decoder, Decoder::UntilClose)).then_some(body))
 }
 
-fn append_body(message: &mut BytesMut, length: BodyLength, body: &[u8]) {
+fn append_body(message: &mut Vec<u8>, length: BodyLength, body: &[u8]) {
     if length != BodyLength::Unknown {
         return message.extend(body);
     }

@@ -2,8 +2,9 @@
 
 use std::{fmt, io};
 
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, Method, StatusCode};
+use http::{Method, StatusCode};
+
+use super::fields::Headers;
 
 /// What is known about a body before it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,21 +51,22 @@ impl From<Malformed> for io::Error {
 }
 
 /// The value of `Content-Length`. It may be repeated if the values agree, as RFC 9110 allows.
-pub(crate) fn content_length(headers: &HeaderMap) -> Result<Option<u64>, Malformed> {
+pub(crate) fn content_length(headers: &impl Headers) -> Result<Option<u64>, Malformed> {
     let mut length = None;
-    for digits in list_items(headers, &CONTENT_LENGTH) {
-        let value = parse_length(digits).ok_or(Malformed::new("Content-Length is not a number"))?;
-        if length.is_some_and(|earlier| earlier != value) {
-            return Err(Malformed::new("Content-Length has conflicting values"));
+    for line in headers.values_of("content-length") {
+        for digits in items_of_line(line) {
+            let value = parse_length(digits).ok_or(Malformed::new("Content-Length is not a number"))?;
+            if length.replace(value).is_some_and(|earlier| earlier != value) {
+                return Err(Malformed::new("Content-Length has conflicting values"));
+            }
         }
-        length = Some(value);
     }
     Ok(length)
 }
 
 /// Whether the body is chunked. Any other coding is refused, since framing the body anew would lose it.
-pub(super) fn is_chunked(headers: &HeaderMap) -> Result<bool, Malformed> {
-    let mut codings = list_items(headers, &TRANSFER_ENCODING);
+pub(super) fn is_chunked(headers: &impl Headers) -> Result<bool, Malformed> {
+    let mut codings = list_items(headers, "transfer-encoding");
     match (codings.next(), codings.next()) {
         (None, _) => Ok(false),
         (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(true),
@@ -83,23 +85,31 @@ pub(crate) fn may_have_body(method: &Method, status: StatusCode) -> bool {
 }
 
 /// Whether a header that is a list, such as `Connection`, has this item in any case.
-pub(crate) fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
-    list_items(headers, name).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
+#[inline(always)]
+pub(crate) fn has_token(headers: &impl Headers, name: &'static str, token: &str) -> bool {
+    headers
+        .values_of(name)
+        .any(|line| items_of_line(line).any(|item| item.eq_ignore_ascii_case(token.as_bytes())))
 }
 
 /// The items of a header that is a list, over all its lines.
+#[inline]
 pub(crate) fn list_items<'h>(
-    headers: &'h HeaderMap,
-    name: &HeaderName,
-) -> impl Iterator<Item = &'h [u8]> + use<'h> {
-    let lines = headers.get_all(name).iter();
-    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+    headers: &'h impl Headers,
+    name: &'static str,
+) -> impl Iterator<Item = &'h [u8]> {
+    headers.values_of(name).flat_map(items_of_line)
+}
+
+#[inline]
+fn items_of_line(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
 /// Many servers keep a length in a signed integer, so one that would overflow that is refused.
 fn parse_length(digits: &[u8]) -> Option<u64> {
-    if !digits.iter().all(u8::is_ascii_digit) {
-        return None;
-    }
-    str::from_utf8(digits).ok()?.parse::<i64>().ok()?.try_into().ok()
+    let append = |length: i64, &digit: &u8| {
+        length.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
+    };
+    digits.iter().try_fold(0, append).filter(|_| !digits.is_empty()).map(i64::unsigned_abs)
 }

@@ -4,8 +4,9 @@
 
 use std::collections::HashMap;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use http::{Method, Uri};
+use bytes::Bytes;
+use http::Uri;
+use http::uri::PathAndQuery;
 use percent_encoding::{AsciiSet, percent_encode};
 use pingora_http::RequestHeader;
 
@@ -22,50 +23,52 @@ struct OriginalTarget {
     query: Bytes,
 }
 
-/// A head with this method and target, and with room for `fields` headers.
-pub(super) fn new_head(method: Method, target: &[u8], fields: usize) -> Result<RequestHeader, Malformed> {
-    if let Ok(head) = RequestHeader::build(&method, target, Some(fields))
-        && head.raw_path_is_utf8()
-    {
-        return Ok(head);
-    }
-    let escaped = percent_encode(target, REFUSED_BY_PINGORA).to_string();
-    let mut head = RequestHeader::build(method, escaped.as_bytes(), Some(fields))
-        .map_err(|_| Malformed::new("the target is not valid"))?;
+/// Gives a head the target that the client sent.
+pub(super) fn set_target(head: &mut RequestHeader, target: Bytes) -> Result<(), Malformed> {
     if target.starts_with(b"/") {
-        let without_fragment = target.split(|&byte| byte == b'#').next().unwrap_or(target);
+        if let Ok(path) = PathAndQuery::from_maybe_shared(target.clone()) {
+            head.set_uri(path.into());
+            return Ok(());
+        }
+    } else if head.set_raw_path(&target).is_ok() && head.raw_path_is_utf8() {
+        return Ok(());
+    }
+    let escaped = percent_encode(&target, REFUSED_BY_PINGORA).to_string();
+    head.set_raw_path(escaped.as_bytes()).map_err(|_| Malformed::new("the target is not valid"))?;
+    if target.starts_with(b"/") {
+        let without_fragment = target.split(|&byte| byte == b'#').next().unwrap_or(&target);
         let mut parts = without_fragment.splitn(2, |&byte| byte == b'?').map(Bytes::copy_from_slice);
         let (path, query) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         let original = OriginalTarget { escaped: head.uri.clone(), path, query };
         head.extensions_mut().insert(original);
     }
-    Ok(head)
+    Ok(())
 }
 
 /// Writes the target in the client's own bytes, except for the parts that have been rewritten.
-pub(super) fn write_target(head: &RequestHeader, output: &mut BytesMut) {
+pub(super) fn write_target(head: &RequestHeader, output: &mut Vec<u8>) {
     let Some(original) = head.extensions.get::<OriginalTarget>() else {
-        return output.put_slice(head.raw_path());
+        return output.extend_from_slice(head.raw_path());
     };
     original.write_path(head.uri.path(), output);
     if let Some(query) = head.uri.query() {
-        output.put_u8(b'?');
+        output.push(b'?');
         let is_unchanged = original.escaped.query() == Some(query);
-        output.put_slice(if is_unchanged { &original.query } else { query.as_bytes() });
+        output.extend_from_slice(if is_unchanged { &original.query } else { query.as_bytes() });
     }
 }
 
 impl OriginalTarget {
-    fn write_path(&self, path: &str, output: &mut BytesMut) {
+    fn write_path(&self, path: &str, output: &mut Vec<u8>) {
         if path == self.escaped.path() {
-            return output.put_slice(&self.path);
+            return output.extend_from_slice(&self.path);
         }
         // Resolving dot segments or replacing a prefix leaves the other segments as they were.
         let originals: HashMap<_, _> =
             self.escaped.path().split('/').zip(self.path.split(|&byte| byte == b'/')).collect();
         for segment in path.split('/').skip(1) {
-            output.put_u8(b'/');
-            output.put_slice(originals.get(segment).unwrap_or(&segment.as_bytes()));
+            output.push(b'/');
+            output.extend_from_slice(originals.get(segment).unwrap_or(&segment.as_bytes()));
         }
     }
 }

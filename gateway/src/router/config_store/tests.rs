@@ -15,6 +15,7 @@ use tidegate_proto::{
 };
 
 use super::*;
+use crate::http::codec::ReceivedRequest;
 use crate::router::SubrequestSender;
 
 const NAMES: &[&str] = &["a.test", "b.test", "x.a.test", "*.test", "*.a.test", "*"];
@@ -66,7 +67,7 @@ impl Fixture {
         for (name, value) in headers {
             request.append_header(name.to_uppercase(), *value).unwrap();
         }
-        self.table.load().find(listener, host, &request).cloned()
+        self.table.load().find(listener, host, &ReceivedRequest::new(request)).cloned()
     }
 }
 
@@ -234,5 +235,41 @@ fn a_rule_sees_its_pool_come_and_go() {
     for present in [true, false, true] {
         fixture.set_pool("one", present.then(pool));
         assert_eq!(rule.pools[0].metrics.load().is_some(), present);
+    }
+}
+
+fn path_matches() -> impl Strategy<Value = Option<PathMatch>> {
+    let pattern = r"(\(\?i\))?\^?(/|[abB]|[ab][?*]|\.|\([abB]/\)|\(a\|bb\)|\[Aa\]|\[ab\]|%?é|\|){1,6}\$?";
+    prop::option::weighted(
+        0.95,
+        prop_oneof![
+            "/[abB/]{0,4}".prop_map(PathMatch::Exact),
+            "/[abB/]{0,4}".prop_map(PathMatch::Prefix),
+            "/[abB/]{0,4}".prop_map(PathMatch::Start),
+            ("/[abB/]{0,4}", 1..9_usize).prop_map(|(start, rank)| PathMatch::StartAnyCase(start, rank)),
+            (pattern, 1..9_usize).prop_map(|(pattern, rank)| PathMatch::Pattern(pattern, rank)),
+        ],
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_index_of_a_host_changes_no_match(
+        matches in prop::collection::vec(path_matches(), 8..24),
+        paths in prop::collection::vec("/([aAbB/]|%C3%A9|%C3%89){0,7}", 40),
+    ) {
+        let rules = matches.into_iter().map(|path| rule(Match { path, ..Match::default() }, "app")).collect();
+        let host = VirtualHost { listener: Listener::Public, names: vec!["a.test".into()], rules };
+        let mut fixture = Fixture::new();
+        fixture.set_route(Some(Route { hosts: vec![host], ..Route::default() }));
+        let matched = |fixture: &Fixture| -> Vec<_> {
+            let find = |path: &String| fixture.find(Listener::Public, "a.test", path, &[]);
+            paths.iter().map(|path| find(path).as_ref().map(Arc::as_ptr)).collect()
+        };
+        let without_index = matched(&fixture);
+        fixture.store.take_background_job().unwrap()();
+        prop_assert_eq!(matched(&fixture), without_index);
     }
 }

@@ -97,6 +97,12 @@ impl Instances {
         Some((&chosen.endpoint, chosen.ejection.is_some()))
     }
 
+    pub(super) fn adopt(&mut self, id: &EndpointId) {
+        if let Ok(at) = self.position(id) {
+            self.all[at].running += 1;
+        }
+    }
+
     /// Ends a request. Returns whether the scaler is waiting for this instance to have fewer requests.
     pub(super) fn vacate(&mut self, id: &EndpointId, half_open: bool) -> bool {
         let Ok(at) = self.position(id) else { return false };
@@ -153,6 +159,10 @@ impl Instance {
     /// Whether it can take requests from this gateway at all, however busy it is.
     pub(super) fn is_usable(&self, now: Moment) -> bool {
         self.in_service() && self.ejection.is_none() && self.limit(now, u32::MAX) > 0
+    }
+
+    pub(super) fn is_unlimited(&self) -> bool {
+        self.endpoint.slots.is_none() && self.ejection.is_none()
     }
 
     fn has_room(&self, now: Moment, share: u32) -> bool {

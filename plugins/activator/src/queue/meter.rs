@@ -6,7 +6,7 @@ use tidegate_proto::Load;
 
 /// Sums requests over time in integers, so that a steady load reads as a whole number.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Meter {
+pub(crate) struct Meter {
     present: u32,
     /// The counters of the load. Its concurrency is computed when it is taken.
     counts: Load,
@@ -25,23 +25,33 @@ impl Meter {
         self.present == 0 && self.counts == Load::default() && self.request_nanos == 0
     }
 
-    pub(super) fn count_arrival(&mut self) {
+    pub(crate) fn count_arrival(&mut self) {
         self.counts.arrivals = self.counts.arrivals.saturating_add(1);
     }
 
-    pub(super) fn count_response(&mut self, is_error: bool) {
+    pub(crate) fn count_response(&mut self, is_error: bool) {
         self.counts.responses = self.counts.responses.saturating_add(1);
         self.counts.errors = self.counts.errors.saturating_add(is_error.into());
     }
 
-    pub(super) fn enter(&mut self, now: Duration) {
+    pub(crate) fn enter(&mut self, now: Duration) {
         self.sum_to(now);
         self.present += 1;
     }
 
-    pub(super) fn exit(&mut self, now: Duration) {
+    pub(crate) fn exit(&mut self, now: Duration) {
         self.sum_to(now);
         self.present -= 1;
+    }
+
+    pub(super) fn merge(&mut self, now: Duration, mut other: Self) {
+        self.sum_to(now);
+        other.sum_to(now);
+        self.present += other.present;
+        self.request_nanos += other.request_nanos;
+        self.counts.arrivals = self.counts.arrivals.saturating_add(other.counts.arrivals);
+        self.counts.responses = self.counts.responses.saturating_add(other.counts.responses);
+        self.counts.errors = self.counts.errors.saturating_add(other.counts.errors);
     }
 
     /// The load since it was last taken or, for a pool that was idle and skipped, since `since`.

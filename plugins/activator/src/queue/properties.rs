@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use tidegate_proto::{Endpoint, Stop};
+use tidegate_proto::{Endpoint, EndpointId, Stop};
 
 use super::*;
 use crate::fixtures::pool;

@@ -23,8 +23,8 @@ pub struct Standalone {
 }
 
 impl Standalone {
-    /// Serves the pool as the Service `app`. Workers do not share connections to apps, so a test of connection
-    /// reuse needs a gateway with only one.
+    /// Serves the pool as the Service `app`. With one worker, a test knows which connection to the app is
+    /// reused.
     pub async fn one_worker(pool: Pool) -> Self {
         let mut gateway = Self::start(&["--threads", "1"]).await;
         gateway.set("app", pool).await;
