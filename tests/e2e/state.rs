@@ -125,3 +125,33 @@ async fn a_folder_of_format_1_opens_with_its_revisions() {
     assert_eq!(tidegate.get("hello", "/").await.text(), "Hello second!\n");
     assert_eq!(tidegate.names("Revision"), ["hello-00001", "hello-00002"]);
 }
+
+#[tokio::test]
+async fn a_wake_among_hundreds_of_services_is_journaled_and_survives_a_crash() {
+    const JOURNAL: &str = ".tidegate/status.jsonl";
+    let services: Vec<_> = (0..260).map(|n| Service::new(&format!("app-{n}")).asleep().to_string()).collect();
+    let mut tidegate = Tidegate::start(services.join("\n---\n")).await;
+    let are_ready =
+        async || (tidegate.logs().matches(" is ready at ").count() == services.len()).then_some(());
+    eventually("every Service to be ready", are_ready).await;
+    // A clean exit leaves everything in the one file.
+    tidegate.stop(Signal::SIGTERM).await;
+    assert!(!tidegate.path(JOURNAL).exists());
+    tidegate.start_again().await;
+    let before = fs::read(tidegate.path(STATE)).unwrap();
+
+    assert_eq!(tidegate.get("app-7", "/").await.status, 200);
+    let journal = || fs::read_to_string(tidegate.path(JOURNAL)).unwrap_or_default();
+    let is_verified = async || journal().contains(r#""tidegate.dev/verified":"true""#).then_some(());
+    eventually("the Revision's status in the journal", is_verified).await;
+    assert!(fs::read(tidegate.path(STATE)).unwrap() == before, "the whole state was written again");
+
+    let cut_short = journal() + r#"{"apiVersion": "serv"#;
+    tidegate.stop(Signal::SIGKILL).await;
+    fs::write(tidegate.path(JOURNAL), cut_short).unwrap();
+    tidegate.start_again().await;
+    let verified = |name| {
+        tidegate.object("Revision", name).unwrap()["status"]["annotations"]["tidegate.dev/verified"].clone()
+    };
+    assert_eq!([verified("app-7-00001"), verified("app-8-00001")], ["true", "false"]);
+}

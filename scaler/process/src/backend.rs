@@ -1,6 +1,7 @@
 //! The main loop of the process back end. It applies edits of the files, carries out the engine's writes, and sends
 //! observations to the engine.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,11 +25,13 @@ use crate::saver::Saver;
 use crate::secrets::WantedSources;
 use crate::state::{State, StateDir, StateError};
 use crate::status_log::{self, GatewayPorts, StatusLogger};
-use crate::store::Store;
+use crate::store::{Id, Store};
 use crate::supervisor::{StatusUpdate, Supervisor};
 
 /// How often certificate folders are read again, so that a renewed certificate is picked up.
 const FOLDER_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Up to this many objects, a change of status is saved by writing the whole state, which keeps `state.json` current.
+const MAX_OBJECTS_WITHOUT_JOURNAL: usize = 1000;
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -74,6 +77,8 @@ pub struct ProcessBackend {
     status_logger: StatusLogger,
     folder: Arc<StateDir>,
     saver: Saver,
+    /// How many changes of status have been saved since the whole state was.
+    journaled: usize,
     /// The warnings of the last edit, so that the next edit does not repeat them.
     warned: Vec<Finding>,
     addressed: watch::Sender<bool>,
@@ -114,7 +119,8 @@ impl ProcessBackend {
             store: Store::restore(state.objects.clone()),
             supervisor,
             status_logger: StatusLogger::new(options.ports),
-            saver: Saver::start(folder.clone(), state.clone()),
+            saver: Saver::start(folder.clone()),
+            journaled: 0,
             folder,
             warned: Vec::new(),
             addressed: watch::Sender::new(false),
@@ -168,6 +174,9 @@ impl ProcessBackend {
                 () = &mut shutdown => break,
             }
         }
+        if self.journaled > 0 {
+            self.save_state();
+        }
         tokio::join!(self.saver.flush(), self.supervisor.shutdown());
     }
 
@@ -196,7 +205,7 @@ impl ProcessBackend {
             annotations.remove(keys::STOPPED);
         }
         self.store.update(&object).map_err(|_| not_found())?;
-        self.saver.schedule(self.state());
+        self.save_state();
         let saved = self.saver.flush().await;
         self.publish();
         if saved { Ok(()) } else { Err(CommandError::NotSaved) }
@@ -206,7 +215,10 @@ impl ProcessBackend {
     fn execute(&mut self, first: Write) {
         let mut outcomes = Vec::new();
         let mut next = Some(first);
+        let mut changes_only_status = true;
         while let Some(Write { id, action }) = next {
+            changes_only_status &=
+                !matches!(action, Action::Create(_) | Action::Update(_) | Action::Delete(_));
             let outcome = match action {
                 Action::Create(object) => self.store.create(&object),
                 Action::Update(object) => self.store.update(&object),
@@ -222,8 +234,9 @@ impl ProcessBackend {
             outcomes.push(Observation::Outcome(id, outcome));
             next = self.scaler.writes.try_recv().ok();
         }
-        if self.publish() {
-            self.saver.schedule(self.state());
+        let changed = self.publish();
+        if !changed.is_empty() {
+            self.save_changes(&changed, changes_only_status);
         }
         for outcome in outcomes {
             self.scaler.observer.observe(outcome);
@@ -259,7 +272,7 @@ impl ProcessBackend {
         if let Err(why) = self.folder.save_settings(&input.settings_text) {
             error!("the settings are not being saved, though serving goes on: {why}");
         }
-        self.saver.schedule(self.state());
+        self.save_state();
         self.saver.flush().await;
 
         let changes = if changes.is_empty() { "no object changed".into() } else { changes.join(", ") };
@@ -312,8 +325,8 @@ impl ProcessBackend {
         }
     }
 
-    /// Reports the store's changes to the engine. Returns whether there were any.
-    fn publish(&mut self) -> bool {
+    /// Reports the store's changes to the engine. Returns what has changed.
+    fn publish(&mut self) -> BTreeSet<Id> {
         let changed = self.store.take_changed();
         for id @ (kind, key) in &changed {
             if let Some(object) = self.store.get(id) {
@@ -330,17 +343,29 @@ impl ProcessBackend {
                 }
             }
         }
-        !changed.is_empty()
+        changed
     }
 
-    fn state(&self) -> State {
+    /// The journal never grows longer than the state.
+    fn save_changes(&mut self, changed: &BTreeSet<Id>, only_status: bool) {
+        self.journaled += changed.len();
+        if only_status && self.store.len() > MAX_OBJECTS_WITHOUT_JOURNAL.max(self.journaled) {
+            self.saver
+                .schedule_statuses(changed.iter().filter_map(|id| self.store.get(id).cloned()).collect());
+        } else {
+            self.save_state();
+        }
+    }
+
+    fn save_state(&mut self) {
+        self.journaled = 0;
         let environment = self.environment.borrow();
-        State {
+        self.saver.schedule(State {
             paths: self.paths.clone(),
             folders: environment.folders.clone(),
             config_maps: environment.sources.config_maps.clone(),
             objects: self.store.objects().cloned().collect(),
-        }
+        });
     }
 
     fn warn(&mut self, warnings: Vec<Diagnostic>) {

@@ -15,6 +15,7 @@ mod pages;
 mod saver;
 mod secrets;
 mod state;
+mod status_journal;
 mod status_log;
 mod store;
 mod supervisor;

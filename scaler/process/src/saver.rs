@@ -3,52 +3,73 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, watch};
+use tidegate_api::Object;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use crate::state::{State, StateDir};
+use crate::state::{State, StateDir, StateError};
 
 /// The delay before a write, so that one write covers a whole burst of changes.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Saver {
-    latest: watch::Sender<Arc<State>>,
+    pending: Arc<parking_lot::Mutex<Pending>>,
+    changed: Arc<Notify>,
     disk: Arc<Mutex<Disk>>,
     _task: JoinSet<()>,
 }
 
+/// What is yet to be written.
+#[derive(Default)]
+struct Pending {
+    state: Option<State>,
+    /// Objects whose status has changed since `state`.
+    statuses: Vec<Object>,
+}
+
 struct Disk {
     folder: Arc<StateDir>,
-    latest: watch::Receiver<Arc<State>>,
+    pending: Arc<parking_lot::Mutex<Pending>>,
+    /// What it has taken from `pending`. It stays here while writes fail.
+    unwritten: Pending,
     failing: bool,
 }
 
 impl Saver {
-    pub fn start(folder: Arc<StateDir>, saved: State) -> Self {
-        let (latest, mut changes) = watch::channel(Arc::new(saved));
-        let disk = Arc::new(Mutex::new(Disk { folder, latest: changes.clone(), failing: false }));
-        let shared = disk.clone();
+    pub fn start(folder: Arc<StateDir>) -> Self {
+        let (pending, changed) = (Arc::<parking_lot::Mutex<_>>::default(), Arc::new(Notify::new()));
+        let disk = Disk { folder, pending: pending.clone(), unwritten: Pending::default(), failing: false };
+        let disk = Arc::new(Mutex::new(disk));
+        let (shared, changes) = (disk.clone(), changed.clone());
         let mut task = JoinSet::new();
         task.spawn(async move {
-            while changes.changed().await.is_ok() {
+            loop {
+                changes.notified().await;
                 sleep(DEBOUNCE).await;
                 while !write(&shared).await {
                     sleep(RETRY_INTERVAL).await;
                 }
             }
         });
-        Self { latest, disk, _task: task }
+        Self { pending, changed, disk, _task: task }
     }
 
-    /// Schedules `state` to be written, in place of any earlier state that is still pending.
+    /// Schedules `state` to be written, in place of all that is still pending.
     pub fn schedule(&self, state: State) {
-        self.latest.send_replace(Arc::new(state));
+        *self.pending.lock() = Pending { state: Some(state), statuses: Vec::new() };
+        self.changed.notify_one();
     }
 
-    /// Writes the pending state now. Returns whether that worked.
+    /// Schedules these objects to be written, of which only the status has changed.
+    pub fn schedule_statuses(&self, objects: Vec<Object>) {
+        self.pending.lock().statuses.extend(objects);
+        self.changed.notify_one();
+    }
+
+    /// Writes what is pending now. Returns whether that worked.
     pub async fn flush(&self) -> bool {
         write(&self.disk).await
     }
@@ -61,11 +82,13 @@ async fn write(disk: &Arc<Mutex<Disk>>) -> bool {
 
 impl Disk {
     fn write(&mut self) -> bool {
-        if !self.failing && !self.latest.has_changed().unwrap_or(false) {
-            return true;
+        let newer = std::mem::take(&mut *self.pending.lock());
+        if newer.state.is_some() {
+            self.unwritten = newer;
+        } else {
+            self.unwritten.statuses.extend(newer.statuses);
         }
-        let state = self.latest.borrow_and_update().clone();
-        let saved = self.folder.save(&state);
+        let saved = self.write_unwritten();
         match &saved {
             Err(why) if !self.failing => {
                 error!("the state is not being saved, though serving goes on: {why}")
@@ -75,5 +98,17 @@ impl Disk {
         }
         self.failing = saved.is_err();
         saved.is_ok()
+    }
+
+    fn write_unwritten(&mut self) -> Result<(), StateError> {
+        if let Some(state) = &self.unwritten.state {
+            self.folder.save(state)?;
+            self.unwritten.state = None;
+        }
+        if !self.unwritten.statuses.is_empty() {
+            self.folder.save_statuses(&self.unwritten.statuses)?;
+            self.unwritten.statuses = Vec::new();
+        }
+        Ok(())
     }
 }

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use tidegate_api::Object;
 
 use crate::instance::env::Values;
+use crate::status_journal;
+use crate::store::StoredObject;
 
 const FORMAT: u64 = 1;
 const STATE: &str = "state.json";
+const JOURNAL: &str = "status.jsonl";
 const SETTINGS: &str = "settings.yaml";
+const WRITE_BUFFER_BYTES: usize = 64 << 10;
 
 /// What survives a restart. Secrets are never part of it. Maps are keyed by `namespace/name`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,7 +76,9 @@ impl StateDir {
             TryLockError::WouldBlock => StateError::Locked(path.to_owned()),
             TryLockError::Error(error) => io(error),
         })?;
-        Ok((Self { path: path.to_owned(), _lock: lock }, read(&path.join(STATE))?))
+        let mut state = read(&path.join(STATE))?;
+        status_journal::replay(&path.join(JOURNAL), &mut state.objects).map_err(io)?;
+        Ok((Self { path: path.to_owned(), _lock: lock }, state))
     }
 
     pub fn save(&self, state: &State) -> Result<(), StateError> {
@@ -82,10 +88,18 @@ impl StateDir {
             #[serde(flatten)]
             state: &'a State,
         }
-        let written =
-            serde_json::to_vec_pretty(&Versioned { format: FORMAT, state }).map_err(io::Error::from);
-        written
-            .and_then(|bytes| self.replace(STATE, &bytes))
+        let write = |file: &mut dyn Write| {
+            let mut file = BufWriter::with_capacity(WRITE_BUFFER_BYTES, file);
+            serde_json::to_writer_pretty(&mut file, &Versioned { format: FORMAT, state })?;
+            file.flush()
+        };
+        let saved = self.replace(STATE, write).and_then(|()| status_journal::clear(&self.path.join(JOURNAL)));
+        saved.map_err(|error| StateError::Io(self.path.clone(), error))
+    }
+
+    /// Saves these objects of the last saved state, of which only the status has changed.
+    pub fn save_statuses(&self, objects: &[Object]) -> Result<(), StateError> {
+        status_journal::append(&self.path.join(JOURNAL), objects)
             .map_err(|error| StateError::Io(self.path.clone(), error))
     }
 
@@ -95,20 +109,40 @@ impl StateDir {
     }
 
     pub fn save_settings(&self, text: &[u8]) -> Result<(), StateError> {
-        self.replace(SETTINGS, text).map_err(|error| StateError::Io(self.settings(), error))
+        self.replace(SETTINGS, |file| file.write_all(text))
+            .map_err(|error| StateError::Io(self.settings(), error))
     }
 
-    /// Replaces a file atomically: after a crash it has either its old or its new contents.
-    fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+    /// Replaces a file atomically: after a crash it has either its old or its new contents. They are streamed, since a
+    /// state can be a hundred megabytes.
+    fn replace(&self, name: &str, write: impl Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let (target, temporary) = (self.path.join(name), self.path.join(".draft"));
-        if fs::read(&target).is_ok_and(|old| old == bytes) {
+        if let Ok(mut old) = File::open(&target).map(Comparison)
+            && write(&mut old).is_ok()
+            && matches!(old.0.read(&mut [0]), Ok(0))
+        {
             return Ok(());
         }
         let mut file = File::create(&temporary)?;
-        file.write_all(bytes)?;
+        write(&mut file)?;
         file.sync_all()?;
         fs::rename(&temporary, &target)?;
         File::open(&self.path)?.sync_all()
+    }
+}
+
+/// Fails as soon as what is written to it differs from the file's contents.
+struct Comparison(File);
+
+impl Write for Comparison {
+    fn write(&mut self, new: &[u8]) -> io::Result<usize> {
+        let mut old = vec![0; new.len()];
+        self.0.read_exact(&mut old)?;
+        if old == new { Ok(new.len()) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -118,22 +152,20 @@ fn read(file: &Path) -> Result<State, StateError> {
         other => other.map_err(|error| StateError::Io(file.to_owned(), error))?,
     };
     let damaged = |why: String| StateError::Damaged(file.to_owned(), why);
-    let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
-    match json["format"].as_u64() {
-        Some(FORMAT) => serde_json::from_value(json).map_err(|error| damaged(error.to_string())),
+    #[derive(Deserialize)]
+    struct Format {
+        #[serde(default)]
+        format: Value,
+    }
+    let Format { format } = serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
+    match format.as_u64() {
+        Some(FORMAT) => serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string())),
         Some(newer) if newer > FORMAT => Err(StateError::Newer(file.to_owned(), newer)),
         _ => Err(damaged("it names no format".into())),
     }
 }
 
+/// Each is converted as it is read, since all of them as JSON values would take several times their final memory.
 fn objects<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Object>, D::Error> {
-    let read = |json| {
-        let object = Object::from_json(json).map_err(de::Error::custom)?;
-        let meta = object.meta();
-        let is_complete = meta.name.is_some() && meta.uid.is_some() && meta.resource_version.is_some();
-        is_complete
-            .then_some(object)
-            .ok_or_else(|| de::Error::custom("an object lacks its name, uid or resourceVersion"))
-    };
-    Vec::<Value>::deserialize(deserializer)?.into_iter().map(read).collect()
+    Ok(Vec::deserialize(deserializer)?.into_iter().map(|StoredObject(object)| object).collect())
 }

@@ -1,10 +1,11 @@
 //! An in-memory object store that behaves like an API server: UIDs, generations, `resourceVersion` preconditions and
 //! cascading deletion.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tidegate_api::{Key, Kind, Object, stored_time};
 use tidegate_core::WriteError;
@@ -17,9 +18,29 @@ pub(crate) fn id(object: &Object) -> Id {
     (object.kind(), object.key())
 }
 
+/// An object as the state folder has it.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct StoredObject(pub Object);
+
+impl TryFrom<Value> for StoredObject {
+    type Error = String;
+
+    fn try_from(json: Value) -> Result<Self, String> {
+        let object = Object::from_json(json).map_err(|error| error.to_string())?;
+        let meta = object.meta();
+        let is_complete = meta.name.is_some() && meta.uid.is_some() && meta.resource_version.is_some();
+        is_complete
+            .then_some(Self(object))
+            .ok_or_else(|| "an object lacks its name, uid or resourceVersion".into())
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Store {
     objects: BTreeMap<Id, Object>,
+    /// By the UID of each object, the objects that it owns.
+    owned: HashMap<String, HashSet<Id>>,
     /// The last `resourceVersion` given out.
     version: u64,
     changed: BTreeSet<Id>,
@@ -28,11 +49,17 @@ pub(crate) struct Store {
 impl Store {
     /// Restores saved objects. All of them count as changed, so that they are reported to the engine.
     pub fn restore(objects: Vec<Object>) -> Self {
-        let versions =
-            objects.iter().filter_map(|object| object.meta().resource_version.as_ref()?.parse().ok());
-        let version = versions.max().unwrap_or(0);
-        let objects: BTreeMap<_, _> = objects.into_iter().map(|object| (id(&object), object)).collect();
-        Self { changed: objects.keys().cloned().collect(), objects, version }
+        let mut store =
+            Self { version: objects.iter().filter_map(version).max().unwrap_or(0), ..Self::default() };
+        store.owned.extend(objects.iter().map(|object| (object_uid(object).into(), HashSet::new())));
+        for object in objects {
+            store.insert(object);
+        }
+        store
+    }
+
+    pub fn len(&self) -> usize {
+        self.objects.len()
     }
 
     pub fn get(&self, id: &Id) -> Option<&Object> {
@@ -50,7 +77,7 @@ impl Store {
 
     pub fn create(&mut self, object: &Object) -> Result<(), WriteError> {
         // Refuse a child whose owner was just deleted. In a cluster, the garbage collector would remove it at once.
-        let orphan = owners(object).any(|uid| !self.objects().any(|owner| object_uid(owner) == uid));
+        let orphan = owners(object).any(|uid| !self.owned.contains_key(uid));
         if orphan || self.objects.contains_key(&id(object)) {
             return Err(WriteError::Conflict);
         }
@@ -87,9 +114,8 @@ impl Store {
         let mut to_delete = vec![id(self.current(object)?)];
         while let Some(next) = to_delete.pop() {
             if let Some(gone) = self.objects.remove(&next) {
-                to_delete.extend(
-                    self.objects().filter(|child| owners(child).any(|uid| uid == object_uid(&gone))).map(id),
-                );
+                to_delete.extend(self.owned.remove(object_uid(&gone)).unwrap_or_default());
+                self.disown(&gone);
                 self.changed.insert(next);
             }
         }
@@ -108,10 +134,36 @@ impl Store {
         if self.get(&id) != Some(&object) {
             self.version += 1;
             object.meta_mut().resource_version = Some(self.version.to_string());
-            self.changed.insert(id.clone());
-            self.objects.insert(id, object);
+            self.insert(object);
         }
     }
+
+    fn insert(&mut self, object: Object) {
+        let id = id(&object);
+        if let Some(old) = self.objects.insert(id.clone(), object.clone()) {
+            self.disown(&old);
+        }
+        self.owned.entry(object_uid(&object).into()).or_default();
+        for uid in owners(&object) {
+            if let Some(owned) = self.owned.get_mut(uid) {
+                owned.insert(id.clone());
+            }
+        }
+        self.changed.insert(id);
+    }
+
+    fn disown(&mut self, object: &Object) {
+        for uid in owners(object) {
+            if let Some(owned) = self.owned.get_mut(uid) {
+                owned.remove(&id(object));
+            }
+        }
+    }
+}
+
+/// Its `resourceVersion`, which counts the store's writes.
+pub(crate) fn version(object: &Object) -> Option<u64> {
+    object.meta().resource_version.as_ref()?.parse().ok()
 }
 
 fn object_uid(object: &Object) -> &str {

@@ -47,8 +47,10 @@ pub(crate) struct Supervisor {
 
 /// The instances of one tier of a Revision.
 struct Group {
-    uid: Option<String>,
-    template: Arc<Template>,
+    /// The stored version, so that no earlier one is kept in memory.
+    revision: Arc<Revision>,
+    /// `timeoutSeconds`.
+    timeout: Duration,
     max_instances: u32,
     scale: Scale,
     /// Oldest first.
@@ -80,13 +82,16 @@ impl Supervisor {
     }
 
     /// Creates a Revision's workload at zero replicas, or updates its limit if it exists.
-    pub fn sync_revision(&mut self, revision: &Revision, settings: &Settings) {
+    pub fn sync_revision(&mut self, revision: &Arc<Revision>, settings: &Settings) {
         let key = Key::from_meta(&revision.metadata);
         let scaling =
             Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings);
         let max_instances =
             scaling.max.unwrap_or(DEFAULT_MAX_INSTANCES.max(scaling.min).max(scaling.initial));
-        if self.groups.get(&(key.clone(), Tier::Full)).is_some_and(|group| group.uid != revision.metadata.uid)
+        if self
+            .groups
+            .get(&(key.clone(), Tier::Full))
+            .is_some_and(|group| group.revision.metadata.uid != revision.metadata.uid)
         {
             self.remove(&key);
         }
@@ -95,6 +100,7 @@ impl Supervisor {
         for id in [Tier::Full].into_iter().chain(reserved).map(|tier| (key.clone(), tier)) {
             let max_instances = if id.1 == Tier::Full { max_instances } else { DEFAULT_MAX_INSTANCES };
             if let Some(group) = self.groups.get_mut(&id) {
+                group.revision = revision.clone();
                 group.max_instances = max_instances;
             } else {
                 let scale = Scale { replicas: 0, version: self.next_version() };
@@ -214,7 +220,7 @@ impl Supervisor {
         let report_gone = report.clone();
         let task = InstanceTask::new(
             name.clone(),
-            group.template.clone(),
+            Arc::new(group.template()),
             self.environment.clone(),
             stop.clone(),
             move |status| {
@@ -254,22 +260,26 @@ impl Supervisor {
 }
 
 impl Group {
-    fn new(revision: &Revision, settings: &Settings, max_instances: u32, scale: Scale) -> Self {
-        let Key { namespace, name } = Key::from_meta(&revision.metadata);
-        let label = |label| keys::label(&revision.metadata, label).unwrap_or_default().to_owned();
-        let template = Arc::new(Template {
+    fn new(revision: &Arc<Revision>, settings: &Settings, max_instances: u32, scale: Scale) -> Self {
+        let timeout = Limits::resolve(revision, settings).timeout;
+        Self { revision: revision.clone(), timeout, max_instances, scale, members: Vec::new() }
+    }
+
+    fn template(&self) -> Template {
+        let Key { namespace, name } = Key::from_meta(&self.revision.metadata);
+        let label = |label| keys::label(&self.revision.metadata, label).unwrap_or_default().to_owned();
+        Template {
             namespace,
             service: label(keys::SERVICE),
             configuration: label(keys::CONFIGURATION),
             revision: name,
-            container: revision.spec.serving_container().cloned().unwrap_or_default(),
-            timeout: Limits::resolve(revision, settings).timeout,
-        });
-        Self { uid: revision.metadata.uid.clone(), template, max_instances, scale, members: Vec::new() }
+            container: self.revision.spec.serving_container().cloned().unwrap_or_default(),
+            timeout: self.timeout,
+        }
     }
 
     fn workload(&self) -> Workload {
-        let fault = self.template.fault();
+        let fault = self.template().fault();
         Workload {
             scale: fault.is_none().then(|| self.scale.clone()),
             fault,
@@ -279,7 +289,7 @@ impl Group {
     }
 
     fn log_scale(&self, tier: Tier, to: u32) {
-        let (name, from, max_instances) = (&self.template.revision, self.scale.replicas, self.max_instances);
+        let (name, from, max_instances) = (self.template().revision, self.scale.replicas, self.max_instances);
         let failed = self.members.iter().any(|member| member.instance.fault.is_some());
         match (from, to) {
             _ if tier == Tier::Reserved => info!("{name} keeps {} in reserve", to.min(max_instances)),

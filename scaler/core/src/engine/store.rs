@@ -32,7 +32,8 @@ pub(crate) struct Store {
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     /// Has an entry for each Plugin in `objects`.
     plugins: BTreeMap<Key, CachedPlugin>,
-    indexes: BTreeMap<Index, BTreeSet<Key>>,
+    /// Most indexes list one object, for which a set of their own would be several times too large.
+    indexes: BTreeSet<(Index, Key)>,
     indexer: Indexer,
 }
 
@@ -47,7 +48,7 @@ impl Store {
             gateway_api_version: None,
             objects: BTreeMap::new(),
             plugins: BTreeMap::new(),
-            indexes: BTreeMap::new(),
+            indexes: BTreeSet::new(),
             indexer,
         }
     }
@@ -75,7 +76,8 @@ impl Store {
     }
 
     pub fn by_index(&self, index: &Index) -> impl Iterator<Item = &Key> + use<'_> {
-        self.indexes.get(index).into_iter().flatten()
+        let first = (index.clone(), Key::default());
+        self.indexes.range(&first..).take_while(move |(other, _)| *other == first.0).map(|(_, key)| key)
     }
 
     /// Stores or removes an object. Returns the index entries that listed it before or list it now.
@@ -83,11 +85,7 @@ impl Store {
         let old = self.objects.entry(kind).or_default().remove(key);
         let mut touched = old.map(|old| self.indexes_for(key, &old)).unwrap_or_default();
         for index in &touched {
-            let Some(keys) = self.indexes.get_mut(index) else { continue };
-            keys.remove(key);
-            if keys.is_empty() {
-                self.indexes.remove(index);
-            }
+            self.indexes.remove(&(index.clone(), key.clone()));
         }
         if let Some(Object::Plugin(plugin)) = &object {
             self.plugins.insert(key.clone(), CachedPlugin::new(plugin, &self.settings));
@@ -96,7 +94,7 @@ impl Store {
         }
         if let Some(object) = object {
             for index in self.indexes_for(key, &object) {
-                self.indexes.entry(index.clone()).or_default().insert(key.clone());
+                self.indexes.insert((index.clone(), key.clone()));
                 touched.push(index);
             }
             self.objects.entry(kind).or_default().insert(key.clone(), object);

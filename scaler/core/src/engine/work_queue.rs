@@ -1,6 +1,7 @@
 //! The queue of tasks to run. A task becomes due when one of its dependencies changes, or when its timer expires.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Kind, Source};
@@ -12,10 +13,20 @@ use super::view::Dependency;
 pub(crate) struct WorkQueue {
     /// The tasks to run, in order of priority.
     due: BTreeSet<Task>,
-    dependents: BTreeMap<Dependency, BTreeSet<Task>>,
+    /// Each Service makes dozens of these pairs, so each dependency and each task is stored once and shared. A task
+    /// is `None` only in the lower bound of a search.
+    dependents: BTreeSet<(Arc<Dependency>, Option<Arc<Task>>)>,
+    /// The sources among those dependencies.
+    sources: BTreeSet<Source>,
     timers: BTreeSet<(Timestamp, Task)>,
     /// What each task waits for. This is the reverse of `dependents` and `timers`, and serves to clean them up.
-    subscriptions: BTreeMap<Task, (BTreeSet<Dependency>, Option<Timestamp>)>,
+    subscriptions: BTreeMap<Arc<Task>, Subscription>,
+}
+
+#[derive(Debug)]
+struct Subscription {
+    dependencies: Box<[Arc<Dependency>]>,
+    requeue_at: Option<Timestamp>,
 }
 
 impl WorkQueue {
@@ -30,7 +41,11 @@ impl WorkQueue {
     /// Queues every task that has read one of these dependencies.
     pub fn invalidate(&mut self, dependencies: impl IntoIterator<Item = Dependency>) {
         for dependency in dependencies {
-            self.due.extend(self.dependents.get(&dependency).into_iter().flatten().cloned());
+            let dependency = Arc::new(dependency);
+            let pairs = self.dependents.range((dependency.clone(), None)..);
+            let tasks =
+                pairs.take_while(|(other, _)| *other == dependency).filter_map(|(_, task)| task.as_deref());
+            self.due.extend(tasks.cloned());
         }
     }
 
@@ -47,12 +62,17 @@ impl WorkQueue {
     /// Takes the next task and drops its subscriptions, which its next run records afresh.
     pub fn pop(&mut self) -> Option<Task> {
         let task = self.due.pop_first()?;
-        let (dependencies, requeue_at) = self.subscriptions.remove(&task).unwrap_or_default();
+        let Some((shared, Subscription { dependencies, requeue_at })) =
+            self.subscriptions.remove_entry(&task)
+        else {
+            return Some(task);
+        };
         for dependency in dependencies {
-            let Some(dependents) = self.dependents.get_mut(&dependency) else { continue };
-            dependents.remove(&task);
-            if dependents.is_empty() {
-                self.dependents.remove(&dependency);
+            self.dependents.remove(&(dependency.clone(), Some(shared.clone())));
+            if let Dependency::Source(source) = &*dependency
+                && self.stored(&dependency).is_none()
+            {
+                self.sources.remove(source);
             }
         }
         if let Some(requeue_at) = requeue_at {
@@ -68,21 +88,31 @@ impl WorkQueue {
         dependencies: BTreeSet<Dependency>,
         requeue_at: Option<Timestamp>,
     ) {
-        for dependency in &dependencies {
-            self.dependents.entry(dependency.clone()).or_default().insert(task.clone());
-        }
         if let Some(requeue_at) = requeue_at {
             self.timers.insert((requeue_at, task.clone()));
         }
-        self.subscriptions.insert(task, (dependencies, requeue_at));
+        let task = Arc::new(task);
+        for dependency in &dependencies {
+            if let Dependency::Source(source) = dependency {
+                self.sources.insert(source.clone());
+            }
+        }
+        let dependencies: Box<[_]> =
+            dependencies.into_iter().map(Arc::new).map(|new| self.stored(&new).unwrap_or(new)).collect();
+        self.dependents
+            .extend(dependencies.iter().map(|dependency| (dependency.clone(), Some(task.clone()))));
+        self.subscriptions.insert(task, Subscription { dependencies, requeue_at });
     }
 
     /// The Secrets and ConfigMaps that some task depends on.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        let from_first = self.dependents.range(Dependency::Source(Source::Secret(Key::default()))..);
-        from_first.map_while(
-            |(dependency, _)| if let Dependency::Source(source) = dependency { Some(source) } else { None },
-        )
+        self.sources.iter()
+    }
+
+    /// The stored copy of a dependency, if some task has it already.
+    fn stored(&self, dependency: &Arc<Dependency>) -> Option<Arc<Dependency>> {
+        let (next, _) = self.dependents.range((dependency.clone(), None)..).next()?;
+        (next == dependency).then(|| next.clone())
     }
 
     pub fn next_timer(&self) -> Option<Timestamp> {

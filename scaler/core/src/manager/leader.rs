@@ -25,7 +25,7 @@ pub(super) struct LeaderState {
     quorum: Quorum,
     /// Set once the Lease has expired. From then on this scaler only grants slots.
     interim: Option<Interim>,
-    activities: BTreeMap<PoolId, Activity>,
+    activities: BTreeMap<PoolId, Box<Activity>>,
     /// The warnings from each task's last run, so that the same Event is not emitted again.
     warned: BTreeMap<Task, Vec<String>>,
     since: Timestamp,

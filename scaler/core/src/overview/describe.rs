@@ -24,7 +24,7 @@ use crate::{existing, rollout};
 #[derive(Clone, Copy)]
 pub(crate) struct LeaderData<'a> {
     pub gateways: &'a GatewayReplicas,
-    pub activities: &'a BTreeMap<PoolId, Activity>,
+    pub activities: &'a BTreeMap<PoolId, Box<Activity>>,
 }
 
 impl Overview {
@@ -216,7 +216,7 @@ impl Describer<'_> {
     }
 
     fn leader_data_for(&self, revision: &Key) -> Option<(&GatewayReplicas, &Activity)> {
-        self.live.and_then(|live| Some((live.gateways, live.activities.get(&pool_id(revision))?)))
+        self.live.and_then(|live| Some((live.gateways, live.activities.get(&pool_id(revision))?.as_ref())))
     }
 
     fn position(&self, revision: &Revision) -> Option<usize> {

@@ -14,7 +14,6 @@ use super::resize::ScaleDown;
 use crate::apps::start_state::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Snapshot};
 use crate::engine::View;
-use crate::model::Tier;
 use crate::replicas::Sample;
 use crate::rollout::{ResponseCounts, ResponseWindow, RevisionMetrics};
 use crate::time::elapsed;
@@ -25,14 +24,15 @@ pub(crate) struct Activity {
     pub samples: Vec<Sample>,
     pub history: History,
     /// `None` while it has no instances and no load.
-    pub(super) period: Option<ActivePeriod>,
+    pub(super) period: Option<Box<ActivePeriod>>,
     /// This leader has seen the Revision since before its first start, and it has never had a request.
     pub never_requested: bool,
     /// Whether `update` has run before.
     pub(super) known: bool,
     responses: ResponseWindow,
     pub(super) conflict: ReplicaConflict,
-    pub(super) scale_down: BTreeMap<Tier, ScaleDown>,
+    /// That of the full-size instances, and that of the reserved ones.
+    pub(super) scale_downs: [ScaleDown; 2],
 }
 
 /// The time from a Revision's wake until it is back at zero.
@@ -54,7 +54,7 @@ pub(super) struct ActivePeriod {
     pub idle_since: Option<Timestamp>,
 }
 
-impl RevisionMetrics for BTreeMap<PoolId, Activity> {
+impl RevisionMetrics for BTreeMap<PoolId, Box<Activity>> {
     fn load(&self, view: &View, pool: &PoolId) -> Option<f64> {
         self.get(pool)?.load(view)
     }
@@ -101,7 +101,7 @@ impl Activity {
             return;
         }
         let usable = context.usable();
-        let period = self.period.get_or_insert_with(|| ActivePeriod::new(usable, view.now));
+        let period = self.period.get_or_insert_with(|| Box::new(ActivePeriod::new(usable, view.now)));
         let needed =
             if context.start_state.stage == Stage::Deploying { context.initial() } else { context.min() };
         let short = usable < context.capped(needed).max(1);

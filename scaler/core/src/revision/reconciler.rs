@@ -41,8 +41,8 @@ pub(crate) fn reconcile(
     activity.history.update(&context, wanted, health.start_state);
 
     let mut actions = Vec::new();
-    for (tier, wanted) in [(Tier::Full, wanted), (Tier::Reserved, in_reserve)] {
-        let scale_down = activity.scale_down.entry(tier).or_default();
+    let tiers = [(Tier::Full, wanted), (Tier::Reserved, in_reserve)];
+    for ((tier, wanted), scale_down) in tiers.into_iter().zip(&mut activity.scale_downs) {
         actions.extend(resize::reconcile(&context, tier, scale_down, wanted));
         if let Some(message) = workload.tier(tier).and_then(|workload| scale_down.wrong_victims(workload)) {
             events.push(Event::warning(revision.clone(), Event::WRONG_VICTIM, message));

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Object, Settings};
+use tidegate_builtin::SharedSpecs;
 use tidegate_proto::{
     EndpointId, GatewaySettings, Page, PageId, Pool, PoolId, Report, Route, RouteId, Update,
 };
@@ -22,6 +23,7 @@ const MAX_UNACKNOWLEDGED: usize = 256;
 #[derive(Debug, Default)]
 pub(crate) struct Translator {
     routes: BTreeMap<RouteId, Route>,
+    specs: SharedSpecs,
     pools: BTreeMap<PoolId, Pool>,
     pub(super) pages: BTreeMap<PageId, Page>,
     /// What the gateway will acknowledge once it has applied every change so far.
@@ -167,7 +169,10 @@ impl Translator {
     }
 
     /// Removes a route, or sets one that has no rules. One with rules goes through [`Self::complete_route`].
-    pub(super) fn put_route(&mut self, id: RouteId, route: Option<Route>) {
+    pub(super) fn put_route(&mut self, id: RouteId, mut route: Option<Route>) {
+        for rule in route.iter_mut().flat_map(|route| &mut route.hosts).flat_map(|host| &mut host.rules) {
+            self.specs.share(rule);
+        }
         put(&mut self.routes, &mut self.next.routes, id, route);
     }
 
