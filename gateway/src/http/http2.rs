@@ -115,7 +115,7 @@ pub(crate) fn prepare_http2_request(
     scheme: Scheme,
 ) -> Result<Request<()>, http::Error> {
     let mut uri = request_line.uri.clone().into_parts();
-    if let Some(host) = fields.values_of("host").next() {
+    if let Some(host) = fields.first_of("host") {
         uri.authority = Some(host.try_into()?);
     }
     uri.scheme = Some(scheme);

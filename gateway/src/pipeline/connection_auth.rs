@@ -17,7 +17,8 @@ pub(super) struct ConnectionAuth(OnceLock<u64>);
 
 impl ConnectionAuth {
     pub(super) fn owner(&self, request: &ReceivedRequest, client: Option<IpAddr>) -> Option<Owner> {
-        let signs_in = request.values_of("authorization").any(signs_in_connection);
+        let signs_in =
+            request.has("authorization") && request.values_of("authorization").any(signs_in_connection);
         let connection = if signs_in { self.0.get_or_init(rand::random) } else { self.0.get()? };
         // A trusted proxy sends the requests of many clients over one connection.
         Some(Owner(BuildHasherDefault::<DefaultHasher>::new().hash_one((connection, client))))

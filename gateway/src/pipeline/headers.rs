@@ -13,7 +13,7 @@ const NO_HOST: &[u8] = b"_";
 /// The client's id for a request if that is safe to log, and else a new one.
 pub(super) fn request_id(request: &ReceivedRequest) -> HeaderValue {
     let is_safe = |id: &&[u8]| (1..=MAX_ID_BYTES).contains(&id.len()) && id.iter().all(u8::is_ascii_graphic);
-    let sent = request.values_of("x-request-id").next().filter(is_safe);
+    let sent = request.first_of("x-request-id").filter(is_safe);
     sent.and_then(|id| HeaderValue::from_bytes(id).ok()).unwrap_or_else(|| {
         // `format!` would cost as much as writing the whole head.
         let id = rand::random::<u128>().to_ne_bytes();

@@ -68,11 +68,8 @@ pub(super) fn send_head(
         head = ResponseHead::from(&*header);
     }
 
-    let is_grpc = head
-        .fields
-        .values_of("content-type")
-        .next()
-        .is_some_and(|kind| kind.starts_with(b"application/grpc"));
+    let is_grpc =
+        head.fields.first_of("content-type").is_some_and(|kind| kind.starts_with(b"application/grpc"));
     let method = exchange.request.method();
     let length = match app_length {
         _ if !may_have_body(method, status) || !may_have_body(method, head.status) => BodyLength::Empty,

@@ -19,8 +19,13 @@ pub(crate) trait Headers {
     fn values_of(&self, name: &'static str) -> impl DoubleEndedIterator<Item = &[u8]>;
 
     #[inline(always)]
+    fn first_of(&self, name: &'static str) -> Option<&[u8]> {
+        self.values_of(name).next()
+    }
+
+    #[inline(always)]
     fn has(&self, name: &'static str) -> bool {
-        self.values_of(name).next().is_some()
+        self.first_of(name).is_some()
     }
 }
 
@@ -251,8 +256,11 @@ impl Headers for RawFields {
 }
 
 impl Headers for HeaderMap {
+    #[inline]
     fn values_of(&self, name: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.get_all(name).iter().map(HeaderValue::as_bytes)
+        // Most names that are asked for are absent, which is quicker to see from the keys than by parsing the name.
+        let key = self.keys().find(|key| is_same_name(key.as_ref(), name));
+        key.into_iter().flat_map(|key| self.get_all(key)).map(HeaderValue::as_bytes)
     }
 }
 

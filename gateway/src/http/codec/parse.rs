@@ -155,7 +155,7 @@ fn request_body(fields: &RawFields, version: Version) -> Result<Decoder, Malform
 /// Leaves `Content-Length` in the head only if that holds. Where it is forwarded as it is, one value is left.
 fn response_body(fields: &mut RawFields, status: StatusCode, method: &Method) -> Result<Decoder, Malformed> {
     // Some old servers say this for a body that is not chunked.
-    if fields.values_of("transfer-encoding").next() == Some(b"identity")
+    if fields.first_of("transfer-encoding") == Some(b"identity")
         && !has_token(fields, "transfer-encoding", "chunked")
     {
         fields.remove("transfer-encoding");

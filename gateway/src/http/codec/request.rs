@@ -47,12 +47,9 @@ impl ReceivedRequest {
     }
 
     /// The first value of a header, if that is ASCII.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn text_of(&self, name: &'static str) -> Option<&str> {
-        self.values_of(name)
-            .next()
-            .filter(|value| value.is_ascii())
-            .and_then(|value| str::from_utf8(value).ok())
+        self.first_of(name).filter(|value| value.is_ascii()).and_then(|value| str::from_utf8(value).ok())
     }
 
     /// The whole head in Pingora's type.
@@ -93,6 +90,14 @@ impl Headers for ReceivedRequest {
         match &self.raw_fields {
             Some(fields) => Either::Left(fields.values_of(name)),
             None => Either::Right(self.line.headers.values_of(name)),
+        }
+    }
+
+    #[inline(always)]
+    fn first_of(&self, name: &'static str) -> Option<&[u8]> {
+        match &self.raw_fields {
+            Some(fields) => fields.first_of(name),
+            None => self.line.headers.first_of(name),
         }
     }
 }
