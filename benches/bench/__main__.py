@@ -10,7 +10,21 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from . import compare, harness, ingresses, instructions, memory, reserve, routes, streams, wake
+from . import (
+    build_time,
+    compare,
+    harness,
+    ingresses,
+    instructions,
+    memory,
+    paths,
+    reserve,
+    routes,
+    sleeping,
+    streams,
+    wake,
+    workers,
+)
 from .figure import Report
 from .options import Names, Options, count, duration
 from .peers import PEERS
@@ -18,12 +32,16 @@ from .proxies import BUILDS
 
 BENCHMARKS = {
     "routes": routes.measure,
+    "paths": paths.measure,
+    "workers": workers.measure,
+    "sleeping": sleeping.measure,
     "ingresses": ingresses.measure,
     "memory": memory.measure,
     "instructions": instructions.measure,
     "streams": streams.measure,
     "wake": wake.measure,
     "reserve": reserve.measure,
+    "build": build_time.measure,
 }
 EPILOG = """TIDEGATE names a binary that is already built. TIDEGATE_PGO names a second one for the comparison, such as
 that of scripts/build-pgo."""
@@ -46,19 +64,20 @@ def parse() -> Options:
     add = parser.add_argument
     rows = f"{', '.join(compare.ROWS)}, or compare for all of those; {', '.join(BENCHMARKS)}"
     names = Names(["compare", *compare.ROWS, *BENCHMARKS])
-    add("--only", type=names, action="extend", metavar="ROW,...", help=f"{rows} (default: all)")
+    add("--only", type=names, action="extend", metavar="ROW,...", help=f"{rows} (default: all but build)")
     add("--peers", type=Names(list(PEERS)), metavar="NAME,...", help=f"of {', '.join(PEERS)} (default: all on PATH)")
-    add("--rounds", type=count, default=7, help="of the comparison; routes has three times as many (default: 7)")
-    add("--seconds", type=duration, default=0.5, help="of each turn; latency has twice as long (default: 0.5)")
+    add("--rounds", type=count, default=31, help="of each comparison (default: 31)")
+    add("--seconds", type=duration, default=0.2, help="of each turn; latency has five times as long (default: 0.2)")
     add("--rate", type=count, help="requests a second for latency (default: half nginx's most)")
     add("--connections", type=count, default=10_000, help="for memory (default: 10000)")
     add("--routes", type=count, default=5000, help="for routes (default: 5000)")
+    add("--services", type=count, default=10_000, help="for sleeping (default: 10000)")
     add("--requests", type=count, default=1000, help="of the shorter run of instructions (default: 1000)")
     add("--chart", type=Path, default="target/performance.svg", metavar="FILE", help="(default: %(default)s)")
     add("--profile", type=Path, metavar="FOLDER", help="keep the callgrind profiles of instructions here")
     options = parser.parse_args(namespace=Options())
 
-    options.only = options.only or ["compare", *BENCHMARKS]
+    options.only = options.only or ["compare", *BENCHMARKS.keys() - {"build"}]
     if "compare" in options.only:
         options.only += compare.ROWS
     found = [program for program in PEERS if shutil.which(program)]

@@ -14,6 +14,13 @@ from .proxies import BUILDS, Proxy
 ROWS = [*WORKLOADS, "latency"]
 FAILED = "**failed**"
 BEHIND = "falls behind"
+# By row: the proxy to beat, and the highest ratio to it for each of the builds.
+TARGETS = {
+    **dict.fromkeys(["get", "browser", "post", "connect"], ("nginx", (1.0, 0.9))),
+    **dict.fromkeys(["tls", "grpc", "upload"], ("HAProxy", (1.1, 1.0))),
+    **dict.fromkeys(["download", "handshake", "resume", "production"], ("nginx", (1.0, 1.0))),
+    "latency": ("nginx", (1.2, 1.2)),
+}
 
 
 @dataclass
@@ -31,18 +38,16 @@ class Row:
         return Figure(f"{self.title}: {ours} over {theirs}", "×", samples, at_most)
 
     def targets(self) -> list[Figure]:
-        bounds = {"nginx": 1.25 if self.name == "get" else 1.5}
-        if self.name not in ("get", "browser", "latency"):
-            bounds |= {"Traefik": 1, "Envoy": 1}
-        pairs = [(ours, theirs) for ours in BUILDS.values() for theirs in bounds]
-        return [self.ratio(a, b, bounds[b]) for a, b in pairs if a in self.samples and b in self.samples]
+        theirs, bounds = TARGETS[self.name]
+        builds = zip(BUILDS.values(), bounds, strict=True)
+        return [self.ratio(ours, theirs, bound) for ours, bound in builds if {ours, theirs} <= self.samples.keys()]
 
     def over_nginx(self) -> dict[str, Figure]:
         return {title: self.ratio(title, "nginx") for title in self.samples if "nginx" in self.samples}
 
     def cell(self, title: str) -> str:
-        if title in self.absent:
-            return self.absent[title]
+        if title not in self.samples:
+            return self.absent.get(title, "")
         figure = Figure(title, self.unit, self.samples[title])
         if title == "nginx" or "nginx" not in self.samples:
             return f"{number(figure.median)} {self.unit} ({span(*figure.quartiles)})"
@@ -95,17 +100,23 @@ def latency(all_proxies: list[Proxy], options: Options) -> Row:
         row,
         all_proxies,
         options.rounds,
-        lambda proxy: load.p99_at_rate(proxy.targets["http"], rate, 2 * options.seconds),
+        lambda proxy: load.p99_at_rate(proxy.targets["http"], rate, 5 * options.seconds),
     )
 
 
 def measure(options: Options) -> Iterator[Figure]:
     rows = []
-    with proxies.started(options.peers, tls="tls" in options.only) as all_proxies:
+    with proxies.started(
+        options.peers,
+    ) as all_proxies:
         titles = [proxy.title for proxy in all_proxies]
-        for name in (name for name in ROWS if name in options.only):
+        for name in (name for name in ROWS if name in options.only and name != "production"):
             rows.append(latency(all_proxies, options) if name == "latency" else cpu(name, all_proxies, options))
             yield from rows[-1].targets()
+    if "production" in options.only:
+        with proxies.started(["nginx"], is_production=True) as all_proxies:
+            rows.append(cpu("production", all_proxies, options))
+        yield from rows[-1].targets()
 
     print("\nCPU per request, and latency. A ratio is to nginx, round by round. Quartiles are in brackets.\n")
     print(table(["Work", *titles], [[row.title, *map(row.cell, titles)] for row in rows]), end="\n\n")

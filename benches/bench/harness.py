@@ -41,6 +41,7 @@ http {{
   server {{
     listen 127.0.0.1:$PORT backlog=4096;
     location / {{ return 200 "{GREETING}\n"; }}
+    location = /connection {{ return 200 "$PORT \$connection"; }}
     location = /large {{ root files; }}
     location = /upload {{ mirror /; empty_gif; error_page 405 = /; }}
   }}
@@ -187,15 +188,36 @@ class Tidegate:
         (self.folder / "next.json").rename(self.folder / "apps" / "services.json")
         wait_for("the Services", lambda: self.log().count(" is ready at ") >= before + (changed or len(services)))
 
+    def write(self, name: str, items: list[Document]) -> None:
+        """Writes the objects to `apps/NAME.json`, and waits until Tidegate has loaded them."""
+        before = self.log().count("loaded the files")
+        (self.folder / "next.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        (self.folder / "next.json").rename(self.folder / "apps" / f"{name}.json")
+        wait_for("the edit", lambda: self.log().count("loaded the files") > before, every=0.001)
+
     def log(self) -> str:
         return (self.folder / "tidegate.log").read_text()
+
+    def wait_until_idle(self) -> None:
+        """Waits for a second in which it uses under 5% of a core."""
+
+        def is_idle() -> bool:
+            before = cpu_seconds(self.pid)
+            time.sleep(1)
+            return cpu_seconds(self.pid) - before < 0.05
+
+        wait_for("Tidegate to be idle", is_idle, seconds=180)
 
     def metric(self, name: str) -> float:
         return metric(get(self.admin_port, "/metrics") or "", name)
 
-    def serve_split(self, others: Sequence[Document] = ()) -> dict[str, str]:
+    def serve_split(self, others: Sequence[Document] = (), plugins: Sequence[Document] = ()) -> dict[str, str]:
         """Serves `app`, split 90/10 between two Revisions. Returns each instance's address, by Revision."""
         app = service("app", [*on_load_core(), "sh", "app.sh", "0"], self.folder, {"min-scale": 1, "max-scale": 1})
+        if plugins:
+            self.write("plugins", list(plugins))
+            names = ",".join(plugin["metadata"]["name"] for plugin in plugins)
+            app["metadata"]["annotations"] = {"tidegate.dev/plugins": names}
         app["spec"]["template"]["metadata"]["name"] = "app-main"
         self.serve([app, *others])
         app["spec"]["template"]["metadata"]["name"] = "app-canary"

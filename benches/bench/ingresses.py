@@ -1,7 +1,6 @@
 """What many Ingresses and many regular expressions cost `tidegate run`, and whether a wake waits for them."""
 
 import http.client
-import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -42,14 +41,6 @@ def backend(app_port: int, service_port: int = 80) -> list[Document]:
     return [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "app"}, "spec": spec}, endpoints]
 
 
-def write(tidegate: harness.Tidegate, name: str, items: list[Document]) -> None:
-    """Writes the objects to `apps/NAME.json`, and waits until Tidegate has loaded them."""
-    before = tidegate.log().count("loaded the files")
-    (tidegate.folder / "next.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-    (tidegate.folder / "next.json").rename(tidegate.folder / "apps" / f"{name}.json")
-    harness.wait_for("the edit", lambda: tidegate.log().count("loaded the files") > before, every=0.001)
-
-
 def is_answered(connection: http.client.HTTPConnection, path: str) -> bool:
     connection.request("GET", path, headers={"Host": harness.host("app")})
     response = connection.getresponse()
@@ -63,14 +54,14 @@ def is_served(tidegate: harness.Tidegate, path: str) -> bool:
 
 
 @contextmanager
-def serving(*arguments: str) -> Iterator[tuple[harness.Tidegate, int]]:
+def serving(*arguments: str, program: Sequence[str] = ()) -> Iterator[tuple[harness.Tidegate, int]]:
     """Runs Tidegate with the Kubernetes Service `app`. Yields it, and the port of the app behind that Service."""
     with (
         harness.scratch_folder() as folder,
         standalone.app(folder) as port,
-        harness.tidegate(folder, arguments=arguments) as tidegate,
+        harness.tidegate(folder, program, arguments) as tidegate,
     ):
-        write(tidegate, "backend", backend(port))
+        tidegate.write("backend", backend(port))
         yield tidegate, port
 
 
@@ -78,7 +69,7 @@ def regex_paths() -> Figure:
     with serving(f"--threads={THREADS}") as (tidegate, _):
         before = memory.resident_kib(tidegate.pid)
         paths = [rf"/svc{n:03}/(\w+)/([\w-]{{1,36}})" for n in range(COUNT)]
-        write(tidegate, "patterns", [ingress("patterns", paths, {"rewrite-target": "/$1"})])
+        tidegate.write("patterns", [ingress("patterns", paths, {"rewrite-target": "/$1"})])
         harness.wait_for("the paths", lambda: is_served(tidegate, "/svc000/a/b"))
         # Connections that stay open are spread over the workers, so every worker runs every regex.
         clients = [http.client.HTTPConnection("127.0.0.1", tidegate.port, timeout=60) for _ in range(THREADS)]
@@ -95,19 +86,19 @@ def crowded_host() -> list[Figure]:
     with serving() as (tidegate, port):
         sleepers = [f"{kind}-{n}" for kind in ("quiet", "busy") for n in range(ROUNDS)]
         tidegate.serve([harness.service(name, command, tidegate.folder, {"initial-scale": 0}) for name in sleepers])
-        write(tidegate, "crowd", [ingress(f"i{n}", [f"/s{n}/"], {"proxy-body-size": "8m"}) for n in range(COUNT)])
+        tidegate.write("crowd", [ingress(f"i{n}", [f"/s{n}/"], {"proxy-body-size": "8m"}) for n in range(COUNT)])
         for n in range(ROUNDS):
             time.sleep(1)
             quiet.append(wake.wake_milliseconds(tidegate, f"quiet-{n}"))
             time.sleep(1)
             before = harness.cpu_seconds(tidegate.pid)
-            write(tidegate, f"new-{n}", [ingress(f"new-{n}", [f"/new{n}/"], {})])
+            tidegate.write(f"new-{n}", [ingress(f"new-{n}", [f"/new{n}/"], {})])
             time.sleep(1)
             cpu.append((harness.cpu_seconds(tidegate.pid) - before) * 1000)
             if not is_served(tidegate, f"/new{n}/"):
                 raise RuntimeError("the new Ingress is not served")
             # Every Ingress leads to this Service, and so is compiled again.
-            write(tidegate, "backend", backend(port, 81 + n))
+            tidegate.write("backend", backend(port, 81 + n))
             busy.append(wake.wake_milliseconds(tidegate, f"busy-{n}"))
     return [
         Figure(f"CPU to add an Ingress beside {COUNT:,} on its host", "ms", cpu),

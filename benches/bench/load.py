@@ -4,11 +4,13 @@ import math
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import harness
+from . import handshakes, harness
 
 BROWSER_HEADERS = (
     "user-agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
@@ -23,6 +25,10 @@ BROWSER_HEADERS = (
     "sec-fetch-site: same-origin",
     "upgrade-insecure-requests: 1",
 )
+
+
+# What browsers prefer, whatever the machine's OpenSSL does.
+TLS_OPTIONS = ["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"]
 
 
 class RequestsFailed(Exception):
@@ -40,6 +46,8 @@ class Workload:
     reply_bytes: int = len(harness.GREETING) + 1
     connections: int = 64
     streams: int = 1
+    # "full" or "resumed" makes a TLS connection for each request, which is then HTTP/1.1.
+    handshake: str | None = None
 
 
 WORKLOADS = {
@@ -60,6 +68,9 @@ WORKLOADS = {
     "download": Workload("1 MiB download", path="/large", reply_bytes=harness.MIB, connections=4),
     "upload": Workload("1 MiB upload", path="/upload", body=bytes(harness.MIB), connections=4),
     "connect": Workload("New connections", headers=("connection: close",)),
+    "handshake": Workload("New TLS connections", "tls", connections=1, handshake="full"),
+    "resume": Workload("Resumed TLS connections", "tls", connections=1, handshake="resumed"),
+    "production": Workload("A production route", "tls", headers=BROWSER_HEADERS, connections=8, streams=8),
 }
 
 
@@ -74,6 +85,8 @@ class Target:
 
 def send(workload: Workload, target: Target, requests: int, *pacing: str) -> float:
     """Sends this many requests, and returns the requests per second."""
+    if workload.handshake:
+        return send_with_handshakes(workload.handshake, target, requests)
     command = [
         *harness.on_load_core(),
         "h2load",
@@ -84,7 +97,7 @@ def send(workload: Workload, target: Target, requests: int, *pacing: str) -> flo
     ]
     command += [f"--connect-to={target.ip}:{target.port}", "--connection-inactivity-timeout=30"]
     command += [f"--header={header}" for header in workload.headers]
-    command += {"http": ["--h1"], "tls": ["--tls13-ciphers=TLS_AES_128_GCM_SHA256"], "grpc": []}[workload.listener]
+    command += {"http": ["--h1"], "tls": TLS_OPTIONS, "grpc": []}[workload.listener]
     command.append(f"{'https' if workload.listener == 'tls' else 'http'}://{target.host}{workload.path}")
     with tempfile.NamedTemporaryFile() as body:
         if workload.body:
@@ -103,6 +116,15 @@ def send(workload: Workload, target: Target, requests: int, *pacing: str) -> flo
         summary = re.findall(r"^(?:Application protocol|requests|status codes|traffic):.*", report, re.MULTILINE)
         raise RequestsFailed("\n".join([f"{workload.title} to port {target.port}:", *summary, result.stderr[:500]]))
     return float(re.findall(r"([\d.]+) req/s", report)[0])
+
+
+def send_with_handshakes(kind: str, target: Target, requests: int) -> float:
+    client = [*harness.on_load_core(), sys.executable, handshakes.__file__]
+    arguments = [target.ip, str(target.port), target.host, str(requests), kind]
+    result = subprocess.run([*client, *arguments], capture_output=True, text=True, check=False, timeout=180)
+    if result.returncode:
+        raise RequestsFailed(f"{kind} handshakes with port {target.port}: {result.stderr[-500:]}")
+    return float(result.stdout)
 
 
 @dataclass(frozen=True)
@@ -132,6 +154,17 @@ class Runner:
         before = sum(map(harness.cpu_seconds, self.pids))
         self.per_second = send(self.workload, self.target, requests)
         return Round((sum(map(harness.cpu_seconds, self.pids)) - before) * 1e6 / requests, self.per_second)
+
+
+def take_turns(runners: Sequence[Runner], rounds: int, seconds: float) -> list[list[float]]:
+    """Returns each runner's CPU microseconds per request, round by round. The order is reversed after each round."""
+    samples: list[list[float]] = [[] for _ in runners]
+    order = list(zip(samples, runners, strict=True))
+    for _ in range(rounds):
+        order.reverse()
+        for own, runner in order:
+            own.append(runner.run(seconds).cpu_microseconds)
+    return samples
 
 
 def p99_at_rate(target: Target, rate: float, seconds: float) -> float | None:

@@ -82,11 +82,11 @@ def measure(options: Options) -> Iterator[Figure]:
     count = options.connections
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < count + 100:
         raise RuntimeError(f"this benchmark needs {count + 100} open files: raise the limit with ulimit -Hn")
-    yield Figure(f"Memory per WebSocket at rest after a burst, at {WEBSOCKETS:,}", "KiB", [websocket_at_rest()], 25)
+    yield Figure(f"Memory per WebSocket at rest after a burst, at {WEBSOCKETS:,}", "KiB", [websocket_at_rest()], 20)
     head = f"/ HTTP/1.1\r\nHost: {harness.host('app')}\r\n"
     get = f"GET {head}\r\n".encode()
     post = f"POST {head}Content-Length: {BODY_BYTES}\r\n\r\n".encode() + bytes(BODY_BYTES)
-    cases = [("idle connection", get, False, 25), ("held GET", get, True, 30), ("held POST of 32 KiB", post, True, 30)]
+    cases = [("idle connection", get, False, 4), ("held GET", get, True, 30), ("held POST of 32 KiB", post, True, 30)]
     with ExitStack() as stack:
         grown = []
         for name, request, held, at_most in cases:

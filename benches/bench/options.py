@@ -13,6 +13,7 @@ class Options(argparse.Namespace):
     rate: int | None
     connections: int
     routes: int
+    services: int
     requests: int
     chart: Path
     profile: Path | None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import production
 from .harness import NGINX_COMMON, Document
 
 
@@ -19,6 +20,8 @@ class PeerConfig:
     grpc: str
     # A folder with tls.crt, tls.key, and both in tls.pem.
     keys: Path
+    # Only nginx has a configuration for this.
+    is_production: bool = False
 
 
 def nginx_upstream(main: str, canary: str) -> str:
@@ -39,12 +42,14 @@ def nginx(config: PeerConfig) -> list[str]:
 daemon off; master_process off; pid nginx.pid; events {{ worker_connections 8192; }}
 http {{
   {NGINX_COMMON}
+  {production.NGINX_LOG_FORMAT}
   {nginx_upstream(config.main, config.canary)}
   upstream grpc {{ server {config.grpc}; keepalive 2048; keepalive_requests 100000000; }}
   server {{
     listen 127.0.0.1:{config.ports["http"]} backlog=4096;
     listen 127.0.0.1:{config.ports["tls"]} ssl http2;
     ssl_protocols TLSv1.3; ssl_certificate {config.keys}/tls.crt; ssl_certificate_key {config.keys}/tls.key;
+    {production.NGINX_SERVER if config.is_production else ""}
     {NGINX_FORWARD}
   }}
   server {{ listen 127.0.0.1:{config.ports["grpc"]} http2; location / {{ grpc_pass grpc://grpc; }} }}

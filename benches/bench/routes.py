@@ -61,12 +61,12 @@ def measure(options: Options) -> list[Figure]:
             load.Runner(load.WORKLOADS["get"], load.Target(gateway.port), [gateway.pid]) for gateway in (one, many)
         ]
         order = list(zip((small, large), runners, strict=True))
-        # The target is a difference of only 5%, which takes more rounds to resolve than the comparison has.
-        for _ in range(3 * options.rounds):
+        for _ in range(options.rounds):
             order.reverse()
             for rounds, runner in order:
+                # A turn must be long enough to hold several changes.
                 with changing(many, others) if rounds is large else nullcontext():
-                    rounds.append(runner.run(options.seconds))
+                    rounds.append(runner.run(max(options.seconds, 0.5)))
         found = harness.metric(harness.get(many.admin_port, "/metrics") or "", "tidegate_routes")
         if found != options.routes:
             raise RuntimeError(f"the gateway ended with {found:g} routes, in place of {options.routes}")

@@ -15,13 +15,16 @@ REQUESTS = {
     "download": 100,
     "upload": 100,
     "connect": 3_000,
+    "handshake": 200,
+    "resume": 200,
 }
+PRODUCTION_REQUESTS = {"production": 10_000}
 SLEEPERS, WOKEN = 100, 10
 
 
-def serve(keys: Path) -> None:
-    with proxies.build("TIDEGATE", keys) as (tidegate, _):
-        for name, requests in REQUESTS.items():
+def serve(keys: Path, is_production: bool) -> None:
+    with proxies.build("TIDEGATE", keys, is_production) as (tidegate, _):
+        for name, requests in (PRODUCTION_REQUESTS if is_production else REQUESTS).items():
             workload = load.WORKLOADS[name]
             load.send(workload, tidegate.targets[workload.listener], requests)
             print(f"{workload.title}: {requests:,} requests", flush=True)
@@ -38,5 +41,6 @@ def wake(folder: Path) -> None:
 
 with harness.scratch_folder() as scratch:
     proxies.make_certificate(scratch)
-    serve(scratch)
+    serve(scratch, is_production=False)
+    serve(scratch, is_production=True)
     wake(scratch)

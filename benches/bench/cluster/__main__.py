@@ -45,7 +45,7 @@ def parse() -> Options:
     add = parser.add_argument
     rows = f"{', '.join(ROWS)} (default: all but {' and '.join(LONG)})"
     add("--only", type=Names(ROWS), action="extend", metavar="ROW,...", help=rows)
-    add("--rounds", type=count, default=5, help="of churn and thousands; cpu has three times as many (default: 5)")
+    add("--rounds", type=count, default=5, help="of churn and thousands; cpu has six times as many (default: 5)")
     add("--seconds", type=duration, default=0.5, help="of each turn of cpu (default: 0.5)")
     add("--sleepers", type=count, default=300, help="Services for sleepers, and for thousands' baseline (default: 300)")
     add("--crowd", type=count, default=500, help="Services for churn and outage (default: 500)")

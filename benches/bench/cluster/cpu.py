@@ -1,18 +1,19 @@
-"""CPU per request in pods, beside an nginx pod. Both have one worker, and split 90/10 between the same two pods."""
+"""CPU per request in pods, beside an nginx pod. Both split 90/10 between the same two pods.
 
-import os
+The gateway runs as the chart installs it, and nginx gets as many workers.
+"""
+
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .. import load, peers
 from ..figure import Figure, ratios
 from ..harness import GREETING, NGINX_COMMON, wait_for
 from . import node
-from .harness import TIDEGATE_DEPLOYMENT, Json, Namespace, is_ready
+from .harness import Json, Namespace, is_ready
 from .options import Options
 
 IMAGE = "dev.local/nginx:bench"
@@ -21,7 +22,7 @@ START = f"""#!/bin/sh
 cd /tmp
 APP='server {{ listen 8080; location / {{ return 200 "{GREETING}\\n"; }} }}'
 cat > nginx.conf <<END
-daemon off; master_process off; pid nginx.pid; events {{ worker_connections 4096; }}
+daemon off; worker_processes ${{WORKERS:-1}}; pid nginx.pid; events {{ worker_connections 4096; }}
 http {{ {NGINX_COMMON} ${{CONFIG:-$APP}} }}
 END
 exec /usr/local/bin/nginx -p /tmp -e stderr -c nginx.conf
@@ -39,23 +40,9 @@ def load_image() -> None:
         )
 
 
-def pin(pids: list[int], core: int) -> None:
-    for thread in (thread for pid in pids for thread in os.listdir(f"/proc/{pid}/task")):
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread), {core})
-
-
-@contextmanager
-def one_worker(namespace: Namespace) -> Iterator[None]:
-    """Runs the gateways with one worker. They are replaced afterwards, which also undoes any pinning."""
-    usual = namespace.call("GET", TIDEGATE_DEPLOYMENT)["spec"]["template"]["spec"]["containers"]
-    try:
-        namespace.replace_gateways(
-            {"containers": [container | {"args": [*container["args"], "--threads=1"]} for container in usual]}
-        )
-        yield
-    finally:
-        namespace.replace_gateways({"containers": usual})
+def worker_threads(gateway: Json) -> int:
+    names = (name.read_text() for pid in node.pids([gateway]) for name in Path(f"/proc/{pid}/task").glob("*/comm"))
+    return sum(name.startswith("gateway-") for name in names)
 
 
 def ready_pod(namespace: Namespace, label: str) -> Json:
@@ -77,10 +64,11 @@ def start_apps(namespace: Namespace) -> list[Json]:
     return [ready_pod(namespace, f"serving.knative.dev/revision={name}") for name in shares]
 
 
-def start_nginx(namespace: Namespace, apps: list[Json]) -> Json:
+def start_nginx(namespace: Namespace, apps: list[Json], workers: int) -> Json:
     upstream = peers.nginx_upstream(*(f"{pod['status']['podIP']}:8080" for pod in apps))
-    config = {"name": "CONFIG", "value": f"{upstream} server {{ listen 8080; {peers.NGINX_FORWARD} }}"}
-    container = {"name": "nginx", "image": IMAGE, "env": [config], "readinessProbe": {"tcpSocket": {"port": 8080}}}
+    config = f"{upstream} server {{ listen 8080 reuseport; {peers.NGINX_FORWARD} }}"
+    env = [{"name": "CONFIG", "value": config}, {"name": "WORKERS", "value": str(workers)}]
+    container = {"name": "nginx", "image": IMAGE, "env": env, "readinessProbe": {"tcpSocket": {"port": 8080}}}
     # The gateway's pods have this seccomp profile too, which costs a little in each system call.
     spec = {"containers": [container], "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
     pod = {"metadata": {"name": "nginx", "labels": {"app": "nginx"}}, "spec": spec}
@@ -90,25 +78,16 @@ def start_nginx(namespace: Namespace, apps: list[Json]) -> Json:
 
 def measure(namespace: Namespace, options: Options) -> Iterator[Figure]:
     load_image()
-    cores = os.sched_getaffinity(0)
-    with one_worker(namespace):
-        apps = start_apps(namespace)
-        proxy_pods = [namespace.system_pods()[0], start_nginx(namespace, apps)]
-        pin(node.pids(proxy_pods), min(cores))
-        pin(node.pids(apps), max(cores))
-        for name, at_most in (("get", 1.25), ("browser", 1.5)):
-            workload, host = load.WORKLOADS[name], f"app.{namespace.name}.example.com"
-            runners = [
-                load.Runner(workload, load.Target(8080, host, pod["status"]["podIP"]), node.pids([pod]))
-                for pod in proxy_pods
-            ]
-            ours: list[float] = []
-            theirs: list[float] = []
-            order = list(zip((ours, theirs), runners, strict=True))
-            for _ in range(3 * options.rounds):
-                order.reverse()
-                for samples, runner in order:
-                    samples.append(runner.run(options.seconds).cpu_microseconds)
-            yield Figure(f"{workload.title} in pods: nginx's CPU", "µs", theirs)
-            yield Figure(f"{workload.title} in pods: Tidegate's CPU", "µs", ours)
-            yield Figure(f"{workload.title} in pods: Tidegate over nginx", "×", ratios(ours, theirs), at_most)
+    gateway = namespace.system_pods()[0]
+    proxy_pods = [gateway, start_nginx(namespace, start_apps(namespace), worker_threads(gateway))]
+    yield Figure("Workers of each proxy in pods", "", [worker_threads(gateway)])
+    for name in ("get", "browser"):
+        workload, host = load.WORKLOADS[name], f"app.{namespace.name}.example.com"
+        runners = [
+            load.Runner(workload, load.Target(8080, host, pod["status"]["podIP"]), node.pids([pod]))
+            for pod in proxy_pods
+        ]
+        ours, theirs = load.take_turns(runners, 6 * options.rounds, options.seconds)
+        yield Figure(f"{workload.title} in pods: nginx's CPU", "µs", theirs)
+        yield Figure(f"{workload.title} in pods: Tidegate's CPU", "µs", ours)
+        yield Figure(f"{workload.title} in pods: Tidegate over nginx", "×", ratios(ours, theirs), 1.1)

@@ -106,11 +106,11 @@ class Namespace:
     def system_pods(self) -> list[Json]:
         return list(self.call("GET", f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods")["items"])
 
-    def replace_gateways(self, pod_spec: Json | None = None) -> None:
-        """Rolls Tidegate's pods, with this change to them, and waits until only two new ones are left."""
+    def replace_gateways(self) -> None:
+        """Rolls Tidegate's pods, and waits until only two new ones are left."""
         old = {pod["metadata"]["uid"] for pod in self.system_pods()}
         stamp = {"annotations": {"kubectl.kubernetes.io/restartedAt": str(time.time())}}
-        self.call("PATCH", TIDEGATE_DEPLOYMENT, {"spec": {"template": {"metadata": stamp, "spec": pod_spec or {}}}})
+        self.call("PATCH", TIDEGATE_DEPLOYMENT, {"spec": {"template": {"metadata": stamp}}})
 
         def gone() -> bool:
             return not old & {pod["metadata"]["uid"] for pod in self.system_pods()}
