@@ -14,20 +14,21 @@ from .options import Options
 # Enough to keep the gateway busy under callgrind, so that no instructions go to parking its thread.
 REQUESTS_AT_ONCE = 16
 # By row: the most instructions that a request may take. Each is about 5% above the count when it was set.
+# Large bodies get more room, since the number of their reads depends on timing.
 LIMITS = {
-    "get": 0,
-    "browser": 0,
-    "tls": 0,
-    "grpc": 0,
-    "post": 0,
-    "download": 0,
-    "upload": 0,
-    "connect": 0,
-    "handshake": 0,
-    "resume": 0,
-    "production": 0,
-    "prefix": 0,
-    "regex": 0,
+    "get": 25_200,
+    "browser": 31_500,
+    "tls": 47_100,
+    "grpc": 96_500,
+    "post": 28_400,
+    "download": 75_000,
+    "upload": 82_000,
+    "connect": 32_900,
+    "handshake": 1_404_000,
+    "resume": 1_272_000,
+    "production": 84_100,
+    "prefix": 27_500,
+    "regex": 29_500,
 }
 # These rows send this many times fewer requests.
 COSTLY = dict.fromkeys(["download", "upload", "handshake", "resume"], 20)
