@@ -1,4 +1,12 @@
-"""Tidegate beside the other proxies, in interleaved rounds."""
+"""Tidegate beside the other proxies, in interleaved rounds.
+
+After a warm-up, each proxy has one turn a round, in a shuffled order. CPU time is the kernel's count for the whole
+process, over the requests sent. Ratios are taken round by round, because the machine's speed drifts.
+
+Latency is measured at half of the rate that nginx reaches in the same run. It includes the wait for the core that
+h2load shares with the apps. A turn that overruns by a fifth counts as that proxy's worst, and a proxy that overruns
+in half of its turns falls behind.
+"""
 
 import random
 import statistics

@@ -1,4 +1,9 @@
-"""What many Ingresses and many regular expressions cost `tidegate run`, and whether a wake waits for them."""
+"""What many Ingresses and many regular expressions cost `tidegate run`, and whether a wake waits for them.
+
+Memory is the growth of the resident set once each worker has served each of an Ingress's 1,000 regex paths. Adding an
+Ingress includes reading all the files again and saving the state. All Ingresses are compiled again when the port of
+the Service behind them changes, and a sleeping app is called at that moment.
+"""
 
 import http.client
 import time

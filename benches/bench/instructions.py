@@ -1,4 +1,7 @@
-"""User-space instructions per warm request, counted by callgrind, so that a regression shows on a noisy machine."""
+"""User-space instructions per warm request, counted by callgrind, so that a regression shows on a noisy machine.
+
+The kernel's work is not counted. To name the functions in a profile, callgrind must be newer than Debian 12's.
+"""
 
 import re
 import shutil

@@ -1,4 +1,9 @@
-"""Resident memory for each idle connection and each held request, and how much of it stays when they have gone."""
+"""Resident memory for each idle connection and each held request, and how much of it stays when they have gone.
+
+Each connection sends a request: to an app that answers, for idle connections, or to one that never becomes ready, for
+held requests. The figure is the growth of a fresh Tidegate's resident memory over their number. Bodies wait in the
+kernel's socket buffers, which are not counted.
+"""
 
 import http.client
 import re

@@ -1,4 +1,8 @@
-"""The other proxies' configurations. Each has one worker and no logs, and keeps its connections to the apps."""
+"""The other proxies' configurations. Each has one worker and no logs, and keeps its connections to the apps.
+
+They only forward, with their default buffers. Envoy's statistics and request ids are off, and nginx does not spool
+bodies to disk.
+"""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""How soon a reserved instance answers for an app that takes 3 s to start, and what its handovers cost."""
+"""How soon a reserved instance answers for an app that takes 3 s to start, and what its handovers cost.
+
+Each app gets a first request while only its reserved instance runs, and further ones through both handovers.
+"""
 
 import http.client
 import time

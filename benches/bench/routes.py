@@ -1,6 +1,9 @@
 """Throughput with thousands of routes that keep changing, against one route that does not.
 
 The gateway runs alone, because `tidegate run` polls its files too seldom for ten changes a second.
+
+Two gateways take turns at the bare GET, with the benchmark as their scaler. Each of the many routes has two
+Revisions.
 """
 
 import threading

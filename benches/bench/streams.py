@@ -1,4 +1,7 @@
-"""How long a small event of a stream takes from the app to the client. Each event holds the time when it was sent."""
+"""How long a small event of a stream takes from the app to the client. Each event holds the time when it was sent.
+
+An app sends 23 bytes every 100 ms, and curl reads them.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""The latency that a wake through Tidegate adds to the app's own start-up time."""
+"""The latency that a wake through Tidegate adds to the app's own start-up time.
+
+The apps take from 0 to 1 s to open their port. Each is woken by a request, and then started directly and polled every
+0.5 ms. The figure is the difference between the two times to a first answer, so noise can make it negative.
+"""
 
 import time
 from pathlib import Path

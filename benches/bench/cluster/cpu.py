@@ -1,6 +1,8 @@
 """CPU per request in pods, beside an nginx pod. Both split 90/10 between the same two pods.
 
 The gateway runs as the chart installs it, and nginx gets as many workers.
+
+Both are asked on their pod's address. The scaler's container counts toward Tidegate's time.
 """
 
 import shutil

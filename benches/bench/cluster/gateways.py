@@ -1,4 +1,7 @@
-"""How well several gateways share hard limits, and how soon a new leader acts."""
+"""How well several gateways share hard limits, and how soon a new leader acts.
+
+In a failover, a killed scaler is restarted and leads on. A frozen one stands for a dead node.
+"""
 
 import os
 import signal

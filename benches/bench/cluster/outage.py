@@ -1,4 +1,9 @@
-"""Restarts of Tidegate, among many Services, while the API server is slow and while it is down."""
+"""Restarts of Tidegate, among many Services, while the API server is slow and while it is down.
+
+Both scalers and one gateway are killed, and then watched for longer than a failing liveness probe takes to kill. The
+other gateway must serve every request and stay ready, all four must pass their liveness probes, and the restarted
+gateway must not be ready before it has routes. Afterwards an app is woken.
+"""
 
 import os
 import signal

@@ -1,4 +1,8 @@
-"""How soon an app answers from zero."""
+"""How soon an app answers from zero.
+
+The two kinds of cold start take turns, each at a random phase of the kubelet's one-second cycle. The bare Deployment
+is timed from the write that scales it until its pod answers on its published address.
+"""
 
 import random
 import statistics

@@ -1,4 +1,13 @@
-"""What hundreds and thousands of sleeping Services cost. The rows share one set, which only grows."""
+"""What hundreds and thousands of sleeping Services cost. The rows share one set, which only grows.
+
+The Services have `initial-scale: 0`. Memory is the proportional set size of every process in both pods, and CPU is
+averaged once the cluster is at rest. The kubelet spreads wakes over a second, so wakes among thousands count as no
+slower if their median is within the upper quartile at the smaller size. Kubernetes works through new Deployments at
+20 writes a second, unless `CLUSTER_CONTROLLER_QPS` raises that when the cluster starts.
+
+In churn, writes are counted by both the API server and the scalers. A new route is live when both gateways answer for
+it.
+"""
 
 import random
 import re

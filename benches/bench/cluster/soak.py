@@ -1,4 +1,9 @@
-"""Long, light load with scaling, rollouts and wakes: it looks for failed requests and for leaks."""
+"""Long, light load with scaling, rollouts and wakes: it looks for failed requests and for leaks.
+
+Two clients send about 30 requests a second. Each minute, twelve more scale the app up for 15 s, a 10 s rollout begins
+in the midst of that, and another app is woken. Memory and descriptors of both pods are read at the end of each
+minute. They are flat if the last third's median is at most 5% above that of the third before.
+"""
 
 import statistics
 import time
