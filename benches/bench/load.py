@@ -150,7 +150,10 @@ class Runner:
             self.per_second = 0.0
             self.run(0)
             self.run(seconds / 2)
-        requests = max(round(self.per_second * seconds), 4 * self.workload.connections * self.workload.streams)
+        fewest = 4 * self.workload.connections * self.workload.streams
+        requests = max(round(self.per_second * seconds), fewest)
+        # A proxy may have closed its idle connections to the apps during the others' turns. Steady load never does.
+        send(self.workload, self.target, fewest)
         before = sum(map(harness.cpu_seconds, self.pids))
         self.per_second = send(self.workload, self.target, requests)
         return Round((sum(map(harness.cpu_seconds, self.pids)) - before) * 1e6 / requests, self.per_second)
