@@ -61,8 +61,10 @@ impl ControlPlane {
         self.listeners.set_edge_settings(settings.edge.clone());
         let mut plugins = Vec::new();
         if settings.edge.compression {
-            plugins.push(self.store.lock().build_gateway_plugin(&tidegate_builtin::compression()));
+            let spec = tidegate_builtin::compression_with(&settings.edge.compression_encodings);
+            plugins.push(self.store.lock().build_gateway_plugin(&spec));
         }
+        self.store.lock().services().set_gateway_addresses(std::mem::take(&mut settings.gateway_addresses));
         self.config.update_settings(settings, plugins);
     }
 }

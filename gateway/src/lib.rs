@@ -11,6 +11,7 @@ mod control_plane;
 mod deprecated;
 mod file_limits;
 mod gateway;
+mod handshake_signature;
 mod host;
 mod http;
 mod listener;

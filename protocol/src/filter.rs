@@ -154,6 +154,9 @@ pub struct Cors {
     pub max_age: u32,
     /// An origin of `*` is answered with `*` even beside `credentials`, which browsers then refuse to send.
     pub literal_wildcard: bool,
+    /// A `*` inside an origin stands for one label, and not for any number.
+    #[serde(default)]
+    pub single_label_wildcard: bool,
 }
 
 /// A redirect. What it leaves out is as in the request.
@@ -211,6 +214,9 @@ pub struct StickyCookie {
     pub name: String,
     /// What follows its value, such as `; Path=/; HttpOnly`.
     pub attributes: String,
+    /// How far ahead its `Expires` is, if it has one.
+    #[serde(default)]
+    pub expires_after: Option<Duration>,
 }
 
 /// Copies of requests, whose answers are dropped. They wake nothing and wait for nothing.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::is_default::is_default;
 use crate::pool::Protocol;
 use crate::tls::BackendTls;
 
@@ -29,6 +30,12 @@ pub struct Forwarding {
     pub send_timeout: Option<Duration>,
     /// When the request is tried again.
     pub retry: Option<Retry>,
+    /// Whether the app gets the headers that ingress-nginx adds to the usual ones, such as `X-Real-IP`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nginx_headers: bool,
+    /// Whether a body of unknown length is read ahead, so that the app can be told its length.
+    #[serde(skip_serializing_if = "is_default")]
+    pub buffers_request: bool,
 }
 
 /// Further attempts, after these statuses, a broken connection or an attempt's timeout.

@@ -39,7 +39,7 @@ pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Caller, Callers, Load, PoolReport, Report};
 pub use route::{Match, PathMatch, Route, Rule, Target, TextMatch, VirtualHost};
 pub use shared::SharedText;
-pub use tls::{BackendTls, Certificate, Private, Trust};
+pub use tls::{BackendTls, Certificate, Private, TlsClientOptions, Trust};
 pub use update::{EdgeSettings, GatewaySettings, Tracing, Update};
 
 /// The longest line that either side accepts.

@@ -13,6 +13,8 @@ pub enum Listener {
     /// The [`OwnPort`] with this number. A wildcard stands for any number of labels, and a request that no
     /// rule of the closest host matches goes on to the next.
     Own(u16),
+    /// No port leads here. Plugins' own requests find Kubernetes Services in it, each under `HOST:PORT`.
+    Subrequests,
 }
 
 /// A port that is opened for one Gateway.

@@ -39,6 +39,29 @@ pub struct BackendTls {
     pub server_name: String,
     /// Who must have signed that certificate.
     pub trust: Trust,
+    /// What the gateway offers in the handshake.
+    #[serde(default)]
+    pub client: TlsClientOptions,
+}
+
+/// The gateway's side of a TLS handshake with an app.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TlsClientOptions {
+    /// The chain and the key with which it identifies itself, as PEM.
+    pub certificate: Option<SharedText>,
+    /// The server's name is checked, but not sent.
+    pub omits_sni: bool,
+    /// TLS 1.2 is refused.
+    pub requires_tls13: bool,
+}
+
+impl BackendTls {
+    /// TLS 1.2 or 1.3, with no client certificate.
+    pub fn new(server_name: impl Into<String>, trust: Trust) -> Self {
+        Self { server_name: server_name.into(), trust, client: TlsClientOptions::default() }
+    }
 }
 
 /// The signers of an app's certificate.

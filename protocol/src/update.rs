@@ -1,6 +1,7 @@
 //! Scaler to gateway.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -54,6 +55,9 @@ pub struct GatewaySettings {
     /// Where traces go, if anywhere.
     #[serde(default)]
     pub tracing: Option<Tracing>,
+    /// The addresses of the gateways' pods and Services in a cluster.
+    #[serde(default)]
+    pub gateway_addresses: Vec<IpAddr>,
 }
 
 /// Settings of clients' connections and of responses.
@@ -74,6 +78,8 @@ pub struct EdgeSettings {
     pub hsts_include_subdomains: bool,
     /// Whether text responses are compressed.
     pub compression: bool,
+    /// With which encodings, in order of preference.
+    pub compression_encodings: Vec<String>,
     /// The port in the `Location` of a redirect to HTTPS; `None` is 443.
     pub https_port: Option<u16>,
 }
@@ -88,6 +94,7 @@ impl Default for EdgeSettings {
             hsts_max_age: 0,
             hsts_include_subdomains: false,
             compression: false,
+            compression_encodings: ["gzip", "zstd", "br"].map(String::from).into(),
             https_port: None,
         }
     }

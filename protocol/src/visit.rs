@@ -49,9 +49,13 @@ fn visit_plugin(spec: &mut Arc<PluginSpec>, visit: &mut impl FnMut(&mut SharedTe
 }
 
 fn visit_forwarding(forwarding: &mut Forwarding, visit: &mut impl FnMut(&mut SharedText)) {
-    if let Some(Trust::Bundles(bundles)) = forwarding.tls.as_mut().map(|tls| &mut tls.trust) {
+    let Some(tls) = &mut forwarding.tls else { return };
+    if let Trust::Bundles(bundles) = &mut tls.trust {
         for bundle in bundles {
             visit(bundle);
         }
+    }
+    if let Some(certificate) = &mut tls.client.certificate {
+        visit(certificate);
     }
 }

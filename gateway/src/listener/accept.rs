@@ -17,6 +17,7 @@ use super::connection::Accepted;
 use super::handshake::ListenerConfig;
 use super::in_flight::{InFlight, InFlightGuard};
 use super::state::ListenerState;
+use super::tls_config::TlsConfigs;
 use super::worker::Worker;
 use crate::file_limits;
 
@@ -49,7 +50,8 @@ impl ListeningSocket {
     ) -> io::Result<Self> {
         let socket = std::net::TcpListener::bind(address)?;
         start_listening(&socket)?;
-        let tls = if tls { Some(state.certificates.server_config(listener)?) } else { None };
+        let tls =
+            if tls { Some(Arc::new(TlsConfigs::new(state.certificates.resolver(listener))?)) } else { None };
         Ok(Self { config: ListenerConfig { listener, tls }, address: socket.local_addr()?, socket })
     }
 

@@ -1,14 +1,11 @@
 //! The certificates that clients are offered, chosen by the name that they ask for.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::Ticketer;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -84,18 +81,8 @@ impl Certificates {
         self.store.lock().by_source.iter().map(|(source, parsed)| (source.clone(), parsed.expires)).collect()
     }
 
-    pub(super) fn server_config(self: &Arc<Self>, listener: Listener) -> io::Result<Arc<ServerConfig>> {
-        let provider =
-            CryptoProvider::get_default().ok_or_else(|| io::Error::other("no cryptography is installed"))?;
-        let mut config = ServerConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(Resolver { certificates: self.clone(), listener }));
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
-        // Without tickets, only the last few hundred clients could resume, and all workers would share their cache.
-        config.ticketer = Ticketer::new().map_err(io::Error::other)?;
-        Ok(Arc::new(config))
+    pub(super) fn resolver(self: &Arc<Self>, listener: Listener) -> Arc<dyn ResolvesServerCert> {
+        Arc::new(Resolver { certificates: self.clone(), listener })
     }
 }
 

@@ -52,7 +52,7 @@ async fn open(worker: &WorkerState, accepted: Accepted) -> Option<(Established, 
         return None;
     };
     let peeked = first_bytes(worker, &stream, idle_timeout).await?;
-    Some((config.establish(stream, peeked, peer, listeners).await?, permit))
+    Some((config.establish(stream, peeked, peer, worker).await?, permit))
 }
 
 async fn first_bytes(worker: &WorkerState, stream: &TcpStream, idle_timeout: Duration) -> Option<Peeked> {

@@ -6,16 +6,19 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use nix::sys::socket::{MsgFlags, recv};
 use proxy_header::{ParseConfig, ProxyHeader};
-use rustls::ServerConfig;
+use rustls::server::Acceptor;
+use tidegate_plugin::ClientCertificates;
 use tidegate_proto::{EdgeSettings, Listener};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
-use super::state::ListenerState;
+use super::state::{ListenerState, WorkerState};
+use super::tls_config::TlsConfigs;
 use crate::http::{CoalescedWriter, Socket};
 use crate::pipeline::ConnectionInfo;
 
@@ -32,7 +35,7 @@ const PEEK_INTERVAL: Duration = Duration::from_millis(20);
 #[derive(Clone)]
 pub(super) struct ListenerConfig {
     pub(super) listener: Listener,
-    pub(super) tls: Option<Arc<ServerConfig>>,
+    pub(super) tls: Option<Arc<TlsConfigs>>,
 }
 
 /// A connection that is ready for HTTP.
@@ -60,7 +63,7 @@ impl ListenerConfig {
         stream: TcpStream,
         peeked: Peeked,
         peer: IpAddr,
-        state: &ListenerState,
+        worker: &WorkerState,
     ) -> Option<Established> {
         let Some(tls) = &self.tls else {
             let is_http2 =
@@ -68,13 +71,31 @@ impl ListenerConfig {
             let socket = Socket::Plain(CoalescedWriter::new(stream));
             return Some(Established { socket, info: ConnectionInfo::plain(self.listener, peer), is_http2 });
         };
-        let accept = Box::pin(TlsAcceptor::from(tls.clone()).accept(CoalescedWriter::new(stream)));
+        let accept = Box::pin(self.accept_tls(tls, stream, peer, worker));
         let accepted = timeout(HANDSHAKE_TIMEOUT, accept).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        let stream = accepted.inspect_err(|error| report_tls_failure(state, peer, error)).ok()?;
+        accepted.inspect_err(|error| report_tls_failure(&worker.listeners, peer, error)).ok()
+    }
+
+    async fn accept_tls(
+        &self,
+        configs: &TlsConfigs,
+        stream: TcpStream,
+        peer: IpAddr,
+        worker: &WorkerState,
+    ) -> io::Result<Established> {
+        let hello = LazyConfigAcceptor::new(Acceptor::default(), CoalescedWriter::new(stream)).await?;
+        let authorities = worker
+            .pipeline
+            .client_authorities(self.listener, hello.client_hello().server_name().unwrap_or_default());
+        let asks_for_certificate = !authorities.is_empty();
+        let stream = hello.into_stream(configs.get(authorities)?).await?;
+
         let (_, session) = stream.get_ref();
-        let info = ConnectionInfo::tls(self.listener, peer, session.server_name());
+        let chain = session.peer_certificates().into_iter().flatten().map(|der| Bytes::copy_from_slice(der));
+        let certificates = asks_for_certificate.then(|| ClientCertificates::new(chain));
+        let info = ConnectionInfo::tls(self.listener, peer, session.server_name(), certificates);
         let is_http2 = session.alpn_protocol() == Some(b"h2");
-        Some(Established { socket: Socket::Tls(Box::new(stream.into())), info, is_http2 })
+        Ok(Established { socket: Socket::Tls(Box::new(stream.into())), info, is_http2 })
     }
 }
 

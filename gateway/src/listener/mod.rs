@@ -15,6 +15,7 @@ mod http2;
 mod in_flight;
 mod server;
 mod state;
+mod tls_config;
 mod worker;
 
 pub(crate) use self::accept::ListeningSocket;

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tidegate_plugin::{
-    AdmissionRequest, Context, Held, Origin, QueuePosition, Refusal, Rejection, RequestState, chain,
+    AdmissionRequest, Context, Held, Origin, QueuePosition, Refusal, Rejection, RequestId, RequestState,
+    chain,
 };
 use tidegate_proto::Caller;
 use tidegate_stop_page::is_navigation;
@@ -120,6 +121,12 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
 /// Runs the rule's plugins, and then those of each back end to which a plugin routes the request.
 async fn run_plugins(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     while let Some(rule) = exchange.rules.serving() {
+        if rule.reads_headers {
+            exchange.state.extensions.insert(RequestId::new(exchange.id.clone()));
+        }
+        if let Some(certificates) = &exchange.connection.client_certificates {
+            exchange.state.extensions.insert(certificates.clone());
+        }
         let deadline = exchange.route_deadline();
         let decided = chain::decide(
             &rule.plugins,
@@ -213,7 +220,7 @@ fn waiting_page(exchange: &Exchange) -> Option<impl Future<Output = Refusal> + u
 }
 
 /// Waits for `event`, unless the client leaves or the rule's deadline passes first.
-async fn until_disconnect<T>(
+pub(super) async fn until_disconnect<T>(
     client: &mut dyn Client,
     timer: &mut Timer,
     deadline: Option<Instant>,

@@ -153,10 +153,19 @@ impl<'a> Exchange<'a> {
         }
     }
 
+    /// Frees the slot of a request that is refused.
+    pub(super) fn release_after(&mut self, refusal: &Refusal) {
+        // A 502 or 504 counts towards the app's error rate. A drain is no fault of the app's.
+        if self.response.is_none() && refusal.status.is_server_error() && *refusal != Refusal::DRAIN_TIMEOUT {
+            self.set_status(refusal.status);
+        }
+        self.permit = None;
+    }
+
     /// Tells the plugins of the present rules how the request has ended for them.
     pub(super) fn end_plugins(&mut self) {
         self.outcome.duration = self.arrived.elapsed();
-        let request = self.request.for_plugins(self.rules.iter().any(|rule| rule.reads_headers));
+        let request = self.request.for_plugins(self.rules.reads_headers());
         chain::end(self.rules.plugins(), request, &self.outcome, &mut self.state);
     }
 
@@ -212,6 +221,10 @@ impl Rules {
     /// The rule whose pools and timeouts apply.
     pub(super) fn serving(&self) -> Option<&Arc<Rule>> {
         self.routed.last().or(self.matched.as_ref())
+    }
+
+    pub(super) fn reads_headers(&self) -> bool {
+        self.iter().any(|rule| rule.reads_headers)
     }
 
     pub(super) fn plugins(&self) -> impl Iterator<Item = &Box<dyn Plugin>> + Clone {

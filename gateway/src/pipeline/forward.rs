@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
-use tidegate_plugin::Refusal;
+use tidegate_plugin::{ErrorResponse, Refusal};
 use tidegate_proto::Protocol;
 use tokio::time::Instant;
 
@@ -16,7 +16,7 @@ use super::pump::Pump;
 use super::request_body::RequestBody;
 use super::retry::Retries;
 use super::timeouts::Deadlines;
-use super::{admission, request_head, response};
+use super::{admission, buffering, error_page, request_head, response};
 use crate::http::codec::ReceivedResponse;
 use crate::http::hop_by_hop;
 use crate::upstream::{Destination, Upstream};
@@ -32,6 +32,9 @@ const WEBSOCKET_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) async fn forward(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     response::send_continue(exchange)?;
     let mut body = RequestBody::default();
+    if buffering::is_wanted(exchange) {
+        body = RequestBody::after_reading_ahead(Box::pin(buffering::read_ahead(exchange)).await?);
+    }
     let mut retries = Retries::default();
     loop {
         let Err(failure) = attempt(exchange, &mut body, &retries).await else { return Ok(()) };
@@ -69,6 +72,12 @@ async fn attempt(
     }
     if retries.covers_status(pump.exchange, pump.body, head.status()) {
         return Err(Failure::RetriableStatus);
+    }
+    if let Some(page) = error_page::find(pump.exchange, ErrorResponse::new(head.status(), true)) {
+        drop(upstream);
+        return Err(Failure::Abort(
+            Box::pin(error_page::replace_response(exchange, head.status(), page)).await,
+        ));
     }
     let is_success = head.status().is_success();
     let length = response::send_head(pump.exchange, head, length)?;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use http::HeaderValue;
-use tidegate_plugin::Origin;
+use tidegate_plugin::{Origin, without_port};
 
 use crate::http::codec::{Field, Fields, Headers, ReceivedRequest};
 
@@ -56,6 +56,35 @@ impl<'a> ForwardingHeaders<'a> {
         fields.append("X-Request-Id", self.id.as_bytes());
     }
 
+    /// Sets the further headers that apps behind ingress-nginx rely on.
+    pub(super) fn set_nginx_headers_in<'f>(&'f self, fields: &mut Fields<'f>) {
+        fields.remove_if(|field| {
+            // CGI would turn `Proxy` into `HTTP_PROXY`, which HTTP clients take for their proxy.
+            field.is_any(["proxy", "x-real-ip", "x-forwarded-port", "x-forwarded-scheme"])
+                || matches!(field.name, [b'x' | b'X', ..]) && is_nginx_only(field.name)
+        });
+        fields.append("X-Real-IP", self.forwarded[self.client.clone()].as_bytes());
+        fields.append("X-Forwarded-Port", self.port());
+        fields.append("X-Forwarded-Scheme", self.scheme.as_bytes());
+        fields.append("X-Scheme", self.scheme.as_bytes());
+        for line in self.request.values_of("x-forwarded-for") {
+            fields.append("X-Original-Forwarded-For", line);
+        }
+        for line in self.request.values_of("x-forwarded-host") {
+            fields.append("X-Original-Forwarded-Host", line);
+        }
+    }
+
+    /// The port that the client dialled, which the gateway's own is not behind a Service or a load balancer.
+    fn port(&self) -> &[u8] {
+        let from_proxy = self.request.first_of("x-forwarded-port").filter(|_| self.is_from_trusted_proxy);
+        from_proxy.unwrap_or_else(|| match without_port(&self.forwarded[self.host.clone()]) {
+            (_, "") if self.scheme == "https" => b"443",
+            (_, "") => b"80",
+            (_, port) => port.as_bytes(),
+        })
+    }
+
     fn is_replaced(&self, field: &Field) -> bool {
         if !matches!(field.name, [b'x' | b'X', ..]) {
             return field.is("forwarded");
@@ -69,13 +98,24 @@ impl<'a> ForwardingHeaders<'a> {
 /// Whether it is a spelling such as `X_Forwarded_For`, which some apps cannot tell from the real header. A trusted
 /// proxy passes these on from its own clients.
 fn is_disguised_forwarding_header(name: &[u8]) -> bool {
-    let is_odd = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'-';
-    if !name.iter().any(is_odd) {
+    if name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
         return false;
     }
-    let dashed: Vec<_> =
-        name.iter().map(|byte| if is_odd(byte) { b'-' } else { byte.to_ascii_lowercase() }).collect();
+    let dashed = dashed(name);
     dashed.starts_with(b"x-forwarded-") || dashed == b"x-real-ip" || dashed == b"x-request-id"
+}
+
+/// Whether it is, in any spelling, a header that only Ingresses set.
+fn is_nginx_only(name: &[u8]) -> bool {
+    let names = ["x-scheme", "x-original-forwarded-for", "x-original-forwarded-host"];
+    names.iter().any(|known| known.len() == name.len() && dashed(name) == known.as_bytes())
+}
+
+/// The name in lower case, with a hyphen for all punctuation.
+fn dashed(name: &[u8]) -> Vec<u8> {
+    name.iter()
+        .map(|byte| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' })
+        .collect()
 }
 
 /// The value of `Forwarded`, and where the client and the host are in it.

@@ -1,6 +1,7 @@
 //! The head that an app gets: the client's, without the headers of its connection, and with the gateway's.
 
 use http::{HeaderValue, Version};
+use tidegate_plugin::PrivateCookies;
 use tidegate_proto::Protocol;
 
 use crate::http::codec::{Headers, ReceivedRequest, RequestHead, has_token};
@@ -33,10 +34,15 @@ pub(super) fn for_next_hop<'a>(head: &mut RequestHead<'a>, protocol: Protocol, c
         fields.append("te", b"trailers");
     }
     // HTTP/2 may send each cookie as a field of its own, which HTTP/1.1 does not allow.
-    if version == Version::HTTP_2 && protocol != Protocol::H2c && fields.values_of("cookie").nth(1).is_some()
-    {
-        *cookies = fields.values_of("cookie").collect::<Vec<_>>().join(&b"; "[..]);
-        fields.set("cookie", cookies);
+    let must_join = version == Version::HTTP_2
+        && protocol != Protocol::H2c
+        && fields.values_of("cookie").nth(1).is_some();
+    if must_join || fields.values_of("cookie").any(PrivateCookies::may_be_in) {
+        *cookies = PrivateCookies::join_others(fields.values_of("cookie"));
+        fields.remove("cookie");
+        if !cookies.is_empty() {
+            fields.append("cookie", cookies);
+        }
     }
     if version == Version::HTTP_10 && !fields.has("host") {
         fields.append("Host", NO_HOST);

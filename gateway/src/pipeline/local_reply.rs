@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::abort::Abort;
 use super::exchange::{Exchange, ResponseState};
-use super::response;
+use super::{error_page, response};
 use crate::http::codec::{BodyLength, REQUEST_ID, may_have_body};
 use crate::http::{Client, Frame};
 
@@ -33,6 +33,10 @@ const CLEAN_ENDINGS: [Refusal; 4] = [
 ];
 
 pub(super) async fn finish(exchange: &mut Exchange<'_>, abort: Abort) {
+    let abort = match abort {
+        Abort::Refuse(refusal) => error_page::replace_refusal(exchange, refusal).await,
+        other => other,
+    };
     let written = match abort {
         Abort::ClientLeft => return exchange.client.abort(),
         Abort::Reply(reply) => timeout(REPLY_WRITE_TIMEOUT, send_reply(exchange, *reply)).await,
@@ -60,11 +64,7 @@ async fn send_reply(exchange: &mut Exchange<'_>, reply: Reply) -> io::Result<()>
 
 async fn refuse(exchange: &mut Exchange<'_>, refusal: Refusal) -> io::Result<()> {
     exchange.outcome.reason = Some(refusal.reason);
-    // A 502 or 504 counts towards the app's error rate. A drain is no fault of the app's.
-    if exchange.response.is_none() && refusal.status.is_server_error() && refusal != Refusal::DRAIN_TIMEOUT {
-        exchange.set_status(refusal.status);
-    }
-    exchange.permit = None;
+    exchange.release_after(&refusal);
     if let Some(response) = exchange.response.take() {
         return cut_short(exchange, response, &refusal).await;
     }

@@ -8,8 +8,10 @@
 
 mod abort;
 mod admission;
+mod buffering;
 mod connection_auth;
 mod connection_info;
+mod error_page;
 mod exchange;
 mod forward;
 mod forwarding_headers;

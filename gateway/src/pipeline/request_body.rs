@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use tidegate_plugin::Refusal;
 use tidegate_plugin::chain::BodyFilters;
+use tokio::sync::OwnedSemaphorePermit;
 
+use super::buffering::Buffered;
 use crate::http::Frame;
 use crate::http::codec::BodyLength;
 
@@ -19,9 +21,16 @@ pub(super) struct RequestBody {
     keeps_copy: bool,
     limit: Option<u64>,
     filters: BodyFilters,
+    /// The share of the gateway's buffers that a body which was read ahead takes.
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl RequestBody {
+    /// The first attempt then begins as a later one does, with what has been read.
+    pub(super) fn after_reading_ahead(Buffered { bytes, room }: Buffered) -> Self {
+        Self { received_bytes: bytes.len() as u64, copy: bytes, _room: room, ..Self::default() }
+    }
+
     /// Whether a body of this length is sure to fit the copy.
     pub(super) fn fits(length: BodyLength) -> bool {
         match length {

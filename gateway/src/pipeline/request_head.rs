@@ -35,6 +35,9 @@ pub(super) fn send(
     }
     if let Some(forwarding) = &forwarding {
         forwarding.set_in(&mut head.fields);
+        if rules.matched.as_ref().is_some_and(|rule| rule.source.forwarding.nginx_headers) {
+            forwarding.set_nginx_headers_in(&mut head.fields);
+        }
     }
     if let Some(traceparent) = &traceparent {
         head.fields.set("traceparent", traceparent.as_bytes());

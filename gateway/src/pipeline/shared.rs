@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use tidegate_proto::{Listener, SharedText};
+use tokio::sync::Semaphore;
+
+use super::buffering::MAX_BUFFERED_BYTES_TOTAL;
 use crate::router::LiveConfig;
 use crate::telemetry::{LogThrottle, Metrics};
 use crate::upstream::ConnectionPool;
@@ -11,6 +15,8 @@ pub(crate) struct Pipeline {
     pub(super) metrics: Arc<Metrics>,
     pub(super) upstream_error_log: Arc<LogThrottle>,
     pub(super) connection_pool: ConnectionPool,
+    /// A permit for each byte of request bodies that may be read ahead.
+    pub(super) buffer_room: Arc<Semaphore>,
 }
 
 impl Pipeline {
@@ -20,6 +26,7 @@ impl Pipeline {
             metrics,
             upstream_error_log: Arc::default(),
             connection_pool: ConnectionPool::default(),
+            buffer_room: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES_TOTAL)),
         }
     }
 
@@ -30,6 +37,14 @@ impl Pipeline {
             metrics: self.metrics.clone(),
             upstream_error_log: self.upstream_error_log.clone(),
             connection_pool: self.connection_pool.sibling(),
+            buffer_room: self.buffer_room.clone(),
         }
+    }
+
+    /// The authorities whose client certificates the plugins of a host want to see.
+    pub(crate) fn client_authorities(&self, listener: Listener, server_name: &str) -> Vec<SharedText> {
+        let table = self.config.table.load();
+        let listeners = table.shared_with(listener, true, server_name).into_iter().chain([listener]);
+        listeners.flat_map(|listener| table.client_authorities(listener, server_name)).cloned().collect()
     }
 }

@@ -4,7 +4,9 @@ use std::any::Any;
 use std::sync::{Arc, Weak};
 
 use pingora_http::RequestHeader;
-use tidegate_plugin::{Backend, InternalRoutes, Refusal, Subrequest, SubrequestResponse, authority};
+use tidegate_plugin::{
+    Backend, InternalRoutes, Refusal, Subrequest, SubrequestResponse, authority, without_port,
+};
 use tidegate_proto::Listener;
 
 use super::live_config::LiveConfig;
@@ -47,13 +49,18 @@ impl Backend for RuleBackend {
 
 impl InternalRoutes for ClusterLocalRoutes {
     fn find(&self, request: &RequestHeader) -> Option<Arc<dyn Backend>> {
-        let host = host_name(authority(request)?)?;
+        let authority = authority(request)?;
+        let host = host_name(authority)?;
         // The table also has `name.namespace`, which a tenant could make look like a public name such as `example.com`.
         if host.split('.').nth(2) != Some("svc") {
             return None;
         }
         let request = ReceivedRequest::new(request.clone());
-        let rule = self.config.upgrade()?.table.load().find(Listener::Internal, &host, &request)?.clone();
-        Some(Arc::new(RuleBackend { rule, sender: self.sender.clone() }))
+        let (_, port) = without_port(authority);
+        let service_port = format!("{host}:{}", if port.is_empty() { "80" } else { port });
+        let table = self.config.upgrade()?.table.load();
+        let rule = (table.find(Listener::Internal, &host, &request))
+            .or_else(|| table.find(Listener::Subrequests, &service_port, &request))?;
+        Some(Arc::new(RuleBackend { rule: rule.clone(), sender: self.sender.clone() }))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use tidegate_builtin::SharedSpecs;
 use tidegate_deny_all::DenyAll;
 use tidegate_plugin::{Backend, HeadUse, Plugin, PluginSpec, Registry, Services};
-use tidegate_proto::{self as proto, Filter, LazyPattern, RouteId, Unusable};
+use tidegate_proto::{self as proto, Filter, LazyPattern, RouteId, SharedText, Unusable};
 use tidegate_stop_page::{StopPage, WakePolicy};
 use tidegate_traffic_split::Split;
 
@@ -20,7 +20,7 @@ use crate::upstream::{TlsClients, UpstreamConfig};
 
 pub(crate) struct RuleBuilder {
     registry: Registry,
-    services: Services,
+    pub(super) services: Services,
     sender: Weak<dyn SubrequestSender>,
     tls_clients: TlsClients,
     specs: SharedSpecs,
@@ -93,6 +93,9 @@ impl RuleBuilder {
                 uses.iter().map(|head_use| head_use.response_edits.clone()),
             ),
             matcher,
+            client_authorities: (plugins.iter().flat_map(|plugin| client_authorities(&**plugin)))
+                .chain(branches.iter().flat_map(|branch| branch.client_authorities.clone()))
+                .collect(),
             has_access_rules: source.filters.iter().any(Filter::is_access_rule)
                 || branches.iter().any(|branch| branch.has_access_rules),
             branches,
@@ -122,4 +125,8 @@ impl RuleBuilder {
 /// A plugin that panics here has promised nothing.
 fn head_use(plugin: &dyn Plugin) -> HeadUse {
     catch_unwind(AssertUnwindSafe(|| plugin.head_use())).unwrap_or_default()
+}
+
+fn client_authorities(plugin: &dyn Plugin) -> Vec<SharedText> {
+    catch_unwind(AssertUnwindSafe(|| plugin.client_authorities())).unwrap_or_default()
 }

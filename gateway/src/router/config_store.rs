@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use tidegate_activator::Activator;
-use tidegate_plugin::{Plugin, PluginSpec};
+use tidegate_plugin::{Plugin, PluginSpec, Services};
 use tidegate_proto::{self as proto, Listener, OwnPort, Pool, PoolState, Route, RouteId, Update};
 
 use super::builder::RuleBuilder;
@@ -76,6 +76,10 @@ impl ConfigStore {
                 rules.build_index();
             }
         })
+    }
+
+    pub(crate) fn services(&self) -> &Services {
+        &self.builder.services
     }
 
     /// Builds a plugin that a setting turns on for every route.

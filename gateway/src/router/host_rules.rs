@@ -5,10 +5,11 @@
 //! path finds all those literals, and only their rules are tried.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::AhoCorasick;
+use tidegate_proto::SharedText;
 
 use super::rule::Rule;
 
@@ -21,6 +22,8 @@ pub(crate) struct HostRules {
     /// The most specific comes first.
     rules: Vec<Arc<Rule>>,
     pub(super) has_access_rules: bool,
+    /// Those of all its rules, each once.
+    pub(super) client_authorities: Box<[SharedText]>,
     /// It is built in the background. Until then, every rule is tried.
     index: OnceLock<Box<Index>>,
 }
@@ -37,7 +40,10 @@ impl HostRules {
     /// Among equally specific rules, the earlier wins.
     pub(super) fn new(mut rules: Vec<Arc<Rule>>) -> Self {
         rules.sort_by_key(|rule| Reverse(rule.matcher.specificity()));
+        let authorities = rules.iter().flat_map(|rule| &rule.client_authorities);
+        let by_id: BTreeMap<_, _> = authorities.map(|bundle| (bundle.id(), bundle)).collect();
         Self {
+            client_authorities: by_id.into_values().cloned().collect(),
             has_access_rules: rules.iter().any(|rule| rule.has_access_rules),
             rules,
             index: OnceLock::new(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidegate_plugin::Plugin;
-use tidegate_proto::{self as proto, PoolId};
+use tidegate_proto::{self as proto, PoolId, SharedText};
 use tidegate_traffic_split::Split;
 
 use super::field_edits::FieldEdits;
@@ -17,6 +17,8 @@ pub(crate) struct Rule {
     pub(super) matcher: Matcher,
     /// Whether it or one of its branches has any.
     pub(super) has_access_rules: bool,
+    /// Whose client certificates its plugins, or those of its branches, want to see.
+    pub(super) client_authorities: Box<[SharedText]>,
     /// Rules that share its requests by weight, such as the back ends of an HTTPRoute.
     pub(super) branches: Vec<Arc<Rule>>,
     pub(super) branch_split: Option<Split>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use tidegate_plugin::path;
-use tidegate_proto::{Listener, OwnPort};
+use tidegate_proto::{Listener, OwnPort, SharedText};
 
 use super::host_rules::HostRules;
 use super::rule::Rule;
@@ -51,6 +51,14 @@ impl Table {
 
     pub(crate) fn has_access_rules(&self, listener: Listener, host: &str) -> bool {
         self.rules(listener, host).any(|rules| rules.has_access_rules)
+    }
+
+    pub(crate) fn client_authorities(
+        &self,
+        listener: Listener,
+        host: &str,
+    ) -> impl Iterator<Item = &SharedText> {
+        self.rules(listener, host).flat_map(|rules| &rules.client_authorities)
     }
 
     /// The rules that a request to `host` is tried against, in order.

@@ -59,7 +59,7 @@ pub(crate) enum ConnectError {
 impl UpstreamConfig {
     pub(crate) fn new(forwarding: &Forwarding, tls_clients: &TlsClients) -> Self {
         let tls = forwarding.tls.as_ref().map(|tls| UpstreamTls {
-            client: tls_clients.trusting(&tls.trust),
+            client: tls_clients.get(tls),
             server_name: tls.server_name.as_str().into(),
         });
         let connect_timeout = forwarding.connect_timeout.unwrap_or(CONNECT_TIMEOUT);

@@ -4,45 +4,46 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::client::danger::{ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DEFAULT_VERSIONS, RootCertStore, version};
 use tidegate_plugin::WeakCache;
-use tidegate_proto::{Protocol, Trust};
+use tidegate_proto::{BackendTls, Protocol, TlsClientOptions, Trust};
 use tokio_rustls::TlsConnector;
 
+use crate::handshake_signature::signature_methods;
 use crate::http::{CoalescedWriter, Socket};
 
-/// Rules that trust the same authorities share one client, so the authorities are parsed once.
+/// Rules with the same authorities and options share one client, so the authorities are parsed once.
 #[derive(Default)]
-pub(crate) struct TlsClients(WeakCache<Trust, TlsClient>);
+pub(crate) struct TlsClients(WeakCache<(Trust, TlsClientOptions), TlsClient>);
 
 pub(super) struct TlsClient {
     /// Tells its connections apart in the pool, so that no rule gets one that another rule has verified.
     pub(super) id: u64,
-    /// `None` if the program has installed no cryptography.
+    /// `None` if the program has installed no cryptography, or the client certificate cannot be used.
     connector: Option<TlsConnector>,
 }
 
 /// Accepts any certificate whose key the server holds.
 #[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+struct AnyCertificate {
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
 impl TlsClients {
-    pub(super) fn trusting(&self, trust: &Trust) -> Arc<TlsClient> {
-        self.0.get_or_build(trust.clone(), || TlsClient {
+    pub(super) fn get(&self, BackendTls { trust, client, .. }: &BackendTls) -> Arc<TlsClient> {
+        self.0.get_or_build((trust.clone(), client.clone()), || TlsClient {
             id: rand::random(),
-            connector: TlsClient::connector(trust),
+            connector: TlsClient::connector(trust, client),
         })
     }
 }
 
 impl TlsClient {
-    fn connector(trust: &Trust) -> Option<TlsConnector> {
+    fn connector(trust: &Trust, options: &TlsClientOptions) -> Option<TlsConnector> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match trust {
             Trust::Anyone => Vec::new(),
@@ -53,11 +54,19 @@ impl TlsClient {
             }
         });
         let builder = ClientConfig::builder_with_provider(CryptoProvider::get_default()?.clone());
-        let builder = builder.with_safe_default_protocol_versions().ok()?;
-        let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+        let versions = if options.requires_tls13 { &[&version::TLS13] } else { DEFAULT_VERSIONS };
+        let builder = builder.with_protocol_versions(versions).ok()?.with_root_certificates(roots);
+        let mut config = match &options.certificate {
+            Some(pem) => {
+                let key = PrivateKeyDer::from_pem_slice(pem.text().as_bytes()).ok()?;
+                builder.with_client_auth_cert(certificates(pem.text()).collect(), key).ok()?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.enable_sni = !options.omits_sni;
         if *trust == Trust::Anyone {
             let algorithms = config.crypto_provider().signature_verification_algorithms;
-            config.dangerous().set_certificate_verifier(Arc::new(AnyCertificate(algorithms)));
+            config.dangerous().set_certificate_verifier(Arc::new(AnyCertificate { algorithms }));
         }
         Some(Arc::new(config).into())
     }
@@ -76,7 +85,7 @@ impl TlsClient {
         };
         let alpn = if protocol == Protocol::H2c { "h2" } else { "http/1.1" };
         let connector =
-            self.connector.as_ref().ok_or_else(|| io::Error::other("no cryptography is installed"))?;
+            self.connector.as_ref().ok_or_else(|| io::Error::other("the TLS client cannot be built"))?;
         let stream = connector.with_alpn(vec![alpn.into()]).connect(name, stream).await?;
         Ok(Socket::Tls(Box::new(stream.into())))
     }
@@ -98,25 +107,5 @@ impl ServerCertVerifier for AnyCertificate {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
+    signature_methods!();
 }

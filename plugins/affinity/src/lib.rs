@@ -1,15 +1,20 @@
 //! The `affinity` plugin, which sets the key by which related requests find the same instance.
 
+use std::time::{Duration, SystemTime};
+
 use http::HeaderName;
 use http::header::SET_COOKIE;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidegate_plugin::config::check_variables;
+use tidegate_plugin::config::{GoDuration, check_variables};
 use tidegate_plugin::{
     BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader, cookie,
     variables,
 };
 use tidegate_proto::{Affinity, StickyCookie};
+
+/// Browsers keep no cookie for longer.
+const MAX_COOKIE_AGE: Duration = Duration::from_hours(400 * 24);
 
 /// Keeps related requests on one instance, for as long as that has room. Use `cookie` or `hashBy`; with neither, the
 /// default cookie is used.
@@ -25,13 +30,15 @@ pub struct Config {
 
 /// The cookie that identifies a client.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Cookie {
     /// Its name.
     pub name: String,
     /// Its attributes, such as `Max-Age=3600` or `SameSite=Lax`. Over TLS, `Secure` is added.
     pub attributes: Vec<String>,
+    /// Gives it an `Expires` this far ahead, of up to 400 days.
+    pub expires_after: Option<GoDuration>,
 }
 
 /// The plugin type `affinity`.
@@ -45,7 +52,11 @@ pub struct SessionAffinity(pub Affinity);
 
 impl Default for Cookie {
     fn default() -> Self {
-        Self { name: "tidegate-affinity".into(), attributes: vec!["Path=/".into(), "HttpOnly".into()] }
+        Self {
+            name: "tidegate-affinity".into(),
+            attributes: vec!["Path=/".into(), "HttpOnly".into()],
+            expires_after: None,
+        }
     }
 }
 
@@ -73,9 +84,10 @@ impl PluginType for AffinityType {
         if let Some(text) = config.hash_by {
             return Ok(Box::new(SessionAffinity(Affinity::Hash(text))));
         }
-        let Cookie { name, attributes } = config.cookie.unwrap_or_default();
+        let Cookie { name, attributes, expires_after } = config.cookie.unwrap_or_default();
         let attributes = attributes.iter().flat_map(|attribute| ["; ", attribute]).collect();
-        Ok(Box::new(SessionAffinity(Affinity::Cookie(StickyCookie { name, attributes }))))
+        let expires_after = expires_after.map(|duration| duration.0);
+        Ok(Box::new(SessionAffinity(Affinity::Cookie(StickyCookie { name, attributes, expires_after }))))
     }
 }
 
@@ -115,10 +127,16 @@ impl Cookie {
 }
 
 /// Adds a cookie with a random value to the response, and returns the value.
-fn set_new_cookie(StickyCookie { name, attributes }: &StickyCookie, context: &mut Context) -> String {
+fn set_new_cookie(
+    StickyCookie { name, attributes, expires_after }: &StickyCookie,
+    context: &mut Context,
+) -> String {
     let value = format!("{:016x}", rand::random::<u64>());
     let secure = if context.origin.secure && !attributes.contains("; Secure") { "; Secure" } else { "" };
-    if let Ok(line) = format!("{name}={value}{attributes}{secure}").parse() {
+    let expiry =
+        expires_after.map(|age| httpdate::fmt_http_date(SystemTime::now() + age.min(MAX_COOKIE_AGE)));
+    let expires = expiry.map(|date| format!("; Expires={date}")).unwrap_or_default();
+    if let Ok(line) = format!("{name}={value}{attributes}{expires}{secure}").parse() {
         context.reply_headers.push((SET_COOKIE, line));
     }
     value

@@ -11,7 +11,7 @@ use tidegate_proto::Unusable;
 
 use crate::backend::Backend;
 use crate::body::BodyFilter;
-use crate::decision::{Decision, Outcome, Reply};
+use crate::decision::{Decision, ErrorPage, ErrorResponse, Outcome, Reply};
 use crate::hooks::Plugin;
 use crate::refusal::Refusal;
 use crate::reserved::ReservedHeaders;
@@ -44,8 +44,7 @@ pub async fn decide(
         catch_panic(|| plugin.on_request(request, &mut state.context))??;
         if let Some(check) = catch_panic(|| plugin.check(request, &state.context))? {
             let headers = AssertUnwindSafe(check).catch_unwind().await.map_err(|_| panicked())??;
-            state.auth_headers.retain(|(earlier, _)| headers.iter().all(|(name, _)| name != earlier));
-            state.auth_headers.extend(headers);
+            state.set_auth_headers(headers);
         }
         let mut decision = catch_panic(|| plugin.decide(request, state))?;
         loop {
@@ -81,7 +80,7 @@ pub fn forward<'a>(
             let names = state.auth_headers.iter().map(|(name, _)| name.clone());
             names.collect::<ReservedHeaders>().remove_from(request);
         }
-        for (name, value) in &state.auth_headers {
+        for (name, value) in state.auth_headers.iter().filter(|(_, value)| !value.is_empty()) {
             request.append_header(name, value).map_err(|_| Refusal::HEADERS_TOO_LARGE)?;
         }
         let filters = BodyFilters(plugins.filter_map(|plugin| plugin.request_body(request, state)).collect());
@@ -90,6 +89,17 @@ pub fn forward<'a>(
         }
         Ok(filters)
     })?
+}
+
+/// Runs `error_page` of each plugin until one returns a page. A plugin that panics has none.
+pub fn error_page<'a>(
+    mut plugins: impl Iterator<Item = &'a Box<dyn Plugin>>,
+    request: &RequestHeader,
+    error: ErrorResponse,
+    state: &RequestState,
+) -> Option<ErrorPage> {
+    let page = catch_panic(|| plugins.find_map(|plugin| plugin.error_page(request, error, state))).ok()??;
+    Some(Box::pin(AssertUnwindSafe(page).catch_unwind().map(Result::unwrap_or_default)))
 }
 
 /// Runs `on_response` of each plugin, and adds the headers that plugins left for the response.

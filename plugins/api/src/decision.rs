@@ -89,6 +89,26 @@ impl Reply {
     }
 }
 
+/// A response with a status of 400 or more that the client is about to get.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ErrorResponse {
+    /// Its status.
+    pub status: StatusCode,
+    /// Whether it is the app's, and not the gateway's.
+    pub is_from_app: bool,
+}
+
+impl ErrorResponse {
+    /// Describes a response.
+    pub fn new(status: StatusCode, is_from_app: bool) -> Self {
+        Self { status, is_from_app }
+    }
+}
+
+/// What takes the place of an [`ErrorResponse`]. With `None`, the client gets a plain error of the same status.
+pub type ErrorPage = BoxFuture<Option<Reply>>;
+
 /// How a request ended.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -2,8 +2,10 @@
 
 use std::pin::Pin;
 
+use tidegate_proto::SharedText;
+
 use crate::body::BodyFilter;
-use crate::decision::{Decision, Outcome};
+use crate::decision::{Decision, ErrorPage, ErrorResponse, Outcome};
 use crate::head_use::HeadUse;
 use crate::refusal::Refusal;
 use crate::state::{Context, Headers, RequestState};
@@ -47,6 +49,16 @@ pub trait Plugin: Send + Sync {
         None
     }
 
+    /// May replace an error, except for a stop page or a waiting page. The first plugin that returns a page wins.
+    fn error_page(
+        &self,
+        _request: &RequestHeader,
+        _error: ErrorResponse,
+        _state: &RequestState,
+    ) -> Option<ErrorPage> {
+        None
+    }
+
     /// Edits the head of the final response, be it the app's or the gateway's.
     fn on_response(&self, _response: &mut ResponseHeader, _context: &Context) {}
 
@@ -63,6 +75,14 @@ pub trait Plugin: Send + Sync {
 
     /// Runs once when the request has ended in any way, even if an earlier plugin refused it.
     fn on_end(&self, _request: &RequestHeader, _outcome: &Outcome, _state: &mut RequestState) {}
+
+    /// Says, once when the rule is built, whose client certificates the plugin wants to see, as bundles of PEM.
+    ///
+    /// If there are any, TLS handshakes for the rule's hosts ask for a certificate, and requests come with
+    /// [`ClientCertificates`](crate::ClientCertificates).
+    fn client_authorities(&self) -> Vec<SharedText> {
+        Vec::new()
+    }
 
     /// Says, once when the rule is built, how little the other hooks do with heads.
     ///

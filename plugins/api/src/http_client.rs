@@ -7,6 +7,7 @@ mod request;
 mod tests;
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,11 +20,10 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use self::network::Network;
+use self::network::{Network, Reach};
 pub use self::request::{HttpError, HttpRequest};
 use crate::RequestHeader;
 use crate::backend::{Backend, InternalRoutes, Subrequest};
-use crate::origin::is_local;
 use crate::refusal::Refusal;
 use crate::weak_cache::WeakCache;
 
@@ -36,7 +36,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub struct HttpClient {
     transport: Arc<Transport>,
     route_limit: Arc<Semaphore>,
-    may_be_local: bool,
+    reach: Reach,
 }
 
 /// What all the clients of one gateway share.
@@ -60,6 +60,10 @@ impl Transport {
             max_requests_per_route: (max_requests / 2).max(1),
         }
     }
+
+    pub(crate) fn set_gateway_addresses(&self, addresses: Vec<IpAddr>) {
+        *self.network.gateways.write() = addresses;
+    }
 }
 
 impl HttpClient {
@@ -68,8 +72,12 @@ impl HttpClient {
         Self {
             route_limit: transport.route_limits.get_or_build(route.clone(), new_limit),
             transport,
-            may_be_local,
+            reach: if may_be_local { Reach::Anywhere } else { Reach::NotLocal },
         }
+    }
+
+    pub(crate) fn avoiding_gateways(self) -> Self {
+        if self.reach == Reach::Anywhere { self } else { Self { reach: Reach::NotLocalOrGateways, ..self } }
     }
 
     /// Sends a request, once fewer than the limit are in flight. Dropping the future cancels it.
@@ -77,7 +85,9 @@ impl HttpClient {
         let url = Url::parse(&request.url).map_err(|_| HttpError::InvalidUrl)?;
         let host = url.host_str().ok_or(HttpError::InvalidUrl)?;
         // An address in the URL is never resolved, so the resolver's guard would not see it.
-        if !self.may_be_local && host.trim_matches(['[', ']']).parse().is_ok_and(is_local) {
+        if let Ok(address) = host.trim_matches(['[', ']']).parse()
+            && !self.reach.includes(address, &self.transport.network.gateways)
+        {
             return Err(HttpError::LocalAddress);
         }
         let _route_permit =
@@ -90,7 +100,7 @@ impl HttpClient {
         let response = async {
             match internal {
                 Some((backend, head)) => send_to_backend(backend, head, request).await,
-                None => self.transport.network.send(url, request, self.may_be_local).await,
+                None => self.transport.network.send(url, request, self.reach).await,
             }
         };
         timeout(TIMEOUT, response).await.map_err(|_| HttpError::Timeout)?
@@ -99,7 +109,7 @@ impl HttpClient {
 
 impl fmt::Debug for HttpClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpClient").field("may_be_local", &self.may_be_local).finish_non_exhaustive()
+        f.debug_struct("HttpClient").field("reach", &self.reach).finish_non_exhaustive()
     }
 }
 

@@ -123,6 +123,12 @@ impl BuildContext<'_> {
         self.services.http_client(self.route, self.spec.may_be_local)
     }
 
+    /// The same, except that in a cluster it also refuses the gateways' own addresses. Use it for a URL that a
+    /// tenant gives, which could otherwise lead to an admin port.
+    pub fn external_http_client(&self) -> HttpClient {
+        self.http_client().avoiding_gateways()
+    }
+
     /// The value of one of [`PluginType::secrets`].
     pub fn secret(&self, secret: &SecretKeyRef) -> Result<&SharedText, ConfigError> {
         self.spec.secret(&secret.name, &secret.key).ok_or_else(|| {

@@ -117,6 +117,17 @@ impl Registry {
         Ok(registration.catch_panic(|plugin_type| plugin_type.build(&context))?)
     }
 
+    /// Builds a plugin that is a part of another. It gets the Secrets, the back ends and the limits of the whole.
+    pub fn build_part(
+        &self,
+        mut part: PluginSpec,
+        whole: &BuildContext,
+    ) -> Result<Box<dyn Plugin>, BuildError> {
+        part.secrets.clone_from(&whole.spec.secrets);
+        part.may_be_local = whole.spec.may_be_local;
+        self.build(&part, whole.route, whole.backends.clone(), whole.services)
+    }
+
     /// Validates a config that names no Secrets or Services, and builds its plugin, as a test or a proxy with no
     /// scaler does. `id` is the plugin's identity and its route's.
     pub fn build_standalone(

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -84,6 +85,11 @@ impl Services {
     /// Runs `task` on the current Tokio runtime until it ends or the result is dropped.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> BackgroundTask {
         BackgroundTask(tokio::spawn(task).abort_handle())
+    }
+
+    /// Tells [`BuildContext::external_http_client`](crate::BuildContext::external_http_client) what to refuse.
+    pub fn set_gateway_addresses(&self, addresses: Vec<IpAddr>) {
+        self.transport.set_gateway_addresses(addresses);
     }
 
     pub(crate) fn http_client(&self, route: &RouteId, may_be_local: bool) -> HttpClient {

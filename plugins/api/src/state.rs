@@ -34,7 +34,8 @@ pub struct RequestState {
     pub context: Context,
     /// Plugins' own values, one of each type.
     pub extensions: Extensions,
-    /// Headers for the app that replace the client's in every spelling, such as the name of a signed-in user.
+    /// Headers for the app that replace the client's in every spelling, such as the name of a signed-in user. One with
+    /// an empty value only removes the client's.
     pub auth_headers: Headers,
 }
 
@@ -42,5 +43,11 @@ impl RequestState {
     /// The state of a request that no plugin has seen yet.
     pub fn new(origin: Origin) -> Self {
         Self { context: Context { origin, ..Context::default() }, ..Self::default() }
+    }
+
+    /// Adds to [`Self::auth_headers`], in place of earlier ones of the same names.
+    pub fn set_auth_headers(&mut self, headers: Headers) {
+        self.auth_headers.retain(|(earlier, _)| headers.iter().all(|(name, _)| name != earlier));
+        self.auth_headers.extend(headers);
     }
 }

@@ -2,9 +2,14 @@
 
 use std::borrow::Cow;
 
+use http::HeaderValue;
+use http::header::COOKIE;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::connection::RequestId;
 use crate::origin::{Origin, authority, cookie, without_port};
+use crate::private_cookies::PrivateCookies;
+use crate::state::RequestState;
 use crate::{RequestHeader, path};
 
 /// The first variable in `text` that [`expand`] does not know.
@@ -23,6 +28,14 @@ pub fn unknown(text: &str) -> Option<String> {
 /// Puts each variable's value in its place. Values are not expanded again.
 pub fn expand(text: &str, request: &RequestHeader, origin: &Origin) -> String {
     substitute(text, |name| value(name, request, origin).unwrap_or_default())
+}
+
+/// The same, with the request's id as `$request_id` and `$req_id`.
+pub fn expand_with_state(text: &str, request: &RequestHeader, state: &RequestState) -> String {
+    substitute(text, |name| match (name, state.extensions.get()) {
+        ("request_id" | "req_id", Some(RequestId(id))) => id.to_str().unwrap_or_default().into(),
+        _ => value(name, request, &state.context.origin).unwrap_or_default(),
+    })
 }
 
 /// Escapes `text` for use as the value of a query parameter.
@@ -50,7 +63,10 @@ fn value<'r>(name: &str, request: &'r RequestHeader, origin: &Origin) -> Option<
     let text = |bytes: Option<&'r [u8]>| String::from_utf8_lossy(bytes.unwrap_or_default());
     Some(match name {
         "scheme" | "pass_access_scheme" => origin.scheme().into(),
-        "host" => without_port(authority(request).unwrap_or_default()).0.to_ascii_lowercase().into(),
+        "request_id" | "req_id" => text(request.headers.get("x-request-id").map(HeaderValue::as_bytes)),
+        "host" | "server_name" => {
+            without_port(authority(request).unwrap_or_default()).0.to_ascii_lowercase().into()
+        }
         "http_host" | "best_http_host" => authority(request).unwrap_or_default().into(),
         "request_uri" => target().into(),
         "escaped_request_uri" => escape(target()).into(),
@@ -62,9 +78,14 @@ fn value<'r>(name: &str, request: &'r RequestHeader, origin: &Origin) -> Option<
             origin.client.map(|client| client.to_string()).unwrap_or_default().into()
         }
         _ => match name.split_once('_')? {
+            ("http", header) if header.eq_ignore_ascii_case("cookie") => {
+                let lines = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes);
+                String::from_utf8_lossy(&PrivateCookies::join_others(lines)).into_owned().into()
+            }
             ("http", header) => {
                 text(request.headers.get(header.replace('_', "-")).map(|value| value.as_bytes()))
             }
+            ("cookie", name) if name.starts_with(PrivateCookies::PREFIX) => "".into(),
             ("cookie", name) => text(cookie(request, name)),
             ("arg", name) => query
                 .split('&')
@@ -92,6 +113,15 @@ mod tests {
             &Origin::default(),
         );
         assert_eq!(expanded, "http://app.testx/a%20b?user=$host&x=1 $host blue 7");
+    }
+
+    #[test]
+    fn no_variable_gives_a_private_cookie_away() {
+        let mut request = RequestHeader::build("GET", b"/", None).unwrap();
+        request.insert_header("cookie", "tidegate-private-a=secret; b=1").unwrap();
+        let expanded =
+            expand("$http_cookie $http_COOKIE ${cookie_tidegate-private-a}", &request, &Origin::default());
+        assert_eq!(expanded, "b=1 b=1 ");
     }
 
     #[test]

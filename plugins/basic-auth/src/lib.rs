@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::SecretKeyRef;
 use tidegate_plugin::{
-    BuildContext, Check, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
-    WeakCache,
+    BuildContext, Check, ConfigError, Context, HeadUse, HeaderEdits, Phase, Plugin, PluginType, Refusal,
+    RequestHeader, WeakCache,
 };
 use tidegate_proto::{HashError, RouteId, SharedId, hash_cost};
 
@@ -35,6 +35,9 @@ pub struct Config {
     /// The name of the protected area, which some browsers show.
     #[serde(default = "default_realm")]
     pub realm: String,
+    /// Whether `Authorization` is kept from the app.
+    #[serde(default)]
+    pub hide_credentials: bool,
 }
 
 /// Where the users are listed.
@@ -62,6 +65,7 @@ struct BasicAuth {
     file: Arc<PasswordFile>,
     share: Arc<HashingShare>,
     challenge: Refusal,
+    hides_credentials: bool,
 }
 
 impl PluginType for BasicAuthType {
@@ -103,6 +107,7 @@ impl PluginType for BasicAuthType {
             file: self.files.get_or_build(users.id().clone(), || PasswordFile::parse(users.text())),
             share: self.shares.get_or_build(context.route().clone(), || self.thread.new_share()),
             challenge: Refusal::UNAUTHORIZED.with(WWW_AUTHENTICATE, challenge),
+            hides_credentials: config.hide_credentials,
         }))
     }
 }
@@ -120,8 +125,15 @@ impl Plugin for BasicAuth {
         }))
     }
 
+    fn on_forward(&self, request: &mut RequestHeader, _context: &Context) {
+        if self.hides_credentials {
+            request.remove_header(&AUTHORIZATION);
+        }
+    }
+
     fn head_use(&self) -> HeadUse {
-        HeadUse::read_only()
+        let remove = Vec::from_iter(self.hides_credentials.then(|| AUTHORIZATION.to_string()));
+        HeadUse::read_only().with_request_edits(Some(HeaderEdits { remove, ..HeaderEdits::default() }))
     }
 }
 

@@ -60,7 +60,11 @@ async fn describe_outcome(plugin: Box<dyn Plugin>) -> String {
 async fn every_filter_becomes_a_valid_config_of_the_same_phase_and_effect() {
     let edits = HeaderEdits { set: vec![("tag".into(), "blue".into())], ..HeaderEdits::default() };
     let prefix = PathEdit::Prefix("/api".into(), "/v2".into());
-    let cookie = StickyCookie { name: "id".into(), attributes: "; Path=/a; HttpOnly; SameSite=Lax".into() };
+    let cookie = StickyCookie {
+        name: "id".into(),
+        attributes: "; Path=/a; HttpOnly; SameSite=Lax".into(),
+        expires_after: None,
+    };
     let auth = ForwardAuth { url: "http://[/".into(), method: "GET".into(), ..ForwardAuth::default() };
     let cors = Cors { origins: vec!["*".into()], credentials: true, ..Cors::default() };
     let mirror =
@@ -124,7 +128,7 @@ fn every_type_and_every_key_has_a_description() {
         }
     }
     let registry = registry();
-    assert_eq!(registry.types().count(), 13);
+    assert_eq!(registry.types().count(), 24);
     for registration in registry.types() {
         assert!(registration.schema()["description"].is_string(), "{registration:?}");
         check(registration.schema(), registration.name());

@@ -50,9 +50,14 @@ pub fn to_spec(filter: &Filter) -> Arc<PluginSpec> {
     })
 }
 
-/// The spec for the gateway-wide setting `compression`.
+/// The spec for the gateway-wide setting `compression`, with the default encodings.
 pub fn compression() -> Arc<PluginSpec> {
     Arc::new(spec::<CompressionType>(json!({})))
+}
+
+/// The same with the encodings of the setting `compression-encodings`.
+pub fn compression_with(encodings: &[String]) -> Arc<PluginSpec> {
+    Arc::new(spec::<CompressionType>(json!({"encodings": encodings})))
 }
 
 fn spec<T: PluginType>(config: Value) -> PluginSpec {
@@ -117,6 +122,7 @@ fn cors(cors: &Cors) -> PluginSpec {
         "allowCredentials": cors.credentials,
         "maxAge": cors.max_age,
         "literalWildcard": cors.literal_wildcard,
+        "singleLabelWildcard": cors.single_label_wildcard,
     }))
 }
 
@@ -144,7 +150,11 @@ fn affinity(affinity: &Affinity) -> PluginSpec {
         Affinity::Cookie(cookie) => {
             let attributes =
                 cookie.attributes.split(';').map(str::trim_start).filter(|text| !text.is_empty());
-            json!({"cookie": {"name": cookie.name, "attributes": attributes.collect::<Vec<_>>()}})
+            json!({"cookie": {
+                "name": cookie.name,
+                "attributes": attributes.collect::<Vec<_>>(),
+                "expiresAfter": cookie.expires_after.map(GoDuration),
+            }})
         }
     })
 }

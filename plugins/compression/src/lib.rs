@@ -1,12 +1,9 @@
 //! The `compression` plugin, which compresses text responses. Each chunk is flushed, so a stream is not delayed.
 
+mod encoder;
 #[cfg(test)]
 mod tests;
 
-use std::io::Write;
-
-use bytes::Bytes;
-use flate2::write::GzEncoder;
 use http::header::{
     ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, VARY,
 };
@@ -15,11 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::ByteSize;
 use tidegate_plugin::{
-    BodyFilter, BuildContext, ConfigError, Phase, Plugin, PluginType, Refusal, RequestHeader, RequestState,
+    BodyFilter, BuildContext, ConfigError, Phase, Plugin, PluginType, RequestHeader, RequestState,
     ResponseHeader,
 };
 
-/// Compresses text, JSON, JavaScript, XML and WebAssembly with gzip, for clients that accept it. It leaves alone
+pub use encoder::Encoding;
+
+/// Compresses text, JSON, JavaScript, XML and WebAssembly, for clients that accept it. It leaves alone
 /// event streams, gRPC, and responses that are already encoded or that say `no-transform`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -28,6 +27,9 @@ pub struct Config {
     /// A response whose `Content-Length` is less than this is not compressed.
     #[serde(default = "default_min_size")]
     pub min_size: ByteSize,
+    /// Any of `gzip`, `zstd` and `br`. Of those that a client likes best, it gets the first in this list.
+    #[serde(default = "default_encodings")]
+    pub encodings: Vec<Encoding>,
 }
 
 /// The plugin type `compression`.
@@ -37,9 +39,8 @@ pub struct CompressionType;
 
 struct Compression {
     min_bytes: u64,
+    encodings: Vec<Encoding>,
 }
-
-struct Gzip(GzEncoder<Vec<u8>>);
 
 impl PluginType for CompressionType {
     const NAME: &str = "compression";
@@ -47,7 +48,7 @@ impl PluginType for CompressionType {
     type Config = Config;
 
     fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
-        Ok(Box::new(Compression { min_bytes: config.min_size.0 }))
+        Ok(Box::new(Compression { min_bytes: config.min_size.0, encodings: config.encodings }))
     }
 }
 
@@ -65,16 +66,18 @@ impl Plugin for Compression {
         if !tokens(&response.headers, VARY).any(|token| token == "accept-encoding") {
             response.append_header(VARY, "Accept-Encoding").ok()?;
         }
-        if !accepts_gzip(request) || request.method == Method::HEAD || request.version == Version::HTTP_10 {
+        if request.method == Method::HEAD || request.version == Version::HTTP_10 {
             return None;
         }
+        let encoding = self.choose_encoding(request)?;
+        let encoder = encoding.encoder().ok()?;
         // A strong tag promises the very bytes that the app sent.
         if let Some(strong) = response.headers.get(ETAG).filter(|tag| tag.as_bytes().starts_with(b"\"")) {
             response.insert_header(ETAG, [b"W/", strong.as_bytes()].concat()).ok()?;
         }
-        response.insert_header(CONTENT_ENCODING, "gzip").ok()?;
+        response.insert_header(CONTENT_ENCODING, encoding.name()).ok()?;
         response.remove_header(&ACCEPT_RANGES);
-        Some(Box::new(Gzip(GzEncoder::new(Vec::new(), flate2::Compression::fast()))))
+        Some(Box::new(encoder))
     }
 }
 
@@ -88,16 +91,16 @@ impl Compression {
             && !tokens(headers, CACHE_CONTROL).any(|token| token == "no-transform")
             && !tokens(headers, CONTENT_LENGTH).any(is_short)
     }
-}
 
-impl BodyFilter for Gzip {
-    fn filter(&mut self, chunk: Bytes, is_last: bool) -> Result<Bytes, Refusal> {
-        let encoder = &mut self.0;
-        let written = encoder
-            .write_all(&chunk)
-            .and_then(|()| if is_last { encoder.try_finish() } else { encoder.flush() });
-        written.map_err(|_| Refusal::UPSTREAM_ERROR)?;
-        Ok(std::mem::take(encoder.get_mut()).into())
+    fn choose_encoding(&self, request: &RequestHeader) -> Option<Encoding> {
+        let (mut best, mut best_quality) = (None, 0.0);
+        for &encoding in &self.encodings {
+            let quality = quality_of(encoding, request).unwrap_or_default();
+            if quality > best_quality {
+                (best, best_quality) = (Some(encoding), quality);
+            }
+        }
+        best
     }
 }
 
@@ -111,10 +114,11 @@ fn is_compressible_type(content_type: &str) -> bool {
         || ["json", "javascript", "/xml", "+xml", "/wasm"].iter().any(|ending| media_type.ends_with(ending))
 }
 
-fn accepts_gzip(request: &RequestHeader) -> bool {
-    tokens(&request.headers, ACCEPT_ENCODING).any(|token| {
-        let (coding, quality) = token.split_once(";q=").unwrap_or((&token, "1"));
-        coding == "gzip" && quality.parse::<f32>().is_ok_and(|quality| quality > 0.0)
+/// How much the client likes an encoding, if it names it.
+fn quality_of(encoding: Encoding, request: &RequestHeader) -> Option<f32> {
+    tokens(&request.headers, ACCEPT_ENCODING).find_map(|token| {
+        let (name, quality) = token.split_once(";q=").unwrap_or((&token, "1"));
+        quality.parse().ok().filter(|_| name == encoding.name())
     })
 }
 
@@ -127,4 +131,8 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String>
 /// Anything shorter would hardly shrink.
 fn default_min_size() -> ByteSize {
     ByteSize(256)
+}
+
+fn default_encodings() -> Vec<Encoding> {
+    vec![Encoding::Gzip, Encoding::Zstd, Encoding::Br]
 }

@@ -1,5 +1,7 @@
 //! The plugin as a chain runs it: twice over, as when both a rule and the gateway's setting have it.
 
+use std::io::Write;
+
 use flate2::write::GzDecoder;
 use serde_json::Value;
 use tidegate_plugin::chain::{self, BodyFilters};
@@ -24,7 +26,7 @@ fn respond(accept_encoding: &str, headers: &[(&'static str, &str)]) -> (Response
 
 #[test]
 fn a_body_is_compressed_once_and_each_chunk_can_be_read_when_it_comes() {
-    let (response, mut filters) = respond("br, gzip;q=0.5", &[("etag", "\"1\"")]);
+    let (response, mut filters) = respond("br;q=0.4, gzip;q=0.5", &[("etag", "\"1\"")]);
     assert_eq!(response.headers[ETAG], "W/\"1\"");
     assert_eq!(response.headers[CONTENT_ENCODING], "gzip");
     assert!(
@@ -57,4 +59,26 @@ fn what_must_not_or_need_not_be_compressed_is_left_alone() {
     ] {
         assert!(respond("gzip", &[header]).1.is_empty(), "{header:?}");
     }
+}
+
+#[test]
+fn zstd_and_brotli_can_be_read_chunk_by_chunk() {
+    let compress = |name: &str| {
+        let (response, mut filters) = respond(&format!("gzip;q=0.9, {name}"), &[]);
+        assert_eq!(response.headers[CONTENT_ENCODING], name);
+        [("first", false), (" last", true)]
+            .map(|(text, is_last)| filters.filter(text.into(), is_last).unwrap())
+    };
+    let [first, last] = compress("zstd");
+    let mut decoder = zstd::stream::write::Decoder::new(Vec::new()).unwrap();
+    decoder.write_all(&first).and_then(|()| decoder.flush()).unwrap();
+    assert_eq!(decoder.get_ref(), b"first");
+    assert_eq!(zstd::decode_all(&[first, last].concat()[..]).unwrap(), b"first last");
+
+    let [first, last] = compress("br");
+    let mut decoder = brotli::DecompressorWriter::new(Vec::new(), 64);
+    decoder.write_all(&first).and_then(|()| decoder.flush()).unwrap();
+    assert_eq!(decoder.get_ref(), b"first");
+    decoder.write_all(&last).unwrap();
+    assert_eq!(decoder.into_inner().unwrap(), b"first last");
 }

@@ -33,6 +33,9 @@ pub struct Config {
     /// credentials. If false, the caller's origin is repeated, and any site can then call with its visitor's cookies.
     #[serde(default = "default_literal_wildcard")]
     pub literal_wildcard: bool,
+    /// Whether a `*` inside an origin stands for one label, and not for any number.
+    #[serde(default)]
+    pub single_label_wildcard: bool,
 }
 
 impl Config {
@@ -75,6 +78,7 @@ impl From<Config> for tidegate_proto::Cors {
             credentials: config.allow_credentials,
             max_age: config.max_age,
             literal_wildcard: config.literal_wildcard,
+            single_label_wildcard: config.single_label_wildcard,
         }
     }
 }

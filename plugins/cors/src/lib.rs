@@ -65,7 +65,8 @@ pub fn is_preflight(request: &RequestHeader) -> bool {
 pub fn add_response_headers(cors: &tidegate_proto::Cors, request: &RequestHeader, headers: &mut Headers) {
     headers.push((VARY, HeaderValue::from_static("Origin")));
     let Some(origin) = request.headers.get(ORIGIN) else { return };
-    if !cors.origins.iter().any(|pattern| matches_origin(pattern, origin.to_str().unwrap_or_default())) {
+    let origin_text = origin.to_str().unwrap_or_default();
+    if !cors.origins.iter().any(|pattern| matches_origin(pattern, origin_text, cors.single_label_wildcard)) {
         return;
     }
     let mut add = |name, value: Option<HeaderValue>| {
@@ -106,12 +107,14 @@ fn join(list: &[String]) -> Option<HeaderValue> {
 }
 
 /// Inside a pattern, `*` stands for labels of the host and for nothing else.
-fn matches_origin(pattern: &str, origin: &str) -> bool {
+fn matches_origin(pattern: &str, origin: &str, is_single_label: bool) -> bool {
     let (pattern, origin) = (normalize(pattern), normalize(origin));
     let Some((before, after)) = pattern.split_once('*') else { return pattern == origin };
     let wildcard_part = origin.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
     let is_labels = |text: &str| {
-        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+        let is_allowed =
+            |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.' && !is_single_label;
+        !text.is_empty() && text.bytes().all(is_allowed)
     };
     pattern == "*" || wildcard_part.is_some_and(is_labels)
 }
@@ -141,8 +144,13 @@ mod tests {
             ("https://Example.com:443", "https://example.com", true),
             ("*", "null", true),
         ] {
-            assert_eq!(matches_origin(pattern, origin), expected, "{pattern} and {origin}");
+            assert_eq!(matches_origin(pattern, origin, false), expected, "{pattern} and {origin}");
         }
+        let origins = ["https://a.example.com", "https://a.b.example.com"];
+        assert_eq!(
+            origins.map(|origin| matches_origin("https://*.example.com", origin, true)),
+            [true, false]
+        );
     }
 
     #[test]

@@ -1,55 +1,44 @@
 //! The `forward-auth` plugin, which asks another server whether a request may pass.
 
 mod config;
+mod request;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, SET_COOKIE, TE, TRAILER, TRANSFER_ENCODING,
-    UPGRADE, WWW_AUTHENTICATE,
-};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use http::header::{CONNECTION, CONTENT_LENGTH, SET_COOKIE, TRANSFER_ENCODING, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use tidegate_plugin::config::{BackendRef, check_header_name};
 use tidegate_plugin::{
-    BuildContext, Check, ConfigError, Context, HeadUse, Headers, HttpClient, HttpError, HttpRequest, Origin,
-    Phase, Plugin, PluginType, Refusal, RequestHeader, ReservedHeaders, variables,
+    BodyFilter, BuildContext, ConfigError, Context, Decision, Headers, HttpError, Phase, Plugin, PluginType,
+    Refusal, Reply, RequestHeader, RequestState, ReservedHeaders, ResponseHeader, is_grpc, variables,
 };
 
 pub use config::Config;
+
+use crate::request::AuthServer;
 
 const AUTH_FAILED: Refusal = Refusal::new(
     StatusCode::INTERNAL_SERVER_ERROR,
     "AuthFailed",
     "The server that checks access gave no verdict.",
 );
-/// These describe the client's connection or its body, and the auth server gets neither.
-const WITHHELD_HEADERS: [HeaderName; 10] = [
-    CONNECTION,
-    CONTENT_LENGTH,
-    EXPECT,
-    FORWARDED,
-    HeaderName::from_static("x-forwarded-port"),
-    HOST,
-    TE,
-    TRAILER,
-    TRANSFER_ENCODING,
-    UPGRADE,
-];
-/// These tell the auth server about the original request.
-const ADDED_HEADERS: [(&str, &str); 11] = [
-    ("x-original-uri", "$request_uri"),
-    ("x-scheme", "$scheme"),
-    ("x-original-url", "$scheme://$http_host$request_uri"),
-    ("x-original-method", "$request_method"),
-    ("x-auth-request-redirect", "$request_uri"),
-    ("x-real-ip", "$remote_addr"),
-    ("x-forwarded-for", "$remote_addr"),
-    ("x-forwarded-host", "$http_host"),
-    ("x-forwarded-proto", "$scheme"),
-    ("x-forwarded-method", "$request_method"),
-    ("x-forwarded-uri", "$request_uri"),
+/// With `content-*`, these describe the auth server's response itself. In the app's request they would do harm.
+const RESPONSE_ONLY_HEADERS: [&str; 12] = [
+    "cache-control",
+    "connection",
+    "date",
+    "etag",
+    "host",
+    "keep-alive",
+    "server",
+    "set-cookie",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "vary",
 ];
 
 /// The plugin type `forward-auth`.
@@ -58,17 +47,32 @@ const ADDED_HEADERS: [(&str, &str); 11] = [
 pub struct ForwardAuthType;
 
 struct ForwardAuth {
-    client: HttpClient,
-    url: String,
-    method: Method,
-    sign_in_url: Option<String>,
-    /// The headers of the auth server's response that the app gets.
-    identity_headers: Arc<[HeaderName]>,
+    server: AuthServer,
+    sign_in: Option<SignIn>,
+    verdicts: Arc<VerdictReader>,
     /// What the app must not get from the client.
     kept_from_app: ReservedHeaders,
-    /// What the auth server must not get from the client.
-    kept_from_server: ReservedHeaders,
 }
+
+struct SignIn {
+    url: String,
+    /// The query parameter that tells the page where to return to, unless its URL has that already.
+    parameter: Option<String>,
+}
+
+/// How the auth server's responses are read.
+struct VerdictReader {
+    admits_only_200: bool,
+    relays_responses: bool,
+    /// The app's name for each identity header, and the auth server's.
+    identity_headers: Vec<(HeaderName, HeaderName)>,
+    copies_all_headers: bool,
+    always_sets_cookie: bool,
+}
+
+/// The auth server's cookies, which the client gets unless the app answers with an error.
+#[derive(Clone, Default)]
+struct PendingCookies(Vec<HeaderValue>);
 
 impl PluginType for ForwardAuthType {
     const NAME: &str = "forward-auth";
@@ -79,39 +83,62 @@ impl PluginType for ForwardAuthType {
         config.validate()
     }
 
+    fn backends(&self, config: &Config) -> Vec<BackendRef> {
+        Vec::from_iter(config.backend_ref.clone())
+    }
+
     fn build(&self, config: Config, context: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
-        let identity_headers = config.identity_headers()?;
-        let added = ADDED_HEADERS.map(|(name, _)| HeaderName::from_static(name));
+        let same_names =
+            config.allowed_response_headers.iter().filter(|name| *name != "*").map(|name| (name, name));
+        let mut identity_headers = Vec::new();
+        for (for_app, from_server) in same_names.chain(&config.renamed_response_headers) {
+            let field = "allowedResponseHeaders";
+            identity_headers
+                .push((check_header_name(field, for_app)?, check_header_name(field, from_server)?));
+        }
+        identity_headers.retain(|(name, _)| ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING].contains(name));
+        let sign_in = config.sign_in_url.clone().map(|url| {
+            let has_parameter =
+                ['?', '&'].iter().any(|start| url.contains(&format!("{start}{}=", config.sign_in_parameter)));
+            SignIn { url, parameter: (!has_parameter).then(|| config.sign_in_parameter.clone()) }
+        });
         Ok(Box::new(ForwardAuth {
-            client: context.http_client(),
-            method: config.parsed_method()?,
-            url: config.url,
-            sign_in_url: config.sign_in_url,
-            kept_from_app: identity_headers.iter().cloned().collect(),
-            kept_from_server: identity_headers.iter().cloned().chain(WITHHELD_HEADERS).chain(added).collect(),
-            identity_headers: identity_headers.into(),
+            server: AuthServer::new(&config, context)?,
+            sign_in,
+            kept_from_app: identity_headers.iter().map(|(name, _)| name.clone()).collect(),
+            verdicts: Arc::new(VerdictReader {
+                admits_only_200: config.backend_ref.is_some(),
+                relays_responses: config.relay_responses || config.backend_ref.is_some(),
+                identity_headers,
+                copies_all_headers: config.allowed_response_headers.iter().any(|name| name == "*"),
+                always_sets_cookie: config.always_set_cookie,
+            }),
         }))
     }
 }
 
 impl Plugin for ForwardAuth {
-    fn check(&self, request: &RequestHeader, context: &Context) -> Option<Check> {
-        let auth_request = self.auth_request(request, &context.origin);
-        let sign_in_location = self.sign_in_location(request, &context.origin);
-        let (client, identity_headers) = (self.client.clone(), self.identity_headers.clone());
-        Some(Box::pin(async move {
-            let response = send(&client, auth_request.ok_or(AUTH_FAILED)?).await?;
-            let mut refusal = match (response.status(), sign_in_location) {
-                (status, _) if status.is_success() => {
-                    return Ok(select(response.headers(), &identity_headers));
+    fn decide(&self, request: &RequestHeader, state: &mut RequestState) -> Decision {
+        let Some(response) = self.server.ask(request, state) else { return Decision::Refuse(AUTH_FAILED) };
+        let sign_in_location = self.sign_in.as_ref().map(|sign_in| sign_in.location(request, state));
+        let (verdicts, is_grpc) = (self.verdicts.clone(), is_grpc(&request.headers));
+        Decision::Wait(Box::pin(async move {
+            match response.await {
+                Ok(response) => verdicts.read(response, sign_in_location, is_grpc),
+                // The server is one of the gateway's own apps, whose access rules have refused. No other refusal is a
+                // verdict: the one for a sleeping app has the status 200.
+                Err(HttpError::Refused(refusal)) if matches!(refusal.status.as_u16(), 401 | 403) => {
+                    Decision::Refuse(refuse(
+                        refusal.status,
+                        &refusal.headers.into_iter().collect(),
+                        sign_in_location,
+                    ))
                 }
-                (StatusCode::UNAUTHORIZED, Some(location)) => Refusal::redirect(StatusCode::FOUND, &location),
-                (StatusCode::UNAUTHORIZED, None) => Refusal::UNAUTHORIZED,
-                (StatusCode::FORBIDDEN, _) => Refusal::FORBIDDEN,
-                _ => return Err(AUTH_FAILED),
-            };
-            refusal.headers.extend(select(response.headers(), &[WWW_AUTHENTICATE, SET_COOKIE]));
-            Err(refusal)
+                Err(error) => {
+                    tracing::debug!(?error, "no verdict from an auth server");
+                    Decision::Refuse(AUTH_FAILED)
+                }
+            }
         }))
     }
 
@@ -120,68 +147,86 @@ impl Plugin for ForwardAuth {
         self.kept_from_app.remove_from(request);
     }
 
-    fn head_use(&self) -> HeadUse {
-        HeadUse::read_only().with_request_edits(None)
+    fn response_body(
+        &self,
+        _request: &RequestHeader,
+        response: &mut ResponseHeader,
+        state: &mut RequestState,
+    ) -> Option<Box<dyn BodyFilter>> {
+        let PendingCookies(cookies) = state.extensions.remove().filter(|_| response.status.as_u16() < 400)?;
+        for cookie in cookies {
+            response.append_header(SET_COOKIE, cookie).ok()?;
+        }
+        None
     }
 }
 
-impl ForwardAuth {
-    fn auth_request(&self, request: &RequestHeader, origin: &Origin) -> Option<HttpRequest> {
-        let mut auth_request =
-            HttpRequest::new(self.method.clone(), variables::expand(&self.url, request, origin));
-        auth_request.origin = *origin;
-        auth_request.max_response_bytes = None;
-        let headers = &mut auth_request.headers;
-        for (name, value) in &request.headers {
-            if !self.kept_from_server.contains(name) {
-                headers.append(name, value.clone());
+impl SignIn {
+    fn location(&self, request: &RequestHeader, state: &RequestState) -> String {
+        let expand = |text| variables::expand_with_state(text, request, state);
+        let Some(parameter) = &self.parameter else { return expand(&self.url) };
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        let return_url = variables::escape(&expand("$scheme://$http_host$request_uri"));
+        format!("{}{separator}{parameter}={return_url}", expand(&self.url))
+    }
+}
+
+impl VerdictReader {
+    fn read(&self, response: Response<Bytes>, sign_in_location: Option<String>, is_grpc: bool) -> Decision {
+        let (head, body) = response.into_parts();
+        if head.status == StatusCode::OK || head.status.is_success() && !self.admits_only_200 {
+            return self.admit(&head.headers);
+        }
+        let is_sent_to_sign_in = head.status == StatusCode::UNAUTHORIZED && sign_in_location.is_some();
+        if !self.relays_responses || is_sent_to_sign_in || is_grpc {
+            return Decision::Refuse(refuse(head.status, &head.headers, sign_in_location));
+        }
+        let mut reply = Reply::new(head.status, "AuthRefused").with_body(body);
+        reply.headers = head.headers;
+        for name in ["connection", "content-length", "keep-alive", "transfer-encoding", "upgrade"] {
+            reply.headers.remove(name);
+        }
+        Decision::Reply(reply)
+    }
+
+    fn admit(&self, headers: &HeaderMap) -> Decision {
+        let mut identity = Headers::new();
+        if self.copies_all_headers {
+            let describes_response = |name: &HeaderName| {
+                name.as_str().starts_with("content-") || RESPONSE_ONLY_HEADERS.contains(&name.as_str())
+            };
+            let is_listed =
+                |name: &HeaderName| self.identity_headers.iter().any(|(listed, _)| listed == name);
+            let others = headers.iter().filter(|(name, _)| !describes_response(name) && !is_listed(name));
+            identity.extend(others.map(|(name, value)| (name.clone(), value.clone())));
+        }
+        for (for_app, from_server) in &self.identity_headers {
+            identity
+                .extend(headers.get_all(from_server).iter().map(|value| (for_app.clone(), value.clone())));
+        }
+        let cookies: Vec<_> = headers.get_all(SET_COOKIE).iter().cloned().collect();
+        let always_sets_cookie = self.always_sets_cookie;
+        Decision::Then(Box::new(move |state| {
+            state.set_auth_headers(identity);
+            if always_sets_cookie {
+                state.context.reply_headers.extend(cookies.into_iter().map(|cookie| (SET_COOKIE, cookie)));
+            } else if !cookies.is_empty() {
+                state.extensions.get_or_insert_default::<PendingCookies>().0.extend(cookies);
             }
-        }
-        // HTTP/2 clients split their cookies over several lines, which HTTP/1.1 does not allow.
-        let cookies: Vec<_> = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        if cookies.len() > 1 {
-            headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..])).ok()?);
-        }
-        for (name, template) in ADDED_HEADERS {
-            headers.insert(name, variables::expand(template, request, origin).parse().ok()?);
-        }
-        Some(auth_request)
-    }
-
-    /// The sign-in page is told where to return to, unless its URL says so already.
-    fn sign_in_location(&self, request: &RequestHeader, origin: &Origin) -> Option<String> {
-        let page = self.sign_in_url.as_ref()?;
-        let mut location = variables::expand(page, request, origin);
-        if !page.contains("?rd=") && !page.contains("&rd=") {
-            let return_url = variables::expand("$scheme://$http_host$request_uri", request, origin);
-            location += if page.contains('?') { "&rd=" } else { "?rd=" };
-            location += &variables::escape(&return_url);
-        }
-        Some(location)
+            Decision::Continue
+        }))
     }
 }
 
-/// Returns the auth server's response. If the server is one of the gateway's own apps, a 401 or 403 from its access
-/// rules counts as that response. No other refusal does: the one for a sleeping app has the status 200.
-async fn send(client: &HttpClient, request: HttpRequest) -> Result<Response<Bytes>, Refusal> {
-    match client.send(request).await {
-        Ok(response) => Ok(response),
-        Err(HttpError::Refused(refusal)) if matches!(refusal.status.as_u16(), 401 | 403) => {
-            let mut response = Response::new(Bytes::new());
-            *response.status_mut() = refusal.status;
-            response.headers_mut().extend(refusal.headers);
-            Ok(response)
-        }
-        Err(error) => {
-            tracing::debug!(?error, "no verdict from an auth server");
-            Err(AUTH_FAILED)
-        }
+fn refuse(status: StatusCode, headers: &HeaderMap, sign_in_location: Option<String>) -> Refusal {
+    let mut refusal = match (status, sign_in_location) {
+        (StatusCode::UNAUTHORIZED, Some(location)) => Refusal::redirect(StatusCode::FOUND, &location),
+        (StatusCode::UNAUTHORIZED, None) => Refusal::UNAUTHORIZED,
+        (StatusCode::FORBIDDEN, _) => Refusal::FORBIDDEN,
+        _ => return AUTH_FAILED,
+    };
+    for name in [WWW_AUTHENTICATE, SET_COOKIE] {
+        refusal.headers.extend(headers.get_all(&name).iter().map(|value| (name.clone(), value.clone())));
     }
-}
-
-fn select(headers: &HeaderMap, names: &[HeaderName]) -> Headers {
-    names
-        .iter()
-        .flat_map(|name| headers.get_all(name).iter().map(|value| (name.clone(), value.clone())))
-        .collect()
+    refusal
 }

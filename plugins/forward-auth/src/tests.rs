@@ -1,6 +1,8 @@
 //! The plugin against a stand-in for an auth server that the gateway serves.
 
+use http::header::HOST;
 use serde_json::json;
+use tidegate_plugin::chain::{self, LocalReply};
 use tidegate_plugin::{Backend, InternalRoutes, Registry, Services, Subrequest, SubrequestResponse};
 
 use super::*;
@@ -41,7 +43,12 @@ async fn check(path: &str) -> Result<Headers, Refusal> {
     let mut request = RequestHeader::build("GET", path.as_bytes(), None).unwrap();
     request.insert_header(HOST, "app").unwrap();
     request.insert_header("X_User", "forged").unwrap();
-    plugin.unwrap().check(&request, &Context::default()).unwrap().await
+    let mut state = RequestState::default();
+    match chain::decide(&[plugin.unwrap()], &request, &mut state).await {
+        Ok(_) => Ok(state.auth_headers),
+        Err(LocalReply::Refusal(refusal)) => Err(refusal),
+        Err(reply) => panic!("{reply:?}"),
+    }
 }
 
 #[tokio::test]
@@ -65,6 +72,9 @@ fn a_config_cannot_allow_local_addresses_and_its_faults_are_named() {
     for (config, field) in [
         (json!({"url": url, "mayBeLocal": true}), "mayBeLocal"),
         (json!({"url": "auth.test"}), "url"),
+        (json!({}), "url"),
+        (json!({"url": url, "backendRef": {"name": "auth"}}), "backendRef"),
+        (json!({"backendRef": {"name": "auth"}, "pathPrefix": "/a/../b"}), "pathPrefix"),
         (json!({"url": url, "signInUrl": "/$nothing"}), "signInUrl"),
         (json!({"url": url, "method": "a b"}), "method"),
         (json!({"url": url, "allowedResponseHeaders": ["a", "b c"]}), "allowedResponseHeaders[1]"),

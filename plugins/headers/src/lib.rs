@@ -1,11 +1,12 @@
 //! The `headers` plugin, which removes, sets and adds headers of requests and responses.
 
 mod edits;
+mod templates;
 
 use http::HeaderValue;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidegate_plugin::config::check_header_name;
+use tidegate_plugin::config::{check_header_name, check_variables};
 use tidegate_plugin::{
     BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, RequestHeader, ResponseHeader,
 };
@@ -13,12 +14,14 @@ use tidegate_proto::HeaderEdits;
 
 pub use edits::{RequestHeaders, ResponseHeaders};
 
+use crate::templates::TemplatedHeaders;
+
 /// Whoever could edit these could make one message pass for two.
 const FRAMING_HEADERS: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 
 /// Removes, sets and adds headers, in that order.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Config {
     /// Edits of the request that the app gets. A header that is set or removed is also removed in spellings such as
@@ -26,6 +29,12 @@ pub struct Config {
     pub request: Option<HeaderModifier>,
     /// Edits of the response that the client gets, be it the app's or the gateway's.
     pub response: Option<HeaderModifier>,
+    /// The statuses of the responses that are edited. By default all are.
+    #[serde(default)]
+    pub status_codes: Vec<u16>,
+    /// Whether values may have variables, such as `$host`. If so, only the app's responses are edited.
+    #[serde(default)]
+    pub variables: bool,
 }
 
 /// Edits of one message's headers.
@@ -60,6 +69,7 @@ pub struct HeadersType;
 struct Headers {
     request: Option<RequestHeaders>,
     response: Option<ResponseHeaders>,
+    status_codes: Vec<u16>,
     head_use: HeadUse,
 }
 
@@ -74,7 +84,7 @@ impl PluginType for HeadersType {
         }
         for (field, modifier) in [("request", &config.request), ("response", &config.response)] {
             if let Some(modifier) = modifier {
-                modifier.validate(field)?;
+                modifier.validate(field, config.variables)?;
             }
         }
         Ok(())
@@ -83,12 +93,17 @@ impl PluginType for HeadersType {
     fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
         let (request, response) =
             (config.request.map(HeaderModifier::into_edits), config.response.map(HeaderModifier::into_edits));
+        let status_codes = config.status_codes;
+        if config.variables {
+            return Ok(Box::new(TemplatedHeaders { request, response, status_codes }));
+        }
         Ok(Box::new(Headers {
             request: request.as_ref().map(RequestHeaders::from),
             response: response.as_ref().map(ResponseHeaders::from),
             head_use: HeadUse::none()
                 .with_request_edits(Some(request.unwrap_or_default()))
-                .with_response_edits(Some(response.unwrap_or_default())),
+                .with_response_edits(status_codes.is_empty().then(|| response.unwrap_or_default())),
+            status_codes,
         }))
     }
 }
@@ -101,7 +116,7 @@ impl Plugin for Headers {
     }
 
     fn on_response(&self, response: &mut ResponseHeader, context: &Context) {
-        if let Some(edits) = &self.response {
+        if let Some(edits) = self.response.as_ref().filter(|_| covers(&self.status_codes, response)) {
             edits.on_response(response, context);
         }
     }
@@ -112,7 +127,7 @@ impl Plugin for Headers {
 }
 
 impl HeaderModifier {
-    fn validate(&self, field: &str) -> Result<(), ConfigError> {
+    fn validate(&self, field: &str, has_variables: bool) -> Result<(), ConfigError> {
         for (index, name) in self.remove.iter().enumerate() {
             check_editable(&format!("{field}.remove[{index}]"), name)?;
         }
@@ -120,6 +135,9 @@ impl HeaderModifier {
             for (index, header) in headers.iter().enumerate() {
                 let field = format!("{field}.{list}[{index}]");
                 check_editable(&format!("{field}.name"), &header.name)?;
+                if has_variables {
+                    check_variables(&format!("{field}.value"), &header.value)?;
+                }
                 if HeaderValue::try_from(&header.value).is_err() {
                     let field = format!("{field}.value");
                     return Err(ConfigError::new(
@@ -138,6 +156,10 @@ impl HeaderModifier {
             |headers: Vec<Header>| headers.into_iter().map(|header| (header.name, header.value)).collect();
         HeaderEdits { remove: self.remove, set: pairs(self.set), add: pairs(self.add) }
     }
+}
+
+fn covers(status_codes: &[u16], response: &ResponseHeader) -> bool {
+    status_codes.is_empty() || status_codes.contains(&response.status.as_u16())
 }
 
 fn check_editable(field: &str, name: &str) -> Result<(), ConfigError> {

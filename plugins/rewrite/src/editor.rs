@@ -3,8 +3,25 @@
 use std::borrow::Cow;
 
 use http::Uri;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use tidegate_plugin::path;
 use tidegate_proto::{LazyPattern, PathEdit, Pattern};
+
+/// What nginx escapes in a path that it has rewritten.
+const ESCAPED_IN_PATHS: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 
 /// A [`PathEdit`] that is ready to be applied.
 #[derive(Debug)]
@@ -78,20 +95,29 @@ impl PathEditor {
         let mut target = match &self.edit {
             Edit::Whole(path) => path.clone(),
             Edit::Prefix { prefix, replacement } => format!("{replacement}{}", after_prefix(raw, prefix)),
-            Edit::Pattern { pattern, template } => {
-                substitute_groups(template, pattern.get()?, &path::plain(raw))
-            }
+            Edit::Pattern { pattern, template } => substitute_groups(template, pattern.get()?, raw),
         };
         // A URL parser would take what follows two leading slashes for a host, and the rest for the path.
         target.replace_range(..target.len() - target.trim_start_matches(['/', '\\']).len(), "/");
         if path::resolve(target.split('?').next().unwrap_or_default()) != Ok(None) {
             return None;
         }
-        if let Some(query) = uri.query() {
+        // As in nginx, a template that ends with `?` drops the client's query.
+        if matches!(&self.edit, Edit::Pattern { template, .. } if template.ends_with('?')) {
+            target.pop();
+        } else if let Some(query) = uri.query() {
             target.push(if target.contains('?') { '&' } else { '?' });
             target.push_str(query);
         }
         Some(target)
+    }
+
+    /// `template` with the groups of the edit's expression, if that has one.
+    pub(crate) fn with_groups(&self, template: &str, uri: &Uri) -> Option<String> {
+        match &self.edit {
+            Edit::Pattern { pattern, .. } => Some(substitute_groups(template, pattern.get()?, uri.path())),
+            _ => Some(template.into()),
+        }
     }
 }
 
@@ -108,8 +134,15 @@ fn after_prefix<'a>(raw: &'a str, prefix: &str) -> Cow<'a, str> {
     path::escape(plain.strip_prefix(&*path::plain(prefix)).unwrap_or(&plain)).into_owned().into()
 }
 
-fn substitute_groups(template: &str, pattern: &Pattern, path: &str) -> String {
-    let groups = pattern.groups(path.as_bytes());
+fn substitute_groups(template: &str, pattern: &Pattern, raw_path: &str) -> String {
+    // The plain path has lost its backslashes and whatever is not UTF-8. It is used only if the rule matched no other.
+    let mut decoded: Vec<u8> = percent_decode_str(raw_path).collect();
+    decoded.dedup_by(|next, previous| *next == b'/' && *previous == b'/');
+    let plain = path::plain(raw_path);
+    let mut groups = pattern.groups(&decoded);
+    if groups.is_empty() {
+        groups = pattern.groups(plain.as_bytes());
+    }
     let mut pieces = template.split('$');
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -117,17 +150,8 @@ fn substitute_groups(template: &str, pattern: &Pattern, path: &str) -> String {
             result.extend(["$", piece]);
             continue;
         };
-        let is_in_query = result.contains('?');
-        // A group can end in the middle of a character.
-        for chunk in groups.get(number as usize).copied().unwrap_or_default().utf8_chunks() {
-            let text = chunk.valid();
-            result += &if is_in_query {
-                tidegate_plugin::variables::escape(text).into()
-            } else {
-                path::escape(text)
-            };
-            result.extend(chunk.invalid().iter().map(|byte| format!("%{byte:02X}")));
-        }
+        let escaped = if result.contains('?') { NON_ALPHANUMERIC } else { ESCAPED_IN_PATHS };
+        result.extend(percent_encode(groups.get(number as usize).copied().unwrap_or_default(), escaped));
         result += &piece[1..];
     }
     result
@@ -150,6 +174,9 @@ mod tests {
             (prefix("/api", "/"), "/api//x/admin", Some("/x/admin")),
             (prefix("/api", "/"), "/api/\\x/admin", Some("/x/admin")),
             (pattern("^/u/(.)(.*)", "/$1$2"), "/u/%C3%A9a", Some("/%C3%A9a")),
+            (pattern("^/u/(.*)", "/$1"), "/u/CORP%5Cann/caf%E9/a%7Cb", Some("/CORP%5Cann/caf%E9/a%7Cb")),
+            (pattern("^/u/(.*)", "/$1"), "/u%5Cann", Some("/ann")),
+            (pattern("^/u/(.*)", "/$1?"), "/u/ann?x=1", Some("/ann")),
             (pattern("^/files(.*)", "/public/$1"), "/files../secret", None),
         ] {
             let edited = PathEditor::new(&edit).unwrap().apply(&uri.parse().unwrap());

@@ -19,13 +19,15 @@ pub use path_modifier::PathModifier;
 
 /// Changes the path and the host that the app sees. The request still goes to the same app.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Config {
     /// The `Host` that the app gets.
     pub hostname: Option<String>,
     /// The change to the path. A request whose new path would have a `..` segment is refused.
     pub path: Option<PathModifier>,
+    /// The `X-Forwarded-Prefix` that the app gets with a changed path. `$1` to `$9` are the groups of `path.regex`.
+    pub forwarded_prefix: Option<String>,
 }
 
 /// The plugin type `rewrite`.
@@ -46,6 +48,7 @@ pub struct RewriteHost(HeaderValue);
 struct Rewrite {
     host: Option<RewriteHost>,
     path: Option<RewritePath>,
+    forwarded_prefix: Option<String>,
 }
 
 impl PluginType for RewriteType {
@@ -56,6 +59,9 @@ impl PluginType for RewriteType {
     fn validate(&self, config: &Config) -> Result<(), ConfigError> {
         if let Some(hostname) = &config.hostname {
             check_hostname("hostname", hostname)?;
+        }
+        if config.forwarded_prefix.as_ref().is_some_and(|prefix| HeaderValue::try_from(prefix).is_err()) {
+            return Err(ConfigError::new("forwardedPrefix", "it has a control character", "use a path"));
         }
         match &config.path {
             Some(path) => path.validate(),
@@ -69,7 +75,7 @@ impl PluginType for RewriteType {
         let host =
             config.hostname.map(|name| RewriteHost::new(&name).ok_or_else(invalid_host)).transpose()?;
         let path = config.path.map(|modifier| modifier.editor()).transpose()?.map(RewritePath);
-        Ok(Box::new(Rewrite { host, path }))
+        Ok(Box::new(Rewrite { host, path, forwarded_prefix: config.forwarded_prefix }))
     }
 }
 
@@ -83,6 +89,11 @@ impl Plugin for Rewrite {
             host.on_forward(request, context);
         }
         if let Some(path) = &self.path {
+            if let Some(template) = self.forwarded_prefix.as_ref().filter(|_| path.0.applies_to(&request.uri))
+                && let Some(prefix) = path.0.with_groups(template, &request.uri)
+            {
+                request.insert_header("X-Forwarded-Prefix", prefix).ok();
+            }
             path.on_forward(request, context);
         }
     }

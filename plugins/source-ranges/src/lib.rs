@@ -20,6 +20,25 @@ pub struct Config {
     /// The addresses and CIDR ranges that are refused, even if `allow` has them.
     #[serde(default)]
     pub deny: Vec<IpRange>,
+    /// Rules that are tried first, in order. The first that has the client decides.
+    #[serde(default)]
+    pub rules: Vec<SourceRule>,
+}
+
+/// What happens to the clients of one range.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SourceRule {
+    /// An address or a CIDR range.
+    pub range: IpRange,
+    /// Whether its clients are admitted.
+    pub allow: bool,
+}
+
+struct OrderedRules {
+    rules: Vec<SourceRule>,
+    otherwise: SourceRanges,
 }
 
 /// The plugin type `source-ranges`.
@@ -37,7 +56,7 @@ impl PluginType for SourceRangesType {
     type Config = Config;
 
     fn validate(&self, config: &Config) -> Result<(), ConfigError> {
-        if config.allow.is_empty() && config.deny.is_empty() {
+        if config.allow.is_empty() && config.deny.is_empty() && config.rules.is_empty() {
             let fix = "list ranges under allow or deny; to refuse everyone, use the type deny-all";
             return Err(ConfigError::new("allow", "with no ranges, everyone would be admitted", fix));
         }
@@ -46,7 +65,24 @@ impl PluginType for SourceRangesType {
 
     fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
         let networks = |ranges: &[IpRange]| ranges.iter().map(|range| range.0).collect();
-        Ok(Box::new(SourceRanges(Sources { allow: networks(&config.allow), deny: networks(&config.deny) })))
+        let otherwise =
+            SourceRanges(Sources { allow: networks(&config.allow), deny: networks(&config.deny) });
+        Ok(Box::new(OrderedRules { rules: config.rules, otherwise }))
+    }
+}
+
+impl Plugin for OrderedRules {
+    fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        let client = context.origin.client.ok_or(Refusal::FORBIDDEN)?;
+        match self.rules.iter().find(|rule| rule.range.0.contains(&client)) {
+            Some(rule) if rule.allow => Ok(()),
+            Some(_) => Err(Refusal::FORBIDDEN),
+            None => self.otherwise.on_request(request, context),
+        }
+    }
+
+    fn head_use(&self) -> HeadUse {
+        HeadUse::none()
     }
 }
 

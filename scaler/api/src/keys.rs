@@ -181,3 +181,10 @@ pub fn older_spelling(key: &str) -> Option<&'static str> {
 pub(crate) fn lookup<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
     annotations.get(key).or_else(|| annotations.get(older_spelling(key)?)).map(String::as_str)
 }
+
+/// With `true`, no certificate is ordered for the object's hosts. Knative has had these three names for it.
+pub const DISABLE_AUTO_TLS: [&str; 3] = [
+    "networking.knative.dev/disable-external-domain-tls",
+    "networking.knative.dev/disable-auto-tls",
+    "networking.knative.dev/disableAutoTLS",
+];

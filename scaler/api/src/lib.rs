@@ -1,6 +1,7 @@
 //! The resource types, the cluster-wide settings, and the one set of defaults and validation rules
 //! that `tidegate check`, the local back end, the webhook and the controller share.
 
+pub mod acme;
 mod admit;
 mod class;
 mod crds;

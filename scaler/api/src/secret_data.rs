@@ -7,9 +7,11 @@ use std::sync::OnceLock;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use rustls::client::verify_server_name;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use tidegate_proto::{Private, SharedText};
 
@@ -28,6 +30,10 @@ pub enum Source {
     ConfigMap(Key),
     /// A folder whose files stand for a Secret's keys. Only the settings can name one.
     Folder(PathBuf),
+    /// A name in the DNS. Its addresses stand for a Secret's keys, and it does not exist while it has never had any.
+    Dns(String),
+    /// One of Tidegate's own [records of ACME](crate::acme), by its name.
+    Acme(String),
 }
 
 /// The contents of a [`Source`]. Each error message completes a sentence that starts with the source's name.
@@ -61,6 +67,7 @@ impl Source {
         match self {
             Self::Secret(key) | Self::ConfigMap(key) => key.to_string(),
             Self::Folder(path) => path.display().to_string(),
+            Self::Dns(name) | Self::Acme(name) => name.clone(),
         }
     }
 }
@@ -71,6 +78,8 @@ impl fmt::Display for Source {
             Self::Secret(_) => "Secret",
             Self::ConfigMap(_) => "ConfigMap",
             Self::Folder(_) => "Folder",
+            Self::Dns(_) => "Host",
+            Self::Acme(_) => "Record",
         };
         write!(f, "{kind} {}", self.name())
     }
@@ -115,6 +124,16 @@ impl SecretData {
     /// The certificate chain and its private key, as PEM, once they are checked to belong together.
     pub fn certificate(&self) -> Result<&(String, Private), &String> {
         self.certificate.get_or_init(|| self.read_certificate()).as_ref()
+    }
+
+    /// Whether it holds a certificate that is valid for this host, be it expired or not.
+    pub fn covers(&self, host: &str) -> bool {
+        let Ok((chain, _)) = self.certificate() else { return false };
+        let is_valid_for = |leaf: &CertificateDer| {
+            let parsed = ParsedCertificate::try_from(leaf).ok()?;
+            verify_server_name(&parsed, &ServerName::try_from(host).ok()?).ok()
+        };
+        certificates(chain).first().and_then(is_valid_for).is_some()
     }
 
     /// The CA bundle under `ca.crt`.

@@ -3,6 +3,8 @@
 //! A back end resolves to a rule that matches every request. The caller then adds its own match and filters with
 //! [`behind`].
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::scaled::{self, ScaleTarget};
@@ -13,12 +15,16 @@ use crate::apps::schedule;
 use crate::engine::View;
 use crate::knative::aliases::aliased;
 use crate::knative::route_rules;
-use crate::model::{pool_id, port_pool_id};
+use crate::model::{external_pool_id, pool_id, port_pool_id};
 use crate::object::kube_service::ports;
 use crate::routing::access::AccessRules;
+use crate::routing::external_name;
 
 /// The group of Knative's Services and Routes.
 pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
+
+/// A host outside the cluster may be far away.
+const EXTERNAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a back end could not be resolved.
 #[derive(Debug)]
@@ -54,17 +60,60 @@ pub(crate) fn service<'s>(
     if let Some((route, tag)) = aliased(view, service) {
         return Ok((route_rule(view, route, tag)?, None));
     }
-    if service.spec.as_ref().is_some_and(|spec| spec.external_name.is_some()) {
-        return Err(missing("is an ExternalName, which could lead anywhere. Use a Service with endpoints"));
-    }
     let is_meant = |candidate: &&ServicePort| match &port {
         Some(IntOrString::Int(number)) => candidate.port == *number,
         Some(IntOrString::String(name)) => candidate.name.as_ref() == Some(name),
         None => false,
     };
-    let port =
-        ports(service).find(is_meant).ok_or_else(|| missing("has no such TCP port. Name one that it has"))?;
-    Ok((port_rule(view, service, port), Some(port)))
+    let listed = ports(service).find(is_meant);
+    let no_port = || missing("has no such TCP port. Name one that it has");
+    let Some(name) = external_name::name_of(service) else {
+        return Ok((port_rule(view, service, listed.ok_or_else(no_port)?), listed));
+    };
+    // An ExternalName need not list its ports.
+    let number = match (listed, port) {
+        (Some(ServicePort { target_port: Some(IntOrString::Int(number @ 1..)), .. }), _) => *number,
+        (Some(listed), _) => listed.port,
+        (None, Some(IntOrString::Int(number))) => number,
+        (None, _) => return Err(no_port()),
+    };
+    let rule = external_rule(view, key, &name, u16::try_from(number).map_err(|_| no_port())?)?;
+    let forwarding =
+        Forwarding { protocol: listed.and_then(protocol).or(rule.forwarding.protocol), ..rule.forwarding };
+    Ok((AccessRules::from_annotations(view, &service.metadata).protect(Rule { forwarding, ..rule }), listed))
+}
+
+/// The rule for an ExternalName. If it stands for a Service of this cluster, that Service's own access rules run too.
+fn external_rule(view: &View, key: &Key, name: &str, port: u16) -> Result<Rule, Unresolved> {
+    let target =
+        external_name::service_behind(view, name).and_then(|target| view.get::<KubeService>(&target));
+    if let Some(target) = target.filter(|_| view.settings().network.external_backends.lists_name(name)) {
+        // The gateway serves these itself, and wakes them.
+        if let Some((route, tag)) = aliased(view, target) {
+            return route_rule(view, route, tag);
+        }
+        let scaled_port = ports(target)
+            .find(|listed| listed.port == i32::from(port) && ScaleTarget::annotated(target).is_some());
+        if let Some(listed) = scaled_port {
+            return Ok(port_rule(view, target, listed));
+        }
+    }
+    external_name::addresses(view, name)
+        .map_err(|why| Unresolved::Missing(format!("Service {key} {why}.")))?;
+    let forwarding = Forwarding {
+        port: Some(port),
+        connect_timeout: Some(EXTERNAL_CONNECT_TIMEOUT),
+        ..Forwarding::default()
+    };
+    let rule = Rule { forwarding, ..Rule::to(external_pool_id(key)) };
+    Ok(match target {
+        Some(target) => AccessRules::from_annotations(view, &target.metadata).protect(rule),
+        None => rule,
+    })
+}
+
+fn protocol(port: &ServicePort) -> Option<Protocol> {
+    matches!(port.app_protocol.as_deref(), Some("kubernetes.io/h2c" | "grpc")).then_some(Protocol::H2c)
 }
 
 /// The rule for a port that the Service has, behind the Service's own access rules.
@@ -76,10 +125,8 @@ pub(crate) fn port_rule(view: &View, service: &KubeService, port: &ServicePort) 
 /// workload, and otherwise to the Service's endpoints.
 fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     let key = Key::from_meta(&service.metadata);
-    let protocol =
-        matches!(port.app_protocol.as_deref(), Some("kubernetes.io/h2c" | "grpc")).then_some(Protocol::H2c);
     let plain = Rule {
-        forwarding: Forwarding { protocol, ..Forwarding::default() },
+        forwarding: Forwarding { protocol: protocol(port), ..Forwarding::default() },
         ..Rule::to(port_pool_id(&key, port))
     };
     let virtual_revision = scaled::virtual_revision(&key);
@@ -122,6 +169,7 @@ pub(crate) fn behind(outer: &Rule, mut backend: Rule) -> Rule {
         port: its.port,
         protocol: own.protocol.or(its.protocol),
         tls: own.tls.clone().or(its.tls),
+        connect_timeout: own.connect_timeout.or(its.connect_timeout),
         ..own.clone()
     };
     Rule {

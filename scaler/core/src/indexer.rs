@@ -9,7 +9,18 @@ use crate::gateway_api::address;
 use crate::ingress;
 use crate::object::metadata::{controller, host_of};
 
+/// The kinds of object whose hosts may get certificates from ACME.
+pub(crate) const KINDS_WITH_HOSTS: [Kind; 3] = [Kind::Route, Kind::DomainMapping, Kind::Ingress];
+
 pub(crate) fn indexes_for(object: &Object) -> Vec<Index> {
+    let mut indexes = indexes_by_content(object);
+    if KINDS_WITH_HOSTS.contains(&object.kind()) {
+        indexes.push(Index::ByNamespace(object.kind(), object.key().namespace));
+    }
+    indexes
+}
+
+fn indexes_by_content(object: &Object) -> Vec<Index> {
     let (meta, kind, namespace) = (object.meta(), object.kind(), object.key().namespace);
     let sibling_key = |name: &str| Key::new(&namespace, name);
     let needs = || {
@@ -68,9 +79,8 @@ fn route_indexes(route: &Route, sibling_key: impl Fn(&str) -> Key) -> Vec<Index>
 
 fn gateway_route_indexes<Match: Default>(kind: Kind, spec: &RouteSpec<Match>, namespace: &str) -> Vec<Index> {
     let parents = spec.parent_refs.iter().map(|parent| Index::RoutesByGateway(kind, parent.key(namespace)));
-    parents
-        .chain(spec.backends().map(|backend| Index::RoutesByBackend(kind, backend.key(namespace))))
-        .collect()
+    let backends = spec.backends().cloned().chain(spec.auth_servers());
+    parents.chain(backends.map(|backend| Index::RoutesByBackend(kind, backend.key(namespace)))).collect()
 }
 
 fn is_default(class: &ObjectMeta) -> bool {

@@ -1,5 +1,6 @@
 //! The back end that runs Revisions as Deployments.
 
+mod acme;
 mod certificates;
 mod cluster_client;
 mod cluster_domain;

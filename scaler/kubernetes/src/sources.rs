@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
-use tidegate_api::{Key, SecretData, Source};
+use tidegate_api::{Key, SecretData, Source, acme};
 use tidegate_core::Observation;
 use tidegate_scaler::{Backoff, Observer};
 use tokio::sync::mpsc;
@@ -21,6 +21,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// Keeps one task for each source that the engine asks for.
 pub(crate) async fn run(
     client: Client,
+    own_namespace: String,
     observer: Observer,
     mut wanted: mpsc::UnboundedReceiver<BTreeSet<Source>>,
 ) {
@@ -30,13 +31,13 @@ pub(crate) async fn run(
         for source in sources {
             let task = watches.entry(source.clone()).or_default();
             if task.is_empty() {
-                task.spawn(watch_source(client.clone(), observer.clone(), source));
+                task.spawn(watch_source(client.clone(), own_namespace.clone(), observer.clone(), source));
             }
         }
     }
 }
 
-async fn watch_source(client: Client, observer: Observer, source: Source) {
+async fn watch_source(client: Client, own_namespace: String, observer: Observer, source: Source) {
     let observe = |data| observer.observe(Observation::Material(source.clone(), data));
     match &source {
         Source::Secret(key) => poll_secret(client, key, observe).await,
@@ -46,8 +47,14 @@ async fn watch_source(client: Client, observer: Observer, source: Source) {
             })
             .await;
         }
-        // Folders are only for `tidegate run`. In a cluster, certificates are in Secrets.
-        Source::Folder(_) => observe(SecretData::new(None)),
+        // The first order waits only briefly for every gateway to know the account.
+        Source::Acme(name) if name == acme::ACCOUNT => {
+            let apply = |secret: Option<Secret>| observe(SecretData::from_secret(secret.as_ref()));
+            informer::watch_one(client, &Key::new(own_namespace, name), apply).await;
+        }
+        Source::Acme(name) => poll_secret(client, &Key::new(own_namespace, name), observe).await,
+        // Folders are only for `tidegate run`, and the scaler resolves names itself.
+        Source::Folder(_) | Source::Dns(_) => observe(SecretData::new(None)),
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use kube::Client;
+use kube::{Api, Client};
 use tidegate_api::{Key, PluginTypes};
 use tidegate_core::Observation;
 use tidegate_plugin::Registry;
@@ -15,6 +15,7 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::acme::SecretStore;
 use crate::election::Election;
 use crate::overviews::Overviews;
 use crate::pages::Pages;
@@ -106,7 +107,7 @@ async fn start_tasks(config: Config, registry: Registry) -> Result<Running, Star
     let peer_listener = bind_tcp(peer_listen, "--peer-listen").await?;
     ensure_knative_is_stopped(&client).await?;
 
-    let (scaler, BackendChannels { observer, writes, sources, notices }) =
+    let (scaler, BackendChannels { observer, writes, sources, notices, certificate_demand }) =
         Scaler::new(tidegate_scaler::Config::cluster(pod.clone(), Key::new(&namespace, INTERNAL_SERVICE)));
     let election = Election::new(&client, &namespace, &pod, &observer, &scaler);
     let scaler_handle = scaler.handle();
@@ -134,7 +135,11 @@ async fn start_tasks(config: Config, registry: Registry) -> Result<Running, Star
     tasks.spawn(track_workloads);
     tasks.spawn(knative_cleanup::run(client.clone(), settings.clone(), leading.clone()));
     let existing = ExistingWorkloads::new(client.clone(), observer.clone(), &workloads);
-    tasks.spawn(crate::sources::run(client.clone(), observer.clone(), sources));
+    tasks.spawn(crate::sources::run(client.clone(), namespace.clone(), observer.clone(), sources));
+    tasks.spawn(tidegate_acme::run(
+        SecretStore(Api::namespaced(client.clone(), &namespace)),
+        certificate_demand,
+    ));
     let pages = Pages::default();
     tasks.spawn(pages.clone().run(client.clone(), observer.clone(), settings.clone()));
     let peers = Peers { scaler_handle: scaler_handle.clone(), certificates: certificates.clone() };

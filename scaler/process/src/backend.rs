@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info, warn};
 
+use crate::acme::FolderStore;
 use crate::apply::Plan;
 use crate::commands::{Command, CommandError, CommandSender};
 use crate::input::{Files, Input};
@@ -69,6 +70,7 @@ pub struct ProcessBackend {
     command_sender: CommandSender,
     pages: Pages,
     secrets: WantedSources,
+    acme: FolderStore,
     paths: Vec<PathBuf>,
     settings: Arc<Settings>,
     environment: watch::Sender<Environment>,
@@ -113,6 +115,7 @@ impl ProcessBackend {
             command_sender: CommandSender(command_sender),
             pages: Pages::default(),
             secrets: WantedSources::default(),
+            acme: FolderStore::new(&options.state_dir),
             paths: files.identity(),
             settings: input.settings.clone(),
             environment,
@@ -152,6 +155,8 @@ impl ProcessBackend {
     /// Serves until `shutdown` resolves. Then it stops every instance and saves the state.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         tokio::pin!(shutdown);
+        let issuer =
+            tokio::spawn(tidegate_acme::run(self.acme.clone(), self.scaler.certificate_demand.clone()));
         let mut folders_due = tokio::time::interval(FOLDER_POLL_INTERVAL);
         folders_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -174,6 +179,7 @@ impl ProcessBackend {
                 () = &mut shutdown => break,
             }
         }
+        issuer.abort();
         if self.journaled > 0 {
             self.save_state();
         }
@@ -319,7 +325,7 @@ impl ProcessBackend {
     }
 
     fn publish_secrets(&self) {
-        let secrets = self.secrets.read(&self.environment.borrow().sources);
+        let secrets = self.secrets.read(&self.environment.borrow().sources, &self.acme);
         for observation in secrets {
             self.scaler.observer.observe(observation);
         }

@@ -3,6 +3,7 @@
 //! It plays the parts of a cluster: `store` is the API server, `apply` is `kubectl`, `supervisor` is the ReplicaSet
 //! controller and `instance` is the kubelet. The engine makes every decision about scale and status.
 
+mod acme;
 mod apply;
 mod backend;
 mod commands;

@@ -10,6 +10,7 @@ mod deprecated;
 mod input;
 mod metrics;
 pub mod prober;
+mod resolver;
 mod runner;
 
 pub use backoff::Backoff;

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Source};
 
 use tidegate_core::{
-    Engine, Event, GatewayId, Message, Observation, Output, PeerReport, QuorumChange, SlotGrant, Write,
+    CertificateDemand, Engine, Event, GatewayId, Message, Observation, Output, PeerReport, QuorumChange,
+    SlotGrant, Write,
 };
 use tidegate_proto::Update;
 use tokio::sync::{mpsc, watch};
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 
 use crate::input::{Input, Peer};
 use crate::metrics::METRICS;
+use crate::resolver::Resolver;
 use crate::{Clock, ScalerHandle, cold_starts};
 
 /// The longest time between two steps of the engine.
@@ -64,6 +66,8 @@ pub struct BackendChannels {
     pub sources: mpsc::UnboundedReceiver<BTreeSet<Source>>,
     /// The events that the back end must show to users.
     pub notices: mpsc::UnboundedReceiver<Event>,
+    /// The certificates that the back end must order.
+    pub certificate_demand: watch::Receiver<Option<CertificateDemand>>,
 }
 
 /// Passes observations to the scaler, in order and without waiting.
@@ -87,6 +91,8 @@ pub struct Scaler {
     writes: mpsc::UnboundedSender<Write>,
     sources: mpsc::UnboundedSender<BTreeSet<Source>>,
     notices: mpsc::UnboundedSender<Event>,
+    certificate_demand: watch::Sender<Option<CertificateDemand>>,
+    resolver: Resolver,
     gateway: Option<mpsc::Sender<Update>>,
     leader: Option<mpsc::Sender<PeerReport>>,
     followers: BTreeMap<GatewayId, mpsc::Sender<SlotGrant>>,
@@ -101,6 +107,7 @@ impl Scaler {
         let (writes, to_write) = mpsc::unbounded_channel();
         let (sources, to_observe) = mpsc::unbounded_channel();
         let (notices, to_publish) = mpsc::unbounded_channel();
+        let (certificate_demand, to_order) = watch::channel(None);
         let name = config.engine.gateway.clone();
         let observer = Observer(input.clone());
         if config.engine.alone {
@@ -108,6 +115,7 @@ impl Scaler {
             observer.observe(Observation::Leading(Some(Timestamp::MAX)));
         }
         let scaler = Self {
+            resolver: Resolver::new(observer.clone(), !config.engine.alone),
             engine: Engine::new(config.engine),
             clock: Clock::default(),
             handle: ScalerHandle { name, inputs: input },
@@ -115,13 +123,23 @@ impl Scaler {
             writes,
             sources,
             notices,
+            certificate_demand,
             gateway: None,
             leader: None,
             followers: BTreeMap::new(),
             quorum_change: watch::Sender::new(None),
             is_interim_leader: false,
         };
-        (scaler, BackendChannels { observer, writes: to_write, sources: to_observe, notices: to_publish })
+        (
+            scaler,
+            BackendChannels {
+                observer,
+                writes: to_write,
+                sources: to_observe,
+                notices: to_publish,
+                certificate_demand: to_order,
+            },
+        )
     }
 
     /// A handle for giving the scaler connections, and asking it for overviews.
@@ -211,7 +229,8 @@ impl Scaler {
         for write in output.writes {
             let _ = self.writes.send(write);
         }
-        if let Some(sources) = output.sources {
+        if let Some(mut sources) = output.sources {
+            self.resolver.take_names(&mut sources);
             let _ = self.sources.send(sources);
         }
         for problem in output.complaints {
@@ -233,6 +252,10 @@ impl Scaler {
         METRICS.leading.set(self.engine.is_leading().into());
         METRICS.unusable_default_plugins.set(self.engine.unusable_default_plugins() as i64);
         self.quorum_change.send_replace(self.engine.quorum_change().cloned());
+        let demand = self.engine.certificate_demand();
+        if *self.certificate_demand.borrow() != demand {
+            self.certificate_demand.send_replace(demand);
+        }
         self.log_interim_leadership();
     }
 

@@ -26,6 +26,7 @@ async fn visit(app: &App) -> (Standalone, Browser) {
     let route = Route { certificates: vec![offered(&certificate)], ..route("app", "app") };
     let routes = [(RouteId::new("app"), Some(route))].into();
     let settings = Some(GatewaySettings {
+        gateway_addresses: Vec::new(),
         max_held_total: 10,
         access_log: true,
         edge: EdgeSettings::default(),

@@ -239,8 +239,7 @@ async fn a_request_whose_client_left_during_a_failed_connect_goes_to_no_other_in
     let mut gateway = Standalone::one_worker(pool(&[app.address(), app.address()])).await;
     // The app never answers the TLS handshake, so connecting to it times out.
     let mut route = route("app", "app");
-    route.hosts[0].rules[0].forwarding.tls =
-        Some(BackendTls { server_name: "app".into(), trust: Trust::Anyone });
+    route.hosts[0].rules[0].forwarding.tls = Some(BackendTls::new("app", Trust::Anyone));
     gateway.update(Update { routes: [(RouteId::new("app"), Some(route))].into(), ..Update::default() }).await;
 
     let client = Wire::asking(&gateway, "POST /", &["Content-Length: 0"]).await;

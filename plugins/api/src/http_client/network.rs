@@ -1,13 +1,14 @@
 //! Requests that leave the gateway, and the guard that keeps them from its own machine.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::Response;
 use http::header::AUTHORIZATION;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, Request, Url};
 use rustls::crypto::{CryptoProvider, ring};
@@ -19,31 +20,60 @@ use crate::origin::is_local;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Each client is built at its first request.
 #[derive(Default)]
-pub(super) struct Network(Mutex<HashMap<ClientKey, Client>>);
+pub(super) struct Network {
+    /// Each client is built at its first request.
+    clients: Mutex<HashMap<ClientKey, Client>>,
+    pub(super) gateways: GatewayAddresses,
+}
+
+type GatewayAddresses = Arc<RwLock<Vec<IpAddr>>>;
+
+/// The addresses that a client may connect to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Reach {
+    Anywhere,
+    NotLocal,
+    NotLocalOrGateways,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct ClientKey {
     /// A client's connections belong to the runtime that opened them, and each worker has its own runtime.
     runtime: runtime::Id,
-    may_be_local: bool,
+    reach: Reach,
     reuses_connections: bool,
 }
 
-/// Resolves names, and leaves out loopback and link-local addresses.
-struct RemoteOnlyResolver;
+/// Resolves names, and leaves out the addresses that are out of reach.
+#[derive(Clone)]
+struct GuardedResolver {
+    reach: Reach,
+    gateways: GatewayAddresses,
+}
+
+impl Reach {
+    pub(super) fn includes(self, address: IpAddr, gateways: &GatewayAddresses) -> bool {
+        match self {
+            Self::Anywhere => true,
+            Self::NotLocal => !is_local(address),
+            Self::NotLocalOrGateways => {
+                !is_local(address) && !gateways.read().contains(&address.to_canonical())
+            }
+        }
+    }
+}
 
 impl Network {
     pub(super) async fn send(
         &self,
         url: Url,
         request: HttpRequest,
-        may_be_local: bool,
+        reach: Reach,
     ) -> Result<Response<Bytes>, HttpError> {
         // NTLM and Negotiate sign in the connection, so the server would take its next request for the same user's.
         let reuses_connections = !request.headers.get_all(AUTHORIZATION).iter().any(signs_in_connection);
-        let key = ClientKey { runtime: Handle::current().id(), may_be_local, reuses_connections };
+        let key = ClientKey { runtime: Handle::current().id(), reach, reuses_connections };
         let client = self.client(key).map_err(failed)?;
 
         let mut outgoing = Request::new(request.method, url);
@@ -69,26 +99,31 @@ impl Network {
     }
 
     fn client(&self, key: ClientKey) -> reqwest::Result<Client> {
-        if let Some(client) = self.0.lock().get(&key) {
+        if let Some(client) = self.clients.lock().get(&key) {
             return Ok(client.clone());
         }
         // Building reads the system's certificates, which is too slow to do under the lock.
-        let client = build_client(key)?;
-        Ok(self.0.lock().entry(key).or_insert(client).clone())
+        let client = build_client(key, &self.gateways)?;
+        Ok(self.clients.lock().entry(key).or_insert(client).clone())
     }
 }
 
-impl Resolve for RemoteOnlyResolver {
+impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
+        let Self { reach, gateways } = self.clone();
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let remote: Vec<SocketAddr> = found.filter(|address| !is_local(address.ip())).collect();
-            Ok(Box::new(remote.into_iter()) as Addrs)
+            let allowed: Vec<SocketAddr> =
+                found.filter(|address| reach.includes(address.ip(), &gateways)).collect();
+            if allowed.is_empty() {
+                return Err(HttpError::LocalAddress.into());
+            }
+            Ok(Box::new(allowed.into_iter()) as Addrs)
         })
     }
 }
 
-fn build_client(key: ClientKey) -> reqwest::Result<Client> {
+fn build_client(key: ClientKey, gateways: &GatewayAddresses) -> reqwest::Result<Client> {
     // reqwest panics if the program has not chosen a provider.
     if CryptoProvider::get_default().is_none() {
         #[expect(
@@ -105,8 +140,8 @@ fn build_client(key: ClientKey) -> reqwest::Result<Client> {
         if !key.reuses_connections {
             builder = builder.pool_max_idle_per_host(0);
         }
-        if !key.may_be_local {
-            builder = builder.dns_resolver(RemoteOnlyResolver);
+        if key.reach != Reach::Anywhere {
+            builder = builder.dns_resolver(GuardedResolver { reach: key.reach, gateways: gateways.clone() });
         }
         builder
     };

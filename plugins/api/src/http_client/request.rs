@@ -32,7 +32,9 @@ pub enum HttpError {
     #[error("the URL is not valid")]
     InvalidUrl,
     /// The URL has an address that the plugin may not reach.
-    #[error("the URL leads to a loopback or link-local address, which is not allowed in a cluster")]
+    #[error(
+        "the URL leads to the gateway itself or to a link-local address, which is not allowed in a cluster"
+    )]
     LocalAddress,
     /// No response came in time, or too many other requests were in flight for too long.
     #[error("no response came in time")]

@@ -5,9 +5,10 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use tidegate_plugin::{Check, Context, Plugin, Refusal, Registry, RequestHeader, Services};
+use tidegate_plugin::chain::{self, LocalReply};
+use tidegate_plugin::{Check, Context, Plugin, Refusal, Registry, RequestHeader, RequestState, Services};
 use tidegate_proto::{BasicAuth, Filter, ForwardAuth, RateLimit, RouteId, Sources, Unusable};
 use tidegate_rate_limit::{Buckets, RATE_LIMITED};
 
@@ -41,7 +42,7 @@ pub struct Passwords(Option<Box<dyn Plugin>>);
 
 /// Admits the requests that an auth server answers with 2xx.
 #[deprecated(note = "use `tidegate_forward_auth::ForwardAuthType`")]
-pub struct Doorman(Box<dyn Plugin>);
+pub struct Doorman(Arc<[Box<dyn Plugin>; 1]>);
 
 impl Plugin for Closed {
     fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
@@ -88,17 +89,25 @@ impl Plugin for Passwords {
 impl Doorman {
     /// `None` if the method or a header's name is not valid.
     pub fn new(terms: &ForwardAuth) -> Option<Self> {
-        build(&Filter::ForwardAuth(terms.clone())).map(Self)
+        build(&Filter::ForwardAuth(terms.clone())).map(|plugin| Self(Arc::new([plugin])))
     }
 }
 
 impl Plugin for Doorman {
     fn check(&self, request: &RequestHeader, context: &Context) -> Option<Check> {
-        self.0.check(request, context)
+        let (plugins, request, mut state) =
+            (self.0.clone(), request.clone(), RequestState::new(context.origin));
+        Some(Box::pin(async move {
+            match chain::decide(&*plugins, &request, &mut state).await {
+                Ok(_) => Ok(state.auth_headers),
+                Err(LocalReply::Refusal(refusal)) => Err(refusal),
+                Err(_) => Err(Refusal::FORBIDDEN),
+            }
+        }))
     }
 
     fn on_forward(&self, request: &mut RequestHeader, context: &Context) {
-        self.0.on_forward(request, context);
+        self.0[0].on_forward(request, context);
     }
 }
 

@@ -38,7 +38,20 @@ const REVISION: &[Kind] = &[Kind::Revision];
 const KUBE_SERVICE: &[Kind] = &[Kind::KubeService];
 const ROUTING: &[Kind] = &[Kind::Service, Kind::Route];
 const NO_SIDECAR: Support = NoEffect("app pods have no sidecar");
-const NO_CERTIFICATE_ISSUER: Support = NoEffect("Tidegate issues no certificates; name them in the settings");
+const ONE_ISSUER: Support = NoEffect("Tidegate orders certificates itself, from the setting acme-directory");
+/// As in Knative, any value is accepted, and only `true` counts.
+const AUTO_TLS_SWITCH: Support = On(
+    &[
+        Kind::Service,
+        Kind::Configuration,
+        Kind::Revision,
+        Kind::Route,
+        Kind::DomainMapping,
+        Kind::Ingress,
+        Kind::KubeService,
+    ],
+    |_| Ok(()),
+);
 const ONE_INGRESS: Support = NoEffect("Tidegate is the only ingress");
 
 const KNOWN: &[(&str, Support)] = &[
@@ -95,11 +108,11 @@ const KNOWN: &[(&str, Support)] = &[
         keys::HTTP_PROTOCOL,
         on!(&[Kind::Service, Kind::Configuration, Kind::Route, Kind::DomainMapping], value::redirected),
     ),
-    ("networking.knative.dev/certificate-class", NO_CERTIFICATE_ISSUER),
-    ("networking.knative.dev/certificate.class", NO_CERTIFICATE_ISSUER),
-    ("networking.knative.dev/disable-external-domain-tls", NO_CERTIFICATE_ISSUER),
-    ("networking.knative.dev/disable-auto-tls", NO_CERTIFICATE_ISSUER),
-    ("networking.knative.dev/disableAutoTLS", NO_CERTIFICATE_ISSUER),
+    ("networking.knative.dev/certificate-class", ONE_ISSUER),
+    ("networking.knative.dev/certificate.class", ONE_ISSUER),
+    (keys::DISABLE_AUTO_TLS[0], AUTO_TLS_SWITCH),
+    (keys::DISABLE_AUTO_TLS[1], AUTO_TLS_SWITCH),
+    (keys::DISABLE_AUTO_TLS[2], AUTO_TLS_SWITCH),
     ("networking.knative.dev/ingress-class", ONE_INGRESS),
     ("networking.knative.dev/ingress.class", ONE_INGRESS),
 ];

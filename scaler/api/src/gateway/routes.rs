@@ -135,6 +135,27 @@ data! {
         pub max_age: Option<u32>,
     }
 
+    #[non_exhaustive]
+    pub struct ExternalAuthFilter {
+        pub protocol: String,
+        pub backend_ref: ObjectRef,
+        pub http: HttpAuthConfig,
+        pub grpc: Option<Value>,
+        pub forward_body: ForwardBody,
+    }
+
+    #[non_exhaustive]
+    pub struct HttpAuthConfig {
+        pub path: String,
+        pub allowed_headers: Vec<String>,
+        pub allowed_response_headers: Vec<String>,
+    }
+
+    #[non_exhaustive]
+    pub struct ForwardBody {
+        pub max_size: u32,
+    }
+
     pub struct RouteStatus {
         pub parents: Vec<ParentStatus>,
     }
@@ -149,11 +170,25 @@ data! {
 impl<Match: Default> RouteSpec<Match> {
     /// Lists every back end of the route, including the targets of `RequestMirror` filters.
     pub fn backends(&self) -> impl Iterator<Item = &ObjectRef> {
-        self.rules.iter().flat_map(|rule| {
-            let filters =
-                rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
-            let mirrors = filters.filter_map(|filter| Some(&filter.request_mirror.as_ref()?.backend_ref));
-            rule.backend_refs.iter().map(|backend| &backend.to).chain(mirrors)
-        })
+        let mirrors = self.filters().filter_map(|filter| Some(&filter.request_mirror.as_ref()?.backend_ref));
+        self.rules.iter().flat_map(|rule| &rule.backend_refs).map(|backend| &backend.to).chain(mirrors)
+    }
+
+    /// Lists the auth servers of its `ExternalAuth` filters.
+    pub fn auth_servers(&self) -> impl Iterator<Item = ObjectRef> {
+        self.filters().filter_map(|filter| Some(filter.parsed_external_auth()?.ok()?.backend_ref))
+    }
+
+    fn filters(&self) -> impl Iterator<Item = &RouteFilter> {
+        let of_backends =
+            self.rules.iter().flat_map(|rule| &rule.backend_refs).flat_map(|backend| &backend.filters);
+        self.rules.iter().flat_map(|rule| &rule.filters).chain(of_backends)
+    }
+}
+
+impl RouteFilter {
+    /// [`Self::external_auth`] as its type, if it is set.
+    pub fn parsed_external_auth(&self) -> Option<Result<ExternalAuthFilter, serde_json::Error>> {
+        self.external_auth.clone().map(serde_json::from_value)
     }
 }

@@ -1,5 +1,7 @@
 //! The cluster-wide settings: one flat document, grouped here by what each part governs.
 
+mod acme;
+mod external_backends;
 mod features;
 mod network;
 mod plugins;
@@ -14,6 +16,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use tidegate_plugin::Registry;
 use tidegate_proto::{EdgeSettings, NoWake, Tracing};
 
+pub use acme::AcmeSettings;
+pub use external_backends::ExternalBackends;
 pub use features::{FeatureGate, Features, SecurePodDefaults};
 pub use network::{HostError, NetworkSettings};
 pub use plugins::{ExemptHost, PluginSettings, PluginTypes};
@@ -35,6 +39,8 @@ pub struct Settings {
     pub network: NetworkSettings,
     /// Certificates, and redirects to HTTPS.
     pub tls: TlsSettings,
+    /// Certificates that Tidegate orders itself.
+    pub acme: AcmeSettings,
     /// How the gateway treats client connections.
     pub edge: EdgeSettings,
     /// How workloads are made.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::external_backends::ExternalBackends;
 use super::template::{Template, Values};
 use crate::{Key, names};
 
@@ -32,6 +33,8 @@ pub struct NetworkSettings {
     pub shared_gateway: Option<Key>,
     /// `gateway-excluded-annotations`: those of the public Service that Gateways' Services do not inherit.
     pub gateway_excluded_annotations: BTreeSet<String>,
+    /// `external-backends`
+    pub external_backends: ExternalBackends,
     pub(super) domain_template: Template,
     pub(super) tag_template: Template,
 }
@@ -89,6 +92,7 @@ impl Default for NetworkSettings {
             publish_addresses: Vec::new(),
             shared_gateway: None,
             gateway_excluded_annotations: BTreeSet::new(),
+            external_backends: ExternalBackends::default(),
             domain_template: Template::default_domain(),
             tag_template: Template::default_tag(),
         }

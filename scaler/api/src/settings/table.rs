@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::external_backends::ExternalBackends;
 use super::plugins::ExemptHost;
 use super::template::Template;
 use super::{SecurePodDefaults, Settings};
@@ -27,6 +28,11 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
     "publish-addresses" => settings.network.publish_addresses = items(text).map(address).collect::<Parsed<_>>()?,
     "shared-gateway" => settings.network.shared_gateway = optional("", text, gateway)?,
     "gateway-excluded-annotations" => settings.network.gateway_excluded_annotations = list(text),
+    "external-backends" => settings.network.external_backends = ExternalBackends::parse(text)?,
+    "acme-directory" => settings.acme.directory = optional("", text, acme_directory)?,
+    "acme-email" => settings.acme.email = optional("", text, email)?,
+    "acme-ca-certificates" => settings.acme.ca_certificates = certificates(text)?,
+    "acme-max-hosts-per-namespace" => settings.acme.max_hosts_per_namespace = value::count(text)?,
     "default-certificate" => settings.tls.default_certificate = Some(Source::parse(text)?),
     "certificates" => settings.tls.certificates = items(text).map(Source::parse).collect::<Parsed<_>>()?,
     "http-protocol" => settings.tls.redirect = value::redirected(text)?,
@@ -38,6 +44,7 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
     "max-connections" => settings.edge.max_connections = value::count_at_least(text, 1)?,
     "max-connections-per-client" => settings.edge.max_connections_per_client = value::count(text)?,
     "compression" => settings.edge.compression = value::boolean(text)?,
+    "compression-encodings" => settings.edge.compression_encodings = encodings(text)?,
     "default-plugins" => settings.plugins.defaults = default_plugins(text)?,
     "default-plugins-exempt-hosts" => settings.plugins.exempt_hosts = items(text).map(exempt_host).collect::<Parsed<_>>()?,
     "tracing-endpoint" => settings.logging.tracing_endpoint = optional("", text, collector_url)?,
@@ -138,6 +145,25 @@ fn collector_url(text: &str) -> Parsed<String> {
     let is_url =
         text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
     is_url.then(|| text.into()).ok_or_else(|| "a URL, such as http://collector:4318/v1/traces".into())
+}
+
+fn acme_directory(text: &str) -> Parsed<String> {
+    let is_url = text.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
+    is_url
+        .then(|| text.into())
+        .ok_or_else(|| "a URL, such as https://acme-v02.api.letsencrypt.org/directory".into())
+}
+
+fn email(text: &str) -> Parsed<String> {
+    let is_address =
+        text.split_once('@').is_some_and(|(user, domain)| !user.is_empty() && host(domain).is_ok());
+    is_address.then(|| text.into()).ok_or_else(|| "an address, such as ops@example.com".into())
+}
+
+fn encodings(text: &str) -> Parsed<Vec<String>> {
+    let known = items(text).map(|item| matches!(item, "gzip" | "zstd" | "br").then(|| item.to_owned()));
+    let all = known.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
+    all.ok_or_else(|| "any of gzip, zstd and br".into())
 }
 
 pub(super) fn gate(text: &str) -> Parsed<bool> {

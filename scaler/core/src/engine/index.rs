@@ -27,6 +27,14 @@ pub(crate) enum Index {
     IngressesByPath(Key),
     /// The canary Ingresses for one path of one host in one namespace.
     CanariesByPath(Key),
+    /// The Ingresses, other than canaries, that have rules for a host. The key is their namespace and the host.
+    IngressesByHost(Key),
+    /// Those of them that have an annotation which applies to the whole host.
+    IngressesWithHostPolicy(Key),
+    /// The Ingresses that reach a Service by its cluster IP.
+    IngressesByClusterIpBackend(Key),
+    /// The objects of one kind in a namespace.
+    ByNamespace(Kind, String),
     /// The IngressClasses that are marked as the default.
     DefaultIngressClass,
     /// The routes of one kind that name a Gateway as their parent.

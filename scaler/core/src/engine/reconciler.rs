@@ -23,6 +23,8 @@ pub(crate) enum Reconciler {
     TranslateGateway,
     TranslateHttpRoute,
     TranslateGrpcRoute,
+    /// Translates a namespace's certificates from ACME. Its key is the namespace, with no name.
+    TranslateAcme,
     /// Translates the certificates that the settings name, and checks their default plugins. It has no object, and
     /// runs with the default key.
     TranslateSettings,

@@ -27,7 +27,12 @@ pub(super) fn for_port(view: &View, service: &Key, port: Option<&str>) -> Option
         .and_then(|_| effective_policy(view, service, port))
         .or_else(|| effective_policy(view, service, None))?;
     let server_name = policy.spec.validation.hostname.clone();
-    Some(check(policy).and_then(|()| trust(view, policy)).ok().map(|trust| BackendTls { server_name, trust }))
+    Some(
+        check(policy)
+            .and_then(|()| trust(view, policy))
+            .ok()
+            .map(|trust| BackendTls::new(server_name, trust)),
+    )
 }
 
 pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tidegate_api::duration;
 use tidegate_api::gateway::{
-    CorsFilter, Header, HeaderModifier, MirrorFilter, PathModifier, RouteFilter, RouteRule,
+    CorsFilter, ExternalAuthFilter, Header, HeaderModifier, MirrorFilter, ObjectRef, PathModifier,
+    RouteFilter, RouteRule,
 };
 use tidegate_api::names::is_header;
 use tidegate_proto::{Cors, Filter, Forwarding, HeaderEdits, Match, PathEdit, PathMatch, Redirect, Retry};
@@ -22,6 +23,9 @@ pub(super) trait References {
 
     /// The filter for an `extensionRef`. The error is as that of [`compile`].
     fn extension(&mut self, reference: &Value) -> Result<Filter, String>;
+
+    /// The `forward-auth` filter with this config, which asks `server`. The error is as that of [`compile`].
+    fn external_auth(&mut self, server: &ObjectRef, config: Value) -> Result<Filter, String>;
 }
 
 /// The error says what is wrong, and what to do.
@@ -76,6 +80,12 @@ pub(super) fn compile(
             }
             "ExtensionRef" => {
                 compiled.push(references.extension(filter.extension_ref.as_ref().ok_or_else(lacking)?)?)
+            }
+            "ExternalAuth" => {
+                let auth = filter.parsed_external_auth().ok_or_else(lacking)?;
+                let auth = auth
+                    .map_err(|error| format!("an ExternalAuth filter is not valid ({error}); correct it"))?;
+                compiled.push(references.external_auth(&auth.backend_ref, forward_auth_config(&auth)?)?);
             }
             "CORS" => compiled.push(Filter::Cors(cors(filter.cors.clone().ok_or_else(lacking)?))),
             other => return Err(format!("Tidegate has no filter of the type {other}; remove it")),
@@ -141,6 +151,31 @@ fn path_edit(modifier: &PathModifier, when: &Match) -> Result<PathEdit, String> 
     }
 }
 
+/// Its `backendRef` is always `auth`.
+fn forward_auth_config(auth: &ExternalAuthFilter) -> Result<Value, String> {
+    if auth.protocol != "HTTP" {
+        return Err(
+            "Tidegate asks auth servers only over HTTP; set the ExternalAuth filter's protocol to that"
+                .into(),
+        );
+    }
+    if auth.forward_body.max_size > 0 {
+        return Err("Tidegate sends no body to an auth server; remove forwardBody".into());
+    }
+    let http = &auth.http;
+    let copied = if http.allowed_response_headers.is_empty() {
+        &["*".to_owned()][..]
+    } else {
+        &http.allowed_response_headers
+    };
+    Ok(json!({
+        "backendRef": {"name": "auth"},
+        "pathPrefix": http.path,
+        "allowedRequestHeaders": http.allowed_headers,
+        "allowedResponseHeaders": copied,
+    }))
+}
+
 fn cors(filter: CorsFilter) -> Cors {
     Cors {
         origins: filter.allow_origins,
@@ -150,5 +185,6 @@ fn cors(filter: CorsFilter) -> Cors {
         credentials: filter.allow_credentials,
         max_age: filter.max_age.unwrap_or(5),
         literal_wildcard: false,
+        single_label_wildcard: false,
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use tidegate_api::gateway::{MirrorFilter, ObjectRef, RouteRule};
-use tidegate_api::{Key, Kind, plugins as api};
+use tidegate_api::{Key, Kind, KubeService, plugins as api};
 use tidegate_proto::{Filter, Forwarding, Match, Mirror, Protocol, Rule, Unusable};
 
 use super::filters::References;
@@ -15,10 +15,11 @@ use super::reference_grants::check_reference;
 use super::{backend_tls, filters};
 use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind, weighted};
 use crate::engine::View;
+use crate::knative::aliases::aliased;
 use crate::object::conditions::ConditionState;
 use crate::routing::access::AccessRules;
-use crate::routing::plugins;
 use crate::routing::size_limit::SizeLimit;
+use crate::routing::{builtin, external_name, plugins};
 
 /// How many unresolved references a condition lists, since its message may have at most 32 KiB.
 const MAX_REPORTED: usize = 32;
@@ -95,7 +96,7 @@ impl<'a> CompiledRules<'a> {
                         fault = Some(why);
                         // Gateway API says to drop a rule whose match is invalid. If the route has access rules, its
                         // requests could then reach a rule that has none, so its paths are blocked instead.
-                        let is_guarded = has_extension(rule)
+                        let is_guarded = may_be_guarded(rule)
                             || access_rules.iter().any(|access_rules| !access_rules.is_empty());
                         if is_guarded || size_limit.is_exceeded() {
                             let path = Some(given.widest_path(is_guarded));
@@ -173,7 +174,12 @@ impl<'a> CompiledRules<'a> {
         let found =
             backends::service(self.view, &key, reference.port.map(|port| IntOrString::Int(port.into())));
         Ok(found.map(|(rule, port)| {
-            match port.and_then(|port| backend_tls::for_port(self.view, &key, port.name.as_deref())) {
+            // An ExternalName need not list the port, and its TLS policy must still apply.
+            let is_external = self.view.get::<KubeService>(&key).is_some_and(|service| {
+                external_name::name_of(service).is_some() && aliased(self.view, service).is_none()
+            });
+            let port_name = port.map(|port| port.name.as_deref()).or(is_external.then_some(None));
+            match port_name.and_then(|name| backend_tls::for_port(self.view, &key, name)) {
                 None => rule,
                 Some(None) => invalid(),
                 Some(tls) => Rule { forwarding: Forwarding { tls, ..rule.forwarding }, ..rule },
@@ -188,7 +194,7 @@ impl References for CompiledRules<'_> {
     fn mirror(&mut self, mirror: &MirrorFilter) -> Option<Filter> {
         let rule = self.backend(&mirror.backend_ref)?;
         let (plugins, others): (Vec<_>, Vec<_>) =
-            rule.filters.into_iter().partition(|filter| matches!(filter, Filter::Plugin(_)));
+            rule.filters.into_iter().partition(|filter| plugins::plugin_key(filter).is_some());
         if others.iter().any(Filter::is_access_rule) {
             self.guarded_mirrors.insert(mirror.backend_ref.key(&self.namespace));
             return None;
@@ -205,6 +211,25 @@ impl References for CompiledRules<'_> {
             backend.filters.clone_from(&plugins);
         }
         Some(Filter::Plugin(spec))
+    }
+
+    fn external_auth(&mut self, server: &ObjectRef, config: Value) -> Result<Filter, String> {
+        if let Ok(Err(error)) = self
+            .view
+            .settings()
+            .plugins
+            .types
+            .registry
+            .get("forward-auth")
+            .map(|type_| type_.validate(&config))
+        {
+            return Err(format!("an ExternalAuth filter is not valid: {}; {}", error.cause, error.fix));
+        }
+        let Some(rule) = self.backend(server) else { return Ok(Filter::Unusable(Unusable::Invalid)) };
+        Ok(builtin::filter_with(self.view, "forward-auth", config, |mut spec| {
+            spec.backends.insert("auth".into(), rule);
+            spec
+        }))
     }
 
     /// Gateway API forbids skipping an extension that cannot be resolved, so its requests get an error instead.
@@ -228,10 +253,13 @@ impl References for CompiledRules<'_> {
     }
 }
 
-/// Whether the rule or one of its back ends has an `ExtensionRef` filter, which may be an access rule.
-fn has_extension<M: Default>(rule: &RouteRule<M>) -> bool {
+/// Whether the rule or one of its back ends has an `ExternalAuth` filter, or an `ExtensionRef` that may be an access rule.
+fn may_be_guarded<M: Default>(rule: &RouteRule<M>) -> bool {
     let of_backends = rule.backend_refs.iter().flat_map(|backend| &backend.filters);
-    rule.filters.iter().chain(of_backends).any(|filter| filter.extension_ref.is_some())
+    rule.filters
+        .iter()
+        .chain(of_backends)
+        .any(|filter| filter.extension_ref.is_some() || filter.external_auth.is_some())
 }
 
 fn invalid() -> Rule {

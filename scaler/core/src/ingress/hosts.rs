@@ -7,7 +7,7 @@ use tidegate_api::{Ingress, Key, Source};
 use tidegate_proto::{Filter, Listener, Redirect, Route, Rule, VirtualHost};
 
 use super::rules::{Compiled, Compiler};
-use super::spec::{ANY_HOST, hosts, routed_hosts, tls, www_counterpart};
+use super::spec::{ANY_HOST, host_of, hosts, routed_hosts, rules, tls, www_counterpart};
 use crate::engine::View;
 use crate::object::metadata::created;
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
@@ -48,13 +48,16 @@ fn compile_within(view: &View, ingress: &Ingress, size_limit: &SizeLimit) -> Com
     // error. The certificates' names therefore have a limit of their own.
     let names_limit = SizeLimit::default();
     for entry in tls(ingress).take_while(|_| !names_limit.is_exceeded()) {
-        let Some(secret) = &entry.secret_name else { continue };
+        let Some(secret) = entry.secret_name.as_ref().filter(|name| !name.is_empty()) else { continue };
         let source = Source::Secret(Key::new(&namespace, secret));
         if let Some(why) = access::certificate_fault(view, &source) {
             out.warnings.insert(("InvalidCertificate", why));
         }
         let mut names =
             entry.hosts.clone().unwrap_or_else(|| routed.iter().map(|&host| host.into()).collect());
+        if rules(ingress).next().is_some_and(|first| names.iter().any(|name| name == host_of(first))) {
+            names.extend(policy.aliases.iter().cloned());
+        }
         names_limit.charge(&names);
         size_limit.charge(&names);
         // Only the operator may choose the default certificate, so an Ingress cannot offer one for every host.
@@ -72,16 +75,18 @@ fn compile_within(view: &View, ingress: &Ingress, size_limit: &SizeLimit) -> Com
 
     let mut compiler = Compiler::new(view, ingress, &policy, size_limit, out);
     let mut hosts = Vec::new();
-    let mut serve = |name: &str, rules| {
-        hosts.push(VirtualHost { listener: Listener::Public, names: vec![name.into()], rules })
-    };
     for &host in routed.iter().filter(|&&host| owned.contains(host)) {
-        serve(host, compiler.rules(host));
+        hosts.push(compiler.virtual_host(host));
         if let Some(counterpart) = www_counterpart(host).filter(|counterpart| {
             policy.www_redirect && owned.contains(counterpart) && !routed.contains(counterpart.as_str())
         }) {
             let to = Redirect { status: 308, host: Some(host.into()), ..Redirect::default() };
-            serve(&counterpart, vec![Rule::answering(Filter::Redirect(to))]);
+            let redirect = Rule::answering(Filter::Redirect(to));
+            hosts.push(VirtualHost {
+                listener: Listener::Public,
+                names: vec![counterpart],
+                rules: vec![redirect],
+            });
         }
     }
     let mut out = compiler.finish();

@@ -3,22 +3,25 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::networking::v1::{HTTPIngressPath, IngressBackend};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::nginx::{self, Policy};
 use tidegate_api::{Ingress, Key};
 use tidegate_proto::{
-    Affinity, Filter, Match, PathEdit, PathMatch, Redirect, Route, Rule, StickyCookie, Unusable,
+    Filter, Listener, Match, PathEdit, PathMatch, Redirect, Route, Rule, Unusable, VirtualHost,
 };
 
-use super::canary;
+use super::backend::Backend;
 use super::class::{self, is_ours};
-use super::index::{PathsByHost, TlsHosts, path_key, paths_by_host};
+use super::filters::{HostFilters, redirect};
+use super::host_policy::HostPolicy;
+use super::index::{PathsByHost, TlsHosts, path_key, paths_by_host, typed_path_key};
 use super::spec::{default_backend, host_of, rules};
-use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind};
+use super::{canary, snippets};
+use crate::backends::{Unresolved, behind};
 use crate::engine::{Index, View};
 use crate::model::Action;
 use crate::routing::access::{AccessRules, is_acme_challenge};
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
+use crate::routing::nginx_access::own_key;
 use crate::routing::size_limit::SizeLimit;
 
 /// The result of compiling one Ingress.
@@ -41,7 +44,6 @@ pub(super) struct Compiler<'a> {
     namespace: String,
     paths: PathsByHost<'a>,
     tls_hosts: TlsHosts<'a>,
-    access_rules: AccessRules,
     out: Compiled,
 }
 
@@ -51,50 +53,63 @@ impl<'a> Compiler<'a> {
         ingress: &'a Ingress,
         policy: &'a Policy,
         size_limit: &'a SizeLimit,
-        mut out: Compiled,
+        out: Compiled,
     ) -> Self {
-        let access_rules = AccessRules::from_policy(view, &ingress.metadata, policy);
-        if let Some(why) = access_rules.fault.clone() {
-            out.warnings.insert((ROUTE_BLOCKED, why));
-        }
         let (paths, tls_hosts) = (paths_by_host(ingress), TlsHosts::from_ingress(ingress));
         let namespace = Key::from_meta(&ingress.metadata).namespace;
-        Self { view, ingress, policy, size_limit, namespace, paths, tls_hosts, access_rules, out }
+        Self { view, ingress, policy, size_limit, namespace, paths, tls_hosts, out }
     }
 
     pub fn finish(self) -> Compiled {
         self.out
     }
 
-    pub fn rules(&mut self, host: &str) -> Vec<Rule> {
-        let (paths, size_limit) = (self.paths.remove(host).unwrap_or_default(), self.size_limit);
+    pub fn virtual_host(&mut self, host: &str) -> VirtualHost {
+        let paths = self.paths.remove(host).unwrap_or_default();
+        let mut served =
+            VirtualHost { listener: Listener::Public, names: vec![host.into()], rules: Vec::new() };
         if self.policy.canary.enabled {
             self.check_canary(host, &paths);
-            return Vec::new();
+            return served;
         }
         let has_tls = || {
             self.tls_hosts.covers(host)
                 || class::any(self.view, Index::IngressesByTlsHost(Key::new(&self.namespace, host)))
         };
-        let https = self.policy.force_ssl_redirect || self.policy.ssl_redirect && has_tls();
+        let requires_https = self.policy.force_ssl_redirect || self.policy.ssl_redirect && has_tls();
+        let host_policy = HostPolicy::new(self.view, self.ingress, host);
+        let filters = HostFilters::new(self.view, self.ingress, self.policy, &host_policy, requires_https);
+        if let Some(why) = filters.access_rules.fault.clone() {
+            self.out.warnings.insert((ROUTE_BLOCKED, why));
+        }
+        if let Some(why) = filters.custom_headers_fault.clone() {
+            self.out.warnings.insert(("AnnotationIgnored", why));
+        }
+        self.size_limit.charge(&host_policy.aliases);
+        served.names.extend(host_policy.aliases);
+        served.rules = self.rules(host, &paths, &filters);
+        served
+    }
 
-        let mut rules = Vec::new();
+    fn rules(&mut self, host: &str, paths: &[&HTTPIngressPath], filters: &HostFilters) -> Vec<Rule> {
+        let (size_limit, mut rules) = (self.size_limit, Vec::new());
+        let mut answering = filters.location_rules(self.ingress);
         if let Some(root) = &self.policy.app_root {
-            let when = on_path(PathMatch::Exact("/".into()));
-            rules.extend(
-                size_limit
-                    .admit(&when, || [Rule { when: when.clone(), ..Rule::answering(redirect(root, 302)) }]),
-            );
+            answering.push(Rule {
+                when: on_path(PathMatch::Exact("/".into())),
+                ..Rule::answering(redirect(root, 302))
+            });
+        }
+        for rule in answering {
+            rules.extend(size_limit.admit(&rule.when.clone(), || [rule]));
         }
         for path in paths {
-            let when = self.path_match(path);
-            rules.extend(size_limit.admit(&when, || self.path_rules(host, path, &when, https)));
+            let when = self.path_match(path, filters);
+            rules.extend(size_limit.admit(&when, || self.path_rules(host, path, &when, filters)));
         }
         if let Some(backend) = default_backend(self.ingress) {
-            rules.extend(size_limit.admit(&Match::default(), || {
-                let (filters, forwarding) = (self.filters(https, "/"), self.policy.forwarding.clone());
-                [behind(&Rule { filters, forwarding, ..Rule::default() }, self.backend(backend))]
-            }));
+            let when = Match::default();
+            rules.extend(size_limit.admit(&when, || [self.rule("/", &when, backend, filters)]));
         }
         rules
     }
@@ -104,7 +119,7 @@ impl<'a> Compiler<'a> {
     fn check_canary(&mut self, host: &str, paths: &[&HTTPIngressPath]) {
         for path in paths {
             // Resolving the back end records a warning if it is missing.
-            self.backend(&path.backend);
+            self.resolve(&path.backend);
             if !class::any(self.view, Index::IngressesByPath(path_key(&self.namespace, host, path))) {
                 let path = path.path.as_deref().unwrap_or_default();
                 let message = format!(
@@ -116,11 +131,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// The match for a path. As in ingress-nginx, `use-regex` or `rewrite-target` makes it a regular expression.
-    fn path_match(&mut self, path: &HTTPIngressPath) -> Match {
+    fn path_match(&mut self, path: &HTTPIngressPath, filters: &HostFilters) -> Match {
         let text = path_text(path);
         on_path(match path.path_type.as_str() {
             _ if is_acme_challenge(text) => PathMatch::Exact(text.into()),
-            _ if self.policy.use_regex || self.policy.rewrite_target.is_some() => self.pattern(text),
+            _ if self.policy.use_regex || self.policy.rewrite_target.is_some() => self.pattern(text, filters),
             "Exact" => PathMatch::Exact(text.into()),
             "Prefix" => PathMatch::Prefix(text.into()),
             _ => PathMatch::Start(text.into()),
@@ -129,30 +144,101 @@ impl<'a> Compiler<'a> {
 
     /// The match for a regular expression. One that cannot be used gets a covering match, which `frontend_rule`
     /// blocks.
-    fn pattern(&mut self, text: &str) -> PathMatch {
+    fn pattern(&mut self, text: &str, filters: &HostFilters) -> PathMatch {
         let pattern = format!("(?i)^(?:{text})");
         let Err(error) = self.size_limit.check_pattern(&pattern) else {
             return PathMatch::Pattern(pattern, text.len());
         };
         if self.size_limit.is_exceeded() {
-            return blocked::covering(text, !self.access_rules.is_empty());
+            return blocked::covering(text, !filters.access_rules.is_empty());
         }
         let message = format!("The path {text:?} is blocked: use {}.", nginx::simpler_pattern(&error));
         self.out.warnings.insert((ROUTE_BLOCKED, message));
         blocked::covering(text, true)
     }
 
-    /// A path's rule or, if it has a canary, its rules.
-    fn path_rules(&mut self, host: &str, path: &HTTPIngressPath, when: &Match, https: bool) -> Vec<Rule> {
-        let outer = self.frontend_rule(path_text(path), when, https);
-        let main = behind(&outer, self.backend(&path.backend));
-        let Some((ingress, counterpart)) = self.canary_of(host, path) else { return vec![main] };
-        let policy = self.view.policy(&ingress.metadata);
-        let mut canary = behind(&outer, self.backend(&counterpart.backend));
-        if !is_acme_challenge(path_text(path)) {
-            canary = AccessRules::from_policy(self.view, &ingress.metadata, &policy).protect(canary);
+    /// A path's rules: one, or several if it has a canary, and the redirect to a trailing slash.
+    fn path_rules(
+        &mut self,
+        host: &str,
+        path: &HTTPIngressPath,
+        when: &Match,
+        filters: &HostFilters,
+    ) -> Vec<Rule> {
+        let main = self.rule(path_text(path), when, &path.backend, filters);
+        let mut rules = match self.canary_rule(host, path, when, filters) {
+            Some((config, canary)) => canary::rules(&config, main, canary),
+            None => vec![main],
+        };
+        rules.extend(self.slash_redirect(host, when));
+        rules
+    }
+
+    fn rule(&mut self, text: &str, when: &Match, backend: &IngressBackend, filters: &HostFilters) -> Rule {
+        let mut backend = self.resolve(backend);
+        if self.policy.uses_cluster_ip {
+            backend.use_cluster_ip(self.view);
         }
-        canary::rules(&policy.canary, main, canary)
+        let mut outer = self.frontend_rule(text, when, &backend, filters);
+        let Some(name) = self.policy.default_backend.as_ref().filter(|_| !is_acme_challenge(text)) else {
+            return behind(&outer, backend.rule);
+        };
+        let fallback = self.report(Backend::at_first_port(self.view, own_key(&self.namespace, name)));
+        if backend.is_empty(self.view) && !fallback.is_empty(self.view) {
+            let mut headers = filters.error_headers(&backend);
+            headers.push(("X-Code".into(), "503".into()));
+            outer.filters.push(Filter::RequestHeaders(snippets::replacing(headers)));
+            (outer.forwarding.protocol, outer.forwarding.tls) = (None, None);
+            return behind(&outer, fallback.rule);
+        }
+        outer.filters.extend(filters.error_pages(&backend, &fallback));
+        behind(&outer, backend.rule)
+    }
+
+    /// The path's canary and its rule. As in ingress-nginx, one that has no pod gets no requests.
+    fn canary_rule(
+        &mut self,
+        host: &str,
+        path: &HTTPIngressPath,
+        when: &Match,
+        filters: &HostFilters,
+    ) -> Option<(nginx::Canary, Rule)> {
+        let (ingress, counterpart) = self.canary_of(host, path)?;
+        let (mut backend, policy) = (self.resolve(&counterpart.backend), self.view.policy(&ingress.metadata));
+        if backend.is_empty(self.view) {
+            return None;
+        }
+        if policy.uses_cluster_ip {
+            backend.use_cluster_ip(self.view);
+        }
+        let mut rule = behind(&self.frontend_rule(path_text(path), when, &backend, filters), backend.rule);
+        if !is_acme_challenge(path_text(path)) {
+            rule = AccessRules::from_policy(self.view, &ingress.metadata, &policy).protect(rule);
+        }
+        Some((policy.canary.clone(), rule))
+    }
+
+    /// nginx redirects `/docs` to `/docs/` if only the latter is a path.
+    fn slash_redirect(&self, host: &str, when: &Match) -> Option<Rule> {
+        let Some(PathMatch::Start(with_slash)) = &when.path else { return None };
+        let without = with_slash.strip_suffix('/').filter(|without| !without.is_empty())?;
+        let others = [
+            ("Exact", without),
+            ("Prefix", without),
+            ("ImplementationSpecific", without),
+            ("Prefix", with_slash),
+        ];
+        let is_served = |(path_type, path): (&str, &str)| {
+            class::any(
+                self.view,
+                Index::IngressesByPath(typed_path_key(&self.namespace, host, path_type, path)),
+            )
+        };
+        let to =
+            Redirect { status: 301, path: Some(PathEdit::Whole(with_slash.clone())), ..Redirect::default() };
+        let rule =
+            Rule { when: on_path(PathMatch::Exact(without.into())), ..Rule::answering(Filter::Redirect(to)) };
+        (!others.into_iter().any(is_served)).then_some(rule)
     }
 
     /// The first canary Ingress for this path, with the canary's own entry for the path.
@@ -166,89 +252,34 @@ impl<'a> Compiler<'a> {
     }
 
     /// A path's match, filters and forwarding options, without its back end.
-    fn frontend_rule(&self, text: &str, when: &Match, https: bool) -> Rule {
-        let forwarding = self.policy.forwarding.clone();
+    fn frontend_rule(&self, text: &str, when: &Match, backend: &Backend, filters: &HostFilters) -> Rule {
         let rule = match &when.path {
             _ if is_acme_challenge(text) => Rule::default(),
             Some(PathMatch::StartAnyCase(..)) => Rule::answering(Filter::Unusable(Unusable::Blocked)),
             Some(PathMatch::Pattern(pattern, _)) => {
-                let mut filters = self.filters(https, "/");
                 // nginx does not rewrite a path to itself, which is why `/` with a target of `/` changes nothing.
-                if let Some(target) = self.policy.rewrite_target.clone().filter(|target| target != text) {
-                    filters.push(Filter::RewritePath(PathEdit::Pattern(pattern.clone(), target)));
-                }
-                Rule { filters, forwarding, ..Rule::default() }
+                let target = self.policy.rewrite_target.as_deref().filter(|target| *target != text);
+                filters.path_rule("/", target.map(|target| (pattern.as_str(), target)), backend)
             }
-            _ => Rule { filters: self.filters(https, text), forwarding, ..Rule::default() },
+            _ => filters.path_rule(text, None, backend),
         };
         Rule { when: when.clone(), ..rule }
     }
 
-    fn filters(&self, https: bool, cookie_path: &str) -> Vec<Filter> {
-        let Policy { cors, sticky, permanent_redirect, temporal_redirect, .. } = self.policy;
-        let moved = [temporal_redirect, permanent_redirect]
-            .into_iter()
-            .find_map(|(to, code)| Some(redirect(to.as_ref()?, *code)));
-        let cookie = sticky.by_cookie.then(|| StickyCookie {
-            name: sticky.name.clone().unwrap_or_else(|| "INGRESSCOOKIE".into()),
-            attributes: format!(
-                "; Path={}; HttpOnly{}",
-                sticky.path.as_deref().unwrap_or(cookie_path),
-                sticky.attributes
-            ),
-        });
-        let affinity = cookie.map(Affinity::Cookie).or_else(|| sticky.hash_by.clone().map(Affinity::Hash));
-
-        let mut filters = Vec::new();
-        if https {
-            filters.push(Filter::RequireHttps);
-        }
-        filters.extend_from_slice(&self.access_rules.by_address);
-        if let Some(redirect) = moved {
-            filters.push(redirect);
-        }
-        if cors.0 {
-            filters.push(Filter::Cors(cors.1.clone()));
-        }
-        if self.policy.body_limit > 0 {
-            filters.push(Filter::BodyLimit(self.policy.body_limit));
-        }
-        filters.extend_from_slice(&self.access_rules.by_identity);
-        if let Some(affinity) = affinity {
-            filters.push(Filter::Affinity(affinity));
-        }
-        if let Some(host) = &self.policy.upstream_host {
-            filters.push(Filter::RewriteHost(host.clone()));
-        }
-        filters
+    fn resolve(&mut self, backend: &IngressBackend) -> Backend<'a> {
+        self.report(Backend::resolve(self.view, &self.namespace, backend))
     }
 
-    /// Resolves a back end. If that fails, it records why and returns a rule that answers with an error.
-    fn backend(&mut self, backend: &IngressBackend) -> Rule {
-        let key = |name: &str| Key::new(&self.namespace, name);
-        let resolved = match (&backend.service, &backend.resource) {
-            (Some(service), _) => {
-                let port = service.port.clone().and_then(|port| {
-                    port.number.map(IntOrString::Int).or(port.name.map(IntOrString::String))
-                });
-                backends::service(self.view, &key(&service.name), port).map(|(rule, _)| rule)
+    /// Records why a back end could not be resolved, if so.
+    fn report(&mut self, backend: Backend<'a>) -> Backend<'a> {
+        match &backend.unresolved {
+            Some(Unresolved::Pending) => self.out.is_pending = true,
+            Some(Unresolved::Missing(why)) => {
+                self.out.warnings.insert(("BackendMissing", why.clone()));
             }
-            (_, Some(resource))
-                if resource.api_group.as_deref() == Some(KNATIVE_GROUP)
-                    && matches!(&*resource.kind, "Service" | "Route") =>
-            {
-                backends::knative(self.view, &key(&resource.name))
-            }
-            _ => Err(Unresolved::Missing("A resource back end must be a Knative Service or Route.".into())),
-        };
-        match resolved {
-            Ok(rule) => return rule,
-            Err(Unresolved::Pending) => self.out.is_pending = true,
-            Err(Unresolved::Missing(why)) => {
-                self.out.warnings.insert(("BackendMissing", why));
-            }
+            None => {}
         }
-        Rule::answering(Filter::Unusable(Unusable::NoBackend))
+        backend
     }
 }
 
@@ -258,8 +289,4 @@ fn path_text(path: &HTTPIngressPath) -> &str {
 
 fn on_path(path: PathMatch) -> Match {
     Match { path: Some(path), ..Match::default() }
-}
-
-fn redirect(location: &str, status: u16) -> Filter {
-    Filter::Redirect(Redirect { status, location: Some(location.into()), ..Redirect::default() })
 }

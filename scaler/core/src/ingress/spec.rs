@@ -9,18 +9,14 @@ use tidegate_api::nginx::Policy;
 /// The host of a rule that names none.
 pub(super) const ANY_HOST: &str = "*";
 
-/// Every host that it has rules, a redirect or a certificate for.
+/// Every host that it has rules, a redirect, an alias or a certificate for.
 pub(super) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
-    let counterparts = Policy::from_meta(&ingress.metadata)
-        .www_redirect
-        .then(|| routed_hosts(ingress).into_iter().filter_map(www_counterpart));
+    let policy = Policy::from_meta(&ingress.metadata);
+    let counterparts =
+        routed_hosts(ingress).into_iter().filter(|_| policy.www_redirect).filter_map(www_counterpart);
     let tls_hosts = tls(ingress).flat_map(|tls| tls.hosts.iter().flatten().cloned());
-    routed_hosts(ingress)
-        .into_iter()
-        .map(String::from)
-        .chain(counterparts.into_iter().flatten())
-        .chain(tls_hosts)
-        .collect()
+    let routed = routed_hosts(ingress).into_iter().map(String::from);
+    routed.chain(counterparts).chain(tls_hosts).chain(policy.aliases.iter().cloned()).collect()
 }
 
 pub(super) fn backends(ingress: &Ingress) -> impl Iterator<Item = &IngressBackend> {

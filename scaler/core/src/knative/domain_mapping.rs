@@ -8,8 +8,8 @@ use tidegate_api::{
     Addressable, Admit, DomainMapping, DomainMappingStatus, Key, Kind, KubeService, Route, Source,
 };
 
-use super::aliases;
-use super::ingress_conditions::{no_certificate, not_routed_yet};
+use super::ingress_conditions::not_routed_yet;
+use super::{aliases, certificates};
 use crate::engine::{Index, View};
 use crate::model::{Action, mapping_id};
 use crate::object::conditions::{
@@ -47,16 +47,18 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
         && gateways.serves(view, &mapping_id(key), &stored.metadata, stored.common());
     let source = certificate_source(&mapping);
     let fault = source.as_ref().and_then(|source| access::certificate_fault(view, source));
+    let fault = fault.map(|why| ConditionState::failed("InvalidCertificate", why));
+    let acme_hosts = certificates::mapping_hosts(view, stored);
     let certificate = match source {
         Some(_) => ConditionState::ok_because("CertificateExternallyProvided", ""),
-        None => no_certificate(view),
+        None => certificates::provisioned(view, &acme_hosts),
     };
     let common = Conditions::after(stored.common(), view.now)
         .require(DOMAIN_CLAIMED, claimed.err().unwrap_or_else(ConditionState::ok))
         .require("ReferenceResolved", resolved.err().unwrap_or_else(ConditionState::ok))
         .require(INGRESS_READY, if routed { ConditionState::ok() } else { not_routed_yet() })
         .require(CERTIFICATE_PROVISIONED, certificate)
-        .warn_if(CERTIFICATE_READY, fault.map(|why| ConditionState::failed("InvalidCertificate", why)))
+        .warn_if(CERTIFICATE_READY, fault.or_else(|| certificates::failure(view, &acme_hosts)))
         .aggregate(&stored.metadata);
     let scheme =
         if mapping.spec.tls.is_some() { "https" } else { &view.settings().network.default_external_scheme };

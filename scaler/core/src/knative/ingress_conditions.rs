@@ -1,8 +1,7 @@
-//! The `IngressReady` and `CertificateProvisioned` conditions, which Routes and DomainMappings share.
+//! The `IngressReady` condition, which Routes and DomainMappings share.
 
 use tidegate_api::Route;
 
-use crate::engine::View;
 use crate::object::conditions::{ConditionState, HasStatus, INGRESS_READY, is_current};
 
 /// Whether some gateway may still be sending traffic by an earlier state of the Route.
@@ -14,15 +13,4 @@ pub(super) fn is_switching(route: &Route) -> bool {
 
 pub(super) fn not_routed_yet() -> ConditionState {
     ConditionState::pending("IngressNotConfigured", "Waiting for every gateway to serve it.")
-}
-
-pub(super) fn no_certificate(view: &View) -> ConditionState {
-    let tls = &view.settings().tls;
-    if tls.default_certificate.is_some() || !tls.certificates.is_empty() {
-        return ConditionState::ok_because(
-            "CertificateExternallyProvided",
-            "It is served with the certificates in the settings.",
-        );
-    }
-    ConditionState::ok_because("TLSNotEnabled", "It is served over plain HTTP.")
 }

@@ -2,6 +2,7 @@
 //! module.
 
 pub(crate) mod aliases;
+pub(crate) mod certificates;
 pub(crate) mod configuration;
 pub(crate) mod domain_mapping;
 pub(crate) mod hosts;

@@ -5,12 +5,12 @@
 
 use tidegate_api::{Addressable, Admit, Key, Route, RouteStatus, Status};
 
-use super::ingress_conditions::{no_certificate, not_routed_yet};
-use super::{aliases, hosts, retention, traffic};
+use super::ingress_conditions::not_routed_yet;
+use super::{aliases, certificates, hosts, retention, traffic};
 use crate::engine::View;
 use crate::model::{Action, route_id};
 use crate::object::conditions::{
-    CERTIFICATE_PROVISIONED, ConditionState, Conditions, HasStatus, INGRESS_READY, READY,
+    CERTIFICATE_PROVISIONED, CERTIFICATE_READY, ConditionState, Conditions, HasStatus, INGRESS_READY, READY,
 };
 use crate::object::metadata::is_alive;
 use crate::replicas::GatewayReplicas;
@@ -77,10 +77,12 @@ pub(crate) fn reconcile(
         _ => not_routed_yet(),
     };
 
+    let acme_hosts = certificates::route_hosts(view, stored);
     let common = Conditions::after(stored.common(), view.now)
         .require("AllTrafficAssigned", assigned)
         .require(INGRESS_READY, ingress)
-        .require(CERTIFICATE_PROVISIONED, no_certificate(view))
+        .require(CERTIFICATE_PROVISIONED, certificates::provisioned(view, &acme_hosts))
+        .warn_if(CERTIFICATE_READY, certificates::failure(view, &acme_hosts))
         .aggregate(&stored.metadata);
     let common = Status { annotations: progress.states.annotations(), ..common };
     let inside = format!("http://{}", hosts::cluster_host(&view.settings().network, key, None));

@@ -11,7 +11,9 @@ use crate::apps::revisions;
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
 use crate::engine::View;
 use crate::model::Action;
-use crate::object::conditions::{ACCESS_READY, ConditionState, Conditions, HasStatus, not_owned};
+use crate::object::conditions::{
+    ACCESS_READY, CERTIFICATE_READY, ConditionState, Conditions, HasStatus, not_owned,
+};
 use crate::object::metadata::{child_of, inherit, is_alive, is_owned_by};
 use crate::routing::access;
 
@@ -168,10 +170,12 @@ impl<'a> ServiceReconciler<'a> {
             configuration.and_then(|configuration| configuration.status.clone()).unwrap_or_default();
         let route = self.view.get::<Route>(self.key).filter(|route| is_owned_by(&route.metadata, meta));
         let route = route.and_then(|route| route.status.clone()).unwrap_or_default();
+        let certificate = Some(ConditionState::stored(Some(&route.common), CERTIFICATE_READY));
         let conditions = Conditions::after(self.service.common(), self.view.now)
             .require("ConfigurationsReady", configuration_ready.clone())
             .require("RoutesReady", route_ready)
             .info_if(DEPENDENCIES_READY, wake_with::condition(self.view, meta))
+            .warn_if(CERTIFICATE_READY, certificate.filter(ConditionState::is_failed))
             .warn_if(ACCESS_READY, access::blocked_condition(self.view, meta));
         let (conditions, annotations) =
             stop_status::add_conditions(self.view, meta, self.service.common(), conditions);

@@ -15,8 +15,10 @@ use super::leader::LeaderState;
 use crate::engine::{Dependency, Expectations, Reconciler, Store, Task, View, WorkQueue};
 use crate::existing;
 use crate::gateway_api::gateway::differs_only_in_status;
-use crate::indexer::indexes_for;
-use crate::model::{Action, Event, GatewayId, Message, Observation, PeerReport, SlotGrant, Write};
+use crate::indexer::{KINDS_WITH_HOSTS, indexes_for};
+use crate::model::{
+    Action, CertificateDemand, Event, GatewayId, Message, Observation, PeerReport, SlotGrant, Write,
+};
 use crate::overview::{Overview, Query};
 use crate::replicas::{QuorumChange, Unlisted};
 use crate::revision::ColdStart;
@@ -260,6 +262,15 @@ impl Engine {
         self.translator.unusable_default_plugins
     }
 
+    /// The certificates that this scaler should order and renew. It is `None` unless it leads and ACME is set up.
+    pub fn certificate_demand(&self) -> Option<CertificateDemand> {
+        let settings = &self.store.settings.acme;
+        (self.is_leading() && settings.directory.is_some()).then(|| CertificateDemand {
+            settings: settings.clone(),
+            hosts: self.translator.acme_hosts.clone(),
+        })
+    }
+
     /// The change to the quorum that the next renewal of the Lease should write.
     pub fn quorum_change(&self) -> Option<&QuorumChange> {
         self.leader.as_ref()?.quorum_change()
@@ -292,7 +303,7 @@ impl Engine {
             _ => true,
         };
         let indexes = self.store.set(kind, &key, object);
-        self.queue.add_object(kind, &key);
+        enqueue(&mut self.queue, kind, &key);
         if concerns_others {
             self.queue.invalidate(
                 indexes.into_iter().map(Dependency::Indexed).chain([Dependency::Object(kind, key)]),
@@ -313,7 +324,7 @@ impl Engine {
     fn enqueue_everything(&mut self) {
         self.queue.add((Reconciler::TranslateSettings, Key::default()));
         for (kind, key) in self.store.keys() {
-            self.queue.add_object(kind, key);
+            enqueue(&mut self.queue, kind, key);
         }
     }
 
@@ -387,6 +398,7 @@ impl Engine {
                 (Reconciler::TranslateGrpcRoute, _) => {
                     translator.translate_gateway_route::<GrpcMatch>(&view, key)
                 }
+                (Reconciler::TranslateAcme, _) => translator.translate_acme(&view, &key.namespace),
                 (Reconciler::TranslateSettings, _) => {
                     translator.translate_settings(&view, &mut output.complaints)
                 }
@@ -421,5 +433,12 @@ impl Engine {
             self.queue.subscribe(task, dependencies, requeue_at);
         }
         compiled_bytes
+    }
+}
+
+fn enqueue(queue: &mut WorkQueue, kind: Kind, key: &Key) {
+    queue.add_object(kind, key);
+    if KINDS_WITH_HOSTS.contains(&kind) {
+        queue.add((Reconciler::TranslateAcme, Key::new(&key.namespace, "")));
     }
 }

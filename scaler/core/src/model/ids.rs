@@ -29,3 +29,11 @@ pub(crate) fn mapping_id(mapping: &Key) -> RouteId {
 pub(crate) fn port_pool_id(service: &Key, port: &ServicePort) -> PoolId {
     PoolId::new(format!("service/{service}:{}", port.port))
 }
+
+pub(crate) fn cluster_ip_pool_id(service: &Key, port: &ServicePort) -> PoolId {
+    PoolId::new(format!("cluster-ip/{service}:{}", port.port))
+}
+
+pub(crate) fn external_pool_id(service: &Key) -> PoolId {
+    PoolId::new(format!("external/{service}"))
+}

@@ -1,6 +1,7 @@
 //! The plain types that drivers and other scalers exchange with the core.
 
 mod action;
+mod certificate_demand;
 mod event;
 mod ids;
 mod observation;
@@ -8,8 +9,11 @@ mod peer;
 mod workload;
 
 pub use self::action::{Action, Write, WriteId, deletion_cost};
+pub use self::certificate_demand::CertificateDemand;
 pub use self::event::Event;
-pub(crate) use self::ids::{mapping_id, page_id, pool_id, port_pool_id, revision_of, route_id};
+pub(crate) use self::ids::{
+    cluster_ip_pool_id, external_pool_id, mapping_id, page_id, pool_id, port_pool_id, revision_of, route_id,
+};
 pub use self::observation::{Message, Observation, WriteError};
 pub(crate) use self::peer::{Applied, Expiry, Grants, PoolGrant, Serial, Slots};
 pub use self::peer::{GatewayId, PeerReport, SlotGrant};

@@ -77,7 +77,7 @@ pub(crate) fn complete(view: &View, namespace: &str, mut route: Route) -> Comple
 /// The host, with whether it needs the default plugins. It becomes two if only some of its names are exempt.
 fn split_by_exemption(view: &View, namespace: &str, host: VirtualHost) -> Vec<(VirtualHost, bool)> {
     let settings = &view.settings().plugins;
-    if settings.defaults.is_empty() || host.listener == Listener::Internal {
+    if settings.defaults.is_empty() || matches!(host.listener, Listener::Internal | Listener::Subrequests) {
         return vec![(host, false)];
     }
     let (exempt, others): (Vec<_>, Vec<_>) =
@@ -133,14 +133,14 @@ impl ChainBuilder<'_> {
                 self.warnings.insert(format!("The route is blocked. {why}"));
                 blocked()
             }
-            // This is a Gateway API mirror, whose back end is blocked by one of its own Plugins. That Plugin's status
-            // says why. Only the copies are refused, since the back end may belong to another namespace.
+            // This is a mirror, an auth server or a default back end, which is blocked by one of its own Plugins. That
+            // Plugin's status says why. Only what is sent there is refused, since it may belong to another namespace.
             (Err(_), None) => {
-                let mut mirror = Arc::unwrap_or_clone(tidegate_builtin::to_spec(filter));
-                for backend in mirror.backends.values_mut() {
+                let mut spec = Arc::unwrap_or_clone(tidegate_builtin::to_spec(filter));
+                for backend in spec.backends.values_mut() {
                     *backend = Rule::answering(blocked());
                 }
-                Filter::Plugin(mirror.into())
+                Filter::Plugin(spec.into())
             }
         };
         self.linked.insert(filter.clone(), (result.clone(), linked.bytes));

@@ -62,7 +62,7 @@ impl Linker<'_> {
             return Err(fault(cause, "name fewer Services, or shorten their Plugins"));
         }
         let Some(key) = plugin_key(filter) else {
-            // A Gateway API mirror comes with its back end, whose plugins are yet to be linked.
+            // A filter that is no Plugin object comes with its back ends, whose plugins are yet to be linked.
             if spec.backends.values().any(|rule| !rule.filters.is_empty()) {
                 for rule in Arc::make_mut(&mut spec).backends.values_mut() {
                     self.link_rule(rule)?;

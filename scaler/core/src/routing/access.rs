@@ -1,12 +1,12 @@
 //! Access rules, Plugins and certificates: the parts of a route that need Secrets.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::nginx::{self, Policy, SupportLevel};
-use tidegate_api::{Key, Source};
-use tidegate_proto::{Certificate, Filter, ForwardAuth, Listener, Phase, RateLimit, Route, Rule, Unusable};
+use tidegate_api::Source;
+use tidegate_api::nginx::{self, Access, Policy, SupportLevel};
+use tidegate_proto::{Certificate, Filter, Listener, Phase, Route, Rule, Unusable};
 
 use super::blocked::ROUTE_BLOCKED;
-use super::plugins;
+use super::{nginx_access, plugins};
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
 
@@ -31,37 +31,17 @@ impl AccessRules {
         if policy.is_blocked() {
             return Self::blocking(None);
         }
-        let (access, key, mut access_rules) = (&policy.access, Key::from_meta(meta), Self::default());
-        if access.sources != Default::default() {
-            access_rules.by_address.push(Filter::Sources(access.sources.clone()));
-        }
-        for &(count, period) in access.rates.iter().filter(|(count, _)| *count > 0) {
-            access_rules.by_address.push(Filter::RateLimit(RateLimit {
-                zone: format!("{}/{}", meta.uid.as_deref().unwrap_or_default(), period.as_secs()),
-                interval: period / count,
-                burst: count.saturating_mul(access.burst_multiplier),
-                exempt: access.unlimited.clone(),
-            }));
-        }
-        if let Some(secret) = &access.secret {
-            let source = Source::Secret(Key::new(key.namespace, secret.rsplit('/').next().unwrap_or(secret)));
-            match view.secret_data(&source).map(|data| data.passwords(&source, access.secret_is_map)) {
-                Some(Ok(users)) => {
-                    access_rules.by_identity.push(Filter::PasswordFile { realm: access.realm.clone(), users })
-                }
-                Some(Err(why)) => {
-                    return Self::blocking(Some(format!("The route is blocked: {source} {why}.")));
-                }
-                None => return Self::blocking(None),
+        Self::from_access(view, meta, &policy.access)
+    }
+
+    /// The same for the access rules of a policy that is not blocked.
+    pub fn from_access(view: &View, meta: &ObjectMeta, access: &Access) -> Self {
+        match nginx_access::filters(view, meta, access) {
+            Ok([by_address, by_identity]) => {
+                Self { by_address, by_identity, fault: None }.with_plugins(view, meta)
             }
+            Err(fault) => Self::blocking(fault),
         }
-        if !access.forward.url.is_empty() {
-            let may_be_local = view.internal_service().is_none();
-            access_rules
-                .by_identity
-                .push(Filter::ForwardAuth(ForwardAuth { may_be_local, ..access.forward.clone() }));
-        }
-        access_rules.with_plugins(view, meta)
     }
 
     /// Compiles only the Plugins that an object names.
@@ -81,17 +61,17 @@ impl AccessRules {
         }
     }
 
-    fn blocking(fault: Option<String>) -> Self {
+    pub fn blocking(fault: Option<String>) -> Self {
         Self { by_address: vec![Filter::Unusable(Unusable::Blocked)], fault, ..Self::default() }
     }
 
-    /// Compiles the access rules in an object's annotations.
+    /// Compiles the access rules in the annotations of an object that is no Ingress.
     pub fn from_annotations(view: &View, meta: &ObjectMeta) -> Self {
-        if nginx::has_annotations(meta) {
-            Self::from_policy(view, meta, &view.policy(meta))
-        } else {
-            Self::from_plugins(view, meta)
+        if !nginx::has_annotations(meta) {
+            return Self::from_plugins(view, meta);
         }
+        let policy = view.policy(meta);
+        if policy.needs_ingress() { Self::blocking(None) } else { Self::from_policy(view, meta, &policy) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -111,7 +91,7 @@ impl AccessRules {
         // A Plugin is added even if the rule has it, to keep the order of this object's list. The `plugins` module
         // drops the later copy.
         let is_needed =
-            |filter: &&Filter| matches!(filter, Filter::Plugin(_)) || !rule.filters.contains(filter);
+            |filter: &&Filter| plugins::plugin_key(filter).is_some() || !rule.filters.contains(filter);
         let [by_address, by_identity] = [&self.by_address, &self.by_identity]
             .map(|filters| filters.iter().filter(is_needed).cloned().collect());
         // What the rule lists after a Plugin that authenticates must stay behind that Plugin.
@@ -140,12 +120,12 @@ pub(crate) fn is_acme_challenge(path: &str) -> bool {
 
 /// The `AccessReady` condition of a Knative Service, if its access rules or Plugins block it.
 pub(crate) fn blocked_condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
-    let policy = Policy::from_meta(meta);
-    let blocking = policy.remarks.iter().find(|remark| remark.standing == SupportLevel::Blocks);
+    let remarks = nginx::review_access(meta);
+    let blocking = remarks.iter().find(|remark| remark.standing == SupportLevel::Blocks);
     let message = blocking.and_then(|remark| Some(format!("{} {}.", remark.annotation, remark.problem()?)));
     Some(ConditionState::failed(
         ROUTE_BLOCKED,
-        message.or_else(|| AccessRules::from_policy(view, meta, &policy).fault)?,
+        message.or_else(|| AccessRules::from_annotations(view, meta).fault)?,
     ))
 }
 

@@ -10,7 +10,7 @@ use super::translator::Translator;
 use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
 use crate::gateway_api::{gateway, route};
-use crate::routing::access;
+use crate::routing::{access, endpoints};
 use crate::{ingress, plugins};
 
 impl Translator {
@@ -55,6 +55,7 @@ impl Translator {
         }
         self.put_route(RouteId::new("settings"), (!route.certificates.is_empty()).then_some(route));
 
+        self.gateway_addresses = endpoints::gateway_addresses(view);
         self.warnings = plugins::defaults::warnings(view);
         self.unusable_default_plugins = self.warnings.len();
     }

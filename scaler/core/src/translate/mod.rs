@@ -1,6 +1,7 @@
 //! Translates the stored objects into the configuration of this scaler's own gateway. Every scaler does this, so
 //! routing never waits for a leader.
 
+mod acme;
 mod domain_mappings;
 mod ingress_and_gateway_api;
 mod knative_routes;

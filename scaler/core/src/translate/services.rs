@@ -1,22 +1,22 @@
 //! Translates a Kubernetes Service's endpoints into pools, and the alias of a scaled Service into a route.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ServicePort;
 use tidegate_api::scaled::ScaleTarget;
-use tidegate_api::{EndpointSlice, Key, Kind, KubeService, is_local};
+use tidegate_api::{EndpointSlice, Key, Kind, KubeService};
 use tidegate_proto::{
-    Endpoint, EndpointId, Hold, Listener, Pool, PoolLabels, PoolState, Protocol, Route, RouteId, Timeouts,
-    VirtualHost,
+    Endpoint, EndpointId, Hold, Listener, Pool, PoolId, PoolLabels, PoolState, Protocol, Route, RouteId,
+    Timeouts, VirtualHost,
 };
 
 use super::translator::Translator;
 use crate::engine::{Index, View};
 use crate::knative::aliases;
-use crate::model::port_pool_id;
+use crate::model::{cluster_ip_pool_id, external_pool_id, port_pool_id};
 use crate::object::kube_service;
+use crate::routing::{endpoints, external_name};
 use crate::{backends, existing};
 
 /// The timeouts of a Kubernetes Service's pool. Its routes set the real ones, so this only ends a forgotten request.
@@ -35,11 +35,7 @@ impl Translator {
         let service = view.get::<KubeService>(key);
         let names = service.map(|service| existing::cluster_hosts(view, service)).unwrap_or_default();
         let used = service.filter(|_| !names.is_empty() || is_sent_to(view, key, &ROUTE_KINDS));
-        let is_refused = used.is_some() && service_refusal(view, key).is_some();
-        let pool_of =
-            |port| pool(view, key, if is_refused { BTreeMap::new() } else { endpoints(view, key, port) });
-        let ports = used.into_iter().flat_map(|service| kube_service::ports(service));
-        let pools: BTreeMap<_, _> = ports.map(|port| (port_pool_id(key, port), pool_of(port))).collect();
+        let pools = used.map(|service| pools(view, key, service)).unwrap_or_default();
         for gone in self.ports.remove(key).into_iter().flatten().filter(|id| !pools.contains_key(id)) {
             self.put_pool(gone, None);
         }
@@ -57,9 +53,50 @@ impl Translator {
         });
         let id = RouteId::new(format!("service/{key}"));
         let Some((service, rule)) = service.zip(rule) else { return self.put_route(id, None) };
-        let hosts = vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }];
+        let mut hosts = vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }];
+        // A plugin that calls the Service by its own name would otherwise find no pod while it sleeps.
+        for port in kube_service::ports(service).filter(|_| ScaleTarget::annotated(service).is_some()) {
+            let short = format!("{}.{}.svc", key.name, key.namespace);
+            let names = [format!("{short}.{}", view.settings().network.cluster_domain), short];
+            hosts.push(VirtualHost {
+                listener: Listener::Subrequests,
+                names: names.map(|name| format!("{name}:{}", port.port)).into(),
+                rules: vec![backends::port_rule(view, service, port)],
+            });
+        }
         self.complete_route(view, id, service.clone().into(), Route { hosts, ..Route::default() });
     }
+}
+
+fn pools(view: &View, key: &Key, service: &KubeService) -> BTreeMap<PoolId, Pool> {
+    if let Some(name) = external_name::name_of(service) {
+        if aliases::aliased(view, service).is_some() {
+            return BTreeMap::new();
+        }
+        let resolved = external_name::addresses(view, &name);
+        // Each rule says which port it uses.
+        let addresses = resolved.iter().flatten().flatten().map(|ip| (SocketAddr::new(*ip, 0), ""));
+        let mut pool = pool(view, key, addresses.collect());
+        if resolved == Ok(None) {
+            pool.state = PoolState::Serving;
+        }
+        return [(external_pool_id(key), pool)].into();
+    }
+    let is_refused = service_refusal(view, key).is_some();
+    let uses_cluster_ip = !view.keys_by_index(Index::IngressesByClusterIpBackend(key.clone())).is_empty();
+    let cluster_ip = uses_cluster_ip.then(|| endpoints::cluster_ip(view, service)).flatten();
+    let mut pools = BTreeMap::new();
+    for port in kube_service::ports(service) {
+        let addresses = if is_refused { BTreeMap::new() } else { endpoints::ready(view, key, port) };
+        pools.insert(port_pool_id(key, port), pool(view, key, addresses));
+        if let Some((ip, number)) = cluster_ip.zip(u16::try_from(port.port).ok()) {
+            pools.insert(
+                cluster_ip_pool_id(key, port),
+                pool(view, key, [(SocketAddr::new(ip, number), "")].into()),
+            );
+        }
+    }
+    pools
 }
 
 /// Whether Tidegate routes to this Service, and so enforces its access rules. A Route's alias does not count.
@@ -110,52 +147,4 @@ pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &
         contended: false,
         broken: None,
     }
-}
-
-/// The ready endpoints. If there are none, it falls back to terminating ones that still serve, as kube-proxy does.
-fn endpoints<'s>(view: &View<'s>, service: &Key, port: &ServicePort) -> BTreeMap<SocketAddr, &'s str> {
-    let (mut ready, mut last_resort) = (BTreeMap::new(), BTreeMap::new());
-    let family = view
-        .get::<KubeService>(service)
-        .and_then(|service| service.spec.as_ref()?.ip_families.as_ref()?.first());
-    let mut slices = view.by_index::<EndpointSlice>(Index::SlicesByService(service.clone()));
-    // A dual-stack pod is in two slices. Only the primary family is used, or the pod would get twice the traffic.
-    let is_preferred =
-        |slice: &EndpointSlice| Some(&slice.address_type) == family && !slice.endpoints.is_empty();
-    if slices.iter().any(|slice| is_preferred(slice)) {
-        slices.retain(|slice| is_preferred(slice));
-    }
-    for slice in slices {
-        let name = port.name.as_deref().unwrap_or_default();
-        let target =
-            slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == name);
-        let Some(number) = target.and_then(|port| u16::try_from(port.port?).ok()) else { continue };
-        for endpoint in &slice.endpoints {
-            let ip = endpoint.addresses.first().and_then(|text| text.parse::<IpAddr>().ok());
-            let Some(ip) = ip.filter(|&ip| may_be_dialled(view, ip)) else { continue };
-            let pod_uid = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
-            let state = endpoint.conditions.clone().unwrap_or_default();
-            if state.ready != Some(false) {
-                ready.insert(SocketAddr::new(ip, number), pod_uid);
-            } else if state.serving == Some(true) && state.terminating == Some(true) {
-                last_resort.insert(SocketAddr::new(ip, number), pod_uid);
-            }
-        }
-    }
-    if ready.is_empty() { last_resort } else { ready }
-}
-
-/// Whether an endpoint's address is safe to connect to. Users can write EndpointSlices, so in a cluster one must not
-/// lead to loopback, to a link-local address or to the gateways themselves.
-fn may_be_dialled(view: &View, ip: IpAddr) -> bool {
-    let Some(internal_service) = view.internal_service() else { return true };
-    let is = |text: &String| text.parse().is_ok_and(|own: IpAddr| own.to_canonical() == ip.to_canonical());
-    let own_slices = view.by_index::<EndpointSlice>(Index::SlicesByService(internal_service.clone()));
-    let mut own_pods =
-        own_slices.iter().flat_map(|slice| &slice.endpoints).flat_map(|endpoint| &endpoint.addresses);
-    let services = [internal_service.name.as_str(), kube_service::PUBLIC_SERVICE]
-        .map(|name| view.sibling::<KubeService>(internal_service, name));
-    let mut own_services =
-        services.iter().flatten().filter_map(|service| service.spec.as_ref()?.cluster_ips.as_ref()).flatten();
-    !is_local(ip) && !own_pods.any(is) && !own_services.any(is)
 }

@@ -4,6 +4,8 @@
 //! applied, the translator can thus tell the leader which routes, drain marks and slots are in effect.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Object, Settings};
@@ -43,6 +45,9 @@ pub(crate) struct Translator {
     pub(super) marked: BTreeMap<PoolId, Vec<EndpointId>>,
     /// The pools of each Kubernetes Service that has any.
     pub(super) ports: BTreeMap<Key, Vec<PoolId>>,
+    pub(super) gateway_addresses: Vec<IpAddr>,
+    /// For each namespace, the hosts that get certificates from ACME.
+    pub acme_hosts: Arc<BTreeMap<String, BTreeSet<String>>>,
     /// The faults that the current task has found. The engine takes them when the task ends.
     pub warnings: Vec<Event>,
     /// How many of the default plugins are missing or invalid.
@@ -116,6 +121,7 @@ impl Translator {
             access_log: settings.logging.enable_request_log,
             edge: settings.edge.clone(),
             tracing: settings.logging.tracing(),
+            gateway_addresses: self.gateway_addresses.clone(),
         });
         let settled = self.next.routes.is_empty()
             && self.next.pools.is_empty()

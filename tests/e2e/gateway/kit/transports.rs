@@ -109,8 +109,7 @@ impl Proxy {
         // The apps of all transports share the test's thread, so a handshake may take more than the default second.
         route.hosts[0].rules[0].forwarding.connect_timeout = Some(DEADLINE);
         if transports.app_tls {
-            route.hosts[0].rules[0].forwarding.tls =
-                Some(BackendTls { server_name: host("app"), trust: Trust::Anyone });
+            route.hosts[0].rules[0].forwarding.tls = Some(BackendTls::new(host("app"), Trust::Anyone));
         }
         gateway
             .update(Update { routes: [(RouteId::new("app"), Some(route))].into(), ..Update::default() })
