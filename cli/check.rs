@@ -4,8 +4,9 @@ use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tidegate_api::Settings;
-use tidegate_manifest::{Diagnostics, Manifests, Severity};
+use tidegate_api::{SecretData, Settings, Source};
+use tidegate_core::preview::{self, Impact};
+use tidegate_manifest::{Diagnostic, Diagnostics, Manifests, Severity};
 use tidegate_plugin::Registry;
 
 #[derive(clap::Args)]
@@ -53,7 +54,37 @@ fn load(args: &Args, registry: Registry) -> Result<Manifests, Diagnostics> {
     if let Some(path) = &args.settings {
         settings = tidegate_manifest::load_settings_over(settings, path)?;
     }
-    tidegate_manifest::load(&args.paths, &settings)
+    let (mut manifests, mut errors) = tidegate_manifest::load_partly(&args.paths, &settings);
+    for diagnostic in preview(&manifests, settings) {
+        if diagnostic.severity == Severity::Error { &mut errors } else { &mut manifests.warnings }
+            .push(diagnostic);
+    }
+    if errors.is_empty() { Ok(manifests) } else { Err(Diagnostics { errors, warnings: manifests.warnings }) }
+}
+
+/// What depends on other objects or on the settings is no error, since a cluster may have others than these.
+fn preview(manifests: &Manifests, settings: Settings) -> Vec<Diagnostic> {
+    let objects: Vec<_> = manifests.objects.iter().map(|loaded| loaded.object.clone()).collect();
+    let secrets = manifests
+        .secrets
+        .iter()
+        .map(|(key, secret)| (Source::Secret(key.clone()), SecretData::from_secret(Some(secret))));
+    let config_maps = manifests.config_maps.iter().map(|(key, config_map)| {
+        (Source::ConfigMap(key.clone()), SecretData::new(Some(config_map.data.clone().unwrap_or_default())))
+    });
+    let problems = preview::problems(&objects, settings, secrets.chain(config_maps).collect());
+    let mut diagnostics = Vec::new();
+    for (loaded, problems) in manifests.objects.iter().zip(problems) {
+        for problem in problems {
+            let severity = match problem.impact {
+                Impact::Invalid => Severity::Error,
+                Impact::Absent => Severity::Note,
+                _ => Severity::Warning,
+            };
+            diagnostics.push(loaded.source.locate(severity, &problem.finding));
+        }
+    }
+    diagnostics
 }
 
 fn pluralize(number: usize, noun: &str) -> String {

@@ -14,6 +14,19 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// From the message of a condition or an Event, whose last sentence or clause is the fix.
+    pub fn from_sentences(path: impl Into<String>, text: &str) -> Self {
+        let text = text.trim_end_matches('.');
+        let (message, fix) =
+            text.rsplit_once(". ").or_else(|| text.rsplit_once("; ")).unwrap_or((text, "correct it"));
+        let mut letters = fix.chars();
+        Self::new(
+            path,
+            message,
+            letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect::<String>(),
+        )
+    }
+
     /// Creates a finding for the field at `path`.
     pub fn new(path: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { path: path.into(), message: message.into(), fix: fix.into() }

@@ -9,6 +9,7 @@ pub mod dependencies;
 mod deprecated;
 pub mod duration;
 mod findings;
+pub mod foreign;
 pub mod gateway;
 mod htpasswd;
 pub mod keys;

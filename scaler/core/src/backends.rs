@@ -38,7 +38,7 @@ pub(crate) enum Unresolved {
 /// Resolves a Knative Service or Route.
 pub(crate) fn knative(view: &View, key: &Key) -> Result<Rule, Unresolved> {
     let missing =
-        || Unresolved::Missing(format!("There is no Knative Service {key}. Create it, or correct the name."));
+        || absent(view, format!("There is no Knative Service {key}. Create it, or correct the name."));
     route_rule(view, view.get::<Route>(key).ok_or_else(missing)?, None)
 }
 
@@ -52,9 +52,9 @@ pub(crate) fn service<'s>(
     let missing = |why: &str| Unresolved::Missing(format!("Service {key} {why}."));
     let Some(service) = view.get::<KubeService>(key) else {
         // Without a cluster, a Route has no Kubernetes Service.
-        let route = view
-            .get::<Route>(key)
-            .ok_or_else(|| missing("does not exist. Create it, or correct the name"))?;
+        let route = view.get::<Route>(key).ok_or_else(|| {
+            absent(view, format!("Service {key} does not exist. Create it, or correct the name."))
+        })?;
         return Ok((route_rule(view, route, None)?, None));
     };
     if let Some((route, tag)) = aliased(view, service) {
@@ -156,7 +156,11 @@ fn route_rule(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unr
     let rule = route_rules::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
     let why =
         || format!("Knative Service {} has no Revision to serve from yet.", Key::from_meta(&route.metadata));
-    rule.ok_or_else(|| Unresolved::Missing(why()))
+    rule.ok_or_else(|| absent(view, why()))
+}
+
+fn absent(view: &View, why: String) -> Unresolved {
+    if view.is_partial() { Unresolved::Pending } else { Unresolved::Missing(why) }
 }
 
 /// Combines the match and filters of `outer` with the destination of `backend`. The filters of `outer` run first, and

@@ -5,7 +5,7 @@
 //!
 //! Modules are layered, and import only from the layers below them. From the top:
 //!
-//! - `manager`: the [`Engine`] itself, which connects every reconciler to the work queue.
+//! - `manager`, `preview`: the [`Engine`] itself, which connects every reconciler to the work queue, and a dry run.
 //! - `translate`, `overview`, `indexer`: the gateway's configuration, what operators see, and the store's indexes.
 //! - `plugins`: the Plugin resource, and the final form of every route's filters.
 //! - `ingress`, `gateway_api`, `existing`, `backends`, `knative`: the APIs that Tidegate serves.
@@ -30,6 +30,7 @@ mod model;
 mod object;
 pub mod overview;
 mod plugins;
+pub mod preview;
 mod replicas;
 mod revision;
 mod rollout;

@@ -54,6 +54,24 @@ impl Input {
         )
     }
 
+    /// Its key once it is applied, which puts it into `default` if it names no namespace.
+    pub(crate) fn placed_key(&self) -> Key {
+        match (&self.object, self.key()) {
+            (Some(Ok(object)), key) => Key::new(object.key().namespace, key.name),
+            (_, key) if key.namespace.is_empty() => Key::new("default", key.name),
+            (_, key) => key,
+        }
+    }
+
+    pub(crate) fn group(&self) -> &str {
+        self.text("/apiVersion").rsplit_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Its kind and key.
+    pub(crate) fn describe(&self) -> String {
+        format!("{} {}", self.text("/kind"), self.key())
+    }
+
     pub(crate) fn is_serving(&self, kind: &str) -> bool {
         self.text("/kind") == kind && self.text("/apiVersion").starts_with(SERVING_GROUP)
     }

@@ -1,19 +1,68 @@
-//! Reviews one Knative object or Ingress.
+//! Reviews the objects that Tidegate would serve: first each by itself, and then all of them together.
 
+use std::collections::BTreeSet;
+
+use tidegate_api::gateway::CLASS;
 use tidegate_api::{
     Admit, Class, DomainMapping, Findings, Kind, Object, RevisionTemplate, Scaling, Settings, keys,
 };
+use tidegate_core::preview::{self, Impact};
 
 use crate::Compatibility::{Different, Refused};
+use crate::plan::Plan;
 use crate::stored::{self, Children};
-use crate::{Entry, Input, Remark, ingress};
+use crate::{Input, Remark, ingress};
 
-const REPORTED: [Kind; 6] =
-    [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping, Kind::Ingress];
+/// Objects of other kinds are in the report only if something is wrong with them.
+const REPORTED: [Kind; 9] = [
+    Kind::Service,
+    Kind::Configuration,
+    Kind::Revision,
+    Kind::Route,
+    Kind::DomainMapping,
+    Kind::Ingress,
+    Kind::Gateway,
+    Kind::HttpRoute,
+    Kind::GrpcRoute,
+];
+
+pub(crate) fn review_all(plan: &mut Plan, settings: &Settings) {
+    let (children, mut refused) = (Children::from_inputs(plan.inputs), BTreeSet::new());
+    for (id, input) in plan.inputs.iter().enumerate() {
+        let Some(remarks) = review(input, &children, settings) else { continue };
+        if remarks.iter().any(|remark| remark.standing == Refused) {
+            refused.insert(id);
+        }
+        plan.report(id, remarks);
+    }
+    let (mut origins, mut objects) = (Vec::new(), Vec::new());
+    for (origin, decoded) in plan.decoded().into_iter().filter(|(origin, _)| !refused.contains(origin)) {
+        match decoded {
+            Ok(object) => {
+                origins.push(origin);
+                objects.push(object);
+            }
+            Err(why) => plan.remark(origin, Refused, "spec", format!("it gives no valid object: {why}")),
+        }
+    }
+    // No Secret is read, so that the right to list objects is enough.
+    for (origin, problems) in
+        origins.into_iter().zip(preview::problems(&objects, settings.clone(), [].into()))
+    {
+        for problem in problems.into_iter().filter(|_| !plan.inputs[origin].is_child()) {
+            let standing = match problem.impact {
+                Impact::Absent => continue,
+                Impact::Differs => Different,
+                _ => Refused,
+            };
+            plan.report(origin, [Remark::from_finding(standing, &problem.finding)]);
+        }
+    }
+}
 
 /// Returns `None` for an object that plays no part in a migration, and for a child that its parent's entry already
 /// covers.
-pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) -> Option<Entry> {
+fn review(input: &Input, children: &Children, settings: &Settings) -> Option<Vec<Remark>> {
     if Kind::find(input.text("/apiVersion"), input.text("/kind"))
         .is_some_and(|kind| !REPORTED.contains(&kind))
     {
@@ -21,8 +70,8 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
     }
     let mut object = match &input.object {
         Some(Ok(object)) => object.clone(),
-        Some(Err(findings)) => return Some(input.entry(remarks_from_findings(findings).collect())),
-        None => return ingress::review_removed_version(input).map(|remark| input.entry(vec![remark])),
+        Some(Err(findings)) => return Some(remarks_from_findings(findings).collect()),
+        None => return ingress::review_removed_version(input).map(|remark| vec![remark]),
     };
     let is_routed = keys::label(object.meta(), keys::ROUTING_STATE) != Some("reserve");
     if input.is_child() && !(object.kind() == Kind::Revision && is_routed) {
@@ -60,9 +109,16 @@ pub(crate) fn review(input: &Input, children: &Children, settings: &Settings) ->
             }
         }
         Object::Ingress(ingress) => ingress::review(ingress, &mut remarks),
+        Object::Gateway(gateway) if gateway.spec.gateway_class_name != CLASS => {
+            remarks.push(Remark::new(
+                Different,
+                "spec.gatewayClassName",
+                format!("Tidegate serves it once its class is {CLASS}"),
+            ));
+        }
         _ => {}
     }
-    Some(input.entry(remarks))
+    Some(remarks)
 }
 
 fn remarks_from_findings(findings: &Findings) -> impl Iterator<Item = Remark> {

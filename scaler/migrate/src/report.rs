@@ -10,12 +10,16 @@ use tidegate_manifest::Printable;
 /// The result of reviewing a set of objects.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
-    /// Knative's ConfigMaps, and then the other objects in the order of the input.
+    /// The ConfigMaps, and then the other objects in the order of the input.
     pub objects: Vec<Entry>,
     /// A settings document that Tidegate accepts.
     pub settings: Map<String, Value>,
     /// Why some files or kinds are missing from the report.
     pub unread: Vec<String>,
+    /// The objects to apply: Plugins, and new or changed routes and Gateways.
+    pub manifests: Vec<Value>,
+    /// Why some kinds were not looked at. Unlike `unread`, this leaves the report clear.
+    pub skipped: Vec<String>,
 }
 
 /// The result for one object.
@@ -37,7 +41,7 @@ pub struct Entry {
 }
 
 /// The result for one part of an object.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Remark {
     /// A field, an annotation or a ConfigMap's key.
     pub subject: String,

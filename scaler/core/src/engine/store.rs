@@ -29,6 +29,8 @@ pub(crate) struct Store {
     pub internal_service: Option<Key>,
     /// The release that Gateway API's definitions state, once they have been seen.
     pub gateway_api_version: Option<String>,
+    /// Set in a preview, whose objects may name others that only the cluster has.
+    pub is_partial: bool,
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     /// Has an entry for each Plugin in `objects`.
     plugins: BTreeMap<Key, CachedPlugin>,
@@ -46,6 +48,7 @@ impl Store {
             sources: BTreeMap::new(),
             internal_service: None,
             gateway_api_version: None,
+            is_partial: false,
             objects: BTreeMap::new(),
             plugins: BTreeMap::new(),
             indexes: BTreeSet::new(),

@@ -129,6 +129,11 @@ impl<'s> View<'s> {
         self.store.internal_service.as_ref()
     }
 
+    /// Whether an object that is not in the store may exist all the same.
+    pub fn is_partial(&self) -> bool {
+        self.store.is_partial
+    }
+
     /// The release that Gateway API's definitions state, once they have been seen.
     pub fn gateway_api_version(&self) -> Option<&'s str> {
         self.depend_on(Dependency::GatewayApiVersion);

@@ -6,6 +6,7 @@ mod attachment;
 pub(crate) mod backend_tls;
 pub(crate) mod class;
 mod conditions;
+pub(crate) mod faults;
 mod filters;
 pub(crate) mod gateway;
 mod inheritance;

@@ -94,7 +94,9 @@ where
                 RuleContext { section: None, access_rules: &[], size_limit: &SizeLimit::default() };
             CompiledRules::compile(view, AnyRoute::<M>::KIND, key, &route.spec.rules, anywhere)
         });
-        let dropped = rules.unsupported.join(" ");
+        let dropped: Vec<_> =
+            rules.unsupported.iter().map(|(at, why)| format!("Dropped Rule {at}: {why}.")).collect();
+        let dropped = dropped.join(" ");
         let accepted = match attachment::attach(view, route, reference, parent) {
             Err(refusal) => refusal,
             Ok(_) if rules.unsupported.len() >= route.spec.rules.len().max(1) => {

@@ -34,9 +34,9 @@ pub(super) struct CompiledRules<'a> {
     /// A back end refers to an object that has not been observed yet.
     pub is_pending: bool,
     /// The `ResolvedRefs` condition of each reference that could not be resolved.
-    unresolved: Vec<ConditionState>,
-    /// A sentence for each rule that cannot be served as written.
-    pub unsupported: Vec<String>,
+    pub unresolved: Vec<ConditionState>,
+    /// The index of each rule that cannot be served as written, with the cause and the fix.
+    pub unsupported: Vec<(usize, String)>,
     /// The back ends of mirrors that get no copies, because their annotations have access rules.
     pub guarded_mirrors: BTreeSet<Key>,
 }
@@ -109,7 +109,7 @@ impl<'a> CompiledRules<'a> {
                 }
             }
             if let Some(why) = fault {
-                all.unsupported.push(format!("Dropped Rule {at}: {why}."));
+                all.unsupported.push((at, why));
             }
         }
         all

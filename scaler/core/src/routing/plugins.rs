@@ -40,7 +40,11 @@ impl PluginFault {
 
 /// The filter of the Plugin with this key.
 pub(crate) fn filter(view: &View, key: &Key) -> Result<Filter, PluginFault> {
-    let cached = view.plugin(key).ok_or(PluginFault::NotFound)?;
+    let cached = view.plugin(key).ok_or(if view.is_partial() {
+        PluginFault::Pending
+    } else {
+        PluginFault::NotFound
+    })?;
     let valid = cached.valid.as_ref().map_err(|finding| PluginFault::InvalidSpec(finding.clone()))?;
     let secrets = &valid.config.secrets;
 

@@ -1,0 +1,87 @@
+//! Finds what other gateways' policies apply to, and refuses the objects that Tidegate neither reads nor converts.
+
+use serde_json::Value;
+use tidegate_api::gateway::GROUP;
+use tidegate_api::{Key, Kind, selects};
+
+use crate::Compatibility::{Different, Refused};
+use crate::Input;
+use crate::fields::{entries, items, referent, target_refs, text};
+use crate::plan::{ObjectId, Plan};
+
+/// The kinds that have a conversion of their own.
+const CONVERTED: [&str; 3] = ["AuthorizationPolicy", "RequestAuthentication", "SecurityPolicy"];
+/// Kinds that route or filter requests, by their group.
+const UNREAD: [(&str, &[&str]); 6] = [
+    (GROUP, &["ListenerSet", "TCPRoute", "TLSRoute", "UDPRoute"]),
+    ("extensions.istio.io", &["WasmPlugin"]),
+    ("networking.istio.io", &["EnvoyFilter"]),
+    ("projectcontour.io", &["HTTPProxy"]),
+    ("traefik.containo.us", &["IngressRoute", "IngressRouteTCP"]),
+    ("traefik.io", &["IngressRoute", "IngressRouteTCP"]),
+];
+/// Envoy Gateway's policies that only tune traffic, unless they have one of these fields.
+const TUNING: [(&str, &[&str]); 2] = [
+    ("BackendTrafficPolicy", &["/spec/rateLimit"]),
+    (
+        "ClientTrafficPolicy",
+        &[
+            "/spec/tls/clientValidation",
+            "/spec/clientIPDetection",
+            "/spec/enableProxyProtocol",
+            "/spec/proxyProtocol",
+            "/spec/headers/earlyRequestHeaders",
+        ],
+    ),
+];
+
+pub(crate) fn refuse_unread(plan: &mut Plan) {
+    for (id, input) in plan.inputs.iter().enumerate().filter(|(_, input)| input.object.is_none()) {
+        let kind = input.text("/kind");
+        let is_policy = target_refs(&input.json["spec"]).any(|target| target["group"] == GROUP)
+            || input.json["spec"].get("targetSelectors").is_some();
+        if UNREAD.iter().any(|(group, kinds)| *group == input.group() && kinds.contains(&kind)) {
+            plan.remark(id, Refused, "kind", "Tidegate does not read this kind; write an HTTPRoute or a Plugin in its place, or keep its controller");
+        } else if is_policy && !CONVERTED.contains(&kind) {
+            let tuning = TUNING.iter().find(|(name, _)| *name == kind);
+            match tuning.map(|(_, fields)| fields.iter().find(|field| input.json.pointer(field).is_some())) {
+                Some(None) => {
+                    plan.remark(id, Different, "kind", "has no effect: Tidegate does not read this kind")
+                }
+                field => {
+                    let subject = field.flatten().map_or("kind".into(), |field| field[1..].replace('/', "."));
+                    plan.remark(id, Refused, &subject, "Tidegate does not read it, and it may restrict access; put a Plugin or a setting in its place, and leave it out");
+                    for target in targets(plan, input) {
+                        plan.expose(id, &target);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The Gateways and routes that a policy names or selects, as far as they are among the inputs.
+pub(crate) fn targets(plan: &Plan, policy: &Input) -> Vec<ObjectId> {
+    let (spec, namespace) = (&policy.json["spec"], policy.placed_key().namespace);
+    let is_target = |kind: Kind, key: &Key, object: &Value| {
+        let labels = entries(&object["metadata"]["labels"])
+            .map(|(name, value)| (name.into(), text(value).into()))
+            .collect();
+        // A selector that cannot be read is taken to select, so that nothing loses its protection.
+        let is_selected = |selector: &Value| {
+            serde_json::from_value(selector.clone()).map_or(true, |selector| selects(&selector, &labels))
+        };
+        target_refs(spec).any(|target| target["kind"] == kind.name() && referent(target, &namespace) == *key)
+            || key.namespace == namespace
+                && items(&spec["targetSelectors"])
+                    .any(|selector| selector["kind"] == kind.name() && is_selected(selector))
+    };
+    let candidates = plan
+        .objects
+        .iter()
+        .filter(|((kind, _), _)| matches!(kind, Kind::Gateway | Kind::HttpRoute | Kind::GrpcRoute));
+    candidates
+        .filter(|((kind, key), planned)| is_target(*kind, key, &planned.json))
+        .map(|(id, _)| id.clone())
+        .collect()
+}
