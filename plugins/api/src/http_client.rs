@@ -131,9 +131,13 @@ fn internal_head(url: &Url, request: &HttpRequest) -> Option<RequestHeader> {
 
 async fn send_to_backend(
     backend: Arc<dyn Backend>,
-    head: RequestHeader,
+    mut head: RequestHeader,
     request: HttpRequest,
 ) -> Result<Response<Bytes>, HttpError> {
+    // The URL's host has chosen the back end, as it would choose an address.
+    if let Some(host) = request.headers.get(HOST) {
+        head.insert_header(HOST, host).map_err(|_| HttpError::InvalidUrl)?;
+    }
     let mut subrequest = Subrequest::new(head, request.body, request.origin);
     subrequest.max_response_bytes = request.max_response_bytes;
     // The back end's plugins may send a request in turn, even back to the same route. Awaited in place, such a

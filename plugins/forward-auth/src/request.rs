@@ -52,6 +52,8 @@ pub(crate) struct AuthServer {
     address: Address,
     allowed_headers: Option<Vec<HeaderName>>,
     withheld_headers: ReservedHeaders,
+    /// The headers that the server may set for the app. It gets those from the client, but only in their plain spelling.
+    identity_headers: ReservedHeaders,
     added_headers: Vec<(HeaderName, String)>,
     max_response_bytes: Option<usize>,
 }
@@ -87,6 +89,12 @@ impl AuthServer {
             .map(|names| names.iter().filter_map(|name| name.parse().ok()).chain([AUTHORIZATION]).collect());
         Ok(Self {
             allowed_headers,
+            identity_headers: config
+                .allowed_response_headers
+                .iter()
+                .chain(config.renamed_response_headers.keys())
+                .filter_map(|name| name.parse().ok())
+                .collect(),
             withheld_headers: added_headers
                 .iter()
                 .map(|(name, _)| name.clone())
@@ -139,9 +147,10 @@ impl AuthServer {
         let checked: ReservedHeaders = state.auth_headers.iter().map(|(name, _)| name.clone()).collect();
         let mut headers = HeaderMap::new();
         for (name, value) in &request.headers {
-            // nginx drops names such as `X_User`, which some servers cannot tell from `X-User`.
             let is_plain = name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            let is_allowed = self.allowed_headers.as_ref().map_or(is_plain, |allowed| allowed.contains(name));
+            let is_disguised = !is_plain && self.identity_headers.contains(name);
+            let is_allowed =
+                self.allowed_headers.as_ref().map_or(!is_disguised, |allowed| allowed.contains(name));
             if is_allowed && !self.withheld_headers.contains(name) && !checked.contains(name) {
                 headers.append(name, value.clone());
             }

@@ -127,7 +127,12 @@ pub fn extension_name(reference: &Value) -> Option<&str> {
 pub fn extension_fault(reference: &Value, path: &str) -> Option<Finding> {
     let Some(name) = extension_name(reference) else {
         let fix = format!("use the group {GROUP} and the kind {}", Kind::Plugin);
-        return Some(Finding::new(path, "it names no kind of extension that Tidegate has", fix));
+        let kind = reference["kind"].as_str().unwrap_or_default();
+        return Some(Finding::new(
+            path,
+            format!("it names no kind of extension that Tidegate has, but \"{kind:.63}\""),
+            fix,
+        ));
     };
     if !names::is_subdomain(name) || !reference["namespace"].is_null() {
         let fix = "give the name of a Plugin in the route's own namespace, and no namespace";

@@ -14,7 +14,7 @@ pub struct HttpRequest {
     pub method: Method,
     /// An HTTP or HTTPS URL.
     pub url: String,
-    /// Its headers. The client sets `Host` and `Content-Length`.
+    /// Its headers. The client sets `Content-Length` and, unless they have one, `Host`.
     pub headers: HeaderMap,
     /// Its body.
     pub body: Bytes,

@@ -16,6 +16,8 @@ use crate::value::{Parsed, ranges};
 /// Each costs a regular expression, or a search through every response.
 const MAX_LOCATIONS: usize = 64;
 const MAX_SUBSTITUTIONS: usize = 64;
+/// It is above the length of any path, and below the ranks of exact paths and of ACME's challenges.
+const EXPRESSION_RANK: usize = usize::MAX / 2;
 
 /// These tune nginx's buffers, logs and connections, and have no counterpart here.
 const TUNING: &[&str] = &[
@@ -270,11 +272,14 @@ impl Interpreter {
         if locations.len() == MAX_LOCATIONS {
             return Err(format!("up to {MAX_LOCATIONS} of them"));
         }
-        // In nginx, the first expression that matches beats every prefix. Only exact paths and ACME's rank higher.
-        let rank = usize::MAX - 2 - locations.len();
+        // In nginx, the first expression that matches beats every prefix but one after `^~`.
+        let rank = EXPRESSION_RANK - locations.len();
         let path = match arguments {
             ["=", path] if path.starts_with('/') => PathMatch::Exact((*path).into()),
-            [path] | ["^~", path] if path.starts_with('/') => PathMatch::Start((*path).into()),
+            [path] if path.starts_with('/') => PathMatch::Start((*path).into()),
+            ["^~", path] if path.starts_with('/') => {
+                PathMatch::StartAnyCase((*path).into(), EXPRESSION_RANK + path.len())
+            }
             ["~", expression] => PathMatch::Pattern(pattern(expression)?, rank),
             ["~*", expression] => PathMatch::Pattern(pattern(&format!("(?i){expression}"))?, rank),
             _ => return Err("a path, or one after =, ^~, ~ or ~* and a space".into()),

@@ -48,7 +48,8 @@ where
         let anywhere = RuleContext { section: None, access_rules: &[], size_limit: &SizeLimit::default() };
         let compiled =
             CompiledRules::compile(view, AnyRoute::<M>::KIND, &key, std::slice::from_ref(rule), anywhere);
-        for (_, why) in &compiled.unsupported {
+        let has_invalid_kind = compiled.unresolved.iter().any(|fault| fault.reason == "InvalidKind");
+        for (_, why) in compiled.unsupported.iter().filter(|_| !has_invalid_kind) {
             faults.invalid.push(Finding::from_sentences(&at, why));
         }
         for fault in &compiled.unresolved {

@@ -23,10 +23,10 @@ pub(super) fn check_gateway(gateway: &Gateway) -> Result<(), ConditionState> {
     }) {
         refuse(
             "UnsupportedAddress",
-            "Ask the load balancer for an address under spec.infrastructure.annotations instead.",
+            "Tidegate assigns no addresses. Ask the load balancer for one under spec.infrastructure.annotations instead.",
         )
     } else if spec.tls.is_some() {
-        refuse("Invalid", "Tidegate neither checks nor sends client certificates. Remove spec.tls.")
+        refuse("Invalid", "Tidegate does not read spec.tls. Use a client-certificate Plugin in its place.")
     } else if takes_listener_sets || spec.default_scope.as_ref().is_some_and(|scope| scope != "None") {
         refuse(
             "Invalid",

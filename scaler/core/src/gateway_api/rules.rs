@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tidegate_api::gateway::{MirrorFilter, ObjectRef, RouteRule};
 use tidegate_api::{Key, Kind, KubeService, plugins as api};
 use tidegate_proto::{Filter, Forwarding, Match, Mirror, Protocol, Rule, Unusable};
@@ -142,6 +142,11 @@ impl<'a> CompiledRules<'a> {
                 backend.weight.unwrap_or(1),
                 behind(&own, self.backend(&backend.to).unwrap_or_else(invalid)),
             ));
+        }
+        if branches.is_empty() && rule.filters.iter().any(|filter| filter.extension_ref.is_some()) {
+            // A Plugin may answer. `invalid` counts as an access rule, and would be put in front of it.
+            let error = builtin::filter(self.view, "direct-response", json!({"statusCode": 500}));
+            return Ok(behind(&outer, Rule::answering(error)));
         }
         Ok(weighted(branches).unwrap_or_else(|| behind(&outer, invalid())))
     }
