@@ -171,8 +171,9 @@ metadata: {name: users}
 stringData: {auth: 'ada:plain text'}
 ";
     let output = check(&[("all.yaml", text)], &["all.yaml"]);
-    assert_eq!(output.code, Some(0));
+    assert_eq!(output.code, Some(1));
     for words in [
+        "all.yaml:6:7: error: spec.rules[0]: ",
         "all.yaml:8:61: warning: spec.rules[0].filters[0].extensionRef.name: these files have no Plugin",
         "did you mean \"staff\"?",
         "all.yaml:10:11: warning: spec.rules[0].filters[1].extensionRef: it names no kind",
@@ -187,4 +188,38 @@ fn a_folder_without_manifests_is_an_error() {
     let output = check(&[("notes.txt", "")], &["."]);
     assert_eq!(output.code, Some(1));
     assert!(output.stderr.contains("no .yaml"), "{}", output.stderr);
+}
+
+#[test]
+fn what_an_api_server_or_the_gateway_would_refuse_in_gateway_api_is_an_error() {
+    let route = |rule: &str| {
+        format!(
+            "{{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {{name: web}}, spec: {{rules: [{rule}]}}}}"
+        )
+    };
+    for (rule, words) in [
+        ("{matches: [{path: {type: Prefix, value: /}}]}", "matches[0].path.type: invalid value \"Prefix\""),
+        ("{matches: [{method: get}]}", "matches[0].method"),
+        ("{matches: [{path: {type: RegularExpression, value: '/(?!a)'}}]}", "spec.rules[0]"),
+        ("{timeouts: {request: 1.5s}}", "timeouts.request"),
+        ("{backendRefs: [{name: web}]}", "backendRefs[0].port: missing field"),
+        ("{backendRefs: [{kind: Bucket, name: web}]}", "cannot be a back end"),
+        (
+            "{filters: [{type: ExternalAuth, externalAuth: {protocol: GRPC, backendRef: {name: a}}}]}",
+            "only over HTTP",
+        ),
+    ] {
+        let output = check(&[("all.yaml", &format!("---\n{}", route(rule)))], &["all.yaml"]);
+        assert!(output.code == Some(1) && output.stderr.contains(words), "{rule}: {}", output.stderr);
+    }
+    let output = check(
+        &[("all.yaml", &format!("---\n{}", route("{backendRefs: [{name: web, port: 80}]}")))],
+        &["all.yaml"],
+    );
+    assert!(
+        output.code == Some(0)
+            && output.stderr.contains("note: spec: these files have no Service default/web"),
+        "{}",
+        output.stderr
+    );
 }

@@ -18,5 +18,6 @@ mod revisions;
 mod rollouts;
 mod run_command;
 mod scaling;
+mod sign_in;
 mod state;
 mod status;

@@ -10,6 +10,7 @@
 
 #![cfg(test)]
 
+mod annotations;
 mod app;
 mod case;
 mod client;

@@ -5,15 +5,15 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::net::{TcpSocket, TcpStream};
-use tokio::process::{Child, Command};
+use tokio::net::TcpStream;
+use tokio::process::Command;
 
 use crate::app::App;
 use crate::case::AppKind;
 use crate::fragment::Io;
-use crate::harness::{Certificate, Ingress, Setup, Tidegate, documents, eventually};
+use crate::harness::{Certificate, Ingress, Port, Program, Setup, Tidegate, documents, eventually};
 
 pub struct Proxy {
     pub app: Arc<App>,
@@ -26,8 +26,17 @@ pub struct Proxy {
 
 /// Dropping it kills nginx, which runs as a single process.
 pub struct Nginx {
-    _process: Child,
+    _process: Program,
     _folder: TempDir,
+}
+
+impl Nginx {
+    /// Runs the folder's `nginx.conf`, and returns once it listens at `address`.
+    pub async fn start(folder: TempDir, address: SocketAddr) -> Self {
+        let mut command = Command::new("nginx");
+        command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]);
+        Self { _process: Program::start(&mut command, address).await, _folder: folder }
+    }
 }
 
 impl Proxy {
@@ -44,6 +53,19 @@ impl Proxy {
     }
 }
 
+/// A Kubernetes Service with port 80, and the EndpointSlice that leads it to this port of loopback.
+pub fn service_at(name: &str, port: u16) -> [Value; 2] {
+    let service = json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": [{"port": 80}]},
+    });
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
+        "ports": [{"port": port}], "endpoints": [{"addresses": ["127.0.0.1"]}],
+    });
+    [service, slice]
+}
+
 pub async fn start_tidegate(certificate: &Certificate) -> (Proxy, Tidegate) {
     let (app, ports) = App::start(certificate).await;
     let mut setup = Setup::new().args(&["--tls-listen", "127.0.0.1:0"]).app(certificate.secret("tls"));
@@ -52,14 +74,7 @@ pub async fn start_tidegate(certificate: &Certificate) -> (Proxy, Tidegate) {
     }
     for (kind, port) in AppKind::ALL.into_iter().zip(ports) {
         let name = kind.host().strip_suffix(".test").unwrap();
-        let service = json!({
-            "apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": [{"port": 80}]},
-        });
-        let slice = json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-            "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
-            "ports": [{"port": port}], "endpoints": [{"addresses": ["127.0.0.1"]}],
-        });
+        let [service, slice] = service_at(name, port);
         let ingress = Ingress::to(kind.host(), name)
             .tls(kind.host(), "tls")
             .with("ssl-redirect", false)
@@ -76,15 +91,8 @@ pub async fn start_tidegate(certificate: &Certificate) -> (Proxy, Tidegate) {
 
 pub async fn start_nginx(certificate: &Certificate) -> (Proxy, Nginx) {
     let (app, ports) = App::start(certificate).await;
-    // nginx cannot report a port that the kernel chose. These sockets keep the ports from other tests, and since
-    // they do not listen, nginx can bind them too.
-    let reserved = [(); 3].map(|()| {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        socket
-    });
-    let [http1, http2, tls] = reserved.each_ref().map(|socket| socket.local_addr().unwrap());
+    let reserved = [(); 3].map(|()| Port::reserve());
+    let [http1, http2, tls] = reserved.each_ref().map(Port::address);
 
     let folder = TempDir::new().unwrap();
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
@@ -97,16 +105,6 @@ pub async fn start_nginx(certificate: &Certificate) -> (Proxy, Nginx) {
     });
     write("upstreams.conf", &upstreams.collect::<String>());
 
-    let mut command = Command::new("nginx");
-    command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]).kill_on_drop(true);
-    let mut process = command.spawn().expect("cannot run nginx; install it, and put its folder on PATH");
-    eventually("nginx to listen", async || {
-        assert_eq!(process.try_wait().unwrap(), None, "nginx has exited");
-        certificate.connect(tls, AppKind::Http1.host(), "h2").await.ok()
-    })
-    .await;
-    (
-        Proxy { app, http1, http2, tls, certificate: certificate.clone() },
-        Nginx { _process: process, _folder: folder },
-    )
+    let nginx = Nginx::start(folder, tls).await;
+    (Proxy { app, http1, http2, tls, certificate: certificate.clone() }, nginx)
 }

@@ -1,5 +1,7 @@
 //! Tidegate as the cluster's ingress.
 
+mod acme;
+mod backends;
 mod bare_metal;
 mod clients;
 mod events;

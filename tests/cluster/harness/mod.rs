@@ -22,8 +22,14 @@ mod cluster;
 #[path = "../../e2e/harness/load.rs"]
 mod load;
 mod namespace;
+#[path = "../../e2e/harness/pebble.rs"]
+mod pebble;
 mod plain_app;
 mod pods;
+#[path = "../../e2e/harness/program.rs"]
+mod program;
+#[path = "../../e2e/harness/relay.rs"]
+mod relay;
 #[path = "../../e2e/harness/routes.rs"]
 mod routes;
 #[path = "../../e2e/harness/wait.rs"]
@@ -38,7 +44,10 @@ pub use cluster::{
 };
 pub use load::Load;
 pub use namespace::{Namespace, condition, service};
+pub use pebble::Pebble;
 pub use plain_app::PlainApp;
 pub use pods::{GATEWAY_ADMIN_PORT, Pod, SCALER_ADMIN_PORT, wait_gateways, wait_leader_and_follower};
+pub use program::{Port, Program};
+pub use relay::Relay;
 pub use routes::{Ingress, gateway_with, http_route, nginx, plugin, with_plugins};
 pub use wait::{DEADLINE, eventually, soon};

@@ -21,7 +21,7 @@ async fn paths_are_rewritten_and_clients_redirected() {
         &ingress_for("root", "/")
             .with("app-root", "/app")
             .with("from-to-www-redirect", true)
-            .with("proxy-buffering", "on"),
+            .with("load-balance", "ewma"),
         &app("web"),
     ];
     let tidegate = serve(Setup::new(), &parts).await;
@@ -39,7 +39,7 @@ async fn paths_are_rewritten_and_clients_redirected() {
     assert_asleep(&tidegate, "web");
     let seen = tidegate.get("web.test", "/Shop/a%20b?c=d").await.json();
     assert_eq!((seen["uri"].as_str(), seen["host"].as_str()), (Some("/a%20b?c=d"), Some("inside.test")));
-    tidegate.wait_log("proxy-buffering has no effect").await;
+    tidegate.wait_log("load-balance has no effect").await;
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use crate::harness::{
 
 /// A free port for a Gateway's listener. It is below the ephemeral range, so no other test's socket can take it
 /// before Tidegate binds it.
-pub(super) fn free_port() -> SocketAddr {
+pub fn free_port() -> SocketAddr {
     static NEXT_OFFSET: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + (std::process::id() % 100) as u16 * 100;
     let mut ports = std::iter::repeat_with(|| first + NEXT_OFFSET.fetch_add(1, Ordering::Relaxed));
@@ -25,7 +25,7 @@ pub(super) fn free_port() -> SocketAddr {
 }
 
 /// Serves the documents beside a Gateway with one listener, and waits until that is open.
-pub(super) async fn behind_gateway(parts: &[&dyn std::fmt::Display]) -> (Tidegate, SocketAddr) {
+pub async fn behind_gateway(parts: &[&dyn std::fmt::Display]) -> (Tidegate, SocketAddr) {
     let address = free_port();
     let listener = json!({"name": "http", "port": address.port(), "protocol": "HTTP", "allowedRoutes": {"namespaces": {"from": "All"}}});
     let tidegate =
@@ -34,7 +34,7 @@ pub(super) async fn behind_gateway(parts: &[&dyn std::fmt::Display]) -> (Tidegat
     (tidegate, address)
 }
 
-pub(super) fn backend_refs(name: &str) -> Value {
+pub fn backend_refs(name: &str) -> Value {
     json!([{"name": name, "port": 80}])
 }
 

@@ -1,14 +1,17 @@
 //! Tidegate as the only ingress: TLS, Ingress, Gateway API and the limits at the edge.
 
-mod access;
+pub mod access;
 mod access_by_kind;
+mod acme;
 mod annotations;
 mod clients;
+mod external_names;
 mod filters;
-mod gateway_api;
+pub mod gateway_api;
 mod identity;
 mod ingress;
 mod isolation;
+mod nginx_meaning;
 mod request_targets;
 mod shared_gateway;
 mod tls;
@@ -26,7 +29,7 @@ use crate::gateway::kit::Mock;
 use crate::harness::{Certificate, Reply, Service, Setup, Tidegate, body, documents, eventually, open};
 
 /// Runs these documents, and waits until they are served.
-async fn serve(setup: Setup, parts: &[&dyn std::fmt::Display]) -> Tidegate {
+pub async fn serve(setup: Setup, parts: &[&dyn std::fmt::Display]) -> Tidegate {
     let tidegate = setup.app(documents(parts)).start().await;
     for name in tidegate.names("Service") {
         let is_knative = tidegate.object("Service", &name).unwrap()["apiVersion"] != "v1";
@@ -39,22 +42,22 @@ async fn serve(setup: Setup, parts: &[&dyn std::fmt::Display]) -> Tidegate {
 }
 
 /// A Knative Service that sleeps until its first request, and has its name in every response.
-fn app(name: &str) -> Service {
+pub fn app(name: &str) -> Service {
     Service::new(name).asleep().env("NAME", name)
 }
 
 /// The name of the [`app`] that answered, or else the status.
-fn responder(reply: &Reply) -> String {
+pub fn responder(reply: &Reply) -> String {
     let description = serde_json::from_slice::<Value>(&reply.body).unwrap_or_default();
     description["env"]["NAME"].as_str().map_or_else(|| reply.status.as_str().into(), String::from)
 }
 
-async fn send(address: SocketAddr, request: Builder) -> Reply {
+pub async fn send(address: SocketAddr, request: Builder) -> Reply {
     Reply::read(open(address, request.body(body("")).unwrap()).await.unwrap()).await
 }
 
 /// Repeats the request until its [`responder`] is `expected`, for a change that takes a moment to arrive.
-async fn wait_responder(address: SocketAddr, expected: &str, request: impl Fn() -> Builder) -> Reply {
+pub async fn wait_responder(address: SocketAddr, expected: &str, request: impl Fn() -> Builder) -> Reply {
     eventually(expected, async || {
         tokio::net::TcpStream::connect(address).await.ok()?;
         Some(send(address, request()).await).filter(|reply| responder(reply) == expected)
@@ -84,11 +87,11 @@ fn service_with_endpoints(name: &str, endpoints: &[(SocketAddr, Value)]) -> Stri
 }
 
 /// A Kubernetes Service with one ready endpoint.
-fn service_at(name: &str, address: SocketAddr) -> String {
+pub fn service_at(name: &str, address: SocketAddr) -> String {
     service_with_endpoints(name, &[(address, json!({}))])
 }
 
-fn assert_asleep(tidegate: &Tidegate, service: &str) {
+pub fn assert_asleep(tidegate: &Tidegate, service: &str) {
     let revision = format!("{service}-00001");
     assert!(tidegate.processes(&revision).is_empty(), "{service} has been woken");
     assert_eq!(

@@ -67,6 +67,6 @@ impl Certificate {
 }
 
 #[expect(deprecated, reason = "it is the provider that the product is built with")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -14,6 +14,9 @@ mod client;
 mod commands;
 mod load;
 mod observe;
+mod pebble;
+mod program;
+mod relay;
 mod requests;
 mod routes;
 mod run;
@@ -21,10 +24,13 @@ mod service;
 mod wait;
 
 pub use browser::Browser;
-pub use certificates::Certificate;
+pub use certificates::{Certificate, provider};
 pub use client::{Body, Reply, body, host, open, open_h2, open_on, request};
 pub use load::Load;
 pub use observe::{condition, is_alive};
+pub use pebble::Pebble;
+pub use program::{Port, Program};
+pub use relay::Relay;
 pub use routes::{
     Ingress, gateway_object, gateway_with, http_route, in_namespace, nginx, plugin, with_plugins,
 };

@@ -25,8 +25,10 @@ fn each_annotation_is_listed_once_even_beside_one_that_is_refused() {
         ("whitelist-source-range", "192.0.2.0/24"),
         ("rewrite-target", "/$2"),
         ("proxy-buffering", "on"),
+        ("load-balance", "ewma"),
     ];
-    let with_snippet = [&guarded[..], &[("configuration-snippet", "deny all;")]].concat();
+    let with_snippet =
+        [&guarded[..], &[("configuration-snippet", "access_by_lua_file /check.lua;")]].concat();
     let report = Report::for_objects(&[
         ingress("bare", "/", &[]),
         ingress("guarded", "/api(/|$)(.*)", &guarded),
@@ -37,12 +39,13 @@ fn each_annotation_is_listed_once_even_beside_one_that_is_refused() {
         [("bare", "supported"), ("guarded", "different"), ("scripted", "refused")]
     );
     for name in ["guarded", "scripted"] {
-        report.assert_remark(name, "auth-url", "different", "cookies");
+        report.assert_remark(name, "auth-url", "supported", "");
         report.assert_remark(name, "whitelist-source-range", "supported", "");
         report.assert_remark(name, "rewrite-target", "different", "expressions");
-        report.assert_remark(name, "proxy-buffering", "different", "has no effect");
+        report.assert_remark(name, "proxy-buffering", "supported", "");
+        report.assert_remark(name, "load-balance", "different", "has no effect");
     }
-    report.assert_remark("scripted", "configuration-snippet", "refused", "blocks the route");
+    report.assert_remark("scripted", "configuration-snippet", "refused", "access_by_lua_file");
 }
 
 #[test]
@@ -71,4 +74,60 @@ supported  Ingress team/web (web.json:1)
 1 supported, 0 different, 0 refused
 ";
     assert_eq!(tidegate(&[("web.json", &file)], "migrate web.json").stdout, expected);
+}
+
+#[test]
+fn what_only_the_whole_set_or_the_settings_show_is_refused_with_its_remedy() {
+    let mut unread = ingress("unread", "/unread", &[]);
+    unread["metadata"]["annotations"] = json!({"traefik.ingress.kubernetes.io/router.middlewares": "sign-in", "traefik.ingress.kubernetes.io/router.priority": "1"});
+    let mut bare = ingress("bare", "/bare", &[]);
+    bare["spec"]["tls"] = json!([{"hosts": ["web.example.com"]}]);
+    let mut stranger = ingress("stranger", "/", &[]);
+    stranger["metadata"]["namespace"] = "other".into();
+    let mut internal = super::service("internal", json!({"image": "app"}));
+    internal["metadata"]["annotations"] = json!({"run.googleapis.com/ingress": "internal"});
+    let report = Report::for_objects(&[unread, bare.clone(), stranger, internal]);
+    report.assert_remark("unread", "router.middlewares", "refused", "would be open");
+    report.assert_remark("bare", "spec.tls[0", "refused", "default-certificate");
+    report.assert_remark("stranger", "spec", "refused", "shared-hosts");
+    report.assert_remark("internal", "run.googleapis.com/ingress", "refused", "cluster-local");
+
+    let spec = json!({"type": "ExternalName", "externalName": "nas.example.com"});
+    let external = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "namespace": "team"}, "spec": spec});
+    let file = json_lines(&[bare, external]);
+    let files = [
+        ("all.json", &*file),
+        ("own.yaml", "external-backends: nas.example.com\ndefault-certificate: edge/wildcard"),
+    ];
+    assert!(tidegate(&files, "migrate all.json").stdout.contains("external-backends"));
+    assert_eq!(tidegate(&files, "migrate all.json --settings own.yaml").code, Some(0));
+}
+
+#[test]
+fn ingress_nginxs_config_map_becomes_settings_and_default_plugins() {
+    let config = |data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ingress-nginx-controller", "namespace": "edge"}, "data": data});
+    let report = Report::for_objects(&[config(json!({
+        "whitelist-source-range": "192.0.2.0/24, 10.0.0.1", "global-auth-url": "http://auth.test/verify",
+        "use-forwarded-headers": "true", "proxy-real-ip-cidr": "10.0.0.0/8", "hsts-max-age": "60", "enable-brotli": "true",
+    }))]);
+    let expected = json!({
+        "default-plugins": "tidegate-system/ingress-nginx-controller-source-ranges, tidegate-system/ingress-nginx-controller-forward-auth",
+        "trusted-proxies": "10.0.0.0/8", "hsts-max-age": "60", "hsts-include-subdomains": "true",
+        "compression": true, "compression-encodings": "br, gzip",
+    });
+    assert_eq!(report.0["settings"], expected);
+    assert_eq!(report.0["manifests"][1]["spec"]["config"], json!({"allow": ["192.0.2.0/24", "10.0.0.1"]}));
+    for (key, value) in [
+        ("whitelist-source-range", "the office"),
+        ("use-forwarded-headers", "true"),
+        ("http-snippet", "deny all;"),
+        ("block-user-agents", "~*bot"),
+    ] {
+        Report::for_objects(&[config(json!({key: value}))]).assert_remark(
+            "ingress-nginx-controller",
+            key,
+            "refused",
+            "",
+        );
+    }
 }

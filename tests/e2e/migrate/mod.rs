@@ -2,6 +2,7 @@
 
 mod ingresses;
 mod objects;
+mod policies;
 mod settings;
 
 use std::process::Command;

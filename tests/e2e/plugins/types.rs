@@ -123,6 +123,80 @@ async fn the_types_that_answer_or_change_a_request() {
     }
 }
 
+#[tokio::test]
+async fn the_types_that_ask_for_credentials() {
+    let key = json!({"name": "keys", "key": "key"});
+    let api_key = json!({"secretRefs": [key]});
+    let routes = EveryRoute::start(&[subject("api-key", api_key.clone())]).await;
+    let (password, authority) = ("0123456789".repeat(4), crate::harness::Certificate::new(&["ca.test"]).pem);
+    let data = json!({"key": password, "ca.crt": authority});
+    routes.tidegate.write(
+        "apps/keys.yaml",
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": data}),
+    );
+    routes.wait_replies("/", |reply| reply.status == 401).await;
+
+    change_to(&routes, "client-certificate", json!({"caRef": {"name": "keys", "key": "ca.crt"}})).await;
+    routes.wait_replies("/", |reply| reply.status == 400).await;
+
+    // That app is no provider, and so nobody is let in.
+    let issuer = format!("http://{}", routes.plain.address);
+    change_to(&routes, "jwt", json!({"issuer": issuer})).await;
+    routes
+        .wait_replies("/", |reply| {
+            reply.header("www-authenticate").is_some_and(|scheme| scheme.starts_with("Bearer"))
+        })
+        .await;
+
+    change_to(&routes, "oidc", json!({"issuer": issuer, "clientId": "app", "cookieSecretRef": key})).await;
+    routes
+        .wait_replies_to(
+            |way| way.get("/").header("accept", "text/html"),
+            |reply| reply.status.is_server_error() && reply.header("tidegate-reason") != Some("Blocked"),
+        )
+        .await;
+    assert_eq!(routes.tidegate.processes(""), [0; 0], "a refusal woke an app");
+
+    let office = json!({"type": "source-ranges", "config": {"allow": ["192.0.2.0/24"]}});
+    change_to(&routes, "any-of", json!({"plugins": [office, {"type": "api-key", "config": api_key}]})).await;
+    routes
+        .wait_replies_to(|way| way.get("/").header("x-api-key", &password), |reply| reply.status == 200)
+        .await;
+    routes.wait_replies("/", |reply| reply.status == 401).await;
+}
+
+#[tokio::test]
+async fn the_types_that_make_or_change_a_response() {
+    let routes =
+        EveryRoute::start(&[subject("direct-response", json!({"statusCode": 410, "body": "Gone."}))]).await;
+    routes.wait_replies("/", |reply| reply.status == 410 && reply.text() == "Gone.").await;
+
+    change_to(&routes, "acme-challenge", json!({"thumbprint": "print"})).await;
+    routes.wait_replies("/.well-known/acme-challenge/token", |reply| reply.text() == "token.print").await;
+
+    change_to(&routes, "response-rewrite", json!({"location": {"from": "/old", "to": "/new"}})).await;
+    routes.wait_replies("/?header=location:/old/a", |reply| reply.header("location") == Some("/new/a")).await;
+
+    let substitutions = json!([{"from": "/before", "to": "/after"}]);
+    change_to(&routes, "sub-filter", json!({"substitutions": substitutions, "types": ["*"]})).await;
+    routes.wait_replies("/before", |reply| seen(reply)["uri"] == "/after").await;
+
+    change_to(&routes, "error-pages", json!({"statusCodes": [418], "backendRef": {"name": "plain"}})).await;
+    routes.wait_replies("/?status=418", |reply| seen(reply)["headers"]["x-code"] == "418").await;
+
+    change_to(&routes, "concurrency-limit", json!({"requests": 1})).await;
+    let first = &routes.ways[0];
+    let open_download = async || {
+        open(first.address, first.get("/download?bytes=9999999999").body(body("")).unwrap()).await.unwrap()
+    };
+    let _held = eventually("the limit", async || {
+        let held = open_download().await;
+        (held.status() == 200 && send(first.address, first.get("/")).await.status == 503).then_some(held)
+    })
+    .await;
+    routes.wait_replies("/", |reply| reply.status == 503).await;
+}
+
 #[test]
 fn no_built_in_type_is_left_out_of_this_file() {
     let is_tested = |name: &&str| {
