@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Ingress, Namespace, PlainApp, deploy_tidegate};
+use crate::harness::{Ingress, Namespace, PlainApp, body, deploy_tidegate, request};
 
 #[tokio::test]
 async fn a_scaled_auth_server_is_woken_under_the_name_of_its_own_service() {
@@ -16,9 +16,10 @@ async fn a_scaled_auth_server_is_woken_under_the_name_of_its_own_service() {
     namespace.apply(Ingress::to(&host, "web").with("auth-url", url).with("service-upstream", true)).await;
     namespace.wait_responder(namespace.gateway, &host, "/?verdict=200", "web").await;
     namespace.wait_replicas("deployment/auth", 0).await;
-    let reply = namespace.get(&host, "/?verdict=200").await;
-    assert_eq!(reply.status, 200, "{}", reply.text());
-    assert_eq!(namespace.get(&host, "/?verdict=403").await.status, 403);
+    for verdict in [200, 403] {
+        let asked = request("GET", &host, &format!("/?verdict={verdict}")).body(body("")).unwrap();
+        assert_eq!(namespace.send(asked).await.status, verdict);
+    }
 }
 
 #[tokio::test]
@@ -36,6 +37,6 @@ async fn an_external_name_is_resolved_and_never_leads_back_to_the_gateway() {
         namespace.apply(Ingress::to(&namespace.custom_host(name), name)).await;
     }
     namespace.wait_responder(namespace.gateway, &namespace.custom_host("good"), "/", "web").await;
-    namespace.wait_responder(namespace.gateway, &namespace.custom_host("loop"), "/", "NoBackend").await;
+    namespace.wait_responder(namespace.gateway, &namespace.custom_host("loop"), "/", "BackendMissing").await;
     deploy_tidegate("").await;
 }
