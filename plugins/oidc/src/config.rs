@@ -35,7 +35,10 @@ pub struct Config {
     /// The provider's URL, exactly as its discovery document has it.
     pub issuer: String,
     /// The client's id at the provider.
+    #[serde(default)]
     pub client_id: String,
+    /// The same from a Secret, in place of `clientId`.
+    pub client_id_ref: Option<SecretKeyRef>,
     /// The client's secret. A public client has none.
     pub client_secret_ref: Option<SecretKeyRef>,
     /// A random text of at least 32 characters, with which cookies are encrypted. To rotate it, put the new one on the
@@ -85,12 +88,12 @@ pub struct Config {
 impl Config {
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         check_fixed_url("issuer", &self.issuer)?;
-        if self.client_id.is_empty() {
-            return Err(ConfigError::new(
-                "clientId",
-                "it is empty",
-                "use the one that the provider gave you",
-            ));
+        if self.client_id.is_empty() == self.client_id_ref.is_none() {
+            let fix = "give the id that the provider gave you, either here or by clientIdRef";
+            return Err(ConfigError::new("clientId", "it must be given exactly once", fix));
+        }
+        if let Some(secret) = &self.client_id_ref {
+            secret.validate("clientIdRef")?;
         }
         self.cookie_secret_ref.validate("cookieSecretRef")?;
         if let Some(secret) = &self.client_secret_ref {

@@ -50,7 +50,13 @@ impl PluginType for OidcType {
     }
 
     fn secrets(&self, config: &Config) -> Vec<SecretKeyRef> {
-        config.client_secret_ref.iter().chain([&config.cookie_secret_ref]).cloned().collect()
+        config
+            .client_id_ref
+            .iter()
+            .chain(&config.client_secret_ref)
+            .chain([&config.cookie_secret_ref])
+            .cloned()
+            .collect()
     }
 
     fn validate_secret(
@@ -70,16 +76,21 @@ impl PluginType for OidcType {
             ));
         }
         if shortest == 0 {
+            let field =
+                if config.client_id_ref.as_ref() == Some(secret) { "clientIdRef" } else { "clientSecretRef" };
             return Err(ConfigError::new(
-                "clientSecretRef",
+                field,
                 format!("{place} is empty"),
-                "put the client's secret there",
+                "put there what the provider gave you",
             ));
         }
         Ok(())
     }
 
-    fn build(&self, config: Config, context: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
+    fn build(&self, mut config: Config, context: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
+        if let Some(secret) = &config.client_id_ref {
+            config.client_id = context.secret(secret)?.text().trim().into();
+        }
         let key = (context.id().to_owned(), config.issuer.clone());
         let keys = Keys::derive(context.secret(&config.cookie_secret_ref)?.text(), context.id());
         let client_secret =

@@ -253,18 +253,15 @@ impl Converter<'_> {
                 "backendSettings",
             ],
         )?;
-        let client_id = oidc["clientID"].as_str().ok_or_else(|| {
-            refusal(
-                format!("{AT}.clientIDRef"),
-                "an oidc Plugin has the id in its config; write it out as clientID",
-            )
-        })?;
+        let id_secret =
+            oidc.get("clientIDRef").map(|reference| self.secret_name(reference, AT)).transpose()?;
         let callback = text(&oidc["redirectURL"]).splitn(4, '/').nth(3).map(|path| format!("/{path}"));
         let cookie_secret = format!("{}-cookie", self.policy.name);
         self.differs(AT, format!("sessions need a key, and the route is blocked without it: kubectl -n {} create secret generic {cookie_secret} --from-literal key=\"$(openssl rand -base64 32)\"", self.policy.namespace));
         let config = json!({
             "issuer": oidc["provider"]["issuer"],
-            "clientId": client_id,
+            "clientId": oidc["clientID"],
+            "clientIdRef": id_secret.map(|name| json!({"name": name, "key": "client-id"})),
             "clientSecretRef": {"name": self.secret_name(&oidc["clientSecret"], AT)?, "key": "client-secret"},
             "cookieSecretRef": {"name": cookie_secret, "key": "key"},
             "scopes": texts(&oidc["scopes"]).into_iter().filter(|scope| *scope != "openid").collect::<Value>(),

@@ -47,7 +47,7 @@ pub fn review_with_settings(inputs: &[Input], knative: &str, given: &Map<String,
     istio::convert_routing(&mut plan);
     istio::convert_policies(&mut plan);
     envoy::convert_policies(&mut plan, &settings);
-    policies::refuse_unread(&mut plan);
+    policies::refuse_unread(&mut plan, &settings);
     objects::review_all(&mut plan, &settings);
     let (objects, manifests) = plan.finish();
     Report { objects, settings: document, manifests, unread: Vec::new(), skipped: Vec::new() }

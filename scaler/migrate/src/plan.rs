@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use tidegate_api::plugins::ValidPlugin;
-use tidegate_api::{Key, Kind, Object, PluginTypes, keys, names};
+use tidegate_api::{Key, Kind, Object, PluginTypes, Settings, keys, names};
 
 use crate::Compatibility::{Different, Refused};
 use crate::fields::items;
@@ -203,16 +203,11 @@ impl<'a> Plan<'a> {
 
     /// The objects that Tidegate would serve, each with its origin, in the order of the input.
     pub fn decoded(&self) -> Vec<(InputId, Result<Object, String>)> {
-        let decode = |((_, key), planned): (&ObjectId, &Planned)| {
-            let mut json = planned.json.clone();
-            json["metadata"]["namespace"] =
-                json!(Some(&key.namespace).filter(|namespace| !namespace.is_empty()));
-            match &self.inputs[planned.origin].object {
-                Some(Ok(object)) if !planned.is_printed => (planned.origin, Ok(object.clone())),
-                _ => (planned.origin, Object::from_json(json).map_err(|error| error.to_string())),
-            }
+        let decode = |planned: &Planned| match &self.inputs[planned.origin].object {
+            Some(Ok(object)) if !planned.is_printed => (planned.origin, Ok(object.clone())),
+            _ => (planned.origin, load(&as_manifest(planned.json.clone()))),
         };
-        let mut decoded: Vec<_> = self.objects.iter().map(decode).collect();
+        let mut decoded: Vec<_> = self.objects.values().map(decode).collect();
         decoded.sort_by_key(|(origin, _)| *origin);
         decoded
     }
@@ -230,6 +225,20 @@ impl<'a> Plan<'a> {
         printed.sort_by_key(|((kind, _), _)| *kind != Kind::Plugin);
         (entries, printed.into_iter().map(|(_, planned)| as_manifest(planned.json)).collect())
     }
+}
+
+/// Reads an object that is to be printed as `tidegate check` would.
+fn load(manifest: &Value) -> Result<Object, String> {
+    let loaded = tidegate_manifest::parse(&manifest.to_string(), "", &Settings::default());
+    let loaded = loaded.map_err(|refused| {
+        Vec::from_iter(refused.errors.iter().map(|error| error.finding.to_string())).join("; ")
+    })?;
+    loaded
+        .objects
+        .into_iter()
+        .next()
+        .map(|loaded| loaded.object)
+        .ok_or_else(|| "it is of no known kind".into())
 }
 
 /// Leaves out what a cluster has added.

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 use tidegate_api::gateway::GROUP;
-use tidegate_api::{Key, Kind, selects};
+use tidegate_api::{Key, Kind, Settings, selects};
 
 use crate::Compatibility::{Different, Refused};
 use crate::Input;
 use crate::fields::{entries, items, referent, target_refs, text};
-use crate::plan::{ObjectId, Plan};
+use crate::plan::{InputId, ObjectId, Plan};
 
 /// The kinds that have a conversion of their own.
 const CONVERTED: [&str; 3] = ["AuthorizationPolicy", "RequestAuthentication", "SecurityPolicy"];
@@ -23,40 +23,48 @@ const UNREAD: [(&str, &[&str]); 6] = [
 /// Envoy Gateway's policies that only tune traffic, unless they have one of these fields.
 const TUNING: [(&str, &[&str]); 2] = [
     ("BackendTrafficPolicy", &["/spec/rateLimit"]),
-    (
-        "ClientTrafficPolicy",
-        &[
-            "/spec/tls/clientValidation",
-            "/spec/clientIPDetection",
-            "/spec/enableProxyProtocol",
-            "/spec/proxyProtocol",
-            "/spec/headers/earlyRequestHeaders",
-        ],
-    ),
+    ("ClientTrafficPolicy", &["/spec/tls/clientValidation", "/spec/headers/earlyRequestHeaders"]),
 ];
+/// The fields of a ClientTrafficPolicy that say how a proxy in front names the client.
+const CLIENT_ADDRESS: [&str; 3] = ["clientIPDetection", "enableProxyProtocol", "proxyProtocol"];
 
-pub(crate) fn refuse_unread(plan: &mut Plan) {
+pub(crate) fn refuse_unread(plan: &mut Plan, settings: &Settings) {
     for (id, input) in plan.inputs.iter().enumerate().filter(|(_, input)| input.object.is_none()) {
-        let kind = input.text("/kind");
-        let is_policy = target_refs(&input.json["spec"]).any(|target| target["group"] == GROUP)
-            || input.json["spec"].get("targetSelectors").is_some();
+        let (kind, spec) = (input.text("/kind"), &input.json["spec"]);
+        let is_policy =
+            target_refs(spec).any(|target| target["group"] == GROUP) || spec.get("targetSelectors").is_some();
         if UNREAD.iter().any(|(group, kinds)| *group == input.group() && kinds.contains(&kind)) {
-            plan.remark(id, Refused, "kind", "Tidegate does not read this kind; write an HTTPRoute or a Plugin in its place, or keep its controller");
+            let note = "Tidegate does not read this kind; write an HTTPRoute or a Plugin in its place, or keep its controller";
+            plan.remark(id, Refused, "kind", note);
         } else if is_policy && !CONVERTED.contains(&kind) {
-            let tuning = TUNING.iter().find(|(name, _)| *name == kind);
-            match tuning.map(|(_, fields)| fields.iter().find(|field| input.json.pointer(field).is_some())) {
-                Some(None) => {
-                    plan.remark(id, Different, "kind", "has no effect: Tidegate does not read this kind")
-                }
-                field => {
-                    let subject = field.flatten().map_or("kind".into(), |field| field[1..].replace('/', "."));
-                    plan.remark(id, Refused, &subject, "Tidegate does not read it, and it may restrict access; put a Plugin or a setting in its place, and leave it out");
-                    for target in targets(plan, input) {
-                        plan.expose(id, &target);
-                    }
-                }
-            }
+            review_policy(plan, id, settings);
         }
+    }
+}
+
+fn review_policy(plan: &mut Plan, id: InputId, settings: &Settings) {
+    let policy = &plan.inputs[id];
+    // Behind a proxy that is not trusted, every client has that proxy's address, which an allow-list may well admit.
+    for field in CLIENT_ADDRESS.into_iter().filter(|field| policy.json["spec"].get(field).is_some()) {
+        let standing = if settings.edge.trusted_proxies.is_empty() { Refused } else { Different };
+        let note = "the settings trusted-proxies and proxy-protocol take its place; give them in --settings";
+        plan.remark(id, standing, &format!("spec.{field}"), note);
+    }
+    let protection = match TUNING.iter().find(|(kind, _)| *kind == policy.text("/kind")) {
+        Some((_, fields)) => fields
+            .iter()
+            .find(|field| policy.json.pointer(field).is_some())
+            .map(|field| field[1..].replace('/', ".")),
+        None => Some("kind".into()),
+    };
+    let Some(subject) = protection else {
+        return plan.remark(id, Different, "kind", "has no effect: Tidegate does not read this kind");
+    };
+    let note =
+        "Tidegate does not read it, and it may restrict access; put a Plugin in its place, and leave it out";
+    plan.remark(id, Refused, &subject, note);
+    for target in targets(plan, policy) {
+        plan.expose(id, &target);
     }
 }
 

@@ -66,14 +66,16 @@ async fn site_with_oidc(token_seconds: u32) -> (Site, Provider) {
     let provider = Provider::start(token_seconds, &url(&balancer, "wiki", "/oauth2/callback")).await;
     let config = json!({
         "issuer": provider.issuer(),
-        "clientId": "apps",
+        "clientIdRef": {"name": "oidc", "key": "id"},
         "clientSecretRef": {"name": "oidc", "key": "client"},
         "cookieSecretRef": {"name": "oidc", "key": "cookie"},
         "hosts": ["wiki.apps.localhost", "shop.apps.localhost"],
         "allowedGroups": ["staff"],
     });
-    let keys =
-        secret("oidc", json!({"client": CLIENT_SECRET, "cookie": "0123456789abcdefghijklmnopqrstuv\n"}));
+    let keys = secret(
+        "oidc",
+        json!({"id": "apps\n", "client": CLIENT_SECRET, "cookie": "0123456789abcdefghijklmnopqrstuv\n"}),
+    );
     let [wiki, shop] = ["wiki", "shop"]
         .map(|name| with_plugins(Ingress::to(&format!("{name}.apps.localhost"), name).0, "staff"));
     let stranger = Ingress::to("stranger.apps.localhost", "stranger");

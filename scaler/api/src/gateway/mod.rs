@@ -25,7 +25,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use self::gateways::*;
 pub use self::policies::*;
 pub use self::routes::*;
-pub use self::schema::validate_schema;
+pub use self::schema::{MAX_LISTENERS, validate_schema};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 /// The `controllerName` of the GatewayClasses that Tidegate serves.

@@ -6,8 +6,10 @@ use crate::{Findings, Object, names};
 const TEXT_MATCHES: [&str; 2] = ["Exact", "RegularExpression"];
 const PATH_MATCHES: [&str; 3] = ["Exact", "PathPrefix", "RegularExpression"];
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
-const MAX_HOSTNAMES: usize = 16;
-const MAX_RULES: usize = 16;
+/// The most host names and rules of a route, and the most filters of a rule.
+const MAX_ITEMS: usize = 16;
+/// The most listeners of a Gateway.
+pub const MAX_LISTENERS: usize = 64;
 const MAX_WEIGHT: u32 = 1_000_000;
 
 /// What an API server would refuse in a Gateway or a route. Any other object passes.
@@ -33,7 +35,8 @@ fn validate_gateway(spec: &GatewaySpec, findings: &mut Findings) {
     if spec.listeners.is_empty() {
         findings.error("spec.listeners", "missing field", "add a listener");
     }
-    for (index, listener) in spec.listeners.iter().enumerate() {
+    validate_count(spec.listeners.len(), MAX_LISTENERS, "spec.listeners".into(), findings);
+    for (index, listener) in spec.listeners.iter().enumerate().take(MAX_LISTENERS) {
         let at = format!("spec.listeners[{index}]");
         if !names::is_subdomain(&listener.name)
             || spec.listeners[..index].iter().any(|other| other.name == listener.name)
@@ -72,17 +75,8 @@ fn validate_route<M: Default>(
     validate_match: fn(&M, &str, &mut Findings),
     findings: &mut Findings,
 ) {
-    for (field, count, max) in
-        [("hostnames", spec.hostnames.len(), MAX_HOSTNAMES), ("rules", spec.rules.len(), MAX_RULES)]
-    {
-        if count > max {
-            findings.error(
-                format!("spec.{field}"),
-                format!("a route may have {max}, and this has {count}"),
-                "split the route",
-            );
-        }
-    }
+    validate_count(spec.hostnames.len(), MAX_ITEMS, "spec.hostnames".into(), findings);
+    validate_count(spec.rules.len(), MAX_ITEMS, "spec.rules".into(), findings);
     for (index, name) in spec.hostnames.iter().enumerate() {
         validate_hostname(name, format!("spec.hostnames[{index}]"), findings);
     }
@@ -169,7 +163,8 @@ fn validate_values(matches: &[ValueMatch], at: &str, findings: &mut Findings) {
 }
 
 fn validate_filters(filters: &[RouteFilter], at: &str, findings: &mut Findings) {
-    for (index, filter) in filters.iter().enumerate() {
+    validate_count(filters.len(), MAX_ITEMS, format!("{at}.filters"), findings);
+    for (index, filter) in filters.iter().enumerate().take(MAX_ITEMS) {
         let is_repeatable =
             matches!(filter.type_.as_str(), "RequestMirror" | "ExtensionRef" | "ExternalAuth");
         if !is_repeatable && filters[..index].iter().any(|other| other.type_ == filter.type_) {
@@ -188,6 +183,12 @@ fn validate_filters(filters: &[RouteFilter], at: &str, findings: &mut Findings) 
             "it both redirects and rewrites",
             "remove one of the two filters",
         );
+    }
+}
+
+fn validate_count(count: usize, max: usize, at: String, findings: &mut Findings) {
+    if count > max {
+        findings.error(at, format!("it may have {max} entries, and has {count}"), "split the object");
     }
 }
 

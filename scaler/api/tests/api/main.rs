@@ -6,6 +6,7 @@ mod defaults;
 mod documented;
 mod parameters;
 mod settings;
+mod snippets;
 mod validation;
 mod wire;
 

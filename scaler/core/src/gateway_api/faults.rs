@@ -1,6 +1,6 @@
 //! What the status of a Gateway or a route would complain of, with the place of each fault.
 
-use tidegate_api::gateway::{AnyRoute, Gateway};
+use tidegate_api::gateway::{AnyRoute, Gateway, MAX_LISTENERS};
 use tidegate_api::{Finding, Key};
 
 use super::matching::Matching;
@@ -21,7 +21,7 @@ pub(crate) struct Faults {
 pub(crate) fn of_gateway(view: &View, gateway: &Gateway) -> Faults {
     let mut faults = Faults::default();
     faults.invalid.extend(finding("spec", listeners::check_gateway(gateway)));
-    for (index, listener) in gateway.spec.listeners.iter().enumerate() {
+    for (index, listener) in gateway.spec.listeners.iter().enumerate().take(MAX_LISTENERS) {
         let at = format!("spec.listeners[{index}]");
         faults.invalid.extend(finding(
             &at,

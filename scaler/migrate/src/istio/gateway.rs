@@ -85,7 +85,14 @@ fn listeners(spec: &Value) -> Converted<Vec<Listener>> {
     for (index, server) in items(&spec["servers"]).enumerate() {
         let (at, tls, port) = (format!("spec.servers[{index}]"), &server["tls"], &server["port"]["number"]);
         only(server, &at, &["name", "port", "hosts", "tls"])?;
-        only(tls, &format!("{at}.tls"), &["mode", "credentialName", "httpsRedirect"])?;
+        let known = ["mode", "credentialName", "httpsRedirect", "minProtocolVersion", "maxProtocolVersion"];
+        only(tls, &format!("{at}.tls"), &known)?;
+        if tls["minProtocolVersion"] == "TLSV1_3" {
+            return Err(refusal(
+                format!("{at}.tls.minProtocolVersion"),
+                "Tidegate also accepts TLS 1.2; allow that",
+            ));
+        }
         let protocol =
             match (text(&server["port"]["protocol"]).to_ascii_uppercase().as_str(), text(&tls["mode"])) {
                 ("HTTP" | "HTTP2" | "GRPC" | "HTTPS", "SIMPLE") => "HTTPS",
