@@ -40,8 +40,9 @@ impl<'a> ForwardingHeaders<'a> {
         Self { request, id, scheme: origin.scheme(), forwarded, client, host, is_from_trusted_proxy, hops }
     }
 
-    pub(super) fn set_in<'f>(&'f self, fields: &mut Fields<'f>) {
-        fields.remove_if(|field| self.is_replaced(field));
+    /// `as_nginx` adds the further headers that apps behind ingress-nginx rely on.
+    pub(super) fn set_in<'f>(&'f self, fields: &mut Fields<'f>, as_nginx: bool) {
+        fields.remove_if(|field| self.is_replaced(field) || as_nginx && is_replaced_by_nginx(field));
         let forwarded = self.forwarded.as_bytes();
         fields.append("X-Forwarded-For", self.hops.as_deref().unwrap_or(&forwarded[self.client.clone()]));
         if self.is_from_trusted_proxy && self.request.has("x-forwarded-host") {
@@ -54,15 +55,12 @@ impl<'a> ForwardingHeaders<'a> {
         fields.append("X-Forwarded-Proto", self.scheme.as_bytes());
         fields.append("Forwarded", forwarded);
         fields.append("X-Request-Id", self.id.as_bytes());
+        if as_nginx {
+            self.append_nginx_headers(fields);
+        }
     }
 
-    /// Sets the further headers that apps behind ingress-nginx rely on.
-    pub(super) fn set_nginx_headers_in<'f>(&'f self, fields: &mut Fields<'f>) {
-        fields.remove_if(|field| {
-            // CGI would turn `Proxy` into `HTTP_PROXY`, which HTTP clients take for their proxy.
-            field.is_any(["proxy", "x-real-ip", "x-forwarded-port", "x-forwarded-scheme"])
-                || matches!(field.name, [b'x' | b'X', ..]) && is_nginx_only(field.name)
-        });
+    fn append_nginx_headers<'f>(&'f self, fields: &mut Fields<'f>) {
         fields.append("X-Real-IP", self.forwarded[self.client.clone()].as_bytes());
         fields.append("X-Forwarded-Port", self.port());
         fields.append("X-Forwarded-Scheme", self.scheme.as_bytes());
@@ -77,12 +75,16 @@ impl<'a> ForwardingHeaders<'a> {
 
     /// The port that the client dialled, which the gateway's own is not behind a Service or a load balancer.
     fn port(&self) -> &[u8] {
-        let from_proxy = self.request.first_of("x-forwarded-port").filter(|_| self.is_from_trusted_proxy);
-        from_proxy.unwrap_or_else(|| match without_port(&self.forwarded[self.host.clone()]) {
+        if self.is_from_trusted_proxy
+            && let Some(port) = self.request.first_of("x-forwarded-port")
+        {
+            return port;
+        }
+        match without_port(&self.forwarded[self.host.clone()]) {
             (_, "") if self.scheme == "https" => b"443",
             (_, "") => b"80",
             (_, port) => port.as_bytes(),
-        })
+        }
     }
 
     fn is_replaced(&self, field: &Field) -> bool {
@@ -105,10 +107,16 @@ fn is_disguised_forwarding_header(name: &[u8]) -> bool {
     dashed.starts_with(b"x-forwarded-") || dashed == b"x-real-ip" || dashed == b"x-request-id"
 }
 
-/// Whether it is, in any spelling, a header that only Ingresses set.
-fn is_nginx_only(name: &[u8]) -> bool {
-    let names = ["x-scheme", "x-original-forwarded-for", "x-original-forwarded-host"];
-    names.iter().any(|known| known.len() == name.len() && dashed(name) == known.as_bytes())
+fn is_replaced_by_nginx(field: &Field) -> bool {
+    if !matches!(field.name, [b'x' | b'X', ..]) {
+        // CGI would turn `Proxy` into `HTTP_PROXY`, which HTTP clients take for their proxy.
+        return field.is("proxy");
+    }
+    let in_any_spelling = ["x-scheme", "x-original-forwarded-for", "x-original-forwarded-host"];
+    field.is_any(["x-real-ip", "x-forwarded-port", "x-forwarded-scheme"])
+        || in_any_spelling
+            .iter()
+            .any(|known| known.len() == field.name.len() && dashed(field.name) == known.as_bytes())
 }
 
 /// The name in lower case, with a hyphen for all punctuation.

@@ -34,10 +34,8 @@ pub(super) fn send(
         head.fields.append("Upgrade", upgrade.as_bytes());
     }
     if let Some(forwarding) = &forwarding {
-        forwarding.set_in(&mut head.fields);
-        if rules.matched.as_ref().is_some_and(|rule| rule.source.forwarding.nginx_headers) {
-            forwarding.set_nginx_headers_in(&mut head.fields);
-        }
+        let as_nginx = rules.matched.as_ref().is_some_and(|rule| rule.source.forwarding.nginx_headers);
+        forwarding.set_in(&mut head.fields, as_nginx);
     }
     if let Some(traceparent) = &traceparent {
         head.fields.set("traceparent", traceparent.as_bytes());

@@ -1,5 +1,9 @@
 //! Cookies that are for plugins alone.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 /// Cookies whose names start with [`Self::PREFIX`]. The gateway keeps them from every app, also on routes that lack the
 /// plugin which set them, and no variable gives them away.
 #[derive(Debug)]
@@ -13,7 +17,8 @@ impl PrivateCookies {
     /// Whether this line of `Cookie` may have one.
     #[inline]
     pub fn may_be_in(line: &[u8]) -> bool {
-        memchr::memmem::find(line, Self::PREFIX.as_bytes()).is_some()
+        static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(PrivateCookies::PREFIX));
+        FINDER.find(line).is_some()
     }
 
     /// Joins lines of `Cookie` into one that has only the other cookies.

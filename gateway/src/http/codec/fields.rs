@@ -11,7 +11,7 @@ use pingora_http::{RequestHeader, ResponseHeader, header_value_from_raw, header_
 
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// How many lines a head usually gains on its way.
-const ADDED_FIELDS: usize = 8;
+const ADDED_FIELDS: usize = 10;
 
 /// Any form of a head's headers.
 pub(crate) trait Headers {
