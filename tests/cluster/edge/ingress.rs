@@ -120,7 +120,7 @@ async fn a_host_conflict_and_a_snippet_each_raise_a_warning_event() {
     assert!(other.wait_warning("HostInUse").await.contains(&host));
     owner.wait_responder(owner.gateway, &host, "/admin", "app-00001").await;
 
-    other.apply(Ingress::to(&blocked, "app").with("configuration-snippet", "deny all;")).await;
+    other.apply(Ingress::to(&blocked, "app").with("configuration-snippet", "auth_basic staff;")).await;
     assert!(other.wait_warning("RouteBlocked").await.contains("configuration-snippet"));
     other.wait_responder(other.gateway, &blocked, "/", "Blocked").await;
     assert_eq!(other.object("deployment/app-00001-deployment").await["spec"]["replicas"], 0);
