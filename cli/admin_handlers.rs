@@ -5,6 +5,7 @@
 //! | `GET /control/NAMESPACE` | Lists the namespace's Services and Revisions |
 //! | `PUT /control/NAMESPACE/KIND/NAME/stopped` | Stops one |
 //! | `DELETE /control/NAMESPACE/KIND/NAME/stopped` | Resumes one |
+//! | `PUT /control/NAMESPACE/services/NAME/awake-until/TIME` | Keeps one awake until then |
 //! | `GET /overview.json` | Gives the overview that `status`, `why` and the dashboard show |
 
 use http::{Method, StatusCode};
@@ -23,6 +24,11 @@ pub async fn control(backend: CommandSender, method: Method, path: String) -> Co
             let kind = if *kind == "services" { Kind::Service } else { Kind::Revision };
             let stopped = method == Method::PUT;
             backend.set_stopped(kind, Key::new(*namespace, *name), stopped).await.map(|()| "{}".into())
+        }
+        (&Method::PUT, [namespace, "services", name, "awake-until", time])
+            if let Ok(until) = time.parse() =>
+        {
+            backend.keep_awake(Key::new(*namespace, *name), until).await.map(|()| "{}".into())
         }
         _ => return (StatusCode::NOT_FOUND, "there is no such command".into()),
     };

@@ -39,6 +39,14 @@ pub const RESUME: &str = "Examples:
   tidegate resume shop --wait
   tidegate resume --all -n staging";
 
+pub const WAKE: &str = "Examples:
+  tidegate wake shop              # returns once it is awake
+  tidegate wake db --for 2h -n team
+  tidegate wake db --for 0s       # lets it sleep again";
+
+pub const AGENT: &str = "Examples:
+  tidegate agent --node worker-1 --rate 64Mi";
+
 pub const GATEWAY: &str = "Examples:
   tidegate gateway --socket /run/tidegate/link.sock --threads 4";
 

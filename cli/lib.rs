@@ -5,6 +5,7 @@
 //! allocator, so such a build must not declare one of its own.
 
 mod admin_handlers;
+mod agent;
 mod check;
 mod crds;
 mod gateway;
@@ -19,6 +20,7 @@ mod status;
 mod stop_resume;
 mod supervisor;
 mod target;
+mod wake;
 
 use std::process::ExitCode;
 
@@ -66,6 +68,9 @@ enum Command {
     /// Switch them on again
     #[command(after_help = help::RESUME)]
     Resume(stop_resume::Args),
+    /// Wake an app and keep it awake for a while, as for a backup or a `kubectl exec`
+    #[command(after_help = help::WAKE)]
+    Wake(wake::Args),
     /// Report what a move from Knative or ingress-nginx would meet; changes nothing
     Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions
@@ -80,6 +85,9 @@ enum Command {
     /// Run the controller and autoscaler against Kubernetes: the other container of that pod
     #[command(after_help = help::SCALER)]
     Scaler(scaler::Args),
+    /// Page out the dozing pods of one node: the container of the chart's optional DaemonSet
+    #[command(after_help = help::AGENT)]
+    Agent(agent::Args),
     /// Serve a greeting on $PORT: the app that the examples run
     #[command(after_help = help::HELLO)]
     Hello(hello::Args),
@@ -127,6 +135,8 @@ fn run(command: Command, registry: Registry) -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => help::completions(shell, &Cli::command()),
         Command::Stop(args) => stop_resume::run(args, Action::Stop),
         Command::Resume(args) => stop_resume::run(args, Action::Resume),
+        Command::Wake(args) => wake::run(args),
+        Command::Agent(args) => agent::run(args),
         Command::Migrate(args) => migrate::run(&args),
         Command::Gateway(args) => gateway::run(args, registry),
         Command::Scaler(args) => scaler::run(args, registry),

@@ -14,6 +14,7 @@ export const STATES = new Map([
   ["Awake", "awake"],
   ["Draining", "draining"],
   ["Reserved", "in reserve"],
+  ["Dozing", "dozing"],
   ["Asleep", "asleep"],
   ["Closed", "closed"],
   ["Stopped", "stopped"],

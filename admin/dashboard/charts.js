@@ -62,6 +62,7 @@ export function pods(revisions) {
   const ready = sum(revisions, (revision) => revision.readyPods);
   const desired = sum(revisions, (revision) => revision.desiredPods);
   const reserved = sum(revisions, (revision) => revision.reservedPods);
+  const paged = sum(revisions, (revision) => revision.freedMemoryBytes);
   const dots = Array.from({ length: Math.min(MAX_POD_DOTS, Math.max(ready, desired)) }, (_, index) =>
     element(index < ready ? "i.up" : "i"),
   );
@@ -70,7 +71,25 @@ export function pods(revisions) {
     element(ready + desired > 0 ? "span" : "span.faint", `${ready}/${desired}`),
     ...dots,
     reserved > 0 && element("span.faint", `+${reserved} reserved`),
+    paged > 0 && element("span.faint", `${mebibytes(paged)} freed`),
   );
+}
+
+/**
+ * What the dozing pods of these Revisions have freed, or null if none dozes.
+ * @param {Revision[]} revisions
+ */
+export function freed(revisions) {
+  const dozing = sum(revisions, (revision) => revision.dozingPods);
+  const paged = mebibytes(sum(revisions, (revision) => revision.freedMemoryBytes));
+  const memory = mebibytes(sum(revisions, (revision) => revision.freedMemoryRequestBytes));
+  const cpu = number(sum(revisions, (revision) => revision.freedCpuRequestMillicores));
+  return dozing > 0 ? `${number(dozing)} dozing: ${paged} freed, and requests of ${cpu}m and ${memory}` : null;
+}
+
+/** @param {number} bytes */
+function mebibytes(bytes) {
+  return `${number(Math.round(bytes / 2 ** 20))} MiB`;
 }
 
 /**

@@ -1,7 +1,7 @@
 // Polls the overview, keeps the user's filters and paging, and draws the page from the two.
 
 import { rows, STATES } from "./apps.js";
-import { bar, history, rate, sparkline, timeline } from "./charts.js";
+import { bar, freed, history, rate, sparkline, timeline } from "./charts.js";
 import { byId, count, duration, element, number, set, since, sum, update } from "./elements.js";
 
 const POLL_INTERVAL_MS = 2000;
@@ -42,7 +42,8 @@ function totals({ apps, at, leader }) {
   const requests = history(revisions);
   /** @param {"running" | "held" | "readyPods" | "desiredPods"} field */
   const all = (field) => sum(revisions, (revision) => revision[field]);
-  const up = apps.filter((app) => app.revisions.some((revision) => revision.readyPods > 0)).length;
+  const up = apps.filter((app) => app.revisions.some(({ readyPods, dozingPods }) => readyPods > dozingPods)).length;
+  const dozing = freed(revisions);
   const saved = sum(apps, (app) => app.savedPodSeconds);
   const open = `${number(all("running"))} running, ${number(all("held"))} held`;
   const missing = Math.max(0, all("desiredPods") - all("readyPods"));
@@ -55,7 +56,7 @@ function totals({ apps, at, leader }) {
     totalCard("Apps awake", number(up), `of ${count(apps.length, "app")}`, bar(countByState(apps))),
     totalCard("Requests a second", rate(requests), open, sparkline(requests)),
     totalCard("Pods ready", number(all("readyPods")), `of ${number(all("desiredPods"))} wanted`, readiness),
-    totalCard("Pod-hours saved", number(saved / 3600), period, null),
+    totalCard("Pod-hours saved", number(saved / 3600), period, dozing ? element("p", dozing) : null),
   ];
 }
 

@@ -25,6 +25,10 @@ interface Revision {
   readyPods: number;
   desiredPods: number;
   reservedPods: number;
+  dozingPods: number;
+  freedMemoryBytes: number;
+  freedMemoryRequestBytes: number;
+  freedCpuRequestMillicores: number;
   running: number;
   held: number;
   requests: number[];

@@ -10,9 +10,10 @@ use tokio::task::AbortHandle;
 
 use crate::control::{self, ControlHandler};
 use crate::dashboard::{self, OverviewSource};
-use crate::response::{TEXT, reply};
+use crate::response::{JSON, TEXT, reply};
 
 type MetricsSource = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Vec<MetricFamily>> + Send>> + Send + Sync>;
+type ReportSource = Box<dyn Fn() -> String + Send + Sync>;
 
 /// The optional parts of an admin port, which the `with_*` methods of `Admin` set.
 #[derive(Default)]
@@ -20,6 +21,7 @@ pub(crate) struct Handlers {
     pub control: Option<ControlHandler>,
     pub overview: Option<OverviewSource>,
     pub metrics: Option<MetricsSource>,
+    pub report: Option<(&'static str, ReportSource)>,
     pub critical_task: Option<AbortHandle>,
 }
 
@@ -27,7 +29,7 @@ pub(crate) async fn handle(
     request: Request<()>,
     peer: IpAddr,
     ready: &(dyn Fn() -> bool + Sync),
-    Handlers { control, overview, metrics, critical_task }: &Handlers,
+    Handlers { control, overview, metrics, report, critical_task }: &Handlers,
 ) -> Response<String> {
     if let Some(handler) = control
         && let Some(response) = control::handle(&request, peer, handler).await
@@ -41,6 +43,9 @@ pub(crate) async fn handle(
         && let Some(response) = dashboard::handle(&request, peer, overview).await
     {
         return response;
+    }
+    if let Some((_, report)) = report.as_ref().filter(|(path, _)| *path == request.uri().path()) {
+        return reply(StatusCode::OK, JSON, report());
     }
     match request.uri().path() {
         "/healthz" if critical_task.as_ref().is_some_and(AbortHandle::is_finished) => {

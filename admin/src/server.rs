@@ -88,6 +88,16 @@ impl Admin {
         self
     }
 
+    /// Serves the JSON that `report` gives at `path`. Like the metrics, it is for any caller.
+    pub fn with_report(
+        mut self,
+        path: &'static str,
+        report: impl Fn() -> String + Send + Sync + 'static,
+    ) -> Self {
+        self.handlers.report = Some((path, Box::new(report)));
+        self
+    }
+
     /// Makes `/healthz` fail once this task has ended, so that the process is restarted.
     pub fn with_critical_task(mut self, task: AbortHandle) -> Self {
         self.handlers.critical_task = Some(task);

@@ -4,9 +4,10 @@ use tidegate_core::overview::{App, AppRevision, Overview};
 
 use super::text::{self, printable};
 
-type Row = [String; 8];
+type Row = [String; 9];
 
-const HEADINGS: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "PODS", "RUNNING", "HELD", "SPLIT", "URL"];
+const HEADINGS: [&str; 9] =
+    ["NAMESPACE", "NAME", "STATE", "PODS", "RUNNING", "HELD", "SPLIT", "URL", "FREED"];
 const COLUMN_GAP: usize = 3;
 
 pub(super) fn render(overview: &Overview) -> String {
@@ -16,7 +17,10 @@ pub(super) fn render(overview: &Overview) -> String {
     // The namespace column is left out when it would be the same in every row.
     let has_one_namespace = overview.apps.windows(2).all(|pair| pair[0].namespace == pair[1].namespace);
     let first_column = if has_one_namespace { 1 } else { 0 };
-    let widths: Vec<_> = (0..HEADINGS.len()).map(|column| column_width(&rows, column)).collect();
+    // The last column appears only while some app dozes.
+    let has_dozing = overview.apps.iter().any(|app| app.sum(|revision| revision.dozing_pods) > 0);
+    let columns = if has_dozing { HEADINGS.len() } else { HEADINGS.len() - 1 };
+    let widths: Vec<_> = (0..columns).map(|column| column_width(&rows, column)).collect();
 
     let mut table = String::new();
     for row in &rows {
@@ -40,6 +44,7 @@ fn app_row(overview: &Overview, app: &App) -> Row {
         request_count(app.sum(|revision| revision.held)),
         traffic_split(app),
         app.url.clone().unwrap_or_else(|| "-".into()),
+        text::freed(&app.revisions).unwrap_or_else(|| "-".into()),
     ]
     .map(|cell| printable(&cell))
 }

@@ -1,6 +1,6 @@
 //! The formatting that `status` and `why` share.
 
-use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State};
+use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State, mebibytes};
 use tidegate_manifest::Printable;
 
 /// Escapes control characters. The overview quotes clients and apps, which could otherwise control the terminal.
@@ -16,6 +16,7 @@ pub(super) fn state(state: State) -> &'static str {
         State::Starting => "starting",
         State::Draining => "draining",
         State::Reserved => "in reserve",
+        State::Dozing => "dozing",
         State::Asleep => "asleep",
         State::Stopped => "stopped",
         State::Closed => "closed",
@@ -34,4 +35,22 @@ pub(super) fn pods(overview: &Overview, app: &App, revisions: &[AppRevision]) ->
         count => format!(" +{count} reserved"),
     };
     format!("{}/{}{reserved}", sum(|revision| revision.ready_pods), sum(|revision| revision.desired_pods))
+}
+
+/// What the dozing pods of these Revisions have freed, such as `188 MiB; requests 490m, 232 MiB`.
+pub(super) fn freed(revisions: &[AppRevision]) -> Option<String> {
+    let sum = |field: fn(&AppRevision) -> u64| revisions.iter().map(field).fold(0, u64::saturating_add);
+    let bytes = |field| Some(sum(field)).filter(|bytes| *bytes > 0).map(mebibytes);
+    let cpu =
+        Some(sum(|revision| revision.freed_cpu_request_millicores)).filter(|millicores| *millicores > 0);
+    let requests = [
+        cpu.map(|millicores| format!("{millicores}m")),
+        bytes(|revision| revision.freed_memory_request_bytes),
+    ];
+    let requests = join(requests, ", ").map(|requests| format!("requests {requests}"));
+    join([bytes(|revision| revision.freed_memory_bytes), requests], "; ")
+}
+
+fn join(parts: [Option<String>; 2], separator: &str) -> Option<String> {
+    parts.into_iter().flatten().reduce(|first, second| first + separator + &second)
 }

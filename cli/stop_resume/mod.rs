@@ -1,21 +1,17 @@
 //! `tidegate stop` and `tidegate resume`.
 
 mod progress;
-mod selector;
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use tidegate_api::{Kind, Summary, closest, duration};
+use anyhow::{Context, ensure};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use tidegate_api::{Summary, parse_selector, selects};
 use tokio::time::{Instant, sleep};
 
 use self::progress::Progress;
-use self::selector::Selector;
-use crate::target::{self, Target};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+use crate::target::{self, POLL_INTERVAL, Target, find_by_name, kind_and_name, parse_duration, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     wait: bool,
     /// How long to wait
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout, requires = "wait")]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration, requires = "wait")]
     timeout: Duration,
 }
 
@@ -41,8 +37,8 @@ struct Selection {
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// The Services whose labels match, as in team=shop,tier!=db
-    #[arg(short = 'l', long)]
-    selector: Option<Selector>,
+    #[arg(short = 'l', long, value_parser = parse_selector)]
+    selector: Option<LabelSelector>,
     /// Every Service in the namespace
     #[arg(long)]
     all: bool,
@@ -129,38 +125,11 @@ impl Selection {
         let selected: Vec<_> = objects
             .iter()
             .filter(|object| !object.is_revision)
-            .filter(|service| self.selector.as_ref().is_none_or(|selector| selector.matches(&service.labels)))
+            .filter(|service| {
+                self.selector.as_ref().is_none_or(|selector| selects(selector, &service.labels))
+            })
             .collect();
         ensure!(!selected.is_empty(), "no Service matches");
         Ok(selected)
     }
-}
-
-/// `text` is `NAME` or `KIND/NAME`.
-fn find_by_name<'a>(text: &str, objects: &'a [Summary]) -> anyhow::Result<&'a Summary> {
-    let (kind, name) = match text.split_once('/') {
-        None => (Kind::Service, text),
-        Some(("service" | "ksvc" | "svc", name)) => (Kind::Service, name),
-        Some(("revision" | "rev", name)) => (Kind::Revision, name),
-        Some(_) => bail!("{text:?} is neither NAME nor revision/NAME; a namespace goes after -n"),
-    };
-    let candidates = || objects.iter().filter(move |object| object.is_revision == (kind == Kind::Revision));
-    candidates().find(|object| object.name == name).with_context(|| {
-        let similar = closest(name, candidates().map(|object| object.name.as_str()));
-        let hint = similar.map(|similar| format!("; did you mean {similar:?}?")).unwrap_or_default();
-        format!("there is no {kind} {name:?}{hint}")
-    })
-}
-
-fn kind_and_name(object: &Summary) -> String {
-    format!("{} {}", object.kind(), object.key())
-}
-
-/// `println!` panics on a closed pipe, which would leave only some of the objects changed.
-fn print_line(line: String) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
-    duration::parse(text).ok_or("expected a duration such as 90s or 5m")
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
 use reqwest::redirect::Policy;
 use reqwest::{Body, Client, Method};
 use tidegate_api::Summary;
@@ -47,6 +48,12 @@ impl AdminClient {
         let kind = if object.is_revision { "revisions" } else { "services" };
         let path = format!("control/{}/{kind}/{}/stopped", object.namespace, object.name);
         self.request(if stopped { Method::PUT } else { Method::DELETE }, &path).await?;
+        Ok(())
+    }
+
+    pub(super) async fn keep_awake(&self, service: &Summary, until: Timestamp) -> anyhow::Result<()> {
+        let path = format!("control/{}/services/{}/awake-until/{until}", service.namespace, service.name);
+        self.request(Method::PUT, &path).await?;
         Ok(())
     }
 

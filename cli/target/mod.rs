@@ -1,18 +1,21 @@
-//! The target of `status`, `why`, `stop` and `resume`: a cluster, or a `tidegate run`.
+//! The target of `status`, `why`, `stop`, `resume` and `wake`: a cluster, or a `tidegate run`.
 
 mod local;
+mod objects;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 use std::{env, fmt};
 
 use anyhow::Context;
+use jiff::Timestamp;
 use tidegate_api::{Summary, names};
 use tidegate_core::overview::Overview;
 use tidegate_kubernetes::ClusterClient;
 use tokio::time::timeout;
 
 use self::local::AdminClient;
+pub use self::objects::{POLL_INTERVAL, find_by_name, kind_and_name, parse_duration, print_line};
 
 const DEFAULT_ADMIN_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9090);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -67,6 +70,15 @@ impl Target {
                 self.with_timeout(cluster.set_stopped(object.kind(), &object.key(), stopped)).await
             }
             Self::Local(admin) => self.with_timeout(admin.set_stopped(object, stopped)).await,
+        }
+    }
+
+    pub async fn keep_awake(&self, service: &Summary, until: Timestamp) -> anyhow::Result<()> {
+        match self {
+            Self::Cluster(cluster) => {
+                self.with_timeout(cluster.keep_awake(service.kind(), &service.key(), until)).await
+            }
+            Self::Local(admin) => self.with_timeout(admin.keep_awake(service, until)).await,
         }
     }
 

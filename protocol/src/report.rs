@@ -46,6 +46,10 @@ pub struct PoolReport {
     /// The same for the running ones.
     #[serde(default)]
     pub passive_running: u32,
+    /// How long the oldest slow passive request has run, such as a large upload, which a drain would have to wait
+    /// for. Streams do not count, since a drain ends them. It is zero if there is none.
+    #[serde(default)]
+    pub oldest_passive: Duration,
     /// Who the load comes from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callers: Option<Box<Callers>>,
@@ -61,9 +65,9 @@ pub struct Callers {
     pub waking: Option<Caller>,
     /// When that answer came.
     pub first_answer: Option<Duration>,
-    /// When the oldest running request arrived.
+    /// When the oldest running request arrived. A passive one counts only if it is slow, and no other runs.
     pub oldest_since: Option<Duration>,
-    /// That request, if it was sampled.
+    /// That request, once it has been described.
     pub oldest: Option<Caller>,
 }
 

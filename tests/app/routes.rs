@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use http::{HeaderName, Method, Request, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -23,6 +24,15 @@ pub async fn handle(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
         "/ready" => return empty(StatusCode::OK),
         "/ready/on" | "/ready/off" => {
             app.set_ready(path == "/ready/on");
+            return empty(StatusCode::OK);
+        }
+        "/ballast" => return json(&app.ballast.is_intact().into()),
+        "/busy" if !has_busy_token(&request) => return empty(StatusCode::FORBIDDEN),
+        "/busy" => {
+            return empty(if app.is_busy.load(SeqCst) { StatusCode::OK } else { StatusCode::NO_CONTENT });
+        }
+        "/busy/on" | "/busy/off" => {
+            app.is_busy.store(path == "/busy/on", SeqCst);
             return empty(StatusCode::OK);
         }
         _ => {}
@@ -48,4 +58,9 @@ pub async fn handle(app: Arc<App>, peer: SocketAddr, request: Request<Incoming>)
     }
     // Hyper leaves out the body of a response to HEAD only over HTTP/1, so it is removed here.
     Ok(if is_head { response.map(|_| UnsyncBoxBody::default()) } else { response })
+}
+
+fn has_busy_token(request: &Request<Incoming>) -> bool {
+    let Ok(token) = std::env::var("APP_BUSY_TOKEN") else { return true };
+    request.headers().get("authorization").is_some_and(|value| *value == format!("Bearer {token}"))
 }

@@ -1,4 +1,4 @@
-//! The app's readiness and its request counters.
+//! The app's readiness, its background work and its request counters.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,7 +7,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
+use crate::ballast::Ballast;
+
 pub struct App {
+    pub ballast: Ballast,
+    pub is_busy: AtomicBool,
     listening_since: SystemTime,
     ready_from: Instant,
     ready_flag: AtomicBool,
@@ -22,8 +26,10 @@ pub struct App {
 pub struct InFlight(Arc<App>);
 
 impl App {
-    pub fn new(ready_delay: Duration, child_pid: Option<u32>) -> Self {
+    pub fn new(ready_delay: Duration, child_pid: Option<u32>, ballast: Ballast) -> Self {
         Self {
+            ballast,
+            is_busy: AtomicBool::new(false),
             listening_since: SystemTime::now(),
             ready_from: Instant::now() + ready_delay,
             ready_flag: AtomicBool::new(true),

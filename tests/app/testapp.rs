@@ -10,6 +10,8 @@
 //! | `APP_EXIT_DELAY_MS` | Exits this long after SIGTERM. |
 //! | `APP_GPUS` | A folder of files. It locks one for its whole life, or exits saying `no free GPU`. |
 //! | `APP_STATUS` | The status of every path but `/stats`, `/ready` and `/exit`. |
+//! | `APP_BALLAST_MIB` | Fills this much memory, which only `/ballast` touches again. |
+//! | `APP_BUSY_TOKEN` | `/busy` answers 403 unless it gets this bearer token. |
 //! | `APP_SPAWN_CHILD` | If set, starts a child that sleeps for an hour; its id is `child_pid`. |
 //!
 //! | Path | Response |
@@ -21,11 +23,14 @@
 //! | `/ws` | A WebSocket that echoes. `greet=MS` also sends `hello` after that long. |
 //! | `/stats` | The counters, without being counted. |
 //! | `/ready`, `/ready/off`, `/ready/on` | 200 or 503; the other two set which. Not counted. |
+//! | `/busy`, `/busy/on`, `/busy/off` | 200 while it is busy, and otherwise 204; the other two set which. Not counted. |
+//! | `/ballast` | Reads all of the ballast, and says whether it is intact. Not counted. |
 //! | `/exit?code=N` | Exits without answering. |
 //!
 //! On counted paths, `sleep=MS` delays the response head, `status=N` sets the status, and each
 //! `header=NAME:VALUE` adds a response header. Query values are taken as written, not decoded.
 
+mod ballast;
 mod describe;
 mod query;
 mod response;
@@ -46,6 +51,7 @@ use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::ballast::Ballast;
 use crate::state::App;
 
 #[tokio::main(flavor = "current_thread")]
@@ -79,10 +85,11 @@ async fn main() -> anyhow::Result<()> {
         process::exit(code.try_into()?);
     }
 
+    let ballast = Ballast::new(env_number("APP_BALLAST_MIB")?.unwrap_or(0).try_into()?);
     let listener = listen()?;
     println!("listening on {}", listener.local_addr()?);
     let ready_delay = Duration::from_millis(env_number("APP_READY_DELAY_MS")?.unwrap_or(0));
-    let app = Arc::new(App::new(ready_delay, child_pid));
+    let app = Arc::new(App::new(ready_delay, child_pid, ballast));
     loop {
         let (stream, peer) = listener.accept().await?;
         let app = app.clone();

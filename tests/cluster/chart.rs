@@ -103,3 +103,25 @@ async fn values_that_cannot_work_together_are_refused() {
     let by_flag = render("deployment", "gateway: {extraArgs: [--shutdown-delay=8s]}", "").await.text();
     assert_eq!(by_flag.matches("--shutdown-delay").count(), 1);
 }
+
+#[tokio::test]
+async fn scale_targets_get_the_rights_to_be_read_and_scaled_and_no_others() {
+    let role = first_of_kind("ClusterRole", render("rbac", "scaleTargets: [rollouts.argoproj.io]", "").await);
+    let rules = role["rules"].as_array().unwrap().iter().filter(|rule| rule["apiGroups"][0] == "argoproj.io");
+    assert_eq!(
+        json!(Vec::from_iter(rules.map(|rule| [&rule["resources"], &rule["verbs"]]))),
+        json!([[["rollouts"], ["get", "list", "watch"]], [["rollouts/scale"], ["get", "update"]]])
+    );
+    assert!(render("rbac", "scaleTargets: ['*.apps']", "").await.expect_failure().contains("scaleTargets"));
+}
+
+#[tokio::test]
+async fn the_agent_needs_no_value_but_its_switch() {
+    let unset =
+        ["rate", "cgroupPath", "resources", "nodeSelector"].map(|value| format!("--set agent.{value}=null"));
+    let enabled = "agent: {enabled: true}";
+    assert_eq!(
+        render("agent", enabled, &unset.join(" ")).await.text(),
+        render("agent", enabled, "").await.text()
+    );
+}

@@ -18,6 +18,7 @@ mod releases;
 mod reserve;
 mod rollouts;
 mod settings;
+mod sleep;
 mod status;
 mod takeover;
 mod webhook;

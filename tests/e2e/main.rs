@@ -19,5 +19,6 @@ mod rollouts;
 mod run_command;
 mod scaling;
 mod sign_in;
+mod sleep;
 mod state;
 mod status;

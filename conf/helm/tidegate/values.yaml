@@ -62,6 +62,26 @@ scaler:
       cpu: 20m
       memory: 32Mi
 
+# Further resources that a Service's scale-target may name, as in rollouts.argoproj.io.
+scaleTargets: []
+
+# A pod on each node that pages dozing pods out. It needs swap on the node, and a namespace that allows privileged
+# pods. See docs/sleeping.md.
+agent:
+  enabled: false
+  # The most memory that it pages out in a second.
+  rate: 32Mi
+  # The one folder of the node that it gets. It may be narrowed to that of the pods, such as /sys/fs/cgroup/kubepods.slice.
+  cgroupPath: /sys/fs/cgroup
+  # Where SELinux is enforced, it needs a type that may write to cgroups, such as {type: spc_t}.
+  seLinuxOptions: {}
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests:
+      cpu: 10m
+      memory: 16Mi
+
 monitoring:
   # These two need the Prometheus Operator.
   podMonitor: false

@@ -8,22 +8,16 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tidegate_plugin::{
-    AdmissionRequest, Context, Held, Origin, QueuePosition, Refusal, Rejection, RequestId, RequestState,
-    chain,
+    AdmissionRequest, Context, Held, QueuePosition, Refusal, Rejection, RequestId, RequestState, chain,
 };
-use tidegate_proto::Caller;
 use tidegate_stop_page::is_navigation;
 use tokio::time::Instant;
 
 use super::abort::Abort;
 use super::exchange::{Exchange, Rules};
 use super::{connection_auth, routing, target};
-use crate::http::codec::{Headers, ReceivedRequest};
 use crate::http::{Client, Timer, hop_by_hop};
 use crate::router::{Rule, RuleBackend};
-
-/// How many characters of a path or a user agent are kept when a request is sampled for `tidegate why`.
-const MAX_SAMPLE_CHARS: usize = 100;
 
 /// Why a request that has had a slot needs another.
 pub(super) enum RetryReason {
@@ -161,8 +155,8 @@ fn try_admit(
     exchange: &mut Exchange<'_>,
     position: Option<QueuePosition>,
 ) -> Result<Result<(), Held>, Refusal> {
-    let Context { passive, affinity, origin, .. } = exchange.state.context;
-    let describe = || describe(&exchange.request, &origin);
+    let Context { passive, affinity, .. } = exchange.state.context;
+    let describe = || exchange.describe();
     let mut request = AdmissionRequest::new(&describe);
     request.passive = passive;
     request.position = position;
@@ -250,16 +244,4 @@ pub(super) async fn until_disconnect<T>(
     .await;
     client.set_held(false);
     result
-}
-
-fn describe(request: &ReceivedRequest, origin: &Origin) -> Caller {
-    let shorten = |text: &str| text.chars().take(MAX_SAMPLE_CHARS).collect();
-    let method = if request.has("upgrade") { "WebSocket" } else { request.method().as_str() };
-    let agent = request.text_of("user-agent");
-    Caller {
-        method: shorten(method),
-        path: shorten(request.uri().path()),
-        agent: shorten(agent.unwrap_or_default()),
-        client: origin.client.map(|client| client.to_string()).unwrap_or_default(),
-    }
 }

@@ -58,7 +58,7 @@ pub(super) async fn read_ahead(exchange: &mut Exchange<'_>) -> Result<Buffered, 
             if let Poll::Ready(frame) = exchange.client.poll_frame(cx) {
                 return Poll::Ready(frame.map_err(read_failure));
             }
-            if exchange.permit.as_ref().is_some_and(|permit| permit.poll_drain_timeout(cx).is_ready()) {
+            if exchange.poll_drain_timeout(cx).is_ready() {
                 return Poll::Ready(Err(Refusal::DRAIN_TIMEOUT.into()));
             }
             exchange.timer.poll_until(cx, deadline).map(|()| Err(UPLOAD_TIMEOUT.into()))

@@ -2,21 +2,26 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use http::{HeaderValue, StatusCode, Uri};
 use tidegate_plugin::chain::{self, BodyFilters};
 use tidegate_plugin::{AdmissionPermit, Origin, Outcome, Plugin, Refusal, RequestState};
+use tidegate_proto::Caller;
 use tokio::time::Instant;
 
 use super::connection_info::ConnectionInfo;
 use super::shared::Pipeline;
 use super::{headers, origin};
-use crate::http::codec::{BodyLength, ReceivedRequest};
+use crate::http::codec::{BodyLength, Headers, ReceivedRequest};
 use crate::http::websocket::FrameTracker;
 use crate::http::{Client, Timer};
 use crate::router::{FieldEdits, PoolHandle, Rule};
 use crate::telemetry::{self, PoolMetrics, RequestRecord, Trace};
 use crate::upstream::Owner;
+
+/// How many characters of a path or a user agent are kept when a request is described for `tidegate why`.
+const MAX_SAMPLE_CHARS: usize = 100;
 
 /// Dropping it records the request, so every request counts once, however it ends.
 pub(super) struct Exchange<'a> {
@@ -143,6 +148,26 @@ impl<'a> Exchange<'a> {
     /// When the rule's timeout for the whole request runs out.
     pub(super) fn route_deadline(&self) -> Option<Instant> {
         self.arrived.checked_add(self.rules.serving()?.source.forwarding.request_timeout?)
+    }
+
+    /// Ready once the request must end because its instance drains. Meanwhile the pool may ask who the caller is.
+    pub(super) fn poll_drain_timeout(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(permit) = &self.permit else { return Poll::Pending };
+        let timeout = permit.poll_drain_timeout(cx);
+        permit.describe_if_asked(&|| self.describe());
+        timeout
+    }
+
+    pub(super) fn describe(&self) -> Caller {
+        let shorten = |text: &str| text.chars().take(MAX_SAMPLE_CHARS).collect();
+        let request = &self.request;
+        let method = if request.has("upgrade") { "WebSocket" } else { request.method().as_str() };
+        Caller {
+            method: shorten(method),
+            path: shorten(request.uri().path()),
+            agent: shorten(request.text_of("user-agent").unwrap_or_default()),
+            client: self.state.context.origin.client.map(|client| client.to_string()).unwrap_or_default(),
+        }
     }
 
     /// Notes the client's status. If the request has reached an instance, it counts towards the app's error rate.

@@ -181,7 +181,7 @@ impl<'p, 'e> Pump<'p, 'e> {
         if self.exchange.client.poll_disconnect(cx).is_ready() {
             return Poll::Ready(Failure::CLIENT_LEFT);
         }
-        if self.exchange.permit.as_ref().is_some_and(|permit| permit.poll_drain_timeout(cx).is_ready()) {
+        if self.exchange.poll_drain_timeout(cx).is_ready() {
             return Poll::Ready(Refusal::DRAIN_TIMEOUT.into());
         }
         self.deadlines.poll_expiry(cx, self.exchange.timer).map(Failure::Abort)

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use http::StatusCode;
 use tidegate_plugin::{Admission, AdmissionPermit, AdmissionRequest, Held, Rejection};
-use tidegate_proto::{EndpointId, Protocol, Timeouts};
+use tidegate_proto::{Caller, EndpointId, Protocol, Timeouts};
 
 use crate::denial::{Denial, Transfer};
 use crate::gate::{Gate, Permit};
@@ -64,6 +64,10 @@ impl AdmissionPermit for Permit {
     fn poll_drain_timeout(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.drain_signal.poll(cx)
     }
+
+    fn describe_if_asked(&self, describe: &dyn Fn() -> Caller) {
+        self.drain_signal.describe_if_asked(describe);
+    }
 }
 
 fn held(waiting: impl Future<Output = Result<Permit, Denial>> + Send + 'static) -> Held {
@@ -81,7 +85,7 @@ mod tests {
     use std::sync::Arc;
 
     use tidegate_plugin::{QueuePosition, Refusal};
-    use tidegate_proto::{Caller, Pool, PoolId, PoolState};
+    use tidegate_proto::{Pool, PoolId, PoolState};
 
     use super::*;
     use crate::Activator;

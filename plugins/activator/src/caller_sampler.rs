@@ -1,14 +1,8 @@
 //! Samples of a pool's callers, for those who ask what woke it and what keeps it awake.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidegate_proto::{Caller, Callers};
-
-use crate::queue::Ticket;
-
-/// The most running requests that are described at once.
-const MAX_DESCRIBED: usize = 16;
 
 /// Samples one request for each regular report, and the one that wakes the pool. The others cost nothing.
 #[derive(Debug, Default)]
@@ -16,12 +10,11 @@ pub(crate) struct CallerSampler {
     recent: Option<Caller>,
     waking: Option<Caller>,
     first_answer: Option<Duration>,
-    described: BTreeMap<Ticket, Caller>,
 }
 
 impl CallerSampler {
     /// Notes a request that counts as load. `wakes` says that it found the pool asleep.
-    pub(crate) fn arrived(&mut self, ticket: Ticket, wakes: bool, describe: impl FnOnce() -> Caller) {
+    pub(crate) fn arrived(&mut self, wakes: bool, describe: impl FnOnce() -> Caller) {
         let is_first = wakes && self.waking.is_none();
         if self.recent.is_some() && !is_first {
             return;
@@ -30,9 +23,6 @@ impl CallerSampler {
         if is_first {
             self.waking = Some(caller.clone());
             self.first_answer = None;
-        }
-        if self.described.len() < MAX_DESCRIBED {
-            self.described.insert(ticket, caller.clone());
         }
         self.recent = Some(caller);
     }
@@ -48,24 +38,15 @@ impl CallerSampler {
     }
 
     /// A regular report takes the samples; an early one only names who is waking the pool.
-    pub(crate) fn report<T, U>(
-        &mut self,
-        regular: bool,
-        running: &BTreeMap<Ticket, T>,
-        held: &BTreeMap<Ticket, U>,
-    ) -> Option<Box<Callers>> {
+    pub(crate) fn report(&mut self, regular: bool, has_requests: bool) -> Callers {
         let mut callers = Callers { waking: self.waking.clone(), ..Callers::default() };
         if regular {
-            self.described.retain(|ticket, _| running.contains_key(ticket) || held.contains_key(ticket));
-            let oldest = running.keys().find(|ticket| !ticket.options.passive);
-            callers.oldest_since = oldest.map(|ticket| ticket.arrived);
-            callers.oldest = oldest.and_then(|ticket| self.described.get(ticket).cloned());
             callers.recent = self.recent.take();
             callers.first_answer = self.first_answer.take();
-            if callers.first_answer.is_some() || running.is_empty() && held.is_empty() {
+            if callers.first_answer.is_some() || !has_requests {
                 self.waking = None;
             }
         }
-        (callers != Callers::default()).then(|| Box::new(callers))
+        callers
     }
 }

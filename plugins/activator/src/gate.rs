@@ -79,6 +79,7 @@ impl Gate {
                     }
                 }
             }
+            state.end_streams_on_draining_instances(now);
         });
     }
 
@@ -101,17 +102,17 @@ impl Gate {
     ) -> Result<Permit, impl Future<Output = Result<Permit, Denial>> + use<>> {
         let outcome = self.change(|state, now| {
             let arrived = transfer.as_ref().map_or(now.clock, |transfer| transfer.arrived);
-            let (ticket, outcome) =
+            let outcome =
                 match state.queue.arrive_since(now, arrived, options, |held| self.activator.reserve(held)) {
                     Arrival::Refused(refusal) => return Err(Err(denial(refusal, arrived))),
-                    Arrival::Run(slot) => (slot.ticket, Ok((state.start(&slot), slot))),
+                    Arrival::Run(slot) => Ok((state.start(&slot), slot)),
                     Arrival::Held(ticket) => {
                         state.counted += 1;
-                        (ticket, Err(Ok(self.add_waiter(state, ticket))))
+                        Err(Ok(self.add_waiter(state, ticket)))
                     }
                 };
             if !options.passive {
-                state.sampler.arrived(ticket, outcome.is_err() && !state.queue.is_awake(), describe);
+                state.sampler.arrived(outcome.is_err() && !state.queue.is_awake(), describe);
             }
             outcome
         });
@@ -148,7 +149,7 @@ impl Gate {
                 *shard = state.open_shard(&gate);
                 let permit = shard.as_ref()?.admit()?;
                 // Each report closes the shards, so this is the first request since the last sample was taken.
-                state.sampler.arrived(permit.ticket(), false, describe);
+                state.sampler.arrived(false, describe);
                 Some(permit)
             })
         })
@@ -251,12 +252,7 @@ impl ActiveGate for Gate {
         let mut state = self.state.lock();
         let now = self.activator.now();
         state.close_shards(now);
-        let State { queue, sampler, running, waiters, .. } = &mut *state;
-        let report = queue.report(now, load_since)?;
-        Some((
-            self.id.clone(),
-            PoolReport { callers: sampler.report(load_since.is_some(), running, waiters), ..report },
-        ))
+        Some((self.id.clone(), state.report(now, load_since)?))
     }
 
     fn refresh_is_active(&self) -> bool {
@@ -288,9 +284,12 @@ impl Permit {
         }
     }
 
-    /// Counts the response's status towards the pool's error rate.
+    /// Notes that the response has begun. Unless the request is passive, it counts towards the pool's error rate.
     pub fn answered(&self, status: StatusCode) {
-        if !self.slot().ticket.options.passive {
+        let ticket = self.slot().ticket;
+        if ticket.options.passive {
+            self.gate.state.lock().passive_answers.insert(ticket, self.gate.activator.now().clock);
+        } else {
             self.gate.answered(status.is_server_error());
         }
     }

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tidegate_plugin::Refusal;
-use tidegate_proto::{Hold, Load, Pool, PoolReport, PoolState, Protocol, Timeouts};
+use tidegate_proto::{EndpointId, Hold, Load, Pool, PoolReport, PoolState, Protocol, Timeouts};
 
 use self::instances::Instances;
 pub(crate) use self::meter::Meter;
@@ -219,7 +219,7 @@ impl Queue {
             running: busy.map(|instance| (instance.endpoint.id.clone(), instance.running)).collect(),
             passive_held: self.passive_held,
             passive_running: self.passive - self.passive_held,
-            callers: None,
+            ..PoolReport::default()
         };
         (report != PoolReport::default()).then_some(report)
     }
@@ -242,6 +242,10 @@ impl Queue {
     /// Whether some instance takes new requests, however busy it is.
     pub fn is_awake(&self) -> bool {
         self.instances.iter().any(|instance| instance.in_service())
+    }
+
+    pub(crate) fn is_draining(&self, id: &EndpointId) -> bool {
+        self.instances.iter().any(|instance| instance.endpoint.id == *id && instance.endpoint.draining)
     }
 
     fn serving(&self, passive: bool) -> Result<&PoolConfig, Refusal> {

@@ -70,6 +70,10 @@ pub trait AdmissionPermit: Send + Sync {
 
     /// Ready once the instance's time to drain is over, and the request must end.
     fn poll_drain_timeout(&self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Calls `describe` if the request has run for so long that `tidegate why` wants to name it. Call this after each
+    /// [`Self::poll_drain_timeout`], whose waker is woken for it.
+    fn describe_if_asked(&self, _describe: &dyn Fn() -> Caller) {}
 }
 
 /// Why a request got no permit.

@@ -1,4 +1,4 @@
-//! The dependency graph between Services that `tidegate.dev/wake-with` declares.
+//! The dependency graph between Services that `tidegate.dev/wake-with` and `wake-after` declare.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -9,9 +9,29 @@ pub use crate::deprecated::of;
 use crate::value::Parsed;
 use crate::{keys, names};
 
-/// The names in a Service's `wake-with`. A value that validation would refuse counts as absent.
+/// The names in a Service's `wake-with`.
 pub fn wake_with(meta: &ObjectMeta) -> BTreeSet<&str> {
-    keys::annotation(meta, keys::WAKE_WITH).and_then(|text| parse(text).ok()).unwrap_or_default()
+    named_by(meta, keys::WAKE_WITH)
+}
+
+/// The names in a Service's `wake-after`.
+pub fn wake_after(meta: &ObjectMeta) -> BTreeSet<&str> {
+    named_by(meta, keys::WAKE_AFTER)
+}
+
+/// The names in both annotations.
+pub fn all(meta: &ObjectMeta) -> BTreeSet<&str> {
+    &wake_with(meta) | &wake_after(meta)
+}
+
+/// The annotation in which a Service names this dependency, for messages about it.
+pub fn key_naming(meta: &ObjectMeta, name: &str) -> &'static str {
+    if wake_after(meta).contains(name) { keys::WAKE_AFTER } else { keys::WAKE_WITH }
+}
+
+/// A value that validation would refuse counts as absent.
+fn named_by<'a>(meta: &'a ObjectMeta, key: &str) -> BTreeSet<&'a str> {
+    keys::annotation(meta, key).and_then(|text| parse(text).ok()).unwrap_or_default()
 }
 
 /// Finds the shortest path of one or more dependencies from `start` to a name for which `is_goal` holds. The path
@@ -44,6 +64,11 @@ pub fn chain<'a>(
 /// other awake for ever.
 pub fn cycle<'a>(start: &'a str, needs: impl Fn(&str) -> BTreeSet<&'a str>) -> Option<String> {
     chain(start, needs, |name| name == start).map(|names| names.join(" -> "))
+}
+
+/// The annotation that holds the first link of a cycle which [`cycle`] has described.
+pub fn key_of_cycle(meta: &ObjectMeta, cycle: &str) -> &'static str {
+    key_naming(meta, cycle.split(" -> ").nth(1).unwrap_or_default())
 }
 
 pub(crate) fn parse(text: &str) -> Parsed<BTreeSet<&str>> {

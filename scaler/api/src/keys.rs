@@ -75,6 +75,8 @@ pub const SERVICE_ONLY: &[&str] = &[
     NO_WAKE_PATHS,
     NO_WAKE_USER_AGENTS,
     WAKE_WITH,
+    WAKE_AFTER,
+    AWAKE_UNTIL,
 ];
 /// Annotation: the workload behind a Kubernetes Service that Tidegate is to scale.
 pub const SCALE_TARGET: &str = "tidegate.dev/scale-target";
@@ -102,6 +104,28 @@ pub const HOLD_TIMEOUT: &str = "tidegate.dev/hold-timeout";
 pub const DRAIN_TIMEOUT: &str = "tidegate.dev/drain-timeout";
 /// Annotation: the Services that start with this one, and stay up while it is.
 pub const WAKE_WITH: &str = "tidegate.dev/wake-with";
+/// Annotation: like [`WAKE_WITH`], but this Service starts only once they are ready.
+pub const WAKE_AFTER: &str = "tidegate.dev/wake-after";
+/// Annotation: the time until which a Service is kept awake. `tidegate wake` sets it.
+pub const AWAKE_UNTIL: &str = "tidegate.dev/awake-until";
+/// Annotation: `zero` or `doze`, for what becomes of the last instance of an idle app.
+pub const SLEEP: &str = "tidegate.dev/sleep";
+/// Annotation: how long the last instance dozes before it is removed.
+pub const DOZE_FOR: &str = "tidegate.dev/doze-for";
+/// Annotation: how long the last instance stays awake after the last request.
+pub const IDLE_TIMEOUT: &str = "tidegate.dev/idle-timeout";
+/// Annotation: the path at which an instance says whether it is busy.
+pub const BUSY_PATH: &str = "tidegate.dev/busy-path";
+/// Annotation: a regular expression that the body of a busy instance's answer matches.
+pub const BUSY_PATTERN: &str = "tidegate.dev/busy-pattern";
+/// Annotation: the Secret that holds the busy check's credential.
+pub const BUSY_SECRET: &str = "tidegate.dev/busy-secret";
+/// Annotation: the credential's key in that Secret.
+pub const BUSY_SECRET_KEY: &str = "tidegate.dev/busy-secret-key";
+/// Annotation: the header that carries the credential, if it is not a bearer token.
+pub const BUSY_HEADER: &str = "tidegate.dev/busy-header";
+/// Annotation: the longest time for which a busy check keeps an instance.
+pub const BUSY_LIMIT: &str = "tidegate.dev/busy-limit";
 /// Annotation: `enable` keeps a small reserved instance running instead of scaling to zero.
 pub const RESERVE: &str = "knative.aliyun.com/reserve-instance";
 /// Annotation: the number of reserved instances.

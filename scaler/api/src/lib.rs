@@ -30,6 +30,7 @@ mod schedule;
 mod secret_data;
 mod selector;
 mod settings;
+mod sleep;
 mod summary;
 mod value;
 
@@ -49,7 +50,9 @@ pub use rollout::{RolloutPolicy, Surge};
 pub use scaling::{Aggregation, Metric, Scaling};
 pub use schedule::{Period, Schedule};
 pub use secret_data::{SecretData, Source};
-pub use selector::selects;
+pub use selector::{parse_selector, selects};
 pub use settings::*;
+pub use sleep::{BusyCheck, BusyCredential, SleepPolicy, awake_until};
 pub use summary::{CLOSED, STOPPED, Summary};
 pub use tidegate_plugin::is_local;
+pub use value::parse_quantity;

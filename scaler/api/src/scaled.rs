@@ -1,4 +1,4 @@
-//! A Kubernetes Service whose Deployment or StatefulSet Tidegate scales.
+//! A Kubernetes Service whose workload Tidegate scales.
 
 use std::fmt;
 
@@ -17,23 +17,56 @@ pub const MANAGED: &str = "tidegate.dev/Managed";
 /// The prefix of a virtual Revision's name. A real name cannot contain a slash, so the two never collide.
 const VIRTUAL_REVISION_PREFIX: &str = "service/";
 
-/// The Deployment or StatefulSet that `tidegate.dev/scale-target` names.
+/// The workload that `tidegate.dev/scale-target` names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ScaleTarget {
-    /// Whether it is a StatefulSet, and not a Deployment.
+    /// Whether it is a StatefulSet.
     pub is_stateful: bool,
     /// Its name, in the Service's namespace.
     pub name: String,
+    /// Its resource, unless it is a Deployment or a StatefulSet.
+    pub resource: Option<GroupResource>,
+}
+
+/// A resource as kubectl names it, such as `rollouts.argoproj.io`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct GroupResource {
+    /// Its kind or its plural, in lower case.
+    pub name: String,
+    /// Its API group, which is empty for Kubernetes' core group.
+    pub group: String,
 }
 
 impl ScaleTarget {
+    /// The workload of a resource that is given by its group, and by its kind or plural.
+    pub fn new(group: &str, resource: &str, name: &str) -> Self {
+        let resource = resource.to_ascii_lowercase();
+        let is = |kind: &str| group == "apps" && resource.strip_suffix('s').unwrap_or(&resource) == kind;
+        let (is_stateful, is_deployment) = (is("statefulset"), is("deployment"));
+        let other = GroupResource { name: resource, group: group.into() };
+        Self { is_stateful, name: name.into(), resource: (!is_stateful && !is_deployment).then_some(other) }
+    }
+
+    /// The Deployment of this name.
+    pub fn deployment(name: &str) -> Self {
+        Self::new("apps", "deployment", name)
+    }
+
     pub(crate) fn parse(text: &str) -> Parsed<Self> {
-        let (kind, name) = text.trim().split_once('/').unwrap_or_default();
-        let is_stateful = kind.eq_ignore_ascii_case("statefulset");
-        let is_valid = (is_stateful || kind.eq_ignore_ascii_case("deployment")) && names::is_subdomain(name);
-        is_valid
-            .then(|| Self { is_stateful, name: name.into() })
-            .ok_or_else(|| "deployment/NAME or statefulset/NAME".into())
+        let (resource, name) = text.trim().split_once('/').unwrap_or_default();
+        let resource = resource.to_ascii_lowercase();
+        // Only Kubernetes' own kinds may leave out their group, so that a typo is found without a cluster.
+        let qualified = match resource.strip_suffix('s').unwrap_or(&resource) {
+            "deployment" | "statefulset" | "replicaset" => Some((&*resource, "apps")),
+            "replicationcontroller" => Some((&*resource, "")),
+            _ => resource.split_once('.').filter(|_| names::is_subdomain(&resource)),
+        };
+        let (resource, group) = qualified.filter(|_| names::is_subdomain(name)).ok_or(
+            "deployment/NAME or statefulset/NAME, or another resource with its group, as in \
+             rollouts.argoproj.io/NAME",
+        )?;
+        Ok(Self::new(group, resource, name))
     }
 
     /// The workload that the Service's annotation names.
@@ -53,7 +86,18 @@ impl ScaleTarget {
 
 impl fmt::Display for ScaleTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", if self.is_stateful { "statefulset" } else { "deployment" }, self.name)
+        match &self.resource {
+            Some(resource) => write!(f, "{resource}/{}", self.name),
+            None if self.is_stateful => write!(f, "statefulset/{}", self.name),
+            None => write!(f, "deployment/{}", self.name),
+        }
+    }
+}
+
+impl fmt::Display for GroupResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, group } = self;
+        if group.is_empty() { f.write_str(name) } else { write!(f, "{name}.{group}") }
     }
 }
 

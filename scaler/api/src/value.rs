@@ -198,6 +198,11 @@ pub(crate) fn quantity(text: &str) -> Parsed<f64> {
     size.ok_or_else(|| "a quantity, such as 250m, 2 or 512Mi".into())
 }
 
+/// The size of a Kubernetes quantity such as `250m` or `1.5Gi`, in cores or in bytes.
+pub fn parse_quantity(text: &str) -> Option<f64> {
+    quantity(text).ok()
+}
+
 fn duration_where(text: &str, expected: &str, accept: impl Fn(Duration) -> bool) -> Parsed<Duration> {
     let duration = duration::parse(text).filter(|&duration| accept(duration));
     duration.ok_or_else(|| format!("a duration {expected}, such as 30s or 5m"))

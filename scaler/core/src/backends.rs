@@ -9,14 +9,14 @@ use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::scaled::{self, ScaleTarget};
 use tidegate_api::{Key, KubeService, Route};
-use tidegate_proto::{Forwarding, Protocol, Rule};
+use tidegate_proto::{Forwarding, Rule};
 
 use crate::apps::schedule;
 use crate::engine::View;
 use crate::knative::aliases::aliased;
 use crate::knative::route_rules;
 use crate::model::{external_pool_id, pool_id, port_pool_id};
-use crate::object::kube_service::ports;
+use crate::object::kube_service::{ports, protocol, target_port};
 use crate::routing::access::AccessRules;
 use crate::routing::external_name;
 
@@ -112,10 +112,6 @@ fn external_rule(view: &View, key: &Key, name: &str, port: u16) -> Result<Rule, 
     })
 }
 
-fn protocol(port: &ServicePort) -> Option<Protocol> {
-    matches!(port.app_protocol.as_deref(), Some("kubernetes.io/h2c" | "grpc")).then_some(Protocol::H2c)
-}
-
 /// The rule for a port that the Service has, behind the Service's own access rules.
 pub(crate) fn port_rule(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     AccessRules::from_annotations(view, &service.metadata).protect(unguarded(view, service, port))
@@ -133,14 +129,9 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     let workload = view
         .workload(&virtual_revision)
         .filter(|workload| workload.scale.is_some() && ScaleTarget::current(service).is_some());
-    let target_port = match port.target_port.as_ref().unwrap_or(&IntOrString::Int(port.port)) {
-        IntOrString::Int(number) => u16::try_from(*number).ok(),
-        IntOrString::String(name) => {
-            workload.and_then(|workload| workload.foreign.as_ref()?.ports.get(name).copied())
-        }
-    };
+    let target_port = workload.and_then(|workload| target_port(port, workload));
     // Falling back to the endpoints keeps the Service reachable even if its `scale-target` is wrong.
-    if workload.is_none() || target_port.is_none() {
+    if target_port.is_none() {
         return plain;
     }
     let meta = &service.metadata;

@@ -23,9 +23,8 @@ pub(crate) fn indexes_for(object: &Object) -> Vec<Index> {
 fn indexes_by_content(object: &Object) -> Vec<Index> {
     let (meta, kind, namespace) = (object.meta(), object.kind(), object.key().namespace);
     let sibling_key = |name: &str| Key::new(&namespace, name);
-    let needs = || {
-        dependencies::wake_with(meta).into_iter().map(|name| Index::AppsByDependency(kind, sibling_key(name)))
-    };
+    let needs =
+        || dependencies::all(meta).into_iter().map(|name| Index::AppsByDependency(kind, sibling_key(name)));
     match object {
         Object::Service(_) => needs().collect(),
         Object::Revision(_) => Vec::from_iter(

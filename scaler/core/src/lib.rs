@@ -43,9 +43,9 @@ mod translate;
 pub use deprecated::{Bulletin, Directive, Foreign, Notice};
 pub use manager::{Config, Engine, Output};
 pub use model::{
-    Action, CertificateDemand, Event, ExistingWorkload, Fault, FaultKind, GatewayId, Instance, Message,
-    Observation, PeerReport, Phase, Scale, SlotGrant, Tier, Workload, Write, WriteError, WriteId,
-    deletion_cost,
+    Action, BusyAnswer, BusyRequest, CertificateDemand, Doze, Event, ExistingWorkload, Fault, FaultKind,
+    GatewayId, Instance, Message, Observation, Obstacle, Paging, PeerReport, Phase, Scale, Size, SlotGrant,
+    Tier, Workload, Write, WriteError, WriteId, deletion_cost,
 };
 pub use replicas::QuorumChange;
 

@@ -1,4 +1,4 @@
-//! Formats durations, counts and callers for the sentences that operators read.
+//! Formats durations, sizes, counts and callers for the sentences that operators read.
 
 use std::time::Duration;
 
@@ -18,6 +18,11 @@ pub fn span(duration: Duration) -> String {
     } else {
         format!("{large}{large_unit} {small}{small_unit}")
     }
+}
+
+/// A number of bytes in whole mebibytes, such as `188 MiB`.
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{:.0} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
 pub(crate) fn count(number: u32, noun: &str) -> String {

@@ -4,6 +4,7 @@ mod overview;
 mod proxy;
 
 use hyper_util::client::proxy::matcher::Matcher;
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::client::retry::RetryPolicy;
@@ -16,6 +17,7 @@ use tower::retry::Retry;
 use tower::{BoxError, service_fn};
 
 use crate::objects::{decode, resource};
+use crate::scalable;
 
 /// Why a command did not get through.
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +90,18 @@ impl ClusterClient {
     /// A workload's ready and desired pods.
     async fn replica_counts(&self, namespace: &str, target: &ScaleTarget) -> kube::Result<(i32, i32)> {
         let (client, name) = (self.client.clone(), &target.name);
-        let (ready, desired) = if target.is_stateful {
+        let (ready, desired) = if target.resource.is_some() {
+            let Some(resource) = scalable::discover(&client, target).await? else { return Ok((0, 0)) };
+            let scale = match Api::<DynamicObject>::namespaced_with(client, namespace, &resource)
+                .get_scale(name)
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.code == 404 => return Ok((0, 0)),
+                other => other?,
+            };
+            // A Scale does not say how many of its pods are ready.
+            (scale.status.map(|status| status.replicas), scale.spec.and_then(|spec| spec.replicas))
+        } else if target.is_stateful {
             let set =
                 Api::<StatefulSet>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
             (set.status.and_then(|status| status.ready_replicas), set.spec.and_then(|spec| spec.replicas))
@@ -102,8 +115,22 @@ impl ClusterClient {
 
     /// Sets or removes the annotation that stops an object.
     pub async fn set_stopped(&self, kind: Kind, key: &Key, stopped: bool) -> Result<(), ClusterError> {
-        let patch =
-            Patch::Merge(json!({"metadata": {"annotations": {keys::STOPPED: stopped.then_some("true")}}}));
+        self.annotate(kind, key, keys::STOPPED, stopped.then_some("true")).await
+    }
+
+    /// Sets the annotation that keeps a Service awake until then.
+    pub async fn keep_awake(&self, kind: Kind, key: &Key, until: Timestamp) -> Result<(), ClusterError> {
+        self.annotate(kind, key, keys::AWAKE_UNTIL, Some(&until.to_string())).await
+    }
+
+    async fn annotate(
+        &self,
+        kind: Kind,
+        key: &Key,
+        annotation: &str,
+        value: Option<&str>,
+    ) -> Result<(), ClusterError> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
         let params = PatchParams { field_manager: Some("tidegate-cli".into()), ..PatchParams::default() };
         self.api(kind, &key.namespace).patch(&key.name, &params, &patch).await?;
         Ok(())

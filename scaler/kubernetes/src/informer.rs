@@ -178,7 +178,7 @@ fn retry_delays() -> ExponentialBackoff {
 ///
 /// Writing the object back is still safe. The API server keeps the stored entries when a write has none, and the
 /// workloads, which keep some, are never written back from this copy.
-fn trim_managed_fields(meta: &mut ObjectMeta) {
+pub(crate) fn trim_managed_fields(meta: &mut ObjectMeta) {
     let mut entries = meta.managed_fields.take().unwrap_or_default();
     entries.retain(sets_replicas);
     if !entries.is_empty() {

@@ -24,7 +24,7 @@ use crate::warnings::Warnings;
 use crate::workloads::{ExistingWorkloads, Workloads};
 use crate::writer::Writer;
 use crate::{
-    certificates, events, gateway_api_version, gateway_pods, image_pulls, informer, knative_check,
+    certificates, doze, events, gateway_api_version, gateway_pods, image_pulls, informer, knative_check,
     knative_cleanup, objects, settings, webhook,
 };
 
@@ -159,6 +159,12 @@ async fn start_tasks(config: Config, registry: Registry) -> Result<Running, Star
     observer.observe(Observation::Synced);
     tracing::info!("in step with the cluster");
 
+    tasks.spawn(doze::collect_agent_reports(
+        client.clone(),
+        namespace.clone(),
+        observer.clone(),
+        leading.clone(),
+    ));
     tasks.spawn(webhook::probe(client.clone(), namespace, webhook_listen.port(), warnings));
     tasks.spawn(image_pulls::watch(client.clone(), observer.clone()));
     tasks.spawn(peers.clone().accept(peer_listener));

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use tidegate_api::scaled;
+use tidegate_api::{Key, scaled};
 use tidegate_core::{Action, Observation, Tier, Write, WriteError};
 use tidegate_scaler::Observer;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 
+use crate::doze;
 use crate::errors::write_error;
 use crate::objects::{self, Verb};
 use crate::workloads::{DrainMarkChange, ExistingWorkloads, Workloads};
@@ -80,6 +81,10 @@ impl Writer {
                     None => self.workloads.mark(revision, *tier, marking, version).await,
                 };
             }
+            Action::Doze { revision, instance, name, doze } => {
+                return doze::write(&self.client, &Key::new(&revision.namespace, name), instance, *doze)
+                    .await;
+            }
             Action::Create(object) => (Verb::Create, object),
             Action::Update(object) => (Verb::Update, object),
             Action::UpdateStatus(object) => (Verb::UpdateStatus, object),
@@ -91,7 +96,7 @@ impl Writer {
 
 #[cfg(test)]
 mod tests {
-    use tidegate_api::{Key, Service};
+    use tidegate_api::Service;
 
     use super::*;
 

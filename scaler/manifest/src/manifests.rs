@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, dependencies, keys, names};
+use tidegate_api::{Admit, Finding, Findings, Key, Kind, Object, Settings, dependencies, names};
 
 use crate::document::{self, DocumentKind, refusal};
 use crate::plugin_references::Declared;
@@ -107,10 +107,11 @@ impl<'a> Loader<'a> {
         for (key, loaded) in &services {
             let needs = |name: &str| {
                 let service = services.get(&Key::new(&key.namespace, name));
-                service.map(|service| dependencies::wake_with(service.object.meta())).unwrap_or_default()
+                service.map(|service| dependencies::all(service.object.meta())).unwrap_or_default()
             };
             if let Some(cycle) = dependencies::cycle(&key.name, needs) {
-                let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
+                let annotation = dependencies::key_of_cycle(loaded.object.meta(), &cycle);
+                let path = format!("metadata.annotations[{annotation}]");
                 let message = format!("these would keep each other up for ever: {cycle}");
                 self.diagnostics
                     .add(&loaded.source, &refusal(Finding::new(path, message, "remove one of those links")));

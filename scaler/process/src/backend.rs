@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_api::{Finding, Key, Kind, Object, PluginTypes, Settings, Summary, keys};
+use tidegate_api::{Finding, Key, Kind, Object, PluginTypes, Settings, Summary};
 use tidegate_core::{Action, Observation, Write};
 use tidegate_manifest::{Diagnostic, Diagnostics, Severity, load_settings_over};
 use tidegate_plugin::Registry;
@@ -192,24 +192,29 @@ impl ProcessBackend {
                 let summaries = self.store.objects().filter_map(Summary::from_object).collect();
                 let _ = reply.send(summaries);
             }
-            Command::SetStopped { kind, key, stopped, done } => {
-                let outcome = self.set_stopped(kind, key, stopped).await;
+            Command::Annotate { kind, key, annotation, value, done } => {
+                let outcome = self.annotate(kind, key, annotation, value).await;
                 let _ = done.send(outcome);
             }
         }
     }
 
-    /// Sets or removes the `stopped` annotation on the stored object, as `kubectl annotate` would. The annotation is
-    /// not part of the last applied manifest, so later edits of the files keep it.
-    async fn set_stopped(&mut self, kind: Kind, key: Key, stopped: bool) -> Result<(), CommandError> {
+    /// Sets or removes an annotation on the stored object, as `kubectl annotate` would. The annotation is not part of
+    /// the last applied manifest, so later edits of the files keep it.
+    async fn annotate(
+        &mut self,
+        kind: Kind,
+        key: Key,
+        annotation: &str,
+        value: Option<String>,
+    ) -> Result<(), CommandError> {
         let not_found = || CommandError::NotFound(kind, key.clone());
         let mut object = self.store.get(&(kind, key.clone())).ok_or_else(not_found)?.clone();
         let annotations = object.meta_mut().annotations.get_or_insert_default();
-        if stopped {
-            annotations.insert(keys::STOPPED.into(), "true".into());
-        } else {
-            annotations.remove(keys::STOPPED);
-        }
+        match value {
+            Some(value) => annotations.insert(annotation.into(), value),
+            None => annotations.remove(annotation),
+        };
         self.store.update(&object).map_err(|_| not_found())?;
         self.save_state();
         let saved = self.saver.flush().await;
@@ -235,6 +240,9 @@ impl ProcessBackend {
                 }
                 Action::Mark { revision, tier, instance, draining, version, .. } => {
                     self.supervisor.mark(&revision, tier, &instance, draining, &version)
+                }
+                Action::Doze { revision, instance, doze, .. } => {
+                    self.supervisor.doze(&revision, &instance, doze)
                 }
             };
             outcomes.push(Observation::Outcome(id, outcome));

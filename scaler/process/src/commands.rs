@@ -1,6 +1,7 @@
 //! Commands to the running back end, which its main loop carries out between other work.
 
-use tidegate_api::{Key, Kind, Summary};
+use jiff::Timestamp;
+use tidegate_api::{Key, Kind, Summary, keys};
 use tokio::sync::{mpsc, oneshot};
 
 /// Why a command failed.
@@ -19,7 +20,13 @@ pub enum CommandError {
 
 pub(crate) enum Command {
     List(oneshot::Sender<Vec<Summary>>),
-    SetStopped { kind: Kind, key: Key, stopped: bool, done: oneshot::Sender<Result<(), CommandError>> },
+    Annotate {
+        kind: Kind,
+        key: Key,
+        annotation: &'static str,
+        value: Option<String>,
+        done: oneshot::Sender<Result<(), CommandError>>,
+    },
 }
 
 /// Sends commands to the running process back end.
@@ -34,7 +41,14 @@ impl CommandSender {
 
     /// Sets or removes the annotation that stops an object, and returns once that is on disk.
     pub async fn set_stopped(&self, kind: Kind, key: Key, stopped: bool) -> Result<(), CommandError> {
-        self.request(|done| Command::SetStopped { kind, key, stopped, done }).await?
+        let (annotation, value) = (keys::STOPPED, stopped.then(|| "true".into()));
+        self.request(|done| Command::Annotate { kind, key, annotation, value, done }).await?
+    }
+
+    /// Sets the annotation that keeps a Service awake until then, and returns once that is on disk.
+    pub async fn keep_awake(&self, key: Key, until: Timestamp) -> Result<(), CommandError> {
+        let (annotation, value) = (keys::AWAKE_UNTIL, Some(until.to_string()));
+        self.request(|done| Command::Annotate { kind: Kind::Service, key, annotation, value, done }).await?
     }
 
     async fn request<T>(

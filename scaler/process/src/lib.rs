@@ -13,6 +13,7 @@ mod instance;
 mod keeper;
 mod output;
 mod pages;
+mod paging;
 mod saver;
 mod secrets;
 mod state;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::{Key, Limits, Reserve, Revision, Scaling, Settings, keys};
-use tidegate_core::{Instance, Observation, Phase, Scale, Tier, Workload, WriteError};
+use tidegate_api::{Key, Limits, Reserve, Revision, Scaling, Settings, SleepPolicy, keys};
+use tidegate_core::{Doze, Instance, Observation, Obstacle, Phase, Scale, Size, Tier, Workload, WriteError};
+use tidegate_pager::ProcessCgroup;
 use tidegate_proto::EndpointId;
 use tidegate_scaler::Observer;
 use tokio::sync::{mpsc, watch};
@@ -17,6 +18,7 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use crate::instance::{Environment, InstanceTask, Status, Template};
+use crate::paging::LocalPaging;
 
 /// The most instances of a Revision that has no `max-scale`. A limit is needed because no scheduler protects this
 /// machine.
@@ -41,6 +43,7 @@ pub(crate) struct Supervisor {
     events: mpsc::UnboundedSender<StatusUpdate>,
     tasks: JoinSet<()>,
     stop_all: CancellationToken,
+    paging: LocalPaging,
     /// Counts writes, to give each scale a new version.
     writes: u64,
 }
@@ -60,6 +63,8 @@ struct Group {
 struct Member {
     instance: Instance,
     stop: CancellationToken,
+    /// The cgroup through which it is paged out, or why it has none.
+    cgroup: Result<Arc<ProcessCgroup>, Obstacle>,
 }
 
 impl Supervisor {
@@ -71,6 +76,7 @@ impl Supervisor {
         let (events, receiver) = mpsc::unbounded_channel();
         let supervisor = Self {
             groups: BTreeMap::new(),
+            paging: LocalPaging::new(observer.clone()),
             observer,
             environment,
             events,
@@ -84,6 +90,9 @@ impl Supervisor {
     /// Creates a Revision's workload at zero replicas, or updates its limit if it exists.
     pub fn sync_revision(&mut self, revision: &Arc<Revision>, settings: &Settings) {
         let key = Key::from_meta(&revision.metadata);
+        if SleepPolicy::from_meta(&revision.metadata).dozes {
+            self.paging.start();
+        }
         let scaling =
             Scaling::resolve(&revision.metadata.annotations.clone().unwrap_or_default(), 0, settings);
         let max_instances =
@@ -117,7 +126,10 @@ impl Supervisor {
     pub fn remove(&mut self, key: &Key) {
         let Some(full) = self.groups.remove(&(key.clone(), Tier::Full)) else { return };
         let reserved = self.groups.remove(&(key.clone(), Tier::Reserved));
-        for Member { instance, stop } in [full].into_iter().chain(reserved).flat_map(|group| group.members) {
+        for Member { instance, stop, .. } in
+            [full].into_iter().chain(reserved).flat_map(|group| group.members)
+        {
+            self.paging.forget(&instance.id);
             let grace_period =
                 if instance.phase == Phase::Starting { Duration::ZERO } else { DELETION_GRACE_PERIOD };
             tokio::spawn(async move {
@@ -146,6 +158,7 @@ impl Supervisor {
         for member in live.into_iter().take(running.saturating_sub(wanted)) {
             member.instance.phase = Phase::Terminating;
             member.stop.cancel();
+            self.paging.forget(&member.instance.id);
         }
         for _ in running..wanted {
             self.start(key, tier);
@@ -174,6 +187,26 @@ impl Supervisor {
         member.ok_or(WriteError::Conflict)?.instance.draining = draining;
         if draining.is_none() {
             group.scale.version = next;
+        }
+        self.publish(key);
+        Ok(())
+    }
+
+    /// Sets or clears an instance's doze mark. A process has no requests to shrink, so it is only paged out.
+    pub fn doze(&mut self, key: &Key, id: &EndpointId, doze: Option<Doze>) -> Result<(), WriteError> {
+        let members =
+            self.groups.get_mut(&(key.clone(), Tier::Full)).into_iter().flat_map(|group| &mut group.members);
+        let member =
+            members.filter(|member| member.instance.is_live()).find(|member| member.instance.id == *id);
+        let Member { instance, cgroup, .. } = member.ok_or(WriteError::Conflict)?;
+        match (std::mem::replace(&mut instance.doze, doze), doze) {
+            (None, Some(_)) => info!("{} dozes", key.name),
+            (Some(_), None) => info!("{} wakes from its doze", key.name),
+            _ => {}
+        }
+        match doze {
+            Some(doze) => self.paging.page_out(id, doze.since, cgroup.as_deref()),
+            None => self.paging.forget(id),
         }
         self.publish(key);
         Ok(())
@@ -218,11 +251,13 @@ impl Supervisor {
             let _ = events.send(StatusUpdate { group: owner.clone(), id: subject.clone(), status });
         };
         let report_gone = report.clone();
+        let cgroup = self.paging.cgroup_for(&group.revision, &name);
         let task = InstanceTask::new(
             name.clone(),
             Arc::new(group.template()),
             self.environment.clone(),
             stop.clone(),
+            cgroup.clone().ok(),
             move |status| {
                 report(Some(status));
             },
@@ -242,8 +277,10 @@ impl Supervisor {
             running: false,
             draining: None,
             fault: None,
+            doze: None,
+            size: Size::default(),
         };
-        group.members.push(Member { instance, stop });
+        group.members.push(Member { instance, stop, cgroup });
     }
 
     fn publish(&self, key: &Key) {

@@ -37,6 +37,15 @@ fn metric_families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>>
     let desired = gauge("tidegate_desired_pods", "The pods that a Revision should have.", &labels(&[]))?;
     let ready = gauge("tidegate_ready_pods", "Those that take requests.", &labels(&[]))?;
     let reserved = gauge("tidegate_reserved_pods", "Reserved pods that take requests.", &labels(&[]))?;
+    let dozing = gauge("tidegate_dozing_pods", "Ready pods that doze.", &labels(&[]))?;
+    let paged_out = gauge("tidegate_freed_memory_bytes", "Their memory that is paged out.", &labels(&[]))?;
+    let freed_memory = gauge(
+        "tidegate_freed_memory_request_bytes",
+        "How far their memory requests have shrunk.",
+        &labels(&[]),
+    )?;
+    let freed_cpu =
+        gauge("tidegate_freed_cpu_request_cores", "How far their CPU requests have shrunk.", &labels(&[]))?;
     let last = gauge("tidegate_last_cold_start_seconds", "The last start, by phase.", &labels(&["phase"]))?;
     let starts = counter("tidegate_cold_starts_total", "Starts from zero.", &labels(&["outcome"]))?;
     let saved = counter("tidegate_saved_pod_seconds_total", "Time spent with no pod.", &labels(&[]))?;
@@ -62,6 +71,13 @@ fn metric_families(overview: &Overview) -> prometheus::Result<Vec<MetricFamily>>
         desired.with_label_values(&names).set(revision.desired_pods.into());
         ready.with_label_values(&names).set(revision.ready_pods.into());
         reserved.with_label_values(&names).set(revision.reserved_pods.into());
+        // Most Revisions never doze, and need no series for it.
+        if revision.dozing_pods > 0 {
+            dozing.with_label_values(&names).set(revision.dozing_pods.into());
+            paged_out.with_label_values(&names).set(revision.freed_memory_bytes as f64);
+            freed_memory.with_label_values(&names).set(revision.freed_memory_request_bytes as f64);
+            freed_cpu.with_label_values(&names).set(revision.freed_cpu_request_millicores as f64 / 1e3);
+        }
         saved.with_label_values(&names).inc_by(revision.saved_pod_seconds);
         let Endings { ready, failed, abandoned } = revision.cold_starts;
         for (outcome, count) in [("ready", ready), ("failed", failed), ("abandoned", abandoned)] {

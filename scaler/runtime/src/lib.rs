@@ -3,6 +3,7 @@
 
 mod app_metrics;
 mod backoff;
+mod busy;
 mod clock;
 mod cold_starts;
 mod connections;

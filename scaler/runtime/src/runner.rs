@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use crate::input::{Input, Peer};
 use crate::metrics::METRICS;
 use crate::resolver::Resolver;
-use crate::{Clock, ScalerHandle, cold_starts};
+use crate::{Clock, ScalerHandle, busy, cold_starts};
 
 /// The longest time between two steps of the engine.
 const MAX_STEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -228,6 +228,9 @@ impl Scaler {
         }
         for write in output.writes {
             let _ = self.writes.send(write);
+        }
+        for request in output.busy_requests {
+            tokio::spawn(busy::ask(request, Observer(self.handle.inputs.clone())));
         }
         if let Some(mut sources) = output.sources {
             self.resolver.take_names(&mut sources);

@@ -32,6 +32,8 @@ mod program;
 mod relay;
 #[path = "../../e2e/harness/routes.rs"]
 mod routes;
+#[path = "../../e2e/harness/swap.rs"]
+mod swap;
 #[path = "../../e2e/harness/wait.rs"]
 mod wait;
 
@@ -50,4 +52,5 @@ pub use pods::{GATEWAY_ADMIN_PORT, Pod, SCALER_ADMIN_PORT, wait_gateways, wait_l
 pub use program::{Port, Program};
 pub use relay::Relay;
 pub use routes::{Ingress, gateway_with, http_route, nginx, plugin, with_plugins};
+pub use swap::{SwapFile, mebibytes_in};
 pub use wait::{DEADLINE, eventually, soon};

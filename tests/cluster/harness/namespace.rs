@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use http::Request;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tokio::time::timeout;
+use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, RwLockWriteGuard, Semaphore, SemaphorePermit};
+use tokio::time::{sleep, timeout};
 
 use super::cluster::{command, wait_webhook};
 use super::{
@@ -17,10 +18,15 @@ use super::{
 
 /// A test that changes Tidegate's installation takes this lock for writing, and every other test for reading.
 static INSTALLATION: RwLock<()> = RwLock::const_new(());
+/// All tests begin at once, and this bounds how many namespaces are in use. They mostly wait, so it exceeds the cores.
+static TURNS: Semaphore = Semaphore::const_new(5);
+/// A writer that waits for the lock holds up every later reader. So writers let all readers queue first, and the tests
+/// that can share the installation run together instead of in small batches between the others.
+const READERS_HEAD_START: Duration = Duration::from_secs(5);
 static WEBHOOK_READY: OnceCell<()> = OnceCell::const_new();
 
 enum InstallationLock {
-    Shared(RwLockReadGuard<'static, ()>),
+    Shared(RwLockReadGuard<'static, ()>, SemaphorePermit<'static>),
     Exclusive(RwLockWriteGuard<'static, ()>),
 }
 
@@ -49,12 +55,14 @@ pub fn condition(object: &Value, type_: &str) -> Value {
 
 impl Namespace {
     pub async fn new(prefix: &str) -> Self {
-        Self::create(prefix, InstallationLock::Shared(INSTALLATION.read().await)).await
+        let lock = InstallationLock::Shared(INSTALLATION.read().await, TURNS.acquire().await.unwrap());
+        Self::create(prefix, lock).await
     }
 
     /// For a test that changes the installation. No other test runs meanwhile, and this one must restore it with
     /// [`super::deploy_tidegate`].
     pub async fn exclusive(prefix: &str) -> Self {
+        sleep(READERS_HEAD_START).await;
         Self::create(prefix, InstallationLock::Exclusive(INSTALLATION.write().await)).await
     }
 

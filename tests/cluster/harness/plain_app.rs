@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-use super::{Namespace, Reply, app_image, body, eventually, open, request};
+use super::{Namespace, Reply, app_image, body, condition, eventually, open, request, tidegate};
 
 #[derive(Clone)]
 pub struct PlainApp {
@@ -52,6 +52,12 @@ impl PlainApp {
             .annotation("autoscaling.knative.dev/window", "6s")
     }
 
+    /// Sets a field of the container.
+    pub fn container(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.workload["spec"]["template"]["spec"]["containers"][0][field] = value.into();
+        self
+    }
+
     pub fn annotation(mut self, key: &str, value: &str) -> Self {
         self.service["metadata"]["annotations"][key] = value.into();
         self
@@ -88,6 +94,21 @@ impl Namespace {
 
     pub async fn wait_replicas(&self, workload: &str, replicas: u32) {
         self.wait_for(workload, |workload| workload["spec"]["replicas"] == replicas).await;
+    }
+
+    /// Returns what `tidegate why` says of an app, once that includes `text`.
+    pub async fn wait_why(&self, app: &str, text: &str) -> String {
+        let said = async || Some(tidegate(&format!("why {app} -n {}", self.name)).await.stdout);
+        eventually(&format!("why to say {text:?}"), async || said().await.filter(|why| why.contains(text)))
+            .await
+    }
+
+    /// Waits until a scaled Service's condition `tidegate.dev/TYPE` has this reason, and returns its message.
+    pub async fn wait_reason(&self, service: &str, type_: &str, reason: &str) -> String {
+        let ours = |service: &Value| condition(service, &format!("tidegate.dev/{type_}"));
+        let service =
+            self.wait_for(&format!("service/{service}"), |service| ours(service)["reason"] == reason).await;
+        ours(&service)["message"].as_str().unwrap().into()
     }
 
     /// The message of a Warning Event with this reason.

@@ -1,5 +1,6 @@
-//! Crashes, pauses and network partitions. These need the built-in cluster, whose node is this machine.
+//! Crashes, pauses, network partitions and swap. These need the built-in cluster, whose node is this machine.
 
+mod agent;
 pub mod faults;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use tokio::process::Command;
 
 use super::run::Tidegate;
-use super::wait::soon;
+use super::wait::{eventually, soon};
 
 impl Tidegate {
     /// Runs the binary with these arguments and this run's `--admin`. Returns its standard output if it
@@ -16,5 +16,11 @@ impl Tidegate {
             let text = |bytes| String::from_utf8(bytes).unwrap();
             if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
         }
+    }
+
+    /// Returns what `tidegate why` says of an app, once that includes `text`.
+    pub async fn wait_why(&self, app: &str, text: &str) -> String {
+        let said = async || self.command(&format!("why {app}")).await.ok().filter(|why| why.contains(text));
+        eventually(&format!("why to say {text:?}"), said).await
     }
 }

@@ -21,6 +21,7 @@ mod requests;
 mod routes;
 mod run;
 mod service;
+mod swap;
 mod wait;
 
 pub use browser::Browser;
@@ -36,4 +37,5 @@ pub use routes::{
 };
 pub use run::{Setup, Tidegate};
 pub use service::{Service, documents, testapp};
+pub use swap::{SwapFile, mebibytes_in};
 pub use wait::{DEADLINE, eventually, soon};

@@ -6,6 +6,7 @@ use tidegate_activator::{Arrival, Slot, Ticket};
 use tidegate_plugin::Refusal;
 use tidegate_proto::{EndpointId, PoolId};
 
+use crate::cluster::Job;
 use crate::world::trace;
 use crate::{Replica, World, millis};
 
@@ -27,6 +28,8 @@ pub struct Call {
     pub takes: Duration,
     /// How long the client waits before it leaves.
     pub patience: Option<Duration>,
+    /// For how long it leaves the app busy in the background, from when it reaches it.
+    pub job: Option<Duration>,
 }
 
 /// How a request ended.
@@ -71,6 +74,11 @@ impl Call {
     /// The same, with this much work in it.
     pub fn taking(self, takes: Duration) -> Self {
         Self { takes, ..self }
+    }
+
+    /// The same, starting a background job of this length.
+    pub fn with_job(self, job: Duration) -> Self {
+        Self { job: Some(job), ..self }
     }
 }
 
@@ -166,7 +174,11 @@ impl World {
         }
         if let Some(pod) = self.cluster.pods.get_mut(&endpoint) {
             pod.running.push(id);
+            if let Some(takes) = self.requests[id].call.job {
+                pod.jobs.push(Job { request: id, began: self.now, ends: self.now + takes });
+            }
         }
+        self.check_waking(&endpoint);
         let request = &mut self.requests[id];
         let (takes, outcome) = match request.call.takes {
             takes if takes <= slot.timeouts.total => (takes, Outcome::Served),

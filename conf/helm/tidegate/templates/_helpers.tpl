@@ -4,12 +4,16 @@
 app.kubernetes.io/name: tidegate
 {{- end }}
 
+{{- define "tidegate.agentLabels" -}}
+app.kubernetes.io/name: tidegate-agent
+{{- end }}
+
 {{/* `helm upgrade --reuse-values` ignores values.yaml, so a value that an earlier chart lacked needs a default here too. */}}
 {{- define "tidegate.webhookPort" -}}
 {{ .Values.webhookPort | default 8443 }}
 {{- end }}
 
-{{/* What the two containers have in common. */}}
+{{/* What all containers have in common. */}}
 {{- define "tidegate.container" -}}
 image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

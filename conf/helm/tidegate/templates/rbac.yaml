@@ -59,6 +59,15 @@ rules:
   - apiGroups: [apps]
     resources: [deployments/scale, statefulsets/scale]
     verbs: [get, update]
+  {{- range .Values.scaleTargets }}
+  {{- $parts := splitn "." 2 . }}
+  - apiGroups: [{{ $parts._1 | default "" | quote }}]
+    resources: [{{ $parts._0 | quote }}]
+    verbs: [get, list, watch]
+  - apiGroups: [{{ $parts._1 | default "" | quote }}]
+    resources: [{{ printf "%s/scale" $parts._0 | quote }}]
+    verbs: [get, update]
+  {{- end }}
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [get, list, watch, create, update, delete]
@@ -66,10 +75,13 @@ rules:
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
     verbs: [list, patch]
-  # The patch marks a pod as draining.
+  # The patch marks a pod as draining or as dozing.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
   # To quote the last output of a container that has crashed.
   - apiGroups: [""]
     resources: [pods/log]

@@ -17,7 +17,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use slab::Slab;
 use tidegate_plugin::{AdmissionPermit, Held, Refusal, Rejection};
-use tidegate_proto::{EndpointId, Protocol, Timeouts};
+use tidegate_proto::{Caller, EndpointId, Protocol, Timeouts};
 
 use super::{Gate, Permit};
 use crate::activator::Activator;
@@ -125,10 +125,6 @@ impl Shard {
 }
 
 impl ShardPermit {
-    pub(super) fn ticket(&self) -> Ticket {
-        self.request.ticket
-    }
-
     fn instance(&self) -> &Instance {
         &self.shard.instances[self.request.instance]
     }
@@ -186,6 +182,10 @@ impl AdmissionPermit for ShardPermit {
 
     fn poll_drain_timeout(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.request.drain_signal.poll(cx)
+    }
+
+    fn describe_if_asked(&self, describe: &dyn Fn() -> Caller) {
+        self.request.drain_signal.describe_if_asked(describe);
     }
 }
 

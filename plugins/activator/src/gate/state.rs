@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use tidegate_plugin::Refusal;
-use tidegate_proto::EndpointId;
+use tidegate_proto::{Callers, EndpointId, PoolReport};
 use tokio::sync::oneshot;
 
 use super::Gate;
@@ -16,11 +16,18 @@ use crate::denial::{Denial, Transfer};
 use crate::drain_signal::DrainSignal;
 use crate::queue::{Moment, Queue, Slot, Ticket};
 
+/// A request that has run for this long is slow.
+const SLOW_AFTER: Duration = Duration::from_millis(500);
+/// A response that has been open for this long is a stream.
+const STREAM_AFTER: Duration = Duration::from_secs(3);
+
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub(super) queue: Queue,
     pub(super) waiters: BTreeMap<Ticket, oneshot::Sender<Wakeup>>,
     pub(super) running: BTreeMap<Ticket, (EndpointId, DrainSignal)>,
+    /// When the response of each running passive request began.
+    pub(super) passive_answers: BTreeMap<Ticket, Duration>,
     /// How many of this gate's held requests the activator's total includes.
     pub(super) counted: u32,
     /// Whether the activator has this gate among those that it asks for reports.
@@ -111,10 +118,52 @@ impl State {
 
     pub(super) fn finish(&mut self, now: Moment, slot: Slot) {
         self.running.remove(&slot.ticket);
+        self.passive_answers.remove(&slot.ticket);
         if let Some(running) = self.running_by_instance.get(&slot.endpoint) {
             running.fetch_sub(1, Relaxed);
         }
         self.queue.finish(now, slot);
+    }
+
+    /// Ends the passive streams on draining instances. Such a stream may never end by itself, and is no reason to
+    /// keep an instance.
+    pub(super) fn end_streams_on_draining_instances(&self, now: Moment) {
+        for ticket in self.passive_answers.keys().filter(|ticket| self.is_passive_stream(ticket, now)) {
+            if let Some((endpoint, drain_signal)) = self.running.get(ticket)
+                && self.queue.is_draining(endpoint)
+            {
+                drain_signal.signal();
+            }
+        }
+    }
+
+    /// As [`Queue::report`], with what only the gate knows about the requests.
+    pub(super) fn report(&mut self, now: Moment, load_since: Option<Duration>) -> Option<PoolReport> {
+        let mut report = self.queue.report(now, load_since)?;
+        let has_requests = !self.running.is_empty() || !self.waiters.is_empty();
+        let mut callers = self.sampler.report(load_since.is_some(), has_requests);
+        let is_slow = |ticket: &Ticket| now.clock >= ticket.arrived + SLOW_AFTER;
+        let mut slow = self.running.iter().take_while(|(ticket, _)| is_slow(ticket));
+        let slow_passive = (report.passive_running > 0)
+            .then(|| slow.find(|(ticket, _)| ticket.options.passive && !self.is_passive_stream(ticket, now)))
+            .flatten();
+        if let Some((ticket, _)) = slow_passive {
+            report.oldest_passive = now.clock - ticket.arrived;
+        }
+        if load_since.is_some() {
+            self.end_streams_on_draining_instances(now);
+            let oldest = self.running.iter().find(|(ticket, _)| !ticket.options.passive);
+            if let Some((ticket, (_, drain_signal))) = oldest.or(slow_passive) {
+                callers.oldest_since = Some(ticket.arrived);
+                callers.oldest = is_slow(ticket).then(|| drain_signal.caller().cloned()).flatten();
+            }
+        }
+        report.callers = (callers != Callers::default()).then(|| Box::new(callers));
+        Some(report)
+    }
+
+    fn is_passive_stream(&self, ticket: &Ticket, now: Moment) -> bool {
+        self.passive_answers.get(ticket).is_some_and(|began| now.clock >= *began + STREAM_AFTER)
     }
 }
 

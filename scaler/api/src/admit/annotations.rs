@@ -6,7 +6,7 @@ use crate::scaled::ScaleTarget;
 use crate::value::{self, AnnotationReader, Parsed};
 use crate::{
     Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, pages, plugins,
-    reserve, rollout, schedule,
+    reserve, rollout, schedule, sleep,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -78,6 +78,17 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::HOLD_TIMEOUT, on!(REVISION, value::positive_duration)),
     (keys::DRAIN_TIMEOUT, on!(REVISION, value::any_duration)),
     (keys::WAKE_WITH, on!(&[Kind::Service], dependencies::parse)),
+    (keys::WAKE_AFTER, on!(&[Kind::Service], dependencies::parse)),
+    (keys::AWAKE_UNTIL, on!(&[Kind::Service], sleep::time)),
+    (keys::SLEEP, on!(REVISION, sleep::dozes)),
+    (keys::DOZE_FOR, on!(REVISION, value::positive_duration)),
+    (keys::IDLE_TIMEOUT, on!(REVISION, value::positive_duration)),
+    (keys::BUSY_PATH, on!(REVISION, sleep::path)),
+    (keys::BUSY_PATTERN, On(REVISION, sleep::pattern)),
+    (keys::BUSY_SECRET, on!(REVISION, sleep::secret_name)),
+    (keys::BUSY_SECRET_KEY, On(REVISION, sleep::secret_key)),
+    (keys::BUSY_HEADER, on!(REVISION, sleep::header)),
+    (keys::BUSY_LIMIT, on!(REVISION, value::positive_duration)),
     (keys::RESERVE, on!(REVISION, reserve::switch)),
     (keys::RESERVE_REPLICAS, on!(REVISION, reserve::replicas)),
     (keys::RESERVED_CPU, on!(REVISION, value::quantity)),
@@ -165,16 +176,17 @@ pub(super) fn validate(
     }
     if is_scaled {
         validate_scaling(annotations, path, settings, findings);
+        sleep::validate(annotations, path, settings, findings);
     }
 }
 
 /// Whether the annotation has an effect on a Kubernetes Service that has a `scale-target`.
 fn works_on_kube_service(key: &str) -> bool {
     let limits = [keys::MAX_HELD, keys::HOLD_TIMEOUT, keys::DRAIN_TIMEOUT, keys::PROGRESS_DEADLINE];
-    let app_keys =
-        keys::SERVICE_ONLY.iter().chain(&limits).chain(&[keys::SCALE_TARGET, keys::STOPPED, keys::PLUGINS]);
-    (key.starts_with(keys::AUTOSCALING_PREFIX) || app_keys.into_iter().any(|known| *known == key))
-        && ![keys::STOP_REVISION, keys::CLASS, keys::INITIAL_SCALE].contains(&key)
+    let of_app = [keys::SCALE_TARGET, keys::STOPPED, keys::PLUGINS];
+    let app_keys = [keys::SERVICE_ONLY, &limits, &of_app, &sleep::KEYS];
+    (key.starts_with(keys::AUTOSCALING_PREFIX) || app_keys.iter().any(|known| known.contains(&key)))
+        && ![keys::STOP_REVISION, keys::CLASS].contains(&key)
 }
 
 impl Support {

@@ -61,13 +61,10 @@ impl Admit for Service {
         );
         traffic::validate(&self.spec.traffic, Kind::Service, &mut findings);
         nginx::validate(&self.metadata, true, &mut findings);
-        if self
-            .metadata
-            .name
-            .as_deref()
-            .is_some_and(|name| dependencies::wake_with(&self.metadata).contains(name))
+        if let Some(name) = self.metadata.name.as_deref()
+            && dependencies::all(&self.metadata).contains(name)
         {
-            let path = format!("metadata.annotations[{}]", keys::WAKE_WITH);
+            let path = format!("metadata.annotations[{}]", dependencies::key_naming(&self.metadata, name));
             findings.error(path, "a Service cannot wake with itself", "remove its own name");
         }
         findings

@@ -4,7 +4,9 @@
 //! An *app* is a Knative Service, or a Kubernetes Service whose workload Tidegate scales.
 
 pub(crate) mod lookup;
+pub(crate) mod manual_wake;
 pub(crate) mod revisions;
 pub(crate) mod schedule;
 pub(crate) mod start_state;
+pub(crate) mod wake_after;
 pub(crate) mod wake_with;

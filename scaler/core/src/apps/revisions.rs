@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys};
+use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys, scaled};
 
 use super::lookup;
 use super::schedule::{self, service_is_stopped};
@@ -70,6 +70,13 @@ pub(crate) fn is_stopped(view: &View, revision: &Revision) -> bool {
     is_stopped && !lookup::is_released(view, &Key::from_meta(&revision.metadata))
 }
 
+/// Whether it is stopped by an annotation, and not merely outside its opening hours.
+pub(crate) fn is_stopped_by_hand(view: &View, revision: &Revision) -> bool {
+    let service = lookup::service_of(view, &revision.metadata);
+    is_stopped(view, revision)
+        && service.into_iter().chain([&revision.metadata]).any(tidegate_api::is_stopped)
+}
+
 /// The Revision's autoscaling settings as they apply now, with warm hours taken into account.
 pub(crate) fn scaling(view: &View, revision: &Revision) -> Scaling {
     let limit = Limits::resolve(revision, view.settings()).container_concurrency.unwrap_or(0);
@@ -86,4 +93,21 @@ pub(crate) fn sharing_routes<'s>(view: &View<'s>, key: &Key) -> Vec<&'s Arc<Rout
         served.any(|target| target.revision_name.as_ref() == Some(&key.name) && target.percent > Some(0))
     });
     routes
+}
+
+/// The apps that give the Revision more than 0% of their traffic.
+pub(crate) fn sharing_apps(view: &View, key: &Key) -> impl Iterator<Item = Key> + use<> {
+    let routes =
+        Vec::from_iter(sharing_routes(view, key).iter().map(|route| Key::from_meta(&route.metadata)));
+    routes.into_iter().chain(scaled::owning_service(key))
+}
+
+/// The Revisions that get more than 0% of an app's traffic.
+pub(crate) fn sharing_revisions<'s>(view: &View<'s>, app: &Key) -> Vec<&'s Arc<Revision>> {
+    let Some(route) = view.get::<Route>(app) else {
+        return Vec::from_iter(view.get::<Revision>(&scaled::virtual_revision(app)));
+    };
+    let shares =
+        route.status.iter().flat_map(|status| &status.traffic).filter(|target| target.percent > Some(0));
+    shares.filter_map(|target| view.sibling::<Revision>(app, target.revision_name.as_ref()?)).collect()
 }

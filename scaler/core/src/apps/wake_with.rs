@@ -1,37 +1,67 @@
-//! The `wake-with` annotation, which keeps an app's dependencies running for as long as the app runs.
+//! Keeps an app's dependencies running for as long as the app runs, whether `wake-with` or `wake-after` names them.
 //!
 //! Each dependency looks only at the apps that name it directly. An app's replica count rises before any of its
-//! instances is ready, so a whole chain of dependencies starts at the same time.
+//! instances is ready, so a whole chain of `wake-with` starts at the same time.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Key, Kind, Revision, Route, dependencies, keys, scaled};
+use tidegate_api::{Key, Kind, Revision, Route, SleepPolicy, dependencies, scaled};
 
 use super::schedule::{self, service_is_stopped};
 use super::{lookup, revisions};
 use crate::engine::{Index, View};
-use crate::object::conditions::ConditionState;
+use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus};
 
 pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
 const DEPENDENCY_STOPPED: &str = "DependencyStopped";
+/// The reason of `Active` while a Revision is kept at zero until its dependencies are ready.
+pub(super) const WAITING: &str = "WaitingForDependency";
 
-/// Whether a running app depends on a Service that sends traffic to this Revision.
-pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
-    needed_by(view, revision).next().is_some()
+/// What an app asks of one of its dependencies.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Nothing,
+    /// The app dozes, and will take its next request without waiting. So the dependency must be able to as well.
+    Running,
+    Awake,
 }
 
-/// The running apps that depend on a Service which sends traffic to this Revision.
-pub(crate) fn needed_by<'v>(view: &'v View<'v>, revision: &Key) -> impl Iterator<Item = Key> + use<'v> {
-    let routes =
-        revisions::sharing_routes(view, revision).into_iter().map(|route| Key::from_meta(&route.metadata));
-    let apps = routes.chain(scaled::owning_service(revision));
-    apps.flat_map(|app| {
-        [Kind::Service, Kind::KubeService].map(|kind| Index::AppsByDependency(kind, app.clone()))
-    })
-    .flat_map(|index| view.keys_by_index(index))
-    .filter(|dependent| is_up(view, dependent) && cycle(view, dependent).is_none())
-    .cloned()
+/// Whether some app keeps this Revision awake.
+pub(crate) fn is_needed(view: &View, revision: &Key) -> bool {
+    !needed_by(view, revision).is_empty()
+}
+
+/// The apps that keep this Revision awake. One that dozes does so only if the Revision cannot doze too.
+pub(crate) fn needed_by(view: &View, revision: &Key) -> Vec<Key> {
+    let can_doze = || {
+        view.get::<Revision>(revision)
+            .is_some_and(|revision| SleepPolicy::from_meta(&revision.metadata).dozes)
+            && view.workload(revision).is_some_and(|workload| workload.replicas() > 0)
+    };
+    let needs = needs(view, revision).into_iter().filter(|(_, need)| *need == Need::Awake || !can_doze());
+    needs.map(|(dependent, _)| dependent.clone()).collect()
+}
+
+/// Whether some app needs this Revision to keep an instance, be that dozing or not.
+pub(crate) fn must_keep_running(view: &View, revision: &Key) -> bool {
+    !needs(view, revision).is_empty()
+}
+
+/// The apps that ask anything of a Service which sends traffic to this Revision.
+fn needs<'s>(view: &View<'s>, revision: &Key) -> Vec<(&'s Key, Need)> {
+    let mut needs = Vec::new();
+    for app in revisions::sharing_apps(view, revision) {
+        let indexes =
+            [Kind::Service, Kind::KubeService].map(|kind| Index::AppsByDependency(kind, app.clone()));
+        for dependent in indexes.into_iter().flat_map(|index| view.keys_by_index(index)) {
+            let need = need(view, dependent, &app.name);
+            if need > Need::Nothing && cycle(view, dependent).is_none() {
+                needs.push((dependent, need));
+            }
+        }
+    }
+    needs
 }
 
 /// The name of the nearest stopped Service that the Revision's Service depends on, directly or indirectly.
@@ -43,14 +73,14 @@ pub(crate) fn stopped_for(view: &View, revision: &Revision) -> Option<String> {
 /// Fails if the Service is part of a dependency cycle.
 pub(crate) fn check(view: &View, service: &Key) -> Result<(), ConditionState> {
     let Some(cycle) = cycle(view, service) else { return Ok(()) };
-    let message =
-        format!("{} forms the cycle {cycle}, and has no effect. Remove one of those links.", keys::WAKE_WITH);
+    let key = lookup::app(view, service).map_or("", |meta| dependencies::key_of_cycle(meta, &cycle));
+    let message = format!("{key} forms the cycle {cycle}, and has no effect. Remove one of those links.");
     Err(ConditionState::failed("DependencyCycle", message))
 }
 
 /// The Service's `DependenciesReady` condition, or `None` if it has no dependencies.
 pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState> {
-    let (service, names) = (Key::from_meta(meta), dependencies::wake_with(meta));
+    let (service, names) = (Key::from_meta(meta), dependencies::all(meta));
     if names.is_empty() {
         return None;
     }
@@ -62,7 +92,7 @@ pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState
     {
         let message = format!(
             "There is no Service {name:?} in this namespace. Create it, or correct {}.",
-            keys::WAKE_WITH
+            dependencies::key_naming(meta, name)
         );
         return Some(ConditionState::failed("DependencyMissing", message));
     }
@@ -81,13 +111,24 @@ pub(crate) fn has_stopped_dependency(condition: &ConditionState) -> bool {
     condition.reason == DEPENDENCY_STOPPED
 }
 
-/// Whether the app has full-size replicas. Reserved instances never go away, so counting them would keep the app's
+/// Only full-size replicas count. Reserved instances never go away, so counting them would keep the app's
 /// dependencies running for ever.
-fn is_up(view: &View, service: &Key) -> bool {
-    let revisions = view.keys_by_index(Index::RevisionsByConfiguration(service.clone())).into_iter().cloned();
-    revisions
-        .chain([scaled::virtual_revision(service)])
-        .any(|key| view.workload(&key).is_some_and(|workload| workload.replicas() > 0))
+fn need(view: &View, dependent: &Key, dependency: &str) -> Need {
+    let starts_after =
+        || lookup::app(view, dependent).is_some_and(|app| dependencies::wake_after(app).contains(dependency));
+    let is_waiting = |key: &Key| {
+        let status = view.get::<Revision>(key).and_then(|revision| revision.common());
+        conditions::since(status, ACTIVE, WAITING).is_some()
+    };
+    let revisions =
+        view.keys_by_index(Index::RevisionsByConfiguration(dependent.clone())).into_iter().cloned();
+    let needs = revisions.chain([scaled::virtual_revision(dependent)]).map(|key| match view.workload(&key) {
+        Some(workload) if workload.doze().is_some() && starts_after() => Need::Running,
+        Some(workload) if workload.doze().is_some() => Need::Nothing,
+        Some(workload) if workload.replicas() > 0 || is_waiting(&key) => Need::Awake,
+        _ => Need::Nothing,
+    });
+    needs.max().unwrap_or(Need::Nothing)
 }
 
 fn cycle(view: &View, service: &Key) -> Option<String> {
@@ -107,15 +148,11 @@ fn first_stopped(view: &View, service: &Key) -> Option<String> {
 
 /// Whether the Route's Service is stopped, or every Revision that gets its traffic is.
 fn is_stopped(view: &View, route: &Route) -> bool {
-    let key = Key::from_meta(&route.metadata);
-    let shares =
-        route.status.iter().flat_map(|status| &status.traffic).filter(|target| target.percent > Some(0));
-    let mut revisions =
-        shares.filter_map(|target| view.sibling::<Revision>(&key, target.revision_name.as_ref()?)).peekable();
+    let sharing = revisions::sharing_revisions(view, &Key::from_meta(&route.metadata));
     service_is_stopped(view, &route.metadata)
-        || revisions.peek().is_some() && revisions.all(|revision| revisions::is_stopped(view, revision))
+        || !sharing.is_empty() && sharing.iter().all(|revision| revisions::is_stopped(view, revision))
 }
 
 fn direct_dependencies<'s>(view: &View<'s>, sibling: &Key, name: &str) -> BTreeSet<&'s str> {
-    lookup::app(view, &Key::new(&sibling.namespace, name)).map(dependencies::wake_with).unwrap_or_default()
+    lookup::app(view, &Key::new(&sibling.namespace, name)).map(dependencies::all).unwrap_or_default()
 }

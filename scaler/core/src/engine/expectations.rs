@@ -1,8 +1,8 @@
 //! Keeps reconcilers from repeating a write whose effect they have not seen yet.
 //!
 //! The store lags behind the API server, so a reconciler that runs again just after a write would decide on the same
-//! write again. As in the ReplicaSet controller, each write therefore sets an *expectation* on its target, an object
-//! or a workload. Further writes to that target are dropped until the write has been answered and has shown up in the
+//! write again. As in the ReplicaSet controller, each write therefore sets an *expectation* on its target: an object,
+//! a workload or an instance. Further writes to that target are dropped until the write has been answered and has shown up in the
 //! store, or until its back-off is over if it failed.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::{Key, Kind};
+use tidegate_proto::EndpointId;
 
 use super::reconciler::Task;
 use super::store::Store;
@@ -39,6 +40,7 @@ pub(crate) struct Expectations {
 enum Target {
     Object(Kind, Key),
     Workload(Key, Tier),
+    Instance(EndpointId),
 }
 
 #[derive(Debug)]
@@ -143,6 +145,7 @@ impl Target {
             Action::Scale { revision, tier, .. } | Action::Mark { revision, tier, .. } => {
                 Self::Workload(revision.clone(), *tier)
             }
+            Action::Doze { instance, .. } => Self::Instance(instance.clone()),
         }
     }
 }
@@ -156,6 +159,9 @@ fn is_outdated(action: &Action, store: &Store) -> bool {
             .and_then(|workload| workload.tier(tier)?.scale.as_ref())
             .is_none_or(|scale| scale.version != *version)
     };
+    let find = |revision: &Key, id: &EndpointId| {
+        store.workloads.get(revision)?.all_instances().find(|instance| instance.id == *id)
+    };
     match action {
         Action::Create(object)
         | Action::Update(object)
@@ -167,12 +173,11 @@ fn is_outdated(action: &Action, store: &Store) -> bool {
         }
         Action::Scale { revision, tier, version, .. } => has_moved(revision, *tier, version),
         Action::Mark { revision, tier, instance, draining, version, .. } => {
-            let mut instances =
-                store.workloads.get(revision).into_iter().flat_map(|workload| workload.all_instances());
-            instances
-                .find(|current| current.id == *instance)
-                .is_none_or(|current| current.draining == *draining)
+            find(revision, instance).is_none_or(|current| current.draining == *draining)
                 && (draining.is_some() || has_moved(revision, *tier, version))
+        }
+        Action::Doze { revision, instance, doze, .. } => {
+            find(revision, instance).is_none_or(|current| current.doze == *doze)
         }
     }
 }
@@ -192,6 +197,9 @@ fn refusal_event(action: &Action, error: &WriteError, store: &Store) -> Option<E
         Action::Delete(object) => (object, "delete it".into()),
         Action::Scale { revision, .. } | Action::Mark { revision, .. } => {
             (store.get(Kind::Revision, revision)?, "scale it".into())
+        }
+        Action::Doze { revision, name, .. } => {
+            (store.get(Kind::Revision, revision)?, format!("mark its pod {name}"))
         }
     };
     let message = format!("Could not {what}: {why}");

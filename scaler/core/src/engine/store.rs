@@ -9,10 +9,11 @@ use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, Kind,
     KubeService, Namespace, Object, Plugin, Revision, Route, SecretData, Service, Settings, Source,
 };
+use tidegate_proto::EndpointId;
 
 use super::index::Index;
 use super::plugin_cache::CachedPlugin;
-use crate::model::Workload;
+use crate::model::{Paging, Workload};
 
 /// Returns the indexes under which an object is listed.
 type Indexer = fn(&Object) -> Vec<Index>;
@@ -21,6 +22,7 @@ type Indexer = fn(&Object) -> Vec<Index>;
 pub(crate) struct Store {
     pub settings: Arc<Settings>,
     pub workloads: BTreeMap<Key, Workload>,
+    pub paging: BTreeMap<EndpointId, Paging>,
     /// Whether each ConfigMap that is named as a page holds a valid one. The translator keeps the pages themselves.
     pub pages: BTreeMap<Key, Result<(), PageError>>,
     /// The Secrets and ConfigMaps that some reconciler reads, each with its data once that has been fetched.
@@ -44,6 +46,7 @@ impl Store {
         Self {
             settings: Arc::default(),
             workloads: BTreeMap::new(),
+            paging: BTreeMap::new(),
             pages: BTreeMap::new(),
             sources: BTreeMap::new(),
             internal_service: None,

@@ -14,12 +14,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::nginx::Policy;
 use tidegate_api::pages::PageError;
 use tidegate_api::{Key, Kind, SecretData, Settings, Source};
-use tidegate_proto::PoolId;
+use tidegate_proto::{EndpointId, PoolId};
 
 use super::index::Index;
 use super::plugin_cache::CachedPlugin;
 use super::store::{Store, Stored};
-use crate::model::Workload;
+use crate::model::{Paging, Workload};
 use crate::time::after;
 
 /// An input that a reconciler has read. The reconciler runs again when it changes.
@@ -28,6 +28,7 @@ pub(crate) enum Dependency {
     Object(Kind, Key),
     Indexed(Index),
     Workload(Key),
+    Paging(EndpointId),
     Page(Key),
     Source(Source),
     GatewayApiVersion,
@@ -110,6 +111,11 @@ impl<'s> View<'s> {
     pub fn workload(&self, key: &Key) -> Option<&'s Workload> {
         self.depend_on(Dependency::Workload(key.clone()));
         self.store.workloads.get(key)
+    }
+
+    pub fn paging(&self, instance: &EndpointId) -> Option<&'s Paging> {
+        self.depend_on(Dependency::Paging(instance.clone()));
+        self.store.paging.get(instance)
     }
 
     pub fn page(&self, key: &Key) -> Option<&'s Result<(), PageError>> {

@@ -50,7 +50,7 @@ pub(crate) fn redirect_writes(view: &View, revision: &Key, actions: Vec<Action>)
     };
     let Some(workload) = view.workload(revision) else { return Vec::new() };
     let is_running = workload.replicas() > 0
-        && workload.live().all(|instance| instance.draining.is_none())
+        && workload.live().all(|instance| instance.draining.is_none() && instance.doze.is_none())
         && (workload.live().any(Instance::is_usable)
             || workload.cannot_start()
             || workload.back_off().is_some());

@@ -17,7 +17,8 @@ use crate::existing;
 use crate::gateway_api::gateway::differs_only_in_status;
 use crate::indexer::{KINDS_WITH_HOSTS, indexes_for};
 use crate::model::{
-    Action, CertificateDemand, Event, GatewayId, Message, Observation, PeerReport, SlotGrant, Write,
+    Action, BusyRequest, CertificateDemand, Event, GatewayId, Message, Observation, PeerReport, SlotGrant,
+    Write,
 };
 use crate::overview::{Overview, Query};
 use crate::replicas::{QuorumChange, Unlisted};
@@ -45,6 +46,8 @@ pub(super) const MAX_BACKLOG_AGE: Duration = Duration::from_secs(10);
 pub struct Output {
     /// The writes for the back end to make.
     pub writes: Vec<Write>,
+    /// The instances to ask whether they are busy.
+    pub busy_requests: Vec<BusyRequest>,
     /// The Secrets and ConfigMaps that the back end must watch from now on, if that set has changed.
     pub sources: Option<BTreeSet<Source>>,
     /// The Events to emit.
@@ -134,6 +137,18 @@ impl Engine {
                     leader.image_pulled(&pod, now);
                 }
             }
+            Observation::Paging(paging) => {
+                let old = std::mem::replace(&mut self.store.paging, paging);
+                let new = &self.store.paging;
+                let changed = old.keys().chain(new.keys()).filter(|id| old.get(id) != new.get(id));
+                self.queue.invalidate(changed.cloned().map(Dependency::Paging));
+            }
+            Observation::Busy(request, answer) => {
+                if let Some(leader) = &mut self.leader {
+                    leader.on_busy_answer(&request, answer);
+                    self.queue.add((Reconciler::Revision, request.revision));
+                }
+            }
             Observation::Page(key, page) => {
                 match self.translator.put_page(&key, page) {
                     Some(outcome) => self.store.pages.insert(key.clone(), outcome),
@@ -220,6 +235,7 @@ impl Engine {
             self.backlog_since = left_over.map(|_| self.backlog_since.unwrap_or(now));
             if let Some(leader) = &mut self.leader {
                 self.output.cold_starts.append(&mut leader.cold_starts);
+                self.output.busy_requests.append(&mut leader.busy_requests);
             }
             self.update_sources();
             let lacks_sources = self.store.sources.values().any(Option::is_none);

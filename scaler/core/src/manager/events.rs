@@ -8,12 +8,13 @@ use crate::model::{Action, Event};
 use crate::object::conditions::{
     ACCESS_READY, CERTIFICATE_READY, ConditionState, HasStatus, PAGES_READY, READY,
 };
-use crate::revision::RESERVE_READY;
+use crate::revision::{DOZE_READY, RESERVE_READY};
 
 /// The Events to emit if the action succeeds. They are computed before the write, while the store has the old status.
 pub(super) fn on_success(action: &Action, store: &Store) -> Vec<Event> {
-    let secondary = [ACCESS_READY, CERTIFICATE_READY, DEPENDENCIES_READY, PAGES_READY, RESERVE_READY]
-        .map(|name| for_secondary_condition(action, store, name));
+    let secondary =
+        [ACCESS_READY, CERTIFICATE_READY, DEPENDENCIES_READY, DOZE_READY, PAGES_READY, RESERVE_READY]
+            .map(|name| for_secondary_condition(action, store, name));
     let mut events = Vec::from_iter(
         for_readiness_or_deletion(action, store).into_iter().chain(secondary.into_iter().flatten()),
     );

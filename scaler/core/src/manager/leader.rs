@@ -12,7 +12,7 @@ use super::{claim_release, warnings};
 use crate::engine::{Dependency, Reconciler, Store, Task, View, WorkQueue};
 use crate::gateway_api;
 use crate::knative::{configuration, domain_mapping, retention, route, service};
-use crate::model::{Action, Event, GatewayId, PeerReport, SlotGrant, pool_id};
+use crate::model::{Action, BusyAnswer, BusyRequest, Event, GatewayId, PeerReport, SlotGrant, pool_id};
 use crate::overview::{self, Leader, LeaderData, Overview, Query};
 use crate::replicas::{GatewayReplicas, Interim, Ledger, Quorum, QuorumChange, Unlisted};
 use crate::revision::{self, Activity, ColdStart};
@@ -31,6 +31,8 @@ pub(super) struct LeaderState {
     since: Timestamp,
     /// The cold starts that have ended since the last step, each with its Revision.
     pub cold_starts: Vec<(Key, ColdStart)>,
+    /// The busy checks that have fallen due since the last step.
+    pub busy_requests: Vec<BusyRequest>,
 }
 
 impl LeaderState {
@@ -50,6 +52,7 @@ impl LeaderState {
             activities: BTreeMap::new(),
             since: now,
             cold_starts: Vec::new(),
+            busy_requests: Vec::new(),
             warned: BTreeMap::new(),
         }
     }
@@ -133,6 +136,12 @@ impl LeaderState {
     pub fn image_pulled(&mut self, instance: &EndpointId, now: Timestamp) {
         for activity in self.activities.values_mut() {
             activity.history.image_pulled(instance, now);
+        }
+    }
+
+    pub fn on_busy_answer(&mut self, request: &BusyRequest, answer: BusyAnswer) {
+        if let Some(activity) = self.activities.get_mut(&pool_id(&request.revision)) {
+            activity.busy.on_answer(request, answer);
         }
     }
 
@@ -231,6 +240,7 @@ impl LeaderState {
         let activity = self.activities.entry(pool).or_default();
         let actions = revision::reconcile(view, key, &self.gateways, activity, events);
         self.cold_starts.extend(activity.history.finished.drain(..).map(|start| (key.clone(), start)));
+        self.busy_requests.append(&mut activity.busy.requests);
         actions
     }
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Object};
 use tidegate_proto::EndpointId;
 
+use super::doze::Doze;
 use super::workload::Tier;
 
 /// An action that the back end must answer with an [`Outcome`](crate::Observation::Outcome).
@@ -64,12 +65,25 @@ pub enum Action {
         /// then clears the mark, unless the mark has changed meanwhile.
         version: String,
     },
+    /// Make a full-size instance doze, or wake it: store the mark, and resize the instance in place to match.
+    ///
+    /// A resize that is refused does not fail the write. It shows as the instance's [`Size::obstacle`](crate::Size).
+    Doze {
+        /// Its Revision.
+        revision: Key,
+        /// The instance.
+        instance: EndpointId,
+        /// What the back end calls it.
+        name: String,
+        /// The new mark, or `None` to wake it.
+        doze: Option<Doze>,
+    },
 }
 
 impl Action {
-    /// Whether a held request may be waiting for this write, in which case it should go ahead of others.
+    /// Whether a request may be waiting for this write, in which case it should go ahead of others.
     pub fn is_urgent(&self) -> bool {
-        matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. })
+        matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. } | Self::Doze { doze: None, .. })
     }
 }
 

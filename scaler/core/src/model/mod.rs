@@ -1,7 +1,9 @@
 //! The plain types that drivers and other scalers exchange with the core.
 
 mod action;
+mod busy;
 mod certificate_demand;
+mod doze;
 mod event;
 mod ids;
 mod observation;
@@ -9,7 +11,9 @@ mod peer;
 mod workload;
 
 pub use self::action::{Action, Write, WriteId, deletion_cost};
+pub use self::busy::{BusyAnswer, BusyRequest};
 pub use self::certificate_demand::CertificateDemand;
+pub use self::doze::{Doze, Obstacle, Paging, Size};
 pub use self::event::Event;
 pub(crate) use self::ids::{
     cluster_ip_pool_id, external_pool_id, mapping_id, page_id, pool_id, port_pool_id, revision_of, route_id,

@@ -9,6 +9,8 @@ use tidegate_api::{Key, Kind, Object, SecretData, Settings, Source};
 use tidegate_proto::{EndpointId, Page, Report};
 
 use super::action::WriteId;
+use super::busy::{BusyAnswer, BusyRequest};
+use super::doze::Paging;
 use super::peer::{GatewayId, PeerReport, SlotGrant};
 use super::workload::Workload;
 
@@ -25,6 +27,10 @@ pub enum Observation {
     Workload(Key, Option<Workload>),
     /// An image is now on the node of this pod. It only serves to time a cold start.
     ImagePulled(EndpointId),
+    /// The memory of the dozing instances. Nothing is known yet of one that is left out.
+    Paging(BTreeMap<EndpointId, Paging>),
+    /// The answer to one of [`Output::busy_requests`](crate::Output).
+    Busy(Box<BusyRequest>, BusyAnswer),
     /// The page in the ConfigMap with this key; `None` once nothing names it.
     Page(Key, Option<Result<Page, PageError>>),
     /// The data of a Secret or a ConfigMap that [`Output::sources`](crate::Output) asked for.

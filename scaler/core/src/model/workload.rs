@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use tidegate_api::ContainerStatus;
 use tidegate_proto::EndpointId;
 
+use super::doze::{Doze, Size};
+
 /// The instances of one Revision: a Deployment and its pods, or a group of processes.
 ///
 /// A back end makes one, with no replicas, for every valid Revision. The core scales it.
@@ -25,13 +27,13 @@ pub struct Workload {
     /// Its [reserved](tidegate_api::Reserve) instances, which are scaled apart from the fields above.
     /// A back end makes this once they are enabled, and keeps it from then on.
     pub reserved: Option<Box<Workload>>,
-    /// Set if it is a user's own Deployment or StatefulSet.
+    /// Set if it is a user's own workload.
     pub foreign: Option<Box<ExistingWorkload>>,
     /// The name of a KEDA ScaledObject that scales it to zero whenever no trigger is active.
     pub scaled_to_zero_by: Option<String>,
 }
 
-/// The properties of a user's own Deployment or StatefulSet that affect how it is scaled.
+/// The properties of a user's own workload that affect how it is scaled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExistingWorkload {
     /// Whether it is a StatefulSet, which removes its highest ordinal first whatever the drain marks say.
@@ -42,6 +44,10 @@ pub struct ExistingWorkload {
     pub other_writer: Option<String>,
     /// The named ports of its template.
     pub ports: BTreeMap<String, u16>,
+    /// A hash of its pod template, if it has one.
+    pub template: Option<String>,
+    /// Whether its controller says that every pod has that template.
+    pub is_rolled_out: bool,
 }
 
 /// The two sizes that a Revision's instances come in.
@@ -85,6 +91,10 @@ pub struct Instance {
     pub draining: Option<Timestamp>,
     /// Why it does not become ready.
     pub fault: Option<Fault>,
+    /// The mark set by [`Action::Doze`](crate::Action), exactly as it was given.
+    pub doze: Option<Doze>,
+    /// What has come of resizing it.
+    pub size: Size,
 }
 
 /// The stages of an instance's life.
@@ -158,6 +168,15 @@ impl Workload {
             .any(|instance| instance.is_usable() && instance.draining.is_none())
     }
 
+    /// The mark of its last instance, if that dozes.
+    pub(crate) fn doze(&self) -> Option<Doze> {
+        self.live().find_map(|instance| instance.doze).filter(|_| self.replicas() == 1)
+    }
+
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.foreign.as_ref().is_some_and(|existing| existing.is_ordered)
+    }
+
     pub(crate) fn is_autoscaled(&self) -> bool {
         self.foreign.as_ref().is_some_and(|existing| existing.is_autoscaled)
     }
@@ -197,5 +216,10 @@ impl Instance {
     /// Whether it counts towards the workload's replicas.
     pub fn is_live(&self) -> bool {
         self.phase != Phase::Terminating
+    }
+
+    /// Whether it has woken, but is refused its full size.
+    pub(crate) fn cannot_grow(&self) -> bool {
+        self.doze.is_none() && self.size.obstacle.is_some()
     }
 }

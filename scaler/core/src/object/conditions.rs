@@ -12,6 +12,7 @@ use tidegate_api::{
 use crate::model::Action;
 
 pub(crate) const READY: &str = "Ready";
+pub(crate) const ACTIVE: &str = "Active";
 pub(crate) const INGRESS_READY: &str = "IngressReady";
 pub(crate) const PAGES_READY: &str = "PagesReady";
 pub(crate) const ACCESS_READY: &str = "AccessReady";
@@ -84,6 +85,12 @@ impl From<&Condition> for ConditionState {
 /// Whether a status describes the object's present spec.
 pub(crate) fn is_current(meta: &ObjectMeta, status: Option<&Status>) -> bool {
     status.is_some_and(|status| status.observed_generation == meta.generation)
+}
+
+/// When the condition called `name` last changed, if it has this reason.
+pub(crate) fn since(status: Option<&Status>, name: &str, reason: &str) -> Option<Timestamp> {
+    let condition = status?.condition(name).filter(|condition| condition.reason == reason)?;
+    Some(condition.last_transition_time.as_ref()?.0)
 }
 
 /// Builds `metav1.Condition`s. These require a reason, so a condition without one gets its type as its reason. The

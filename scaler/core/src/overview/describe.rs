@@ -105,7 +105,8 @@ impl Describer<'_> {
         let Some(service) = self.view.get::<KubeService>(self.key) else { return self.app };
         let virtual_revision = self.view.get::<Revision>(&scaled::virtual_revision(self.key));
         let Some((virtual_revision, target)) = virtual_revision.zip(ScaleTarget::current(service)) else {
-            let text = format!("Its {} is neither deployment/NAME nor statefulset/NAME.", keys::SCALE_TARGET);
+            let text =
+                format!("Its {} is not like deployment/NAME or RESOURCE.GROUP/NAME.", keys::SCALE_TARGET);
             return App {
                 state: State::Failing,
                 reasons: vec![Reason::new("InvalidSpec", text)],

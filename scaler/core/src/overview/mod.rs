@@ -5,6 +5,7 @@
 mod address;
 mod describe;
 mod revision;
+mod sleep;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -12,4 +13,4 @@ mod types;
 pub(crate) use self::describe::{LeaderData, apps};
 pub use self::types::{App, AppKind, AppRevision, Leader, Overview, Query, Reason, State};
 pub use crate::revision::{ColdStart, Ending, Endings, Lap};
-pub use crate::text::span;
+pub use crate::text::{mebibytes, span};

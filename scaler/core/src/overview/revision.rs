@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use tidegate_api::{Class, Key, Period, Revision, duration, keys, scaled};
+use tidegate_api::{Class, Key, Period, Revision, dependencies, duration, keys, scaled};
 
+use super::sleep;
 use super::types::{AppRevision, Reason, State};
 use crate::apps::revisions::is_stopped;
 use crate::apps::start_state::Stage;
 use crate::apps::{lookup, schedule, wake_with};
 use crate::engine::View;
 use crate::model::{Instance, Phase};
-use crate::object::conditions::{ConditionState, HasStatus, READY};
+use crate::object::conditions::{ACTIVE, ConditionState, HasStatus, READY};
 use crate::replicas::GatewayReplicas;
-use crate::revision::{ACTIVE, Activity, BACK_OFF, RESERVE_READY, RevisionContext, SCALE_CONTESTED};
+use crate::revision::{
+    Activity, BACK_OFF, DOZE_READY, DOZING, RESERVE_READY, RevisionContext, SCALE_CONTESTED,
+};
 use crate::text::{self, count, span};
 use crate::time::elapsed;
 
@@ -37,13 +40,15 @@ pub(crate) fn explain(
     };
     let (ready, active) =
         (ConditionState::stored(revision.common(), READY), ConditionState::stored(revision.common(), ACTIVE));
-    let [reserve, conflict] =
-        [RESERVE_READY, SCALE_CONTESTED].map(|name| ConditionState::stored(revision.common(), name));
+    let [reserve, conflict, dozing, doze_ready] = [RESERVE_READY, SCALE_CONTESTED, DOZING, DOZE_READY]
+        .map(|name| ConditionState::stored(revision.common(), name));
+    summary.dozing_pods = dozing.is_ok().into();
     let conditions = [
         (&ready, ready.is_failed()),
         (&active, active.reason == "Draining" || active.reason == BACK_OFF),
         (&reserve, reserve.is_failed()),
         (&conflict, conflict.is_ok()),
+        (&doze_ready, doze_ready.is_failed()),
     ];
     let notable = conditions.into_iter().filter(|(_, is_notable)| *is_notable);
     summary.reasons.extend(notable.map(|(condition, _)| Reason::new(&condition.reason, &condition.message)));
@@ -62,6 +67,7 @@ pub(crate) fn explain(
         (1.., 0) => State::Draining,
         _ if is_stopped(view, revision) => State::Stopped,
         _ if ready.is_failed() => State::Failing,
+        (_, 0 | 1) if summary.dozing_pods > 0 => State::Dozing,
         (1.., _) => State::Awake,
         (0, 1..) => State::Starting,
         _ if summary.reserved_pods > 0 => State::Reserved,
@@ -90,6 +96,7 @@ fn add_figures(summary: &mut AppRevision, context: &RevisionContext, Activity { 
     summary.running = demand.running.values().copied().fold(0, u32::saturating_add);
     summary.held = demand.held.saturating_add(demand.passive_held);
     (summary.requests, summary.errors) = history.traffic.arrivals_and_errors(view.now);
+    sleep::add_figures(summary, context);
     summary.cold_start = history.latest_cold_start();
     summary.cold_starts = history.endings;
     summary.saved_pod_seconds = history.saved(view.now).as_millis() as f64 / 1e3;
@@ -105,7 +112,11 @@ fn reasons(summary: &AppRevision, context: &RevisionContext, activity: &Activity
         })),
         State::Starting => vec![starting(summary, context)],
         State::Awake => awake(summary, context, activity),
-        State::Draining => Vec::from_iter(open_request(context, activity)),
+        State::Draining => {
+            sleep::drain(summary, context).into_iter().chain(open_request(context, activity)).collect()
+        }
+        State::Dozing => sleep::dozing(summary, context),
+        State::Stopped => sleep::busy(context, activity),
         State::Reserved => {
             said("Reserved", "A reserved pod serves it, and a request starts a full-size one.")
         }
@@ -117,7 +128,9 @@ fn reasons(summary: &AppRevision, context: &RevisionContext, activity: &Activity
 
 fn starting(summary: &AppRevision, context: &RevisionContext) -> Reason {
     let any = |test: fn(&Instance) -> bool| context.live().any(test);
+    let dependency = context.awaited.as_ref().map(|name| format!("its dependency {name} to be ready"));
     let awaited = match context.workload.scale {
+        Some(_) if let Some(dependency) = &dependency => dependency,
         None if scaled::owning_service(context.key).is_some() => "its workload to be found",
         None => "its workload, which is made once its image tags are resolved",
         Some(_) if context.bounds.ceiling == 0 => "an older Revision to give up a pod",
@@ -143,9 +156,14 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
     if let Some(reason) = minimum(context) {
         reasons.push(reason);
     }
+    reasons.extend(sleep::busy(context, activity));
+    reasons.extend(sleep::woken_by_hand(context));
     for dependent in wake_with::needed_by(view, context.key) {
-        let text = format!("{} is up, and names it in {}.", dependent.name, keys::WAKE_WITH);
-        reasons.push(Reason::new("Dependency", text));
+        let own_name =
+            lookup::service_of(view, &context.revision.metadata).and_then(|own| own.name.as_deref());
+        let key = (lookup::app(view, &dependent).zip(own_name))
+            .map_or(keys::WAKE_WITH, |(app, name)| dependencies::key_naming(app, name));
+        reasons.push(Reason::new("Dependency", format!("{} is up, and names it in {key}.", dependent.name)));
     }
     if context.bounds.floor > 0 {
         let pods = count(context.bounds.floor, "pod");
@@ -167,9 +185,8 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
         let (held, limit) = (count(summary.held, "request"), limit.unwrap_or_default());
         reasons.push(Reason::new("Full", format!("It holds {held} for want of a free slot{limit}.")));
     }
-    if let Some(reason) = crash_loop(context) {
-        reasons.push(reason);
-    }
+    reasons.extend(crash_loop(context));
+    reasons.extend(sleep::drain(summary, context));
     reasons
 }
 
@@ -181,7 +198,8 @@ fn crash_loop(context: &RevisionContext) -> Option<Reason> {
 }
 
 fn open_request(context: &RevisionContext, activity: &Activity) -> Option<Reason> {
-    let open = activity.history.traffic.oldest(context.view.now).filter(|_| context.demand.total() > 0)?;
+    let open =
+        activity.history.traffic.oldest(context.view.now).filter(|_| !context.demand.running.is_empty())?;
     let age = Some(elapsed(open.since, context.view.now)).filter(|age| *age >= LONG_RUNNING)?;
     let what = open.caller.as_ref().map_or_else(|| "A request".into(), text::caller);
     Some(Reason::new("OpenRequest", format!("{what} has been open for {}.", span(age))))
@@ -244,10 +262,15 @@ fn idle(context: &RevisionContext, activity: &Activity) -> Reason {
         || "No request has been seen".into(),
         |busy| format!("Its last request ended {} ago", span(elapsed(busy, view.now))),
     );
+    let verb = if context.sleep.dozes { "dozes" } else { "sleeps" };
+    if let Some(timeout) = context.sleep.idle_timeout {
+        let timeout = duration::format(timeout);
+        return Reason::new("Idle", format!("{quiet}. It {verb} after its idle-timeout of {timeout}."));
+    }
     let extras = [("scale-down-delay", scaling.down_delay), ("retention period", scaling.retention)];
     let extras = extras.into_iter().filter(|(_, wait)| !wait.is_zero());
     let extras: String =
         extras.map(|(name, wait)| format!(", then its {name} of {}", duration::format(wait))).collect();
     let window = duration::format(scaling.window);
-    Reason::new("Idle", format!("{quiet}. It sleeps after a quiet window of {window}{extras}."))
+    Reason::new("Idle", format!("{quiet}. It {verb} after a quiet window of {window}{extras}."))
 }

@@ -41,6 +41,8 @@ fn pod(phase: Phase, scheduled: bool, running: bool) -> Instance {
         running,
         draining: None,
         fault: None,
+        doze: None,
+        size: Default::default(),
     }
 }
 

@@ -100,6 +100,14 @@ pub struct AppRevision {
     pub desired_pods: u32,
     /// Reserved pods that take requests.
     pub reserved_pods: u32,
+    /// Those of the ready pods that doze.
+    pub dozing_pods: u32,
+    /// The memory of those pods that has been paged out, in bytes.
+    pub freed_memory_bytes: u64,
+    /// How far their requests for memory have shrunk, in bytes.
+    pub freed_memory_request_bytes: u64,
+    /// How far their requests for CPU have shrunk, in thousandths of a core.
+    pub freed_cpu_request_millicores: u64,
     /// Requests that a pod is answering.
     pub running: u32,
     /// Requests that wait for a pod.
@@ -133,6 +141,8 @@ pub enum State {
     Draining,
     /// Only reserved pods run.
     Reserved,
+    /// Its last pod has shrunk, and takes the next request at once.
+    Dozing,
     /// It has no pod, and a request wakes it.
     Asleep,
     /// It was switched off by hand.

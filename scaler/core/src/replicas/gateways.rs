@@ -68,6 +68,8 @@ pub(crate) struct Demand {
     pub running: BTreeMap<EndpointId, u32>,
     pub passive_held: u32,
     passive_running: u32,
+    /// How long the oldest slow passive request has run, or zero if there is none.
+    pub oldest_passive: Duration,
 }
 
 impl Demand {
@@ -202,6 +204,7 @@ impl GatewayReplicas {
             demand.held = demand.held.saturating_add(report.held.saturating_sub(report.passive_held));
             demand.passive_held = demand.passive_held.saturating_add(report.passive_held);
             demand.passive_running = demand.passive_running.saturating_add(report.passive_running);
+            demand.oldest_passive = demand.oldest_passive.max(report.oldest_passive);
             for (endpoint, running) in &report.running {
                 *demand.running.entry(endpoint.clone()).or_default() += running;
             }

@@ -7,16 +7,22 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tidegate_proto::{Load, PoolId};
 
+use super::busy::BusyChecks;
 use super::context::RevisionContext;
 use super::history::History;
 use super::replica_conflict::ReplicaConflict;
 use super::resize::ScaleDown;
+use super::template_check;
 use crate::apps::start_state::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Snapshot};
 use crate::engine::View;
+use crate::object::conditions::{self, ACTIVE, HasStatus};
 use crate::replicas::Sample;
 use crate::rollout::{ResponseCounts, ResponseWindow, RevisionMetrics};
 use crate::time::elapsed;
+
+/// The reason of `Active` once the load has gone.
+pub(super) const NO_TRAFFIC: &str = "NoTraffic";
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
@@ -25,7 +31,7 @@ pub(crate) struct Activity {
     pub history: History,
     /// `None` while it has no instances and no load.
     pub(super) period: Option<Box<ActivePeriod>>,
-    /// This leader has seen the Revision since before its first start, and it has never had a request.
+    /// It was started only to show that it can start. This leader has seen it since then, and it has had no request.
     pub never_requested: bool,
     /// Whether `update` has run before.
     pub(super) known: bool,
@@ -33,6 +39,11 @@ pub(crate) struct Activity {
     pub(super) conflict: ReplicaConflict,
     /// That of the full-size instances, and that of the reserved ones.
     pub(super) scale_downs: [ScaleDown; 2],
+    pub busy: BusyChecks,
+    /// When an instance was last told to doze or to wake.
+    pub(super) last_resize: Option<Timestamp>,
+    /// The untried template that an existing workload had when it was last at zero.
+    pub(super) started_with: Option<String>,
 }
 
 /// The time from a Revision's wake until it is back at zero.
@@ -48,10 +59,21 @@ pub(super) struct ActivePeriod {
     pub short_since: Option<Timestamp>,
     /// Since when it has had enough ready instances.
     pub active_since: Option<Timestamp>,
-    /// When it was last seen to have a request.
+    /// When it was last seen with a request in flight.
     pub busy_at: Option<Timestamp>,
-    /// Since when it has needed no instance.
+    /// The same, but counting requests that were over before they were reported.
+    pub last_request: Option<Timestamp>,
+    /// When an earlier leader found that the load had gone, unless a request has come since. Without this, an
+    /// `idle-timeout` of days would start again with each change of leader.
+    pub inherited_idle: Option<Timestamp>,
+    /// Since when its load has called for no instance.
     pub idle_since: Option<Timestamp>,
+    /// Since when nothing else has called for one either, such as a retention period.
+    pub unneeded_since: Option<Timestamp>,
+    /// Since when its last instance has stayed only for slow passive requests.
+    pub lingers_since: Option<Timestamp>,
+    /// Since when an instance has been unable to grow back.
+    pub undersized_since: Option<Timestamp>,
 }
 
 impl RevisionMetrics for BTreeMap<PoolId, Box<Activity>> {
@@ -83,6 +105,10 @@ impl Activity {
             self.known = true;
             self.never_requested = context.start_state.stage == Stage::Deploying && context.usable() == 0;
         }
+        if context.replicas() == 0 {
+            self.started_with = template_check::untried(context).map(String::from);
+            self.never_requested |= self.started_with.is_some();
+        }
         // A stop ends the active period. The next period could not tell whether requests went unreported in this one,
         // so a stop also clears the flag.
         if requested || context.stopped && context.usable() > 0 {
@@ -101,17 +127,23 @@ impl Activity {
             return;
         }
         let usable = context.usable();
-        let period = self.period.get_or_insert_with(|| Box::new(ActivePeriod::new(usable, view.now)));
+        let period = self.period.get_or_insert_with(|| Box::new(ActivePeriod::new(context)));
         let needed =
             if context.start_state.stage == Stage::Deploying { context.initial() } else { context.min() };
         let short = usable < context.capped(needed).max(1);
-        // A reserved instance keeps the period going after a failed start. The timer is reset between starts, so that
-        // each gets a whole progress deadline.
-        let waiting = short && !(from_reserve && context.replicas() == 0);
+        // A reserved instance keeps the period going after a failed start, and so do requests that wait for a
+        // dependency. The timer does not run at those times, so that each start gets a whole progress deadline.
+        let waiting = short && !(from_reserve && context.replicas() == 0) && context.awaited.is_none();
         period.short_since = waiting.then(|| period.short_since.unwrap_or(view.now));
         period.active_since = (!short).then(|| period.active_since.unwrap_or(view.now));
         if demand.total() > 0 {
             period.busy_at = Some(view.now);
+        }
+        if requested {
+            period.last_request = Some(view.now);
+        }
+        if requested || short {
+            period.inherited_idle = None;
         }
 
         for (second, load) in samples {
@@ -141,7 +173,8 @@ impl Activity {
 }
 
 impl ActivePeriod {
-    fn new(usable: u32, now: Timestamp) -> Self {
+    fn new(context: &RevisionContext) -> Self {
+        let (usable, now) = (context.usable(), context.view.now);
         let autoscaler = Autoscaler::new(usable, now);
         Self {
             autoscaler,
@@ -151,7 +184,13 @@ impl ActivePeriod {
             short_since: None,
             active_since: None,
             busy_at: None,
+            last_request: None,
+            inherited_idle: conditions::since(context.revision.common(), ACTIVE, NO_TRAFFIC)
+                .filter(|_| context.sleep.idle_timeout.is_some() || context.sleep.dozes),
             idle_since: None,
+            unneeded_since: None,
+            lingers_since: None,
+            undersized_since: None,
         }
     }
 }

@@ -1,14 +1,16 @@
 //! The inputs to every decision about one Revision, gathered once for each run of the reconciler.
 
-use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, keys};
+use std::time::Duration;
+
+use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, SleepPolicy, keys};
 use tidegate_proto::PoolId;
 
 use crate::apps::revisions::{self, RoutingState, is_stopped, scaling};
 use crate::apps::start_state::StartState;
-use crate::apps::{schedule, wake_with};
+use crate::apps::{lookup, manual_wake, schedule, wake_after, wake_with};
 use crate::engine::{Index, View};
 use crate::model::{Instance, Workload, pool_id};
-use crate::replicas::{Demand, GatewayReplicas};
+use crate::replicas::{Demand, GatewayReplicas, SILENT_AFTER};
 use crate::rollout::ReplicaBounds;
 
 /// Everything that the decisions about one Revision rest on.
@@ -21,6 +23,7 @@ pub(crate) struct RevisionContext<'a> {
     pub workload: &'a Workload,
     pub scaling: Scaling,
     pub limits: Limits,
+    pub sleep: SleepPolicy,
     pub demand: Demand,
     /// The start state as it is stored in the status, which is what the other scalers act on.
     pub start_state: StartState,
@@ -29,8 +32,10 @@ pub(crate) struct RevisionContext<'a> {
     pub reachable: bool,
     /// No new request can come to it.
     pub retired: bool,
-    /// A running app depends on it through `wake-with`.
+    /// Another app depends on it, or `tidegate wake` keeps it awake.
     pub needed: bool,
+    /// It is at zero, and may not start until this dependency is ready.
+    pub awaited: Option<String>,
     pub bounds: ReplicaBounds,
 }
 
@@ -45,6 +50,7 @@ impl<'a> RevisionContext<'a> {
         let pool = pool_id(key);
         let serves_while_stopped = schedule::serves_while_stopped(view, revision);
         let reachable = serves_while_stopped || RoutingState::from_label(revision) != RoutingState::Reserve;
+        let may_wait = workload.replicas() == 0 && !lookup::is_released(view, key);
         Self {
             scaling: scaling(view, revision),
             limits: Limits::resolve(revision, view.settings()),
@@ -52,7 +58,9 @@ impl<'a> RevisionContext<'a> {
             start_state: StartState::from_status(revision),
             stopped: is_stopped(view, revision),
             retired: !reachable || !serves_while_stopped && has_no_share(view, key),
-            needed: wake_with::is_needed(view, key),
+            sleep: SleepPolicy::from_meta(&revision.metadata),
+            needed: wake_with::is_needed(view, key) || manual_wake::until(view, key).is_some(),
+            awaited: may_wait.then(|| wake_after::awaited(view, revision)).flatten(),
             bounds: ReplicaBounds::for_revision(view, revision),
             reachable,
             view,
@@ -91,6 +99,15 @@ impl<'a> RevisionContext<'a> {
     pub fn initial(&self) -> u32 {
         let usual = self.capped(self.scaling.initial.max(self.usual_min()));
         if self.bounds.min_percent == 0 { usual.min(1) } else { usual }
+    }
+
+    /// For how long every gateway must have reported before the last instance may go.
+    ///
+    /// That is at most the window even if `idle-timeout` is days, in which some gateway is sure to restart. It is at
+    /// least the time after which a missing report counts as silence.
+    pub fn quiet_window(&self) -> Duration {
+        let window = self.scaling.window;
+        self.sleep.idle_timeout.map_or(window, |timeout| timeout.max(SILENT_AFTER).min(window))
     }
 
     /// Limits `count` to `max-scale`.

@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use tidegate_api::{Class, Scaling};
 
-use super::activity::Activity;
+use super::activity::{ActivePeriod, Activity};
 use super::context::RevisionContext;
-use crate::apps::lookup;
+use super::template_check;
 use crate::apps::start_state::{Stage, StartState};
+use crate::apps::{lookup, wake_after, wake_with};
 use crate::replicas::SILENT_AFTER;
+use crate::time::elapsed;
 
 /// How long the instance that verified a new Revision waits for a first request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
+/// A gateway's last report, and so the age of a request in it, may be this much out of date.
+const REPORT_AGE: Duration = Duration::from_secs(2);
 
 /// The number of full-size instances to ask for. `start_state` is the new state, which is about to be stored.
 pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_state: StartState) -> u32 {
@@ -20,7 +24,9 @@ pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_s
     if context.stopped {
         return 0;
     }
-    let asked_for = demand.held > 0 || context.needed || activity.has_load_on_reserve(context);
+    let needed =
+        context.needed || replicas == 0 && (is_waking(context) || template_check::untried(context).is_some());
+    let asked_for = demand.held > 0 || needed || activity.has_load_on_reserve(context);
     // A failure counts only once it is stored, because gateways refuse requests from then on. Scaling to zero earlier
     // would leave held requests to wake the Revision again at once.
     let failure = context.start_state.failure.filter(|_| start_state.failure.is_some());
@@ -42,7 +48,7 @@ pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_s
     let requested = if context.retired { demand.held > 0 } else { demand.total() > 0 };
     let floor = floor
         .max(context.bounds.floor)
-        .max(u32::from(requested || context.needed || failure.is_some() && context.should_start()));
+        .max(u32::from(requested || needed || failure.is_some() && context.should_start()));
     match scaling.class {
         Class::Kpa => {
             context.capped(autoscaled(context, activity, floor).max(floor)).min(context.bounds.ceiling)
@@ -53,6 +59,32 @@ pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_s
         Class::Other if replicas == 0 && (asked_for || start_state.stage == Stage::Deploying) => floor,
         Class::Hpa | Class::Other => replicas,
     }
+}
+
+/// Whether a wake is waiting for a dependency. Like any other wake, it goes on after its callers have left.
+fn is_waking(context: &RevisionContext) -> bool {
+    let RevisionContext { view, revision, limits, .. } = context;
+    wake_after::waiting_since(revision)
+        .is_some_and(|since| !view.has_elapsed(since, limits.progress_deadline))
+        && !context.retired
+        && wake_with::stopped_for(view, revision).is_none()
+}
+
+/// Whether the last instance of an idle Revision stays for slow passive requests, such as an upload.
+///
+/// A drain would wait for them too, but would turn new passive requests away from an instance that still runs. Only
+/// those count that were running when the wait began, or a steady flow of them would keep the Revision awake.
+pub(super) fn lingers(context: &RevisionContext, activity: &mut Activity, is_leaving: bool) -> bool {
+    let RevisionContext { view, demand, limits, .. } = context;
+    let Some(period) = &mut activity.period else { return false };
+    let since = period.lingers_since.take().unwrap_or(view.now);
+    period.lingers_since = is_leaving.then_some(since);
+    is_leaving
+        && !context.retired
+        && context.live().all(|instance| instance.draining.is_none())
+        && !demand.oldest_passive.is_zero()
+        && demand.oldest_passive + REPORT_AGE >= elapsed(since, view.now)
+        && !view.has_elapsed(since, limits.drain_timeout)
 }
 
 /// Adjusts `wanted` for a workload that others control too. One that is released must keep running, one with an HPA
@@ -79,7 +111,12 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
     if context.retired {
         return if context.demand.held > 0 { period.decision.min(context.demand.total()) } else { 0 };
     }
-    let decision = period.decision.max(floor);
+    if floor == 0 && (sleeps_on(context, period) || has_timed_out(context, period)) {
+        period.idle_since = Some(idle_since.unwrap_or(view.now));
+        return 0;
+    }
+    // A request that was too short to leave any load behind must still wake a dozing instance.
+    let decision = period.decision.max(floor).max(context.workload.doze().is_some().into());
     if decision >= replicas {
         return decision;
     }
@@ -112,7 +149,32 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
         return 1;
     }
     let idle_since = *period.idle_since.insert(idle_since.unwrap_or(view.now));
-    u32::from(!view.has_elapsed(idle_since, last_instance_retention(scaling)))
+    u32::from(
+        context.sleep.idle_timeout.is_some()
+            || !view.has_elapsed(idle_since, last_instance_retention(scaling)),
+    )
+}
+
+/// Whether its last instance dozes, and has had no request since it began to. As at zero, it takes evidence to wake
+/// it, so neither a silent gateway nor a new leader does.
+fn sleeps_on(context: &RevisionContext, period: &ActivePeriod) -> bool {
+    let is_undisturbed = |since| period.last_request.is_none_or(|request| request < since);
+    context.usable() > 0 && context.workload.doze().is_some_and(|doze| is_undisturbed(doze.since))
+}
+
+/// Whether its `idle-timeout` has run out. That may be shorter or longer than the window.
+fn has_timed_out(context: &RevisionContext, period: &ActivePeriod) -> bool {
+    let (Some(timeout), Some(active_since)) = (context.sleep.idle_timeout, period.active_since) else {
+        return false;
+    };
+    let (view, window) = (context.view, context.quiet_window());
+    let quiet_since =
+        period.inherited_idle.unwrap_or(active_since).max(period.last_request.unwrap_or_default());
+    view.has_elapsed(quiet_since, timeout.max(window))
+        && context
+            .gateways
+            .gapless_since(view)
+            .is_some_and(|since| view.has_elapsed(active_since.max(since), window))
 }
 
 /// How long the last instance stays once the load has gone. Knative adds its grace period only if its activator is

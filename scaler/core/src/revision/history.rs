@@ -11,6 +11,7 @@ use tidegate_proto::{Caller, EndpointId, PoolReport};
 use super::cold_start::{ColdStart, Ending, Endings, Step, Stopwatch};
 use super::context::RevisionContext;
 use super::recent_traffic::RecentTraffic;
+use super::template_check;
 use crate::apps::start_state::{Stage, StartState};
 use crate::apps::{lookup, schedule, wake_with};
 use crate::text;
@@ -228,9 +229,13 @@ fn other_trigger(context: &RevisionContext, start_state: StartState) -> (&'stati
     let RevisionContext { view, revision, .. } = context;
     let hours =
         lookup::service_of(view, &revision.metadata).and_then(|service| schedule::current(view, service));
-    if context.needed {
-        let names = Vec::from_iter(wake_with::needed_by(view, context.key).map(|key| key.name));
-        ("dependency", format!("{}, which wakes with it", names.join(" and ")))
+    let dependents = Vec::from_iter(wake_with::needed_by(view, context.key).into_iter().map(|key| key.name));
+    if !dependents.is_empty() {
+        ("dependency", format!("{}, which wakes with it", dependents.join(" and ")))
+    } else if context.needed {
+        ("manual", "`tidegate wake`".into())
+    } else if template_check::untried(context).is_some() {
+        ("deploy", "a change of its template".into())
     } else if start_state.failure.is_some() {
         ("retry", "another try after a failed start".into())
     } else if start_state.stage == Stage::Deploying {

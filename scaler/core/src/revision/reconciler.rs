@@ -6,12 +6,14 @@ use tidegate_api::{Admit, Key, Revision};
 use super::activity::Activity;
 use super::context::RevisionContext;
 use super::reserve::Reserved;
-use super::{desired_replicas, health, resize, status};
+use super::{desired_replicas, doze, health, resize, status};
 use crate::engine::View;
 use crate::model::{Action, Event, Tier};
 use crate::object::conditions::{ConditionState, HasStatus};
 use crate::object::metadata::is_alive;
 use crate::replicas::GatewayReplicas;
+
+const TIERS: [Tier; 2] = [Tier::Full, Tier::Reserved];
 
 pub(crate) fn reconcile(
     view: &View,
@@ -33,25 +35,60 @@ pub(crate) fn reconcile(
     let health = health::assess(&context, activity, reserved.as_ref().and_then(Reserved::failure));
     let needed = desired_replicas::wanted(&context, activity, health.start_state);
     let needed = desired_replicas::within_ownership(&context, activity, needed);
-    let handing_over =
-        reserved.as_ref().is_some_and(|reserved| reserved.is_awaited(activity, health.start_state));
-    // The last full-size instance stays until a reserved one can take over from it.
-    let wanted = needed.max(context.replicas().min(handing_over.into()));
+    let needed = doze::with_replacement(&context, activity, needed);
+    let is_idle = needed == 0;
+    if let Some(period) = &mut activity.period {
+        period.unneeded_since = is_idle.then(|| period.unneeded_since.unwrap_or(view.now));
+    }
+
+    // The last full-size instance stays if it is to doze, until a reserved one can take over from it, and for slow
+    // passive requests.
+    let dozes = is_idle && doze::keeps_last_instance(&context, health.start_state);
+    let stays =
+        dozes || reserved.as_ref().is_some_and(|reserved| reserved.is_awaited(activity, health.start_state));
+    let lingers = desired_replicas::lingers(&context, activity, is_idle && !stays);
+    let wanted = needed.max(context.replicas().min((stays || lingers).into()));
     let in_reserve = reserved.as_ref().map_or(0, |reserved| reserved.wanted(needed));
+    let [wanted, in_reserve] =
+        spare_busy_instances(&context, activity, is_idle, [wanted, in_reserve], events);
     activity.history.update(&context, wanted, health.start_state);
 
-    let mut actions = Vec::new();
-    let tiers = [(Tier::Full, wanted), (Tier::Reserved, in_reserve)];
-    for ((tier, wanted), scale_down) in tiers.into_iter().zip(&mut activity.scale_downs) {
-        actions.extend(resize::reconcile(&context, tier, scale_down, wanted));
+    let mut actions = doze::reconcile(&context, activity, is_idle, dozes);
+    let counts = [if context.awaited.is_some() { 0 } else { wanted }, in_reserve];
+    for ((tier, count), scale_down) in TIERS.into_iter().zip(counts).zip(&mut activity.scale_downs) {
+        actions.extend(resize::reconcile(&context, tier, scale_down, &mut activity.busy, count));
         if let Some(message) = workload.tier(tier).and_then(|workload| scale_down.wrong_victims(workload)) {
             events.push(Event::warning(revision.clone(), Event::WRONG_VICTIM, message));
         }
     }
+    activity.busy.ask(&context);
     let reserve = reserved.and_then(|reserved| reserved.condition(in_reserve, health.start_state));
     let status = status::with_workload(&context, activity, &health, wanted, reserve);
     if let Some(update) = revision.status_update(status) {
         actions.push(update);
     }
     actions
+}
+
+/// Checks the instances of each tier that is to shrink or to doze, and raises its count to include the busy ones.
+fn spare_busy_instances(
+    context: &RevisionContext,
+    activity: &mut Activity,
+    is_idle: bool,
+    mut counts: [u32; 2],
+    events: &mut Vec<Event>,
+) -> [u32; 2] {
+    let mut to_check = Vec::new();
+    for (tier, count) in TIERS.into_iter().zip(counts) {
+        if let Some(workload) = context.workload.tier(tier)
+            && (count < workload.replicas() || is_idle && tier == Tier::Full)
+        {
+            to_check.extend(workload.live());
+        }
+    }
+    activity.busy.review(context, &to_check, events);
+    for (tier, count) in TIERS.into_iter().zip(&mut counts) {
+        *count = context.workload.tier(tier).map_or(0, |workload| activity.busy.kept(workload)).max(*count);
+    }
+    counts
 }

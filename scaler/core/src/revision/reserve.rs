@@ -51,13 +51,15 @@ impl<'a> Reserved<'a> {
     /// Whether the last full-size instance of an idle Revision has to wait for a reserved one.
     pub fn is_awaited(&self, activity: &Activity, start_state: StartState) -> bool {
         let RevisionContext { view, limits, .. } = self.context;
-        let idle_since = activity.period.as_ref().and_then(|period| period.idle_since);
+        let idle = activity.period.as_ref().filter(|period| period.idle_since.is_some());
         let cannot_start = start_state.reserve_failure.is_some() || self.workload.fault.is_some();
         self.count > 0
             && !cannot_start
             && in_service(self.workload) == 0
             && self.context.usable() > 0
-            && idle_since.is_some_and(|since| !view.has_elapsed(since, limits.progress_deadline))
+            && idle
+                .and_then(|period| period.unneeded_since)
+                .is_some_and(|since| !view.has_elapsed(since, limits.progress_deadline))
     }
 
     /// How many to have, given how many full-size instances the load asks for.

@@ -11,6 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidegate_proto::EndpointId;
 
+use super::busy::BusyChecks;
 use super::context::RevisionContext;
 use crate::model::{Action, Instance, Phase, Scale, Tier, Workload};
 use crate::time::elapsed;
@@ -49,6 +50,7 @@ pub(super) fn reconcile(
     context: &RevisionContext,
     tier: Tier,
     scale_down: &mut ScaleDown,
+    busy: &mut BusyChecks,
     wanted: u32,
 ) -> Vec<Action> {
     let Some(workload) = context.workload.tier(tier) else { return Vec::new() };
@@ -82,9 +84,13 @@ pub(super) fn reconcile(
     if unseen || wanted > 0 && workload.live().any(|instance| instance.phase == Phase::Probed) {
         return resize.mark_only(&[], scale_down);
     }
-    let victims = resize.victims(live.saturating_sub(wanted) as usize, scale_down);
+    let excess = live.saturating_sub(wanted) as usize;
+    let victims = resize.victims(excess, scale_down, busy);
     let marks = resize.mark_only(&victims, scale_down);
-    let drained = victims.iter().all(|victim| resize.is_drained(victim, scale_down));
+    let mut drained = excess == 0 || !victims.is_empty();
+    for victim in &victims {
+        drained &= busy.confirms_drain(victim, resize.is_drained(victim, scale_down), context.view.now);
+    }
     let late_mark = resize.competing_mark(&victims, scale_down);
     if !marks.is_empty() || !drained || scale_down.drains.values().any(|drain| !outranks(drain, late_mark)) {
         return marks;
@@ -108,28 +114,33 @@ struct Resize<'a> {
 }
 
 impl<'a> Resize<'a> {
-    /// The instances to drain next, so that up to `excess` can go.
-    fn victims(&self, excess: usize, scale_down: &ScaleDown) -> Vec<&'a Instance> {
+    /// The instances to drain next, so that up to `excess` can go. Busy ones are left out, and so is any that the back
+    /// end would remove only after a busy one.
+    fn victims(&self, excess: usize, scale_down: &ScaleDown, busy: &BusyChecks) -> Vec<&'a Instance> {
         if excess == 0 {
             return Vec::new();
         }
-        if self.workload.foreign.as_ref().is_some_and(|existing| existing.is_ordered) {
+        if self.workload.is_ordered() {
             let mut all: Vec<_> = self.workload.live().collect();
             // A StatefulSet removes its highest ordinals. Sorting by length and then by name orders those
             // numerically.
             all.sort_by_key(|instance| Reverse((instance.name.len(), &instance.name)));
-            all.truncate(excess);
-            return all;
+            return all.into_iter().take(excess).take_while(|instance| !busy.keeps(instance)).collect();
         }
         // A ReplicaSet may pick any unready pod first, so all of them are drained.
         let (mut ready, mut victims): (Vec<_>, Vec<_>) =
             self.workload.live().partition(|instance| instance.phase == Phase::Ready);
+        if victims.iter().any(|instance| busy.keeps(instance)) {
+            return Vec::new();
+        }
+        ready.retain(|instance| !busy.keeps(instance));
         let running =
             |instance: &Instance| self.context.demand.running.get(&instance.id).copied().unwrap_or(0);
         let begun =
             |instance: &Instance| instance.draining.is_some() || scale_down.drains.contains_key(&instance.id);
         ready.sort_by_key(|instance| {
-            (instance.draining.is_none(), !begun(instance), running(instance), Reverse(instance.created))
+            let (is_unmarked, is_full_size) = (instance.draining.is_none(), !instance.cannot_grow());
+            (is_unmarked, !begun(instance), is_full_size, running(instance), Reverse(instance.created))
         });
         ready.truncate(excess.saturating_sub(victims.len()));
         // Drains that have begun are finished first. Otherwise idle instances are drained alone, so that their

@@ -4,20 +4,22 @@ use std::time::Duration;
 
 use tidegate_api::{Revision, RevisionStatus, Status};
 
-use super::activity::Activity;
+use super::activity::{Activity, NO_TRAFFIC};
 use super::context::RevisionContext;
+use super::doze::{self, DOZE_READY, DOZING};
 use super::health::{DEADLINE_EXCEEDED, Health};
 use super::replica_conflict::{self, SCALE_CONTESTED};
 use super::reserve::RESERVE_READY;
+use super::template_check::{self, TEMPLATE_TRIED};
 use crate::apps::revisions::is_stopped;
 use crate::apps::start_state::{Stage, StartState};
+use crate::apps::wake_after;
 use crate::engine::View;
 use crate::model::{FaultKind, Instance};
-use crate::object::conditions::{ConditionState, Conditions, HasStatus, READY};
+use crate::object::conditions::{ACTIVE, ConditionState, Conditions, HasStatus, READY};
 
 const RESOURCES_AVAILABLE: &str = "ResourcesAvailable";
 const CONTAINER_HEALTHY: &str = "ContainerHealthy";
-pub(crate) const ACTIVE: &str = "Active";
 /// The reason of `Active` while every instance waits out a long back-off.
 pub(crate) const BACK_OFF: &str = "BackOff";
 const MIN_REPORTED_DRAIN: Duration = Duration::from_secs(1);
@@ -58,6 +60,12 @@ pub(super) fn with_workload(
         .require(CONTAINER_HEALTHY, container)
         .info(ACTIVE, active(context, activity, health, wanted))
         .info_if(RESERVE_READY, reserve)
+        .info_if(DOZING, doze::dozing_condition(context, wanted))
+        .info_if(DOZE_READY, doze::ready_condition(context))
+        .info_if(
+            TEMPLATE_TRIED,
+            template_check::condition(context, activity.started_with.as_deref(), health.start_state),
+        )
         .info_if(
             SCALE_CONTESTED,
             replica_conflict::with_keda(workload).or_else(|| activity.conflict.condition(context.view)),
@@ -148,8 +156,15 @@ fn active(context: &RevisionContext, activity: &Activity, health: &Health, wante
             BACK_OFF,
             "It waits out a back-off, and requests are refused until its next restart.",
         )
-    } else if wanted == 0 || period.is_some_and(|period| period.idle_since.is_some()) {
-        ConditionState::failed("NoTraffic", "It is not receiving traffic.")
+    } else if wanted > 0
+        && context.replicas() == 0
+        && let Some(waiting) = wake_after::condition(context.view, context.revision)
+    {
+        waiting
+    } else if wanted == 0
+        || period.is_some_and(|period| period.idle_since.or(period.inherited_idle).is_some())
+    {
+        ConditionState::failed(NO_TRAFFIC, "It is not receiving traffic.")
     } else if period.is_some_and(|period| period.active_since.is_some()) {
         ConditionState::ok()
     } else if health.start_state.stage == Stage::Deploying {

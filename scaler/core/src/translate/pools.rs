@@ -8,7 +8,7 @@ use tidegate_proto::{Endpoint, Hold, Pool, PoolId, PoolLabels, PoolState, Protoc
 use super::services;
 use super::translator::Translator;
 use crate::apps::start_state::{self, StartState};
-use crate::apps::{revisions, wake_with};
+use crate::apps::{manual_wake, revisions, wake_after, wake_with};
 use crate::engine::{Dependency, View};
 use crate::model::{Action, Instance, Tier, Workload, pool_id};
 use crate::object::conditions::{ConditionState, HasStatus, READY};
@@ -35,11 +35,13 @@ impl Translator {
         let workload = view.workload(key).filter(|workload| workload.is_asleep())?;
         let asked_for = self.holding.contains(&id)
             || self.recently_requested.contains(&id) && workload.serves_from_reserve()
-            || wake_with::is_needed(view, key);
+            || wake_with::is_needed(view, key)
+            || manual_wake::until(view, key).is_some();
         let revision = view.get::<Revision>(key).filter(|_| asked_for)?;
         let version = workload.scale.as_ref()?.version.clone();
         let may_start = state(view, revision, workload) == PoolState::Serving
             && !StartState::from_status(revision).failure.is_some_and(|failure| failure.is_refusing(view))
+            && wake_after::awaited(view, revision).is_none()
             && ReplicaBounds::for_revision(view, revision).ceiling > 0;
         may_start.then(|| Action::Scale { revision: key.clone(), tier: Tier::Full, replicas: 1, version })
     }
@@ -120,6 +122,12 @@ fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
         && let Some(fault) = workload.back_off()
     {
         return PoolState::Failing { reason: fault.reason.clone(), retry_after: RETRY_DURING_BACK_OFF };
+    }
+    if workload.replicas() == 0
+        && !workload.serves_from_reserve()
+        && let Some(retry_after) = wake_after::failure(view, revision)
+    {
+        return PoolState::Failing { reason: "DependencyFailed".into(), retry_after };
     }
     let ready = ConditionState::stored(revision.common(), READY);
     let refusal = match StartState::from_status(revision).failure {

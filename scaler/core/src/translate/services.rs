@@ -46,11 +46,9 @@ impl Translator {
             self.put_pool(id, Some(pool));
         }
 
-        let rule = service.filter(|_| !names.is_empty()).and_then(|service| {
-            let port = kube_service::ports(service)
-                .min_by_key(|port| port.port != 80 && port.name.as_deref() != Some("http"))?;
-            Some(backends::port_rule(view, service, port))
-        });
+        let rule = service
+            .filter(|_| !names.is_empty())
+            .and_then(|service| Some(backends::port_rule(view, service, kube_service::main_port(service)?)));
         let id = RouteId::new(format!("service/{key}"));
         let Some((service, rule)) = service.zip(rule) else { return self.put_route(id, None) };
         let mut hosts = vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }];

@@ -16,6 +16,8 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::scalable;
+
 pub(super) const PAUSED: &str = "autoscaling.keda.sh/paused";
 pub(super) const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
 /// Annotation: marks the pause as ours, and holds the value of [`PAUSED`] to restore.
@@ -113,21 +115,16 @@ pub(super) fn resource() -> ApiResource {
 
 /// The Deployment that it scales.
 fn target(object: &DynamicObject) -> Option<Key> {
-    let deployment = scale_target(object).filter(|target| !target.is_stateful)?;
+    let deployment =
+        scale_target(object).filter(|target| *target == ScaleTarget::deployment(&target.name))?;
     Some(Key::new(object.metadata.namespace.as_deref()?, deployment.name))
 }
 
-/// The Deployment or StatefulSet that it scales.
+/// The workload that it scales.
 pub(super) fn scale_target(object: &DynamicObject) -> Option<ScaleTarget> {
     let target = &object.data["spec"]["scaleTargetRef"];
     let field = |name: &str| target[name].as_str().filter(|value| !value.is_empty());
-    let is_stateful = match (field("apiVersion").unwrap_or("apps/v1"), field("kind").unwrap_or("Deployment"))
-    {
-        ("apps/v1", "Deployment") => false,
-        ("apps/v1", "StatefulSet") => true,
-        _ => return None,
-    };
-    Some(ScaleTarget { is_stateful, name: field("name")?.to_owned() })
+    Some(scalable::referred_to(field("apiVersion"), field("kind").unwrap_or("Deployment"), field("name")?))
 }
 
 #[cfg(test)]

@@ -253,7 +253,7 @@ impl Tracker {
         let all = self.handle.scaling_to_zero.borrow();
         let in_namespace = all.get(&revision.namespace)?;
         let name = render::deployment_name(&revision.name, Tier::Full);
-        in_namespace.get(&ScaleTarget { is_stateful: false, name }).cloned()
+        in_namespace.get(&ScaleTarget::deployment(&name)).cloned()
     }
 }
 

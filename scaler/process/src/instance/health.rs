@@ -127,7 +127,7 @@ impl HealthCheck {
             ProbeAction::Network(check) => check.run(LOOPBACK).await.map_err(|failure| failure.to_string()),
             ProbeAction::Exec(launch) => {
                 let (mut process, output) =
-                    Process::start(launch).await.map_err(|error| error.to_string())?;
+                    Process::start(launch, None).await.map_err(|error| error.to_string())?;
                 let ended = async { tokio::join!(process.ended(), output::relay(output, |_| ())) };
                 match timeout(self.timing.timeout, ended).await {
                     Ok((Exit::Code(0), _)) => Ok(()),

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidegate_core::{Fault, FaultKind, Phase};
+use tidegate_pager::ProcessCgroup;
 use tidegate_scaler::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -52,6 +53,7 @@ pub(crate) struct InstanceTask<R> {
     template: Arc<Template>,
     environment: watch::Receiver<Environment>,
     stop: CancellationToken,
+    cgroup: Option<Arc<ProcessCgroup>>,
     status: Mutex<Status>,
     report: R,
 }
@@ -72,10 +74,11 @@ impl<R: Fn(Status)> InstanceTask<R> {
         template: Arc<Template>,
         environment: watch::Receiver<Environment>,
         stop: CancellationToken,
+        cgroup: Option<Arc<ProcessCgroup>>,
         report: R,
     ) -> Self {
         let status = Mutex::new(Status { address: None, phase: Phase::Starting, fault: None });
-        Self { name, template, environment, stop, status, report }
+        Self { name, template, environment, stop, cgroup, status, report }
     }
 
     /// Runs the program, and restarts it whenever it ends. Returns once the instance is stopped and all its processes
@@ -127,7 +130,8 @@ impl<R: Fn(Status)> InstanceTask<R> {
         let launch = self.template.launch(&self.name, port.number(), &self.environment.borrow())?;
         let health = Health::new(&self.template.container, &launch, port.number())
             .map_err(|why| config_fault(format!("a probe cannot be used: {why}")))?;
-        let (mut process, output) = Process::start(&launch).await.map_err(spawn_fault)?;
+        let (mut process, output) =
+            Process::start(&launch, self.cgroup.as_deref()).await.map_err(spawn_fault)?;
         let name = self.name.clone();
         let output = tokio::spawn(output::relay(output, move |line| info!(target: "app", "[{name}] {line}")));
         let address = SocketAddr::new(LOOPBACK, port.number());

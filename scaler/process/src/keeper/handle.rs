@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use tidegate_pager::ProcessCgroup;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
@@ -26,7 +27,10 @@ pub(crate) struct Process {
 
 impl Process {
     /// Starts a program. The pipe carries its standard output and error, in the order written.
-    pub async fn start(launch: &Launch) -> io::Result<(Self, pipe::Receiver)> {
+    pub async fn start(
+        launch: &Launch,
+        cgroup: Option<&ProcessCgroup>,
+    ) -> io::Result<(Self, pipe::Receiver)> {
         let line = serde_json::to_string(launch)? + "\n";
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let (output, sink) = io::pipe()?;
@@ -39,6 +43,12 @@ impl Process {
             // A separate process group keeps Ctrl-C from reaching the app, because requests must be drained first.
             .process_group(0)
             .spawn()?;
+        // The keeper starts nothing until it has been sent the line, so all of the program's memory is counted.
+        if let Some((cgroup, pid)) = cgroup.zip(keeper.id())
+            && let Err(error) = cgroup.add(pid)
+        {
+            tracing::warn!("an app cannot join its cgroup, so dozing will free none of its memory: {error}");
+        }
         ours.set_nonblocking(true)?;
         let (reports, mut commands) = UnixStream::from_std(ours)?.into_split();
         commands.write_all(line.as_bytes()).await?;

@@ -105,7 +105,22 @@ async fn get(
     headers: &HeaderMap,
     h2c: bool,
 ) -> Result<(), Failure> {
-    let mut headers = headers.clone();
+    let response = send_get(stream, address, path, headers.clone(), h2c).await?;
+    let status = response.status();
+    // Read the body briefly before closing, or the app would log a broken pipe for every probe.
+    let _ = timeout(Duration::from_millis(10), Limited::new(response.into_body(), MAX_BODY_BYTES).collect())
+        .await;
+    if status.is_success() || status.is_redirection() { Ok(()) } else { Err(Failure::Status(status)) }
+}
+
+/// Sends a GET, and returns once the head of its response has come.
+pub(crate) async fn send_get(
+    stream: TcpStream,
+    address: SocketAddr,
+    path: &PathAndQuery,
+    mut headers: HeaderMap,
+    h2c: bool,
+) -> Result<http::Response<hyper::body::Incoming>, Failure> {
     let host = headers.remove(HOST).and_then(|host| host.to_str().map(str::to_owned).ok());
     let host = host.unwrap_or_else(|| address.to_string());
     let request = if h2c {
@@ -116,13 +131,7 @@ async fn get(
     };
     let mut request = request.body(Full::default()).map_err(http_failure)?;
     request.headers_mut().extend(headers);
-
-    let response = send(stream, request, h2c).await?;
-    let status = response.status();
-    // Read the body briefly before closing, or the app would log a broken pipe for every probe.
-    let _ = timeout(Duration::from_millis(10), Limited::new(response.into_body(), MAX_BODY_BYTES).collect())
-        .await;
-    if status.is_success() || status.is_redirection() { Ok(()) } else { Err(Failure::Status(status)) }
+    send(stream, request, h2c).await
 }
 
 async fn grpc_health(stream: TcpStream, address: SocketAddr, service: &str) -> Result<(), Failure> {

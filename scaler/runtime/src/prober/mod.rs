@@ -11,6 +11,7 @@ mod tests;
 pub use check::{Check, Ports, Timing, Unsupported, readiness_defaults};
 pub use eager::{ProbeInterval, until_ready};
 pub use exchange::Failure;
+pub(crate) use exchange::send_get;
 
 #[allow(deprecated)]
 pub use crate::deprecated::Pace;

@@ -7,6 +7,7 @@ mod requests;
 mod rollouts;
 mod scaler_view;
 mod silence;
+mod sleep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -57,6 +58,14 @@ pub enum Check {
     Livelock,
     /// No reconciler panics.
     Panic,
+    /// A pod with a busy check is neither removed nor made to doze while it has a job.
+    BusyIsKept,
+    /// A dozing pod requests at least the memory that it still has.
+    NoOvercommit,
+    /// In a calm cluster, a dozing pod is woken soon after its next request.
+    RequestWakes,
+    /// An app leaves zero only when each app that its `wake-after` names has a pod that has been ready.
+    StartsAfterDependencies,
 }
 
 /// A violation of an invariant.
@@ -131,10 +140,15 @@ impl World {
         if let Action::Scale { revision, tier, replicas, .. } = action {
             let cache = &self.scalers[&by].cache;
             view.budget = rollouts::budget(&cache.objects, revision);
+            view.busy_limit = sleep::busy_limit(&cache.objects, revision);
             view.counts = cache.deployments.iter().map(|(key, scale)| (key.clone(), scale.0)).collect();
             if *tier == Tier::Full {
                 self.check_scale_down(by, revision, *replicas, &view);
+                self.check_start(by, revision, *replicas);
             }
+        }
+        if let Action::Doze { revision, instance, doze: Some(doze), .. } = action {
+            self.check_doze(by, revision, instance, *doze, &view);
         }
         view
     }

@@ -12,6 +12,7 @@ impl World {
     /// The ReplicaSet is about to delete this pod, because a scaler with this view lowered the count.
     pub(crate) fn check_removal(&mut self, id: &EndpointId, view: &ScalerView) {
         self.checks.stats.removals += 1;
+        self.check_for_lost_jobs(id, view);
         let pod = &self.cluster.pods[id];
         let users = self.gateways_using(pod);
         if users.is_empty()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_api::{Class, Key, Kind, Object, Scaling, is_stopped, keys};
+use tidegate_api::{Class, Key, Kind, Object, Scaling, SleepPolicy, is_stopped, keys};
 
 use super::rollouts::{Objects, rollouts, service_of};
 use super::scaler_view::SILENT_AFTER;
@@ -76,7 +76,8 @@ impl World {
             || keys::label(meta, keys::ROUTING_STATE) == Some("reserve")
             || revision.status.as_ref()?.common.annotations.contains_key("tidegate.dev/failed-at")
             || scaling.max.is_some_and(|max| before > max && replicas >= max);
-        (replicas < before && scaling.class == Class::Kpa && !has_other_reason).then_some(scaling.window)
+        let window = SleepPolicy::from_meta(meta).idle_timeout.unwrap_or(Duration::MAX).min(scaling.window);
+        (replicas < before && scaling.class == Class::Kpa && !has_other_reason).then_some(window)
     }
 }
 

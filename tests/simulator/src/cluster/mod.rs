@@ -4,6 +4,7 @@ mod lease;
 mod objects;
 mod pods;
 mod replica_set;
+mod sleep;
 mod users;
 mod writes;
 
@@ -17,6 +18,7 @@ use self::lease::Lease;
 pub use self::pods::{Image, Pod, PodRecord};
 pub use self::replica_set::reserved;
 pub(crate) use self::replica_set::{Deployment, deployment_of, revision_of};
+pub(crate) use self::sleep::{Job, PAGED_OUT_SIZE};
 use crate::{Replica, World};
 
 #[derive(Default)]
@@ -33,6 +35,8 @@ pub(crate) struct Cluster {
     images: BTreeMap<String, Image>,
     /// How many pods the nodes have room for.
     capacity: Option<usize>,
+    ignores_busy_checks: bool,
+    defers_growth: bool,
 }
 
 /// What a watch delivers.

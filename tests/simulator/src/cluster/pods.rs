@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::{Key, stored_time};
-use tidegate_core::{Fault, FaultKind};
+use tidegate_core::{Doze, Fault, FaultKind, Size};
 use tidegate_proto::EndpointId;
 
-use super::Change;
+use super::{Change, Job};
 use crate::world::trace;
 use crate::{RequestId, World, millis, secs};
 
@@ -46,6 +46,9 @@ pub struct Pod {
     pub(crate) drain_timeout: Duration,
     pub(crate) returns_errors: bool,
     pub(crate) evicted: bool,
+    pub(crate) jobs: Vec<Job>,
+    /// The dozes in which it has been paged out, by their beginning.
+    pub(crate) paged_out_in: Vec<Timestamp>,
     /// Counts the changes to its record.
     pub(super) version: u64,
     image: String,
@@ -62,6 +65,10 @@ pub struct PodRecord {
     pub mark: Option<Timestamp>,
     /// Why it does not run.
     pub fault: Option<Fault>,
+    /// Its doze mark.
+    pub doze: Option<Doze>,
+    /// What has come of resizing it.
+    pub size: Size,
     /// The key of its Deployment.
     pub(crate) revision: Key,
     pub(crate) created: Timestamp,
@@ -140,6 +147,8 @@ impl World {
             was_ready: false,
             deleting: false,
             fault: None,
+            doze: None,
+            size: Size::default(),
         };
         let pod = Pod {
             record: record.clone(),
@@ -149,6 +158,8 @@ impl World {
             drain_timeout: deployment.limits.drain_timeout,
             returns_errors: false,
             evicted: false,
+            jobs: Vec::new(),
+            paged_out_in: Vec::new(),
             version: 0,
             image: deployment.image.clone(),
         };
@@ -236,6 +247,7 @@ impl World {
     fn stop_app(&mut self, id: &EndpointId) {
         let Some(pod) = self.cluster.pods.get_mut(id) else { return };
         pod.listening = None;
+        pod.jobs.clear();
         for request in pod.running.clone() {
             self.dropped_by_app(request);
         }

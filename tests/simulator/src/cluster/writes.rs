@@ -55,7 +55,7 @@ impl World {
 
     /// The writer of a mark reads the pod first, and makes its version a precondition.
     fn pod_version(&self, action: &Action) -> Option<u64> {
-        let Action::Mark { instance, .. } = action else { return None };
+        let (Action::Mark { instance, .. } | Action::Doze { instance, .. }) = action else { return None };
         Some(self.cluster.pods.get(instance)?.version)
     }
 
@@ -90,6 +90,10 @@ impl World {
                 self.check_version(&revision, &version)?;
                 self.check_budget(&revision, replicas, &view);
                 self.set_replicas(&revision, replicas, Some(view));
+                Ok(())
+            }
+            Action::Doze { instance, doze, .. } => {
+                self.set_doze(&instance, doze);
                 Ok(())
             }
             Action::Mark { revision, tier, instance, draining, replaces, version, .. } => {
@@ -147,6 +151,7 @@ fn describe(action: &Action) -> String {
         Action::Scale { revision, tier, replicas, version } => {
             format!("scale {} to {replicas} at {version}", deployment_of(revision, *tier))
         }
+        Action::Doze { instance, doze, .. } => format!("set the doze of {instance} to {doze:?}"),
         Action::Mark { instance, draining: Some(_), .. } => format!("mark {instance}"),
         Action::Mark { instance, version, .. } => format!("unmark {instance} at {version}"),
     }

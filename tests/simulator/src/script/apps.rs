@@ -17,11 +17,16 @@ const POLICIES: [(&str, [&str; 2]); 4] = [
 ];
 
 #[derive(Clone, Copy)]
-pub(super) struct Apps(&'static [&'static str]);
+pub(super) struct Apps {
+    names: &'static [&'static str],
+    /// Whether they doze, have busy checks and wait for one another. Other runs draw no random number for these, so
+    /// that their seeds keep their histories.
+    pub varies_sleep: bool,
+}
 
 impl Apps {
     /// Starts Tidegate, and applies the first Services.
-    pub fn install(world: &mut World) -> Self {
+    pub fn install(world: &mut World, varies_sleep: bool) -> Self {
         let mut settings = Settings::default();
         settings.network.domain = "test".into();
         settings.autoscaler.stable_window = secs(6);
@@ -33,11 +38,15 @@ impl Apps {
         for _ in 0..world.rng.one_of([1, 2, 2, 2, 3]) {
             world.add_replica();
         }
-        let apps = Self(if world.rng.chance(15) { &["a", "b"] } else { &["a"] });
+        let has_two = world.rng.chance(if varies_sleep { 40 } else { 15 });
+        let apps = Self { names: if has_two { &["a", "b"] } else { &["a"] }, varies_sleep };
         world.set_image(BAD, Image::Erring);
         world.set_image(BROKEN, Image::Crashing);
-        for name in apps.0 {
-            let mut app = random_app(world, name);
+        for name in apps.names {
+            let mut app = apps.random(world, name);
+            if varies_sleep && has_two && *name == "a" {
+                app = app.annotation(keys::WAKE_AFTER, "b");
+            }
             for (key, values) in POLICIES {
                 if world.rng.chance(35) {
                     app = app.annotation(key, world.rng.one_of(values));
@@ -48,8 +57,29 @@ impl Apps {
         apps
     }
 
+    fn random(self, world: &mut World, name: &str) -> App {
+        let mut app = random_app(world, name);
+        if !self.varies_sleep {
+            return app;
+        }
+        let rng = &mut world.rng;
+        if app.0["spec"]["template"]["metadata"]["annotations"][keys::RESERVE].is_null() && rng.chance(75) {
+            app = app.with(keys::SLEEP, "doze");
+        }
+        for (key, values, percent) in [
+            (keys::DOZE_FOR, ["4s", "15s"], 30),
+            (keys::IDLE_TIMEOUT, ["4s", "12s"], 30),
+            (keys::BUSY_PATH, ["/busy"; 2], 70),
+        ] {
+            if rng.chance(percent) {
+                app = app.with(key, rng.one_of(values));
+            }
+        }
+        app
+    }
+
     pub fn pick(self, world: &mut World) -> &'static str {
-        world.rng.pick(self.0).unwrap_or_default()
+        world.rng.pick(self.names).unwrap_or_default()
     }
 
     /// Makes one random edit, such as a deploy, a change of traffic or a stop.
@@ -66,7 +96,7 @@ impl Apps {
                 if image == BAD {
                     traffic::steady(world, name);
                 }
-                let template = random_app(world, name).image(image).0["spec"]["template"].take();
+                let template = self.random(world, name).image(image).0["spec"]["template"].take();
                 world.edit(Kind::Service, &key, |service| service["spec"]["template"] = template)
             }
             5..=6 => {
@@ -112,8 +142,9 @@ impl Apps {
     /// Undoes whatever would keep a Service from being Ready for good.
     pub fn repair(self, world: &mut World) {
         world.set_pod_capacity(None);
+        world.set_room_to_grow(true);
         world.set_image(BROKEN, Image::Sound);
-        for name in self.0 {
+        for name in self.names {
             world.set_image(name, Image::Sound);
             let revisions = world.list(Kind::Revision);
             let collects = world.settings.gc.max_non_active == Some(0);

@@ -8,12 +8,12 @@ mod traffic;
 
 use std::time::Duration;
 
-use tidegate_api::{ConditionStatus, Key, Kind, Object, Scaling, Settings, keys};
+use tidegate_api::{ConditionStatus, Key, Kind, Object, Scaling, Settings, SleepPolicy, dependencies, keys};
 
 use self::apps::Apps;
 use crate::cluster::revision_of;
 use crate::world::trace;
-use crate::{Check, Saboteur, Stats, Timing, Violation, World, secs};
+use crate::{Check, Pod, Saboteur, Stats, Timing, Violation, World, secs};
 
 /// Long enough for a Lease to expire, and for its next holder to get a report from every gateway.
 const RECOVERY_TIME: Duration = secs(16);
@@ -25,12 +25,13 @@ const QUIET_FOR: Duration = secs(7);
 /// A random run.
 pub struct Run {
     world: World,
+    varies_sleep: bool,
 }
 
 impl Run {
     /// The run that this seed stands for.
     pub fn new(seed: u64) -> Self {
-        Self { world: World::new(seed, Settings::default()) }
+        Self { world: World::new(seed, Settings::default()), varies_sleep: false }
     }
 
     /// The command that prints a seed's whole history.
@@ -41,6 +42,16 @@ impl Run {
     /// The same for [`Self::play_outage`].
     pub fn outage_replay_command(seed: u64) -> String {
         format!("cargo run -p tidegate-simulator --example simulate -- --outage {seed}")
+    }
+
+    /// The same for [`Self::with_sleep_policies`].
+    pub fn sleep_replay_command(seed: u64) -> String {
+        format!("cargo run -p tidegate-simulator --example simulate -- --sleep {seed}")
+    }
+
+    /// A run whose apps also doze, have idle timeouts and background jobs, and wait for one another.
+    pub fn with_sleep_policies(self) -> Self {
+        Self { varies_sleep: true, ..self }
     }
 
     /// The same run, printing all that happens.
@@ -63,7 +74,7 @@ impl Run {
     /// Plays the run to its end, or to the first violation.
     pub fn play(mut self) -> Result<Stats, Violation> {
         let world = &mut self.world;
-        let apps = Apps::install(world);
+        let apps = Apps::install(world, self.varies_sleep);
         let chaos_lasts = chaos::schedule(world, &apps);
         world.run_for(chaos_lasts)?;
 
@@ -150,13 +161,44 @@ fn all_at_rest(world: &World) -> bool {
             served.any(|target| target.revision_name.as_ref() == Some(&key.name) && target.percent > Some(0))
         })
     };
+    // What an app that runs asks of its dependency is left to the scenarios.
+    let has_running_dependent = |revision: &Key| {
+        let mut running = world.cluster.deployments.iter().filter(|(_, deployment)| deployment.replicas > 0);
+        running.any(|(key, _)| {
+            let dependent = service_name(world, key)
+                .and_then(|name| world.stored(Kind::Service, &Key::new("default", name)));
+            (dependent.zip(service_name(world, revision)))
+                .is_some_and(|(dependent, name)| dependencies::all(dependent.meta()).contains(name))
+        })
+    };
+    let dozes_for_ever = |key: &Key| {
+        let policy =
+            world.stored(Kind::Revision, key).map(|revision| SleepPolicy::from_meta(revision.meta()));
+        policy.is_some_and(|policy| policy.dozes && policy.doze_for.is_none())
+    };
     world.cluster.deployments.iter().all(|(key, deployment)| {
         let (pods, revision) = (world.pods(key), revision_of(key));
         let min = minimum(&revision).unwrap_or(0);
-        deployment.replicas == if *key == revision { min } else { (min == 0 && has_share(&revision)).into() }
+        let expected = if *key == revision { min } else { (min == 0 && has_share(&revision)).into() };
+        let is_dozing = |pod: &&Pod| pod.record.doze.is_some();
+        let has_count = match pods[..] {
+            [last] if expected == 0 && is_dozing(&last) => dozes_for_ever(key) && is_paged_out(last),
+            _ => deployment.replicas == expected && !pods.iter().any(is_dozing),
+        };
+        (has_count
+            || has_running_dependent(&revision)
+                && pods.iter().all(|pod| !is_dozing(pod) || is_paged_out(pod)))
             && pods.len() == deployment.replicas as usize
             && pods.iter().all(|pod| pod.record.ready && pod.record.mark.is_none())
     })
+}
+
+fn is_paged_out(pod: &Pod) -> bool {
+    pod.record.size.freed_bytes > 0
+}
+
+fn service_name<'w>(world: &'w World, revision: &Key) -> Option<&'w str> {
+    keys::label(world.stored(Kind::Revision, revision)?.meta(), keys::SERVICE)
 }
 
 fn is_routed(revision: &Object) -> bool {

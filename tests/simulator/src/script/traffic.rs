@@ -15,6 +15,8 @@ pub(super) fn during_chaos(world: &mut World, apps: &Apps, lasts: Duration) {
         for _ in 0..world.rng.range(1..=5) {
             let call = Call {
                 patience: world.rng.chance(15).then(|| world.rng.duration(&(millis(1)..=secs(2)))),
+                job: (apps.varies_sleep && world.rng.chance(30))
+                    .then(|| world.rng.duration(&(secs(1)..=secs(60)))),
                 ..Call::to(&host).taking(world.rng.duration(&(millis(20)..=longest)))
             };
             let delay = begins + world.rng.duration(&(Duration::ZERO..=spread));

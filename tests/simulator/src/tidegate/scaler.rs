@@ -188,6 +188,9 @@ impl World {
         for write in output.writes {
             self.send_write(replica, write);
         }
+        for request in output.busy_requests {
+            self.ask_busy(replica, request);
+        }
         self.notices.extend(output.notices);
     }
 

@@ -19,7 +19,7 @@ pub(crate) struct Cache {
     pub pods: BTreeMap<EndpointId, PodRecord>,
     pub members: BTreeMap<Replica, bool>,
     pub leader: Option<Replica>,
-    probed: BTreeSet<EndpointId>,
+    pub probed: BTreeSet<EndpointId>,
     watches: BTreeMap<Watch, InOrder>,
 }
 
@@ -169,6 +169,8 @@ impl Cache {
             running: pod.address.is_some(),
             draining: pod.mark,
             fault: pod.fault.clone().filter(|_| phase != Phase::Probed),
+            doze: pod.doze,
+            size: pod.size.clone(),
         }
     }
 }

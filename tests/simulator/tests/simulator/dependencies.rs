@@ -107,3 +107,47 @@ fn a_reserved_instance_does_not_keep_dependencies_up() {
     cluster.wait(secs(40), |world| counts(world) == [0; 4]);
     assert_eq!(cluster.condition(Kind::Revision, "news-00001", "ReserveReady"), "True");
 }
+
+/// `shop` starts after `api`, which starts after `db`.
+fn ordered() -> TestCluster {
+    let mut cluster = TestCluster::new();
+    cluster.deploy(&app("db", ""));
+    cluster.deploy(&app("api", "").annotation(keys::WAKE_AFTER, "db"));
+    cluster.deploy(&app("shop", "").annotation(keys::WAKE_AFTER, "api"));
+    cluster.wait(secs(60), |world| counts(world) == [0; 4]);
+    cluster.advance(secs(10));
+    cluster.timing.app_start = secs(5)..=secs(5);
+    cluster
+}
+
+#[test]
+fn a_chain_of_wake_after_starts_in_order_and_the_caller_is_held() {
+    let mut cluster = ordered();
+    let follower = 1 - cluster.leader().unwrap();
+    let request = cluster.send(follower, call("shop"));
+    cluster.wait(millis(500), |world| counts(world) == [0, 0, 0, 1]);
+    assert_eq!(cluster.condition(Kind::Revision, "shop-00001", "Active"), "Unknown WaitingForDependency");
+    for next in [[0, 0, 1, 1], [1, 0, 1, 1]] {
+        assert!(cluster.wait(secs(6), |world| counts(world) == next) > secs(4));
+    }
+    assert_eq!(cluster.outcome(request), Outcome::Served);
+    cluster.wait(secs(60), |world| counts(world) == [0; 4]);
+}
+
+#[test]
+fn a_wake_that_waits_for_a_dependency_outlasts_its_caller() {
+    let mut cluster = ordered();
+    cluster.send(0, Call { patience: Some(secs(1)), ..call("shop") });
+    cluster.wait(secs(15), |world| counts(world) == [1, 0, 1, 1]);
+}
+
+#[test]
+fn callers_are_told_when_a_dependency_cannot_start() {
+    let mut cluster = ordered();
+    cluster.set_image("db", Image::Crashing);
+    assert_eq!((cluster.fetch(call("shop")), cluster.count("shop-00001")), ("StartFailed".into(), 0));
+    assert!(cluster.now() < secs(100));
+    cluster.set_image("db", Image::Sound);
+    cluster.advance(secs(30));
+    assert_eq!(cluster.fetch(call("shop")), "shop-00001");
+}

@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod busy;
 mod children;
 mod conditions;
 mod dependencies;
 mod domains;
+mod dozing;
 mod draining;
 mod gateways;
 mod outages;

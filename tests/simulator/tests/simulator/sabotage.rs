@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tidegate_api::{Kind, Object, keys};
-use tidegate_core::{Action, GatewayId, Observation, PeerReport};
+use tidegate_core::{Action, BusyAnswer, GatewayId, Observation, Paging, PeerReport};
 use tidegate_proto::{Endpoint, EndpointId, Report, Update};
 use tidegate_simulator::{Check, Run, Saboteur};
 
@@ -397,5 +397,64 @@ fn a_rollout_whose_new_pods_are_hidden() {
                 workload.instances.clear();
             }
         })
+    });
+}
+
+fn dozing_app() -> App {
+    App::new("a").with(keys::WINDOW, "6s").with(keys::SLEEP, "doze")
+}
+
+#[test]
+fn a_busy_answer_that_is_taken_for_idle() {
+    fn says_idle(observation: &mut Observation) {
+        if let Observation::Busy(_, answer) = observation {
+            *answer = BusyAnswer::Idle;
+        }
+    }
+    fn start_job(cluster: &mut TestCluster, app: App) {
+        cluster.deploy(&app.with(keys::BUSY_PATH, "/busy"));
+        cluster.fetch(call("a").with_job(secs(500)));
+    }
+    caught_in(Check::BusyIsKept, Observations(says_idle), |cluster| start_job(cluster, dozing_app()));
+    caught_in(Check::BusyIsKept, Observations(says_idle), |cluster| {
+        start_job(cluster, App::new("a").with(keys::WINDOW, "6s"));
+    });
+}
+
+#[test]
+fn memory_that_is_reported_as_freed_although_it_is_not() {
+    fn understates(observation: &mut Observation) {
+        let Observation::Paging(pods) = observation else { return };
+        for paging in pods.values_mut() {
+            if let Paging::PagedOut { resident, .. } = paging {
+                *resident = 1;
+            }
+        }
+    }
+    caught_in(Check::NoOvercommit, Observations(understates), |cluster| cluster.deploy(&dozing_app()));
+}
+
+#[test]
+fn a_request_to_a_dozing_pod_that_goes_unreported() {
+    caught_in(Check::RequestWakes, Reports(|report| report.pools.clear()), |cluster| {
+        cluster.deploy(&dozing_app());
+        cluster.advance(secs(20));
+        cluster.set_calm(true);
+        cluster.send(0, call("a"));
+    });
+}
+
+#[test]
+fn a_dependency_that_is_hidden_from_the_engine() {
+    fn hides_it(observation: &mut Observation) {
+        if let Observation::Object(object) = observation
+            && let Some(annotations) = &mut object.meta_mut().annotations
+        {
+            annotations.remove(keys::WAKE_AFTER);
+        }
+    }
+    caught_in(Check::StartsAfterDependencies, Observations(hides_it), |cluster| {
+        cluster.deploy_asleep(&App::new("db"));
+        cluster.apply(&App::new("a").annotation(keys::WAKE_AFTER, "db").0).unwrap();
     });
 }

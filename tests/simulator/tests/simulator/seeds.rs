@@ -40,6 +40,15 @@ fn every_invariant_holds_through_long_outages() {
 }
 
 #[test]
+fn every_invariant_holds_for_apps_that_doze_and_have_jobs() {
+    for seed in 0..100 {
+        let outcome = Run::new(seed).with_sleep_policies().play();
+        outcome
+            .unwrap_or_else(|violation| panic!("{violation}\nreplay: {}", Run::sleep_replay_command(seed)));
+    }
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..5 {
         assert_eq!(Run::new(seed).play().unwrap(), Run::new(seed).play().unwrap());

@@ -1,10 +1,12 @@
-//! Scales the existing Deployments and StatefulSets that Services name as their `scale-target`. Only their `/scale`
-//! subresource is ever written.
+//! Scales the existing workloads that Services name as their `scale-target`. Only their `/scale` subresource is ever
+//! written.
 //!
 //! These workloads have no label of ours to select by. So each namespace that has one is watched in full, and other
 //! namespaces are not watched.
 
+mod other_kinds;
 mod state;
+mod target;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -12,24 +14,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use kube::api::{ApiResource, DynamicObject, PostParams};
+use kube::api::{DynamicObject, PostParams};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tidegate_api::scaled::{self, ScaleTarget};
 use tidegate_api::{Key, KubeService};
-use tidegate_core::{Observation, WriteError};
+use tidegate_core::{Instance, Observation, WriteError};
 use tidegate_scaler::Observer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use self::state::{Claim, FIELD_MANAGER, NamespaceState};
+use self::state::{Claim, NamespaceState};
+use self::target::FIELD_MANAGER;
 use super::Workloads;
 use super::actions::{self, DrainMarkChange, MAX_SCALE_ATTEMPTS, scale_version};
 use super::pods::Diagnoses;
 use super::scaled_objects::ScalingToZero;
+use crate::doze;
 use crate::errors::write_error;
 use crate::informer::{self, Change};
 
@@ -48,6 +51,7 @@ struct WatchedNamespace {
     state: NamespaceState,
     diagnoses: Diagnoses,
     _watches: JoinSet<()>,
+    other_kinds: BTreeMap<ScaleTarget, JoinSet<()>>,
 }
 
 impl ExistingWorkloads {
@@ -63,17 +67,23 @@ impl ExistingWorkloads {
 
     /// Records the current state of a Kubernetes Service. `None` means that it was deleted.
     pub fn service(&self, key: &Key, service: Option<&KubeService>) {
-        let claim = service.and_then(|service| {
-            Some(Claim {
-                created: service.metadata.creation_timestamp.clone(),
-                target: ScaleTarget::current(service)?,
-            })
-        });
+        let claim = service.and_then(Claim::from_service);
         if claim.is_some() {
             self.namespaces.lock().entry(key.namespace.clone()).or_insert_with(|| self.watch(&key.namespace));
         }
-        self.update(&key.namespace, |state| state.set_service(&key.name, claim));
-        self.namespaces.lock().retain(|_, watched| !watched.state.is_unused());
+        self.update(&key.namespace, |state| {
+            if claim.is_none() {
+                for pod in state.shrunk_pods(&key.name) {
+                    tokio::spawn(wake_abandoned(self.client.clone(), key.namespace.clone(), pod));
+                }
+            }
+            state.set_service(&key.name, claim);
+        });
+        let mut namespaces = self.namespaces.lock();
+        if let Some(watched) = namespaces.get_mut(&key.namespace) {
+            self.watch_other_kinds(&key.namespace, watched);
+        }
+        namespaces.retain(|_, watched| !watched.state.is_unused());
     }
 
     /// Waits until the workload of each Service so far has been observed.
@@ -126,16 +136,11 @@ impl ExistingWorkloads {
             .lock()
             .get(&service.namespace)
             .and_then(|watched| watched.state.target_at(&service.name, version));
-        let (target, stored) = known.ok_or(WriteError::Conflict)?;
-        let resource = if target.is_stateful {
-            ApiResource::erase::<StatefulSet>(&())
-        } else {
-            ApiResource::erase::<Deployment>(&())
-        };
+        let (resource, name, stored) = known.ok_or(WriteError::Conflict)?;
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &service.namespace, &resource);
-        let meta = api.get_metadata(&target.name).await.map_err(write_error)?.metadata;
+        let meta = api.get_metadata(&name).await.map_err(write_error)?.metadata;
         (scale_version(&meta) == stored)
-            .then_some((api, target.name, meta.resource_version))
+            .then_some((api, name, meta.resource_version))
             .ok_or(WriteError::Conflict)
     }
 
@@ -150,6 +155,23 @@ impl ExistingWorkloads {
             state: NamespaceState::default(),
             diagnoses: Diagnoses::default(),
             _watches: watches,
+            other_kinds: BTreeMap::new(),
+        }
+    }
+
+    /// Keeps one watch for each claimed workload that is neither a Deployment nor a StatefulSet.
+    fn watch_other_kinds(&self, namespace: &str, watched: &mut WatchedNamespace) {
+        let claimed = watched.state.claimed_of_other_kinds();
+        watched.other_kinds.retain(|named, _| claimed.contains(named));
+        for named in claimed {
+            let task = watched.other_kinds.entry(named.clone()).or_default();
+            if task.is_empty() {
+                let (handle, own_namespace, own_name) = (self.clone(), namespace.to_owned(), named.clone());
+                let report = move |target| {
+                    handle.update(&own_namespace, |state| state.set_of_other_kind(own_name.clone(), target));
+                };
+                task.spawn(other_kinds::watch(self.client.clone(), namespace.into(), named, report));
+            }
         }
     }
 
@@ -201,4 +223,17 @@ impl ExistingWorkloads {
             handle.update(&own_namespace, |state| state.diagnose(&pod, &id, diagnosis));
         });
     }
+}
+
+/// Gives a pod its full size back after its Service was deleted, since the engine no longer knows of it. Every scaler
+/// tries, and all but the first find nothing left to do.
+async fn wake_abandoned(client: Client, namespace: String, pod: Instance) {
+    let key = Key::new(namespace, pod.name);
+    for _ in 0..MAX_SCALE_ATTEMPTS {
+        if doze::write(&client, &key, &pod.id, None).await.is_ok() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    tracing::debug!(pod = %key, "cannot wake a pod whose Service was deleted; it may be gone too");
 }

@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::api::ObjectMeta;
 use tidegate_api::{RevisionSpec, is_local, keys};
-use tidegate_core::{Fault, FaultKind, Instance, Phase, Tier};
+use tidegate_core::{Doze, Fault, FaultKind, Instance, Phase, Size, Tier};
 use tidegate_proto::EndpointId;
 use tidegate_scaler::prober::Check;
 
@@ -29,6 +29,7 @@ pub(super) use self::early::probe;
 use self::faults::PodFailures;
 use self::injection::ReadinessSpec;
 pub(super) use self::mounts::watch_mounts;
+use crate::doze;
 
 /// Annotation: when the pod's drain began.
 pub(super) const DRAINING: &str = "tidegate.dev/draining";
@@ -43,6 +44,7 @@ pub(super) struct PodSnapshot {
     pub id: EndpointId,
     pub revision_uid: String,
     pub tier: Tier,
+    pub is_of_stateful_set: bool,
     name: String,
     created: Timestamp,
     ip: Option<IpAddr>,
@@ -54,6 +56,8 @@ pub(super) struct PodSnapshot {
     readiness_changed: Option<Timestamp>,
     terminating: bool,
     draining: Option<Timestamp>,
+    doze: Option<Doze>,
+    size: Size,
     /// Whether all its containers may be running, as far as the status shows. Only then is it worth probing.
     may_be_running: bool,
     failures: PodFailures,
@@ -121,10 +125,16 @@ impl PodSnapshot {
             .all(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
         let failures = PodFailures::from_status(status);
         let has_one_container = pod.spec.as_ref().is_some_and(|spec| spec.containers.len() == 1);
+        let (doze, size) = doze::observe(pod);
         Some(Self {
             id: EndpointId::new(meta.uid.clone()?),
             revision_uid: String::new(),
             tier: Tier::Full,
+            is_of_stateful_set: meta
+                .owner_references
+                .iter()
+                .flatten()
+                .any(|owner| owner.kind == "StatefulSet"),
             name: meta.name.clone()?,
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).filter(|&ip| !is_local(ip)),
@@ -137,6 +147,8 @@ impl PodSnapshot {
             readiness_changed: changed.map(|time| time.0),
             terminating: meta.deletion_timestamp.is_some(),
             draining: drain_mark(meta),
+            doze,
+            size,
             // With a single container, an open port proves that it runs, and we can see that before the kubelet
             // reports it.
             may_be_running: (running && !containers.is_empty()) || (has_one_container && failures.exits == 0),
@@ -300,6 +312,8 @@ impl TrackedPod {
             running: snapshot.running,
             draining: snapshot.draining,
             fault: self.fault().filter(|_| self.is_down()),
+            doze: snapshot.doze,
+            size: snapshot.size.clone(),
         }
     }
 }

@@ -1,0 +1,108 @@
+//! Explains how a Revision goes to sleep: what puts that off, why a pod drains, and what dozing has freed.
+
+use tidegate_api::{duration, keys};
+
+use super::types::{AppRevision, Reason};
+use crate::apps::{manual_wake, wake_with};
+use crate::model::{BusyAnswer, Instance, Paging};
+use crate::revision::{Activity, RevisionContext, paged_out};
+use crate::text::{mebibytes, span};
+use crate::time::elapsed;
+
+pub(super) fn add_figures(summary: &mut AppRevision, context: &RevisionContext) {
+    summary.dozing_pods = 0;
+    for instance in context.live() {
+        let Some(doze) = instance.doze else { continue };
+        summary.dozing_pods += 1;
+        summary.freed_memory_bytes +=
+            paged_out(context.view, instance, doze.since).map_or(0, |(_, freed)| freed);
+        summary.freed_memory_request_bytes += instance.size.freed_bytes;
+        summary.freed_cpu_request_millicores += instance.size.freed_millicores;
+    }
+}
+
+pub(super) fn dozing(summary: &AppRevision, context: &RevisionContext) -> Vec<Reason> {
+    let RevisionContext { view, key, sleep, .. } = context;
+    let Some((instance, doze)) = context.live().find_map(|instance| Some((instance, instance.doze?))) else {
+        return Vec::new();
+    };
+    let dozed = elapsed(doze.since, view.now);
+    let end = match sleep.doze_for {
+        Some(_) if wake_with::must_keep_running(view, key) => " A dozing app needs it, so it stays.".into(),
+        Some(limit) => format!(" It goes to zero in {}.", span(limit.saturating_sub(dozed))),
+        None => String::new(),
+    };
+    let text =
+        format!("{} has dozed for {}, and takes the next request at once.{end}", instance.name, span(dozed));
+    let mut reasons = vec![Reason::new("Dozing", text)];
+    if let Some((resident, freed)) = paged_out(view, instance, doze.since) {
+        let (freed, resident) = (mebibytes(freed), mebibytes(resident));
+        reasons.push(Reason::new(
+            "MemoryFreed",
+            format!("{freed} of its memory is freed, and {resident} is in use."),
+        ));
+    } else if view.paging(&instance.id) == Some(&Paging::NoAgent) {
+        let text =
+            "It keeps its memory, because no agent answers on its node. The chart's agent.enabled runs one.";
+        reasons.push(Reason::new("NoAgent", text));
+    }
+    let (cpu, memory) = (summary.freed_cpu_request_millicores, summary.freed_memory_request_bytes);
+    if cpu > 0 || memory > 0 {
+        let text = format!("It requests {cpu}m less CPU and {} less memory.", mebibytes(memory));
+        reasons.push(Reason::new("RequestsFreed", text));
+    }
+    reasons
+}
+
+/// One reason for each instance that the busy check keeps.
+pub(super) fn busy(context: &RevisionContext, activity: &Activity) -> Vec<Reason> {
+    let Some(check) = &context.sleep.busy else { return Vec::new() };
+    let reason = |instance: &Instance| {
+        let record = activity.busy.keeping(instance)?;
+        // The query is left out, since it may hold a token.
+        let (name, path) = (&instance.name, check.path.path());
+        let (kind, what) = match record.answer.as_ref()? {
+            BusyAnswer::Unknown(why) => (
+                "BusyUnknown",
+                format!("{name} does not say at {path} whether it is busy, so it may be: {why}"),
+            ),
+            _ => ("Busy", format!("{name} says at {path} that it is busy")),
+        };
+        let (kept, limit) =
+            (span(elapsed(record.kept_since?, context.view.now)), duration::format(check.limit));
+        Some(Reason::new(
+            kind,
+            format!("{what}. That has kept it for {kept}, and {} allows {limit}.", keys::BUSY_LIMIT),
+        ))
+    };
+    context.workload.all_instances().filter_map(reason).collect()
+}
+
+pub(super) fn woken_by_hand(context: &RevisionContext) -> Option<Reason> {
+    let left = span(elapsed(context.view.now, manual_wake::until(context.view, context.key)?));
+    Some(Reason::new("WokenByHand", format!("`tidegate wake` keeps it awake for another {left}.")))
+}
+
+/// Why pods drain, if any do or are about to.
+pub(super) fn drain(summary: &AppRevision, context: &RevisionContext) -> Option<Reason> {
+    let draining = context.live().find(|instance| instance.draining.is_some());
+    let instance = draining.or_else(|| context.live().next().filter(|_| summary.desired_pods == 0))?;
+    let cause = if context.stopped {
+        "the app is stopped"
+    } else if context.retired {
+        "no route gives this Revision traffic any more"
+    } else if context.bounds.ceiling < context.replicas() {
+        "a rollout needs its place, or was undone"
+    } else if context.start_state.failure.is_some() {
+        "its start has failed"
+    } else if instance.doze.is_some() {
+        "it has dozed for as long as it may"
+    } else if summary.desired_pods == 0 {
+        "the app is idle"
+    } else if instance.cannot_grow() {
+        "it cannot grow back, and a full-size pod has replaced it"
+    } else {
+        "the load needs fewer pods"
+    };
+    Some(Reason::new("DrainCause", format!("{} drains because {cause}.", instance.name)))
+}
