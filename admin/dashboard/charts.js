@@ -81,10 +81,11 @@ export function pods(revisions) {
  */
 export function freed(revisions) {
   const dozing = sum(revisions, (revision) => revision.dozingPods);
-  const paged = mebibytes(sum(revisions, (revision) => revision.freedMemoryBytes));
-  const memory = mebibytes(sum(revisions, (revision) => revision.freedMemoryRequestBytes));
-  const cpu = number(sum(revisions, (revision) => revision.freedCpuRequestMillicores));
-  return dozing > 0 ? `${number(dozing)} dozing: ${paged} freed, and requests of ${cpu}m and ${memory}` : null;
+  const paged = sum(revisions, (revision) => revision.freedMemoryBytes);
+  const memory = sum(revisions, (revision) => revision.freedMemoryRequestBytes);
+  const cpu = sum(revisions, (revision) => revision.freedCpuRequestMillicores);
+  const requests = cpu + memory > 0 ? `, and requests of ${number(cpu)}m CPU and ${mebibytes(memory)}` : "";
+  return dozing > 0 ? `${number(dozing)} dozing: ${mebibytes(paged)} freed${requests}` : null;
 }
 
 /** @param {number} bytes */

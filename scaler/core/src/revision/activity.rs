@@ -66,6 +66,9 @@ pub(super) struct ActivePeriod {
     /// When an earlier leader found that the load had gone, unless a request has come since. Without this, an
     /// `idle-timeout` of days would start again with each change of leader.
     pub inherited_idle: Option<Timestamp>,
+    /// The load has gone and no request has come since, even if a silent gateway now leaves that in doubt. This keeps
+    /// the time in the status from which the next leader inherits. It is tracked only for the apps that need it.
+    pub has_been_idle: bool,
     /// Since when its load has called for no instance.
     pub idle_since: Option<Timestamp>,
     /// Since when nothing else has called for one either, such as a retention period.
@@ -142,8 +145,11 @@ impl Activity {
         if requested {
             period.last_request = Some(view.now);
         }
-        if requested || short {
+        if requested || short || !(context.sleep.dozes || context.sleep.idle_timeout.is_some()) {
             period.inherited_idle = None;
+            period.has_been_idle = false;
+        } else if period.idle_since.or(period.inherited_idle).is_some() {
+            period.has_been_idle = true;
         }
 
         for (second, load) in samples {
@@ -185,8 +191,8 @@ impl ActivePeriod {
             active_since: None,
             busy_at: None,
             last_request: None,
-            inherited_idle: conditions::since(context.revision.common(), ACTIVE, NO_TRAFFIC)
-                .filter(|_| context.sleep.idle_timeout.is_some() || context.sleep.dozes),
+            inherited_idle: conditions::since(context.revision.common(), ACTIVE, NO_TRAFFIC),
+            has_been_idle: false,
             idle_since: None,
             unneeded_since: None,
             lingers_since: None,

@@ -161,8 +161,7 @@ fn active(context: &RevisionContext, activity: &Activity, health: &Health, wante
         && let Some(waiting) = wake_after::condition(context.view, context.revision)
     {
         waiting
-    } else if wanted == 0
-        || period.is_some_and(|period| period.idle_since.or(period.inherited_idle).is_some())
+    } else if wanted == 0 || period.is_some_and(|period| period.idle_since.is_some() || period.has_been_idle)
     {
         ConditionState::failed(NO_TRAFFIC, "It is not receiving traffic.")
     } else if period.is_some_and(|period| period.active_since.is_some()) {

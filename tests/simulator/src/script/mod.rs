@@ -22,6 +22,9 @@ const EXPECT_TIMEOUT: Duration = secs(200);
 /// How long a settled cluster must go without writes. It is longer than any retry or window in a run.
 const QUIET_FOR: Duration = secs(7);
 
+/// Covers the longest job, and then an idle timeout and a doze for an app and for its dependency in turn.
+const SLEEP_SETTLES_IN: Duration = secs(120);
+
 /// A random run.
 pub struct Run {
     world: World,
@@ -96,7 +99,7 @@ impl Run {
         let traffic_lasts = traffic::calm(world, &apps);
         world.run_for(traffic_lasts)?;
         expect(world, Check::EveryRequestIsServed, "a request never ends", all_ended)?;
-        world.run_for(QUIET_FOR)?;
+        world.run_for(if self.varies_sleep { SLEEP_SETTLES_IN } else { QUIET_FOR })?;
         expect(world, Check::ReachesZero, "a Revision stays above or below its minimum", all_at_rest)?;
 
         world.run_for(secs(2))?;

@@ -5,7 +5,6 @@ use tidegate_core::Doze;
 use crate::test_cluster::*;
 
 const REVISION: &str = "a-00001";
-const HOUR: u64 = 3600;
 
 fn dozing(name: &str) -> App {
     App::new(name).with(keys::WINDOW, "6s").with(keys::SLEEP, "doze")
@@ -97,21 +96,20 @@ fn an_idle_timeout_may_be_shorter_than_the_window() {
 }
 
 #[test]
-fn an_idle_timeout_of_hours_runs_from_the_last_request_through_changes_of_leader() {
+fn a_long_idle_timeout_runs_from_the_last_request_through_changes_of_leader() {
     let mut cluster = TestCluster::new();
-    cluster.deploy_asleep(&App::new("a").with(keys::IDLE_TIMEOUT, "2h"));
-    cluster.tracing = false;
+    cluster.deploy_asleep(&App::new("a").with(keys::IDLE_TIMEOUT, "10m"));
     cluster.fetch(call("a"));
-    cluster.advance(secs(600));
+    cluster.advance(secs(100));
     cluster.fetch(call("a"));
     let last_request = cluster.now();
     for _ in 0..2 {
-        cluster.advance(secs(600));
+        cluster.advance(secs(100));
         change_leader(&mut cluster);
     }
-    cluster.wait_for_count(REVISION, 0, secs(2 * HOUR));
+    cluster.wait_for_count(REVISION, 0, secs(600));
     let awake = cluster.now() - last_request;
-    assert!((secs(2 * HOUR)..secs(2 * HOUR + 70)).contains(&awake), "{awake:?}");
+    assert!((secs(600)..secs(670)).contains(&awake), "{awake:?}");
 }
 
 #[test]
