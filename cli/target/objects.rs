@@ -35,5 +35,5 @@ pub fn print_line(line: String) {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    duration::parse(text).ok_or("expected a duration such as 90s or 5m")
+    duration::parse_with_days(text).ok_or("expected a duration such as 90s or 5m")
 }

@@ -13,7 +13,7 @@ spec:
         tidegate.dev/sleep: doze
         tidegate.dev/idle-timeout: 10s
         # After a week without a visit, it goes to zero after all.
-        tidegate.dev/doze-for: 168h
+        tidegate.dev/doze-for: 7d
     spec:
       containers:
         - image: tidegate

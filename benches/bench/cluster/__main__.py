@@ -10,7 +10,7 @@ from functools import partial
 from ..figure import Figure, Report
 from ..harness import clean_up_on_sigterm
 from ..options import Names, count, duration
-from . import cpu, gateways, outage, rollouts, scaling, soak
+from . import cpu, dozing, gateways, outage, real_apps, rollouts, scaling, soak
 from .harness import Namespace, temporary_namespace
 from .options import Options
 from .sleeping_services import SleepingServices
@@ -26,6 +26,9 @@ FIXED: dict[str, Benchmark] = {
     "slots": gateways.slots,
     "fairness": gateways.fairness,
     "failover": gateways.failover,
+    "doze": dozing.without_agent,
+    "paging": dozing.with_agent,
+    "crowded-node": dozing.crowded_node,
 }
 ADJUSTABLE = {"cpu": cpu.measure, "soak": soak.measure}
 # In order of size. They run last, because Kubernetes takes a long time to delete so many Services.
@@ -37,13 +40,14 @@ SLEEPING_SERVICES_STEPS: list[tuple[str, Callable[[SleepingServices], Iterable[F
     ("thousands", SleepingServices.thousands),
 ]
 ROWS = [*FIXED, *ADJUSTABLE, *dict(SLEEPING_SERVICES_STEPS)]
-LONG = ["soak", "thousands"]
+WITH_REAL_APPS = ["doze", "paging", "crowded-node"]
+LONG = [*WITH_REAL_APPS, "soak", "thousands"]
 
 
 def parse() -> Options:
     parser = argparse.ArgumentParser(prog="benches/run-cluster", description=__doc__)
     add = parser.add_argument
-    rows = f"{', '.join(ROWS)} (default: all but {' and '.join(LONG)})"
+    rows = f"{', '.join(ROWS)} (default: all but {', '.join(LONG)})"
     add("--only", type=Names(ROWS), action="extend", metavar="ROW,...", help=rows)
     add("--rounds", type=count, default=5, help="of churn and thousands; cpu has six times as many (default: 5)")
     add("--seconds", type=duration, default=0.5, help="of each turn of cpu (default: 0.5)")
@@ -73,6 +77,9 @@ def in_a_namespace(benchmark: Benchmark) -> Iterator[Figure]:
 def main() -> int:
     options = parse()
     if options.check:
+        if set(options.only) & set(WITH_REAL_APPS):
+            for app in real_apps.APPS:
+                app.install()
         return 0
     clean_up_on_sigterm()
     print(f"{len(os.sched_getaffinity(0))} cores, load average {os.getloadavg()[0]:.1f}", end="\n\n", flush=True)

@@ -39,6 +39,15 @@ def memory_mib(processes: list[int]) -> float:
     return sum(int(re.findall(r"^Pss:\s+(\d+)", page, re.MULTILINE)[0]) for page in pages) / 1024
 
 
+def cgroup_usage(pod: Json) -> int:
+    """The bytes that a pod has in memory, page cache and swap cache included, under either version of cgroups."""
+    lines = Path(f"/proc/{pids([pod])[0]}/cgroup").read_text().splitlines()
+    paths = dict(line.split(":", 2)[1:] for line in lines)
+    if "memory" in paths:
+        return int(Path(f"/sys/fs/cgroup/memory{paths['memory']}/../memory.usage_in_bytes").read_text())
+    return int(Path(f"/sys/fs/cgroup{paths['']}/../memory.current").read_text())
+
+
 def descriptors(processes: list[int]) -> int:
     return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in processes)
 

@@ -25,6 +25,15 @@ pub fn parse(text: &str) -> Option<Duration> {
     (duration <= MAX_DURATION).then_some(duration)
 }
 
+/// Like [`parse`], but the text may begin with whole days, as in `3d` or `1d12h`. Go has no such unit, so this is for
+/// Tidegate's own durations alone.
+pub fn parse_with_days(text: &str) -> Option<Duration> {
+    let Some((days, rest)) = text.split_once('d') else { return parse(text) };
+    let days = Duration::from_hours(24).checked_mul(days.parse().ok()?)?;
+    let rest = if rest.is_empty() { Duration::ZERO } else { parse(rest)? };
+    Some(days + rest).filter(|duration| *duration <= MAX_DURATION)
+}
+
 /// kube multiplies in floating point, so a duration of weeks, such as `2000.1h`, can miss its whole millisecond by
 /// a few nanoseconds. A setting that needs whole seconds would then refuse it.
 fn without_rounding_error(duration: Duration) -> Duration {

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_proto::Pattern;
 
-use crate::value::{self, AnnotationReader, Parsed};
-use crate::{Class, Findings, Settings, keys, names, reserve};
+use crate::value::{AnnotationReader, Parsed};
+use crate::{Class, Findings, Settings, duration, keys, names, reserve};
 
 const DEFAULT_BUSY_LIMIT: Duration = Duration::from_hours(24);
 const DEFAULT_SECRET_KEY: &str = "token";
@@ -83,12 +83,12 @@ impl SleepPolicy {
             // An invalid pattern is kept, so that its check fails and no instance is taken for idle.
             pattern: annotations.get(keys::BUSY_PATTERN).map(|text| text.trim_end_matches('\n').into()),
             credential,
-            limit: reader.read(keys::BUSY_LIMIT, value::positive_duration).unwrap_or(DEFAULT_BUSY_LIMIT),
+            limit: reader.read(keys::BUSY_LIMIT, period).unwrap_or(DEFAULT_BUSY_LIMIT),
         });
         Self {
             dozes: reader.read(keys::SLEEP, dozes).unwrap_or(false),
-            doze_for: reader.read(keys::DOZE_FOR, value::positive_duration),
-            idle_timeout: reader.read(keys::IDLE_TIMEOUT, value::positive_duration),
+            doze_for: reader.read(keys::DOZE_FOR, period),
+            idle_timeout: reader.read(keys::IDLE_TIMEOUT, period),
             busy,
         }
     }
@@ -105,6 +105,11 @@ pub(crate) fn dozes(text: &str) -> Parsed<bool> {
         "zero" => Ok(false),
         _ => Err("zero or doze".into()),
     }
+}
+
+pub(crate) fn period(text: &str) -> Parsed<Duration> {
+    let period = duration::parse_with_days(text).filter(|period| !period.is_zero());
+    period.ok_or_else(|| "a duration above zero, such as 15m, 8h or 3d".into())
 }
 
 pub(crate) fn path(text: &str) -> Parsed<PathAndQuery> {

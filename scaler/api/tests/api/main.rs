@@ -6,6 +6,7 @@ mod defaults;
 mod documented;
 mod parameters;
 mod settings;
+mod sleep;
 mod snippets;
 mod validation;
 mod wire;

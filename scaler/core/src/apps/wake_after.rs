@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::{Key, Revision, dependencies};
+use tidegate_api::{Key, Revision, Route, dependencies};
 
 use super::start_state::StartState;
 use super::wake_with::{self, WAITING};
 use super::{lookup, revisions};
 use crate::engine::View;
-use crate::model::Instance;
+use crate::model::{Instance, Workload};
 use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus};
 
 /// The `Active` condition of a Revision that should have instances but has none, if it has anything to wait for.
@@ -66,10 +66,12 @@ fn named(view: &View, revision: &Revision) -> Vec<Key> {
 
 fn is_ready(view: &View, app: &Key) -> bool {
     let serves = |instance: &Instance| instance.is_usable() && instance.draining.is_none();
+    // Tidegate neither starts nor sees the pods of a `scale-target` that it cannot use, so waiting would never end.
+    let is_left_alone = |workload: &Workload| workload.scale.is_none() && view.get::<Route>(app).is_none();
     let sharing = revisions::sharing_revisions(view, app);
     !sharing.is_empty()
         && sharing.into_iter().all(|revision| {
             let workload = view.workload(&Key::from_meta(&revision.metadata));
-            workload.is_some_and(|workload| workload.all_instances().any(serves))
+            workload.is_some_and(|workload| workload.all_instances().any(serves) || is_left_alone(workload))
         })
 }

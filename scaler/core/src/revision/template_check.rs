@@ -7,12 +7,12 @@ use super::context::RevisionContext;
 use crate::apps::start_state::StartState;
 use crate::object::conditions::{ConditionState, HasStatus};
 
-/// The condition whose message is the hash of the last template that has been tried.
+/// The condition whose message ends in the hash of the last template that has been tried.
 pub(super) const TEMPLATE_TRIED: &str = "TemplateTried";
 
 /// The hash of the workload's template, if that has yet to be tried.
 pub(super) fn untried<'a>(context: &RevisionContext<'a>) -> Option<&'a str> {
-    template(context).filter(|template| stored(context).message != *template)
+    template(context).filter(|template| !stored(context).message.ends_with(template))
 }
 
 /// The condition to store. `started_with` is the template that the workload had when it was last at zero.
@@ -30,7 +30,10 @@ pub(super) fn condition(
         context.usable() > 0 && is_rolled_out
     };
     if is_tried {
-        Some(ConditionState::ok_because("", template))
+        Some(ConditionState::ok_because(
+            "",
+            format!("The last template to be started has the hash {template}"),
+        ))
     } else {
         Some(stored(context)).filter(ConditionState::is_ok)
     }

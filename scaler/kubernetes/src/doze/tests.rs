@@ -2,10 +2,12 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use proptest::prelude::*;
 use serde_json::{Value, json};
 use tidegate_core::Doze;
 
 use super::record::{RECORD, Record, observe};
+use super::requests::{Resource, requested, running_containers};
 use super::write::refusal;
 
 const MIB: u64 = 1 << 20;
@@ -105,4 +107,40 @@ fn a_cluster_without_the_subresource_is_named_and_an_outage_is_no_refusal() {
     assert_eq!(reason(404).unwrap(), "ResizeUnsupported");
     assert_eq!(reason(403).unwrap(), "ResizeRefused");
     assert_eq!((reason(409), reason(503)), (None, None));
+}
+
+/// Applies the resize that this mark calls for, as the API server would.
+fn resized(pod: &Pod, doze: Option<Doze>) -> Pod {
+    let mut spec = json!(pod.spec);
+    let patch = Record::new(pod, doze).resize_patch(pod).unwrap_or_default();
+    for change in patch["containers"].as_array().into_iter().flatten() {
+        let mut containers = spec["containers"].as_array_mut().unwrap().iter_mut();
+        *containers.find(|container| container["name"] == change["name"]).unwrap() = change.clone();
+    }
+    marked(self::pod(spec, json!({})), pod, doze)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_series_of_resizes_settles_covers_the_memory_and_ends_at_the_full_size(
+        sizes in proptest::collection::vec((0..2000_u32, 0..4000_u32, "(Mi|M|Ki|)"), 1..4),
+        memory_requests in proptest::collection::vec(1..(8_u64 << 30), 1..4),
+    ) {
+        let containers = sizes.iter().enumerate().map(|(index, (cpu, memory, unit))| {
+            container(&index.to_string(), &format!("{cpu}m"), &format!("{memory}{unit}"))
+        });
+        let full = pod(json!({"containers": Vec::from_iter(containers)}), json!({}));
+        let memory = |pod: &Pod| -> u64 {
+            running_containers(pod).map(|(_, container)| Resource::Memory.amount(&requested(container))).sum()
+        };
+        let mut present = full.clone();
+        for request in memory_requests {
+            present = resized(&present, doze(Some(request)));
+            prop_assert!(!observe(&present).1.is_unfinished);
+            prop_assert!((request.min(memory(&full))..=memory(&full)).contains(&memory(&present)));
+        }
+        prop_assert_eq!(resized(&present, None).spec, full.spec);
+    }
 }
