@@ -3,6 +3,7 @@
 Each has an HTTP readiness probe and an HTTP liveness probe, every 5 s. Memory is the usage of the pod's cgroup.
 """
 
+import functools
 import os
 import statistics
 import subprocess
@@ -157,18 +158,17 @@ def crowded_node(namespace: Namespace) -> list[Figure]:
     ]
 
 
+@functools.cache
 def load_images() -> list[RealApp]:
-    present = subprocess.check_output(["kubectl", "get", "nodes", "-o", "jsonpath={..images}"], text=True)
     for app in APPS:
-        if app.image not in present:
-            app.load_image()
+        app.load_image()
     return APPS
 
 
 def cold_starts(service: Deployed) -> list[float]:
     times = []
     for _ in range(5):
-        wait_for(f"{service.name} to sleep", lambda: not service.pods(), every=0.2, seconds=400)
+        wait_for(f"{service.name} to sleep", lambda: not service.pods(), every=0.2)
         times.append(service.reply_ms())
     return times
 
@@ -176,8 +176,7 @@ def cold_starts(service: Deployed) -> list[float]:
 def wait_until_empty(namespace: Namespace) -> None:
     """Turning swap off reads back all that it holds, so the apps go first."""
     path = namespace.path("/api/v1", "pods?labelSelector=serving.knative.dev/service")
-    namespace.call("DELETE", f"{path}&gracePeriodSeconds=1")
-    wait_for("the apps to go", lambda: not namespace.call("GET", path)["items"], every=1, seconds=400)
+    wait_for("the apps to go", lambda: not namespace.call("GET", path)["items"], every=1, seconds=120)
 
 
 def fill_node(namespace: Namespace, leave: int) -> None:

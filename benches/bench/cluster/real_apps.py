@@ -85,7 +85,8 @@ class RealApp:
             (app / self.file).write_text(self.source)
             if self.file.endswith(".java"):
                 subprocess.run([self.runtime / "bin/javac", app / self.file], check=True)
-            start.write_text(f"#!/bin/sh\ncd /app\nexec /runtime/{self.command}\n")
+            # As a container's first process, Python and Node would ignore SIGTERM.
+            start.write_text(f"#!/bin/sh\ncd /app\ntrap exit TERM\n/runtime/{self.command} &\nwait\n")
             start.chmod(0o755)
             libraries = [f"/lib/x86_64-linux-gnu/{name}" for name in LIBRARIES]
             files = [f"{app}:/app", f"{self.runtime}:/runtime", *(f"{path}:{path}" for path in libraries)]
