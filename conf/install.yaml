@@ -10114,10 +10114,13 @@ rules:
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
     verbs: [list, patch]
-  # The patch marks a pod as draining.
+  # The patch marks a pod as draining or as dozing.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
   # To quote the last output of a container that has crashed.
   - apiGroups: [""]
     resources: [pods/log]

@@ -42,7 +42,9 @@ function totals({ apps, at, leader }) {
   const requests = history(revisions);
   /** @param {"running" | "held" | "readyPods" | "desiredPods"} field */
   const all = (field) => sum(revisions, (revision) => revision[field]);
-  const up = apps.filter((app) => app.revisions.some(({ readyPods, dozingPods }) => readyPods > dozingPods)).length;
+  const up = apps.filter((app) =>
+    app.revisions.some(({ readyPods, dozingPods }) => readyPods > dozingPods),
+  ).length;
   const dozing = freed(revisions);
   const saved = sum(apps, (app) => app.savedPodSeconds);
   const open = `${number(all("running"))} running, ${number(all("held"))} held`;

@@ -11,15 +11,15 @@ from pathlib import Path
 
 PYTHON = """
 import os, flask, numpy, pandas
-orders = pandas.DataFrame(numpy.random.default_rng(1).random((2_000_000, 8)), columns=list("abcdefgh"), copy=False)
+orders = pandas.DataFrame(numpy.random.default_rng(1).random((2_300_000, 8)), columns=list("abcdefgh"), copy=False)
 app = flask.Flask("orders")
 app.add_url_rule("/healthz", "health", lambda: "ok")
-app.add_url_rule("/", "order", lambda: orders.iloc[int.from_bytes(os.urandom(2)) * 30].to_dict())
+app.add_url_rule("/", "order", lambda: orders.iloc[int.from_bytes(os.urandom(2)) * 35].to_dict())
 app.run("0.0.0.0", 8080)
 """
 
 NODE = """
-const orders = Array.from({ length: 1_300_000 }, (_, id) => ({ id, name: `order ${id}`, price: Math.random() }));
+const orders = Array.from({ length: 1_400_000 }, (_, id) => ({ id, name: `order ${id}`, price: Math.random() }));
 const pick = () => JSON.stringify(orders[Math.floor(Math.random() * orders.length)]);
 const serve = (request, response) => response.end(request.url === "/healthz" ? "ok" : pick());
 require("node:http").createServer(serve).listen(8080);
@@ -36,7 +36,7 @@ public class App {
     public static void main(String[] arguments) throws Exception {
         var random = new Random();
         var orders = new ArrayList<Order>();
-        for (int id = 0; id < 1_200_000; id++) orders.add(new Order(id, "order " + id, random.nextDouble()));
+        for (int id = 0; id < 1_550_000; id++) orders.add(new Order(id, "order " + id, random.nextDouble()));
         var server = HttpServer.create(new InetSocketAddress(8080), 0);
         server.createContext("/", exchange -> {
             var order = orders.get(exchange.getRequestURI().getPath().equals("/") ? random.nextInt(orders.size()) : 0);
@@ -96,5 +96,5 @@ class RealApp:
 APPS = [
     RealApp("Python", ["python=3.13", "flask", "pandas", "nomkl"], "app.py", PYTHON, "bin/python app.py"),
     RealApp("Node", ["nodejs=22"], "app.js", NODE, "bin/node app.js"),
-    RealApp("JVM", ["openjdk=21"], "App.java", JAVA, "lib/jvm/bin/java -Xmx192m -Dsun.net.httpserver.nodelay=true App"),
+    RealApp("JVM", ["openjdk=21"], "App.java", JAVA, "lib/jvm/bin/java -Xmx240m -Dsun.net.httpserver.nodelay=true App"),
 ]

@@ -14,7 +14,8 @@ fn rows(text: &str) -> impl Iterator<Item = [String; 3]> {
 
 #[tokio::test]
 async fn the_docs_list_exactly_the_scalers_metrics() {
-    let tidegate = Tidegate::start(Service::new("shop").template_annotation("tidegate.dev/sleep", "doze")).await;
+    let tidegate =
+        Tidegate::start(Service::new("shop").template_annotation("tidegate.dev/sleep", "doze")).await;
     tidegate.wait_log("cold start").await;
     tidegate.wait_metric("tidegate_dozing_pods", 1).await;
     let page = tidegate.admin("/metrics").await.text();

@@ -29,24 +29,11 @@ pub(super) async fn watch(
     // Through an outage of the API server, the last state that was read stays in force.
     let mut has_been_read = false;
     loop {
-        let resource = scalable::discover(&client, &named).await;
-        let error = match &resource {
-            Ok(Some(resource)) => {
-                let api = Api::namespaced_with(client.clone(), &namespace, resource);
-                loop {
-                    let on_read = |state| {
-                        has_been_read = true;
-                        report(state);
-                    };
-                    if let Err(error) = read_until_changed(&api, resource, &named.name, on_read).await {
-                        break Some(error);
-                    }
-                    sleep(MIN_READ_INTERVAL).await;
-                }
-            }
-            _ => None,
+        let on_read = |state| {
+            has_been_read = true;
+            report(state);
         };
-        match error.map_or(resource.map(drop), Err) {
+        match follow(&client, &namespace, &named, on_read).await {
             Ok(()) => report(Err(no_such_resource())),
             Err(kube::Error::Api(status)) if status.code == 404 => report(Err(Unusable::not_found())),
             Err(kube::Error::Api(status)) if status.code == 403 => report(Err(forbidden())),
@@ -54,6 +41,21 @@ pub(super) async fn watch(
             Err(error) => report(Err(unreadable(&error))),
         }
         sleep(RETRY_DELAY).await;
+    }
+}
+
+/// Reads the target after each change, until a call fails. Returns `Ok` only if the cluster lacks its resource.
+async fn follow(
+    client: &Client,
+    namespace: &str,
+    named: &ScaleTarget,
+    mut on_read: impl FnMut(Result<Target, Unusable>),
+) -> kube::Result<()> {
+    let Some(resource) = scalable::discover(client, named).await? else { return Ok(()) };
+    let api = Api::namespaced_with(client.clone(), namespace, &resource);
+    loop {
+        read_until_changed(&api, &resource, &named.name, &mut on_read).await?;
+        sleep(MIN_READ_INTERVAL).await;
     }
 }
 
