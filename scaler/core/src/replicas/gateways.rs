@@ -15,6 +15,8 @@ use crate::time::elapsed;
 
 /// A gateway reports every second. After this long it is silent, and its load is unknown.
 pub(crate) const SILENT_AFTER: Duration = Duration::from_secs(3);
+/// The last report of a gateway that is not silent may be this much out of date.
+pub(crate) const REPORT_AGE: Duration = Duration::from_secs(2);
 /// A gateway that is unready and has not reported for this long is presumed dead.
 pub(super) const DEAD_AFTER: Duration = Duration::from_secs(30);
 /// For this long after a gateway has started, the back end's list of gateways may still be stale about it.

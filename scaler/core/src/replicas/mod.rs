@@ -8,7 +8,7 @@ mod gateways;
 mod ledger;
 mod quorum;
 
-pub(crate) use self::gateways::{Demand, GatewayReplicas, SILENT_AFTER, Sample, Unlisted};
+pub(crate) use self::gateways::{Demand, GatewayReplicas, REPORT_AGE, SILENT_AFTER, Sample, Unlisted};
 pub(crate) use self::ledger::Ledger;
 pub use self::quorum::QuorumChange;
 pub(crate) use self::quorum::{Interim, Quorum};

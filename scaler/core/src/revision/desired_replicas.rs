@@ -9,13 +9,11 @@ use super::context::RevisionContext;
 use super::template_check;
 use crate::apps::start_state::{Stage, StartState};
 use crate::apps::{lookup, wake_after, wake_with};
-use crate::replicas::SILENT_AFTER;
+use crate::replicas::{REPORT_AGE, SILENT_AFTER};
 use crate::time::elapsed;
 
 /// How long the instance that verified a new Revision waits for a first request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
-/// A gateway's last report, and so the age of a request in it, may be this much out of date.
-const REPORT_AGE: Duration = Duration::from_secs(2);
 
 /// The number of full-size instances to ask for. `start_state` is the new state, which is about to be stored.
 pub(super) fn wanted(context: &RevisionContext, activity: &mut Activity, start_state: StartState) -> u32 {

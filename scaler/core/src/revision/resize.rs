@@ -14,6 +14,7 @@ use tidegate_proto::EndpointId;
 use super::busy::BusyChecks;
 use super::context::RevisionContext;
 use crate::model::{Action, Instance, Phase, Scale, Tier, Workload};
+use crate::replicas::REPORT_AGE;
 use crate::time::elapsed;
 
 /// How long to wait for the back end to remove drained instances before they may be put back to work.
@@ -159,6 +160,11 @@ impl<'a> Resize<'a> {
         let Some(&Drain { mark, seen: Some(seen) }) = scale_down.drains.get(&instance.id) else {
             return false;
         };
+        // A request that ended just before the mark may not have been reported yet. It would wake a dozing instance,
+        // and so save what that has in memory.
+        if instance.doze.is_some() && !self.context.stopped && !view.has_elapsed(seen, REPORT_AGE) {
+            return false;
+        }
         gateways.has_drained(view, pool, &instance.id, mark)
             || view.has_elapsed(seen, limits.drain_timeout.saturating_add(CLOSE_TIMEOUT))
     }

@@ -85,7 +85,8 @@ impl World {
         });
     }
 
-    fn report_paging(&mut self) {
+    /// Tells the scalers what the agents have paged out, unless that is nothing.
+    pub(crate) fn report_paging(&mut self) {
         let paged_out = self.cluster.pods.values().filter_map(|pod| {
             let (resident, freed) = (PAGED_OUT_SIZE, FULL_SIZE - PAGED_OUT_SIZE);
             Some((
@@ -94,6 +95,9 @@ impl World {
             ))
         });
         let report = BTreeMap::from_iter(paged_out);
+        if report.is_empty() {
+            return;
+        }
         for replica in Vec::from_iter(self.scalers.keys().copied()) {
             self.deliver(replica, Input::Observation(Observation::Paging(report.clone())));
         }

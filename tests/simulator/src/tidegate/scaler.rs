@@ -135,7 +135,8 @@ impl World {
         let output = scaler.engine.step(timestamp);
         let next = scaler.engine.next_step().filter(|_| scaler.cache.synced);
         scaler.due = next.map_or(Duration::MAX, time_of).min(now + HEARTBEAT);
-        if scaler.engine.is_leading() != led {
+        let leads = scaler.engine.is_leading();
+        if leads != led {
             trace!(self, "scaler {replica}: {}", if led { "no longer leads" } else { "leads" });
         }
         self.record_step(replica);
@@ -144,6 +145,10 @@ impl World {
             self.probe_soon(replica, pod);
         }
         self.dispatch(replica, output);
+        // A new leader asks the agents.
+        if leads && !led {
+            self.after(Duration::ZERO, Self::report_paging);
+        }
     }
 
     fn set_timer(&mut self, replica: Replica) {

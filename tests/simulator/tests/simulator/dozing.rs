@@ -51,9 +51,22 @@ fn a_new_leader_neither_wakes_it_nor_starts_its_time_again() {
     cluster.advance(secs(30));
     change_leader(&mut cluster);
     cluster.wait(secs(120), |world| doze(world, REVISION) != before);
-    assert!((secs(115)..secs(121)).contains(&(cluster.now() - began)), "{:?}", cluster.now() - began);
+    assert!((secs(117)..secs(123)).contains(&(cluster.now() - began)), "{:?}", cluster.now() - began);
     assert_eq!(cluster.count(REVISION), 0);
     assert_eq!(cluster.fetch(call("a")), REVISION);
+}
+
+#[test]
+fn a_request_in_the_last_moment_of_a_doze_keeps_the_pod() {
+    for early in (100..1000).step_by(100).map(millis) {
+        let mut cluster = dozing_cluster(&dozing("a").with(keys::DOZE_FOR, "10s"));
+        let pods = cluster.pod_ids(REVISION);
+        // Paging out has taken the first 3 s.
+        cluster.advance(secs(7) - early);
+        cluster.fetch(call("a"));
+        cluster.advance(secs(5));
+        assert_eq!((cluster.pod_ids(REVISION), doze(&cluster, REVISION)), (pods, None), "{early:?}");
+    }
 }
 
 #[test]

@@ -41,7 +41,8 @@ fn every_invariant_holds_through_long_outages() {
 
 #[test]
 fn every_invariant_holds_for_apps_that_doze_and_have_jobs() {
-    for seed in 0..60 {
+    // The later seeds have each found a fault.
+    for seed in (0..60).chain([5723, 8254]) {
         let outcome = Run::new(seed).with_sleep_policies().play();
         outcome
             .unwrap_or_else(|violation| panic!("{violation}\nreplay: {}", Run::sleep_replay_command(seed)));
