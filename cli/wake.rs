@@ -30,10 +30,8 @@ pub struct Args {
     /// How long to wait for it to be awake; 0s does not wait
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
-    /// Where in the cluster Tidegate is installed
-    #[arg(long, value_name = "NAMESPACE", default_value = "tidegate-system", env = "TIDEGATE_NAMESPACE")]
-    #[arg(value_parser = target::parse_namespace)]
-    tidegate_namespace: String,
+    #[command(flatten)]
+    installation: target::Installation,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -59,7 +57,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     print_line(format!("keeping {name} awake until {until} in {target}"));
     if !args.timeout.is_zero() {
-        wait(&target, service, &args.tidegate_namespace, args.timeout).await?;
+        wait(&target, service, &args.installation, args.timeout).await?;
         print_line(format!("{name} is awake"));
     }
     Ok(ExitCode::SUCCESS)
@@ -68,13 +66,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn wait(
     target: &Target,
     service: &Summary,
-    tidegate_namespace: &str,
+    installation: &target::Installation,
     timeout: Duration,
 ) -> anyhow::Result<()> {
     let (started, name) = (Instant::now(), kind_and_name(service));
     let mut has_been_starting = false;
     loop {
-        let (overview, _) = target.overview(Some(&service.namespace), tidegate_namespace).await?;
+        let (overview, _) = target.overview(Some(&service.namespace), installation).await?;
         let app = overview.apps.iter().find(|app| app.name == service.name);
         let app = app.with_context(|| format!("{name} has been deleted"))?;
         let sharing = Vec::from_iter(app.revisions.iter().filter(|revision| revision.percent > 0));

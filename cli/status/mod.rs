@@ -53,10 +53,8 @@ struct CommonArgs {
     /// How it is written
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Format,
-    /// Where in the cluster Tidegate is installed
-    #[arg(long, value_name = "NAMESPACE", default_value = "tidegate-system", env = "TIDEGATE_NAMESPACE")]
-    #[arg(value_parser = target::parse_namespace)]
-    tidegate_namespace: String,
+    #[command(flatten)]
+    installation: target::Installation,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -85,7 +83,7 @@ struct Output {
 
 #[tokio::main(flavor = "current_thread")]
 async fn show(
-    CommonArgs { namespace, target, watch, output: format, tidegate_namespace }: CommonArgs,
+    CommonArgs { namespace, target, watch, output: format, installation }: CommonArgs,
     names: &[String],
     all_namespaces: bool,
     render: fn(&Overview) -> String,
@@ -101,7 +99,7 @@ async fn show(
         None => target.to_string(),
     };
     let refresh = async || -> anyhow::Result<Output> {
-        let (mut overview, leader_error) = target.overview(namespace.as_deref(), &tidegate_namespace).await?;
+        let (mut overview, leader_error) = target.overview(namespace.as_deref(), &installation).await?;
         retain_named(&mut overview, names).with_context(|| format!("in {scope}"))?;
         let stdout = match format {
             Format::Text if overview.apps.is_empty() => String::new(),

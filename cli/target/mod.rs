@@ -34,6 +34,14 @@ pub struct Args {
     admin: Option<SocketAddr>,
 }
 
+#[derive(clap::Args)]
+pub struct Installation {
+    /// Where in the cluster Tidegate is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "tidegate-system", env = "TIDEGATE_NAMESPACE")]
+    #[arg(value_parser = parse_namespace)]
+    tidegate_namespace: String,
+}
+
 pub enum Target {
     Cluster(Box<ClusterClient>),
     Local(AdminClient),
@@ -86,11 +94,11 @@ impl Target {
     pub async fn overview(
         &self,
         namespace: Option<&str>,
-        tidegate_namespace: &str,
+        installation: &Installation,
     ) -> anyhow::Result<(Overview, Option<String>)> {
         match self {
             Self::Cluster(cluster) => {
-                self.with_timeout(cluster.overview(namespace, tidegate_namespace)).await
+                self.with_timeout(cluster.overview(namespace, &installation.tidegate_namespace)).await
             }
             Self::Local(admin) => {
                 let mut overview = self.with_timeout(admin.overview()).await?;

@@ -1,15 +1,14 @@
 //! Watches the Secrets and ConfigMaps that routes refer to, and no others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 use tidegate_api::{Key, SecretData, Source, acme};
 use tidegate_core::Observation;
-use tidegate_scaler::{Backoff, Observer};
+use tidegate_scaler::{Backoff, KeyedTasks, Observer};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::informer;
@@ -25,15 +24,11 @@ pub(crate) async fn run(
     observer: Observer,
     mut wanted: mpsc::UnboundedReceiver<BTreeSet<Source>>,
 ) {
-    let mut watches = BTreeMap::<Source, JoinSet<()>>::new();
+    let mut watches = KeyedTasks::default();
     while let Some(sources) = wanted.recv().await {
-        watches.retain(|source, _| sources.contains(source));
-        for source in sources {
-            let task = watches.entry(source.clone()).or_default();
-            if task.is_empty() {
-                task.spawn(watch_source(client.clone(), own_namespace.clone(), observer.clone(), source));
-            }
-        }
+        watches.set(sources, |source| {
+            watch_source(client.clone(), own_namespace.clone(), observer.clone(), source)
+        });
     }
 }
 

@@ -80,7 +80,8 @@ impl Pager {
                 .retain(|(id, since), _| targets.get(id).is_some_and(|target| target.since == *since));
             self.report.send_modify(|report| report.retain(|id, _| targets.contains_key(id)));
             for (id, target) in &targets {
-                let paging = self.tend(id, target).await.unwrap_or_else(|why| Some(Paging::Impossible(why)));
+                let paging =
+                    self.reclaim_if_due(id, target).await.unwrap_or_else(|why| Some(Paging::Impossible(why)));
                 if let Some(paging) = paging {
                     self.report.send_modify(|report| drop(report.insert(id.clone(), paging)));
                 }
@@ -93,7 +94,7 @@ impl Pager {
     }
 
     /// Measures one instance, and pages it out if that is due. Returns `None` to leave its report as it is.
-    async fn tend(&mut self, id: &EndpointId, target: &Target) -> Result<Option<Paging>, Obstacle> {
+    async fn reclaim_if_due(&mut self, id: &EndpointId, target: &Target) -> Result<Option<Paging>, Obstacle> {
         let cgroup = target.cgroup.as_ref().map_err(Clone::clone)?;
         let key = (id.clone(), target.since);
         let schedule = self.schedules.entry(key.clone()).or_insert_with(Schedule::new);

@@ -9,6 +9,7 @@ mod cold_starts;
 mod connections;
 mod deprecated;
 mod input;
+mod keyed_tasks;
 mod metrics;
 pub mod prober;
 mod resolver;
@@ -19,4 +20,5 @@ pub use clock::Clock;
 pub use connections::{ConnectionError, ScalerHandle};
 #[allow(deprecated)]
 pub use deprecated::{Backend, Link, LinkError};
+pub use keyed_tasks::KeyedTasks;
 pub use runner::{BackendChannels, Config, Observer, Scaler};

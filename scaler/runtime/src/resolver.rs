@@ -1,15 +1,14 @@
 //! Keeps the names of ExternalName Services resolved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tidegate_api::{SecretData, Source};
 use tidegate_core::Observation;
 use tokio::net::lookup_host;
-use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::Observer;
+use crate::{KeyedTasks, Observer};
 
 /// The system's resolver does not tell a record's TTL.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
@@ -20,12 +19,12 @@ pub(crate) struct Resolver {
     /// In a pod, a name that is not absolute would be tried in the search domains, where a tenant's Service could
     /// answer for it.
     suffix: &'static str,
-    lookups: BTreeMap<String, JoinSet<()>>,
+    lookups: KeyedTasks<String>,
 }
 
 impl Resolver {
     pub fn new(observer: Observer, is_in_cluster: bool) -> Self {
-        Self { observer, suffix: if is_in_cluster { "." } else { "" }, lookups: BTreeMap::new() }
+        Self { observer, suffix: if is_in_cluster { "." } else { "" }, lookups: KeyedTasks::default() }
     }
 
     /// Takes the names out of `sources`, and from now on resolves those and no others.
@@ -34,17 +33,9 @@ impl Resolver {
             .extract_if(.., |source| matches!(source, Source::Dns(_)))
             .map(|source| source.name())
             .collect();
-        self.lookups.retain(|name, _| names.contains(name));
-        for name in names {
-            let task = self.lookups.entry(name.clone()).or_default();
-            if task.is_empty() {
-                task.spawn(keep_resolved(
-                    self.observer.clone(),
-                    format!("{name}{}", self.suffix),
-                    Source::Dns(name),
-                ));
-            }
-        }
+        self.lookups.set(names, |name| {
+            keep_resolved(self.observer.clone(), format!("{name}{}", self.suffix), Source::Dns(name))
+        });
     }
 }
 

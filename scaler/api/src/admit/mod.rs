@@ -64,8 +64,10 @@ impl Admit for Service {
         if let Some(name) = self.metadata.name.as_deref()
             && dependencies::all(&self.metadata).contains(name)
         {
-            let path = format!("metadata.annotations[{}]", dependencies::key_naming(&self.metadata, name));
-            findings.error(path, "a Service cannot wake with itself", "remove its own name");
+            let key = dependencies::key_naming(&self.metadata, name);
+            let relation = if key == keys::WAKE_AFTER { "after" } else { "with" };
+            let message = format!("a Service cannot wake {relation} itself");
+            findings.error(format!("metadata.annotations[{key}]"), message, "remove its own name");
         }
         findings
     }

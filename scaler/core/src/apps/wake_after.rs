@@ -10,11 +10,10 @@ use jiff::Timestamp;
 use tidegate_api::{Key, Revision, Route, dependencies};
 
 use super::start_state::StartState;
-use super::wake_with::{self, WAITING};
-use super::{lookup, revisions};
+use super::{lookup, revisions, wake_with};
 use crate::engine::View;
 use crate::model::{Instance, Workload};
-use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus};
+use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus, WAITING_FOR_DEPENDENCY};
 
 /// The `Active` condition of a Revision that should have instances but has none, if it has anything to wait for.
 ///
@@ -23,12 +22,12 @@ use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus};
 pub(crate) fn condition(view: &View, revision: &Revision) -> Option<ConditionState> {
     let names = Vec::from_iter(named(view, revision).into_iter().map(|key| key.name));
     let message = || format!("It starts after {}, and requests are held meanwhile.", names.join(" and "));
-    (!names.is_empty()).then(|| ConditionState::pending(WAITING, message()))
+    (!names.is_empty()).then(|| ConditionState::pending(WAITING_FOR_DEPENDENCY, message()))
 }
 
 /// Since when the Revision's status has had that condition.
 pub(crate) fn waiting_since(revision: &Revision) -> Option<Timestamp> {
-    conditions::since(revision.common(), ACTIVE, WAITING)
+    conditions::since(revision.common(), ACTIVE, WAITING_FOR_DEPENDENCY)
 }
 
 /// The name of a dependency that is not ready.

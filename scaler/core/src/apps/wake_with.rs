@@ -11,12 +11,10 @@ use tidegate_api::{Key, Kind, Revision, Route, SleepPolicy, dependencies, scaled
 use super::schedule::{self, service_is_stopped};
 use super::{lookup, revisions};
 use crate::engine::{Index, View};
-use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus};
+use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus, WAITING_FOR_DEPENDENCY};
 
 pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
 const DEPENDENCY_STOPPED: &str = "DependencyStopped";
-/// The reason of `Active` while a Revision is kept at zero until its dependencies are ready.
-pub(super) const WAITING: &str = "WaitingForDependency";
 
 /// What an app asks of one of its dependencies.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,7 +116,7 @@ fn need(view: &View, dependent: &Key, dependency: &str) -> Need {
         || lookup::app(view, dependent).is_some_and(|app| dependencies::wake_after(app).contains(dependency));
     let is_waiting = |key: &Key| {
         let status = view.get::<Revision>(key).and_then(|revision| revision.common());
-        conditions::since(status, ACTIVE, WAITING).is_some()
+        conditions::since(status, ACTIVE, WAITING_FOR_DEPENDENCY).is_some()
     };
     let revisions =
         view.keys_by_index(Index::RevisionsByConfiguration(dependent.clone())).into_iter().cloned();

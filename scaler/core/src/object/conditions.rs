@@ -19,6 +19,9 @@ pub(crate) const ACCESS_READY: &str = "AccessReady";
 pub(crate) const CERTIFICATE_READY: &str = "CertificateReady";
 pub(crate) const CERTIFICATE_PROVISIONED: &str = "CertificateProvisioned";
 
+/// The reason of `Active` while a Revision is kept at zero until its dependencies are ready.
+pub(crate) const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
+
 /// A condition without its type and transition time. The default has the status Unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ConditionState {

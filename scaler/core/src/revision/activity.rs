@@ -74,7 +74,7 @@ pub(super) struct ActivePeriod {
     /// Since when nothing else has called for one either, such as a retention period.
     pub unneeded_since: Option<Timestamp>,
     /// Since when its last instance has stayed only for slow passive requests.
-    pub lingers_since: Option<Timestamp>,
+    pub waits_for_passive_since: Option<Timestamp>,
     /// Since when an instance has been unable to grow back.
     pub undersized_since: Option<Timestamp>,
 }
@@ -195,7 +195,7 @@ impl ActivePeriod {
             has_been_idle: false,
             idle_since: None,
             unneeded_since: None,
-            lingers_since: None,
+            waits_for_passive_since: None,
             undersized_since: None,
         }
     }

@@ -72,11 +72,15 @@ fn is_waking(context: &RevisionContext) -> bool {
 ///
 /// A drain would wait for them too, but would turn new passive requests away from an instance that still runs. Only
 /// those count that were running when the wait began, or a steady flow of them would keep the Revision awake.
-pub(super) fn lingers(context: &RevisionContext, activity: &mut Activity, is_leaving: bool) -> bool {
+pub(super) fn waits_for_passive_requests(
+    context: &RevisionContext,
+    activity: &mut Activity,
+    is_leaving: bool,
+) -> bool {
     let RevisionContext { view, demand, limits, .. } = context;
     let Some(period) = &mut activity.period else { return false };
-    let since = period.lingers_since.take().unwrap_or(view.now);
-    period.lingers_since = is_leaving.then_some(since);
+    let since = period.waits_for_passive_since.take().unwrap_or(view.now);
+    period.waits_for_passive_since = is_leaving.then_some(since);
     is_leaving
         && !context.retired
         && context.live().all(|instance| instance.draining.is_none())
@@ -109,7 +113,7 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
     if context.retired {
         return if context.demand.held > 0 { period.decision.min(context.demand.total()) } else { 0 };
     }
-    if floor == 0 && (sleeps_on(context, period) || has_timed_out(context, period)) {
+    if floor == 0 && (is_still_dozing(context, period) || has_timed_out(context, period)) {
         period.idle_since = Some(idle_since.unwrap_or(view.now));
         return 0;
     }
@@ -155,7 +159,7 @@ fn autoscaled(context: &RevisionContext, activity: &mut Activity, floor: u32) ->
 
 /// Whether its last instance dozes, and has had no request since it began to. As at zero, it takes evidence to wake
 /// it, so neither a silent gateway nor a new leader does.
-fn sleeps_on(context: &RevisionContext, period: &ActivePeriod) -> bool {
+fn is_still_dozing(context: &RevisionContext, period: &ActivePeriod) -> bool {
     let is_undisturbed = |since| period.last_request.is_none_or(|request| request < since);
     context.usable() > 0 && context.workload.doze().is_some_and(|doze| is_undisturbed(doze.since))
 }

@@ -46,8 +46,8 @@ pub(crate) fn reconcile(
     let dozes = is_idle && doze::keeps_last_instance(&context, health.start_state);
     let stays =
         dozes || reserved.as_ref().is_some_and(|reserved| reserved.is_awaited(activity, health.start_state));
-    let lingers = desired_replicas::lingers(&context, activity, is_idle && !stays);
-    let wanted = needed.max(context.replicas().min((stays || lingers).into()));
+    let waits = desired_replicas::waits_for_passive_requests(&context, activity, is_idle && !stays);
+    let wanted = needed.max(context.replicas().min((stays || waits).into()));
     let in_reserve = reserved.as_ref().map_or(0, |reserved| reserved.wanted(needed));
     let [wanted, in_reserve] =
         spare_busy_instances(&context, activity, is_idle, [wanted, in_reserve], events);

@@ -160,7 +160,8 @@ fn replica_failure(status: &Value) -> Option<Fault> {
     Some(Fault { kind: FaultKind::Resources, reason: text("reason"), message: text("message") })
 }
 
-fn digest(text: &str) -> String {
+/// A hash that is short enough for an annotation or a message.
+pub(super) fn digest(text: &str) -> String {
     Sha256::digest(text).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use tidegate_api::scaled::{self, ScaleTarget};
 use tidegate_api::{Key, KubeService};
 use tidegate_core::{Instance, Observation, WriteError};
-use tidegate_scaler::Observer;
+use tidegate_scaler::{KeyedTasks, Observer};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -51,7 +51,7 @@ struct WatchedNamespace {
     state: NamespaceState,
     diagnoses: Diagnoses,
     _watches: JoinSet<()>,
-    other_kinds: BTreeMap<ScaleTarget, JoinSet<()>>,
+    other_kinds: KeyedTasks<ScaleTarget>,
 }
 
 impl ExistingWorkloads {
@@ -155,24 +155,19 @@ impl ExistingWorkloads {
             state: NamespaceState::default(),
             diagnoses: Diagnoses::default(),
             _watches: watches,
-            other_kinds: BTreeMap::new(),
+            other_kinds: KeyedTasks::default(),
         }
     }
 
     /// Keeps one watch for each claimed workload that is neither a Deployment nor a StatefulSet.
     fn watch_other_kinds(&self, namespace: &str, watched: &mut WatchedNamespace) {
-        let claimed = watched.state.claimed_of_other_kinds();
-        watched.other_kinds.retain(|named, _| claimed.contains(named));
-        for named in claimed {
-            let task = watched.other_kinds.entry(named.clone()).or_default();
-            if task.is_empty() {
-                let (handle, own_namespace, own_name) = (self.clone(), namespace.to_owned(), named.clone());
-                let report = move |target| {
-                    handle.update(&own_namespace, |state| state.set_of_other_kind(own_name.clone(), target));
-                };
-                task.spawn(other_kinds::watch(self.client.clone(), namespace.into(), named, report));
-            }
-        }
+        watched.other_kinds.set(watched.state.claimed_of_other_kinds(), |named| {
+            let (handle, own_namespace, own_name) = (self.clone(), namespace.to_owned(), named.clone());
+            let report = move |target| {
+                handle.update(&own_namespace, |state| state.set_of_other_kind(own_name.clone(), target));
+            };
+            other_kinds::watch(self.client.clone(), namespace.into(), named, report)
+        });
     }
 
     async fn watch_scaled_objects(mut self, namespace: String) {

@@ -7,17 +7,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::api::{ApiResource, DynamicObject};
 use serde::Deserialize;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use tidegate_api::scaled::ScaleTarget;
 use tidegate_api::{keys, parse_selector};
 use tidegate_core::ExistingWorkload;
 
 use crate::scalable;
 use crate::workloads::actions::scale_version;
+use crate::workloads::child::digest;
 
 pub(super) const FIELD_MANAGER: &str = "tidegate";
-/// How many bytes of a template's hash are kept.
-const HASH_BYTES: usize = 8;
 
 pub(super) struct Target {
     pub resource: ApiResource,
@@ -107,14 +105,9 @@ impl Target {
             foreign: ExistingWorkload {
                 other_writer,
                 ports: ports.collect(),
-                template: template.map(hash),
+                template: template.map(|template| digest(&json!(template).to_string())),
                 ..ExistingWorkload::default()
             },
         }
     }
-}
-
-fn hash(template: &PodTemplateSpec) -> String {
-    let digest = Sha256::digest(json!(template).to_string());
-    digest[..HASH_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
 }
