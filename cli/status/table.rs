@@ -4,28 +4,30 @@ use tidegate_core::overview::{App, AppRevision, Overview};
 
 use super::text::{self, printable};
 
-type Row = [String; 9];
+type Row = [String; 10];
 
-const HEADINGS: [&str; 9] =
-    ["NAMESPACE", "NAME", "STATE", "PODS", "RUNNING", "HELD", "SPLIT", "URL", "FREED"];
+const HEADINGS: [&str; 10] =
+    ["NAMESPACE", "NAME", "STATE", "PODS", "RUNNING", "HELD", "TCP", "SPLIT", "URL", "FREED"];
 const COLUMN_GAP: usize = 3;
 
 pub(super) fn render(overview: &Overview) -> String {
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(overview.apps.iter().map(|app| app_row(overview, app)));
 
-    // The namespace column is left out when it would be the same in every row.
-    let has_one_namespace = overview.apps.windows(2).all(|pair| pair[0].namespace == pair[1].namespace);
-    let first_column = if has_one_namespace { 1 } else { 0 };
-    // The last column appears only while some app dozes.
-    let has_dozing = overview.apps.iter().any(|app| app.sum(|revision| revision.dozing_pods) > 0);
-    let columns = if has_dozing { HEADINGS.len() } else { HEADINGS.len() - 1 };
-    let widths: Vec<_> = (0..columns).map(|column| column_width(&rows, column)).collect();
+    // A column is left out while it would say the same in every row.
+    let has_any = |figure: fn(&AppRevision) -> u32| overview.apps.iter().any(|app| app.sum(figure) > 0);
+    let is_shown = |column: &usize| match HEADINGS[*column] {
+        "NAMESPACE" => overview.apps.windows(2).any(|pair| pair[0].namespace != pair[1].namespace),
+        "TCP" => has_any(|revision| revision.connections),
+        "FREED" => has_any(|revision| revision.dozing_pods),
+        _ => true,
+    };
+    let columns = (0..HEADINGS.len()).filter(is_shown);
+    let widths: Vec<_> = columns.map(|column| (column, column_width(&rows, column))).collect();
 
     let mut table = String::new();
     for row in &rows {
-        let cells = row.iter().zip(&widths).skip(first_column);
-        let line: String = cells.map(|(cell, &width)| format!("{cell:width$}")).collect();
+        let line: String = widths.iter().map(|&(column, width)| format!("{:width$}", row[column])).collect();
         table.push_str(line.trim_end());
         table.push('\n');
     }
@@ -42,6 +44,7 @@ fn app_row(overview: &Overview, app: &App) -> Row {
         text::pods(overview, app, &app.revisions),
         request_count(app.sum(|revision| revision.running)),
         request_count(app.sum(|revision| revision.held)),
+        request_count(app.sum(|revision| revision.connections)),
         traffic_split(app),
         app.url.clone().unwrap_or_else(|| "-".into()),
         text::freed(&app.revisions).unwrap_or_else(|| "-".into()),

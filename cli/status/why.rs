@@ -35,7 +35,12 @@ fn heading(overview: &Overview, app: &App, revision: &AppRevision) -> String {
     let (state, pods) =
         (text::state(revision.state), text::pods(overview, app, std::slice::from_ref(revision)));
     let requests = if overview.leader.is_some() {
-        format!(", {} running, {} held", revision.running, revision.held)
+        let over_tcp = if revision.connections > 0 {
+            format!(", {} of them TCP", revision.connections)
+        } else {
+            String::new()
+        };
+        format!(", {} running, {} held{over_tcp}", revision.running, revision.held)
     } else {
         String::new()
     };

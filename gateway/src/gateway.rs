@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::control_client::{self, ScalerError};
 use crate::control_plane::ControlPlane;
 use crate::file_limits;
-use crate::listener::{ListenerState, ListeningSocket, Server};
+use crate::listener::{BindAddresses, ListenerState, ListeningSocket, Server};
 use crate::pipeline::Pipeline;
 use crate::router::{ClusterLocalRoutes, ConfigStore, LiveConfig, RuleBuilder};
 use crate::telemetry::Metrics;
@@ -101,8 +101,10 @@ impl Gateway {
         let live_config = Arc::new(LiveConfig::default());
         let pipeline = Arc::new(Pipeline::new(live_config.clone(), metrics.clone()));
         let threads = config.threads.unwrap_or_else(default_threads);
+        let addresses =
+            BindAddresses { public: address.ip(), internal: internal_address.map(|address| address.ip()) };
         let server =
-            Server::start(&listeners, &pipeline, sockets, address.ip(), threads).map_err(Error::Workers)?;
+            Server::start(&listeners, &pipeline, sockets, addresses, threads).map_err(Error::Workers)?;
 
         let activator = Activator::new();
         let store = ConfigStore::new(activator.clone(), rule_builder(registry, &live_config, &pipeline));

@@ -3,8 +3,8 @@
 //! [`Gateway`] serves from worker threads of its own. It knows only what a scaler tells it through
 //! [`Gateway::sync_with_scaler`], and goes on serving from that while the scaler is away.
 //!
-//! Imports run one way: `listener`, `pipeline`, `router`, `upstream`, `http`. To follow a request, start in
-//! `pipeline/serve.rs`.
+//! Imports run one way: `listener`, `pipeline` or `tcp`, `router`, `upstream`, `http`. To follow a request, start in
+//! `pipeline/serve.rs`, and for a TCP connection in `tcp/proxy.rs`.
 
 mod control_client;
 mod control_plane;
@@ -17,6 +17,7 @@ mod http;
 mod listener;
 mod pipeline;
 mod router;
+mod tcp;
 mod telemetry;
 mod upstream;
 

@@ -1,5 +1,6 @@
 //! How a rule sends requests to its instances: port, protocol, TLS, timeouts and retries.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,46 @@ pub struct Forwarding {
     /// Whether a body of unknown length is read ahead, so that the app can be told its length.
     #[serde(skip_serializing_if = "is_default")]
     pub buffers_request: bool,
+    /// How a client's requests are kept on one instance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session_persistence: Option<Arc<SessionPersistence>>,
+    /// What applies to a connection that is forwarded as TCP.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tcp: TcpOptions,
+}
+
+/// A token that names the instance which has served a client. It outranks the weights of every back end that has any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionPersistence {
+    /// The name of the cookie or the header.
+    pub name: String,
+    /// Whether the token travels in a header, and not in a cookie.
+    pub is_header: bool,
+    /// How long a token is valid.
+    pub lifetime: Option<Duration>,
+    /// Whether the cookie outlasts the browser's session, until its lifetime is over.
+    pub is_permanent: bool,
+}
+
+/// How a TCP connection is forwarded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TcpOptions {
+    /// After so long without a byte in either direction, it is passive until the next.
+    pub idle_after: Option<Duration>,
+    /// The header that tells the app the client's address.
+    pub proxy_protocol: Option<ProxyProtocol>,
+}
+
+/// A version of HAProxy's PROXY protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ProxyProtocol {
+    /// A line of text.
+    V1,
+    /// A binary header.
+    V2,
 }
 
 /// Further attempts, after these statuses, a broken connection or an attempt's timeout.

@@ -5,6 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+/// FNV-1a. Unlike the standard library's hash, it is the same in every gateway of every release.
+pub fn stable_hash(key: &[u8]) -> u32 {
+    key.iter().fold(0x811c_9dc5, |sum, byte| (sum ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
+}
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -21,6 +26,11 @@ macro_rules! id {
             /// The name as text.
             pub fn as_str(&self) -> &str {
                 &self.0
+            }
+
+            /// A number that stands for the name where that is too long, or is no business of the reader's.
+            pub fn fingerprint(&self) -> u32 {
+                stable_hash(self.0.as_bytes())
             }
         }
 

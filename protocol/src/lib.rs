@@ -27,9 +27,9 @@ pub use filter::{
     Affinity, BasicAuth, Cors, Filter, ForwardAuth, HeaderEdits, Mirror, PathEdit, RateLimit, Redirect,
     Sources, StickyCookie, Unusable,
 };
-pub use forwarding::{Forwarding, Retry};
-pub use ids::{EndpointId, PageId, PoolId, RouteId, SharedId};
-pub use listener::{Listener, OwnPort};
+pub use forwarding::{Forwarding, ProxyProtocol, Retry, SessionPersistence, TcpOptions};
+pub use ids::{EndpointId, PageId, PoolId, RouteId, SharedId, stable_hash};
+pub use listener::{ClientValidation, Listener, OwnPort, TcpMode};
 pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use password::{HashError, hash_cost};
 pub use pattern::{LazyPattern, Pattern, PatternError};
@@ -39,7 +39,7 @@ pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Caller, Callers, Load, PoolReport, Report};
 pub use route::{Match, PathMatch, Route, Rule, Target, TextMatch, VirtualHost};
 pub use shared::SharedText;
-pub use tls::{BackendTls, Certificate, Private, TlsClientOptions, Trust};
+pub use tls::{BackendTls, Certificate, Private, SubjectAltName, TlsClientOptions, Trust};
 pub use update::{EdgeSettings, GatewaySettings, Tracing, Update};
 
 /// The longest line that either side accepts.

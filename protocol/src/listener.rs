@@ -1,6 +1,11 @@
 //! Where the gateway listens.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+
+use crate::is_default::is_default;
+use crate::shared::SharedText;
 
 /// A table of the gateway, and the ports that lead to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,10 +20,18 @@ pub enum Listener {
     Own(u16),
     /// No port leads here. Plugins' own requests find Kubernetes Services in it, each under `HOST:PORT`.
     Subrequests,
+    /// The connections to this [`OwnPort`] that are forwarded as TCP. They are matched as in [`Self::Own`], by the
+    /// server name in their TLS handshake or, without TLS, by `*`.
+    Tcp(u16),
+    /// The same for a port that is reachable only from inside the cluster.
+    InternalTcp(u16),
+    /// The connections to the public TLS port that are forwarded as TCP, still encrypted. They are matched as in
+    /// [`Self::Public`], by their server name.
+    Passthrough,
 }
 
-/// A port that is opened for one Gateway.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A port that is opened for one Gateway, or for one of a Service's `tcp-ports`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OwnPort {
     /// The number that is bound.
     pub number: u16,
@@ -31,4 +44,53 @@ pub struct OwnPort {
     /// It is not bound. [`Listener::Public`] passes it the requests for hosts that its own table does not name.
     #[serde(default)]
     pub shared: bool,
+    /// It is reachable only from inside the cluster, and forwards TCP by [`Listener::InternalTcp`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub internal: bool,
+    /// The sections whose connections are forwarded as TCP. The others speak HTTP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tcp_sections: BTreeMap<String, TcpMode>,
+    /// The certificates that HTTPS clients are asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_validation: Option<ClientValidation>,
+}
+
+/// What the gateway does with a connection's bytes when it forwards them as TCP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum TcpMode {
+    /// They reach the app as they came, encrypted or not.
+    Passthrough,
+    /// The gateway terminates TLS, and the app gets what was inside.
+    Terminate,
+}
+
+/// Which client certificates a TLS handshake accepts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ClientValidation {
+    /// Bundles of PEM. With none, no certificate is valid.
+    pub authorities: Vec<SharedText>,
+    /// A client with an invalid certificate, or with none, is accepted too.
+    pub is_optional: bool,
+}
+
+impl Listener {
+    /// Whether its rules forward connections, and not requests.
+    pub fn is_tcp(self) -> bool {
+        matches!(self, Self::Tcp(_) | Self::InternalTcp(_) | Self::Passthrough)
+    }
+}
+
+impl OwnPort {
+    /// The table for a connection that has just been accepted. With TLS, its server name may yet lead to another.
+    pub fn listener(&self) -> Listener {
+        if self.internal {
+            Listener::InternalTcp(self.number)
+        } else if self.tls || self.tcp_sections.is_empty() {
+            Listener::Own(self.number)
+        } else {
+            Listener::Tcp(self.number)
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{EndpointId, PoolId};
+use crate::is_default::is_default;
 
 /// The state of every pool that has something to say. A pool that is left out is idle.
 ///
@@ -50,6 +51,9 @@ pub struct PoolReport {
     /// for. Streams do not count, since a drain ends them. It is zero if there is none.
     #[serde(default)]
     pub oldest_passive: Duration,
+    /// How many of the held and running requests are TCP connections.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub connections: u32,
     /// Who the load comes from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callers: Option<Box<Callers>>,
@@ -75,14 +79,19 @@ pub struct Callers {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Caller {
-    /// Its method, or `WebSocket`.
+    /// Its method, `WebSocket` or [`Self::TCP`].
     pub method: String,
-    /// Its path, cut short.
+    /// Its path, cut short, or the port of a TCP connection.
     pub path: String,
     /// Its `User-Agent`, cut short.
     pub agent: String,
     /// The client's address.
     pub client: String,
+}
+
+impl Caller {
+    /// What a TCP connection has in place of a method.
+    pub const TCP: &str = "TCP";
 }
 
 /// Load over an interval of about a second.

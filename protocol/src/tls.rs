@@ -55,6 +55,18 @@ pub struct TlsClientOptions {
     pub omits_sni: bool,
     /// TLS 1.2 is refused.
     pub requires_tls13: bool,
+    /// If there are any, the app's certificate must have one of these in place of the server's name.
+    pub subject_alt_names: Vec<SubjectAltName>,
+}
+
+/// A name that a certificate can have.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum SubjectAltName {
+    /// A host name.
+    Dns(String),
+    /// A URI, such as a SPIFFE id.
+    Uri(String),
 }
 
 impl BackendTls {

@@ -11,6 +11,11 @@ use crate::tls::Trust;
 
 /// Calls `visit` with every handle in the route.
 pub(crate) fn visit_route(route: &mut Route, visit: &mut impl FnMut(&mut SharedText)) {
+    for validation in route.ports.iter_mut().flat_map(|port| &mut port.client_validation) {
+        for bundle in &mut validation.authorities {
+            visit(bundle);
+        }
+    }
     for pem in route.pems.values_mut() {
         visit(pem);
     }

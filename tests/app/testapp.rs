@@ -12,6 +12,7 @@
 //! | `APP_STATUS` | The status of every path but `/stats`, `/ready` and `/exit`. |
 //! | `APP_BALLAST_MIB` | Fills this much memory, which only `/ballast` touches again. |
 //! | `APP_BUSY_TOKEN` | `/busy` answers 403 unless it gets this bearer token. |
+//! | `APP_TCP` | If set, speaks no HTTP: it greets with its value and its process id, echoes, and answers a half-close with `bye`. |
 //! | `APP_SPAWN_CHILD` | If set, starts a child that sleeps for an hour; its id is `child_pid`. |
 //!
 //! | Path | Response |
@@ -37,6 +38,7 @@ mod response;
 mod routes;
 mod state;
 mod streams;
+mod tcp;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -92,6 +94,10 @@ async fn main() -> anyhow::Result<()> {
     let app = Arc::new(App::new(ready_delay, child_pid, ballast));
     loop {
         let (stream, peer) = listener.accept().await?;
+        if let Ok(name) = env::var("APP_TCP") {
+            tokio::spawn(tcp::serve(stream, name));
+            continue;
+        }
         let app = app.clone();
         tokio::spawn(async move {
             let _ = stream.set_nodelay(true);

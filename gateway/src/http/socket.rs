@@ -29,9 +29,21 @@ impl Socket {
 
     /// Whether the peer has neither closed nor sent anything that is still unread.
     pub(crate) fn is_quiet(&self) -> bool {
-        // TLS decrypts whole records, so it can hold bytes that the kernel no longer knows of.
-        let tls_has_input = matches!(self, Self::Tls(stream) if !stream.get_ref().1.wants_read());
-        !tls_has_input && tcp::is_quiet(self.handle().tcp())
+        !self.tls_has_input() && tcp::is_quiet(self.handle().tcp())
+    }
+
+    /// Returns once the peer has reset the connection, or has closed its half with nothing left to read.
+    pub(crate) async fn abandoned(&self) {
+        let stream = self.handle().tcp();
+        tcp::closed(stream).await;
+        if self.tls_has_input() || matches!(stream.peek(&mut [0]).await, Ok(1..)) {
+            tcp::reset(stream).await;
+        }
+    }
+
+    /// TLS decrypts whole records, so it can hold bytes that the kernel no longer knows of.
+    fn tls_has_input(&self) -> bool {
+        matches!(self, Self::Tls(stream) if !stream.get_ref().1.wants_read())
     }
 
     /// Has this thread's runtime watch an idle socket, which would otherwise wake two threads for each event.

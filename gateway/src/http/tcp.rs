@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
@@ -12,7 +13,7 @@ pub(super) fn is_quiet(stream: &TcpStream) -> bool {
 }
 
 /// Returns when the peer has reset the connection.
-pub(super) async fn reset(stream: &TcpStream) {
+pub(crate) async fn reset(stream: &TcpStream) {
     stream.ready(Interest::ERROR).await.ok();
 }
 
@@ -57,4 +58,18 @@ pub(crate) fn set_user_timeout(stream: &TcpStream, timeout: Duration) {
         use nix::sys::socket::{setsockopt, sockopt};
         setsockopt(stream, sockopt::TcpUserTimeout, &timeout.as_millis().try_into().unwrap_or(0)).ok();
     }
+}
+
+/// Has the kernel end a silent connection about two minutes after its peer has vanished.
+pub(crate) fn set_keepalive(stream: &TcpStream) {
+    const PROBES: TcpKeepalive = TcpKeepalive::new()
+        .with_time(Duration::from_secs(60))
+        .with_interval(Duration::from_secs(10))
+        .with_retries(6);
+    SockRef::from(stream).set_tcp_keepalive(&PROBES).ok();
+}
+
+/// Makes closing the socket send a reset, so that the peer does not take what it has got for complete.
+pub(crate) fn reset_on_close(stream: &TcpStream) {
+    SockRef::from(stream).set_linger(Some(Duration::ZERO)).ok();
 }

@@ -123,7 +123,7 @@ impl Acceptor {
             Some(idle_timeout) => {
                 worker.serve(Accepted { stream: stream.into(), peer, config, idle_timeout })
             }
-            None => worker.state.listeners.limits.reject_at_once(stream, config.tls.is_some()),
+            None => worker.state.listeners.limits.reject_at_once(stream, config.is_plain_http()),
         }
     }
 

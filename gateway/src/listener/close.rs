@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::http::{Socket, SocketHandle};
+use crate::http::{Socket, SocketHandle, tcp};
 
 /// How long a client may go on sending what nobody wants, such as the rest of a refused upload.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,6 +48,16 @@ impl Delivery {
         }
         self.last_change.elapsed() >= if is_draining { DRAIN_STALL_TIMEOUT } else { STALL_TIMEOUT }
     }
+}
+
+/// Resets the connection once the client has all that was written to it, such as an app's last error message.
+pub(super) async fn reset(socket: Socket, is_draining: impl Fn() -> bool) {
+    let (mut delivery, stream) = (Delivery::watch(socket.handle().clone()), socket.handle().tcp());
+    // The kernel counts nothing as delivered to a client that has itself reset the connection.
+    while !delivery.is_complete() && stream.peer_addr().is_ok() && !delivery.is_stalled(is_draining()) {
+        sleep(CHECK_INTERVAL).await;
+    }
+    tcp::reset_on_close(stream);
 }
 
 /// With `may_send_more`, it first reads and discards what the client still sends.

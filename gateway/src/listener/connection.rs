@@ -1,4 +1,4 @@
-//! One client connection, from its first byte until it is handed to the loop of its HTTP version.
+//! One client connection, from its first byte until it is handed to the loop of its HTTP version or to the TCP proxy.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,11 +7,18 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::close::{close, reset};
 use super::connection_limit::ConnectionPermit;
-use super::handshake::{self, Established, HANDSHAKE_TIMEOUT, ListenerConfig, Peeked};
+use super::handshake::{self, Addresses, Established, HANDSHAKE_TIMEOUT, ListenerConfig, Peeked};
 use super::in_flight::InFlightGuard;
 use super::state::{FIRST_REQUEST_GRACE, WorkerState};
-use super::{http1, http2};
+use super::{http1, http2, tls};
+use crate::http::{CoalescedWriter, Socket};
+use crate::tcp::{Ending, TcpClient};
+
+/// How long a TCP port waits for a trusted peer's PROXY protocol header. A peer that has none may be waiting for the
+/// server to speak first.
+const PROXY_HEADER_WAIT: Duration = Duration::from_secs(1);
 
 /// A connection on its way to a worker.
 pub(super) struct Accepted {
@@ -26,33 +33,58 @@ pub(super) async fn serve(worker: &Arc<WorkerState>, accepted: Accepted, in_flig
     let idle_timeout = accepted.idle_timeout;
     // Each stage is boxed, so that a connection holds the memory of only the one that it is in.
     let Some((established, _permit)) = Box::pin(open(worker, accepted)).await else { return };
-    let Established { socket, info, is_http2 } = established;
-    if is_http2 {
-        Box::pin(http2::serve(worker.clone(), socket, info, idle_timeout, in_flight)).await;
-    } else {
-        http1::serve(worker, socket, &info, idle_timeout).await;
+    match established {
+        Established::Http { socket, info, is_http2: false } => {
+            http1::serve(worker, socket, &info, idle_timeout).await
+        }
+        Established::Http { socket, info, is_http2: true } => {
+            Box::pin(http2::serve(worker.clone(), socket, info, idle_timeout, in_flight)).await;
+        }
+        Established::Tcp(client) => Box::pin(serve_tcp(worker, client)).await,
     }
 }
 
 async fn open(worker: &WorkerState, accepted: Accepted) -> Option<(Established, ConnectionPermit)> {
     let Accepted { stream, peer, config, idle_timeout } = accepted;
-    let (mut stream, mut peer) = (TcpStream::from_std(stream).ok()?, peer.ip().to_canonical());
-    let listeners = &worker.listeners;
+    let (mut stream, mut addresses) = (TcpStream::from_std(stream).ok()?, Addresses::from_peer(peer));
+    let (listeners, listener) = (&worker.listeners, config.listener);
     listeners.until_configured().await;
     let edge = listeners.edge.load_full();
 
-    if config.takes_proxy_header_from(peer, &edge) {
-        let peeked = first_bytes(worker, &stream, idle_timeout).await?;
-        peer = timeout(HANDSHAKE_TIMEOUT, handshake::read_proxy_header(&mut stream, peeked, peer))
-            .await
-            .ok()??;
+    if config.takes_proxy_header_from(addresses.source.ip(), &edge) {
+        let wait = if listener.is_tcp() { PROXY_HEADER_WAIT } else { idle_timeout };
+        match first_bytes(worker, &stream, wait).await {
+            Some(peeked) => {
+                let read = handshake::read_proxy_header(&mut stream, peeked, addresses);
+                addresses = timeout(HANDSHAKE_TIMEOUT, read).await.ok()??;
+            }
+            None if listener.is_tcp() => {}
+            None => return None,
+        }
     }
-    let Some(permit) = listeners.limits.admit(peer, &edge) else {
-        listeners.limits.reject(stream, config.tls.is_some()).await;
+    let Some(permit) = listeners.limits.admit(addresses.source.ip(), &edge) else {
+        listeners.limits.reject(stream, config.is_plain_http()).await;
         return None;
     };
+    if listener.is_tcp() {
+        let socket = Socket::Plain(CoalescedWriter::new(stream));
+        return Some((Established::tcp(socket, listener, addresses, None, Vec::new()).ok()?, permit));
+    }
     let peeked = first_bytes(worker, &stream, idle_timeout).await?;
-    Some((config.establish(stream, peeked, peer, worker).await?, permit))
+    let established = match &config.tls {
+        Some(configs) => Box::pin(tls::accept(worker, listener, configs, stream, addresses)).await,
+        None => Established::plain_http(stream, peeked, listener, addresses.source.ip()).await,
+    };
+    Some((established?, permit))
+}
+
+/// A drain does not end the connection, since nothing tells the gateway when it is between two requests.
+async fn serve_tcp(worker: &WorkerState, mut client: Box<TcpClient>) {
+    let is_draining = || worker.draining.is_cancelled();
+    match worker.tcp.serve(&mut client).await {
+        Ending::Close => Box::pin(close(client.socket, false, is_draining)).await,
+        Ending::Reset => Box::pin(reset(client.socket, is_draining)).await,
+    }
 }
 
 async fn first_bytes(worker: &WorkerState, stream: &TcpStream, idle_timeout: Duration) -> Option<Peeked> {

@@ -53,10 +53,10 @@ impl ConnectionLimits {
         Some(ConnectionPermit(Some((self.open.clone(), client))))
     }
 
-    /// A TLS client gets no response, since the handshake is the cost that the limit is there to avoid.
-    pub(super) async fn reject(&self, mut stream: TcpStream, is_tls: bool) {
+    /// Only plain HTTP gets a response. A TLS handshake is the cost that the limit is there to avoid.
+    pub(super) async fn reject(&self, mut stream: TcpStream, is_plain_http: bool) {
         self.metrics.refused_connections.inc();
-        if !is_tls {
+        if is_plain_http {
             let respond = async {
                 stream.write_all(TOO_MANY_CONNECTIONS).await?;
                 stream.shutdown().await?;
@@ -67,14 +67,14 @@ impl ConnectionLimits {
     }
 
     /// The same when file descriptors are short, so that the connection cannot linger.
-    pub(super) fn reject_at_once(&self, mut stream: mio::net::TcpStream, is_tls: bool) {
+    pub(super) fn reject_at_once(&self, mut stream: mio::net::TcpStream, is_plain_http: bool) {
         if self.out_of_files_log.allows(Duration::from_secs(60)) {
             tracing::warn!(
                 "turning clients away for lack of file descriptors; raise the limit on open files"
             );
         }
         self.metrics.refused_connections.inc();
-        if !is_tls {
+        if is_plain_http {
             // Reading what has arrived makes a reset less likely. Neither call blocks.
             let _arrived = stream.read(&mut [0; 8192]);
             stream.write_all(TOO_MANY_CONNECTIONS).ok();

@@ -1,26 +1,22 @@
-//! What comes before HTTP on a connection: a PROXY protocol header, TLS, and the choice of HTTP version.
+//! What comes first on a connection: a PROXY protocol header and, without TLS, the choice of HTTP version.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use nix::sys::socket::{MsgFlags, recv};
 use proxy_header::{ParseConfig, ProxyHeader};
-use rustls::server::Acceptor;
-use tidegate_plugin::ClientCertificates;
 use tidegate_proto::{EdgeSettings, Listener};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::LazyConfigAcceptor;
 
-use super::state::{ListenerState, WorkerState};
 use super::tls_config::TlsConfigs;
 use crate::http::{CoalescedWriter, Socket};
 use crate::pipeline::ConnectionInfo;
+use crate::tcp::TcpClient;
 
 /// For each step of a handshake, and for an HTTP/1 head, from its first byte.
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,11 +34,18 @@ pub(super) struct ListenerConfig {
     pub(super) tls: Option<Arc<TlsConfigs>>,
 }
 
-/// A connection that is ready for HTTP.
-pub(super) struct Established {
-    pub(super) socket: Socket,
-    pub(super) info: ConnectionInfo,
-    pub(super) is_http2: bool,
+/// A connection whose handshakes are over.
+pub(super) enum Established {
+    Http { socket: Socket, info: ConnectionInfo, is_http2: bool },
+    Tcp(Box<TcpClient>),
+}
+
+/// The two ends of a client's connection.
+#[derive(Clone, Copy)]
+pub(super) struct Addresses {
+    pub(super) source: SocketAddr,
+    /// It is known here only from a PROXY protocol header.
+    destination: Option<SocketAddr>,
 }
 
 /// The first bytes that a client has sent, which are still unread.
@@ -54,48 +57,51 @@ pub(super) struct Peeked {
 impl ListenerConfig {
     pub(super) fn takes_proxy_header_from(&self, peer: IpAddr, edge: &EdgeSettings) -> bool {
         edge.proxy_protocol
-            && self.listener != Listener::Internal
+            && !matches!(self.listener, Listener::Internal | Listener::InternalTcp(_))
             && edge.trusted_proxies.iter().any(|range| range.contains(&peer))
     }
 
-    pub(super) async fn establish(
-        &self,
+    /// Whether its clients can read an HTTP response without a handshake.
+    pub(super) fn is_plain_http(&self) -> bool {
+        self.tls.is_none() && !self.listener.is_tcp()
+    }
+}
+
+impl Established {
+    pub(super) async fn plain_http(
         stream: TcpStream,
         peeked: Peeked,
+        listener: Listener,
         peer: IpAddr,
-        worker: &WorkerState,
-    ) -> Option<Established> {
-        let Some(tls) = &self.tls else {
-            let is_http2 =
-                timeout(HANDSHAKE_TIMEOUT, peeked.starts_with_any(&stream, &[H2_PREFACE])).await.ok()??;
-            let socket = Socket::Plain(CoalescedWriter::new(stream));
-            return Some(Established { socket, info: ConnectionInfo::plain(self.listener, peer), is_http2 });
-        };
-        let accept = Box::pin(self.accept_tls(tls, stream, peer, worker));
-        let accepted = timeout(HANDSHAKE_TIMEOUT, accept).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        accepted.inspect_err(|error| report_tls_failure(&worker.listeners, peer, error)).ok()
+    ) -> Option<Self> {
+        let is_http2 =
+            timeout(HANDSHAKE_TIMEOUT, peeked.starts_with_any(&stream, &[H2_PREFACE])).await.ok()??;
+        let socket = Socket::Plain(CoalescedWriter::new(stream));
+        Some(Self::Http { socket, info: ConnectionInfo::plain(listener, peer), is_http2 })
     }
 
-    async fn accept_tls(
-        &self,
-        configs: &TlsConfigs,
-        stream: TcpStream,
-        peer: IpAddr,
-        worker: &WorkerState,
-    ) -> io::Result<Established> {
-        let hello = LazyConfigAcceptor::new(Acceptor::default(), CoalescedWriter::new(stream)).await?;
-        let authorities = worker
-            .pipeline
-            .client_authorities(self.listener, hello.client_hello().server_name().unwrap_or_default());
-        let asks_for_certificate = !authorities.is_empty();
-        let stream = hello.into_stream(configs.get(authorities)?).await?;
+    pub(super) fn tcp(
+        socket: Socket,
+        listener: Listener,
+        Addresses { source, destination }: Addresses,
+        server_name: Option<Box<str>>,
+        client_hello: Vec<u8>,
+    ) -> io::Result<Self> {
+        let destination = canonical(destination.map_or_else(|| socket.handle().tcp().local_addr(), Ok)?);
+        Ok(Self::Tcp(Box::new(TcpClient {
+            socket,
+            listener,
+            source,
+            destination,
+            server_name,
+            client_hello,
+        })))
+    }
+}
 
-        let (_, session) = stream.get_ref();
-        let chain = session.peer_certificates().into_iter().flatten().map(|der| Bytes::copy_from_slice(der));
-        let certificates = asks_for_certificate.then(|| ClientCertificates::new(chain));
-        let info = ConnectionInfo::tls(self.listener, peer, session.server_name(), certificates);
-        let is_http2 = session.alpn_protocol() == Some(b"h2");
-        Ok(Established { socket: Socket::Tls(Box::new(stream.into())), info, is_http2 })
+impl Addresses {
+    pub(super) fn from_peer(peer: SocketAddr) -> Self {
+        Self { source: canonical(peer), destination: None }
     }
 }
 
@@ -131,12 +137,12 @@ impl Peeked {
     }
 }
 
-/// Returns the client's address. The header is optional, since pods reach a load balancer's address without one.
+/// Returns the client's addresses. The header is optional, since pods reach a load balancer's address without one.
 pub(super) async fn read_proxy_header(
     stream: &mut TcpStream,
     peeked: Peeked,
-    peer: IpAddr,
-) -> Option<IpAddr> {
+    peer: Addresses,
+) -> Option<Addresses> {
     if !peeked.starts_with_any(stream, &PROXY_SIGNATURES).await? {
         return Some(peer);
     }
@@ -145,8 +151,10 @@ pub(super) async fn read_proxy_header(
         let seen = stream.peek(&mut buffer).await.ok()?;
         match ProxyHeader::parse(&buffer[..seen], ParseConfig::default()) {
             Ok((header, length)) => {
-                let client =
-                    header.proxied_address().map_or(peer, |address| address.source.ip().to_canonical());
+                let client = header.proxied_address().map_or(peer, |proxied| Addresses {
+                    source: canonical(proxied.source),
+                    destination: Some(proxied.destination),
+                });
                 stream.read_exact(&mut buffer[..length]).await.ok()?;
                 return Some(client);
             }
@@ -158,20 +166,7 @@ pub(super) async fn read_proxy_header(
     }
 }
 
-fn report_tls_failure(state: &ListenerState, client: IpAddr, error: &io::Error) {
-    use rustls::Error::{AlertReceived, General, InvalidMessage, NoApplicationProtocol, PeerIncompatible};
-    let cause = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(General(message)) if message.contains("no server certificate") => "NoCertificate",
-        Some(AlertReceived(_)) => "ClientAlert",
-        Some(PeerIncompatible(_) | NoApplicationProtocol) => "Incompatible",
-        Some(InvalidMessage(_)) => "NotTls",
-        Some(_) => "ProtocolError",
-        None if error.kind() == io::ErrorKind::TimedOut => "Timeout",
-        None => "ClientClosed",
-    };
-    state.metrics.tls_handshake_failures.with_label_values(&[cause]).inc();
-    // Scanners fail handshakes all day, and must not be able to flood the log.
-    if state.tls_failure_log.allows(Duration::from_secs(1)) {
-        tracing::warn!(cause, %client, %error, "a TLS handshake failed");
-    }
+/// A dual-stack socket shows an IPv4 address as an IPv6 one.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
 }

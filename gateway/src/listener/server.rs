@@ -1,7 +1,6 @@
 //! Starts the workers and the listening sockets, and drains them.
 
 use std::io;
-use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +8,12 @@ use std::time::Duration;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::accept::ListeningSocket;
-use super::dynamic_listeners;
+use super::dynamic_listeners::{self, BindAddresses};
 use super::in_flight::InFlight;
 use super::state::{ListenerState, WorkerState};
 use super::worker::Worker;
 use crate::pipeline::Pipeline;
+use crate::tcp::TcpProxy;
 
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -26,19 +26,20 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// The ports of Gateways are opened at `gateways_address`.
     pub(crate) fn start(
         state: &Arc<ListenerState>,
         pipeline: &Pipeline,
         sockets: Vec<ListeningSocket>,
-        gateways_address: IpAddr,
+        addresses: BindAddresses,
         threads: NonZeroUsize,
     ) -> io::Result<Self> {
         let stop_workers = CancellationToken::new().drop_guard();
+        let tcp = Arc::new(TcpProxy::new(pipeline.config.clone(), state.metrics.clone()));
         let start_worker = |number| {
             let state = WorkerState {
                 listeners: state.clone(),
                 pipeline: pipeline.for_worker(),
+                tcp: tcp.clone(),
                 draining: CancellationToken::new(),
             };
             Worker::start(number, state, stop_workers.token().clone())
@@ -50,7 +51,7 @@ impl Server {
         }
         workers[0].runtime.spawn(dynamic_listeners::reconcile(
             state.clone(),
-            gateways_address,
+            addresses,
             workers.clone(),
             stop_accepting.clone(),
             open_sockets.clone(),

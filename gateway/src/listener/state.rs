@@ -14,6 +14,7 @@ use super::certificates::Certificates;
 use super::connection_limit::ConnectionLimits;
 use crate::http::MAX_LARGE_HELD_BODIES;
 use crate::pipeline::Pipeline;
+use crate::tcp::TcpProxy;
 use crate::telemetry::{LogThrottle, Metrics};
 
 /// The ports open just before the first update comes, and a client in between should wait and not fail.
@@ -25,6 +26,7 @@ pub(super) const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 pub(super) struct WorkerState {
     pub(super) listeners: Arc<ListenerState>,
     pub(super) pipeline: Pipeline,
+    pub(super) tcp: Arc<TcpProxy>,
     /// It is cancelled when the gateway has stopped accepting, and connections are to close once they are idle.
     pub(super) draining: CancellationToken,
 }
@@ -32,7 +34,7 @@ pub(super) struct WorkerState {
 pub(crate) struct ListenerState {
     pub(crate) certificates: Arc<Certificates>,
     pub(super) edge: ArcSwap<EdgeSettings>,
-    /// The ports that Gateways ask for.
+    /// The ports that Gateways and Services' `tcp-ports` ask for.
     pub(super) ports: watch::Sender<Arc<BTreeMap<u16, OwnPort>>>,
     pub(super) limits: ConnectionLimits,
     pub(super) large_held_bodies: Arc<Semaphore>,

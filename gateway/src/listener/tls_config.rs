@@ -1,5 +1,5 @@
-//! The TLS settings of one listener. A handshake asks for a client certificate only for the hosts whose plugins want one,
-//! since browsers show a dialog when they are asked.
+//! The TLS settings of one listener. A handshake asks for a client certificate only for the hosts whose plugins or
+//! Gateway want one, since browsers show a dialog when they are asked.
 
 use std::collections::HashMap;
 use std::io;
@@ -11,7 +11,7 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{NoClientAuth, ResolvesServerCert};
+use rustls::server::{NoClientAuth, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::{DistinguishedName, RootCertStore, ServerConfig};
 use tidegate_proto::SharedText;
 
@@ -25,7 +25,18 @@ const MAX_HINTS: usize = 32;
 pub(super) struct TlsConfigs {
     usual: Arc<ServerConfig>,
     /// Each has its own session tickets, so that no session which was never asked for a certificate is resumed here.
-    by_client_authorities: Mutex<HashMap<Vec<SharedText>, Arc<ServerConfig>>>,
+    others: Mutex<HashMap<Purpose, Arc<ServerConfig>>>,
+}
+
+/// What a handshake is for. The texts are the authorities of client certificates.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    Https,
+    /// The client is asked for a certificate, and may have none.
+    HttpsWithAnyCertificate(Vec<SharedText>),
+    HttpsWithValidCertificate(Vec<SharedText>),
+    /// No application protocol is negotiated, since the gateway does not know which the app speaks.
+    Tcp,
 }
 
 /// Takes any certificate or none. One host's rules may trust different authorities, so their plugins verify it.
@@ -38,42 +49,63 @@ struct OptionalClientCertificate {
 impl TlsConfigs {
     pub(super) fn new(resolver: Arc<dyn ResolvesServerCert>) -> io::Result<Self> {
         Ok(Self {
-            usual: server_config(resolver, Arc::new(NoClientAuth))?,
-            by_client_authorities: Mutex::default(),
+            usual: server_config(resolver, Arc::new(NoClientAuth), &Purpose::Https)?,
+            others: Mutex::default(),
         })
     }
 
-    /// The config that asks for a certificate from these authorities or, without any, for none.
-    pub(super) fn get(&self, client_authorities: Vec<SharedText>) -> io::Result<Arc<ServerConfig>> {
-        if client_authorities.is_empty() {
+    pub(super) fn get(&self, purpose: Purpose) -> io::Result<Arc<ServerConfig>> {
+        if purpose == Purpose::Https {
             return Ok(self.usual.clone());
         }
-        let mut configs = self.by_client_authorities.lock();
-        if let Some(config) = configs.get(&client_authorities) {
+        let mut configs = self.others.lock();
+        if let Some(config) = configs.get(&purpose) {
             return Ok(config.clone());
         }
-        let mut roots = RootCertStore::empty();
-        for bundle in &client_authorities {
-            roots.add_parsable_certificates(
-                CertificateDer::pem_slice_iter(bundle.text().as_bytes()).flatten(),
-            );
-        }
-        let verifier = OptionalClientCertificate {
-            hints: if roots.len() <= MAX_HINTS { roots.subjects() } else { Vec::new() },
-            algorithms: self.usual.crypto_provider().signature_verification_algorithms,
-        };
-        let config = server_config(self.usual.cert_resolver.clone(), Arc::new(verifier))?;
+        let config = server_config(self.usual.cert_resolver.clone(), self.verifier(&purpose)?, &purpose)?;
         if configs.len() >= MAX_CONFIGS {
             configs.clear();
         }
-        configs.insert(client_authorities, config.clone());
+        configs.insert(purpose, config.clone());
         Ok(config)
     }
+
+    fn verifier(&self, purpose: &Purpose) -> io::Result<Arc<dyn ClientCertVerifier>> {
+        let provider = self.usual.crypto_provider();
+        match purpose {
+            Purpose::Https | Purpose::Tcp => Ok(Arc::new(NoClientAuth)),
+            Purpose::HttpsWithAnyCertificate(authorities) => {
+                let algorithms = provider.signature_verification_algorithms;
+                Ok(Arc::new(OptionalClientCertificate { hints: hints(&roots(authorities)), algorithms }))
+            }
+            Purpose::HttpsWithValidCertificate(authorities) => {
+                let roots = Arc::new(roots(authorities));
+                let builder = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+                // With no authority this fails, and so does every handshake.
+                let verifier =
+                    builder.clear_root_hint_subjects().add_root_hint_subjects(hints(&roots)).build();
+                verifier.map_err(|error| io::Error::other(rustls::Error::General(error.to_string())))
+            }
+        }
+    }
+}
+
+fn roots(authorities: &[SharedText]) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    for bundle in authorities {
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.text().as_bytes()).flatten());
+    }
+    roots
+}
+
+fn hints(roots: &RootCertStore) -> Vec<DistinguishedName> {
+    if roots.len() <= MAX_HINTS { roots.subjects() } else { Vec::new() }
 }
 
 fn server_config(
     resolver: Arc<dyn ResolvesServerCert>,
     verifier: Arc<dyn ClientCertVerifier>,
+    purpose: &Purpose,
 ) -> io::Result<Arc<ServerConfig>> {
     let provider =
         CryptoProvider::get_default().ok_or_else(|| io::Error::other("no cryptography is installed"))?;
@@ -82,7 +114,9 @@ fn server_config(
         .map_err(io::Error::other)?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(resolver);
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+    if *purpose != Purpose::Tcp {
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+    }
     // Without tickets, only the last few hundred clients could resume, and all workers would share their cache.
     config.ticketer = Ticketer::new().map_err(io::Error::other)?;
     Ok(Arc::new(config))

@@ -93,6 +93,7 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
             &exchange.request,
             exchange.connection,
             &mut exchange.state.context.origin,
+            &mut exchange.session,
         )?;
         if let Some(earlier) = &exchange.rules.matched {
             // The same rule would lead to the same pool, which has just turned the request away.
@@ -105,6 +106,11 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
         }
         exchange.rules = Rules::new(rule);
         run_plugins(exchange).await?;
+        if let Some(session) = &exchange.session
+            && let Some(target) = exchange.rules.serving().and_then(|rule| session.target(rule))
+        {
+            exchange.state.context.target = Some(target);
+        }
         match acquire_permit(exchange, position).await? {
             Acquired::Permit => return Ok(()),
             Acquired::Reroute(kept) => position = Some(kept),
@@ -160,6 +166,7 @@ fn try_admit(
     let mut request = AdmissionRequest::new(&describe);
     request.passive = passive;
     request.position = position;
+    request.instance = exchange.session.as_ref().and_then(|session| session.instance());
     // A handshake that signs in a connection takes several requests, which must all reach one instance.
     request.affinity = affinity.or(exchange.owner.map(|owner| owner.0 as u32));
     let Some(pool) = exchange.pool() else { return Err(Refusal::NO_BACKEND) };

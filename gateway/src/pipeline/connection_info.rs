@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use tidegate_plugin::ClientCertificates;
-use tidegate_proto::Listener;
+use tidegate_proto::{Listener, OwnPort};
 
 use super::connection_auth::ConnectionAuth;
 use crate::upstream::BorrowedConnections;
@@ -17,6 +17,8 @@ pub(crate) struct ConnectionInfo {
     pub(super) server_name: Option<Box<str>>,
     /// Set if its TLS handshake asked for a certificate.
     pub(super) client_certificates: Option<ClientCertificates>,
+    /// The Gateway's port whose authorities have signed its certificate, if the handshake required that.
+    verified_for: Option<u16>,
     pub(super) auth: ConnectionAuth,
     pub(super) borrowed: BorrowedConnections,
 }
@@ -29,6 +31,7 @@ impl ConnectionInfo {
             is_tls: false,
             server_name: None,
             client_certificates: None,
+            verified_for: None,
             auth: ConnectionAuth::default(),
             borrowed: BorrowedConnections::default(),
         }
@@ -37,10 +40,17 @@ impl ConnectionInfo {
     pub(crate) fn tls(
         listener: Listener,
         peer: IpAddr,
-        server_name: Option<&str>,
+        server_name: Option<Box<str>>,
         client_certificates: Option<ClientCertificates>,
+        verified_for: Option<u16>,
     ) -> Self {
-        let server_name = server_name.map(Into::into);
-        Self { is_tls: true, server_name, client_certificates, ..Self::plain(listener, peer) }
+        Self { is_tls: true, server_name, client_certificates, verified_for, ..Self::plain(listener, peer) }
+    }
+
+    /// Whether it has shown the certificate that a port requires, if any. It may have named another host in its
+    /// handshake, or be older than the requirement.
+    pub(super) fn may_use(&self, port: &OwnPort) -> bool {
+        port.client_validation.as_ref().is_none_or(|validation| validation.is_optional)
+            || self.verified_for == Some(port.number)
     }
 }

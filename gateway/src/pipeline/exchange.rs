@@ -11,6 +11,7 @@ use tidegate_proto::Caller;
 use tokio::time::Instant;
 
 use super::connection_info::ConnectionInfo;
+use super::session::Session;
 use super::shared::Pipeline;
 use super::{headers, origin};
 use crate::http::codec::{BodyLength, Headers, ReceivedRequest};
@@ -44,6 +45,7 @@ pub(super) struct Exchange<'a> {
 
     pub(super) rules: Rules,
     pub(super) state: RequestState,
+    pub(super) session: Option<Box<Session>>,
     pub(super) permit: Option<Box<dyn AdmissionPermit>>,
     /// Set once the head of the app's final response has been passed on.
     pub(super) response: Option<ResponseState>,
@@ -121,6 +123,7 @@ impl<'a> Exchange<'a> {
             request,
             rules: Rules::default(),
             state: RequestState::new(origin),
+            session: None,
             permit: None,
             response: None,
             arrived: Instant::now(),
@@ -175,6 +178,13 @@ impl<'a> Exchange<'a> {
         self.outcome.status = Some(status);
         if let Some(permit) = &self.permit {
             permit.on_status(status);
+        }
+    }
+
+    /// Lets the response name the instance that it comes from, if the rule has session persistence.
+    pub(super) fn renew_session(&mut self) {
+        if let Some(renewal) = self.session.as_ref().and_then(|session| session.renewal(self)) {
+            self.state.context.reply_headers.push(renewal);
         }
     }
 

@@ -26,6 +26,7 @@ mod response;
 mod retry;
 mod routing;
 mod serve;
+mod session;
 mod shared;
 mod subrequest;
 mod target;

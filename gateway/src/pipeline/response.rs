@@ -45,6 +45,7 @@ pub(super) fn send_head(
     if is_extended_connect && status.is_success() {
         return Err(Failure::invalid_response("the app did not switch protocols"));
     }
+    exchange.renew_session();
     let (mut header, mut filters) = (None, BodyFilters::default());
     let mut head = response.head();
     hop_by_hop::remove_from_response(&mut head.fields, exchange.request.version());
@@ -100,6 +101,7 @@ pub(super) fn send_head(
 pub(super) fn start_tunnel(exchange: &mut Exchange, response: ReceivedResponse) -> Result<bool, Failure> {
     let mut header = response.head().to_pingora().map_err(|_| Refusal::UPSTREAM_ERROR)?;
     let is_websocket = has_token(&header.headers, "upgrade", "websocket");
+    exchange.renew_session();
     edit_final_head(exchange, &mut header)?;
     header.remove_header(&CONTENT_LENGTH);
     exchange.set_status(response.status());

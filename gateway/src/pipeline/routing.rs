@@ -5,17 +5,20 @@ use std::sync::Arc;
 use tidegate_plugin::{Origin, Refusal};
 
 use super::connection_info::ConnectionInfo;
+use super::session::Session;
 use super::target;
 use crate::host::host_name;
 use crate::http::codec::ReceivedRequest;
 use crate::router::{Rule, Table};
 
-/// It also notes in `origin` the port of the Gateway listener that the client dialled.
+/// It also notes in `origin` the port of the Gateway listener that the client dialled, and sets `session` if the rule
+/// has session persistence.
 pub(super) fn find_rule(
     table: &Table,
     request: &ReceivedRequest,
     connection: &ConnectionInfo,
     origin: &mut Origin,
+    session: &mut Option<Box<Session>>,
 ) -> Result<Arc<Rule>, Refusal> {
     let authority = request.authority();
     // An HTTP/1.0 request may name no host. Only a rule for every host can serve it.
@@ -26,14 +29,23 @@ pub(super) fn find_rule(
         origin.port = Some(port.public);
         let section = table.section(listener, &host).ok_or(Refusal::NO_ROUTE)?;
         let server_name = connection.server_name.as_deref().unwrap_or_default();
-        if port.tls && table.section(listener, server_name) != Some(section) {
+        if port.tls && table.section(listener, server_name) != Some(section) || !connection.may_use(port) {
             return Err(Refusal::MISDIRECTED);
         }
     }
-    let listeners = table.shared_with(listener, origin.secure, &host).into_iter().chain([listener]);
+    let shared = table.shared_with(listener, origin.secure, &host);
+    if let Some(shared) = shared
+        && table.port(shared).is_some_and(|port| !connection.may_use(port))
+        && table.section(shared, &host).is_some()
+    {
+        return Err(Refusal::MISDIRECTED);
+    }
+    let listeners = shared.into_iter().chain([listener]);
     let matched =
         listeners.clone().find_map(|listener| table.find(listener, &host, request)).ok_or_else(no_match)?;
-    let (chosen, path) = (matched.choose_branch(), request.uri().path());
+    *session = matched.session_persistence.as_ref().map(|policy| Session::read(policy, request));
+    let chosen = session.as_ref().and_then(|session| session.branch(matched));
+    let (chosen, path) = (chosen.unwrap_or_else(|| matched.choose_branch()), request.uri().path());
 
     // The app may read the path differently, and take it for one that a stricter rule guards.
     if target::may_be_ambiguous(path)

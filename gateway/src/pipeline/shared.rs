@@ -11,7 +11,7 @@ use crate::telemetry::{LogThrottle, Metrics};
 use crate::upstream::ConnectionPool;
 
 pub(crate) struct Pipeline {
-    pub(super) config: Arc<LiveConfig>,
+    pub(crate) config: Arc<LiveConfig>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) upstream_error_log: Arc<LogThrottle>,
     pub(super) connection_pool: ConnectionPool,

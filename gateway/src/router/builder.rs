@@ -98,6 +98,8 @@ impl RuleBuilder {
                 .collect(),
             has_access_rules: source.filters.iter().any(Filter::is_access_rule)
                 || branches.iter().any(|branch| branch.has_access_rules),
+            session_persistence: (source.forwarding.session_persistence.clone())
+                .or_else(|| branches.iter().find_map(|branch| branch.session_persistence.clone())),
             branches,
             branch_split: Split::new(&weights),
             plugins,

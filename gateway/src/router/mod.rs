@@ -18,4 +18,4 @@ pub(crate) use self::field_edits::FieldEdits;
 pub(crate) use self::live_config::{LiveConfig, Settings};
 pub(crate) use self::pool::PoolHandle;
 pub(crate) use self::rule::Rule;
-pub(crate) use self::table::Table;
+pub(crate) use self::table::{Table, TlsUse};

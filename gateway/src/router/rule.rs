@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidegate_plugin::Plugin;
-use tidegate_proto::{self as proto, PoolId, SharedText};
+use tidegate_proto::{self as proto, PoolId, SessionPersistence, SharedText};
 use tidegate_traffic_split::Split;
 
 use super::field_edits::FieldEdits;
@@ -20,7 +20,7 @@ pub(crate) struct Rule {
     /// Whose client certificates its plugins, or those of its branches, want to see.
     pub(super) client_authorities: Box<[SharedText]>,
     /// Rules that share its requests by weight, such as the back ends of an HTTPRoute.
-    pub(super) branches: Vec<Arc<Rule>>,
+    pub(crate) branches: Vec<Arc<Rule>>,
     pub(super) branch_split: Option<Split>,
     pub(crate) plugins: Vec<Box<dyn Plugin>>,
     /// Whether one of its plugins reads the request's headers.
@@ -33,6 +33,8 @@ pub(crate) struct Rule {
     /// One for each entry of its split.
     pub(crate) pools: Vec<Arc<PoolHandle>>,
     pub(crate) upstream: UpstreamConfig,
+    /// Its own, or that of its branches.
+    pub(crate) session_persistence: Option<Arc<SessionPersistence>>,
 }
 
 impl Rule {

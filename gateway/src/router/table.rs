@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use tidegate_plugin::path;
-use tidegate_proto::{Listener, OwnPort, SharedText};
+use tidegate_proto::{ClientValidation, Listener, OwnPort, SharedText, TcpMode};
 
 use super::host_rules::HostRules;
 use super::rule::Rule;
@@ -23,6 +23,13 @@ type Shard = HashMap<Arc<str>, Arc<HostRules>>;
 pub(crate) struct Table {
     listeners: BTreeMap<Listener, Arc<[Arc<Shard>; SHARDS]>>,
     pub(crate) ports: Arc<BTreeMap<u16, OwnPort>>,
+}
+
+/// What a TLS connection is for, as its server name says.
+pub(crate) enum TlsUse {
+    /// With the number of a Gateway's port and its validation, if that asks for client certificates.
+    Https(Option<(u16, ClientValidation)>),
+    Tcp(Listener, TcpMode),
 }
 
 impl Table {
@@ -49,6 +56,40 @@ impl Table {
             .find_map(|rules| rules.find(path, |rule| rule.matcher.matches(request, path, section)))
     }
 
+    /// The rule for a connection that is forwarded as TCP. Without TLS, its server name is empty.
+    pub(crate) fn find_tcp(&self, listener: Listener, server_name: &str) -> Option<&Arc<Rule>> {
+        let section = self.section(listener, server_name);
+        self.rules(listener, server_name)
+            .find_map(|rules| rules.find("", |rule| rule.source.when.section.as_deref() == section))
+    }
+
+    pub(crate) fn tls_use(&self, listener: Listener, server_name: &str) -> TlsUse {
+        if listener == Listener::Public && self.is_passed_through(server_name) {
+            return TlsUse::Tcp(Listener::Passthrough, TcpMode::Passthrough);
+        }
+        let own = self.shared_with(listener, true, server_name).unwrap_or(listener);
+        let Some(port) = self.port(own) else { return TlsUse::Https(None) };
+        match self.section(own, server_name).map(|section| port.tcp_sections.get(section)) {
+            Some(Some(&mode)) => TlsUse::Tcp(Listener::Tcp(port.number), mode),
+            None if port.shared => TlsUse::Https(None),
+            // It will find no rule, and is refused as any other TCP connection is.
+            None if !port.tcp_sections.is_empty() => {
+                TlsUse::Tcp(Listener::Tcp(port.number), TcpMode::Passthrough)
+            }
+            _ => TlsUse::Https(port.client_validation.clone().map(|validation| (port.number, validation))),
+        }
+    }
+
+    /// A wildcard that is passed through does not take a closer host away from the route that has it.
+    fn is_passed_through(&self, host: &str) -> bool {
+        let closest = keys_for(Listener::Public, host).find(|key| self.has_host(Listener::Public, key));
+        closest.is_some_and(|key| self.has_host(Listener::Passthrough, key))
+    }
+
+    fn has_host(&self, listener: Listener, key: &str) -> bool {
+        self.listeners.get(&listener).is_some_and(|shards| shards[shard_index(key)].contains_key(key))
+    }
+
     pub(crate) fn has_access_rules(&self, listener: Listener, host: &str) -> bool {
         self.rules(listener, host).any(|rules| rules.has_access_rules)
     }
@@ -65,7 +106,7 @@ impl Table {
     fn rules(&self, listener: Listener, host: &str) -> impl Iterator<Item = &Arc<HostRules>> {
         let shards = self.listeners.get(&listener);
         // Gateway API falls through to less specific host names. Elsewhere a host has one owner, who alone is asked.
-        let max_hosts = if matches!(listener, Listener::Own(_)) { usize::MAX } else { 1 };
+        let max_hosts = if matches!(listener, Listener::Own(_) | Listener::Tcp(_)) { usize::MAX } else { 1 };
         let hosts = keys_for(listener, host).filter_map(move |key| shards?[shard_index(key)].get(key));
         hosts.take(max_hosts)
     }
@@ -77,16 +118,20 @@ impl Table {
         let port = port.filter(|port| port.shared && listener == Listener::Public)?;
         // The empty key is the default back end, which comes after the Gateway.
         let mut names = keys_for(Listener::Public, host).filter(|key| !key.is_empty());
-        let public = self.listeners.get(&Listener::Public);
-        if public.is_some_and(|shards| names.any(|key| shards[shard_index(key)].contains_key(key))) {
+        if names.any(|key| self.has_host(Listener::Public, key)) {
             return None;
         }
         Some(Listener::Own(port.number))
     }
 
-    /// The port behind a Gateway's listener.
+    /// The port behind a Gateway's listener, or behind one of a Service's `tcp-ports`.
     pub(crate) fn port(&self, listener: Listener) -> Option<&OwnPort> {
-        if let Listener::Own(number) = listener { self.ports.get(&number) } else { None }
+        match listener {
+            Listener::Own(number) | Listener::Tcp(number) | Listener::InternalTcp(number) => {
+                self.ports.get(&number)
+            }
+            Listener::Public | Listener::Internal | Listener::Subrequests | Listener::Passthrough => None,
+        }
     }
 
     /// The host name of the Gateway listener on that port that is the most specific for `host`.

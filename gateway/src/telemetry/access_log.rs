@@ -1,8 +1,8 @@
-//! The access log: one line for each request, when it ends.
+//! The access log: one line for each request or TCP connection, when it ends.
 
 use tidegate_proto::PoolLabels;
 
-use super::record::RequestRecord;
+use super::record::{ConnectionRecord, RequestRecord};
 
 pub(crate) fn log_request(record: &RequestRecord, labels: &PoolLabels) {
     let RequestRecord { request, origin, outcome, .. } = record;
@@ -27,5 +27,24 @@ pub(crate) fn log_request(record: &RequestRecord, labels: &PoolLabels) {
         service = labels.service,
         revision = labels.revision,
         "request",
+    );
+}
+
+pub(crate) fn log_connection(record: &ConnectionRecord, labels: &PoolLabels) {
+    tracing::info!(
+        target: "access",
+        client = %record.client,
+        protocol = "TCP",
+        port = record.port,
+        host = record.server_name,
+        reason = record.reason,
+        bytes = record.bytes_sent,
+        bytes_received = record.bytes_received,
+        seconds = record.duration.as_secs_f64(),
+        held_seconds = record.held_for.map(|held| held.as_secs_f64()),
+        namespace = labels.namespace,
+        service = labels.service,
+        revision = labels.revision,
+        "connection",
     );
 }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::core::Collector;
@@ -15,7 +16,7 @@ use thread_local::ThreadLocal;
 use tidegate_plugin::Outcome;
 use tidegate_proto::PoolLabels;
 
-use super::record::RequestRecord;
+use super::record::{ConnectionRecord, RequestRecord};
 
 /// A metric's name and its help text.
 type Name = (&'static str, &'static str);
@@ -28,6 +29,10 @@ const REQUEST_DURATION: Name = ("tidegate_request_duration_seconds", "From forwa
 const HOLD_DURATION: Name = ("tidegate_hold_duration_seconds", "The wait of the requests that were held.");
 const HELD: Name = ("tidegate_held_requests", "Requests waiting for a slot.");
 const RUNNING: Name = ("tidegate_running_requests", "Requests that have a slot.");
+const TCP_CONNECTIONS: Name = ("tidegate_tcp_connections_total", "TCP connections that have ended.");
+const OPEN_TCP_CONNECTIONS: Name =
+    ("tidegate_open_tcp_connections", "TCP connections that are being forwarded.");
+const TCP_BYTES: Name = ("tidegate_tcp_bytes_total", "Bytes that TCP clients have sent and received.");
 const CONNECTIONS: Name = ("tidegate_open_connections", "Open client connections.");
 const REFUSED_CONNECTIONS: Name =
     ("tidegate_refused_connections_total", "Client connections that were closed for being over a limit.");
@@ -67,6 +72,16 @@ pub(crate) struct PoolMetrics {
     request_duration: OnceLock<Histogram>,
     hold_duration: OnceLock<Histogram>,
     unflushed: OnceLock<Box<ThreadLocal<Box<Mutex<ThreadCounts>>>>>,
+    tcp: OnceLock<Box<TcpMetrics>>,
+}
+
+/// A pool's series for TCP connections. Clones count into the same series.
+#[derive(Clone)]
+pub(crate) struct TcpMetrics {
+    ended: IntCounter,
+    pub(crate) open: IntGauge,
+    pub(crate) uploaded: IntCounter,
+    pub(crate) downloaded: IntCounter,
 }
 
 /// One thread's part of the series that every request adds to. The alignment gives it cache lines of its own.
@@ -131,6 +146,7 @@ impl PoolMetrics {
             request_duration: OnceLock::new(),
             hold_duration: OnceLock::new(),
             unflushed: OnceLock::new(),
+            tcp: OnceLock::new(),
         }
     }
 
@@ -142,18 +158,29 @@ impl PoolMetrics {
         own.requests[class]
             .get_or_insert_with(|| self.requests[class].get_or_init(new_counter).local())
             .inc();
-        if let Some(reason) = reason {
-            let new_counter = || counter(self.opts(REFUSALS).const_label("reason", reason));
-            self.refusals.lock().entry(reason).or_insert_with(new_counter).inc();
-        }
-        if let Some(held_for) = record.held_for {
-            self.hold_duration.get_or_init(|| self.histogram(HOLD_DURATION)).observe(held_for.as_secs_f64());
-        }
+        self.count_refusal_and_hold(reason, record.held_for);
         if let Some(forwarded_after) = record.forwarded_after {
             let shared = || self.request_duration.get_or_init(|| self.histogram(REQUEST_DURATION));
             let histogram = own.request_duration.get_or_insert_with(|| shared().local());
             histogram.observe(duration.saturating_sub(forwarded_after).as_secs_f64());
         }
+    }
+
+    pub(crate) fn count_connection(&self, record: &ConnectionRecord) {
+        self.tcp().ended.inc();
+        self.count_refusal_and_hold(record.reason, record.held_for);
+    }
+
+    pub(crate) fn tcp(&self) -> &TcpMetrics {
+        self.tcp.get_or_init(|| {
+            let bytes = |direction| counter(self.opts(TCP_BYTES).const_label("direction", direction));
+            Box::new(TcpMetrics {
+                ended: counter(self.opts(TCP_CONNECTIONS)),
+                open: gauge(self.opts(OPEN_TCP_CONNECTIONS), 0),
+                uploaded: bytes("upload"),
+                downloaded: bytes("download"),
+            })
+        })
     }
 
     pub(crate) fn count_connect_failure(&self) {
@@ -168,6 +195,17 @@ impl PoolMetrics {
             families.extend(gauge(self.opts(RUNNING), running.into()).collect());
         }
         families
+    }
+
+    #[inline]
+    fn count_refusal_and_hold(&self, reason: Option<&'static str>, held_for: Option<Duration>) {
+        if let Some(reason) = reason {
+            let new_counter = || counter(self.opts(REFUSALS).const_label("reason", reason));
+            self.refusals.lock().entry(reason).or_insert_with(new_counter).inc();
+        }
+        if let Some(held_for) = held_for {
+            self.hold_duration.get_or_init(|| self.histogram(HOLD_DURATION)).observe(held_for.as_secs_f64());
+        }
     }
 
     fn opts(&self, name: Name) -> Opts {
@@ -188,7 +226,11 @@ impl PoolMetrics {
         let counters = self.requests.iter().chain([&self.connect_failures]).filter_map(OnceLock::get);
         let histograms = [&self.request_duration, &self.hold_duration].into_iter().filter_map(OnceLock::get);
         let counts = counters.chain(refusals.values()).flat_map(Collector::collect);
-        counts.chain(histograms.flat_map(Collector::collect)).collect()
+        let of_tcp = self.tcp.get().into_iter().flat_map(|tcp| {
+            [tcp.ended.collect(), tcp.open.collect(), tcp.uploaded.collect(), tcp.downloaded.collect()]
+                .concat()
+        });
+        counts.chain(histograms.flat_map(Collector::collect)).chain(of_tcp).collect()
     }
 }
 

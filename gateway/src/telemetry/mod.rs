@@ -6,8 +6,8 @@ mod metrics;
 mod record;
 mod traces;
 
-pub(crate) use self::access_log::log_request;
+pub(crate) use self::access_log::{log_connection, log_request};
 pub(crate) use self::log_throttle::LogThrottle;
 pub(crate) use self::metrics::{GaugeGuard, Metrics, PoolMetrics};
-pub(crate) use self::record::RequestRecord;
+pub(crate) use self::record::{ConnectionRecord, RequestRecord};
 pub(crate) use self::traces::{Trace, Tracer};

@@ -1,5 +1,6 @@
-//! What is known about a request once it has ended.
+//! What is known about a request or a TCP connection once it has ended.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tidegate_plugin::{Origin, Outcome};
@@ -17,4 +18,19 @@ pub(crate) struct RequestRecord<'a> {
     pub(crate) held_for: Option<Duration>,
     /// How long after its arrival it was sent to an instance, if it was.
     pub(crate) forwarded_after: Option<Duration>,
+}
+
+pub(crate) struct ConnectionRecord<'a> {
+    pub(crate) client: IpAddr,
+    /// The port that the client dialled.
+    pub(crate) port: u16,
+    /// The name in its TLS handshake, if it had one.
+    pub(crate) server_name: Option<&'a str>,
+    /// Why the gateway refused it or cut it short, if it did.
+    pub(crate) reason: Option<&'static str>,
+    pub(crate) bytes_received: u64,
+    pub(crate) bytes_sent: u64,
+    pub(crate) duration: Duration,
+    /// How long it waited for an instance, if it did.
+    pub(crate) held_for: Option<Duration>,
 }

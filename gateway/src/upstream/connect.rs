@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tidegate_plugin::AdmissionPermit;
 use tidegate_proto::{EndpointId, Forwarding, Protocol};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
@@ -76,10 +77,9 @@ impl UpstreamConfig {
         protocol: Protocol,
         owner: Option<Owner>,
     ) -> PoolKey {
-        let address = permit.address();
         PoolKey {
             endpoint: permit.endpoint().clone(),
-            address: SocketAddr::new(address.ip(), self.port.unwrap_or(address.port())),
+            address: self.address(permit),
             is_http2: protocol == Protocol::H2c,
             tls: self.tls.as_ref().map(|tls| (tls.client.id, tls.server_name.clone())),
             owner,
@@ -87,11 +87,35 @@ impl UpstreamConfig {
     }
 
     pub(super) async fn connect(&self, key: &PoolKey, protocol: Protocol) -> Result<Socket, ConnectError> {
+        self.open(key.address, &[], Some(protocol)).await
+    }
+
+    /// A connection that carries one client's TCP connection. `proxy_header` is sent first, outside any TLS.
+    pub(crate) async fn connect_for_tcp(
+        &self,
+        permit: &dyn AdmissionPermit,
+        proxy_header: &[u8],
+    ) -> Result<Socket, ConnectError> {
+        self.open(self.address(permit), proxy_header, None).await
+    }
+
+    fn address(&self, permit: &dyn AdmissionPermit) -> SocketAddr {
+        let address = permit.address();
+        SocketAddr::new(address.ip(), self.port.unwrap_or(address.port()))
+    }
+
+    async fn open(
+        &self,
+        address: SocketAddr,
+        proxy_header: &[u8],
+        protocol: Option<Protocol>,
+    ) -> Result<Socket, ConnectError> {
         let timed_out = |_| ConnectError::Unreachable(io::ErrorKind::TimedOut.into());
-        let stream = timeout(self.connect_timeout, connect_tcp(key.address)).await.map_err(timed_out)?;
-        let stream = CoalescedWriter::new(stream.map_err(ConnectError::Unreachable)?);
+        let stream = timeout(self.connect_timeout, connect_tcp(address)).await.map_err(timed_out)?;
+        let mut stream = CoalescedWriter::new(stream.map_err(ConnectError::Unreachable)?);
+        stream.write_all(proxy_header).await.map_err(ConnectError::Unreachable)?;
         let Some(tls) = &self.tls else { return Ok(Socket::Plain(stream)) };
-        let handshake = tls.client.handshake(stream, &tls.server_name, key.address.ip(), protocol);
+        let handshake = tls.client.handshake(stream, &tls.server_name, address.ip(), protocol);
         timeout(self.connect_timeout, handshake).await.map_err(timed_out)?.map_err(ConnectError::Handshake)
     }
 }

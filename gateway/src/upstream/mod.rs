@@ -5,6 +5,7 @@ mod http2;
 mod pool;
 mod request;
 mod tls;
+mod verifiers;
 
 pub(crate) use self::connect::{ConnectError, Owner, UpstreamConfig};
 pub(crate) use self::pool::{BorrowedConnections, ConnectionPool, Destination};

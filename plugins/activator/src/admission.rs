@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http::StatusCode;
 use tidegate_plugin::{Admission, AdmissionPermit, AdmissionRequest, Held, Rejection};
@@ -14,7 +15,8 @@ use crate::queue::AdmitOptions;
 impl Admission for Gate {
     fn admit(&self, request: AdmissionRequest<'_>) -> Result<Box<dyn AdmissionPermit>, Held> {
         let transfer = request.position.and_then(|position| position.downcast::<Transfer>().ok());
-        let options = AdmitOptions { passive: request.passive, affinity: request.affinity };
+        let AdmissionRequest { passive, affinity, instance, is_connection, .. } = request;
+        let options = AdmitOptions { passive, affinity, instance, is_connection };
         if transfer.is_none()
             && options == AdmitOptions::default()
             && let Some(permit) = self.admit_to_shard(request.describe)
@@ -29,6 +31,10 @@ impl Admission for Gate {
 
     fn is_awake(&self) -> bool {
         Gate::is_awake(self)
+    }
+
+    fn hold_timeout(&self) -> Duration {
+        Gate::hold_timeout(self)
     }
 }
 
@@ -67,6 +73,10 @@ impl AdmissionPermit for Permit {
 
     fn describe_if_asked(&self, describe: &dyn Fn() -> Caller) {
         self.drain_signal.describe_if_asked(describe);
+    }
+
+    fn set_passive(&mut self, passive: bool) {
+        Permit::set_passive(self, passive);
     }
 }
 

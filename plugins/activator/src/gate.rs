@@ -136,6 +136,10 @@ impl Gate {
         self.state.lock().queue.is_awake()
     }
 
+    pub(crate) fn hold_timeout(&self) -> Duration {
+        self.state.lock().queue.hold_timeout()
+    }
+
     pub(crate) fn to_arc(&self) -> Arc<Self> {
         self.this.upgrade().expect("a gate exists only inside its Arc")
     }
@@ -292,6 +296,12 @@ impl Permit {
         } else {
             self.gate.answered(status.is_server_error());
         }
+    }
+
+    /// As [`Queue::set_passive`].
+    pub fn set_passive(&mut self, passive: bool) {
+        let slot = self.slot.as_mut().expect(HAS_SLOT);
+        self.gate.change(|state, now| state.set_passive(now, slot, passive));
     }
 
     /// Ejects the instance, which could not be reached, and waits for another slot.

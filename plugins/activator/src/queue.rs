@@ -54,6 +54,8 @@ pub struct Queue {
     /// Held and running requests that are not load, and so are not in the meter.
     passive: u32,
     passive_held: u32,
+    /// Held and running requests that are TCP connections.
+    connections: u32,
     pacer: Option<Pacer>,
     report_pending: bool,
 }
@@ -165,6 +167,16 @@ impl Queue {
         self.meter.count_response(is_error);
     }
 
+    /// Stops counting a running request as load, or counts it again as if it had just arrived.
+    pub fn set_passive(&mut self, now: Moment, slot: &mut Slot, passive: bool) {
+        self.exit(now, slot.ticket);
+        slot.ticket.options.passive = passive;
+        self.enter(now, slot.ticket);
+        if !passive {
+            self.meter.count_arrival();
+        }
+    }
+
     /// Ends a running request.
     pub fn finish(&mut self, now: Moment, slot: Slot) {
         self.vacate(&slot);
@@ -219,6 +231,7 @@ impl Queue {
             running: busy.map(|instance| (instance.endpoint.id.clone(), instance.running)).collect(),
             passive_held: self.passive_held,
             passive_running: self.passive - self.passive_held,
+            connections: self.connections,
             ..PoolReport::default()
         };
         (report != PoolReport::default()).then_some(report)
@@ -244,6 +257,10 @@ impl Queue {
         self.instances.iter().any(|instance| instance.in_service())
     }
 
+    pub(crate) fn hold_timeout(&self) -> Duration {
+        self.config.as_ref().map_or(Duration::ZERO, |config| config.hold.timeout)
+    }
+
     pub(crate) fn is_draining(&self, id: &EndpointId) -> bool {
         self.instances.iter().any(|instance| instance.endpoint.id == *id && instance.endpoint.draining)
     }
@@ -262,10 +279,12 @@ impl Queue {
     }
 
     fn enter(&mut self, now: Moment, ticket: Ticket) {
+        self.connections += u32::from(ticket.options.is_connection);
         if ticket.options.passive { self.passive += 1 } else { self.meter.enter(now.clock) }
     }
 
     fn exit(&mut self, now: Moment, ticket: Ticket) {
+        self.connections -= u32::from(ticket.options.is_connection);
         if ticket.options.passive { self.passive -= 1 } else { self.meter.exit(now.clock) }
     }
 
@@ -288,7 +307,7 @@ impl Queue {
 
     fn occupy(&mut self, now: Moment, ticket: Ticket, share: u32) -> Option<Slot> {
         let &PoolConfig { protocol, timeouts, .. } = self.config.as_ref()?;
-        let (endpoint, half_open) = self.instances.occupy(now, share, ticket.options.affinity)?;
+        let (endpoint, half_open) = self.instances.occupy(now, share, ticket.options)?;
         Some(Slot {
             half_open,
             ..Slot::new(endpoint.id.clone(), endpoint.address, protocol, timeouts, ticket)

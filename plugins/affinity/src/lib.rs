@@ -11,7 +11,7 @@ use tidegate_plugin::{
     BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader, cookie,
     variables,
 };
-use tidegate_proto::{Affinity, StickyCookie};
+use tidegate_proto::{Affinity, StickyCookie, stable_hash};
 
 /// Browsers keep no cookie for longer.
 const MAX_COOKIE_AGE: Duration = Duration::from_hours(400 * 24);
@@ -94,10 +94,10 @@ impl PluginType for AffinityType {
 impl Plugin for SessionAffinity {
     fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
         let key = match &self.0 {
-            Affinity::Hash(text) => hash(variables::expand(text, request, &context.origin).as_bytes()),
+            Affinity::Hash(text) => stable_hash(variables::expand(text, request, &context.origin).as_bytes()),
             Affinity::Cookie(sticky) => match cookie(request, &sticky.name) {
-                Some(value) => hash(value),
-                None => hash(set_new_cookie(sticky, context).as_bytes()),
+                Some(value) => stable_hash(value),
+                None => stable_hash(set_new_cookie(sticky, context).as_bytes()),
             },
         };
         context.affinity = Some(key);
@@ -140,11 +140,6 @@ fn set_new_cookie(
         context.reply_headers.push((SET_COOKIE, line));
     }
     value
-}
-
-/// FNV-1a. Unlike the standard library's hash, it is the same in every gateway of every release.
-fn hash(key: &[u8]) -> u32 {
-    key.iter().fold(0x811c_9dc5, |sum, byte| (sum ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http::StatusCode;
 use tidegate_proto::{Caller, EndpointId, Protocol, Timeouts};
@@ -23,6 +24,11 @@ pub trait Admission: Send + Sync {
 
     /// Whether some instance takes new requests, however busy it is.
     fn is_awake(&self) -> bool;
+
+    /// How long a request may wait for an instance.
+    fn hold_timeout(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// What an [`Admission`] knows about a request.
@@ -32,6 +38,10 @@ pub struct AdmissionRequest<'a> {
     pub passive: bool,
     /// Requests with the same value go to the same instance while that has room.
     pub affinity: Option<u32>,
+    /// The fingerprint of the instance that gets it while that has room, whatever its affinity.
+    pub instance: Option<u32>,
+    /// It is a whole TCP connection.
+    pub is_connection: bool,
     /// The place that it had in another pool's queue.
     pub position: Option<QueuePosition>,
     /// Describes the request. It is called only for the few that are sampled.
@@ -41,7 +51,14 @@ pub struct AdmissionRequest<'a> {
 impl<'a> AdmissionRequest<'a> {
     /// A new request that counts as load and may go to any instance.
     pub fn new(describe: &'a dyn Fn() -> Caller) -> Self {
-        Self { passive: false, affinity: None, position: None, describe }
+        Self {
+            passive: false,
+            affinity: None,
+            instance: None,
+            is_connection: false,
+            position: None,
+            describe,
+        }
     }
 }
 
@@ -74,6 +91,9 @@ pub trait AdmissionPermit: Send + Sync {
     /// Calls `describe` if the request has run for so long that `tidegate why` wants to name it. Call this after each
     /// [`Self::poll_drain_timeout`], whose waker is woken for it.
     fn describe_if_asked(&self, _describe: &dyn Fn() -> Caller) {}
+
+    /// Stops counting a TCP connection as load, or counts it again. It keeps its slot, but a drain does not wait for it.
+    fn set_passive(&mut self, _passive: bool) {}
 }
 
 /// Why a request got no permit.

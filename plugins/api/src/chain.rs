@@ -66,6 +66,11 @@ pub async fn decide(
     Ok(chosen)
 }
 
+/// Runs `on_connection` of each plugin.
+pub fn connect(plugins: &[Box<dyn Plugin>], state: &mut RequestState) -> Result<(), Refusal> {
+    catch_panic(|| plugins.iter().try_for_each(|plugin| plugin.on_connection(state)))?
+}
+
 /// Runs `on_forward` of each plugin, sets the headers that the checks gave, and then runs `request_body` of each.
 pub fn forward<'a>(
     plugins: impl Iterator<Item = &'a Box<dyn Plugin>> + Clone,

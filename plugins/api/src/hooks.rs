@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use tidegate_proto::SharedText;
+use tidegate_proto::{SharedText, Unusable};
 
 use crate::body::BodyFilter;
 use crate::decision::{Decision, ErrorPage, ErrorResponse, Outcome};
@@ -75,6 +75,15 @@ pub trait Plugin: Send + Sync {
 
     /// Runs once when the request has ended in any way, even if an earlier plugin refused it.
     fn on_end(&self, _request: &RequestHeader, _outcome: &Outcome, _state: &mut RequestState) {}
+
+    /// Runs in place of all the hooks above when the rule forwards a TCP connection, before that is held or counted.
+    /// The state lasts as long as the connection.
+    ///
+    /// It refuses by default. A type that implements it must also say so in
+    /// [`PluginType::runs_on_tcp`](crate::PluginType::runs_on_tcp).
+    fn on_connection(&self, _state: &mut RequestState) -> Result<(), Refusal> {
+        Err(Refusal::unusable(Unusable::Blocked))
+    }
 
     /// Says, once when the rule is built, whose client certificates the plugin wants to see, as bundles of PEM.
     ///

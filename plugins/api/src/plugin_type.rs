@@ -86,6 +86,12 @@ pub trait PluginType: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Whether its plugins implement [`Plugin::on_connection`]. If not, an access rule closes each TCP route that has it,
+    /// and any other plugin is left out there.
+    fn runs_on_tcp(&self) -> bool {
+        false
+    }
+
     /// Builds the plugin of one rule. An error or a panic closes the rule.
     ///
     /// It runs inside a Tokio runtime, once for each rule that has the plugin, and holds up the gateway's update

@@ -29,6 +29,7 @@ pub struct Registry(Arc<BTreeMap<&'static str, Registration>>);
 pub struct Registration {
     name: &'static str,
     phase: Phase,
+    runs_on_tcp: bool,
     plugin_type: Arc<dyn ErasedType>,
 }
 
@@ -84,9 +85,10 @@ impl Registry {
     /// The same with one more type, which replaces any of the same name.
     #[must_use = "it returns the registry that has the type"]
     pub fn register<T: PluginType>(mut self, plugin_type: T) -> Self {
+        let runs_on_tcp = plugin_type.runs_on_tcp();
         let plugin_type = Arc::new(Erased { inner: plugin_type, schema: OnceLock::new() });
         Arc::make_mut(&mut self.0)
-            .insert(T::NAME, Registration { name: T::NAME, phase: T::PHASE, plugin_type });
+            .insert(T::NAME, Registration { name: T::NAME, phase: T::PHASE, runs_on_tcp, plugin_type });
         self
     }
 
@@ -152,6 +154,11 @@ impl Registration {
     /// Where its plugins run.
     pub fn phase(&self) -> Phase {
         self.phase
+    }
+
+    /// As [`PluginType::runs_on_tcp`].
+    pub fn runs_on_tcp(&self) -> bool {
+        self.runs_on_tcp
     }
 
     /// The JSON Schema of its config, with descriptions and defaults. Only a recursive config has references in it.

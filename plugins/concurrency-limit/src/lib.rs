@@ -72,6 +72,10 @@ impl PluginType for ConcurrencyLimitType {
         Ok(())
     }
 
+    fn runs_on_tcp(&self) -> bool {
+        true
+    }
+
     fn build(&self, config: Config, context: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
         Ok(Box::new(ConcurrencyLimit {
             config,
@@ -82,17 +86,21 @@ impl PluginType for ConcurrencyLimitType {
 
 impl Plugin for ConcurrencyLimit {
     fn decide(&self, _request: &RequestHeader, state: &mut RequestState) -> Decision {
+        self.on_connection(state).map_or_else(Decision::Refuse, |()| Decision::Continue)
+    }
+
+    fn on_connection(&self, state: &mut RequestState) -> Result<(), Refusal> {
         let client = state.context.origin.client;
         if client.is_some_and(|client| self.config.exempt.iter().any(|range| range.0.contains(&client))) {
-            return Decision::Continue;
+            return Ok(());
         }
         match self.counts.lock().entry(client).or_default() {
-            count if *count >= self.config.requests => return Decision::Refuse(LIMITED),
+            count if *count >= self.config.requests => return Err(LIMITED),
             count => *count += 1,
         }
         let permit = Arc::new(Permit { counts: self.counts.clone(), client });
         state.extensions.get_or_insert_default::<Permits>().0.push(permit);
-        Decision::Continue
+        Ok(())
     }
 
     fn head_use(&self) -> HeadUse {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_plugin::{
-    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    BuildContext, ConfigError, Context, Phase, Plugin, PluginType, Refusal, RequestHeader, RequestState,
 };
 use tidegate_proto::Unusable;
 
@@ -44,6 +44,10 @@ impl PluginType for DenyAllType {
     const PHASE: Phase = Phase::ClientCheck;
     type Config = Config;
 
+    fn runs_on_tcp(&self) -> bool {
+        true
+    }
+
     fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
         Ok(Box::new(DenyAll(match config.reason {
             Reason::Blocked => Unusable::Blocked,
@@ -55,6 +59,10 @@ impl PluginType for DenyAllType {
 
 impl Plugin for DenyAll {
     fn on_request(&self, _request: &RequestHeader, _context: &mut Context) -> Result<(), Refusal> {
+        Err(Refusal::unusable(self.0))
+    }
+
+    fn on_connection(&self, _state: &mut RequestState) -> Result<(), Refusal> {
         Err(Refusal::unusable(self.0))
     }
 }

@@ -2,6 +2,7 @@
 
 mod buckets;
 
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use tidegate_plugin::config::{GoDuration, IpRange};
 use tidegate_plugin::{
     BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    RequestState,
 };
 
 pub use buckets::Buckets;
@@ -68,6 +70,10 @@ impl PluginType for RateLimitType {
         Ok(())
     }
 
+    fn runs_on_tcp(&self) -> bool {
+        true
+    }
+
     fn build(&self, config: Config, context: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
         let limit = tidegate_proto::RateLimit {
             // The zone is never taken from the config, or one tenant could fill another's buckets.
@@ -81,12 +87,22 @@ impl PluginType for RateLimitType {
     }
 }
 
-impl Plugin for RateLimit {
-    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
-        if self.buckets.admit(&self.limit, context.origin.client) {
+impl RateLimit {
+    fn admit(&self, client: Option<IpAddr>) -> Result<(), Refusal> {
+        if self.buckets.admit(&self.limit, client) {
             return Ok(());
         }
         Err(Refusal { status: self.status, retry_after: Some(self.limit.interval), ..RATE_LIMITED })
+    }
+}
+
+impl Plugin for RateLimit {
+    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        self.admit(context.origin.client)
+    }
+
+    fn on_connection(&self, state: &mut RequestState) -> Result<(), Refusal> {
+        self.admit(state.context.origin.client)
     }
 
     fn head_use(&self) -> HeadUse {

@@ -1,10 +1,13 @@
 //! The `source-ranges` plugin, which admits requests by the client's address.
 
+use std::net::IpAddr;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::IpRange;
 use tidegate_plugin::{
     BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, Refusal, RequestHeader,
+    RequestState,
 };
 use tidegate_proto::Sources;
 
@@ -63,6 +66,10 @@ impl PluginType for SourceRangesType {
         Ok(())
     }
 
+    fn runs_on_tcp(&self) -> bool {
+        true
+    }
+
     fn build(&self, config: Config, _: &BuildContext) -> Result<Box<dyn Plugin>, ConfigError> {
         let networks = |ranges: &[IpRange]| ranges.iter().map(|range| range.0).collect();
         let otherwise =
@@ -71,14 +78,24 @@ impl PluginType for SourceRangesType {
     }
 }
 
-impl Plugin for OrderedRules {
-    fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
-        let client = context.origin.client.ok_or(Refusal::FORBIDDEN)?;
-        match self.rules.iter().find(|rule| rule.range.0.contains(&client)) {
+impl OrderedRules {
+    fn admit(&self, client: Option<IpAddr>) -> Result<(), Refusal> {
+        let address = client.ok_or(Refusal::FORBIDDEN)?;
+        match self.rules.iter().find(|rule| rule.range.0.contains(&address)) {
             Some(rule) if rule.allow => Ok(()),
             Some(_) => Err(Refusal::FORBIDDEN),
-            None => self.otherwise.on_request(request, context),
+            None => self.otherwise.admit(client),
         }
+    }
+}
+
+impl Plugin for OrderedRules {
+    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        self.admit(context.origin.client)
+    }
+
+    fn on_connection(&self, state: &mut RequestState) -> Result<(), Refusal> {
+        self.admit(state.context.origin.client)
     }
 
     fn head_use(&self) -> HeadUse {
@@ -86,14 +103,20 @@ impl Plugin for OrderedRules {
     }
 }
 
-impl Plugin for SourceRanges {
-    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+impl SourceRanges {
+    fn admit(&self, client: Option<IpAddr>) -> Result<(), Refusal> {
         let Sources { allow, deny } = &self.0;
-        let is_admitted = context.origin.client.is_some_and(|client| {
+        let is_admitted = client.is_some_and(|client| {
             (allow.is_empty() || allow.iter().any(|range| range.contains(&client)))
                 && !deny.iter().any(|range| range.contains(&client))
         });
         if is_admitted { Ok(()) } else { Err(Refusal::FORBIDDEN) }
+    }
+}
+
+impl Plugin for SourceRanges {
+    fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
+        self.admit(context.origin.client)
     }
 
     fn head_use(&self) -> HeadUse {

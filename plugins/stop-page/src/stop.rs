@@ -1,6 +1,6 @@
 //! The plugin that keeps requests away from a stopped app.
 
-use tidegate_plugin::{Context, Plugin, Refusal, RequestHeader};
+use tidegate_plugin::{Context, Plugin, Refusal, RequestHeader, RequestState};
 use tidegate_proto::Rule;
 
 /// Refuses every request, before it can count as load.
@@ -16,6 +16,10 @@ impl StopPage {
 
 impl Plugin for StopPage {
     fn on_request(&self, _request: &RequestHeader, _context: &mut Context) -> Result<(), Refusal> {
+        Err(self.0.clone())
+    }
+
+    fn on_connection(&self, _state: &mut RequestState) -> Result<(), Refusal> {
         Err(self.0.clone())
     }
 }

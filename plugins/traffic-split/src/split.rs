@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tidegate_plugin::{Context, HeadUse, Plugin, Refusal, RequestHeader};
+use tidegate_plugin::{Context, HeadUse, Plugin, Refusal, RequestHeader, RequestState};
 use tidegate_proto::Rule;
 
 /// Chooses a target for each request.
@@ -54,6 +54,11 @@ impl Split {
 impl Plugin for Split {
     fn on_request(&self, _request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
         context.target = Some(context.affinity.map_or_else(|| self.next(), |key| self.at(key.into())));
+        Ok(())
+    }
+
+    fn on_connection(&self, state: &mut RequestState) -> Result<(), Refusal> {
+        state.context.target = Some(self.next());
         Ok(())
     }
 

@@ -77,7 +77,15 @@ pub const SERVICE_ONLY: &[&str] = &[
     WAKE_WITH,
     WAKE_AFTER,
     AWAKE_UNTIL,
+    TCP_IDLE_AFTER,
+    TCP_PROXY_PROTOCOL,
 ];
+/// Annotation: the ports of a Kubernetes Service that its `-tidegate` name carries as TCP.
+pub const TCP_PORTS: &str = "tidegate.dev/tcp-ports";
+/// Annotation: how long a silent TCP connection counts as load.
+pub const TCP_IDLE_AFTER: &str = "tidegate.dev/tcp-idle-after";
+/// Annotation: the version of the PROXY protocol header with which each TCP connection to the app begins.
+pub const TCP_PROXY_PROTOCOL: &str = "tidegate.dev/tcp-proxy-protocol";
 /// Annotation: the workload behind a Kubernetes Service that Tidegate is to scale.
 pub const SCALE_TARGET: &str = "tidegate.dev/scale-target";
 /// Annotation: the Plugins that run on the requests of an object, in order.

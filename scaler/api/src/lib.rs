@@ -32,6 +32,7 @@ mod selector;
 mod settings;
 mod sleep;
 mod summary;
+pub mod tcp;
 mod value;
 
 pub use admit::{Admit, known_annotations};

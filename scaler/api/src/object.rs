@@ -8,7 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::gateway::{self, BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
+use crate::gateway::{
+    self, BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ListenerSet, ReferenceGrant,
+    TcpRoute, TlsRoute,
+};
 use crate::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, KubeService,
     Namespace, Plugin, Revision, Route, Service,
@@ -121,22 +124,33 @@ kinds! {
     ReferenceGrant: "ReferenceGrant" in "gateway.networking.k8s.io/v1beta1",
     BackendTlsPolicy: "BackendTLSPolicy" in "gateway.networking.k8s.io/v1",
     Plugin: "Plugin" in "tidegate.dev/v1",
+    ListenerSet: "ListenerSet" in "gateway.networking.k8s.io/v1",
+    TcpRoute: "TCPRoute" in "gateway.networking.k8s.io/v1",
+    TlsRoute: "TLSRoute" in "gateway.networking.k8s.io/v1",
 }
 
 impl Kind {
     /// The kind with this `apiVersion` and `kind`, if it is one of ours.
     pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        // Gateway API serves the same fields under both of its versions.
-        let is_gateway_version =
-            matches!(api_version.split_once('/'), Some((gateway::GROUP, "v1" | "v1beta1")));
-        let fits =
-            |kind: &Self| kind.api_version() == api_version || is_gateway_version && kind.is_gateway_api();
+        // Gateway API serves the same fields under each of a kind's versions.
+        let fits = |kind: &Self| match api_version.split_once('/') {
+            Some((gateway::GROUP, "v1" | "v1beta1")) => kind.is_gateway_api(),
+            Some((gateway::GROUP, "v1alpha2" | "v1alpha3")) => {
+                matches!(kind, Self::TcpRoute | Self::TlsRoute)
+            }
+            _ => kind.api_version() == api_version,
+        };
         Self::ALL.iter().copied().filter(fits).find(|kind| kind.name() == name)
     }
 
     /// Whether objects of this kind live in a namespace.
     pub fn is_namespaced(self) -> bool {
         !matches!(self, Self::ClusterDomainClaim | Self::Namespace | Self::IngressClass | Self::GatewayClass)
+    }
+
+    /// Whether it is one of Gateway API's kinds of route.
+    pub fn is_gateway_route(self) -> bool {
+        matches!(self, Self::HttpRoute | Self::GrpcRoute | Self::TcpRoute | Self::TlsRoute)
     }
 
     /// Whether the kind belongs to Gateway API, whose CRDs may not be installed in a cluster.

@@ -29,6 +29,9 @@ pub const ANNOTATED_KINDS: &[Kind] = &[
     Kind::Gateway,
     Kind::HttpRoute,
     Kind::GrpcRoute,
+    Kind::ListenerSet,
+    Kind::TcpRoute,
+    Kind::TlsRoute,
 ];
 
 /// How many Plugins one annotation or the setting `default-plugins` may list.

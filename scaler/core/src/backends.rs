@@ -9,9 +9,9 @@ use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::scaled::{self, ScaleTarget};
 use tidegate_api::{Key, KubeService, Route};
-use tidegate_proto::{Forwarding, Rule};
+use tidegate_proto::{Filter, Forwarding, Rule, Unusable};
 
-use crate::apps::schedule;
+use crate::apps::{lookup, schedule};
 use crate::engine::View;
 use crate::knative::aliases::aliased;
 use crate::knative::route_rules;
@@ -19,6 +19,8 @@ use crate::model::{external_pool_id, pool_id, port_pool_id};
 use crate::object::kube_service::{ports, protocol, target_port};
 use crate::routing::access::AccessRules;
 use crate::routing::external_name;
+use crate::routing::plugins::short_sentence;
+use crate::routing::tcp::TcpRemarks;
 
 /// The group of Knative's Services and Routes.
 pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
@@ -143,6 +145,28 @@ fn unguarded(view: &View, service: &KubeService, port: &ServicePort) -> Rule {
     }
 }
 
+/// Adds what the annotations of the back end `key` say about TCP connections. If they are invalid, the rule is closed.
+pub(crate) fn with_tcp_options(view: &View, key: &Key, mut rule: Rule, remarks: &mut TcpRemarks) -> Rule {
+    let annotated = match view.get::<KubeService>(key) {
+        Some(service) => match aliased(view, service) {
+            Some((route, _)) => lookup::service_of(view, &route.metadata),
+            None => Some(&service.metadata),
+        },
+        None => lookup::app(view, key),
+    };
+    match annotated.map(tidegate_api::tcp::options).transpose() {
+        Ok(options) => rule.forwarding.tcp = options.unwrap_or_default(),
+        Err(findings) => {
+            let describe = |finding| {
+                format!("TCP connections to Service {key} are refused: {}", short_sentence(finding))
+            };
+            remarks.closed.extend(findings.errors.iter().map(describe));
+            rule.filters = vec![Filter::Unusable(Unusable::Blocked)];
+        }
+    }
+    rule
+}
+
 fn route_rule(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
     let rule = route_rules::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
     let why =
@@ -165,6 +189,7 @@ pub(crate) fn behind(outer: &Rule, mut backend: Rule) -> Rule {
         protocol: own.protocol.or(its.protocol),
         tls: own.tls.clone().or(its.tls),
         connect_timeout: own.connect_timeout.or(its.connect_timeout),
+        tcp: its.tcp,
         ..own.clone()
     };
     Rule {

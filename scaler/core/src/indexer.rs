@@ -5,9 +5,10 @@ use tidegate_api::gateway::RouteSpec;
 use tidegate_api::{Key, Kind, Object, Route, dependencies, keys};
 
 use crate::engine::Index;
-use crate::gateway_api::address;
+use crate::gateway_api::parent;
 use crate::ingress;
 use crate::object::metadata::{controller, host_of};
+use crate::routing::target_ports;
 
 /// The kinds of object whose hosts may get certificates from ACME.
 pub(crate) const KINDS_WITH_HOSTS: [Kind; 3] = [Kind::Route, Kind::DomainMapping, Kind::Ingress];
@@ -34,10 +35,7 @@ fn indexes_by_content(object: &Object) -> Vec<Index> {
         Object::KubeService(service) => {
             let alias =
                 controller(meta, Kind::Route).map(|owner| Index::AliasesByRoute(sibling_key(&owner.name)));
-            needs()
-                .chain(alias)
-                .chain(address::targets(service).map(|(_, to)| Index::ServicesByTargetPort(to)))
-                .collect()
+            needs().chain(alias).chain(target_ports::indexes(service)).collect()
         }
         Object::Route(route) => route_indexes(route, sibling_key),
         Object::EndpointSlice(_) => Vec::from_iter(
@@ -50,8 +48,13 @@ fn indexes_by_content(object: &Object) -> Vec<Index> {
         }
         Object::IngressClass(_) => Vec::from_iter(is_default(meta).then_some(Index::DefaultIngressClass)),
         Object::Gateway(gateway) => {
-            gateway.spec.listeners.iter().map(|listener| Index::GatewaysByPort(listener.port)).collect()
+            let by_port = gateway.spec.listeners.iter().map(|listener| Index::GatewaysByPort(listener.port));
+            let addresses = gateway.spec.addresses.iter().filter_map(|address| address.value.parse().ok());
+            by_port.chain(addresses.map(Index::GatewaysByAddress)).collect()
         }
+        Object::ListenerSet(set) => parent::indexes(set),
+        Object::TcpRoute(route) => gateway_route_indexes(kind, &route.spec, &namespace),
+        Object::TlsRoute(route) => gateway_route_indexes(kind, &route.spec, &namespace),
         Object::HttpRoute(route) => gateway_route_indexes(kind, &route.spec, &namespace),
         Object::GrpcRoute(route) => gateway_route_indexes(kind, &route.spec, &namespace),
         Object::ReferenceGrant(_) => vec![Index::GrantsByNamespace(namespace.clone())],

@@ -6,15 +6,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidegate_api::gateway::validate_schema;
-use tidegate_api::{Finding, Ingress, Key, Kind, Object, SecretData, Settings, Source, foreign, nginx};
+use tidegate_api::{
+    Finding, Ingress, Key, Kind, KubeService, Object, SecretData, Settings, Source, foreign, nginx, tcp,
+};
 
 use crate::engine::{Index, Store, View};
+use crate::existing::tcp_ports;
 use crate::gateway_api::faults::{self, Faults};
 use crate::indexer::indexes_for;
 use crate::ingress;
 use crate::model::Action;
 use crate::routing::access::AccessRules;
 use crate::routing::blocked::{ROUTE_BLOCKED, warning_for};
+use crate::routing::tcp::TcpRemarks;
 use crate::routing::{acme, claims};
 
 /// Something that the owner of an object should know.
@@ -87,9 +91,13 @@ fn compile(view: &View, object: &Object) -> Vec<Problem> {
         Object::Gateway(gateway) => faults::of_gateway(view, gateway),
         Object::HttpRoute(route) => faults::of_route(view, route),
         Object::GrpcRoute(route) => faults::of_route(view, route),
-        Object::Service(_) | Object::Route(_) | Object::DomainMapping(_) | Object::KubeService(_) => {
-            Faults::default()
+        Object::TcpRoute(route) => faults::of_route(view, route),
+        Object::TlsRoute(route) => faults::of_route(view, route),
+        Object::ListenerSet(set) => faults::of_listener_set(view, set),
+        Object::KubeService(service) => {
+            Faults { unserved: closed_tcp_ports(view, service), invalid: Vec::new() }
         }
+        Object::Service(_) | Object::Route(_) | Object::DomainMapping(_) => Faults::default(),
         _ => return Vec::new(),
     };
     let blocked =
@@ -101,7 +109,15 @@ fn compile(view: &View, object: &Object) -> Vec<Problem> {
         .collect()
 }
 
-/// Validation has reported those.
+fn closed_tcp_ports(view: &View, service: &KubeService) -> Vec<Finding> {
+    let mut remarks = TcpRemarks::default();
+    for port in tcp::ports(service) {
+        tcp_ports::rule(view, service, port, &mut remarks);
+    }
+    remarks.closed.iter().map(|why| Finding::from_sentences("metadata.annotations", why)).collect()
+}
+
+/// Validation reports an nginx annotation that blocks the route, so it need not be reported here again.
 fn has_blocking_annotation(object: &Object) -> bool {
     nginx::review_access(object.meta()).iter().any(|report| report.standing == nginx::SupportLevel::Blocks)
 }
@@ -128,7 +144,10 @@ fn compile_ingress(view: &View, object: &Ingress) -> Vec<Problem> {
 /// ingress-nginx serves a `tls` entry that names no Secret with the certificate on its own command line.
 fn missing_certificates(view: &View, object: &Ingress) -> Vec<Finding> {
     let tls = &view.settings().tls;
-    if tls.default_certificate.is_some() || !tls.certificates.is_empty() {
+    if tls.default_certificate.is_some()
+        || !tls.certificates.is_empty()
+        || view.policy(&object.metadata).ssl_passthrough
+    {
         return Vec::new();
     }
     let mut findings = Vec::new();

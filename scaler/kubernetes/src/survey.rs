@@ -1,5 +1,7 @@
 //! Reads what `tidegate migrate` reports on, with the user's own credentials.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
@@ -13,10 +15,13 @@ use crate::{ClusterClient, ClusterError};
 /// What a report on Knative and Ingresses cannot do without.
 const REQUIRED: [Kind; 6] =
     [Kind::Service, Kind::Configuration, Kind::Revision, Kind::Route, Kind::DomainMapping, Kind::Ingress];
-const OPTIONAL: [Kind; 9] = [
+const OPTIONAL: [Kind; 12] = [
     Kind::Gateway,
     Kind::HttpRoute,
     Kind::GrpcRoute,
+    Kind::TcpRoute,
+    Kind::TlsRoute,
+    Kind::ListenerSet,
     Kind::ReferenceGrant,
     Kind::BackendTlsPolicy,
     Kind::KubeService,
@@ -82,8 +87,13 @@ impl ClusterClient {
         for kind in foreign(&FOREIGN_ROUTES) {
             skipped.extend(self.list_into(&mut objects, &kind, namespace, "").await?);
         }
+        // A TCPRoute or a TLSRoute may be served in both versions, and the first is the one that Tidegate reads.
+        let mut uids = HashSet::new();
+        objects.retain(|object| uids.insert(object["metadata"]["uid"].to_string()));
         let has_routes = objects.iter().any(|object| {
-            ["HTTPRoute", "GRPCRoute", "VirtualService"].iter().any(|kind| object["kind"] == *kind)
+            ["HTTPRoute", "GRPCRoute", "TCPRoute", "TLSRoute", "VirtualService"]
+                .iter()
+                .any(|kind| object["kind"] == *kind)
         });
         for kind in foreign(&FOREIGN_POLICIES) {
             let refusal = self.list_into(&mut objects, &kind, namespace, "").await?;

@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
+use tidegate_api::gateway::{
+    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ListenerSet, ReferenceGrant, TcpRoute,
+    TlsRoute,
+};
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Finding, Findings, Ingress,
     IngressClass, Kind, KubeService, Namespace, Object, ObjectError, Plugin, Revision, Route, Service,
@@ -118,8 +121,8 @@ fn find_typo(api_version: &str, kind: &str) -> Option<Finding> {
     if api_version == "v1" {
         return closest(kind, ["ConfigMap", "Secret"]).map(misspelt);
     }
-    // These are real Gateway API kinds, although each is only a letter or two away from a kind that we serve.
-    if ["TCPRoute", "TLSRoute", "UDPRoute"].contains(&kind) {
+    // This is a real kind of Gateway API, although it is only two letters away from one that we serve.
+    if kind == "UDPRoute" {
         return None;
     }
     let siblings = Kind::ALL.iter().filter(|ours| ours.api_version() == api_version);
@@ -179,6 +182,9 @@ pub(crate) fn object(root: &Node, kind: Kind) -> Result<Object, Findings> {
         Kind::Gateway => schema!(Gateway),
         Kind::HttpRoute => schema!(HttpRoute),
         Kind::GrpcRoute => schema!(GrpcRoute),
+        Kind::TcpRoute => schema!(TcpRoute),
+        Kind::TlsRoute => schema!(TlsRoute),
+        Kind::ListenerSet => schema!(ListenerSet),
         Kind::ReferenceGrant => schema!(ReferenceGrant),
         Kind::BackendTlsPolicy => schema!(BackendTlsPolicy),
         Kind::Plugin => schema!(Plugin),

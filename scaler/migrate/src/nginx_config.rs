@@ -63,7 +63,11 @@ pub(crate) fn read_all(plan: &mut Plan, given: &Map<String, Value>) -> Vec<Readi
                     || name.ends_with("udp-services")
                     || is_nginx && (name.ends_with("-tcp") || name.ends_with("-udp")) =>
             {
-                let note = "Tidegate forwards only HTTP; give that Service a load balancer of its own";
+                let note = if name.contains("udp") {
+                    "Tidegate does not forward UDP; give that Service a load balancer of its own"
+                } else {
+                    "it is not converted; give a Gateway a TCP listener on this port, and write a TCPRoute"
+                };
                 plan.report(
                     id,
                     entries(&input.json["data"]).map(|(port, _)| Remark::new(Refused, port, note)),

@@ -14,7 +14,7 @@ use crate::stored::{self, Children};
 use crate::{Input, Remark, ingress};
 
 /// Objects of other kinds are in the report only if something is wrong with them.
-const REPORTED: [Kind; 9] = [
+const REPORTED: [Kind; 12] = [
     Kind::Service,
     Kind::Configuration,
     Kind::Revision,
@@ -24,6 +24,9 @@ const REPORTED: [Kind; 9] = [
     Kind::Gateway,
     Kind::HttpRoute,
     Kind::GrpcRoute,
+    Kind::TcpRoute,
+    Kind::TlsRoute,
+    Kind::ListenerSet,
 ];
 
 pub(crate) fn review_all(plan: &mut Plan, settings: &Settings) {

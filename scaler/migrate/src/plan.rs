@@ -188,8 +188,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn routes(&self) -> impl Iterator<Item = (&ObjectId, &Value)> {
-        let routes =
-            self.objects.iter().filter(|((kind, _), _)| matches!(kind, Kind::HttpRoute | Kind::GrpcRoute));
+        let routes = self.objects.iter().filter(|((kind, _), _)| kind.is_gateway_route());
         routes.map(|(id, planned)| (id, &planned.json))
     }
 

@@ -13,7 +13,7 @@ use crate::plan::{InputId, ObjectId, Plan};
 const CONVERTED: [&str; 3] = ["AuthorizationPolicy", "RequestAuthentication", "SecurityPolicy"];
 /// Kinds that route or filter requests, by their group.
 const UNREAD: [(&str, &[&str]); 6] = [
-    (GROUP, &["ListenerSet", "TCPRoute", "TLSRoute", "UDPRoute"]),
+    (GROUP, &["UDPRoute"]),
     ("extensions.istio.io", &["WasmPlugin"]),
     ("networking.istio.io", &["EnvoyFilter"]),
     ("projectcontour.io", &["HTTPProxy"]),
@@ -84,10 +84,9 @@ pub(crate) fn targets(plan: &Plan, policy: &Input) -> Vec<ObjectId> {
                 && items(&spec["targetSelectors"])
                     .any(|selector| selector["kind"] == kind.name() && is_selected(selector))
     };
-    let candidates = plan
-        .objects
-        .iter()
-        .filter(|((kind, _), _)| matches!(kind, Kind::Gateway | Kind::HttpRoute | Kind::GrpcRoute));
+    let candidates = plan.objects.iter().filter(|((kind, _), _)| {
+        matches!(kind, Kind::Gateway | Kind::ListenerSet) || kind.is_gateway_route()
+    });
     candidates
         .filter(|((kind, key), planned)| is_target(*kind, key, &planned.json))
         .map(|(id, _)| id.clone())

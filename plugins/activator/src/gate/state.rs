@@ -125,6 +125,17 @@ impl State {
         self.queue.finish(now, slot);
     }
 
+    /// A request that turns passive counts as a stream that has just begun.
+    pub(super) fn set_passive(&mut self, now: Moment, slot: &mut Slot, passive: bool) {
+        let running = self.running.remove(&slot.ticket);
+        self.passive_answers.remove(&slot.ticket);
+        self.queue.set_passive(now, slot, passive);
+        self.running.extend(running.map(|running| (slot.ticket, running)));
+        if passive {
+            self.passive_answers.insert(slot.ticket, now.clock);
+        }
+    }
+
     /// Ends the passive streams on draining instances. Such a stream may never end by itself, and is no reason to
     /// keep an instance.
     pub(super) fn end_streams_on_draining_instances(&self, now: Moment) {

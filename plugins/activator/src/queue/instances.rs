@@ -6,6 +6,7 @@ use tidegate_proto::{Endpoint, EndpointId};
 
 use super::moment::Moment;
 use super::ring::Ring;
+use super::ticket::AdmitOptions;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(20);
 const MAX_BACK_OFF: Duration = Duration::from_secs(2);
@@ -64,7 +65,7 @@ impl Instances {
         self.all.iter()
     }
 
-    /// Starts a request on the instance of its `affinity`, or else on the least-loaded one with room; equally
+    /// Starts a request on the instance that its options prefer, or else on the least-loaded one with room; equally
     /// loaded ones take turns. `share` limits an instance that has no limit of its own.
     ///
     /// Also returns whether the request tests an ejected instance.
@@ -72,9 +73,13 @@ impl Instances {
         &mut self,
         now: Moment,
         share: u32,
-        affinity: Option<u32>,
+        options: AdmitOptions,
     ) -> Option<(&Endpoint, bool)> {
-        let preferred = affinity.and_then(|key| {
+        let named = options.instance.and_then(|fingerprint| {
+            self.all.iter().find(|instance| instance.endpoint.id.fingerprint() == fingerprint)
+        });
+        let named = named.map(|instance| instance.endpoint.address);
+        let by_affinity = options.affinity.and_then(|key| {
             let serving = || self.all.iter().filter(|instance| instance.in_service());
             let ring = self
                 .ring
@@ -84,6 +89,7 @@ impl Instances {
                     .any(|instance| instance.endpoint.address == address && instance.has_room(now, share))
             })
         });
+        let preferred = named.or(by_affinity);
         let open = self.all.iter_mut().filter(|instance| instance.has_room(now, share));
         let chosen = open.min_by_key(|instance| {
             (Some(instance.endpoint.address) != preferred, instance.running, instance.last_turn)

@@ -5,7 +5,8 @@ use tidegate_proto::Stop;
 use super::*;
 use crate::fixtures::{HOLD_TIMEOUT_MS, at, pool};
 
-const PASSIVE: AdmitOptions = AdmitOptions { passive: true, affinity: None };
+const PASSIVE: AdmitOptions =
+    AdmitOptions { passive: true, affinity: None, instance: None, is_connection: false };
 
 fn queue(pool: &Pool) -> Queue {
     let mut queue = Queue::default();
@@ -232,6 +233,21 @@ fn a_request_from_another_queue_keeps_its_age() {
     };
     assert_eq!(queue.poll(at(HOLD_TIMEOUT_MS + 100)), Some((older, Err(Refusal::HOLD_TIMEOUT))));
     assert_eq!(queue.poll(at(HOLD_TIMEOUT_MS + 100)), None);
+}
+
+#[test]
+fn a_silent_connection_keeps_its_slot_and_is_load_again_once_it_speaks() {
+    let mut queue = queue(&pool("a", Some(1)));
+    let mut slot = run(&mut queue, 0);
+    let passive_running = |queue: &mut Queue, millis| queue.report(at(millis), None).unwrap().passive_running;
+    queue.set_passive(at(1000), &mut slot, true);
+    assert_eq!(passive_running(&mut queue, 2000), 1);
+    hold(&mut queue, 2000, 1);
+
+    queue.set_passive(at(3000), &mut slot, false);
+    assert_eq!(passive_running(&mut queue, 4000), 0);
+    queue.finish(at(5000), slot);
+    assert_eq!(names(&release(&mut queue, 5000)), "a");
 }
 
 #[test]

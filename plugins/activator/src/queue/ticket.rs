@@ -22,6 +22,10 @@ pub struct AdmitOptions {
     pub passive: bool,
     /// Requests with the same value go to the same instance while that has room.
     pub affinity: Option<u32>,
+    /// The fingerprint of the instance that gets it while that has room, whatever its affinity.
+    pub instance: Option<u32>,
+    /// It is a whole TCP connection.
+    pub is_connection: bool,
 }
 
 /// A request's right to run on an instance. It must be handed back to the queue exactly once.

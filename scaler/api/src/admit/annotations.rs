@@ -6,7 +6,7 @@ use crate::scaled::ScaleTarget;
 use crate::value::{self, AnnotationReader, Parsed};
 use crate::{
     Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, pages, plugins,
-    reserve, rollout, schedule, sleep,
+    reserve, rollout, schedule, sleep, tcp,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -113,6 +113,9 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::NO_WAKE_USER_AGENTS, on!(&[Kind::Service], value::no_wake_patterns)),
     (keys::PLUGINS, on!(plugins::ANNOTATED_KINDS, plugins::parse_names)),
     (keys::SCALE_TARGET, on!(KUBE_SERVICE, ScaleTarget::parse)),
+    (keys::TCP_PORTS, on!(KUBE_SERVICE, tcp::port_list)),
+    (keys::TCP_IDLE_AFTER, on!(&[Kind::Service], sleep::period)),
+    (keys::TCP_PROXY_PROTOCOL, on!(&[Kind::Service], tcp::proxy_protocol)),
     ("features.knative.dev/http-full-duplex", NoEffect("the gateway always streams in both directions")),
     ("features.knative.dev/queueproxy-podinfo", NO_SIDECAR),
     (
@@ -183,7 +186,7 @@ pub(super) fn validate(
 /// Whether the annotation has an effect on a Kubernetes Service that has a `scale-target`.
 fn works_on_kube_service(key: &str) -> bool {
     let limits = [keys::MAX_HELD, keys::HOLD_TIMEOUT, keys::DRAIN_TIMEOUT, keys::PROGRESS_DEADLINE];
-    let of_app = [keys::SCALE_TARGET, keys::STOPPED, keys::PLUGINS];
+    let of_app = [keys::SCALE_TARGET, keys::STOPPED, keys::PLUGINS, keys::TCP_PORTS];
     let app_keys = [keys::SERVICE_ONLY, &limits, &of_app, &sleep::KEYS];
     (key.starts_with(keys::AUTOSCALING_PREFIX) || app_keys.iter().any(|known| known.contains(&key)))
         && ![keys::STOP_REVISION, keys::CLASS].contains(&key)

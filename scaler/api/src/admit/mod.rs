@@ -22,7 +22,7 @@ pub use annotations::known_annotations;
 
 use crate::{
     Configuration, DomainMapping, Findings, Kind, Object, Revision, RevisionTemplate, Route, Service,
-    Settings, TrafficTarget, dependencies, keys, names, nginx, reserve,
+    Settings, TrafficTarget, dependencies, keys, names, nginx, reserve, tcp,
 };
 
 /// Defaulting and validation of an object that is created or updated. `old` is the stored object, on an update.
@@ -284,11 +284,17 @@ impl Admit for Object {
                         &mut findings,
                     );
                 }
+                tcp::validate(service, &mut findings);
                 nginx::warn(meta, "metadata", &mut findings);
                 findings
             }
             Self::Ingress(ingress) => ingress::validate(ingress),
-            Self::Gateway(_) | Self::HttpRoute(_) | Self::GrpcRoute(_) => {
+            Self::Gateway(_)
+            | Self::ListenerSet(_)
+            | Self::HttpRoute(_)
+            | Self::GrpcRoute(_)
+            | Self::TcpRoute(_)
+            | Self::TlsRoute(_) => {
                 let mut findings = Findings::default();
                 nginx::warn(self.meta(), "metadata", &mut findings);
                 findings

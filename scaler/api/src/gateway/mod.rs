@@ -1,8 +1,8 @@
 //! The resources of Gateway API 1.6. They are defined here because the `gateway-api` crate is a release behind both
 //! Gateway API and `kube`.
 //!
-//! A field that Tidegate does not implement is a plain [`serde_json::Value`], so that status can report it as
-//! unsupported.
+//! A field that a release did not implement is a plain [`serde_json::Value`], so that status could report it as
+//! unsupported. It keeps that type, and is parsed where it is used.
 
 #![allow(missing_docs, reason = "Gateway API's specification describes each field")]
 

@@ -27,7 +27,16 @@ data! {
         #[serde(rename = "wellKnownCACertificates")]
         pub well_known_ca_certificates: Option<String>,
         pub hostname: String,
+        #[schemars(with = "Vec<SubjectAltName>")]
         pub subject_alt_names: Vec<Value>,
+    }
+
+    #[non_exhaustive]
+    pub struct SubjectAltName {
+        #[serde(rename = "type")]
+        pub type_: String,
+        pub hostname: Option<String>,
+        pub uri: Option<String>,
     }
 
     pub struct PolicyStatus {

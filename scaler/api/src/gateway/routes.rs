@@ -1,4 +1,4 @@
-//! HTTPRoute and GRPCRoute, which differ only in what they match.
+//! The four kinds of route. They differ in what they match, and the rules of TCPRoute and TLSRoute have only back ends.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
@@ -8,6 +8,8 @@ use super::{ObjectRef, Resource};
 pub type AnyRoute<Match> = Resource<RouteSpec<Match>, RouteStatus>;
 pub type HttpRoute = AnyRoute<HttpMatch>;
 pub type GrpcRoute = AnyRoute<GrpcMatch>;
+pub type TcpRoute = AnyRoute<TcpMatch>;
+pub type TlsRoute = AnyRoute<TlsMatch>;
 
 data! {
     pub struct RouteSpec<Match: Default> {
@@ -24,8 +26,32 @@ data! {
         pub backend_refs: Vec<BackendRef>,
         pub timeouts: RouteTimeouts,
         pub retry: Option<RouteRetry>,
+        #[schemars(with = "Option<SessionPersistence>")]
         pub session_persistence: Option<Value>,
     }
+
+    #[non_exhaustive]
+    pub struct SessionPersistence {
+        pub session_name: Option<String>,
+        pub absolute_timeout: Option<String>,
+        pub idle_timeout: Option<String>,
+        #[serde(rename = "type")]
+        pub type_: Option<String>,
+        pub cookie_config: CookieConfig,
+    }
+
+    #[non_exhaustive]
+    pub struct CookieConfig {
+        pub lifetime_type: Option<String>,
+    }
+
+    /// A TCPRoute has no matches.
+    #[non_exhaustive]
+    pub struct TcpMatch {}
+
+    /// A TLSRoute matches by its host names alone.
+    #[non_exhaustive]
+    pub struct TlsMatch {}
 
     pub struct HttpMatch {
         pub path: Option<ValueMatch>,
@@ -183,6 +209,22 @@ impl<Match: Default> RouteSpec<Match> {
         let of_backends =
             self.rules.iter().flat_map(|rule| &rule.backend_refs).flat_map(|backend| &backend.filters);
         self.rules.iter().flat_map(|rule| &rule.filters).chain(of_backends)
+    }
+}
+
+impl<Match: Default> RouteRule<Match> {
+    /// The first of its fields that only a rule for HTTP may have.
+    pub fn http_field(&self) -> Option<&'static str> {
+        let has_filters =
+            !self.filters.is_empty() || self.backend_refs.iter().any(|backend| !backend.filters.is_empty());
+        let fields = [
+            ("matches", !self.matches.is_empty()),
+            ("filters", has_filters),
+            ("timeouts", self.timeouts != RouteTimeouts::default()),
+            ("retry", self.retry.is_some()),
+            ("sessionPersistence", self.session_persistence.is_some()),
+        ];
+        fields.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The checks that Gateway API's CRDs make in an API server, for files that no API server has seen.
 
-use super::{GatewaySpec, GrpcMatch, HttpMatch, RouteFilter, RouteSpec, ValueMatch};
+use super::{GatewaySpec, GrpcMatch, HttpMatch, Listener, RouteFilter, RouteSpec, ValueMatch};
 use crate::{Findings, Object, names};
 
 const TEXT_MATCHES: [&str; 2] = ["Exact", "RegularExpression"];
@@ -8,17 +8,21 @@ const PATH_MATCHES: [&str; 3] = ["Exact", "PathPrefix", "RegularExpression"];
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 /// The most host names and rules of a route, and the most filters of a rule.
 const MAX_ITEMS: usize = 16;
-/// The most listeners of a Gateway.
+const MAX_TLS_HOSTNAMES: usize = 1024;
+/// The most listeners of a Gateway or a ListenerSet.
 pub const MAX_LISTENERS: usize = 64;
 const MAX_WEIGHT: u32 = 1_000_000;
 
-/// What an API server would refuse in a Gateway or a route. Any other object passes.
+/// What an API server would refuse in a Gateway, a ListenerSet or a route. Any other object passes.
 pub fn validate_schema(object: &Object) -> Findings {
     let mut findings = Findings::default();
     match object {
         Object::Gateway(gateway) => validate_gateway(&gateway.spec, &mut findings),
         Object::HttpRoute(route) => validate_route(&route.spec, validate_http_match, &mut findings),
         Object::GrpcRoute(route) => validate_route(&route.spec, validate_grpc_match, &mut findings),
+        Object::ListenerSet(set) => validate_listeners(&set.spec.listeners, &mut findings),
+        Object::TcpRoute(route) => validate_tcp_route(&route.spec, 0, &mut findings),
+        Object::TlsRoute(route) => validate_tcp_route(&route.spec, MAX_TLS_HOSTNAMES, &mut findings),
         _ => {}
     }
     findings
@@ -32,14 +36,18 @@ fn validate_gateway(spec: &GatewaySpec, findings: &mut Findings) {
             "add a line such as \"gatewayClassName: tidegate\"",
         );
     }
-    if spec.listeners.is_empty() {
+    validate_listeners(&spec.listeners, findings);
+}
+
+fn validate_listeners(listeners: &[Listener], findings: &mut Findings) {
+    if listeners.is_empty() {
         findings.error("spec.listeners", "missing field", "add a listener");
     }
-    validate_count(spec.listeners.len(), MAX_LISTENERS, "spec.listeners".into(), findings);
-    for (index, listener) in spec.listeners.iter().enumerate().take(MAX_LISTENERS) {
+    validate_count(listeners.len(), MAX_LISTENERS, "spec.listeners".into(), findings);
+    for (index, listener) in listeners.iter().enumerate().take(MAX_LISTENERS) {
         let at = format!("spec.listeners[{index}]");
         if !names::is_subdomain(&listener.name)
-            || spec.listeners[..index].iter().any(|other| other.name == listener.name)
+            || listeners[..index].iter().any(|other| other.name == listener.name)
         {
             findings.invalid(
                 format!("{at}.name"),
@@ -53,12 +61,28 @@ fn validate_gateway(spec: &GatewaySpec, findings: &mut Findings) {
         if let Some(name) = &listener.hostname {
             validate_hostname(name, format!("{at}.hostname"), findings);
         }
-        if listener.protocol == "HTTP" && listener.tls.is_some() {
-            findings.error(
+        match (listener.protocol.as_str(), &listener.tls, &listener.hostname) {
+            ("HTTP", Some(_), _) => findings.error(
                 format!("{at}.tls"),
                 "an HTTP listener has no TLS",
                 "remove it, or use the protocol HTTPS",
-            );
+            ),
+            ("TCP", Some(_), _) => findings.error(
+                format!("{at}.tls"),
+                "a TCP listener has no TLS",
+                "remove it, or use the protocol TLS",
+            ),
+            ("TCP", _, Some(_)) => findings.error(
+                format!("{at}.hostname"),
+                "TCP carries no host name",
+                "remove it, or use the protocol TLS",
+            ),
+            ("TLS", None, _) => findings.error(
+                format!("{at}.tls"),
+                "missing field",
+                "set its mode to Passthrough or Terminate",
+            ),
+            _ => {}
         }
         let from = listener.allowed_routes.namespaces.from.as_deref();
         validate_choice(
@@ -76,6 +100,23 @@ fn validate_route<M: Default>(
     findings: &mut Findings,
 ) {
     validate_count(spec.hostnames.len(), MAX_ITEMS, "spec.hostnames".into(), findings);
+    validate_hostnames_and_rules(spec, validate_match, findings);
+}
+
+fn validate_tcp_route<M: Default>(spec: &RouteSpec<M>, max_hostnames: usize, findings: &mut Findings) {
+    if max_hostnames == 0 && !spec.hostnames.is_empty() {
+        findings.error("spec.hostnames", "TCP carries no host name", "remove it, or use a TLSRoute");
+    } else {
+        validate_count(spec.hostnames.len(), max_hostnames, "spec.hostnames".into(), findings);
+    }
+    validate_hostnames_and_rules(spec, |_, _, _| {}, findings);
+}
+
+fn validate_hostnames_and_rules<M: Default>(
+    spec: &RouteSpec<M>,
+    validate_match: fn(&M, &str, &mut Findings),
+    findings: &mut Findings,
+) {
     validate_count(spec.rules.len(), MAX_ITEMS, "spec.rules".into(), findings);
     for (index, name) in spec.hostnames.iter().enumerate() {
         validate_hostname(name, format!("spec.hostnames[{index}]"), findings);

@@ -20,6 +20,8 @@ pub struct Policy {
     pub ssl_redirect: bool,
     /// `force-ssl-redirect`, which applies to every host.
     pub force_ssl_redirect: bool,
+    /// `ssl-passthrough`
+    pub ssl_passthrough: bool,
     /// The values of `permanent-redirect` and `permanent-redirect-code`.
     pub permanent_redirect: (Option<String>, u16),
     /// The values of `temporal-redirect` and `temporal-redirect-code`.

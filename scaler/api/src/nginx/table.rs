@@ -62,6 +62,7 @@ pub(super) const BACKEND_TLS: Table = table! { |policy, text|
 pub(super) const OTHERS: Table = table! { |policy, text|
     "ssl-redirect" => policy.ssl_redirect = boolean(text)?,
     "force-ssl-redirect" => policy.force_ssl_redirect = boolean(text)?,
+    "ssl-passthrough" => policy.ssl_passthrough = boolean(text)?,
     "proxy-body-size" => policy.body_limit = size(text)?,
     "proxy-connect-timeout" => policy.forwarding.connect_timeout = Some(seconds(text)?),
     "proxy-send-timeout" => policy.forwarding.send_timeout = Some(seconds(text)?),
@@ -203,14 +204,7 @@ pub(super) const SAFE_TO_IGNORE: &[&str] =
 
 /// Whether an unsupported annotation restricts access, so that ignoring it would expose the app.
 pub(super) fn restricts_access(name: &str) -> bool {
-    let prefixes = [
-        "auth-",
-        "enable-modsecurity",
-        "enable-owasp",
-        "proxy-ssl-secret",
-        "proxy-ssl-verify",
-        "ssl-passthrough",
-    ];
+    let prefixes = ["auth-", "enable-modsecurity", "enable-owasp", "proxy-ssl-secret", "proxy-ssl-verify"];
     name.ends_with("-snippet") || prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
@@ -219,6 +213,9 @@ pub(super) fn difference(name: &str, text: &str) -> Option<&'static str> {
     Some(match name {
         "use-regex" | "rewrite-target" => {
             "only this Ingress's paths become expressions, not all of its host's, and they have no look-around"
+        }
+        "ssl-passthrough" if text == "true" => {
+            "source ranges and limits still apply, and an access rule that needs HTTP closes the host"
         }
         "canary-weight" => "a session cookie does not keep a client on one side",
         "proxy-connect-timeout" => "an instance that misses it is ejected, and the request goes to another",
@@ -250,6 +247,7 @@ pub(super) fn defaults() -> Policy {
         body_limit: 0,
         ssl_redirect: true,
         force_ssl_redirect: false,
+        ssl_passthrough: false,
         permanent_redirect: (None, 301),
         temporal_redirect: (None, 302),
         app_root: None,

@@ -33,6 +33,8 @@ pub struct NetworkSettings {
     pub shared_gateway: Option<Key>,
     /// `gateway-excluded-annotations`: those of the public Service that Gateways' Services do not inherit.
     pub gateway_excluded_annotations: BTreeSet<String>,
+    /// `gateway-address-ranges`: where the static addresses of Gateways may lie.
+    pub gateway_address_ranges: Vec<ipnet::IpNet>,
     /// `external-backends`
     pub external_backends: ExternalBackends,
     pub(super) domain_template: Template,
@@ -92,6 +94,7 @@ impl Default for NetworkSettings {
             publish_addresses: Vec::new(),
             shared_gateway: None,
             gateway_excluded_annotations: BTreeSet::new(),
+            gateway_address_ranges: Vec::new(),
             external_backends: ExternalBackends::default(),
             domain_template: Template::default_domain(),
             tag_template: Template::default_tag(),

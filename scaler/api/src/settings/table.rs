@@ -28,6 +28,8 @@ pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
     "publish-addresses" => settings.network.publish_addresses = items(text).map(address).collect::<Parsed<_>>()?,
     "shared-gateway" => settings.network.shared_gateway = optional("", text, gateway)?,
     "gateway-excluded-annotations" => settings.network.gateway_excluded_annotations = list(text),
+    "gateway-address-ranges" =>
+        settings.network.gateway_address_ranges = optional("", text, value::ranges)?.unwrap_or_default(),
     "external-backends" => settings.network.external_backends = ExternalBackends::parse(text)?,
     "acme-directory" => settings.acme.directory = optional("", text, acme_directory)?,
     "acme-email" => settings.acme.email = optional("", text, email)?,

@@ -1,5 +1,7 @@
 //! The secondary indexes of the store. The `indexer` module decides under which of them an object is listed.
 
+use std::net::IpAddr;
+
 use tidegate_api::{Key, Kind};
 
 /// One entry of a secondary index. It lists the keys of the objects that its variant describes.
@@ -37,14 +39,24 @@ pub(crate) enum Index {
     ByNamespace(Kind, String),
     /// The IngressClasses that are marked as the default.
     DefaultIngressClass,
-    /// The routes of one kind that name a Gateway as their parent.
+    /// The routes of one kind that name a Gateway or a ListenerSet as their parent.
     RoutesByGateway(Kind, Key),
     /// The ReferenceGrants of a namespace.
     GrantsByNamespace(String),
     /// The BackendTLSPolicies that name a Kubernetes Service.
     TlsPoliciesByService(Key),
-    /// The Kubernetes Services of Gateways that lead to this port of the gateways' pods.
+    /// The Kubernetes Services of Gateways and of `tcp-ports` that lead to this port of the gateways' pods.
     ServicesByTargetPort(u16),
     /// The Gateways that have a listener on this port.
     GatewaysByPort(u16),
+    /// The Gateways that ask for this static address.
+    GatewaysByAddress(IpAddr),
+    /// The ListenerSets that name a Gateway as their parent.
+    ListenerSetsByGateway(Key),
+    /// Those of them that have a listener for this host name, or for `*`.
+    ListenerSetsByHost(Key, String),
+    /// The ListenerSets that have a listener on this port.
+    ListenerSetsByPort(u16),
+    /// The Kubernetes Services in a namespace that carry some Service's `tcp-ports`.
+    TcpServices(String),
 }

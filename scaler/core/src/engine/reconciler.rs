@@ -23,6 +23,8 @@ pub(crate) enum Reconciler {
     TranslateGateway,
     TranslateHttpRoute,
     TranslateGrpcRoute,
+    TranslateTcpRoute,
+    TranslateTlsRoute,
     /// Translates a namespace's certificates from ACME. Its key is the namespace, with no name.
     TranslateAcme,
     /// Translates the certificates that the settings name, and checks their default plugins. It has no object, and
@@ -39,8 +41,11 @@ pub(crate) enum Reconciler {
     Ingress,
     GatewayClass,
     Gateway,
+    ListenerSet,
     HttpRoute,
     GrpcRoute,
+    TcpRoute,
+    TlsRoute,
     BackendTls,
     Plugin,
 }
@@ -61,6 +66,9 @@ impl Reconciler {
             Kind::Gateway => &[Self::TranslateGateway, Self::Gateway],
             Kind::HttpRoute => &[Self::TranslateHttpRoute, Self::HttpRoute],
             Kind::GrpcRoute => &[Self::TranslateGrpcRoute, Self::GrpcRoute],
+            Kind::TcpRoute => &[Self::TranslateTcpRoute, Self::TcpRoute],
+            Kind::TlsRoute => &[Self::TranslateTlsRoute, Self::TlsRoute],
+            Kind::ListenerSet => &[Self::ListenerSet],
             Kind::BackendTlsPolicy => &[Self::BackendTls],
             Kind::Plugin => &[Self::Plugin],
             Kind::EndpointSlice | Kind::Namespace | Kind::IngressClass | Kind::ReferenceGrant => &[],
@@ -70,16 +78,13 @@ impl Reconciler {
     /// Whether one change can queue thousands of these tasks. No held request waits for them, so each step runs only
     /// a few.
     pub fn is_bulk(self) -> bool {
-        (Self::TranslateIngress..=Self::TranslateGrpcRoute).contains(&self) || self >= Self::Ingress
+        (Self::TranslateIngress..=Self::TranslateTlsRoute).contains(&self) || self >= Self::Ingress
     }
 
     /// The kind of its objects, if this reconciler is the one that emits their warnings about blocked routes.
     pub fn warns_about(self) -> Option<Kind> {
-        use Reconciler::{
-            Configuration, Gateway, GrpcRoute, HttpRoute, KubeService, Mapping, Revision, Route,
-        };
-        let reports = [Revision, Route, Configuration, Mapping, KubeService, Gateway, HttpRoute, GrpcRoute];
-        self.kind().filter(|_| reports.contains(&self))
+        let of_apps = [Self::Revision, Self::Route, Self::Configuration, Self::Mapping, Self::KubeService];
+        self.kind().filter(|_| of_apps.contains(&self) || (Self::Gateway..=Self::TlsRoute).contains(&self))
     }
 
     pub fn kind(self) -> Option<Kind> {

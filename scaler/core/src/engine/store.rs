@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tidegate_api::gateway::{BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
+use tidegate_api::gateway::{
+    BackendTlsPolicy, Gateway, GatewayClass, GrpcRoute, HttpRoute, ListenerSet, ReferenceGrant, TcpRoute,
+    TlsRoute,
+};
 use tidegate_api::pages::PageError;
 use tidegate_api::{
     ClusterDomainClaim, Configuration, DomainMapping, EndpointSlice, Ingress, IngressClass, Key, Kind,
@@ -144,4 +147,5 @@ stored!(Service, Configuration, Revision, Route, DomainMapping, ClusterDomainCla
 
 stored!(EndpointSlice, Namespace, Ingress, IngressClass, Plugin);
 
-stored!(GatewayClass, Gateway, HttpRoute, GrpcRoute, ReferenceGrant, BackendTlsPolicy);
+stored!(GatewayClass, Gateway, ListenerSet, ReferenceGrant, BackendTlsPolicy);
+stored!(HttpRoute, GrpcRoute, TcpRoute, TlsRoute);

@@ -1,14 +1,15 @@
 //! The `NAME-tidegate` Service, through which pods reach a scaled workload by way of the gateway.
 
 use tidegate_api::scaled::ScaleTarget;
-use tidegate_api::{Admit, Key, Kind, KubeService, Object, names};
+use tidegate_api::{Admit, Key, Kind, KubeService, Object, names, tcp};
 
+use super::tcp_ports;
 use crate::engine::View;
 use crate::knative::{aliases, hosts};
 use crate::model::{Action, Event};
 use crate::object::metadata::{child_of, is_alive, is_owned_by};
 
-/// Creates the alias of a Service that has a `scale-target`, and returns warnings about the Service's annotations.
+/// Keeps the alias of a Service that has a `scale-target`, and returns warnings about the Service's annotations.
 pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
     let Some(service) = view.get::<KubeService>(key).filter(|service| is_alive(&service.metadata)) else {
         return Default::default();
@@ -23,18 +24,36 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
         let message = format!("{}: {}; {}.", finding.path, finding.message, finding.fix);
         Event::warning(service.clone(), "AnnotationIgnored", message)
     });
-    let alias = alias_key(key);
-    let lacks_alias = ScaleTarget::annotated(service).is_some() && view.get::<KubeService>(&alias).is_none();
-    let created = view.internal_service().filter(|_| lacks_alias).map(|internal_service| KubeService {
-        metadata: child_of(Kind::KubeService, &service.metadata, &alias.name),
-        spec: Some(aliases::leading_to(&hosts::cluster_host(
-            &view.settings().network,
-            internal_service,
-            None,
-        ))),
-        status: None,
+    let mut actions = Vec::from_iter(tcp_ports::release_unused(view, service));
+    let alias = view.get::<KubeService>(&alias_key(key)).map(|alias| &**alias);
+    // An alias stays after `scale-target` is removed, and a Service of someone else's is never touched.
+    if alias.map_or(ScaleTarget::annotated(service).is_some(), |alias| {
+        is_owned_by(&alias.metadata, &service.metadata)
+    }) {
+        actions.extend(tcp_ports::reconcile(view, service));
+        actions.extend(reconcile_alias(view, service, alias));
+    }
+    (actions, warnings.collect())
+}
+
+fn reconcile_alias(view: &View, service: &KubeService, stored: Option<&KubeService>) -> Option<Action> {
+    let destination = match tcp_ports::carrier(view, service) {
+        Some(carrier) => Key::from_meta(&carrier.metadata),
+        // Clients cache the name, so it must not lead to the wrong Service first.
+        None if !tcp::ports(service).is_empty() => return None,
+        None => view.internal_service()?.clone(),
+    };
+    let host = hosts::cluster_host(&view.settings().network, &destination, None);
+    let mut alias = stored.cloned().unwrap_or_else(|| KubeService {
+        metadata: child_of(
+            Kind::KubeService,
+            &service.metadata,
+            &alias_key(&Key::from_meta(&service.metadata)).name,
+        ),
+        ..KubeService::default()
     });
-    (Vec::from_iter(created.map(|alias| Action::Create(alias.into()))), warnings.collect())
+    alias.spec.get_or_insert_with(|| aliases::leading_to(&host)).external_name = Some(host.clone());
+    Action::to_store(stored, alias)
 }
 
 /// The host names of the Service's alias. They keep working after `scale-target` is removed, because clients may

@@ -2,6 +2,7 @@
 //! Service.
 
 mod alias;
+pub(crate) mod tcp_ports;
 mod virtual_revision;
 
 pub(crate) use self::alias::{cluster_hosts, reconcile};

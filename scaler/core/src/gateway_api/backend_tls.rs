@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use serde::Deserialize;
+use tidegate_api::Key;
 use tidegate_api::gateway::{
     AncestorStatus, AnyRoute, BackendTlsPolicy, CONTROLLER, GROUP, GrpcMatch, HttpMatch, ObjectRef,
-    PolicyStatus,
+    PolicyStatus, SubjectAltName, TcpMatch, TlsMatch,
 };
-use tidegate_api::{Key, Source};
-use tidegate_proto::{BackendTls, Trust};
+use tidegate_proto::{self as proto, BackendTls, Trust};
 
-use super::attachment;
 use super::conditions::{ACCEPTED, RESOLVED_REFS};
 use super::matching::Matching;
+use super::parent::Parent;
+use super::tls;
 use crate::engine::{Index, Stored, View};
 use crate::model::Action;
 use crate::object::conditions::{ConditionState, standard};
@@ -26,13 +28,11 @@ pub(super) fn for_port(view: &View, service: &Key, port: Option<&str>) -> Option
     let policy = port
         .and_then(|_| effective_policy(view, service, port))
         .or_else(|| effective_policy(view, service, None))?;
-    let server_name = policy.spec.validation.hostname.clone();
-    Some(
-        check(policy)
-            .and_then(|()| trust(view, policy))
-            .ok()
-            .map(|trust| BackendTls::new(server_name, trust)),
-    )
+    Some(check(policy).ok().zip(trust(view, policy).ok()).map(|(subject_alt_names, trust)| {
+        let mut tls = BackendTls::new(&policy.spec.validation.hostname, trust);
+        tls.client.subject_alt_names = subject_alt_names;
+        tls
+    }))
 }
 
 pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
@@ -41,7 +41,12 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
         || services(policy).map(|target| (target.key(&key.namespace), target.section_name.as_deref()));
     let gateways: BTreeSet<_> = services()
         .flat_map(|(service, _)| {
-            [gateways_using::<HttpMatch>(view, &service), gateways_using::<GrpcMatch>(view, &service)]
+            [
+                gateways_using::<HttpMatch>(view, &service),
+                gateways_using::<GrpcMatch>(view, &service),
+                gateways_using::<TcpMatch>(view, &service),
+                gateways_using::<TlsMatch>(view, &service),
+            ]
         })
         .flatten()
         .collect();
@@ -110,27 +115,28 @@ where
     let routes = view.by_index::<AnyRoute<M>>(Index::RoutesByBackend(AnyRoute::<M>::KIND, service.clone()));
     let parents = routes.into_iter().flat_map(|route| {
         let namespace = Key::from_meta(&route.metadata).namespace;
-        route
-            .spec
-            .parent_refs
-            .iter()
-            .filter_map(move |reference| attachment::parent(view, &namespace, reference))
+        route.spec.parent_refs.iter().filter_map(move |reference| Parent::find(view, &namespace, reference))
     });
-    parents.map(|gateway| Key::from_meta(&gateway.metadata)).collect()
+    parents.map(|parent| Key::from_meta(&parent.gateway.metadata)).collect()
 }
 
-fn check(policy: &BackendTlsPolicy) -> Result<(), ConditionState> {
-    let validation = &policy.spec.validation;
-    let is_plain = validation.subject_alt_names.is_empty()
-        && policy.spec.options.is_empty()
-        && !validation.hostname.is_empty();
-    let refusal = || {
-        ConditionState::failed(
-            "Invalid",
-            "Tidegate checks the hostname alone. Give one, and no subjectAltNames or options.",
-        )
+/// Returns the policy's `subjectAltNames`. The error is its `Accepted` condition.
+fn check(policy: &BackendTlsPolicy) -> Result<Vec<proto::SubjectAltName>, ConditionState> {
+    let (validation, invalid) =
+        (&policy.spec.validation, |message| ConditionState::failed("Invalid", message));
+    if !policy.spec.options.is_empty() || validation.hostname.is_empty() {
+        return Err(invalid("It needs a hostname, and Tidegate has no options. Give one, and remove them."));
+    }
+    let compile = |given| {
+        let SubjectAltName { type_, hostname, uri, .. } = SubjectAltName::deserialize(given).ok()?;
+        match type_.as_str() {
+            "Hostname" => hostname.map(proto::SubjectAltName::Dns),
+            "URI" => uri.map(proto::SubjectAltName::Uri),
+            _ => None,
+        }
     };
-    if is_plain { Ok(()) } else { Err(refusal()) }
+    let names: Option<_> = validation.subject_alt_names.iter().map(compile).collect();
+    names.ok_or_else(|| invalid("One of its subjectAltNames is not valid. Use the type Hostname with a hostname, or URI with a uri."))
 }
 
 /// The certificate authorities that a policy trusts. The error is its `ResolvedRefs` condition, which is Unknown
@@ -142,28 +148,14 @@ fn trust(view: &View, policy: &BackendTlsPolicy) -> Result<Trust, ConditionState
     {
         return Ok(Trust::System);
     }
-    let invalid = |message: String| ConditionState::failed("InvalidCACertificateRef", message);
     let read = |reference: &ObjectRef| {
-        let key = Key::new(&namespace, &reference.name);
-        let source = match reference.group_and_kind("", "ConfigMap") {
-            ("", "ConfigMap") => Source::ConfigMap(key),
-            ("", "Secret") => Source::Secret(key),
-            (_, kind) => {
-                return Err(ConditionState::failed(
-                    "InvalidKind",
-                    format!("A {kind} holds no authority. Name a ConfigMap."),
-                ));
-            }
-        };
-        let data = view.secret_data(&source).ok_or_else(ConditionState::default)?;
-        data.shared_authorities(&source).map_err(|why| invalid(format!("{source} {why}.")))
+        tls::authorities(
+            view,
+            &tls::source_of(reference, Key::new(&namespace, &reference.name), "InvalidKind")?,
+        )
     };
     // Every reference is read before the first error is returned, so that the back end fetches them all at once.
     let all: Vec<_> = validation.ca_certificate_refs.iter().map(read).collect();
     let bundles = all.into_iter().collect::<Result<Vec<_>, _>>()?;
-    if bundles.is_empty() {
-        Err(invalid("It names no authority. Add caCertificateRefs.".into()))
-    } else {
-        Ok(Trust::Bundles(bundles))
-    }
+    if bundles.is_empty() { Err(tls::no_authority()) } else { Ok(Trust::Bundles(bundles)) }
 }

@@ -15,15 +15,21 @@ const SUPPORTED_VERSION: &str = "SupportedVersion";
 const SUPPORTED: RangeInclusive<(u32, u32)> = (1, 4)..=(1, 6);
 
 /// The features for `status.supportedFeatures`, sorted by name as the specification requires.
-const FEATURES: [&str; 36] = [
+const FEATURES: [&str; 47] = [
     "BackendTLSPolicy",
+    "BackendTLSPolicySANValidation",
     "GRPCRoute",
     "GRPCRouteNamedRouteRule",
     "Gateway",
     "GatewayAddressEmpty",
+    "GatewayBackendClientCertificate",
+    "GatewayFrontendClientCertificateValidation",
+    "GatewayFrontendClientCertificateValidationInsecureFallback",
     "GatewayHTTPListenerIsolation",
     "GatewayHTTPSListenerDetectMisdirectedRequests",
+    "GatewayInfrastructurePropagation",
     "GatewayPort8080",
+    "GatewayStaticAddresses",
     "HTTPRoute",
     "HTTPRoute303RedirectStatusCode",
     "HTTPRoute307RedirectStatusCode",
@@ -51,8 +57,16 @@ const FEATURES: [&str; 36] = [
     "HTTPRouteRetryBackendTimeout",
     "HTTPRouteRetryConnectionError",
     "HTTPRouteSchemeRedirect",
+    "ListenerSet",
     "ReferenceGrant",
+    "TCPRoute",
+    "TLSRoute",
+    "TLSRouteModeMixed",
+    "TLSRouteModeTerminate",
 ];
+/// The kinds that got the version `v1` later than the others, each with that release. Older versions are not watched.
+const LATER_KINDS: [(&str, (u32, u32)); 3] =
+    [("ListenerSet", (1, 5)), ("TLSRoute", (1, 5)), ("TCPRoute", (1, 6))];
 
 /// The Gateway with this key, if it is ours. Without a cluster there is no other controller.
 pub(crate) fn our_gateway<'s>(view: &View<'s>, key: &Key) -> Option<&'s Gateway> {
@@ -73,7 +87,9 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> Option<Action> {
     let conditions = standard(conditions, &old.conditions, &class.metadata, view.now);
     // Older CRDs lack `supportedFeatures`, or give it another type.
     let features = if version.is_some_and(is_too_old) { &[][..] } else { &FEATURES };
-    let supported_features: Vec<_> = features.iter().map(|&name| Feature { name: name.into() }).collect();
+    let unread = version.map(unread_kinds).unwrap_or_default();
+    let features = features.iter().filter(|name| !unread.iter().any(|kind| name.starts_with(kind)));
+    let supported_features: Vec<_> = features.map(|&name| Feature { name: name.into() }).collect();
 
     // If the conditions were stored without the features, the API server pruned that field. Writing it again would
     // loop for ever.
@@ -91,7 +107,10 @@ fn check_version(version: &str) -> ConditionState {
         version => format!("The CRDs are those of Gateway API {version:.40}."),
     };
     if release(version).is_some_and(|release| SUPPORTED.contains(&release)) {
-        return ConditionState::ok_because(SUPPORTED_VERSION, found);
+        let unread = unread_kinds(version).join(", ");
+        let remark =
+            if unread.is_empty() { unread } else { format!(" These kinds need a later release: {unread}.") };
+        return ConditionState::ok_because(SUPPORTED_VERSION, found + &remark);
     }
     let effect = if is_too_old(version) {
         "Routes are served, but BackendTLSPolicies are not read. Upgrade the CRDs."
@@ -101,6 +120,11 @@ fn check_version(version: &str) -> ConditionState {
     let ((first_major, first_minor), (last_major, last_minor)) = SUPPORTED.into_inner();
     let range = format!("v{first_major}.{first_minor} to v{last_major}.{last_minor}");
     ConditionState::failed("UnsupportedVersion", format!("{found} Tidegate supports {range}. {effect}"))
+}
+
+fn unread_kinds(version: &str) -> Vec<&'static str> {
+    let is_later = |since: &(u32, u32)| release(version).is_some_and(|release| release < *since);
+    LATER_KINDS.iter().filter(|(_, since)| is_later(since)).map(|(kind, _)| *kind).collect()
 }
 
 fn is_too_old(version: &str) -> bool {

@@ -1,11 +1,13 @@
-//! What the status of a Gateway or a route would complain of, with the place of each fault.
+//! What the status of a Gateway, a ListenerSet or a route would complain of, with the place of each fault.
 
-use tidegate_api::gateway::{AnyRoute, Gateway, MAX_LISTENERS};
+use tidegate_api::gateway::{AnyRoute, Gateway, ListenerSet, MAX_LISTENERS};
 use tidegate_api::{Finding, Key};
 
+use super::listener_status::ListenerChecks;
 use super::matching::Matching;
+use super::parent::Parent;
 use super::rules::{CompiledRules, RuleContext};
-use super::{attachment, listeners};
+use super::{attachment, listener_set, listeners, route, static_addresses, tls};
 use crate::engine::{Stored, View};
 use crate::object::conditions::ConditionState;
 use crate::routing::size_limit::SizeLimit;
@@ -21,15 +23,35 @@ pub(crate) struct Faults {
 pub(crate) fn of_gateway(view: &View, gateway: &Gateway) -> Faults {
     let mut faults = Faults::default();
     faults.invalid.extend(finding("spec", listeners::check_gateway(gateway)));
-    for (index, listener) in gateway.spec.listeners.iter().enumerate().take(MAX_LISTENERS) {
-        let at = format!("spec.listeners[{index}]");
-        faults.invalid.extend(finding(
-            &at,
-            listeners::check(gateway, listener).and_then(|()| listeners::check_kinds(listener)),
-        ));
-        faults.unserved.extend(finding(&at, listeners::check_certificates(view, gateway, listener)));
+    if let (_, Some(why)) = static_addresses::check(view, gateway, None) {
+        faults.unserved.push(Finding::from_sentences("spec.addresses", &why));
+    }
+    if let Some(certificate) = tls::client_certificate(view, gateway) {
+        faults.unserved.extend(finding("spec.tls.backend", certificate.map(drop)));
+    }
+    faults.add_listeners(view, Parent::from_gateway(gateway));
+    faults
+}
+
+pub(crate) fn of_listener_set(view: &View, set: &ListenerSet) -> Faults {
+    let mut faults = Faults::default();
+    if let Some(parent) = Parent::from_set(view, set) {
+        faults.unserved.extend(finding("spec.parentRef", listener_set::check_parent(view, parent)));
+        faults.add_listeners(view, parent);
     }
     faults
+}
+
+impl Faults {
+    fn add_listeners(&mut self, view: &View, parent: Parent) {
+        for (index, listener) in parent.listeners().iter().enumerate().take(MAX_LISTENERS) {
+            let at = format!("spec.listeners[{index}]");
+            let outcome =
+                listeners::check(view, parent, listener).and_then(|()| listeners::check_kinds(listener));
+            self.invalid.extend(finding(&at, outcome));
+            self.unserved.extend(finding(&at, ListenerChecks::run(view, parent, listener).references()));
+        }
+    }
 }
 
 pub(crate) fn of_route<M: Matching>(view: &View, route: &AnyRoute<M>) -> Faults
@@ -37,15 +59,20 @@ where
     AnyRoute<M>: Stored,
 {
     let (key, mut faults) = (Key::from_meta(&route.metadata), Faults::default());
+    let mut access_rules = Vec::new();
     for (index, reference) in route.spec.parent_refs.iter().enumerate() {
-        if let Some(parent) = attachment::parent(view, &key.namespace, reference) {
+        if let Some(parent) = Parent::find(view, &key.namespace, reference) {
+            if !M::IS_HTTP {
+                access_rules.extend(route::access_rules(view, route, parent));
+            }
             let attached = attachment::attach(view, route, reference, parent).map(drop);
             faults.unserved.extend(finding(&format!("spec.parentRefs[{index}]"), attached));
         }
     }
     for (index, rule) in route.spec.rules.iter().enumerate() {
         let at = format!("spec.rules[{index}]");
-        let anywhere = RuleContext { section: None, access_rules: &[], size_limit: &SizeLimit::default() };
+        let size_limit = SizeLimit::default();
+        let anywhere = RuleContext { access_rules: &access_rules, ..RuleContext::anywhere(&size_limit) };
         let compiled =
             CompiledRules::compile(view, AnyRoute::<M>::KIND, &key, std::slice::from_ref(rule), anywhere);
         let has_invalid_kind = compiled.unresolved.iter().any(|fault| fault.reason == "InvalidKind");
@@ -64,6 +91,7 @@ where
     faults
 }
 
+/// Nothing is said about a Secret that is not known.
 fn finding(at: &str, outcome: Result<(), ConditionState>) -> Option<Finding> {
-    outcome.err().map(|fault| Finding::from_sentences(at, &fault.message))
+    outcome.err().filter(ConditionState::is_failed).map(|fault| Finding::from_sentences(at, &fault.message))
 }

@@ -95,9 +95,6 @@ pub(super) fn compile(
 }
 
 pub(super) fn forwarding<M: Default>(rule: &RouteRule<M>) -> Result<Forwarding, String> {
-    if rule.session_persistence.is_some() {
-        return Err("Tidegate has no sessionPersistence; remove it, or use an Ingress with affinity".into());
-    }
     let read = |text: &Option<String>| {
         let parse = |text| {
             duration::parse(text).ok_or_else(|| format!("{text:?} is no duration; write one such as 10s"))
@@ -120,6 +117,10 @@ pub(super) fn forwarding<M: Default>(rule: &RouteRule<M>) -> Result<Forwarding, 
     })
 }
 
+pub(super) fn is_framing(name: &str) -> bool {
+    FRAMING.iter().any(|framing| name.eq_ignore_ascii_case(framing))
+}
+
 /// How many of every million requests a mirror copies.
 pub(super) fn per_million(mirror: &MirrorFilter) -> u32 {
     let fraction =
@@ -134,9 +135,7 @@ fn edits(modifier: &HeaderModifier) -> Result<HeaderEdits, String> {
     let edits =
         HeaderEdits { remove: modifier.remove.clone(), set: pairs(&modifier.set), add: pairs(&modifier.add) };
     let given = edits.set.iter().chain(&edits.add).map(|(name, value)| (name, value.as_str()));
-    let is_unfit = |(name, value): &(&String, &str)| {
-        !is_header(name, value) || FRAMING.contains(&&*name.to_ascii_lowercase())
-    };
+    let is_unfit = |(name, value): &(&String, &str)| !is_header(name, value) || is_framing(name);
     match given.chain(edits.remove.iter().map(|name| (name, ""))).find(is_unfit) {
         Some((name, _)) => Err(format!("the header {name:?} cannot be edited so; remove it from the filter")),
         None => Ok(edits),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use tidegate_api::gateway::{GrpcMatch, HttpMatch, MethodMatch, ValueMatch};
+use tidegate_api::gateway::{GrpcMatch, HttpMatch, MethodMatch, TcpMatch, TlsMatch, ValueMatch};
 use tidegate_api::nginx;
 use tidegate_proto::{Match, PathMatch, Protocol, TextMatch};
 
@@ -12,20 +12,29 @@ use crate::routing::size_limit::SizeLimit;
 
 const PATTERN: &str = "RegularExpression";
 
-/// The match type of HTTPRoute or of GRPCRoute, which is all that differs between the two kinds.
+/// The match type of a kind of route. The defaults are for the kinds that forward connections, which have no matches.
 pub(crate) trait Matching: Clone + Default + Serialize + 'static {
+    const IS_HTTP: bool = false;
     /// The protocol that this kind of route forces on its back ends, whatever their `appProtocol` says.
-    const PROTOCOL: Option<Protocol>;
+    const PROTOCOL: Option<Protocol> = None;
 
     /// The error says what is wrong, and what to do.
-    fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String>;
+    fn compile(&self, _size_limit: &SizeLimit) -> Result<Match, String> {
+        Ok(Match::default())
+    }
 
     /// A match for every path that this one could have matched. It blocks those paths when compiling fails.
-    fn widest_path(&self, is_guarded: bool) -> PathMatch;
+    fn widest_path(&self, _is_guarded: bool) -> PathMatch {
+        PathMatch::Prefix("/".into())
+    }
 }
 
+impl Matching for TcpMatch {}
+
+impl Matching for TlsMatch {}
+
 impl Matching for HttpMatch {
-    const PROTOCOL: Option<Protocol> = None;
+    const IS_HTTP: bool = true;
 
     fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String> {
         let ValueMatch { type_, value, .. } = self.path.clone().unwrap_or_default();
@@ -57,6 +66,7 @@ impl Matching for HttpMatch {
 }
 
 impl Matching for GrpcMatch {
+    const IS_HTTP: bool = true;
     const PROTOCOL: Option<Protocol> = Some(Protocol::H2c);
 
     fn compile(&self, size_limit: &SizeLimit) -> Result<Match, String> {

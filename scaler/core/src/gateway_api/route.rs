@@ -1,22 +1,20 @@
-//! An HTTPRoute or a GRPCRoute: what it adds to the table, and its status.
+//! What a route adds to the table.
 
 use std::collections::BTreeSet;
 
-use tidegate_api::gateway::{AnyRoute, CONTROLLER, ParentStatus, RouteStatus};
-use tidegate_api::{Key, Object};
-use tidegate_proto::{Listener, Route, VirtualHost};
+use tidegate_api::Key;
+use tidegate_api::gateway::AnyRoute;
+use tidegate_proto::{Listener, Route, RouteId, VirtualHost};
 
-use super::conditions::{ACCEPTED, RESOLVED_REFS};
 use super::matching::Matching;
+use super::parent::{Parent, section};
 use super::rules::{CompiledRules, RuleContext};
-use super::{address, attachment, gateway, listeners};
+use super::{address, attachment, listeners, tls};
 use crate::engine::{Stored, View};
-use crate::model::Action;
-use crate::object::conditions::{ConditionState, standard};
-use crate::object::metadata::{created, is_alive};
+use crate::object::metadata::created;
 use crate::routing::access::AccessRules;
 use crate::routing::blocked::ROUTE_BLOCKED;
-use crate::routing::size_limit::{self, SizeLimit};
+use crate::routing::size_limit;
 
 pub(crate) struct Compiled {
     pub route: Route,
@@ -33,92 +31,66 @@ where
 {
     let (key, mut attachments) = (Key::from_meta(&route.metadata), Vec::new());
     for reference in &route.spec.parent_refs {
-        let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
-        let bound = address::ports(view, parent);
+        let Some(parent) = Parent::find(view, &key.namespace, reference) else { continue };
+        let bound = address::ports(view, parent.gateway);
         for (listener, names) in attachment::attach(view, route, reference, parent).unwrap_or_default() {
-            let port = bound
-                .get(&listener.port)
-                .filter(|_| gateway::served(parent).any(|served| served.name == listener.name));
-            if let Some(&port) = port {
-                attachments.push((parent, port, listeners::section(listener), names));
+            if let Some(&port) =
+                bound.get(&listener.port).filter(|_| listeners::is_served(view, parent, listener))
+            {
+                attachments.push((parent, listener, port, names));
             }
         }
     }
     if attachments.is_empty() {
         return None;
     }
-    let own_rules = AccessRules::from_annotations(view, &route.metadata);
-    let ((hosts, is_pending, mirrors), refusal) = size_limit::within(view, |size_limit| {
-        let (mut hosts, mut is_pending, mut mirrors) = (Vec::new(), false, BTreeSet::new());
-        for (parent, port, section, names) in &attachments {
-            let access_rules = &[&own_rules, &AccessRules::from_annotations(view, &parent.metadata)];
-            let context = RuleContext { section: Some(section), access_rules, size_limit };
+    let ((hosts, is_pending, mut warnings), refusal) = size_limit::within(view, |size_limit| {
+        let (mut hosts, mut is_pending, mut warnings) = (Vec::new(), false, BTreeSet::new());
+        for (parent, listener, port, names) in &attachments {
+            let client_certificate = tls::client_certificate(view, parent.gateway);
+            let context = RuleContext {
+                section: Some(section(listener)),
+                access_rules: &access_rules(view, route, *parent),
+                passes_tls_through: listeners::passes_tls_through(listener),
+                client_certificate: client_certificate.as_ref(),
+                size_limit,
+            };
             let compiled =
                 CompiledRules::compile(view, AnyRoute::<M>::KIND, &key, &route.spec.rules, context);
             is_pending |= compiled.is_pending;
-            mirrors.extend(compiled.guarded_mirrors);
+            warnings.extend(compiled.guarded_mirrors.iter().map(skipped_mirror));
+            warnings.extend(compiled.tcp_remarks.into_warnings());
             size_limit.charge(names);
-            hosts.push(VirtualHost {
-                listener: Listener::Own(*port),
-                names: names.clone(),
-                rules: compiled.rules,
-            });
+            let listener = if M::IS_HTTP { Listener::Own(*port) } else { Listener::Tcp(*port) };
+            hosts.push(VirtualHost { listener, names: names.clone(), rules: compiled.rules });
         }
-        (hosts, is_pending, mirrors)
+        (hosts, is_pending, warnings)
     });
+    warnings.extend(refusal.map(|why| (ROUTE_BLOCKED, why)));
     let route = Route { hosts, created: created(&route.metadata).as_second(), ..Route::default() };
-    let mut warnings = Vec::from_iter(refusal.map(|why| (ROUTE_BLOCKED, why)));
-    for backend in mirrors {
-        let message = format!(
-            "{backend} gets no copies, since they would not pass its access rules. Mirror elsewhere."
-        );
-        warnings.push(("MirrorSkipped", message));
-    }
-    Some(Compiled { route, is_pending, warnings })
+    Some(Compiled { route, is_pending, warnings: warnings.into_iter().collect() })
 }
 
-/// Writes the route's status for each parent that is ours, and leaves other controllers' entries as they are.
-pub(crate) fn reconcile<M: Matching>(view: &View, key: &Key) -> Option<Action>
+pub(crate) fn id<M: Matching>(key: &Key) -> RouteId
 where
-    AnyRoute<M>: Stored + Into<Object>,
+    AnyRoute<M>: Stored,
 {
-    let route = view.get::<AnyRoute<M>>(key).filter(|route| is_alive(&route.metadata))?;
-    let old = route.status.clone().unwrap_or_default().parents;
-    let (ours, mut parents): (Vec<_>, Vec<_>) =
-        old.iter().cloned().partition(|parent| parent.controller_name == CONTROLLER);
-    let mut compiled = None;
-    for reference in &route.spec.parent_refs {
-        let Some(parent) = attachment::parent(view, &key.namespace, reference) else { continue };
-        let rules = compiled.get_or_insert_with(|| {
-            let anywhere =
-                RuleContext { section: None, access_rules: &[], size_limit: &SizeLimit::default() };
-            CompiledRules::compile(view, AnyRoute::<M>::KIND, key, &route.spec.rules, anywhere)
-        });
-        let dropped: Vec<_> =
-            rules.unsupported.iter().map(|(at, why)| format!("Dropped Rule {at}: {why}.")).collect();
-        let dropped = dropped.join(" ");
-        let accepted = match attachment::attach(view, route, reference, parent) {
-            Err(refusal) => refusal,
-            Ok(_) if rules.unsupported.len() >= route.spec.rules.len().max(1) => {
-                ConditionState::failed("UnsupportedValue", &dropped)
-            }
-            Ok(_) => ConditionState::ok(),
-        };
-        let partly = (accepted.is_ok() && !dropped.is_empty())
-            .then(|| ("PartiallyInvalid", ConditionState::ok_because("UnsupportedValue", dropped)));
-        let conditions = [(ACCEPTED, accepted), (RESOLVED_REFS, rules.resolved_refs())];
-        let before = ours
-            .iter()
-            .find(|parent| parent.parent_ref == *reference)
-            .map_or(&[][..], |parent| &parent.conditions);
-        let conditions = standard(conditions.into_iter().chain(partly), before, &route.metadata, view.now);
-        parents.push(ParentStatus {
-            parent_ref: reference.clone(),
-            controller_name: CONTROLLER.into(),
-            conditions,
-        });
-    }
-    let is_settled = parents.len() == old.len() && parents.iter().all(|parent| old.contains(parent));
-    let updated = || AnyRoute { status: Some(RouteStatus { parents }), ..AnyRoute::clone(route) };
-    (!is_settled).then(|| Action::UpdateStatus(updated().into()))
+    RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND))
+}
+
+/// Those of the route, of its ListenerSet and of the Gateway, from the innermost.
+pub(super) fn access_rules<M: Matching>(
+    view: &View,
+    route: &AnyRoute<M>,
+    parent: Parent,
+) -> Vec<AccessRules> {
+    let annotated =
+        [Some(&route.metadata), parent.set.map(|set| &set.metadata), Some(&parent.gateway.metadata)];
+    annotated.into_iter().flatten().map(|meta| AccessRules::from_annotations(view, meta)).collect()
+}
+
+fn skipped_mirror(backend: &Key) -> (&'static str, String) {
+    let message =
+        format!("{backend} gets no copies, since they would not pass its access rules. Mirror elsewhere.");
+    ("MirrorSkipped", message)
 }

@@ -1,4 +1,4 @@
-//! The rules of an HTTPRoute or a GRPCRoute, with their back ends.
+//! The rules of a route, with their back ends.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,18 +7,19 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 use tidegate_api::gateway::{MirrorFilter, ObjectRef, RouteRule};
 use tidegate_api::{Key, Kind, KubeService, plugins as api};
-use tidegate_proto::{Filter, Forwarding, Match, Mirror, Protocol, Rule, Unusable};
+use tidegate_proto::{Filter, Forwarding, Match, Mirror, Protocol, Rule, SharedText, Unusable};
 
 use super::filters::References;
 use super::matching::Matching;
 use super::reference_grants::check_reference;
-use super::{backend_tls, filters};
+use super::{backend_tls, filters, session_persistence};
 use crate::backends::{self, KNATIVE_GROUP, Unresolved, behind, weighted};
 use crate::engine::View;
 use crate::knative::aliases::aliased;
 use crate::object::conditions::ConditionState;
 use crate::routing::access::AccessRules;
 use crate::routing::size_limit::SizeLimit;
+use crate::routing::tcp::{self, TcpRemarks};
 use crate::routing::{builtin, external_name, plugins};
 
 /// How many unresolved references a condition lists, since its message may have at most 32 KiB.
@@ -30,6 +31,7 @@ pub(super) struct CompiledRules<'a> {
     namespace: String,
     /// The protocol that this kind of route forces on its back ends.
     protocol: Option<Protocol>,
+    context: RuleContext<'a>,
     pub rules: Vec<Rule>,
     /// A back end refers to an object that has not been observed yet.
     pub is_pending: bool,
@@ -39,6 +41,7 @@ pub(super) struct CompiledRules<'a> {
     pub unsupported: Vec<(usize, String)>,
     /// The back ends of mirrors that get no copies, because their annotations have access rules.
     pub guarded_mirrors: BTreeSet<Key>,
+    pub tcp_remarks: TcpRemarks,
 }
 
 /// The listener that a route's rules are compiled for.
@@ -46,9 +49,26 @@ pub(super) struct CompiledRules<'a> {
 pub(super) struct RuleContext<'a> {
     /// The listener's host name, which tells it from others on the same port.
     pub section: Option<&'a str>,
-    /// The access rules of the route and of the Gateway.
-    pub access_rules: &'a [&'a AccessRules],
+    /// The access rules of the route, of its ListenerSet and of the Gateway.
+    pub access_rules: &'a [AccessRules],
+    /// Whether clients do their TLS handshake with the back end, so that the gateway must add none.
+    pub passes_tls_through: bool,
+    /// The certificate that the Gateway shows to back ends, if it names one.
+    pub client_certificate: Option<&'a Result<SharedText, ConditionState>>,
     pub size_limit: &'a SizeLimit,
+}
+
+impl<'a> RuleContext<'a> {
+    /// For finding the faults that a route has on every listener.
+    pub fn anywhere(size_limit: &'a SizeLimit) -> Self {
+        Self {
+            section: None,
+            access_rules: &[],
+            passes_tls_through: false,
+            client_certificate: None,
+            size_limit,
+        }
+    }
 }
 
 impl<'a> CompiledRules<'a> {
@@ -57,15 +77,17 @@ impl<'a> CompiledRules<'a> {
         kind: Kind,
         route: &Key,
         given: &[RouteRule<M>],
-        context: RuleContext,
+        context: RuleContext<'a>,
     ) -> Self {
-        let RuleContext { section, access_rules, size_limit } = context;
+        let RuleContext { section, access_rules, size_limit, .. } = context;
         let (namespace, section) = (route.namespace.clone(), section.map(String::from));
         let mut all = Self {
             view,
             kind,
             namespace,
             protocol: M::PROTOCOL,
+            context,
+            tcp_remarks: TcpRemarks::default(),
             rules: Vec::new(),
             is_pending: false,
             unresolved: Vec::new(),
@@ -82,13 +104,19 @@ impl<'a> CompiledRules<'a> {
                         let compiled = size_limit.admit(&when, || {
                             // A rule with an unsupported filter answers with an error. Serving it without that filter
                             // is unsafe, because the filter may be what restricts access.
-                            let compiled = all.rule(rule, &when).unwrap_or_else(|why| {
-                                fault = Some(why);
-                                Rule { when: when.clone(), ..invalid() }
-                            });
-                            [access_rules
+                            let compiled = all
+                                .rule(rule, &format!("{kind}/{route}/{at}"), &when)
+                                .unwrap_or_else(|why| {
+                                    fault = Some(why);
+                                    Rule { when: when.clone(), ..invalid() }
+                                });
+                            let mut compiled = access_rules
                                 .iter()
-                                .fold(compiled, |compiled, access_rules| access_rules.protect(compiled))]
+                                .fold(compiled, |compiled, access_rules| access_rules.protect(compiled));
+                            if !M::IS_HTTP {
+                                tcp::adapt(view, &mut compiled, &mut all.tcp_remarks);
+                            }
+                            [compiled]
                         });
                         all.rules.extend(compiled);
                     }
@@ -112,6 +140,9 @@ impl<'a> CompiledRules<'a> {
                 all.unsupported.push((at, why));
             }
         }
+        let closed =
+            all.tcp_remarks.closed.iter().map(|why| ConditionState::failed("UnsupportedProtocol", why));
+        all.unresolved.extend(closed);
         all
     }
 
@@ -127,21 +158,35 @@ impl<'a> CompiledRules<'a> {
         ConditionState::failed(&first.reason, messages.take(MAX_REPORTED).collect::<Vec<_>>().join(" "))
     }
 
-    fn rule<M: Matching>(&mut self, rule: &RouteRule<M>, when: &Match) -> Result<Rule, String> {
+    /// `id` tells the rule from every other.
+    fn rule<M: Matching>(&mut self, rule: &RouteRule<M>, id: &str, when: &Match) -> Result<Rule, String> {
+        if let Some(field) = rule.http_field().filter(|_| !M::IS_HTTP) {
+            return Err(format!("a {} has no {field}; remove that field", self.kind));
+        }
+        let session_persistence =
+            rule.session_persistence.as_ref().map(|given| session_persistence::compile(given, id));
+        let session_persistence = session_persistence.transpose()?.map(Arc::new);
         let outer = Rule {
             when: when.clone(),
             filters: filters::compile(&rule.filters, when, self)?,
-            forwarding: Forwarding { protocol: M::PROTOCOL, ..filters::forwarding(rule)? },
+            forwarding: Forwarding {
+                protocol: M::PROTOCOL,
+                session_persistence,
+                ..filters::forwarding(rule)?
+            },
             ..Rule::default()
         };
         let mut branches = Vec::new();
         for backend in &rule.backend_refs {
             let mut own = outer.clone();
             own.filters.extend(filters::compile(&backend.filters, when, self)?);
-            branches.push((
-                backend.weight.unwrap_or(1),
-                behind(&own, self.backend(&backend.to).unwrap_or_else(invalid)),
-            ));
+            let mut resolved = self.backend(&backend.to);
+            if !M::IS_HTTP {
+                let key = backend.to.key(&self.namespace);
+                resolved = resolved
+                    .map(|rule| backends::with_tcp_options(self.view, &key, rule, &mut self.tcp_remarks));
+            }
+            branches.push((backend.weight.unwrap_or(1), behind(&own, resolved.unwrap_or_else(invalid))));
         }
         if branches.is_empty() && rule.filters.iter().any(|filter| filter.extension_ref.is_some()) {
             // A Plugin may answer. `invalid` counts as an access rule, and would be put in front of it.
@@ -178,16 +223,23 @@ impl<'a> CompiledRules<'a> {
         }
         let found =
             backends::service(self.view, &key, reference.port.map(|port| IntOrString::Int(port.into())));
-        Ok(found.map(|(rule, port)| {
+        Ok(found.and_then(|(rule, port)| {
             // An ExternalName need not list the port, and its TLS policy must still apply.
             let is_external = self.view.get::<KubeService>(&key).is_some_and(|service| {
                 external_name::name_of(service).is_some() && aliased(self.view, service).is_none()
             });
             let port_name = port.map(|port| port.name.as_deref()).or(is_external.then_some(None));
-            match port_name.and_then(|name| backend_tls::for_port(self.view, &key, name)) {
-                None => rule,
-                Some(None) => invalid(),
-                Some(tls) => Rule { forwarding: Forwarding { tls, ..rule.forwarding }, ..rule },
+            let policy = port_name.filter(|_| !self.context.passes_tls_through);
+            let Some(tls) = policy.and_then(|name| backend_tls::for_port(self.view, &key, name)) else {
+                return Ok(rule);
+            };
+            match (tls, self.context.client_certificate.cloned().transpose()) {
+                (_, Err(fault)) if fault.is_pending() => Err(Unresolved::Pending),
+                (None, _) | (_, Err(_)) => Ok(invalid()),
+                (Some(mut tls), Ok(certificate)) => {
+                    tls.client.certificate = certificate;
+                    Ok(Rule { forwarding: Forwarding { tls: Some(tls), ..rule.forwarding }, ..rule })
+                }
             }
         }))
     }

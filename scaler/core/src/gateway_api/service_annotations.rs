@@ -152,6 +152,13 @@ pub(super) fn merge(public: &KubeService, gateway: &Gateway, settings: &Settings
     Merged { annotations, rejected }
 }
 
+/// The Gateway's own annotations, without those that would make a tool act on two Services, as external-dns would.
+pub(super) fn for_local_service(gateway: &Gateway) -> StringMap {
+    let mut annotations = gateway.spec.infrastructure.annotations.clone();
+    annotations.retain(|key, _| !BOOKKEEPING.iter().any(|start| key.starts_with(start)));
+    annotations
+}
+
 /// Whether an annotation is known to say who can reach a load balancer.
 fn limits_exposure(key: &str) -> bool {
     is_in(SCHEME, key) || is_in(FIREWALL, key)

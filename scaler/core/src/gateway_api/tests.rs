@@ -280,6 +280,42 @@ fn the_shared_gateway_has_the_main_address_and_a_service_for_its_other_ports_alo
 }
 
 #[test]
+fn a_static_address_must_be_listed_and_is_asked_of_the_load_balancer() {
+    let mut cluster = Cluster::new();
+    let reason = |cluster: &Cluster| cluster.condition(GATEWAY, "Programmed")["reason"].take();
+    let asked = |cluster: &Cluster| {
+        let spec = cluster.get(OWN)["spec"].take();
+        json!([spec["loadBalancerIP"], spec["externalIPs"]])
+    };
+    cluster.set(GATEWAY, "spec.addresses", json!([{"value": "192.0.2.2"}]));
+    assert_eq!((reason(&cluster), asked(&cluster)), (json!("AddressNotUsable"), json!([null, null])));
+
+    cluster.configure(json!({"gateway-address-ranges": "192.0.2.0/24"}));
+    assert_eq!(
+        (reason(&cluster), asked(&cluster)),
+        (json!("AddressNotAssigned"), json!(["192.0.2.2", null]))
+    );
+    cluster.set(OWN, "status.loadBalancer.ingress", json!([{"ip": "192.0.2.2"}]));
+    assert_eq!(reason(&cluster), "Programmed");
+
+    cluster.set(MAIN, "status.loadBalancer.ingress", json!([{"ip": "192.0.2.1"}]));
+    cluster.set(GATEWAY, "spec.addresses", json!([{"value": "192.0.2.1"}]));
+    assert_eq!((reason(&cluster), asked(&cluster)), (json!("AddressNotUsable"), json!([null, null])));
+}
+
+#[test]
+fn infrastructure_labels_give_the_gateway_a_service_in_its_own_namespace() {
+    let (mut cluster, local) = (Cluster::new(), (Kind::KubeService, "team", "tidegate-gateway-web"));
+    assert_eq!(cluster.get(local), Value::Null);
+    cluster.set(GATEWAY, "spec.infrastructure", json!({"labels": {"team": "red"}}));
+    let service = cluster.get(local);
+    assert_eq!(service["spec"]["externalName"], "gateway-web-abc.system.svc.cluster.local");
+    assert_eq!(service["metadata"]["labels"]["team"], "red");
+    cluster.set(GATEWAY, "spec.infrastructure", json!({}));
+    assert_eq!(cluster.get(local), Value::Null);
+}
+
+#[test]
 fn the_class_names_the_installed_release_and_settles_where_its_features_are_dropped() {
     let mut cluster = Cluster::new();
     for (version, status, has_features) in [

@@ -36,7 +36,7 @@ pub(crate) fn acme_hosts(view: &View, ingresses: &[&Arc<Ingress>]) -> Vec<Vec<St
 }
 
 fn served_hosts(ingress: &Ingress, policy: &Policy) -> Vec<String> {
-    if policy.canary.enabled {
+    if policy.canary.enabled || policy.ssl_passthrough {
         return Vec::new();
     }
     let routed = routed_hosts(ingress);

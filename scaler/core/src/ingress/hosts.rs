@@ -76,7 +76,7 @@ fn compile_within(view: &View, ingress: &Ingress, size_limit: &SizeLimit) -> Com
     let mut compiler = Compiler::new(view, ingress, &policy, size_limit, out);
     let mut hosts = Vec::new();
     for &host in routed.iter().filter(|&&host| owned.contains(host)) {
-        hosts.push(compiler.virtual_host(host));
+        hosts.extend(compiler.virtual_hosts(host));
         if let Some(counterpart) = www_counterpart(host).filter(|counterpart| {
             policy.www_redirect && owned.contains(counterpart) && !routed.contains(counterpart.as_str())
         }) {

@@ -14,15 +14,16 @@ use super::class::{self, is_ours};
 use super::filters::{HostFilters, redirect};
 use super::host_policy::HostPolicy;
 use super::index::{PathsByHost, TlsHosts, path_key, paths_by_host, typed_path_key};
-use super::spec::{default_backend, host_of, rules};
+use super::spec::{ANY_HOST, default_backend, host_of, rules};
 use super::{canary, snippets};
-use crate::backends::{Unresolved, behind};
+use crate::backends::{Unresolved, behind, with_tcp_options};
 use crate::engine::{Index, View};
 use crate::model::Action;
 use crate::routing::access::{AccessRules, is_acme_challenge};
 use crate::routing::blocked::{self, ROUTE_BLOCKED};
 use crate::routing::nginx_access::own_key;
 use crate::routing::size_limit::SizeLimit;
+use crate::routing::tcp::{self, TcpRemarks};
 
 /// The result of compiling one Ingress.
 #[derive(Default)]
@@ -64,16 +65,18 @@ impl<'a> Compiler<'a> {
         self.out
     }
 
-    pub fn virtual_host(&mut self, host: &str) -> VirtualHost {
+    /// The host's rules for HTTP and, with `ssl-passthrough`, its rule for TLS connections.
+    pub fn virtual_hosts(&mut self, host: &str) -> Vec<VirtualHost> {
         let paths = self.paths.remove(host).unwrap_or_default();
         let mut served =
             VirtualHost { listener: Listener::Public, names: vec![host.into()], rules: Vec::new() };
         if self.policy.canary.enabled {
             self.check_canary(host, &paths);
-            return served;
+            return vec![served];
         }
         let has_tls = || {
-            self.tls_hosts.covers(host)
+            self.policy.ssl_passthrough
+                || self.tls_hosts.covers(host)
                 || class::any(self.view, Index::IngressesByTlsHost(Key::new(&self.namespace, host)))
         };
         let requires_https = self.policy.force_ssl_redirect || self.policy.ssl_redirect && has_tls();
@@ -88,7 +91,50 @@ impl<'a> Compiler<'a> {
         self.size_limit.charge(&host_policy.aliases);
         served.names.extend(host_policy.aliases);
         served.rules = self.rules(host, &paths, &filters);
-        served
+        let rules = if self.policy.ssl_passthrough {
+            self.passthrough_rules(host, &paths, &filters)
+        } else {
+            Vec::new()
+        };
+        let passed_through = (!rules.is_empty()).then(|| VirtualHost {
+            listener: Listener::Passthrough,
+            names: served.names.clone(),
+            rules,
+        });
+        [served].into_iter().chain(passed_through).collect()
+    }
+
+    /// As in ingress-nginx, all of the host's TLS connections go to the back end of the path `/`.
+    fn passthrough_rules(
+        &mut self,
+        host: &str,
+        paths: &[&HTTPIngressPath],
+        filters: &HostFilters,
+    ) -> Vec<Rule> {
+        let root = paths.iter().find(|path| path_text(path) == "/").map(|path| &path.backend);
+        let Some(backend) = root.or(default_backend(self.ingress)).filter(|_| host != ANY_HOST) else {
+            let message = format!(
+                "{}ssl-passthrough has no effect on {host}. It needs a host name and the path /.",
+                nginx::PREFIX
+            );
+            self.out.warnings.insert(("AnnotationIgnored", message));
+            return Vec::new();
+        };
+        if paths.iter().any(|path| path.backend != *backend) {
+            let message = format!(
+                "All TLS connections to {host} go to the back end of its path /. Give the other paths another host."
+            );
+            self.out.warnings.insert(("PathsIgnored", message));
+        }
+        let (mut backend, mut remarks) = (self.resolve(backend), TcpRemarks::default());
+        if self.policy.uses_cluster_ip {
+            backend.use_cluster_ip(self.view);
+        }
+        let rule = with_tcp_options(self.view, &backend.service, backend.rule, &mut remarks);
+        let mut rule = filters.access_rules.protect(rule);
+        tcp::adapt(self.view, &mut rule, &mut remarks);
+        self.out.warnings.extend(remarks.into_warnings());
+        self.size_limit.admit(&Match::default(), || [rule])
     }
 
     fn rules(&mut self, host: &str, paths: &[&HTTPIngressPath], filters: &HostFilters) -> Vec<Rule> {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_api::gateway::{GrpcMatch, HttpMatch};
+use tidegate_api::gateway::{GrpcMatch, HttpMatch, TcpMatch, TlsMatch};
 use tidegate_api::{Key, Kind, Object, Source};
 use tidegate_proto::Update;
 
@@ -314,6 +314,9 @@ impl Engine {
         }
         let concerns_others = match (self.store.get(kind, &key), &object) {
             (Some(Object::Gateway(old)), Some(Object::Gateway(new))) => !differs_only_in_status(old, new),
+            (Some(Object::ListenerSet(old)), Some(Object::ListenerSet(new))) => {
+                !differs_only_in_status(old, new)
+            }
             // Routes read nothing of a Plugin but its spec.
             (Some(Object::Plugin(old)), Some(Object::Plugin(new))) => old.spec != new.spec,
             _ => true,
@@ -413,6 +416,12 @@ impl Engine {
                 }
                 (Reconciler::TranslateGrpcRoute, _) => {
                     translator.translate_gateway_route::<GrpcMatch>(&view, key)
+                }
+                (Reconciler::TranslateTcpRoute, _) => {
+                    translator.translate_gateway_route::<TcpMatch>(&view, key)
+                }
+                (Reconciler::TranslateTlsRoute, _) => {
+                    translator.translate_gateway_route::<TlsMatch>(&view, key)
                 }
                 (Reconciler::TranslateAcme, _) => translator.translate_acme(&view, &key.namespace),
                 (Reconciler::TranslateSettings, _) => {

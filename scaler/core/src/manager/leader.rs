@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tidegate_api::gateway::{GrpcMatch, HttpMatch};
+use tidegate_api::gateway::{GrpcMatch, HttpMatch, TcpMatch, TlsMatch};
 use tidegate_api::{Key, Revision};
 use tidegate_proto::{EndpointId, PoolId};
 
@@ -11,6 +11,7 @@ use super::config::Config;
 use super::{claim_release, warnings};
 use crate::engine::{Dependency, Reconciler, Store, Task, View, WorkQueue};
 use crate::gateway_api;
+use crate::gateway_api::route_status;
 use crate::knative::{configuration, domain_mapping, retention, route, service};
 use crate::model::{Action, BusyAnswer, BusyRequest, Event, GatewayId, PeerReport, SlotGrant, pool_id};
 use crate::overview::{self, Leader, LeaderData, Overview, Query};
@@ -202,8 +203,11 @@ impl LeaderState {
             }
             Reconciler::GatewayClass => Vec::from_iter(gateway_api::class::reconcile(view, key)),
             Reconciler::Gateway => gateway_api::gateway::reconcile(view, key),
-            Reconciler::HttpRoute => Vec::from_iter(gateway_api::route::reconcile::<HttpMatch>(view, key)),
-            Reconciler::GrpcRoute => Vec::from_iter(gateway_api::route::reconcile::<GrpcMatch>(view, key)),
+            Reconciler::ListenerSet => Vec::from_iter(gateway_api::listener_set::reconcile(view, key)),
+            Reconciler::HttpRoute => route_status::reconcile::<HttpMatch>(view, key, &self.gateways),
+            Reconciler::GrpcRoute => route_status::reconcile::<GrpcMatch>(view, key, &self.gateways),
+            Reconciler::TcpRoute => route_status::reconcile::<TcpMatch>(view, key, &self.gateways),
+            Reconciler::TlsRoute => route_status::reconcile::<TlsMatch>(view, key, &self.gateways),
             Reconciler::BackendTls => Vec::from_iter(gateway_api::backend_tls::reconcile(view, key)),
             Reconciler::Plugin => Vec::from_iter(plugins::reconcile(view, key)),
             Reconciler::Revision => {

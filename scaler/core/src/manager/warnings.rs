@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use tidegate_api::gateway::{AnyRoute, GrpcMatch, HttpMatch};
+use tidegate_api::gateway::{AnyRoute, GrpcMatch, HttpMatch, ListenerSet, TcpMatch, TlsMatch};
 use tidegate_api::{
     Configuration, DomainMapping, Key, Kind, KubeService, Object, Revision, Route, keys, nginx, scaled,
 };
 
 use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
+use crate::gateway_api::parent::Parent;
 use crate::gateway_api::{class, route};
 use crate::knative::route_rules;
 use crate::model::Event;
@@ -60,6 +61,13 @@ fn served(view: &View, kind: Kind, key: &Key) -> Option<(Object, Warnings)> {
             class::our_gateway(view, key)?;
             (view.get::<tidegate_api::gateway::Gateway>(key)?.clone().into(), None)
         }
+        Kind::ListenerSet => {
+            let set = view.get::<ListenerSet>(key)?;
+            Parent::from_set(view, set)?;
+            (set.clone().into(), None)
+        }
+        Kind::TcpRoute => return gateway_route::<TcpMatch>(view, key),
+        Kind::TlsRoute => return gateway_route::<TlsMatch>(view, key),
         Kind::HttpRoute => return gateway_route::<HttpMatch>(view, key),
         Kind::GrpcRoute => return gateway_route::<GrpcMatch>(view, key),
         _ => return None,

@@ -81,6 +81,14 @@ pub enum Action {
 }
 
 impl Action {
+    /// The write that turns `stored` into `wanted`, unless they are the same.
+    pub(crate) fn to_store<T: PartialEq + Into<Object>>(stored: Option<&T>, wanted: T) -> Option<Self> {
+        match stored {
+            None => Some(Self::Create(wanted.into())),
+            Some(stored) => (*stored != wanted).then(|| Self::Update(wanted.into())),
+        }
+    }
+
     /// Whether a request may be waiting for this write, in which case it should go ahead of others.
     pub fn is_urgent(&self) -> bool {
         matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. } | Self::Doze { doze: None, .. })

@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::networking::v1::HTTPIngressPath;
 use tidegate_api::gateway::{GrpcRoute, HttpRoute};
-use tidegate_api::{Ingress, Key, Kind, KubeService};
+use tidegate_api::{Ingress, Key, Kind, KubeService, tcp};
 
 use crate::engine::{Index, View};
 use crate::existing;
+use crate::object::kube_service;
 
 /// The URL of the first Ingress or Gateway API route that leads to the Service.
 pub(super) fn public(view: &View, service: &Key) -> Option<String> {
@@ -44,5 +45,9 @@ pub(super) fn public(view: &View, service: &Key) -> Option<String> {
 
 /// The name by which pods reach it through the gateway.
 pub(super) fn inside(view: &View, service: &KubeService) -> Option<String> {
-    existing::cluster_hosts(view, service).pop().map(|host| format!("http://{host}"))
+    let host = existing::cluster_hosts(view, service).pop()?;
+    Some(match kube_service::main_port(service).filter(|port| tcp::ports(service).contains(port)) {
+        Some(port) => format!("tcp://{host}:{}", port.port),
+        None => format!("http://{host}"),
+    })
 }

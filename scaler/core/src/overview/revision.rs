@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tidegate_api::{Class, Key, Period, Revision, dependencies, duration, keys, scaled};
+use tidegate_proto::Caller;
 
 use super::sleep;
 use super::types::{AppRevision, Reason, State};
@@ -95,6 +96,7 @@ fn add_figures(summary: &mut AppRevision, context: &RevisionContext, Activity { 
         .count() as u32;
     summary.running = demand.running.values().copied().fold(0, u32::saturating_add);
     summary.held = demand.held.saturating_add(demand.passive_held);
+    summary.connections = demand.connections;
     (summary.requests, summary.errors) = history.traffic.arrivals_and_errors(view.now);
     sleep::add_figures(summary, context);
     summary.cold_start = history.latest_cold_start();
@@ -202,7 +204,13 @@ fn open_request(context: &RevisionContext, activity: &Activity) -> Option<Reason
         activity.history.traffic.oldest(context.view.now).filter(|_| !context.demand.running.is_empty())?;
     let age = Some(elapsed(open.since, context.view.now)).filter(|age| *age >= LONG_RUNNING)?;
     let what = open.caller.as_ref().map_or_else(|| "A request".into(), text::caller);
-    Some(Reason::new("OpenRequest", format!("{what} has been open for {}.", span(age))))
+    let mut text = format!("{what} has been open for {}.", span(age));
+    let is_tcp = open.caller.as_ref().is_some_and(|caller| caller.method == Caller::TCP);
+    let service = lookup::service_of(context.view, &context.revision.metadata);
+    if is_tcp && service.is_some_and(|service| keys::annotation(service, keys::TCP_IDLE_AFTER).is_none()) {
+        text += &format!(" If it is idle, {} lets the app sleep.", keys::TCP_IDLE_AFTER);
+    }
+    Some(Reason::new("OpenRequest", text))
 }
 
 /// One reason for each recent caller whose requests still keep the Revision up.
@@ -218,8 +226,11 @@ fn callers(context: &RevisionContext, activity: &Activity) -> Vec<Reason> {
         // Gateways sample one request a second, so a shorter interval cannot be measured.
         match recent.interval().map(|interval| Duration::from_secs_f64(interval.as_secs_f64().round())) {
             Some(interval) if interval > Duration::from_secs(1) => {
-                let (every, paths) = (span(interval), keys::NO_WAKE_PATHS);
-                let hint = format!("If that is a monitor, {paths} lets the app sleep");
+                let is_tcp = recent.caller.method == Caller::TCP;
+                let remedy =
+                    if is_tcp { "a source-ranges Plugin that refuses it" } else { keys::NO_WAKE_PATHS };
+                let (every, hint) =
+                    (span(interval), format!("If that is a monitor, {remedy} lets the app sleep"));
                 Reason::new("Poller", format!("{who} comes about every {every}, last {ago} ago. {hint}."))
             }
             Some(_) => {

@@ -112,6 +112,8 @@ pub struct AppRevision {
     pub running: u32,
     /// Requests that wait for a pod.
     pub held: u32,
+    /// How many of the running and held requests are TCP connections.
+    pub connections: u32,
     /// The requests of each of the last 60 seconds, oldest first; empty if there were none.
     pub requests: Vec<u32>,
     /// The 5xx answers in that time.

@@ -12,6 +12,7 @@ use super::order::arrange;
 use crate::engine::View;
 use crate::routing::plugins::{PluginFault, plugin_key};
 use crate::routing::size_limit;
+use crate::routing::tcp::{self, TcpRemarks};
 
 /// A filter grows when it becomes a name and a config. This bound on all of a route's filters in that form leaves
 /// room for the growth, and still keeps the route within one message.
@@ -55,7 +56,7 @@ pub(crate) fn complete(view: &View, namespace: &str, mut route: Route) -> Comple
             let defaults =
                 needs_defaults.then(|| &*defaults.get_or_insert_with(|| DefaultPlugins::resolve(view)));
             for rule in &mut host.rules {
-                builder.complete_rule(rule, defaults);
+                builder.complete_rule(rule, defaults, host.listener);
             }
             route.hosts.push(host);
         }
@@ -77,7 +78,9 @@ pub(crate) fn complete(view: &View, namespace: &str, mut route: Route) -> Comple
 /// The host, with whether it needs the default plugins. It becomes two if only some of its names are exempt.
 fn split_by_exemption(view: &View, namespace: &str, host: VirtualHost) -> Vec<(VirtualHost, bool)> {
     let settings = &view.settings().plugins;
-    if settings.defaults.is_empty() || matches!(host.listener, Listener::Internal | Listener::Subrequests) {
+    if settings.defaults.is_empty()
+        || matches!(host.listener, Listener::Internal | Listener::InternalTcp(_) | Listener::Subrequests)
+    {
         return vec![(host, false)];
     }
     let (exempt, others): (Vec<_>, Vec<_>) =
@@ -96,15 +99,21 @@ impl ChainBuilder<'_> {
         self.plugin_bytes > MAX_ROUTE_BYTES || self.filter_bytes > MAX_FILTER_BYTES
     }
 
-    fn complete_rule(&mut self, rule: &mut Rule, defaults: Option<&DefaultPlugins>) {
+    fn complete_rule(&mut self, rule: &mut Rule, defaults: Option<&DefaultPlugins>, listener: Listener) {
         if !rule.branches.is_empty() {
             for (_, branch) in &mut rule.branches {
-                self.complete_rule(branch, defaults);
+                self.complete_rule(branch, defaults, listener);
             }
             return;
         }
         if let Some(defaults) = defaults {
             defaults.prepend_to(rule);
+        }
+        if listener.is_tcp() {
+            // The route's own plugins have been reported on. That a default one is left out is not its owner's concern.
+            let mut remarks = TcpRemarks::default();
+            tcp::adapt(self.view, rule, &mut remarks);
+            self.warnings.append(&mut remarks.closed);
         }
         arrange(&mut rule.filters);
         for filter in &mut rule.filters {

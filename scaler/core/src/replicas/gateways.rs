@@ -70,6 +70,8 @@ pub(crate) struct Demand {
     pub running: BTreeMap<EndpointId, u32>,
     pub passive_held: u32,
     passive_running: u32,
+    /// How many of the held and running requests are TCP connections.
+    pub connections: u32,
     /// How long the oldest slow passive request has run, or zero if there is none.
     pub oldest_passive: Duration,
 }
@@ -206,6 +208,7 @@ impl GatewayReplicas {
             demand.held = demand.held.saturating_add(report.held.saturating_sub(report.passive_held));
             demand.passive_held = demand.passive_held.saturating_add(report.passive_held);
             demand.passive_running = demand.passive_running.saturating_add(report.passive_running);
+            demand.connections = demand.connections.saturating_add(report.connections);
             demand.oldest_passive = demand.oldest_passive.max(report.oldest_passive);
             for (endpoint, running) in &report.running {
                 *demand.running.entry(endpoint.clone()).or_default() += running;
@@ -236,12 +239,15 @@ impl GatewayReplicas {
     /// Whether every gateway has acknowledged this version of a Route or DomainMapping, or `IngressReady` already
     /// says so.
     pub fn serves(&self, view: &View, route: &RouteId, meta: &ObjectMeta, status: Option<&Status>) -> bool {
-        let acknowledged = || {
-            let version = meta.resource_version.as_ref();
-            self.all_applied(view, |applied| applied.routed.get(route) == version)
-                && self.alive().next().is_some()
-        };
-        is_current(meta, status) && (ConditionState::stored(status, INGRESS_READY).is_ok() || acknowledged())
+        is_current(meta, status)
+            && (ConditionState::stored(status, INGRESS_READY).is_ok()
+                || self.has_applied(view, route, meta.resource_version.as_ref()))
+    }
+
+    /// Whether there is a gateway, and every one has acknowledged this version of a route.
+    pub fn has_applied(&self, view: &View, route: &RouteId, version: Option<&String>) -> bool {
+        self.all_applied(view, |applied| applied.routed.get(route) == version)
+            && self.alive().next().is_some()
     }
 
     /// Whether every gateway has seen this drain mark, and has no request left on the instance.

@@ -63,8 +63,13 @@ pub(crate) fn gateway_addresses(view: &View) -> Vec<IpAddr> {
     let of_pods = slices.iter().flat_map(|slice| &slice.endpoints).flat_map(|endpoint| &endpoint.addresses);
     let services = [internal_service.name.as_str(), kube_service::PUBLIC_SERVICE]
         .map(|name| view.sibling::<KubeService>(internal_service, name));
-    let of_services =
-        services.iter().flatten().filter_map(|service| service.spec.as_ref()?.cluster_ips.as_ref()).flatten();
+    let for_tcp = view.by_index::<KubeService>(Index::TcpServices(internal_service.namespace.clone()));
+    let of_services = services
+        .into_iter()
+        .flatten()
+        .chain(for_tcp)
+        .filter_map(|service| service.spec.as_ref()?.cluster_ips.as_ref())
+        .flatten();
     of_pods
         .chain(of_services)
         .filter_map(|text| text.parse().ok())

@@ -10,3 +10,5 @@ pub(crate) mod external_name;
 pub(crate) mod nginx_access;
 pub(crate) mod plugins;
 pub(crate) mod size_limit;
+pub(crate) mod target_ports;
+pub(crate) mod tcp;

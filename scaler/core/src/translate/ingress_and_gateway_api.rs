@@ -9,7 +9,7 @@ use tidegate_proto::{Listener, Route, RouteId};
 use super::translator::Translator;
 use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
-use crate::gateway_api::{gateway, route};
+use crate::gateway_api::{gateway, route, route_status};
 use crate::routing::{access, endpoints};
 use crate::{ingress, plugins};
 
@@ -33,11 +33,21 @@ impl Translator {
         AnyRoute<M>: Stored,
         Arc<AnyRoute<M>>: Into<Object>,
     {
-        let id = RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND));
+        let id = route::id::<M>(key);
+        self.applied.routed.remove(&id);
         let Some(object) = view.get::<AnyRoute<M>>(key) else { return self.put_route(id, None) };
-        let Some(compiled) = route::compile(view, object) else { return self.put_route(id, None) };
-        if !compiled.is_pending {
-            self.complete_route(view, id, object.clone().into(), compiled.route);
+        match route::compile(view, object) {
+            None => self.put_route(id.clone(), None),
+            Some(compiled) => {
+                if compiled.is_pending
+                    || !self.complete_route(view, id.clone(), object.clone().into(), compiled.route)
+                {
+                    return;
+                }
+            }
+        }
+        if let Some(change) = route_status::due_change(view, object) {
+            self.applied.routed.insert(id, change.version);
         }
     }
 

@@ -7,15 +7,17 @@ use std::time::Duration;
 use tidegate_api::scaled::ScaleTarget;
 use tidegate_api::{EndpointSlice, Key, Kind, KubeService};
 use tidegate_proto::{
-    Endpoint, EndpointId, Hold, Listener, Pool, PoolId, PoolLabels, PoolState, Protocol, Route, RouteId,
-    Timeouts, VirtualHost,
+    Endpoint, EndpointId, Hold, Listener, Pool, PoolId, PoolLabels, PoolState, Protocol, RouteId, Timeouts,
+    VirtualHost,
 };
 
 use super::translator::Translator;
 use crate::engine::{Index, View};
 use crate::knative::aliases;
+use crate::model::Event;
 use crate::model::{cluster_ip_pool_id, external_pool_id, port_pool_id};
 use crate::object::kube_service;
+use crate::routing::tcp::TcpRemarks;
 use crate::routing::{endpoints, external_name};
 use crate::{backends, existing};
 
@@ -28,7 +30,8 @@ const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
 /// The limit on a Service's size. Each port's pool lists every endpoint, so this counts endpoints times ports.
 const MAX_ENDPOINTS: usize = 100_000;
 /// The kinds that send requests to a Service's endpoints.
-const ROUTE_KINDS: [Kind; 4] = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute, Kind::Plugin];
+const ROUTE_KINDS: [Kind; 6] =
+    [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute, Kind::TcpRoute, Kind::TlsRoute, Kind::Plugin];
 
 impl Translator {
     pub fn translate_service(&mut self, view: &View, key: &Key) {
@@ -62,7 +65,13 @@ impl Translator {
                 rules: vec![backends::port_rule(view, service, port)],
             });
         }
-        self.complete_route(view, id, service.clone().into(), Route { hosts, ..Route::default() });
+        let mut remarks = TcpRemarks::default();
+        let mut route = existing::tcp_ports::compile(view, service, &mut remarks);
+        route.hosts.append(&mut hosts);
+        self.warnings.extend(
+            remarks.into_warnings().map(|(reason, why)| Event::warning(service.clone(), reason, why)),
+        );
+        self.complete_route(view, id, service.clone().into(), route);
     }
 }
 

@@ -116,9 +116,7 @@ fn a_misspelt_kind_of_route_is_an_error_and_a_kind_that_is_not_ours_is_none() {
     {
         assert!(parse(group, kind).unwrap().contains(&format!("did you mean {meant:?}")), "{kind}");
     }
-    for (group, kind) in
-        [("", "NetworkPolicy"), ("", "IPAddress"), ("gateway.", "TCPRoute"), ("gateway.", "ListenerSet")]
-    {
+    for (group, kind) in [("", "NetworkPolicy"), ("", "IPAddress"), ("gateway.", "UDPRoute")] {
         assert_eq!(parse(group, kind), None, "{kind}");
     }
 }

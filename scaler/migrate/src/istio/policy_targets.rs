@@ -82,7 +82,7 @@ fn backends(kind: Kind, key: &Key, object: &Value) -> Vec<Key> {
         Kind::Service if object["metadata"]["labels"][keys::VISIBILITY] != keys::CLUSTER_LOCAL => {
             return vec![key.clone()];
         }
-        Kind::HttpRoute | Kind::GrpcRoute => rules.flat_map(|rule| items(&rule["backendRefs"])).collect(),
+        _ if kind.is_gateway_route() => rules.flat_map(|rule| items(&rule["backendRefs"])).collect(),
         Kind::Ingress => {
             let backends = rules.flat_map(|rule| items(&rule["http"]["paths"])).map(|path| &path["backend"]);
             backends.chain(spec.get("defaultBackend")).map(|backend| &backend["service"]).collect()

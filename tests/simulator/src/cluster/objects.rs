@@ -19,6 +19,8 @@ macro_rules! with_both {
             (Object::Route($a), Object::Route($b)) => $body,
             (Object::DomainMapping($a), Object::DomainMapping($b)) => $body,
             (Object::KubeService($a), Object::KubeService($b)) => $body,
+            (Object::Gateway($a), Object::Gateway($b)) => $body,
+            (Object::HttpRoute($a), Object::HttpRoute($b)) => $body,
             _ => $otherwise,
         }
     };

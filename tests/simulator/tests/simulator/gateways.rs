@@ -208,3 +208,29 @@ fn a_late_report_of_a_request_does_not_win_back_a_slot_that_was_reclaimed() {
         cluster.all_served();
     }
 }
+
+#[test]
+fn an_http_route_is_accepted_only_once_every_gateway_serves_it() {
+    let mut cluster = limited(2, 1);
+    let listeners = json!([{"name": "http", "port": 80, "protocol": "HTTP"}]);
+    cluster.submit(&manifest(
+        Kind::Gateway,
+        "web",
+        json!({"gatewayClassName": "tidegate", "listeners": listeners}),
+    ));
+    let accepted = |cluster: &TestCluster| {
+        cluster.status(Kind::HttpRoute, "shop")["parents"][0]["conditions"][0]["status"].clone()
+    };
+
+    let cut_off = follower(&cluster);
+    cluster.partition(cut_off, secs(10));
+    cluster.submit(&manifest(
+        Kind::HttpRoute,
+        "shop",
+        json!({"parentRefs": [{"name": "web"}], "rules": [{}]}),
+    ));
+    cluster.advance(secs(3));
+    assert_eq!(accepted(&cluster), "Unknown");
+    cluster.advance(secs(15));
+    assert_eq!(accepted(&cluster), "True");
+}
