@@ -21,5 +21,6 @@ mod settings;
 mod sleep;
 mod status;
 mod takeover;
+mod tcp;
 mod webhook;
 mod workloads;

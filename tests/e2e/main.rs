@@ -22,3 +22,4 @@ mod sign_in;
 mod sleep;
 mod state;
 mod status;
+mod tcp;

@@ -11,9 +11,11 @@ use crate::harness::{
 };
 
 /// Installs Gateway API's CRDs with no schemas, unless the cluster already has them.
-async fn install_crds() {
-    for (kind, scope) in [("GatewayClass", "Cluster"), ("Gateway", "Namespaced"), ("HTTPRoute", "Namespaced")]
-    {
+pub async fn install_crds() {
+    static INSTALLING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _alone = INSTALLING.lock().await;
+    for kind in ["GatewayClass", "Gateway", "HTTPRoute", "TCPRoute"] {
+        let scope = if kind == "GatewayClass" { "Cluster" } else { "Namespaced" };
         let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
         let name = format!("{plural}.gateway.networking.k8s.io");
         let schema =
@@ -33,7 +35,7 @@ async fn install_crds() {
 }
 
 /// The Service of the Gateway `web`, once `is_wanted` passes it.
-async fn wait_service(namespace: &Namespace, is_wanted: impl Fn(&Value) -> bool) -> Value {
+pub async fn wait_service(namespace: &Namespace, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let gateway = format!("{}/web", namespace.name);
     eventually("the Gateway's Service", async || {
         let services = system_object("services").await;
@@ -76,6 +78,38 @@ async fn assert_access_rules_hold(namespace: &Namespace, address: SocketAddr, ob
     eventually("the Event", async || namespace.object(&events).await["items"].get(0).cloned()).await;
     namespace.kubectl(&format!("annotate {object} {allow_list}- {snippet}-")).await.assert_success();
     namespace.wait_responder(address, "any.test", "/", "wiki").await;
+}
+
+/// Gives the Gateway an address and labels, and takes them away again.
+async fn assert_static_address_is_served(namespace: &Namespace) {
+    // The test cluster routes only its Service range, whose lowest addresses it keeps for manual use.
+    const ADDRESS: &str = "10.96.0.200";
+    let patch = async |spec: Value| {
+        namespace
+            .kubectl(&format!("patch gateway web --type merge -p {}", json!({"spec": spec})))
+            .await
+            .assert_success();
+    };
+    let own_services = "services -l gateway.networking.k8s.io/gateway-name=web,team=red";
+    patch(json!({"addresses": [{"value": ADDRESS}], "infrastructure": {"labels": {"team": "red"}}})).await;
+    let has_address =
+        |gateway: &Value| gateway["status"]["addresses"] == json!([{"type": "IPAddress", "value": ADDRESS}]);
+    assert_eq!(
+        condition(&namespace.wait_for("gateway/web", has_address).await, "Programmed")["status"],
+        "True"
+    );
+    namespace
+        .wait_responder(SocketAddr::new(ADDRESS.parse().unwrap(), 80), "any.test", "/", "app-00001")
+        .await;
+    eventually("its own Service", async || namespace.object(own_services).await["items"].get(0).cloned())
+        .await;
+
+    patch(json!({"addresses": null, "infrastructure": null})).await;
+    wait_service(namespace, |service| service["spec"]["externalIPs"].is_null()).await;
+    eventually("that to go", async || {
+        (namespace.object(own_services).await["items"] == json!([])).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -159,13 +193,15 @@ async fn a_gateways_service_copies_the_charts_service_until_it_becomes_the_share
         .kubectl(r#"patch gateway web --type merge -p {"spec":{"infrastructure":null}}"#)
         .await
         .assert_success();
-    deploy_tidegate("--set service.type=ClusterIP").await;
+    deploy_tidegate("--set service.type=ClusterIP,settings.gateway-address-ranges=10.96.0.192/26").await;
     let service = wait_service(&namespace, |service| service["spec"]["type"] == "ClusterIP").await;
     assert_eq!(service["metadata"]["annotations"][INTERNAL], Value::Null);
     assert_eq!(service["metadata"]["uid"], uid);
     let has_address =
         |address: Value| move |gateway: &Value| gateway["status"]["addresses"][0]["value"] == address;
     namespace.wait_for("gateway/web", has_address(service["spec"]["clusterIP"].clone())).await;
+
+    assert_static_address_is_served(&namespace).await;
 
     deploy_tidegate(&format!("--set settings.shared-gateway={}/web", namespace.name)).await;
     set_load_balancer("tidegate", json!([{"hostname": "main.test"}])).await;

@@ -5,6 +5,6 @@ mod backends;
 mod bare_metal;
 mod clients;
 mod events;
-mod gateway_api;
+pub mod gateway_api;
 mod ingress;
 mod scale_target;

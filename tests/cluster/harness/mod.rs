@@ -34,6 +34,8 @@ mod relay;
 mod routes;
 #[path = "../../e2e/harness/swap.rs"]
 mod swap;
+#[path = "../../e2e/harness/tcp.rs"]
+mod tcp;
 #[path = "../../e2e/harness/wait.rs"]
 mod wait;
 
@@ -51,6 +53,7 @@ pub use plain_app::PlainApp;
 pub use pods::{GATEWAY_ADMIN_PORT, Pod, SCALER_ADMIN_PORT, wait_gateways, wait_leader_and_follower};
 pub use program::{Port, Program};
 pub use relay::Relay;
-pub use routes::{Ingress, gateway_with, http_route, nginx, plugin, with_plugins};
+pub use routes::{Ingress, gateway_with, http_route, nginx, plugin, tcp_route, with_plugins};
 pub use swap::{SwapFile, mebibytes_in};
+pub use tcp::TcpSession;
 pub use wait::{DEADLINE, eventually, soon};

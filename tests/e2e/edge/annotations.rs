@@ -177,6 +177,6 @@ async fn the_back_end_may_speak_grpc_or_tls() {
         .unwrap();
     assert_eq!(Client::Http2.send(&tidegate, call).await.trailers["grpc-status"], "5");
 
-    tokio::spawn(serve_tls(secure, Certificate::new(&["unchecked.test"])));
+    tokio::spawn(serve_tls(secure, Certificate::new(&["unchecked.test"]).acceptor()));
     assert!(Wire::asking(&tidegate, "GET /", &[]).await.head().await.starts_with("http/1.1 200"));
 }

@@ -38,12 +38,20 @@ pub fn backend_refs(name: &str) -> Value {
     json!([{"name": name, "port": 80}])
 }
 
-/// Waits until a route's condition for its first parent has this reason.
+/// Waits until a route's condition for its first parent has this reason, and returns the condition.
+pub async fn wait_route_reason(
+    tidegate: &Tidegate,
+    kind: &str,
+    route: &str,
+    type_: &str,
+    reason: &str,
+) -> Value {
+    let of_parent = |route: &Value| condition(&json!({"status": route["status"]["parents"][0]}), type_);
+    of_parent(&tidegate.wait_stored(kind, route, |route| of_parent(route)["reason"] == reason).await)
+}
+
 async fn wait_reason(tidegate: &Tidegate, route: &str, type_: &str, reason: &str) {
-    let has_reason = |route: &Value| {
-        condition(&json!({"status": route["status"]["parents"][0]}), type_)["reason"] == reason
-    };
-    tidegate.wait_stored("HTTPRoute", route, has_reason).await;
+    wait_route_reason(tidegate, "HTTPRoute", route, type_, reason).await;
 }
 
 #[tokio::test]
@@ -120,7 +128,7 @@ async fn listeners_keep_their_hosts_certificates_and_namespaces_apart() {
         (free_port(), ["*.shop.test", "pay.shop.test"].map(|name| Certificate::new(&[name])));
     let listener = |name, hostname| json!({"name": name, "hostname": hostname, "port": address.port(), "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": name}]}});
     let gateway = gateway_with(
-        json!([listener("wide", "*.shop.test"), listener("narrow", "pay.shop.test"), {"name": "raw", "port": 9, "protocol": "TCP"}]),
+        json!([listener("wide", "*.shop.test"), listener("narrow", "pay.shop.test"), {"name": "raw", "port": 9, "protocol": "UDP"}]),
     );
     let route = |name, mut parent: Value, hostnames: &[&str]| {
         parent["name"] = "web".into();
@@ -240,7 +248,7 @@ async fn a_backend_tls_policy_verifies_both_the_hostname_and_the_ca() {
         &http_route("vault", json!([{"backendRefs": backend_refs("vault")}])),
         &service_at("vault", server.address()),
     ]);
-    tokio::spawn(serve_tls(server, certificate.clone()));
+    tokio::spawn(serve_tls(server, certificate.acceptor()));
     let files = |hostname: &str, ca_pem: &str| {
         let validation = json!({"hostname": hostname, "caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]});
         let policy = json!({"targetRefs": [{"group": "", "kind": "Service", "name": "vault"}], "validation": validation});

@@ -8,11 +8,14 @@ mod clients;
 mod external_names;
 mod filters;
 pub mod gateway_api;
+mod gateway_tls;
 mod identity;
 mod ingress;
 mod isolation;
+mod listener_sets;
 mod nginx_meaning;
 mod request_targets;
+mod sessions;
 mod shared_gateway;
 mod tls;
 mod traces;
@@ -102,9 +105,9 @@ pub fn assert_asleep(tidegate: &Tidegate, service: &str) {
 }
 
 /// Answers each request over TLS with the server name from the client's SNI.
-async fn serve_tls(server: Mock, certificate: Certificate) {
+async fn serve_tls(server: Mock, acceptor: tokio_rustls::TlsAcceptor) {
     while let Ok((stream, _)) = server.0.accept().await {
-        let Ok(stream) = certificate.acceptor().accept(stream).await else { continue };
+        let Ok(stream) = acceptor.accept(stream).await else { continue };
         let name = stream.get_ref().1.server_name().unwrap_or_default().to_owned();
         let service =
             service_fn(move |_| std::future::ready(Ok::<_, Infallible>(http::Response::new(name.clone()))));

@@ -179,7 +179,7 @@ async fn an_https_app_is_verified_only_when_asked() {
         &service_at("web", server.address()),
     ];
     let tidegate = serve(Setup::new(), &parts).await;
-    tokio::spawn(serve_tls(server, certificate.clone()));
+    tokio::spawn(serve_tls(server, certificate.acceptor()));
     assert_eq!(
         wait_responder(tidegate.address, "200", || request("GET", "good.test", "/")).await.text(),
         "app.test"

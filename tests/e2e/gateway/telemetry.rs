@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tidegate_proto::{PoolId, Route, RouteId, Update};
+use tidegate_proto::{OwnPort, PoolId, Route, RouteId, TcpMode, Update};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::kit::{App, Standalone, Wire, offered, pool};
-use crate::harness::{Certificate, Service, Setup, Tidegate, body, request};
+use crate::edge::gateway_api::free_port;
+use crate::harness::{Certificate, Service, Setup, Tidegate, body, eventually, request};
 
 const HANDSHAKE_FAILURES: &str = "tidegate_tls_handshake_failures_total";
 const HANDSHAKE_FAILED: &str = "a TLS handshake failed";
@@ -29,6 +30,7 @@ async fn the_docs_list_exactly_the_metrics_and_labels_that_are_exported() {
     send_cleartext(gateway.process.listener("tls").await).await;
     tokio::join!(gateway.get("app", "/"), gateway.get("unreachable", "/"));
     gateway.wait_metric(REQUESTS, 2).await;
+    refuse_a_tcp_connection(&mut gateway).await;
 
     let page = gateway.admin("/metrics").await.text();
     let row = |declaration: &str| {
@@ -131,6 +133,16 @@ async fn failed_tls_handshakes_are_all_counted_by_cause_and_logged_at_most_once_
 async fn offer(gateway: &mut Standalone, certificate: &Certificate) {
     let route = Route { certificates: vec![offered(certificate)], ..Route::default() };
     gateway.update(Update { routes: [(RouteId::new("tls"), Some(route))].into(), ..Update::default() }).await;
+}
+
+/// Opens a TCP port that has no rule, and connects to it.
+async fn refuse_a_tcp_connection(gateway: &mut Standalone) {
+    let (address, tcp_sections) = (free_port(), [("*".into(), TcpMode::Passthrough)].into());
+    let ports = vec![OwnPort { number: address.port(), public: 22, tcp_sections, ..OwnPort::default() }];
+    let routes = [(RouteId::new("tcp"), Some(Route { ports, ..Route::default() }))].into();
+    gateway.update(Update { routes, ..Update::default() }).await;
+    let _client = eventually("the port", async || TcpStream::connect(address).await.ok()).await;
+    gateway.wait_metric("tidegate_tcp_connections_total", 1).await;
 }
 
 /// Speaks plain HTTP to a TLS port.

@@ -22,10 +22,11 @@ mod routes;
 mod run;
 mod service;
 mod swap;
+mod tcp;
 mod wait;
 
 pub use browser::Browser;
-pub use certificates::{Certificate, provider};
+pub use certificates::{Authority, Certificate, provider};
 pub use client::{Body, Reply, body, host, open, open_h2, open_on, request};
 pub use load::Load;
 pub use observe::{condition, is_alive};
@@ -33,9 +34,10 @@ pub use pebble::Pebble;
 pub use program::{Port, Program};
 pub use relay::Relay;
 pub use routes::{
-    Ingress, gateway_object, gateway_with, http_route, in_namespace, nginx, plugin, with_plugins,
+    Ingress, gateway_object, gateway_with, http_route, in_namespace, nginx, plugin, tcp_route, with_plugins,
 };
 pub use run::{Setup, Tidegate};
 pub use service::{Service, documents, testapp};
 pub use swap::{SwapFile, mebibytes_in};
+pub use tcp::TcpSession;
 pub use wait::{DEADLINE, eventually, soon};

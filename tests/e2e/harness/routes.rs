@@ -71,6 +71,16 @@ pub fn http_route(name: &str, rules: Value) -> Value {
     gateway_object("HTTPRoute", name, json!({"parentRefs": [{"name": "web"}], "rules": rules}))
 }
 
+/// A route from the listener of the same name on the Gateway `web` to port 80 of a Service.
+pub fn tcp_route(name: &str, service: &str) -> Value {
+    let rules = json!([{"backendRefs": [{"name": service, "port": 80}]}]);
+    gateway_object(
+        "TCPRoute",
+        name,
+        json!({"parentRefs": [{"name": "web", "sectionName": name}], "rules": rules}),
+    )
+}
+
 pub fn plugin(name: &str, type_: &str, config: Value) -> Value {
     json!({"apiVersion": "tidegate.dev/v1", "kind": "Plugin", "metadata": {"name": name}, "spec": {"type": type_, "config": config}})
 }

@@ -1,9 +1,9 @@
 //! Client certificates by ingress-nginx's `auth-tls-*` annotations, with curl as the client.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{CertificateParams, DnType};
 
 use super::*;
-use crate::harness::{Certificate, Ingress, eventually};
+use crate::harness::{Authority, Certificate, Ingress, eventually};
 
 fn named(name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
@@ -11,22 +11,16 @@ fn named(name: &str) -> CertificateParams {
     params
 }
 
-fn authority() -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = named("Staff CA");
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-}
-
 /// The certificate and its key, as one file.
-fn issue(params: &CertificateParams, authority: &CertifiedIssuer<KeyPair>) -> String {
-    let key = KeyPair::generate().unwrap();
-    params.signed_by(&key, authority).unwrap().pem() + &key.serialize_pem()
+fn issue(params: &CertificateParams, authority: &Authority) -> String {
+    let Certificate { pem, key } = authority.issue(params);
+    pem + &key
 }
 
 #[tokio::test]
 #[ignore = "needs curl on PATH"]
 async fn only_a_valid_certificate_of_the_hosts_own_authority_wakes_the_app() {
-    let (staff, server) = (authority(), Certificate::new(&["shop.test", "maybe.test", "open.test"]));
+    let (staff, server) = (Authority::new(), Certificate::new(&["shop.test", "maybe.test", "open.test"]));
     let ingress = |host| Ingress::to(host, "shop").tls(host, "server").with("ssl-redirect", false);
     let required = ingress("shop.test")
         .with("auth-tls-secret", "default/staff")
@@ -42,7 +36,7 @@ async fn only_a_valid_certificate_of_the_hosts_own_authority_wakes_the_app() {
         .file("ada.pem", issue(&named("ada"), &staff))
         .file("eve.pem", issue(&named("eve"), &staff))
         .file("expired.pem", issue(&expired, &staff))
-        .file("forged.pem", issue(&named("ada"), &authority()));
+        .file("forged.pem", issue(&named("ada"), &Authority::new()));
     let parts: [&dyn std::fmt::Display; 6] = [
         &required,
         &optional,
