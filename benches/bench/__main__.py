@@ -22,6 +22,7 @@ from . import (
     routes,
     sleeping,
     streams,
+    tcp,
     wake,
     workers,
 )
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "memory": memory.measure,
     "instructions": instructions.measure,
     "streams": streams.measure,
+    "tcp": tcp.measure,
     "wake": wake.measure,
     "reserve": reserve.measure,
     "build": build_time.measure,
