@@ -70,7 +70,7 @@ async fn git_clone_wakes_openssh_through_a_tcp_route() {
     let keygen = command("ssh-keygen", &format!("-q -t ed25519 -f {key}")).args(["-N", ""]).status().await;
     assert!(keygen.unwrap().success());
     let public_key = std::fs::read_to_string(format!("{key}.pub")).unwrap();
-    let mut git = PlainApp::deployment("git")
+    let git = PlainApp::deployment("git")
         .container("image", "dev.local/sshd:test")
         .container("env", json!([{"name": "AUTHORIZED_KEY", "value": public_key}]))
         .container("ports", json!([{"name": "web", "containerPort": 2222}]))
