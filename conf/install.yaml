@@ -10141,10 +10141,20 @@ rules:
     resources: [ingresses/status]
     verbs: [update]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, httproutes, grpcroutes, referencegrants, backendtlspolicies]
+    resources:
+      [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tcproutes, tlsroutes, referencegrants, backendtlspolicies]
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses/status, gateways/status, httproutes/status, grpcroutes/status, backendtlspolicies/status]
+    resources:
+      - gatewayclasses/status
+      - gateways/status
+      - gateways/finalizers
+      - listenersets/status
+      - httproutes/status
+      - grpcroutes/status
+      - tcproutes/status
+      - tlsroutes/status
+      - backendtlspolicies/status
     verbs: [update]
   # The chart cannot make the class tidegate, since Gateway API may be installed after it.
   - apiGroups: [gateway.networking.k8s.io]
