@@ -36,7 +36,7 @@ pub(crate) fn key(name: &str) -> &str {
 /// The [`key`]s that cover `host`, the most specific first. A wildcard covers one label in an Ingress, and any number
 /// in Gateway API.
 pub(crate) fn keys_for(listener: Listener, host: &str) -> impl Iterator<Item = &str> {
-    let depth = if matches!(listener, Listener::Own(_) | Listener::Tcp(_)) { usize::MAX } else { 1 };
+    let depth = if listener.is_gateway_api() { usize::MAX } else { 1 };
     let dots = (0..host.len()).filter(|&index| host.as_bytes()[index] == b'.');
     let wildcards = dots.take(depth).map(|dot| &host[dot..]);
     std::iter::once(host).chain(wildcards).chain([""])

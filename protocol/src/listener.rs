@@ -80,6 +80,16 @@ impl Listener {
     pub fn is_tcp(self) -> bool {
         matches!(self, Self::Tcp(_) | Self::InternalTcp(_) | Self::Passthrough)
     }
+
+    /// Whether its port is reachable only from inside the cluster.
+    pub fn is_internal(self) -> bool {
+        matches!(self, Self::Internal | Self::InternalTcp(_))
+    }
+
+    /// Whether it belongs to a Gateway, so that hosts are matched by Gateway API's rules.
+    pub fn is_gateway_api(self) -> bool {
+        matches!(self, Self::Own(_) | Self::Tcp(_))
+    }
 }
 
 impl OwnPort {

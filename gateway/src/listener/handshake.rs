@@ -57,7 +57,7 @@ pub(super) struct Peeked {
 impl ListenerConfig {
     pub(super) fn takes_proxy_header_from(&self, peer: IpAddr, edge: &EdgeSettings) -> bool {
         edge.proxy_protocol
-            && !matches!(self.listener, Listener::Internal | Listener::InternalTcp(_))
+            && !self.listener.is_internal()
             && edge.trusted_proxies.iter().any(|range| range.contains(&peer))
     }
 

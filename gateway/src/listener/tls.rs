@@ -60,22 +60,14 @@ async fn handshake(
             return Established::tcp(Socket::Plain(stream), listener, addresses, server_name, hello_bytes);
         }
     };
-    let mut authorities = worker.pipeline.client_authorities(listener, name);
-    let (purpose, verified_for) = match validation {
-        Some((port, validation)) if !validation.is_optional => {
-            (Purpose::HttpsWithValidCertificate(validation.authorities), Some(port))
-        }
-        optional => {
-            authorities.extend(optional.into_iter().flat_map(|(_, validation)| validation.authorities));
-            (
-                if authorities.is_empty() {
-                    Purpose::Https
-                } else {
-                    Purpose::HttpsWithAnyCertificate(authorities)
-                },
-                None,
-            )
-        }
+    let verified_for = validation.as_ref().filter(|(_, wanted)| !wanted.is_optional).map(|(port, _)| *port);
+    let of_gateway = validation.map(|(_, wanted)| wanted.authorities).unwrap_or_default();
+    let purpose = if verified_for.is_some() {
+        Purpose::HttpsWithValidCertificate(of_gateway)
+    } else {
+        let mut authorities = worker.pipeline.client_authorities(listener, name);
+        authorities.extend(of_gateway);
+        if authorities.is_empty() { Purpose::Https } else { Purpose::HttpsWithAnyCertificate(authorities) }
     };
     let asks_for_certificate = purpose != Purpose::Https;
     let stream = StartHandshake::from_parts(hello, stream).into_stream(configs.get(purpose)?).await?;

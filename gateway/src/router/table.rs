@@ -106,7 +106,7 @@ impl Table {
     fn rules(&self, listener: Listener, host: &str) -> impl Iterator<Item = &Arc<HostRules>> {
         let shards = self.listeners.get(&listener);
         // Gateway API falls through to less specific host names. Elsewhere a host has one owner, who alone is asked.
-        let max_hosts = if matches!(listener, Listener::Own(_) | Listener::Tcp(_)) { usize::MAX } else { 1 };
+        let max_hosts = if listener.is_gateway_api() { usize::MAX } else { 1 };
         let hosts = keys_for(listener, host).filter_map(move |key| shards?[shard_index(key)].get(key));
         hosts.take(max_hosts)
     }

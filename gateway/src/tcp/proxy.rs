@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::admission::{self, Abort};
 use super::connection::{Connection, TcpClient};
-use super::relay::{End, relay};
+use super::relay::{RelayOutcome, relay};
 use crate::http::tcp;
 use crate::router::LiveConfig;
 use crate::telemetry::{self, ConnectionRecord, LogThrottle, Metrics, PoolMetrics};
@@ -67,12 +67,12 @@ impl TcpProxy {
             Err(Abort::ClientLeft | Abort::Reroute(_)) => return (Ending::Reset, None),
         };
         tcp::set_keepalive(upstream.socket.handle().tcp());
-        let end = relay(connection, &mut upstream).await;
-        if end == End::Closed {
+        let outcome = relay(connection, &mut upstream).await;
+        if outcome == RelayOutcome::Closed {
             return (Ending::Close, None);
         }
         tcp::reset_on_close(upstream.socket.handle().tcp());
-        (Ending::Reset, (end == End::Drained).then_some(Refusal::DRAIN_TIMEOUT.reason))
+        (Ending::Reset, (outcome == RelayOutcome::Drained).then_some(Refusal::DRAIN_TIMEOUT.reason))
     }
 
     fn record(&self, connection: &Connection, reason: Option<&'static str>) {

@@ -21,7 +21,7 @@ const READ_BYTES: usize = 64 << 10;
 
 /// How a relay has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum End {
+pub(super) enum RelayOutcome {
     /// Both sides have closed their halves.
     Closed,
     /// One side has reset the connection, or has vanished.
@@ -49,7 +49,7 @@ enum State {
     ReceiverBroken,
 }
 
-pub(super) async fn relay(connection: &mut Connection<'_>, upstream: &mut Upstream) -> End {
+pub(super) async fn relay(connection: &mut Connection<'_>, upstream: &mut Upstream) -> RelayOutcome {
     let metrics = connection.with_metrics(|metrics| metrics.tcp().clone());
     let _open = GaugeGuard::new(&metrics.open);
     let (client, Upstream { socket: app, permit, options }) = (&mut *connection.client, upstream);
@@ -70,7 +70,7 @@ pub(super) async fn relay(connection: &mut Connection<'_>, upstream: &mut Upstre
             | download.poll_step(cx, app, &mut client.socket).is_ready()
         {}
         let is_broken = match (upload.state, download.state) {
-            (State::Closed, State::Closed) => return Poll::Ready(End::Closed),
+            (State::Closed, State::Closed) => return Poll::Ready(RelayOutcome::Closed),
             (State::SenderBroken, _) | (_, State::SenderBroken) => true,
             (State::Closed | State::ReceiverBroken, State::Closed | State::ReceiverBroken) => true,
             (State::Closed, _) => client_reset.as_mut().poll(cx).is_ready(),
@@ -78,7 +78,7 @@ pub(super) async fn relay(connection: &mut Connection<'_>, upstream: &mut Upstre
             _ => false,
         };
         if is_broken {
-            return Poll::Ready(End::Broken);
+            return Poll::Ready(RelayOutcome::Broken);
         }
         if let Some(idle_after) = options.idle_after {
             if totals != (*upload.total, *download.total) {
@@ -92,7 +92,7 @@ pub(super) async fn relay(connection: &mut Connection<'_>, upstream: &mut Upstre
         }
         let drained = permit.poll_drain_timeout(cx);
         permit.describe_if_asked(&|| client.describe());
-        drained.map(|()| End::Drained)
+        drained.map(|()| RelayOutcome::Drained)
     })
     .await
 }

@@ -12,11 +12,11 @@ use crate::harness::{Namespace, SYSTEM_NAMESPACE, eventually, kubectl};
 impl Namespace {
     /// The address to which the `-tidegate` name of a Service with `tcp-ports` leads.
     async fn tcp_address(&self, service: &str, port: u16) -> SocketAddr {
-        let leads_to_carrier = |alias: &Value| alias["spec"]["externalName"].to_string().contains("tcp-");
-        let alias = self.wait_for(&format!("service/{service}-tidegate"), leads_to_carrier).await;
-        let carrier = alias["spec"]["externalName"].as_str().unwrap().split('.').next().unwrap();
+        let leads_to_proxy = |alias: &Value| alias["spec"]["externalName"].to_string().contains("tcp-");
+        let alias = self.wait_for(&format!("service/{service}-tidegate"), leads_to_proxy).await;
+        let proxy = alias["spec"]["externalName"].as_str().unwrap().split('.').next().unwrap();
         let ip =
-            kubectl(&format!("-n {SYSTEM_NAMESPACE} get service {carrier} -o jsonpath={{.spec.clusterIP}}"))
+            kubectl(&format!("-n {SYSTEM_NAMESPACE} get service {proxy} -o jsonpath={{.spec.clusterIP}}"))
                 .await
                 .text();
         wait_routed(SocketAddr::new(ip.parse().unwrap(), port)).await

@@ -21,8 +21,8 @@ pub fn validate_schema(object: &Object) -> Findings {
         Object::HttpRoute(route) => validate_route(&route.spec, validate_http_match, &mut findings),
         Object::GrpcRoute(route) => validate_route(&route.spec, validate_grpc_match, &mut findings),
         Object::ListenerSet(set) => validate_listeners(&set.spec.listeners, &mut findings),
-        Object::TcpRoute(route) => validate_tcp_route(&route.spec, 0, &mut findings),
-        Object::TlsRoute(route) => validate_tcp_route(&route.spec, MAX_TLS_HOSTNAMES, &mut findings),
+        Object::TcpRoute(route) => validate_tcp_route(&route.spec, &mut findings),
+        Object::TlsRoute(route) => validate_tls_route(&route.spec, &mut findings),
         _ => {}
     }
     findings
@@ -103,12 +103,15 @@ fn validate_route<M: Default>(
     validate_hostnames_and_rules(spec, validate_match, findings);
 }
 
-fn validate_tcp_route<M: Default>(spec: &RouteSpec<M>, max_hostnames: usize, findings: &mut Findings) {
-    if max_hostnames == 0 && !spec.hostnames.is_empty() {
+fn validate_tcp_route<M: Default>(spec: &RouteSpec<M>, findings: &mut Findings) {
+    if !spec.hostnames.is_empty() {
         findings.error("spec.hostnames", "TCP carries no host name", "remove it, or use a TLSRoute");
-    } else {
-        validate_count(spec.hostnames.len(), max_hostnames, "spec.hostnames".into(), findings);
     }
+    validate_hostnames_and_rules(spec, |_, _, _| {}, findings);
+}
+
+fn validate_tls_route<M: Default>(spec: &RouteSpec<M>, findings: &mut Findings) {
+    validate_count(spec.hostnames.len(), MAX_TLS_HOSTNAMES, "spec.hostnames".into(), findings);
     validate_hostnames_and_rules(spec, |_, _, _| {}, findings);
 }
 

@@ -37,8 +37,8 @@ pub(crate) fn reconcile(view: &View, key: &Key) -> (Vec<Action>, Vec<Event>) {
 }
 
 fn reconcile_alias(view: &View, service: &KubeService, stored: Option<&KubeService>) -> Option<Action> {
-    let destination = match tcp_ports::carrier(view, service) {
-        Some(carrier) => Key::from_meta(&carrier.metadata),
+    let destination = match tcp_ports::proxy_service(view, service) {
+        Some(proxy) => Key::from_meta(&proxy.metadata),
         // Clients cache the name, so it must not lead to the wrong Service first.
         None if !tcp::ports(service).is_empty() => return None,
         None => view.internal_service()?.clone(),

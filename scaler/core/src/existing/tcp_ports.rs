@@ -1,7 +1,7 @@
 //! `tidegate.dev/tcp-ports`: the ports that a Service's `-tidegate` name carries as TCP.
 //!
 //! A TCP connection names no host, so only the port at which it arrives can say whom it is for. Such a name therefore
-//! leads to a Service of its own in Tidegate's namespace, and not to the one that all others share.
+//! leads to a proxy Service of its own in Tidegate's namespace, and not to the one that all others share.
 
 use std::collections::BTreeSet;
 
@@ -18,47 +18,47 @@ use crate::routing::target_ports::{self, TCP_SERVICE};
 use crate::routing::tcp::{TcpRemarks, adapt};
 
 /// The Service in Tidegate's namespace that carries these ports, once it exists.
-pub(super) fn carrier<'s>(view: &View<'s>, service: &KubeService) -> Option<&'s KubeService> {
+pub(super) fn proxy_service<'s>(view: &View<'s>, service: &KubeService) -> Option<&'s KubeService> {
     let internal = view.internal_service().filter(|_| !tcp::ports(service).is_empty())?;
-    view.sibling::<KubeService>(internal, &carrier_name(service)).map(|carrier| &**carrier)
+    view.sibling::<KubeService>(internal, &proxy_service_name(service)).map(|proxy| &**proxy)
 }
 
-/// The write that gives the carrier the listed ports, beside the one for HTTP.
+/// The write that gives the proxy Service the listed ports, beside the one for HTTP.
 pub(super) fn reconcile(view: &View, service: &KubeService) -> Option<Action> {
     let wanted =
         BTreeSet::from_iter(tcp::ports(service).iter().filter_map(|port| u16::try_from(port.port).ok()));
     let internal = view.get::<KubeService>(view.internal_service().filter(|_| !wanted.is_empty())?)?;
-    let stored = carrier(view, service);
+    let stored = proxy_service(view, service);
     let mut ports = target_ports::allocate(view, &service.metadata, stored, &wanted)?;
     let is_free = |port: &&ServicePort| ports.iter().all(|taken| taken.port != port.port);
     let for_http = Vec::from_iter(kube_service::ports(internal).filter(is_free).cloned());
     ports.extend(for_http);
 
-    let mut carrier = stored.cloned().unwrap_or_else(|| KubeService {
-        metadata: child_of(Kind::KubeService, &internal.metadata, &carrier_name(service)),
+    let mut proxy = stored.cloned().unwrap_or_else(|| KubeService {
+        metadata: child_of(Kind::KubeService, &internal.metadata, &proxy_service_name(service)),
         ..KubeService::default()
     });
-    let annotations = carrier.metadata.annotations.get_or_insert_default();
+    let annotations = proxy.metadata.annotations.get_or_insert_default();
     annotations.insert(TCP_SERVICE.into(), Key::from_meta(&service.metadata).to_string());
-    let spec = carrier.spec.get_or_insert_default();
+    let spec = proxy.spec.get_or_insert_default();
     spec.selector = internal.spec.as_ref().and_then(|spec| spec.selector.clone());
     spec.ports = Some(ports);
-    Action::to_store(stored, carrier)
+    Action::to_store(stored, proxy)
 }
 
-/// Deletes `carrier` if the Service that it is for has gone, or lists no ports.
-pub(super) fn release_unused(view: &View, carrier: &KubeService) -> Option<Action> {
-    let owner = view.get::<KubeService>(&target_ports::owner(view, carrier, TCP_SERVICE)?);
+/// Deletes `proxy` if the Service that it is for has gone, or lists no ports.
+pub(super) fn release_unused(view: &View, proxy: &KubeService) -> Option<Action> {
+    let owner = view.get::<KubeService>(&target_ports::owner(view, proxy, TCP_SERVICE)?);
     let is_used = owner
-        .and_then(|owner| self::carrier(view, owner))
-        .is_some_and(|used| used.metadata.name == carrier.metadata.name);
-    (!is_used).then(|| Action::Delete(carrier.clone().into()))
+        .and_then(|owner| proxy_service(view, owner))
+        .is_some_and(|used| used.metadata.name == proxy.metadata.name);
+    (!is_used).then(|| Action::Delete(proxy.clone().into()))
 }
 
 /// The ports that the gateway opens for the Service, and their rules.
 pub(crate) fn compile(view: &View, service: &KubeService, remarks: &mut TcpRemarks) -> Route {
     let targets =
-        carrier(view, service).map(|carrier| target_ports::owned(view, carrier)).unwrap_or_default();
+        proxy_service(view, service).map(|proxy| target_ports::owned(view, proxy)).unwrap_or_default();
     let mut route = Route::default();
     for (public, number) in targets {
         let Some(port) = tcp::ports(service).into_iter().find(|port| port.port == i32::from(public)) else {
@@ -82,6 +82,6 @@ pub(crate) fn rule(view: &View, service: &KubeService, port: &ServicePort, remar
     rule
 }
 
-fn carrier_name(service: &KubeService) -> String {
+fn proxy_service_name(service: &KubeService) -> String {
     target_ports::service_name("tcp", &service.metadata)
 }

@@ -5,7 +5,7 @@ use tidegate_api::{Key, Kind, Source};
 use tidegate_proto::TcpMode;
 
 use super::parent::{Parent, section};
-use super::reference_grants::check_reference;
+use super::reference_grants::permitted_secret;
 use crate::engine::{Index, View};
 use crate::object::conditions::ConditionState;
 use crate::routing::access;
@@ -171,14 +171,9 @@ pub(super) fn certificates(
     let namespace = parent.key().namespace;
     let named =
         listener.tls.iter().filter(|_| terminates_tls(listener)).flat_map(|tls| &tls.certificate_refs);
-    let sources = named.map(|reference| {
-        let (kind, key) = (reference.group_and_kind("", "Secret"), reference.key(&namespace));
-        if kind != ("", "Secret") {
-            return Err(invalid_certificate(format!("{} {key} is no Secret. Name one.", kind.1)));
-        }
-        check_reference(view, parent.kind(), &namespace, kind, &key).map(|()| Source::Secret(key))
-    });
-    sources.collect()
+    named
+        .map(|reference| permitted_secret(view, parent.kind(), &namespace, reference, invalid_certificate))
+        .collect()
 }
 
 /// Fails if a certificate of the listener is missing, not permitted or invalid. The error is Unknown while a Secret is

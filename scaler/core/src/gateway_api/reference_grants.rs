@@ -1,7 +1,7 @@
 //! Checks references across namespaces against ReferenceGrants.
 
-use tidegate_api::gateway::{GROUP, ReferenceGrant};
-use tidegate_api::{Key, Kind};
+use tidegate_api::gateway::{GROUP, ObjectRef, ReferenceGrant};
+use tidegate_api::{Key, Kind, Source};
 
 use crate::engine::{Index, View};
 use crate::object::conditions::ConditionState;
@@ -25,4 +25,19 @@ pub(super) fn check_reference(
         });
     let message = || format!("{kind} {to} is in another namespace. Ask its owner for a ReferenceGrant.");
     if is_granted { Ok(()) } else { Err(ConditionState::failed("RefNotPermitted", message())) }
+}
+
+/// The Secret that a reference names, if it may. `invalid` makes the error for any other kind.
+pub(super) fn permitted_secret(
+    view: &View,
+    from: Kind,
+    namespace: &str,
+    reference: &ObjectRef,
+    invalid: fn(String) -> ConditionState,
+) -> Result<Source, ConditionState> {
+    let (kind, key) = (reference.group_and_kind("", "Secret"), reference.key(namespace));
+    if kind != ("", "Secret") {
+        return Err(invalid(format!("{} {key} is no Secret. Name one.", kind.1)));
+    }
+    check_reference(view, from, namespace, kind, &key).map(|()| Source::Secret(key))
 }

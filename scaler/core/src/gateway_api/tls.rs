@@ -6,7 +6,7 @@ use tidegate_api::gateway::{FrontendValidation, Gateway, Listener, ObjectRef};
 use tidegate_api::{Key, Kind, Source};
 use tidegate_proto::{ClientValidation, SharedText};
 
-use super::reference_grants::check_reference;
+use super::reference_grants::{check_reference, permitted_secret};
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
 
@@ -50,13 +50,8 @@ pub(super) fn client_certificate(
 ) -> Option<Result<SharedText, ConditionState>> {
     let reference = gateway.spec.parsed_tls().ok()?.backend.client_certificate_ref?;
     let namespace = Key::from_meta(&gateway.metadata).namespace;
-    let (kind, key) = (reference.group_and_kind("", "Secret"), reference.key(&namespace));
     let invalid = |message| ConditionState::failed("InvalidClientCertificateRef", message);
-    if kind != ("", "Secret") {
-        return Some(Err(invalid(format!("{} {key} is no Secret. Name one.", kind.1))));
-    }
-    Some(check_reference(view, Kind::Gateway, &namespace, kind, &key).and_then(|()| {
-        let source = Source::Secret(key);
+    Some(permitted_secret(view, Kind::Gateway, &namespace, &reference, invalid).and_then(|source| {
         let data = view.secret_data(&source).ok_or_else(ConditionState::default)?;
         data.shared_certificate(&source).map_err(|why| invalid(format!("{source} {why}.")))
     }))

@@ -78,9 +78,7 @@ pub(crate) fn complete(view: &View, namespace: &str, mut route: Route) -> Comple
 /// The host, with whether it needs the default plugins. It becomes two if only some of its names are exempt.
 fn split_by_exemption(view: &View, namespace: &str, host: VirtualHost) -> Vec<(VirtualHost, bool)> {
     let settings = &view.settings().plugins;
-    if settings.defaults.is_empty()
-        || matches!(host.listener, Listener::Internal | Listener::InternalTcp(_) | Listener::Subrequests)
-    {
+    if settings.defaults.is_empty() || host.listener.is_internal() || host.listener == Listener::Subrequests {
         return vec![(host, false)];
     }
     let (exempt, others): (Vec<_>, Vec<_>) =
