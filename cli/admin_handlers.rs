@@ -6,11 +6,12 @@
 //! | `PUT /control/NAMESPACE/KIND/NAME/stopped` | Stops one |
 //! | `DELETE /control/NAMESPACE/KIND/NAME/stopped` | Resumes one |
 //! | `PUT /control/NAMESPACE/services/NAME/awake-until/TIME` | Keeps one awake until then |
+//! | `PUT /control/NAMESPACE/services/NAME/rollback/REVISION` | Returns its traffic to that Revision |
 //! | `GET /overview.json` | Gives the overview that `status`, `why` and the dashboard show |
 
 use http::{Method, StatusCode};
 use tidegate_admin::ControlResponse;
-use tidegate_api::{Key, Kind};
+use tidegate_api::{Key, Kind, names};
 use tidegate_core::overview::Query;
 use tidegate_process::{CommandError, CommandSender, GatewayPorts};
 use tidegate_scaler::ScalerHandle;
@@ -29,6 +30,9 @@ pub async fn control(backend: CommandSender, method: Method, path: String) -> Co
             if let Ok(until) = time.parse() =>
         {
             backend.keep_awake(Key::new(*namespace, *name), until).await.map(|()| "{}".into())
+        }
+        (&Method::PUT, [namespace, "services", name, "rollback", to]) if names::is_subdomain(to) => {
+            backend.roll_back(Key::new(*namespace, *name), (*to).into()).await.map(|()| "{}".into())
         }
         _ => return (StatusCode::NOT_FOUND, "there is no such command".into()),
     };

@@ -44,6 +44,10 @@ pub const WAKE: &str = "Examples:
   tidegate wake db --for 2h -n team
   tidegate wake db --for 0s       # lets it sleep again";
 
+pub const ROLLBACK: &str = "Examples:
+  tidegate rollback shop                   # to the Revision that served before
+  tidegate rollback shop --to shop-00007 -n team";
+
 pub const AGENT: &str = "Examples:
   tidegate agent --node worker-1 --rate 64Mi";
 

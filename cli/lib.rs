@@ -14,6 +14,7 @@ mod help;
 mod logging;
 mod migrate;
 mod plugin_types;
+mod rollback;
 mod run;
 mod scaler;
 mod status;
@@ -71,6 +72,9 @@ enum Command {
     /// Wake an app and keep it awake for a while, as for a backup or a `kubectl exec`
     #[command(after_help = help::WAKE)]
     Wake(wake::Args),
+    /// Return a Knative Service's traffic to an earlier Revision at once, until its next deploy
+    #[command(after_help = help::ROLLBACK)]
+    Rollback(rollback::Args),
     /// Report what a move from Knative or ingress-nginx would meet; changes nothing
     Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions
@@ -136,6 +140,7 @@ fn run(command: Command, registry: Registry) -> anyhow::Result<ExitCode> {
         Command::Stop(args) => stop_resume::run(args, Action::Stop),
         Command::Resume(args) => stop_resume::run(args, Action::Resume),
         Command::Wake(args) => wake::run(args),
+        Command::Rollback(args) => rollback::run(args),
         Command::Agent(args) => agent::run(args),
         Command::Migrate(args) => migrate::run(&args),
         Command::Gateway(args) => gateway::run(args, registry),

@@ -11,6 +11,7 @@ export const STATES = new Map([
   ["Failing", "failing"],
   ["RollingOut", "rolling out"],
   ["Starting", "starting"],
+  ["Waiting", "waiting"],
   ["Awake", "awake"],
   ["Draining", "draining"],
   ["Reserved", "in reserve"],

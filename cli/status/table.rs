@@ -57,15 +57,18 @@ fn column_width(rows: &[Row], column: usize) -> usize {
 }
 
 fn traffic_split(app: &App) -> String {
-    let routed = app.revisions.iter().filter(|revision| revision.percent > 0 || !revision.tags.is_empty());
+    let routed = app
+        .revisions
+        .iter()
+        .filter(|revision| revision.percent > 0 || !revision.tags.is_empty() || revision.newest);
     let shares: Vec<_> = routed.map(traffic_share).collect();
     if shares.is_empty() { "-".into() } else { shares.join(", ") }
 }
 
-fn traffic_share(AppRevision { name, percent, tags, .. }: &AppRevision) -> String {
-    if tags.is_empty() {
-        format!("{percent}% {name}")
-    } else {
-        format!("{percent}% {name} ({})", tags.join(", "))
+fn traffic_share(AppRevision { name, percent, tags, newest, .. }: &AppRevision) -> String {
+    let remarks = tags.iter().map(String::as_str).chain((*newest && *percent == 0).then_some("newest"));
+    match Vec::from_iter(remarks).join(", ").as_str() {
+        "" => format!("{percent}% {name}"),
+        remarks => format!("{percent}% {name} ({remarks})"),
     }
 }

@@ -14,6 +14,7 @@ pub(super) fn state(state: State) -> &'static str {
         State::RollingOut => "rolling out",
         State::Awake => "awake",
         State::Starting => "starting",
+        State::Waiting => "waiting",
         State::Draining => "draining",
         State::Reserved => "in reserve",
         State::Dozing => "dozing",

@@ -57,6 +57,12 @@ impl AdminClient {
         Ok(())
     }
 
+    pub(super) async fn roll_back(&self, service: &Summary, to: &str) -> anyhow::Result<()> {
+        let path = format!("control/{}/services/{}/rollback/{to}", service.namespace, service.name);
+        self.request(Method::PUT, &path).await?;
+        Ok(())
+    }
+
     async fn request(&self, method: Method, path: &str) -> anyhow::Result<Bytes> {
         let address = self.address;
         let response = match self.http.request(method, format!("http://{address}/{path}")).send().await {

@@ -1,4 +1,4 @@
-//! The target of `status`, `why`, `stop`, `resume` and `wake`: a cluster, or a `tidegate run`.
+//! The target of the commands that read or change apps: a cluster, or a `tidegate run`.
 
 mod local;
 mod objects;
@@ -87,6 +87,13 @@ impl Target {
                 self.with_timeout(cluster.keep_awake(service.kind(), &service.key(), until)).await
             }
             Self::Local(admin) => self.with_timeout(admin.keep_awake(service, until)).await,
+        }
+    }
+
+    pub async fn roll_back(&self, service: &Summary, to: &str) -> anyhow::Result<()> {
+        match self {
+            Self::Cluster(cluster) => self.with_timeout(cluster.roll_back(&service.key(), to)).await,
+            Self::Local(admin) => self.with_timeout(admin.roll_back(service, to)).await,
         }
     }
 

@@ -37,7 +37,7 @@ pub use pieces::{Decoder, Encoder, MissingText};
 pub use plugin::{Phase, PluginSpec};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
 pub use report::{Caller, Callers, Load, PoolReport, Report};
-pub use route::{Match, PathMatch, Route, Rule, Target, TextMatch, VirtualHost};
+pub use route::{Match, PathMatch, Route, Rule, StickySplit, TAG_HEADER, Target, TextMatch, VirtualHost};
 pub use shared::SharedText;
 pub use tls::{BackendTls, Certificate, Private, SubjectAltName, TlsClientOptions, Trust};
 pub use update::{EdgeSettings, GatewaySettings, Tracing, Update};

@@ -104,6 +104,6 @@ pub struct Load {
     pub arrivals: u32,
     /// Forwarded requests that got their status, from the app or as the gateway's 502 or 504.
     pub responses: u32,
-    /// Those of the responses that were 5xx.
+    /// The responses that were 5xx, and the gRPC calls that ended with a server's error.
     pub errors: u32,
 }

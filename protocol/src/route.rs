@@ -1,10 +1,11 @@
 //! The route table: which requests go to which pools.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::filter::Filter;
+use crate::filter::{Filter, StickyCookie};
 use crate::forwarding::Forwarding;
 use crate::ids::PoolId;
 use crate::is_default::is_default;
@@ -12,6 +13,9 @@ use crate::listener::{Listener, OwnPort};
 use crate::page::{Sleep, Stop};
 use crate::shared::SharedText;
 use crate::tls::Certificate;
+
+/// The request header that chooses among the tags of a Knative Route.
+pub const TAG_HEADER: &str = "Knative-Serving-Tag";
 
 /// Everything that one API object adds to the table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,6 +54,12 @@ pub struct Rule {
     /// Which requests.
     #[serde(skip_serializing_if = "is_default")]
     pub when: Match,
+    /// A branch with a tag gets every request whose [`TAG_HEADER`] names it, whatever the weights.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tag: Option<Box<str>>,
+    /// Keeps each visitor on one of the branches or, if there are none, on one pool of the split.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sticky_split: Option<Arc<StickySplit>>,
     /// Rules that share the requests by weight. If there are any, the fields below are not used.
     #[serde(skip_serializing_if = "is_default")]
     pub branches: Vec<(u32, Rule)>,
@@ -120,6 +130,23 @@ pub struct Target {
     pub pool: PoolId,
     /// Its share, out of the sum of the rule's weights.
     pub weight: u32,
+}
+
+/// How a visitor is recognised. The shares of a sticky split are listed from the oldest version to the newest.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StickySplit {
+    /// The cookie that each new visitor is given.
+    pub cookie: StickyCookie,
+    /// A request header that identifies a client which has no cookie.
+    pub header: Option<String>,
+}
+
+impl StickySplit {
+    /// Recognises visitors by this cookie, or else by this header.
+    pub fn new(cookie: StickyCookie, header: Option<String>) -> Self {
+        Self { cookie, header }
+    }
 }
 
 impl Rule {

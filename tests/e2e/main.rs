@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod canaries;
+mod capacity;
 mod dependencies;
 mod edge;
 mod exhaustion;
@@ -15,6 +17,7 @@ mod processes;
 mod reload;
 mod reserve;
 mod revisions;
+mod rollback;
 mod rollouts;
 mod run_command;
 mod scaling;

@@ -23,7 +23,7 @@ async fn start_under_load(service: &Service, clients: usize) -> (Tidegate, Load)
 }
 
 /// The Revision's percentage of the traffic in a Route's or Service's status.
-fn traffic_percent(route: &Value, revision: &str) -> i64 {
+pub fn traffic_percent(route: &Value, revision: &str) -> i64 {
     let targets = route["status"]["traffic"].as_array().into_iter().flatten();
     targets
         .filter(|target| target["revisionName"] == revision)
@@ -33,7 +33,7 @@ fn traffic_percent(route: &Value, revision: &str) -> i64 {
 
 /// A Service whose instances each need one of `count` GPUs, which are lock files. An instance keeps its lock for
 /// 400 ms after SIGTERM, so a successor that starts before it has exited fails.
-fn on_gpus(count: usize) -> (TempDir, Service) {
+pub fn on_gpus(count: usize) -> (TempDir, Service) {
     let gpus = TempDir::new().unwrap();
     for gpu in 0..count {
         std::fs::write(gpus.path().join(gpu.to_string()), "").unwrap();
@@ -177,6 +177,30 @@ async fn a_revision_that_answers_with_errors_is_rolled_back_and_the_next_starts_
 
     tidegate.edit(service.env("VERSION", 3)).await;
     assert_eq!(traffic_percent(&tidegate.wait_ready("app").await, "app-00003"), 100);
+}
+
+#[tokio::test]
+async fn grpc_errors_count_in_trailers_and_in_the_head_but_a_callers_own_mistakes_do_not() {
+    for failure in ["grpc-status=13", "header=grpc-status:14"] {
+        let service = Service::new("app").h2c().annotation("tidegate.dev/rollback-error-rate", "5%");
+        let tidegate = Tidegate::start(&service).await;
+        tidegate.wait_ready("app").await;
+        tidegate.edit(service.env("VERSION", 2)).await;
+        tidegate.wait_ready("app").await;
+        let call = async |query: &str| {
+            let call = request("POST", "app", &format!("/test.Echo/Say?{query}"));
+            let call = call.header("content-type", "application/grpc").body(body("")).unwrap();
+            assert_eq!(tidegate.send_h2(call).await.status, 200);
+        };
+        for _ in 0..20 {
+            call("grpc-status=5").await;
+        }
+        for _ in 0..5 {
+            call(failure).await;
+        }
+        let ready = tidegate.wait_condition("Service", "app", "Ready", "False").await;
+        assert!(ready["message"].as_str().unwrap().contains("answered 5 of 25 requests"), "{ready}");
+    }
 }
 
 #[tokio::test]

@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tidegate_plugin::{
-    AdmissionRequest, Context, Held, QueuePosition, Refusal, Rejection, RequestId, RequestState, chain,
+    AdmissionRequest, Backend, BufferedBody, Context, Held, Plugin, QueuePosition, Refusal, Rejection,
+    RequestId, RequestState, chain,
 };
 use tidegate_stop_page::is_navigation;
 use tokio::time::Instant;
 
 use super::abort::Abort;
 use super::exchange::{Exchange, Rules};
-use super::{connection_auth, routing, target};
+use super::{buffering, connection_auth, routing, target};
 use crate::http::{Client, Timer, hop_by_hop};
-use crate::router::{Rule, RuleBackend};
+use crate::router::{BodyReader, Rule, RuleBackend};
 
 /// Why a request that has had a slot needs another.
 pub(super) enum RetryReason {
@@ -92,7 +93,7 @@ async fn route(exchange: &mut Exchange<'_>, mut position: Option<QueuePosition>)
             &exchange.pipeline.config.table.load(),
             &exchange.request,
             exchange.connection,
-            &mut exchange.state.context.origin,
+            &mut exchange.state,
             &mut exchange.session,
         )?;
         if let Some(earlier) = &exchange.rules.matched {
@@ -127,22 +128,51 @@ async fn run_plugins(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
         if let Some(certificates) = &exchange.connection.client_certificates {
             exchange.state.extensions.insert(certificates.clone());
         }
-        let deadline = exchange.route_deadline();
-        let decided = chain::decide(
-            &rule.plugins,
-            exchange.request.for_plugins(rule.reads_headers),
-            &mut exchange.state,
-        );
-        let Some(backend) = until_disconnect(exchange.client, exchange.timer, deadline, decided).await??
-        else {
-            break;
+        let chosen = match rule.body_reader {
+            Some(reader) => Box::pin(decide_by_body(exchange, rule.clone(), reader)).await?,
+            None => {
+                let deadline = exchange.route_deadline();
+                let request = exchange.request.for_plugins(rule.reads_headers);
+                let decided = chain::decide(&rule.plugins, request, &mut exchange.state);
+                until_disconnect(exchange.client, exchange.timer, deadline, decided).await??
+            }
         };
+        let Some(backend) = chosen else { break };
         let rule = RuleBackend::rule_behind(&*backend).ok_or(Refusal::NO_BACKEND)?;
         exchange.rules.routed.push(rule.choose_branch().clone());
         exchange.state.context.target = None;
     }
+    // A back end's own limit is known only now, and must hold before that back end is woken.
+    if let Some(buffered) = &exchange.buffered {
+        buffering::check_limit(&exchange.state, buffered.bytes.len())?;
+    }
     exchange.owner = connection_auth::owner_for_auth_headers(&exchange.state.auth_headers).or(exchange.owner);
     Ok(())
+}
+
+/// Runs the plugins of a rule that reads the body. Its access rules come first, so only a client that has passed them
+/// can make the gateway buffer anything.
+async fn decide_by_body(
+    exchange: &mut Exchange<'_>,
+    rule: Arc<Rule>,
+    reader: BodyReader,
+) -> Result<Option<Arc<dyn Backend>>, Abort> {
+    async fn decide(
+        exchange: &mut Exchange<'_>,
+        plugins: &[Box<dyn Plugin>],
+    ) -> Result<Option<Arc<dyn Backend>>, Abort> {
+        let deadline = exchange.route_deadline();
+        let decided = chain::decide(plugins, exchange.request.header(), &mut exchange.state);
+        Ok(until_disconnect(exchange.client, exchange.timer, deadline, decided).await??)
+    }
+
+    let (before, after) = rule.plugins.split_at(reader.index);
+    let chosen_before = decide(exchange, before).await?;
+    let body = buffering::read_whole(exchange, reader.max_bytes).await?;
+    exchange.state.extensions.insert(BufferedBody::new(body));
+    let chosen = decide(exchange, after).await;
+    exchange.state.extensions.remove::<BufferedBody>();
+    Ok(chosen?.or(chosen_before))
 }
 
 /// Gets the exchange a permit, at once or after a hold.

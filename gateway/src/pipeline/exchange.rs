@@ -4,10 +4,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use http::{HeaderValue, StatusCode, Uri};
 use tidegate_plugin::chain::{self, BodyFilters};
 use tidegate_plugin::{AdmissionPermit, Origin, Outcome, Plugin, Refusal, RequestState};
 use tidegate_proto::Caller;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::connection_info::ConnectionInfo;
@@ -33,6 +35,8 @@ pub(super) struct Exchange<'a> {
 
     pub(super) request: Box<ReceivedRequest>,
     pub(super) body_length: BodyLength,
+    /// The whole body, if a plugin has had it read, until it is forwarded.
+    pub(super) buffered: Option<Box<Buffered>>,
     /// The target as the client sent it, if it had to be normalised.
     pub(super) original_uri: Option<Box<Uri>>,
     pub(super) id: HeaderValue,
@@ -57,6 +61,13 @@ pub(super) struct Exchange<'a> {
     pub(super) outcome: Outcome,
     pub(super) trace: Option<Box<Trace>>,
     is_logged: bool,
+}
+
+/// The start of a request's body, or all of it.
+pub(super) struct Buffered {
+    pub(super) bytes: Bytes,
+    /// Its share of the gateway's limit on buffers.
+    pub(super) room: Option<OwnedSemaphorePermit>,
 }
 
 /// The rule that the request matched, followed by the back ends to which plugins have routed it.
@@ -115,6 +126,7 @@ impl<'a> Exchange<'a> {
             connection,
             timer,
             body_length,
+            buffered: None,
             original_uri: None,
             id: headers::request_id(&request),
             is_subrequest: true,
@@ -191,8 +203,14 @@ impl<'a> Exchange<'a> {
     /// Frees the slot of a request that is refused.
     pub(super) fn release_after(&mut self, refusal: &Refusal) {
         // A 502 or 504 counts towards the app's error rate. A drain is no fault of the app's.
-        if self.response.is_none() && refusal.status.is_server_error() && *refusal != Refusal::DRAIN_TIMEOUT {
-            self.set_status(refusal.status);
+        if refusal.status.is_server_error() && *refusal != Refusal::DRAIN_TIMEOUT {
+            match (&self.response, &self.permit) {
+                (None, _) => self.set_status(refusal.status),
+                (Some(response), Some(permit)) if response.is_grpc && !response.is_complete => {
+                    permit.on_late_error()
+                }
+                (Some(_), _) => {}
+            }
         }
         self.permit = None;
     }

@@ -30,10 +30,14 @@ const WEBSOCKET_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Sends an admitted request to its instance, and to others if an attempt fails in a way that allows it.
 pub(super) async fn forward(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
-    response::send_continue(exchange)?;
     let mut body = RequestBody::default();
-    if buffering::is_wanted(exchange) {
-        body = RequestBody::after_reading_ahead(Box::pin(buffering::read_ahead(exchange)).await?);
+    if let Some(buffered) = exchange.buffered.take() {
+        body = RequestBody::after_reading_ahead(*buffered);
+    } else {
+        response::send_continue(exchange)?;
+        if buffering::is_wanted(exchange) {
+            body = RequestBody::after_reading_ahead(Box::pin(buffering::read_ahead(exchange)).await?);
+        }
     }
     let mut retries = Retries::default();
     loop {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Response, Version};
 use pingora_http::ResponseHeader;
-use tidegate_plugin::{Refusal, Reply};
+use tidegate_plugin::{Refusal, Reply, chain};
 use tidegate_stop_page::{Answer, grpc_trailers};
 use tokio::time::timeout;
 
@@ -70,7 +70,8 @@ async fn refuse(exchange: &mut Exchange<'_>, refusal: Refusal) -> io::Result<()>
     }
     let page =
         refusal.subject.as_ref().and_then(|subject| exchange.pipeline.config.page(subject.page.as_ref()?));
-    let Answer { head, body } = Answer::new(&refusal, exchange.request.header(), page.as_deref());
+    let Answer { head, body } = Answer::new(&refusal, exchange.request.header(), page.as_deref())
+        .reworded(|| chain::refusal_json(exchange.rules.plugins(), &refusal));
     send(exchange, head, body).await
 }
 

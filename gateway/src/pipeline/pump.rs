@@ -162,9 +162,14 @@ impl<'p, 'e> Pump<'p, 'e> {
     }
 
     fn poll_download(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step<()>, Failure>> {
-        let Exchange { client, response, outcome, .. } = self.exchange;
-        let edit = |frame| {
+        let Exchange { client, response, outcome, permit, .. } = self.exchange;
+        let edit = |frame: Frame| {
             self.deadlines.on_output(true);
+            if let Some(trailers) = frame.trailers.as_deref()
+                && outcome.status == Some(StatusCode::OK)
+            {
+                response::count_grpc_status(permit, trailers);
+            }
             response::pass_frame(response, outcome, frame)
         };
         Poll::Ready(match ready!(self.download.poll_step(cx, self.upstream.peer(), *client, edit)) {

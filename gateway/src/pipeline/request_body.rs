@@ -5,7 +5,7 @@ use tidegate_plugin::Refusal;
 use tidegate_plugin::chain::BodyFilters;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::buffering::Buffered;
+use super::exchange::Buffered;
 use crate::http::Frame;
 use crate::http::codec::BodyLength;
 
@@ -28,7 +28,7 @@ pub(super) struct RequestBody {
 impl RequestBody {
     /// The first attempt then begins as a later one does, with what has been read.
     pub(super) fn after_reading_ahead(Buffered { bytes, room }: Buffered) -> Self {
-        Self { received_bytes: bytes.len() as u64, copy: bytes, _room: room, ..Self::default() }
+        Self { received_bytes: bytes.len() as u64, copy: bytes.into(), _room: room, ..Self::default() }
     }
 
     /// Whether a body of this length is sure to fit the copy.

@@ -5,7 +5,7 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderValue, StatusCode, Version};
 use pingora_http::ResponseHeader;
 use tidegate_plugin::chain::BodyFilters;
-use tidegate_plugin::{Origin, Outcome, Refusal, chain};
+use tidegate_plugin::{AdmissionPermit, Origin, Outcome, Refusal, chain};
 
 use super::abort::{Abort, Failure};
 use super::exchange::{Exchange, ResponseState};
@@ -85,6 +85,9 @@ pub(super) fn send_head(
         length => length,
     };
 
+    if is_grpc && status == StatusCode::OK {
+        count_grpc_status(&exchange.permit, &head.fields);
+    }
     let sent = exchange.client.send_head(head, length);
     exchange.set_status(status);
     exchange.response = Some(ResponseState {
@@ -95,6 +98,16 @@ pub(super) fn send_head(
         is_complete: length == BodyLength::Empty,
     });
     sent.map(|()| length).map_err(|_| Failure::CLIENT_LEFT)
+}
+
+/// Counts a gRPC call towards the app's error rate if its status is one that stands for a 5xx: `UNKNOWN`,
+/// `DEADLINE_EXCEEDED`, `UNIMPLEMENTED`, `INTERNAL`, `UNAVAILABLE` or `DATA_LOSS`.
+pub(super) fn count_grpc_status(permit: &Option<Box<dyn AdmissionPermit>>, headers: &impl Headers) {
+    if let Some(permit) = permit
+        && matches!(headers.first_of("grpc-status"), Some(b"2" | b"4" | b"12" | b"13" | b"14" | b"15"))
+    {
+        permit.on_late_error();
+    }
 }
 
 /// Passes the app's 101 on. It returns whether the new protocol is WebSocket.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tidegate_plugin::{Origin, Refusal};
+use tidegate_plugin::{Refusal, RequestState};
+use tidegate_proto::TAG_HEADER;
 
 use super::connection_info::ConnectionInfo;
 use super::session::Session;
@@ -11,20 +12,20 @@ use crate::host::host_name;
 use crate::http::codec::ReceivedRequest;
 use crate::router::{Rule, Table};
 
-/// It also notes in `origin` the port of the Gateway listener that the client dialled, and sets `session` if the rule
+/// It also notes in `state` the port of the Gateway listener that the client dialled, and sets `session` if the rule
 /// has session persistence.
 pub(super) fn find_rule(
     table: &Table,
     request: &ReceivedRequest,
     connection: &ConnectionInfo,
-    origin: &mut Origin,
+    state: &mut RequestState,
     session: &mut Option<Box<Session>>,
 ) -> Result<Arc<Rule>, Refusal> {
     let authority = request.authority();
     // An HTTP/1.0 request may name no host. Only a rule for every host can serve it.
     let no_match = || if authority.is_some() { Refusal::NO_ROUTE } else { Refusal::BAD_REQUEST };
     let Some(host) = host_name(authority.unwrap_or_default()) else { return Err(Refusal::BAD_REQUEST) };
-    let listener = connection.listener;
+    let (listener, origin) = (connection.listener, &mut state.context.origin);
     if let Some(port) = table.port(listener) {
         origin.port = Some(port.public);
         let section = table.section(listener, &host).ok_or(Refusal::NO_ROUTE)?;
@@ -44,8 +45,12 @@ pub(super) fn find_rule(
     let matched =
         listeners.clone().find_map(|listener| table.find(listener, &host, request)).ok_or_else(no_match)?;
     *session = matched.session_persistence.as_ref().map(|policy| Session::read(policy, request));
-    let chosen = session.as_ref().and_then(|session| session.branch(matched));
-    let (chosen, path) = (chosen.unwrap_or_else(|| matched.choose_branch()), request.uri().path());
+    let chosen = if matched.branches.is_empty() {
+        matched
+    } else {
+        choose_branch(matched, request, session.as_deref(), state)
+    };
+    let path = request.uri().path();
 
     // The app may read the path differently, and take it for one that a stricter rule guards.
     if target::may_be_ambiguous(path)
@@ -61,4 +66,20 @@ pub(super) fn find_rule(
         }
     }
     Ok(chosen.clone())
+}
+
+/// A tag outranks a session, and a session outranks the weights.
+fn choose_branch<'r>(
+    rule: &'r Arc<Rule>,
+    request: &ReceivedRequest,
+    session: Option<&Session>,
+    state: &mut RequestState,
+) -> &'r Arc<Rule> {
+    let tagged = request.text_of(TAG_HEADER).and_then(|tag| rule.branch_with_tag(tag));
+    if let Some(branch) = tagged.or_else(|| session?.branch(rule)) {
+        return branch;
+    }
+    let sticky = rule.sticky_branches.as_ref();
+    let branch = sticky.and_then(|split| rule.branches.get(split.choose(request.header(), state)));
+    branch.unwrap_or(rule).choose_branch()
 }

@@ -43,7 +43,8 @@ impl Session {
 
     /// The branch that leads to the session's pool.
     pub(super) fn branch<'r>(&self, rule: &'r Arc<Rule>) -> Option<&'r Arc<Rule>> {
-        rule.branches.iter().find(|branch| self.target(branch).is_some())
+        let mut untagged = rule.branches.iter().filter(|branch| branch.source.tag.is_none());
+        untagged.find_map(|branch| self.target(branch).map(|_| branch).or_else(|| self.branch(branch)))
     }
 
     /// The index of the session's pool in the rule's split, while that pool has a share.

@@ -9,13 +9,13 @@ use tidegate_deny_all::DenyAll;
 use tidegate_plugin::{Backend, HeadUse, Plugin, PluginSpec, Registry, Services};
 use tidegate_proto::{self as proto, Filter, LazyPattern, RouteId, SharedText, Unusable};
 use tidegate_stop_page::{StopPage, WakePolicy};
-use tidegate_traffic_split::Split;
+use tidegate_traffic_split::{Split, VisitorSplit};
 
 use super::backend::{RuleBackend, SubrequestSender};
 use super::field_edits::FieldEdits;
 use super::matcher::Matcher;
 use super::pool::PoolHandles;
-use super::rule::Rule;
+use super::rule::{BodyReader, Rule};
 use crate::upstream::{TlsClients, UpstreamConfig};
 
 pub(crate) struct RuleBuilder {
@@ -74,8 +74,10 @@ impl RuleBuilder {
             }));
         }
         // The split comes last, so that a refused request does not use up a target's turn.
-        if let Some(split) = Split::for_rule(&source) {
-            plugins.push(Box::new(split));
+        match (Split::for_rule(&source), &source.sticky_split) {
+            (Some(split), Some(policy)) => plugins.push(Box::new(VisitorSplit::new(split, policy.clone()))),
+            (Some(split), None) => plugins.push(Box::new(split)),
+            (None, _) => {}
         }
 
         let weights: Vec<_> = source.branches.iter().map(|(weight, _)| *weight).collect();
@@ -102,6 +104,9 @@ impl RuleBuilder {
                 .or_else(|| branches.iter().find_map(|branch| branch.session_persistence.clone())),
             branches,
             branch_split: Split::new(&weights),
+            sticky_branches: (Split::new(&weights).zip(source.sticky_split.clone()))
+                .map(|(split, policy)| Box::new(VisitorSplit::new(split, policy))),
+            body_reader: body_reader(&plugins),
             plugins,
             plugin_backends,
             pools: source.split.iter().map(|target| pools.get_or_create(&target.pool)).collect(),
@@ -131,4 +136,13 @@ fn head_use(plugin: &dyn Plugin) -> HeadUse {
 
 fn client_authorities(plugin: &dyn Plugin) -> Vec<SharedText> {
     catch_unwind(AssertUnwindSafe(|| plugin.client_authorities())).unwrap_or_default()
+}
+
+/// The body is read once, so the lowest of the plugins' limits applies.
+fn body_reader(plugins: &[Box<dyn Plugin>]) -> Option<BodyReader> {
+    let readers = plugins.iter().enumerate().filter_map(|(index, plugin)| {
+        let max_bytes = catch_unwind(AssertUnwindSafe(|| plugin.reads_body_up_to())).ok()??;
+        Some(BodyReader { index, max_bytes })
+    });
+    readers.reduce(|first, other| BodyReader { max_bytes: first.max_bytes.min(other.max_bytes), ..first })
 }

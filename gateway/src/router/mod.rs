@@ -17,5 +17,5 @@ pub(crate) use self::config_store::ConfigStore;
 pub(crate) use self::field_edits::FieldEdits;
 pub(crate) use self::live_config::{LiveConfig, Settings};
 pub(crate) use self::pool::PoolHandle;
-pub(crate) use self::rule::Rule;
+pub(crate) use self::rule::{BodyReader, Rule};
 pub(crate) use self::table::{Table, TlsUse};

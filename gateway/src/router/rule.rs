@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidegate_plugin::Plugin;
 use tidegate_proto::{self as proto, PoolId, SessionPersistence, SharedText};
-use tidegate_traffic_split::Split;
+use tidegate_traffic_split::{Split, VisitorSplit};
 
 use super::field_edits::FieldEdits;
 use super::matcher::Matcher;
@@ -22,7 +22,11 @@ pub(crate) struct Rule {
     /// Rules that share its requests by weight, such as the back ends of an HTTPRoute.
     pub(crate) branches: Vec<Arc<Rule>>,
     pub(super) branch_split: Option<Split>,
+    /// It chooses the branch for a client's request, if visitors are to stay on one.
+    pub(crate) sticky_branches: Option<Box<VisitorSplit>>,
     pub(crate) plugins: Vec<Box<dyn Plugin>>,
+    /// Set if one of its plugins decides by the request's body.
+    pub(crate) body_reader: Option<BodyReader>,
     /// Whether one of its plugins reads the request's headers.
     pub(crate) reads_headers: bool,
     /// What its plugins do to heads. `None` if their hooks must be called for that.
@@ -35,6 +39,13 @@ pub(crate) struct Rule {
     pub(crate) upstream: UpstreamConfig,
     /// Its own, or that of its branches.
     pub(crate) session_persistence: Option<Arc<SessionPersistence>>,
+}
+
+/// The first of a rule's plugins that needs the request's whole body.
+#[derive(Clone, Copy)]
+pub(crate) struct BodyReader {
+    pub(crate) index: usize,
+    pub(crate) max_bytes: usize,
 }
 
 impl Rule {
@@ -51,6 +62,12 @@ impl Rule {
         branch.map_or(self, Self::choose_branch)
     }
 
+    pub(crate) fn branch_with_tag(&self, tag: &str) -> Option<&Arc<Self>> {
+        self.branches.iter().find_map(|branch| {
+            if branch.source.tag.as_deref() == Some(tag) { Some(branch) } else { branch.branch_with_tag(tag) }
+        })
+    }
+
     /// The pools that can get requests through it.
     pub(super) fn routed_pools(&self) -> Vec<&PoolId> {
         let mut pools = Vec::new();
@@ -60,7 +77,7 @@ impl Rule {
             }
         }
         for ((weight, _), branch) in self.source.branches.iter().zip(&self.branches) {
-            if *weight > 0 {
+            if *weight > 0 || branch.source.tag.is_some() {
                 pools.extend(branch.routed_pools());
             }
         }

@@ -63,6 +63,10 @@ impl AdmissionPermit for Permit {
         self.answered(status);
     }
 
+    fn on_late_error(&self) {
+        self.failed_late();
+    }
+
     fn on_connect_failure(self: Box<Self>) -> Held {
         held(self.eject_and_requeue())
     }

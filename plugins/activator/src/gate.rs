@@ -169,6 +169,10 @@ impl Gate {
         state.sampler.answered(|| self.activator.now().clock);
     }
 
+    fn failed_late(&self) {
+        self.state.lock().queue.failed_late();
+    }
+
     async fn eject_and_requeue(self: &Arc<Self>, slot: Slot) -> Result<Permit, Denial> {
         let waiter = self.change(|state, now| {
             state.close_shards(now);
@@ -295,6 +299,12 @@ impl Permit {
             self.gate.state.lock().passive_answers.insert(ticket, self.gate.activator.now().clock);
         } else {
             self.gate.answered(status.is_server_error());
+        }
+    }
+
+    pub(crate) fn failed_late(&self) {
+        if !self.slot().ticket.options.passive {
+            self.gate.failed_late();
         }
     }
 

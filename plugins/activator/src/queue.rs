@@ -167,6 +167,11 @@ impl Queue {
         self.meter.count_response(is_error);
     }
 
+    /// Counts an error for a response whose status has been counted as none.
+    pub(crate) fn failed_late(&mut self) {
+        self.meter.count_late_error();
+    }
+
     /// Stops counting a running request as load, or counts it again as if it had just arrived.
     pub fn set_passive(&mut self, now: Moment, slot: &mut Slot, passive: bool) {
         self.exit(now, slot.ticket);

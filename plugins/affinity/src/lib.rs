@@ -95,10 +95,12 @@ impl Plugin for SessionAffinity {
     fn on_request(&self, request: &RequestHeader, context: &mut Context) -> Result<(), Refusal> {
         let key = match &self.0 {
             Affinity::Hash(text) => stable_hash(variables::expand(text, request, &context.origin).as_bytes()),
-            Affinity::Cookie(sticky) => match cookie(request, &sticky.name) {
-                Some(value) => stable_hash(value),
-                None => stable_hash(set_new_cookie(sticky, context).as_bytes()),
-            },
+            Affinity::Cookie(sticky) => {
+                match cookie(request, &sticky.name).or_else(|| issued(sticky, context)) {
+                    Some(value) => stable_hash(value),
+                    None => stable_hash(issue_cookie(sticky, rand::random(), context).as_bytes()),
+                }
+            }
         };
         context.affinity = Some(key);
         Ok(())
@@ -126,12 +128,21 @@ impl Cookie {
     }
 }
 
-/// Adds a cookie with a random value to the response, and returns the value.
-fn set_new_cookie(
+/// The cookie's value, if the response already sets it. A sticky split does, to choose a side of nginx's canary.
+fn issued<'c>(sticky: &StickyCookie, context: &'c Context) -> Option<&'c [u8]> {
+    let mut lines = context.reply_headers.iter().filter(|(name, _)| name == SET_COOKIE);
+    let rest = lines
+        .find_map(|(_, line)| line.as_bytes().strip_prefix(sticky.name.as_bytes())?.strip_prefix(b"="))?;
+    rest.split(|&byte| byte == b';').next()
+}
+
+/// Adds a cookie to the response, and returns its value, which is `visitor` as 16 hexadecimal digits.
+pub fn issue_cookie(
     StickyCookie { name, attributes, expires_after }: &StickyCookie,
+    visitor: u64,
     context: &mut Context,
 ) -> String {
-    let value = format!("{:016x}", rand::random::<u64>());
+    let value = format!("{visitor:016x}");
     let secure = if context.origin.secure && !attributes.contains("; Secure") { "; Secure" } else { "" };
     let expiry =
         expires_after.map(|age| httpdate::fmt_http_date(SystemTime::now() + age.min(MAX_COOKIE_AGE)));

@@ -82,6 +82,9 @@ pub trait AdmissionPermit: Send + Sync {
     /// Counts the response's status towards the pool's error rate.
     fn on_status(&self, status: StatusCode);
 
+    /// Counts a response as an error although its status was none, as when a gRPC call fails in its trailers.
+    fn on_late_error(&self) {}
+
     /// Ejects the instance, which could not be reached, and holds the request again at the front of the queue.
     fn on_connect_failure(self: Box<Self>) -> Held;
 

@@ -1,8 +1,20 @@
-//! Filters that see or change a body while it streams.
+//! How plugins see a body: whole, or through filters while it streams.
 
 use bytes::Bytes;
 
 use crate::refusal::Refusal;
+
+/// A request's whole body, for a plugin that has asked for it in [`reads_body_up_to`](crate::Plugin::reads_body_up_to).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BufferedBody(pub Bytes);
+
+impl BufferedBody {
+    /// Wraps a body.
+    pub fn new(bytes: Bytes) -> Self {
+        Self(bytes)
+    }
+}
 
 /// Filters one body, chunk by chunk.
 pub trait BodyFilter: Send {

@@ -107,6 +107,14 @@ pub fn error_page<'a>(
     Some(Box::pin(AssertUnwindSafe(page).catch_unwind().map(Result::unwrap_or_default)))
 }
 
+/// Runs `refusal_json` of each plugin until one returns a body. A plugin that panics has none.
+pub fn refusal_json<'a>(
+    mut plugins: impl Iterator<Item = &'a Box<dyn Plugin>>,
+    refusal: &Refusal,
+) -> Option<Bytes> {
+    catch_panic(|| plugins.find_map(|plugin| plugin.refusal_json(refusal))).ok()?
+}
+
 /// Runs `on_response` of each plugin, and adds the headers that plugins left for the response.
 pub fn respond<'a>(
     plugins: impl Iterator<Item = &'a Box<dyn Plugin>>,

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 
+use bytes::Bytes;
 use tidegate_proto::{SharedText, Unusable};
 
 use crate::body::BodyFilter;
@@ -59,6 +60,13 @@ pub trait Plugin: Send + Sync {
         None
     }
 
+    /// May word an error of the gateway's own as JSON, a stop page included. The status and the headers stay.
+    ///
+    /// It is asked even if an earlier plugin has refused the request. The first plugin that returns a body wins.
+    fn refusal_json(&self, _refusal: &Refusal) -> Option<Bytes> {
+        None
+    }
+
     /// Edits the head of the final response, be it the app's or the gateway's.
     fn on_response(&self, _response: &mut ResponseHeader, _context: &Context) {}
 
@@ -83,6 +91,14 @@ pub trait Plugin: Send + Sync {
     /// [`PluginType::runs_on_tcp`](crate::PluginType::runs_on_tcp).
     fn on_connection(&self, _state: &mut RequestState) -> Result<(), Refusal> {
         Err(Refusal::unusable(Unusable::Blocked))
+    }
+
+    /// Says, once when the rule is built, that the plugin decides by the request's body, which may have this many bytes.
+    ///
+    /// The gateway reads the body once the earlier plugins have passed the request, and refuses a longer one with a 413.
+    /// [`Self::decide`] finds it among the state's extensions, as a [`BufferedBody`](crate::BufferedBody).
+    fn reads_body_up_to(&self) -> Option<usize> {
+        None
     }
 
     /// Says, once when the rule is built, whose client certificates the plugin wants to see, as bundles of PEM.

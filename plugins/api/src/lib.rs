@@ -30,7 +30,7 @@ mod weak_cache;
 
 pub use admission::{Admission, AdmissionPermit, AdmissionRequest, Held, QueuePosition, Rejection};
 pub use backend::{Backend, InternalRoutes, Subrequest, SubrequestResponse};
-pub use body::BodyFilter;
+pub use body::{BodyFilter, BufferedBody};
 pub use bytes::Bytes;
 pub use config::ConfigError;
 pub use connection::{ClientCertificates, RequestId};

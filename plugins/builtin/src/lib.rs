@@ -35,6 +35,7 @@ pub fn registry() -> Registry {
         .register(tidegate_error_pages::ErrorPagesType::default())
         .register(tidegate_headers::HeadersType::default())
         .register(tidegate_mirror::MirrorType::default())
+        .register(tidegate_model_router::ModelRouterType::default())
         .register(tidegate_rate_limit::RateLimitType::default())
         .register(tidegate_redirect::RedirectType::default())
         .register(tidegate_response_rewrite::ResponseRewriteType::default())

@@ -128,7 +128,7 @@ fn every_type_and_every_key_has_a_description() {
         }
     }
     let registry = registry();
-    assert_eq!(registry.types().count(), 24);
+    assert_eq!(registry.types().count(), 25);
     for registration in registry.types() {
         assert!(registration.schema()["description"].is_string(), "{registration:?}");
         check(registration.schema(), registration.name());

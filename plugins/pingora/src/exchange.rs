@@ -235,7 +235,8 @@ impl Exchange {
 
     async fn send_refusal(&mut self, session: &mut Session, refusal: &Refusal) -> Result<()> {
         let page = self.routes.stop_page().filter(|_| refusal.reason == Refusal::STOPPED);
-        let Answer { head, body } = Answer::new(refusal, session.req_header(), page);
+        let Answer { head, body } = Answer::new(refusal, session.req_header(), page)
+            .reworded(|| chain::refusal_json(self.routes.plugins(), refusal));
         self.outcome.reason = Some(refusal.reason);
         self.send(session, head, body).await
     }

@@ -75,6 +75,20 @@ impl Answer {
             body: if request.method == Method::HEAD { Bytes::new() } else { body.into() },
         }
     }
+
+    /// The same with the JSON that `json` gives as its body, unless it is no error or the caller speaks gRPC.
+    #[must_use = "it returns the reworded answer"]
+    pub fn reworded(mut self, json: impl FnOnce() -> Option<Bytes>) -> Self {
+        let is_error = self.head.status.as_u16() >= 400 && !self.body.is_empty();
+        if is_error
+            && let Some(json) = json()
+            && self.head.insert_header(CONTENT_TYPE, "application/json").is_ok()
+            && self.head.set_content_length(json.len()).is_ok()
+        {
+            self.body = json;
+        }
+        self
+    }
 }
 
 /// The trailers that end a gRPC call with `refusal`.

@@ -5,6 +5,8 @@
 
 mod deprecated;
 mod split;
+mod sticky;
 
 pub use deprecated::*;
 pub use split::Split;
+pub use sticky::VisitorSplit;

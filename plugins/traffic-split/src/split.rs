@@ -40,14 +40,29 @@ impl Split {
 
     /// The index of the weight whose turn it is.
     pub fn next(&self) -> usize {
-        // With a single target the counter is not needed, and threads would contend for it.
-        self.at(if self.length == 1 { 0 } else { self.requests.fetch_add(1, Ordering::Relaxed) })
+        self.at(self.next_turn())
     }
 
     /// The index of the weight that has this turn.
     pub fn at(&self, turn: u64) -> usize {
-        let position = u128::from(turn) * u128::from(self.stride) % u128::from(self.length);
-        self.range_ends.partition_point(|&end| u128::from(end) <= position)
+        self.owner_of(self.position_at(turn))
+    }
+
+    pub(crate) fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub(crate) fn next_turn(&self) -> u64 {
+        // With a single target the counter is not needed, and threads would contend for it.
+        if self.length == 1 { 0 } else { self.requests.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    pub(crate) fn position_at(&self, turn: u64) -> u64 {
+        (u128::from(turn) * u128::from(self.stride) % u128::from(self.length)) as u64
+    }
+
+    pub(crate) fn owner_of(&self, position: u64) -> usize {
+        self.range_ends.partition_point(|&end| end <= position)
     }
 }
 

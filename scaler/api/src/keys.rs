@@ -79,6 +79,9 @@ pub const SERVICE_ONLY: &[&str] = &[
     AWAKE_UNTIL,
     TCP_IDLE_AFTER,
     TCP_PROXY_PROTOCOL,
+    CAPACITY_GROUP,
+    CAPACITY_UNITS,
+    ROLLBACK,
 ];
 /// Annotation: the ports of a Kubernetes Service that its `-tidegate` name carries as TCP.
 pub const TCP_PORTS: &str = "tidegate.dev/tcp-ports";
@@ -100,6 +103,20 @@ pub const ROLLOUT_DURATION: &str = "serving.knative.dev/rollout-duration";
 pub const ROLLOUT_SURGE: &str = "tidegate.dev/rollout-surge";
 /// Annotation: the share of 5xx answers at which a rollout is undone.
 pub const ROLLBACK_ERROR_RATE: &str = "tidegate.dev/rollback-error-rate";
+/// Annotation: `NEWEST to EARLIER`, for the Revision that serves until the next deploy. `tidegate rollback` sets it.
+pub const ROLLBACK: &str = "tidegate.dev/rollback";
+/// Annotation: written on a Revision whose traffic was taken back, so that no later rollback returns to it.
+pub const ROLLED_BACK: &str = "tidegate.dev/rolled-back";
+/// Annotation: `true` keeps each visitor on one Revision of a split.
+pub const STICKY_SPLIT: &str = "tidegate.dev/sticky-split";
+/// Annotation: the request header by which a sticky split recognises a client that has no cookie.
+pub const STICKY_SPLIT_HEADER: &str = "tidegate.dev/sticky-split-header";
+/// Annotation: `true` lets `Knative-Serving-Tag` choose a tag through an Ingress, an HTTPRoute or a GRPCRoute.
+pub const TAG_ROUTING: &str = "tidegate.dev/tag-routing";
+/// Annotation: the capacity group whose units an app's instances take.
+pub const CAPACITY_GROUP: &str = "tidegate.dev/capacity-group";
+/// Annotation: how many units one instance takes.
+pub const CAPACITY_UNITS: &str = "tidegate.dev/capacity-units";
 /// Annotation: `Enabled` suspends `min-scale` during a rollout.
 pub const SKIP_MIN_SCALE: &str = "features.knative.dev/skip-min-scale-during-rollout";
 /// Annotation: kubectl's copy of what it applied.

@@ -3,6 +3,7 @@
 
 pub mod acme;
 mod admit;
+mod capacity;
 mod class;
 mod crds;
 pub mod dependencies;
@@ -23,6 +24,7 @@ pub mod pages;
 pub mod plugins;
 mod reserve;
 mod resources;
+mod rollback;
 mod rollout;
 pub mod scaled;
 mod scaling;
@@ -31,11 +33,13 @@ mod secret_data;
 mod selector;
 mod settings;
 mod sleep;
+pub mod splitting;
 mod summary;
 pub mod tcp;
 mod value;
 
 pub use admit::{Admit, known_annotations};
+pub use capacity::Membership;
 pub use class::Class;
 pub use crds::crds;
 #[allow(deprecated)]
@@ -47,6 +51,7 @@ pub use object::{Kind, Object, ObjectError};
 pub use object_key::Key;
 pub use reserve::Reserve;
 pub use resources::*;
+pub use rollback::Rollback;
 pub use rollout::{RolloutPolicy, Surge};
 pub use scaling::{Aggregation, Metric, Scaling};
 pub use schedule::{Period, Schedule};

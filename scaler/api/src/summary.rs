@@ -1,7 +1,8 @@
-//! What `tidegate stop` and `resume` need to know of a Service or Revision, from either back end.
+//! What `tidegate stop`, `resume`, `wake` and `rollback` need to know of a Service or Revision, from either back end.
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::scaled::{self, CONDITION_PREFIX, ScaleTarget};
@@ -40,6 +41,14 @@ pub struct Summary {
     pub instances: i32,
     /// The instances that it should have.
     pub desired: i32,
+    /// The percentage of a Service's traffic that each Revision gets, for those that get any.
+    pub shares: BTreeMap<String, i64>,
+    /// Whether every gateway serves a Service with those shares.
+    pub is_routed: bool,
+    /// When a Revision last became or ceased to be named by a Route.
+    pub last_routed: Option<Timestamp>,
+    /// Whether a Revision's traffic was taken back by a rollback.
+    pub was_rolled_back: bool,
 }
 
 impl Summary {
@@ -70,6 +79,13 @@ impl Summary {
             unready: (ready.status != ConditionStatus::True).then_some(ready.reason),
             instances: instances.unwrap_or(0),
             desired: desired.unwrap_or(0),
+            shares: shares(object),
+            is_routed: status
+                .condition("RoutesReady")
+                .is_some_and(|routes| routes.status == ConditionStatus::True),
+            last_routed: keys::annotation(meta, keys::ROUTING_STATE_MODIFIED)
+                .and_then(|text| text.parse().ok()),
+            was_rolled_back: keys::annotation(meta, keys::ROLLED_BACK).is_some(),
         })
     }
 
@@ -109,4 +125,15 @@ impl Summary {
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
+}
+
+fn shares(object: &Object) -> BTreeMap<String, i64> {
+    let mut shares = BTreeMap::new();
+    let Object::Service(service) = object else { return shares };
+    for target in service.status.iter().flat_map(|status| &status.traffic) {
+        if let (Some(name), Some(percent @ 1..=100)) = (&target.revision_name, target.percent) {
+            *shares.entry(name.clone()).or_default() += percent;
+        }
+    }
+    shares
 }

@@ -19,7 +19,7 @@ use crate::model::{external_pool_id, pool_id, port_pool_id};
 use crate::object::kube_service::{ports, protocol, target_port};
 use crate::routing::access::AccessRules;
 use crate::routing::external_name;
-use crate::routing::plugins::short_sentence;
+use crate::routing::plugins::{has_model_router, short_sentence};
 use crate::routing::tcp::TcpRemarks;
 
 /// The group of Knative's Services and Routes.
@@ -181,6 +181,9 @@ fn absent(view: &View, why: String) -> Unresolved {
 /// Combines the match and filters of `outer` with the destination of `backend`. The filters of `outer` run first, and
 /// its forwarding options win.
 pub(crate) fn behind(outer: &Rule, mut backend: Rule) -> Rule {
+    if has_model_router(&outer.filters) {
+        backend = as_placeholder(backend);
+    }
     // Helm charts often put the same annotations on an Ingress and on its Service. Each check should run once.
     backend.filters.retain(|filter| !(filter.is_access_rule() && outer.filters.contains(filter)));
     let (own, its) = (&outer.forwarding, backend.forwarding);
@@ -198,6 +201,26 @@ pub(crate) fn behind(outer: &Rule, mut backend: Rule) -> Rule {
         forwarding,
         ..backend
     }
+}
+
+/// Adds a branch to `main` for each public tag of the Knative Service behind the back end `key`, if that is one.
+pub(crate) fn with_tags(view: &View, key: &Key, outer: &Rule, main: Rule) -> Rule {
+    let route = match view.get::<KubeService>(key) {
+        Some(service) => aliased(view, service).filter(|(_, tag)| tag.is_none()).map(|(route, _)| route),
+        None => view.get::<Route>(key).map(|route| &**route),
+    };
+    let tagged = route.map(|route| route_rules::tag_branches(view, route)).unwrap_or_default();
+    if tagged.is_empty() {
+        return main;
+    }
+    let branches = [(1, main)].into_iter().chain(tagged.into_iter().map(|rule| (0, behind(outer, rule))));
+    Rule { when: outer.when.clone(), branches: branches.collect(), ..Rule::default() }
+}
+
+/// Keeps only the plugins of a back end that a model router takes every request away from. An Ingress has to name some
+/// back end, and stopping that one must not stop the other models.
+pub(crate) fn as_placeholder(backend: Rule) -> Rule {
+    Rule { filters: backend.filters, tag: backend.tag, ..Rule::default() }
 }
 
 /// A rule that splits requests between `branches` by weight, or `None` if every weight is zero.

@@ -9,7 +9,7 @@
 //! - `translate`, `overview`, `indexer`: the gateway's configuration, what operators see, and the store's indexes.
 //! - `plugins`: the Plugin resource, and the final form of every route's filters.
 //! - `ingress`, `gateway_api`, `existing`, `backends`, `knative`: the APIs that Tidegate serves.
-//! - `revision`, `rollout`, `autoscaler`, `replicas`: how many instances run, and which gateway may use them.
+//! - `revision`, `rollout`, `capacity`, `autoscaler`, `replicas`: how many instances run, and which gateway may use them.
 //! - `routing`, `apps`: the checks and lookups that several of the above share.
 //! - `engine`: the store, the view, the work queue and the expectations.
 //! - `object`, `model`, and small helpers: plain types and functions.
@@ -18,6 +18,7 @@ mod apps;
 mod autoscaler;
 mod backends;
 mod backoff;
+mod capacity;
 mod deprecated;
 mod engine;
 mod existing;

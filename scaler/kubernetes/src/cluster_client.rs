@@ -3,6 +3,8 @@
 mod overview;
 mod proxy;
 
+use std::sync::Arc;
+
 use hyper_util::client::proxy::matcher::Matcher;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
@@ -10,9 +12,9 @@ use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::client::retry::RetryPolicy;
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
-use serde_json::json;
+use serde_json::{Value, json};
 use tidegate_api::scaled::ScaleTarget;
-use tidegate_api::{Key, Kind, Summary, keys};
+use tidegate_api::{Key, Kind, Object, Rollback, Summary, keys};
 use tower::retry::Retry;
 use tower::{BoxError, service_fn};
 
@@ -130,9 +132,28 @@ impl ClusterClient {
         annotation: &str,
         value: Option<&str>,
     ) -> Result<(), ClusterError> {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
+        self.patch(kind, key, json!({"metadata": {"annotations": {annotation: value}}})).await
+    }
+
+    /// Returns all of a Knative Service's traffic to the Revision `to`.
+    pub async fn roll_back(&self, key: &Key, to: &str) -> Result<(), ClusterError> {
+        let stored = self.api(Kind::Service, &key.namespace).get(&key.name).await?;
+        let Some(Object::Service(stored)) = decode(Kind::Service, stored) else {
+            return Err(ClusterError::Refused(format!("Service {key} cannot be read")));
+        };
+        let mut service = Arc::unwrap_or_clone(stored.clone());
+        Rollback::apply(&mut service, to);
+        let annotation = keys::annotation(&service.metadata, keys::ROLLBACK);
+        let mut patch = json!({"metadata": {"annotations": {keys::ROLLBACK: annotation}}});
+        if service.spec != stored.spec {
+            patch["spec"] = json!({"traffic": service.spec.traffic});
+        }
+        self.patch(Kind::Service, key, patch).await
+    }
+
+    async fn patch(&self, kind: Kind, key: &Key, patch: Value) -> Result<(), ClusterError> {
         let params = PatchParams { field_manager: Some("tidegate-cli".into()), ..PatchParams::default() };
-        self.api(kind, &key.namespace).patch(&key.name, &params, &patch).await?;
+        self.api(kind, &key.namespace).patch(&key.name, &params, &Patch::Merge(patch)).await?;
         Ok(())
     }
 

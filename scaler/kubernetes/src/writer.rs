@@ -81,6 +81,12 @@ impl Writer {
                     None => self.workloads.mark(revision, *tier, marking, version).await,
                 };
             }
+            Action::Fence { revision, version } => {
+                return match scaled::owning_service(revision) {
+                    Some(service) => self.existing.fence(&service, version).await,
+                    None => self.workloads.fence(revision, Tier::Full, version).await,
+                };
+            }
             Action::Doze { revision, instance, name, doze } => {
                 return doze::write(&self.client, &Key::new(&revision.namespace, name), instance, *doze)
                     .await;

@@ -18,7 +18,7 @@ use tracing::{error, info, warn};
 
 use crate::acme::FolderStore;
 use crate::apply::Plan;
-use crate::commands::{Command, CommandError, CommandSender};
+use crate::commands::{Command, CommandError, CommandSender, Edit};
 use crate::input::{Files, Input};
 use crate::instance::Environment;
 use crate::pages::Pages;
@@ -192,29 +192,19 @@ impl ProcessBackend {
                 let summaries = self.store.objects().filter_map(Summary::from_object).collect();
                 let _ = reply.send(summaries);
             }
-            Command::Annotate { kind, key, annotation, value, done } => {
-                let outcome = self.annotate(kind, key, annotation, value).await;
+            Command::Edit { kind, key, edit, done } => {
+                let outcome = self.edit(kind, key, edit).await;
                 let _ = done.send(outcome);
             }
         }
     }
 
-    /// Sets or removes an annotation on the stored object, as `kubectl annotate` would. The annotation is not part of
-    /// the last applied manifest, so later edits of the files keep it.
-    async fn annotate(
-        &mut self,
-        kind: Kind,
-        key: Key,
-        annotation: &str,
-        value: Option<String>,
-    ) -> Result<(), CommandError> {
+    /// Changes the stored object, as `kubectl patch` would. The change is not part of the last applied manifest, so
+    /// later edits of the files keep an annotation that it adds.
+    async fn edit(&mut self, kind: Kind, key: Key, edit: Edit) -> Result<(), CommandError> {
         let not_found = || CommandError::NotFound(kind, key.clone());
         let mut object = self.store.get(&(kind, key.clone())).ok_or_else(not_found)?.clone();
-        let annotations = object.meta_mut().annotations.get_or_insert_default();
-        match value {
-            Some(value) => annotations.insert(annotation.into(), value),
-            None => annotations.remove(annotation),
-        };
+        edit(&mut object);
         self.store.update(&object).map_err(|_| not_found())?;
         self.save_state();
         let saved = self.saver.flush().await;
@@ -241,6 +231,7 @@ impl ProcessBackend {
                 Action::Mark { revision, tier, instance, draining, version, .. } => {
                     self.supervisor.mark(&revision, tier, &instance, draining, &version)
                 }
+                Action::Fence { revision, version } => self.supervisor.fence(&revision, &version),
                 Action::Doze { revision, instance, doze, .. } => {
                     self.supervisor.doze(&revision, &instance, doze)
                 }

@@ -1,7 +1,9 @@
 //! Commands to the running back end, which its main loop carries out between other work.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use tidegate_api::{Key, Kind, Summary, keys};
+use tidegate_api::{Key, Kind, Object, Rollback, Summary, keys};
 use tokio::sync::{mpsc, oneshot};
 
 /// Why a command failed.
@@ -20,14 +22,10 @@ pub enum CommandError {
 
 pub(crate) enum Command {
     List(oneshot::Sender<Vec<Summary>>),
-    Annotate {
-        kind: Kind,
-        key: Key,
-        annotation: &'static str,
-        value: Option<String>,
-        done: oneshot::Sender<Result<(), CommandError>>,
-    },
+    Edit { kind: Kind, key: Key, edit: Edit, done: oneshot::Sender<Result<(), CommandError>> },
 }
+
+pub(crate) type Edit = Box<dyn FnOnce(&mut Object) + Send>;
 
 /// Sends commands to the running process back end.
 #[derive(Clone)]
@@ -41,14 +39,39 @@ impl CommandSender {
 
     /// Sets or removes the annotation that stops an object, and returns once that is on disk.
     pub async fn set_stopped(&self, kind: Kind, key: Key, stopped: bool) -> Result<(), CommandError> {
-        let (annotation, value) = (keys::STOPPED, stopped.then(|| "true".into()));
-        self.request(|done| Command::Annotate { kind, key, annotation, value, done }).await?
+        self.annotate(kind, key, keys::STOPPED, stopped.then(|| "true".into())).await
     }
 
     /// Sets the annotation that keeps a Service awake until then, and returns once that is on disk.
     pub async fn keep_awake(&self, key: Key, until: Timestamp) -> Result<(), CommandError> {
-        let (annotation, value) = (keys::AWAKE_UNTIL, Some(until.to_string()));
-        self.request(|done| Command::Annotate { kind: Kind::Service, key, annotation, value, done }).await?
+        self.annotate(Kind::Service, key, keys::AWAKE_UNTIL, Some(until.to_string())).await
+    }
+
+    /// Returns all of a Service's traffic to the Revision `to`, and returns once that is on disk.
+    pub async fn roll_back(&self, key: Key, to: String) -> Result<(), CommandError> {
+        let edit = Box::new(move |object: &mut Object| {
+            if let Object::Service(service) = object {
+                Rollback::apply(Arc::make_mut(service), &to);
+            }
+        });
+        self.request(|done| Command::Edit { kind: Kind::Service, key, edit, done }).await?
+    }
+
+    async fn annotate(
+        &self,
+        kind: Kind,
+        key: Key,
+        annotation: &'static str,
+        value: Option<String>,
+    ) -> Result<(), CommandError> {
+        let edit = Box::new(move |object: &mut Object| {
+            let annotations = object.meta_mut().annotations.get_or_insert_default();
+            match value {
+                Some(value) => annotations.insert(annotation.into(), value),
+                None => annotations.remove(annotation),
+            };
+        });
+        self.request(|done| Command::Edit { kind, key, edit, done }).await?
     }
 
     async fn request<T>(

@@ -192,6 +192,16 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Changes the scale version, so that a count which was decided earlier is refused.
+    pub fn fence(&mut self, key: &Key, version: &str) -> Result<(), WriteError> {
+        let next = self.next_version();
+        let group =
+            self.groups.get_mut(&(key.clone(), Tier::Full)).filter(|group| group.scale.version == version);
+        group.ok_or(WriteError::Conflict)?.scale.version = next;
+        self.publish(key);
+        Ok(())
+    }
+
     /// Sets or clears an instance's doze mark. A process has no requests to shrink, so it is only paged out.
     pub fn doze(&mut self, key: &Key, id: &EndpointId, doze: Option<Doze>) -> Result<(), WriteError> {
         let members =

@@ -3,6 +3,7 @@
 mod backends;
 mod defaults;
 mod every_route;
+mod model_router;
 mod order;
 mod references;
 mod types;

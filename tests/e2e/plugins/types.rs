@@ -184,6 +184,9 @@ async fn the_types_that_make_or_change_a_response() {
     change_to(&routes, "error-pages", json!({"statusCodes": [418], "backendRef": {"name": "plain"}})).await;
     routes.wait_replies("/?status=418", |reply| seen(reply)["headers"]["x-code"] == "418").await;
 
+    change_to(&routes, "model-router", json!({"models": {"chat": "plain"}})).await;
+    routes.wait_replies("/v1/models", |reply| seen(reply)["data"][0]["id"] == "chat").await;
+
     change_to(&routes, "concurrency-limit", json!({"requests": 1})).await;
     let first = &routes.ways[0];
     let open_download = async || {

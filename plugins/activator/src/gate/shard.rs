@@ -170,6 +170,15 @@ impl AdmissionPermit for ShardPermit {
         }
     }
 
+    fn on_late_error(&self) {
+        if let Some(counts) = &mut *self.shard.counts.lock() {
+            return counts.meter.count_late_error();
+        }
+        if let Some(gate) = self.shard.gate.upgrade() {
+            gate.failed_late();
+        }
+    }
+
     fn on_connect_failure(mut self: Box<Self>) -> Held {
         let Some(gate) = self.shard.gate.upgrade() else {
             return Box::pin(std::future::ready(Err(Rejection::refused(Refusal::NO_BACKEND))));

@@ -34,6 +34,10 @@ impl Meter {
         self.counts.errors = self.counts.errors.saturating_add(is_error.into());
     }
 
+    pub(crate) fn count_late_error(&mut self) {
+        self.counts.errors = self.counts.errors.saturating_add(1);
+    }
+
     pub(crate) fn enter(&mut self, now: Duration) {
         self.sum_to(now);
         self.present += 1;

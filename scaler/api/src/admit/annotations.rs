@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::scaled::ScaleTarget;
 use crate::value::{self, AnnotationReader, Parsed};
 use crate::{
-    Aggregation, Class, Findings, Kind, Metric, Settings, Surge, closest, dependencies, keys, pages, plugins,
-    reserve, rollout, schedule, sleep, tcp,
+    Aggregation, Class, Findings, Kind, Metric, Rollback, Settings, Surge, capacity, closest, dependencies,
+    keys, pages, plugins, reserve, rollout, schedule, sleep, splitting, tcp,
 };
 
 type Annotations = BTreeMap<String, String>;
@@ -37,6 +37,7 @@ macro_rules! on {
 const REVISION: &[Kind] = &[Kind::Revision];
 const KUBE_SERVICE: &[Kind] = &[Kind::KubeService];
 const ROUTING: &[Kind] = &[Kind::Service, Kind::Route];
+const FOREIGN_ROUTES: &[Kind] = &[Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute];
 const NO_SIDECAR: Support = NoEffect("app pods have no sidecar");
 const ONE_ISSUER: Support = NoEffect("Tidegate orders certificates itself, from the setting acme-directory");
 /// As in Knative, any value is accepted, and only `true` counts.
@@ -97,6 +98,14 @@ const KNOWN: &[(&str, Support)] = &[
     (keys::ROLLOUT_DURATION, on!(ROUTING, value::whole_seconds)),
     (keys::ROLLOUT_SURGE, on!(ROUTING, Surge::parse)),
     (keys::ROLLBACK_ERROR_RATE, on!(ROUTING, rollout::error_limit)),
+    (keys::ROLLBACK, on!(&[Kind::Service], Rollback::parse)),
+    (keys::ROLLED_BACK, Written),
+    (keys::STICKY_SPLIT, on!(ROUTING, value::boolean)),
+    (keys::STICKY_SPLIT_HEADER, on!(ROUTING, splitting::header_name)),
+    (keys::TAG_ROUTING, on!(FOREIGN_ROUTES, value::boolean)),
+    // Which groups there are depends on the settings, so `capacity::validate` checks this value.
+    (keys::CAPACITY_GROUP, On(&[Kind::Service], |_| Ok(()))),
+    (keys::CAPACITY_UNITS, on!(&[Kind::Service], capacity::units)),
     (keys::SKIP_MIN_SCALE, on!(&[Kind::Service, Kind::Route, Kind::Revision], value::switch)),
     (keys::CREATOR, Written),
     (keys::LAST_MODIFIER, Written),
@@ -177,6 +186,13 @@ pub(super) fn validate(
             None => report_unknown(key, kind, path, findings),
         }
     }
+    if ROUTING.contains(&kind)
+        && annotations.contains_key(keys::STICKY_SPLIT_HEADER)
+        && !annotations.contains_key(keys::STICKY_SPLIT)
+    {
+        let fix = format!("add {}: \"true\"", keys::STICKY_SPLIT);
+        findings.warn(format!("{path}[{}]", keys::STICKY_SPLIT_HEADER), "has no effect", fix);
+    }
     if is_scaled {
         validate_scaling(annotations, path, settings, findings);
         sleep::validate(annotations, path, settings, findings);
@@ -189,7 +205,7 @@ fn works_on_kube_service(key: &str) -> bool {
     let of_app = [keys::SCALE_TARGET, keys::STOPPED, keys::PLUGINS, keys::TCP_PORTS];
     let app_keys = [keys::SERVICE_ONLY, &limits, &of_app, &sleep::KEYS];
     (key.starts_with(keys::AUTOSCALING_PREFIX) || app_keys.iter().any(|known| known.contains(&key)))
-        && ![keys::STOP_REVISION, keys::CLASS].contains(&key)
+        && ![keys::STOP_REVISION, keys::ROLLBACK, keys::CLASS].contains(&key)
 }
 
 impl Support {
@@ -209,6 +225,9 @@ fn report_misplaced(key: &str, kinds: &[Kind], path: String, findings: &mut Find
     let (place, fix) = match kinds {
         REVISION => ("the revision template", "move it to spec.template.metadata.annotations"),
         KUBE_SERVICE => ("a Kubernetes Service", "move it to the Service in front of the Deployment"),
+        FOREIGN_ROUTES => {
+            ("an Ingress, an HTTPRoute or a GRPCRoute", "move it to the one in front of the Service")
+        }
         _ => ("the Service", "move it to the Service's own metadata.annotations"),
     };
     // Knative accepts its other annotations in the wrong place. Refusing them would break manifests that work there,

@@ -21,8 +21,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use annotations::known_annotations;
 
 use crate::{
-    Configuration, DomainMapping, Findings, Kind, Object, Revision, RevisionTemplate, Route, Service,
-    Settings, TrafficTarget, dependencies, keys, names, nginx, reserve, tcp,
+    Configuration, DomainMapping, Findings, Kind, Object, Reserve, Revision, RevisionTemplate, Route,
+    Service, Settings, TrafficTarget, capacity, dependencies, keys, names, nginx, reserve, splitting, tcp,
 };
 
 /// Defaulting and validation of an object that is created or updated. `old` is the stored object, on an update.
@@ -60,6 +60,16 @@ impl Admit for Service {
             &mut findings,
         );
         traffic::validate(&self.spec.traffic, Kind::Service, &mut findings);
+        capacity::validate(&self.metadata, settings, &mut findings);
+        if keys::annotation(&self.metadata, keys::CAPACITY_GROUP).is_some()
+            && Reserve::from_meta(&self.spec.template.metadata).is_some()
+        {
+            findings.warn(
+                format!("spec.template.metadata.annotations[{}]", keys::RESERVE),
+                "has no effect in a capacity group, since a reserved instance would hold units",
+                "remove it",
+            );
+        }
         nginx::validate(&self.metadata, true, &mut findings);
         if let Some(name) = self.metadata.name.as_deref()
             && dependencies::all(&self.metadata).contains(name)
@@ -283,6 +293,7 @@ impl Admit for Object {
                         settings,
                         &mut findings,
                     );
+                    capacity::validate(meta, settings, &mut findings);
                 }
                 tcp::validate(service, &mut findings);
                 nginx::warn(meta, "metadata", &mut findings);
@@ -310,6 +321,9 @@ impl Admit for Object {
                 findings
             }
         };
+        if matches!(self, Self::Ingress(_) | Self::HttpRoute(_) | Self::GrpcRoute(_)) {
+            splitting::validate_on_route(self.meta(), &mut findings);
+        }
         plugins::validate_references(self, &mut findings);
         findings
     }

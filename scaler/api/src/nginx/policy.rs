@@ -210,4 +210,6 @@ pub struct Canary {
     pub pattern: Option<String>,
     /// `canary-by-cookie`
     pub cookie: Option<String>,
+    /// `affinity-canary-behavior: legacy`
+    pub ignores_affinity: bool,
 }

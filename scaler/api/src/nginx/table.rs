@@ -111,6 +111,7 @@ pub(super) const OTHERS: Table = table! { |policy, text|
     "session-cookie-secure" => policy.sticky.attributes += if boolean(text)? { "; Secure" } else { "" },
     "session-cookie-expires" => policy.sticky.expires_after = Some(seconds(text)?),
     "upstream-hash-by" => policy.sticky.hash_by = Some(text_with_variables(text)?),
+    "affinity-canary-behavior" => policy.canary.ignores_affinity = one_of(text, &["sticky", "legacy"]).map(|_| text == "legacy")?,
     "canary" => policy.canary.enabled = boolean(text)?,
     "canary-weight" => policy.canary.weight = count(text)?,
     "canary-weight-total" => policy.canary.total = count(text)?.max(100),
@@ -178,11 +179,6 @@ pub(super) const ALREADY_SO: &[(&str, &[&str], &str)] = &[
         &["false"],
         "the client chooses among ciphers that are all strong; remove it",
     ),
-    (
-        "affinity-canary-behavior",
-        &["legacy"],
-        "a session cookie does not keep a client on one side; remove it",
-    ),
     ("connection-proxy-header", &["keep-alive", "upgrade"], "connections to apps are kept open; remove it"),
     (
         "enable-global-auth",
@@ -217,7 +213,7 @@ pub(super) fn difference(name: &str, text: &str) -> Option<&'static str> {
         "ssl-passthrough" if text == "true" => {
             "source ranges and limits still apply, and an access rule that needs HTTP closes the host"
         }
-        "canary-weight" => "a session cookie does not keep a client on one side",
+        "affinity-canary-behavior" if text == "sticky" => "a client moves when a change of weight passes it",
         "proxy-connect-timeout" => "an instance that misses it is ejected, and the request goes to another",
         "proxy-request-buffering" if text == "on" => "only a chunked body of up to 8 MiB is read ahead",
         "proxy-next-upstream" if text.contains("non_idempotent") => "only idempotent requests are sent again",

@@ -1,11 +1,13 @@
 //! The cluster-wide settings: one flat document, grouped here by what each part governs.
 
 mod acme;
+mod capacity_groups;
 mod external_backends;
 mod features;
 mod network;
 mod plugins;
 mod read;
+mod scalar;
 mod table;
 mod template;
 
@@ -17,6 +19,7 @@ use tidegate_plugin::Registry;
 use tidegate_proto::{EdgeSettings, NoWake, Tracing};
 
 pub use acme::AcmeSettings;
+pub use capacity_groups::CapacityGroup;
 pub use external_backends::ExternalBackends;
 pub use features::{FeatureGate, Features, SecurePodDefaults};
 pub use network::{HostError, NetworkSettings};
@@ -55,6 +58,8 @@ pub struct Settings {
     pub logging: LoggingSettings,
     /// The plugin types, and the Plugins of every public route.
     pub plugins: PluginSettings,
+    /// The capacity groups, by name.
+    pub capacity_groups: BTreeMap<String, CapacityGroup>,
 }
 
 impl Settings {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{FeatureGate, Settings, table};
+use super::scalar::scalar_text;
+use super::{FeatureGate, Settings, capacity_groups, table};
 use crate::value::Parsed;
 use crate::{Findings, closest};
 
@@ -50,12 +51,16 @@ impl Settings {
     /// Every key that the document may have.
     pub fn keys() -> impl Iterator<Item = &'static str> {
         let gates = FeatureGate::ALL.iter().map(|gate| gate.key());
-        table::KEYS.iter().map(|(key, _)| *key).chain([DOMAINS]).chain(gates)
+        table::KEYS.iter().map(|(key, _)| *key).chain([DOMAINS, capacity_groups::KEY]).chain(gates)
     }
 
     fn set(&mut self, key: &str, value: &Value, findings: &mut Findings) {
         if key == DOMAINS {
             return self.set_domains(value, findings);
+        }
+        if key == capacity_groups::KEY {
+            self.capacity_groups = capacity_groups::read(value, findings);
+            return;
         }
         let text = scalar_text(value);
         let outcome = if let Some((_, set)) = table::KEYS.iter().find(|(known, _)| *known == key) {
@@ -155,16 +160,6 @@ impl Settings {
                 "change one of the two",
             );
         }
-    }
-}
-
-/// A scalar as text, or a list of them joined by commas.
-fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.trim().to_owned()),
-        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        Value::Array(items) => Some(items.iter().map(scalar_text).collect::<Option<Vec<_>>>()?.join(",")),
-        Value::Null | Value::Object(_) => None,
     }
 }
 

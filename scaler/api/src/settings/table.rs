@@ -15,7 +15,7 @@ use crate::{Class, Key, Source, names};
 
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
-/// Every key but the feature gates and `domains`.
+/// Every key but the feature gates, `domains` and `capacity-groups`.
 pub(super) const KEYS: &[(&str, Setter)] = table! { |settings, text|
     "domain" => settings.network.domain = host(text)?,
     "cluster-domain" => settings.network.cluster_domain = host(text)?,

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::scaled::{self, ScaleTarget};
-use tidegate_api::{Key, KubeService, Service, keys};
+use tidegate_api::{Key, KubeService, Membership, Service, keys};
 
 use crate::engine::View;
 
@@ -30,4 +30,17 @@ pub(crate) fn app<'s>(view: &View<'s>, key: &Key) -> Option<&'s ObjectMeta> {
 pub(crate) fn is_released(view: &View, revision: &Key) -> bool {
     let service = scaled::owning_service(revision).and_then(|key| view.get::<KubeService>(&key));
     service.is_some_and(|service| ScaleTarget::current(service) != ScaleTarget::annotated(service))
+}
+
+/// A Revision's place in a capacity group. A released workload has none, since it must be left running.
+pub(crate) fn membership(view: &View, revision: &ObjectMeta) -> Option<Membership> {
+    let membership = Membership::from_meta(service_of(view, revision)?, view.settings())?;
+    (!is_released(view, &Key::from_meta(revision))).then_some(membership)
+}
+
+/// Whether a Revision is in a capacity group, or would be if our watch had delivered its Service.
+pub(crate) fn may_be_in_group(view: &View, revision: &ObjectMeta) -> bool {
+    let lacks_service =
+        || keys::label(revision, keys::SERVICE).is_some() && service_of(view, revision).is_none();
+    !view.settings().capacity_groups.is_empty() && (membership(view, revision).is_some() || lacks_service())
 }

@@ -87,6 +87,11 @@ impl Expectations {
         writes
     }
 
+    /// The action of a write that has no outcome yet.
+    pub fn action(&self, id: WriteId) -> Option<&Action> {
+        self.in_flight.get(&id).map(|(action, _)| action)
+    }
+
     /// Records the outcome of a write, and returns the Events to emit for it.
     pub fn on_outcome(
         &mut self,
@@ -145,6 +150,7 @@ impl Target {
             Action::Scale { revision, tier, .. } | Action::Mark { revision, tier, .. } => {
                 Self::Workload(revision.clone(), *tier)
             }
+            Action::Fence { revision, .. } => Self::Workload(revision.clone(), Tier::Full),
             Action::Doze { instance, .. } => Self::Instance(instance.clone()),
         }
     }
@@ -172,6 +178,7 @@ fn is_outdated(action: &Action, store: &Store) -> bool {
                 != object.meta().resource_version.as_ref()
         }
         Action::Scale { revision, tier, version, .. } => has_moved(revision, *tier, version),
+        Action::Fence { revision, version } => has_moved(revision, Tier::Full, version),
         Action::Mark { revision, tier, instance, draining, version, .. } => {
             find(revision, instance).is_none_or(|current| current.draining == *draining)
                 && (draining.is_some() || has_moved(revision, *tier, version))
@@ -195,7 +202,7 @@ fn refusal_event(action: &Action, error: &WriteError, store: &Store) -> Option<E
         }
         Action::Update(object) | Action::UpdateStatus(object) => (object, "update it".into()),
         Action::Delete(object) => (object, "delete it".into()),
-        Action::Scale { revision, .. } | Action::Mark { revision, .. } => {
+        Action::Scale { revision, .. } | Action::Mark { revision, .. } | Action::Fence { revision, .. } => {
             (store.get(Kind::Revision, revision)?, "scale it".into())
         }
         Action::Doze { revision, name, .. } => {

@@ -11,6 +11,8 @@ pub(crate) type Task = (Reconciler, Key);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reconciler {
     Revision,
+    /// Divides a capacity group's units, once every member has stated its claim. Its key is the group's name.
+    CapacityGroup,
     /// Scales a Revision from zero to one without waiting for the leader.
     Wake,
     /// Divides a Revision's slots among the gateways.

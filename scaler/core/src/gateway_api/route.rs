@@ -53,6 +53,7 @@ where
                 access_rules: &access_rules(view, route, *parent),
                 passes_tls_through: listeners::passes_tls_through(listener),
                 client_certificate: client_certificate.as_ref(),
+                routes_tags: M::IS_HTTP && tidegate_api::splitting::routes_tags(&route.metadata),
                 size_limit,
             };
             let compiled =

@@ -55,6 +55,8 @@ pub(super) struct RuleContext<'a> {
     pub passes_tls_through: bool,
     /// The certificate that the Gateway shows to back ends, if it names one.
     pub client_certificate: Option<&'a Result<SharedText, ConditionState>>,
+    /// Whether the route lets the tag header choose among the tags of a Knative Service.
+    pub routes_tags: bool,
     pub size_limit: &'a SizeLimit,
 }
 
@@ -66,6 +68,7 @@ impl<'a> RuleContext<'a> {
             access_rules: &[],
             passes_tls_through: false,
             client_certificate: None,
+            routes_tags: false,
             size_limit,
         }
     }
@@ -176,6 +179,10 @@ impl<'a> CompiledRules<'a> {
             },
             ..Rule::default()
         };
+        let annotated =
+            self.context.access_rules.iter().flat_map(|rules| [&rules.by_address, &rules.by_identity]);
+        let is_routed_by_model =
+            M::IS_HTTP && annotated.chain([&outer.filters]).any(|filters| plugins::has_model_router(filters));
         let mut branches = Vec::new();
         for backend in &rule.backend_refs {
             let mut own = outer.clone();
@@ -186,7 +193,17 @@ impl<'a> CompiledRules<'a> {
                 resolved = resolved
                     .map(|rule| backends::with_tcp_options(self.view, &key, rule, &mut self.tcp_remarks));
             }
-            branches.push((backend.weight.unwrap_or(1), behind(&own, resolved.unwrap_or_else(invalid))));
+            let branch = match resolved {
+                Some(rule) if is_routed_by_model => behind(&own, backends::as_placeholder(rule)),
+                Some(rule) if self.context.routes_tags => {
+                    backends::with_tags(self.view, &backend.to.key(&self.namespace), &own, behind(&own, rule))
+                }
+                resolved => behind(&own, resolved.unwrap_or_else(invalid)),
+            };
+            branches.push((backend.weight.unwrap_or(1), branch));
+        }
+        if branches.is_empty() && is_routed_by_model {
+            return Ok(outer);
         }
         if branches.is_empty() && rule.filters.iter().any(|filter| filter.extension_ref.is_some()) {
             // A Plugin may answer. `invalid` counts as an access rule, and would be put in front of it.

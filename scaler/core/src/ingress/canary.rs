@@ -1,7 +1,7 @@
 //! How a canary Ingress shares a path: by header, then by cookie, then by weight.
 
 use tidegate_api::nginx::Canary;
-use tidegate_proto::{Rule, TextMatch};
+use tidegate_proto::{Affinity, Filter, Rule, StickySplit, TextMatch};
 
 use crate::backends::weighted;
 
@@ -30,9 +30,17 @@ pub(super) fn rules(config: &Canary, main: Rule, canary: Rule) -> Vec<Rule> {
             divert("cookie", TextMatch::Pattern(format!("(^|;) *{name}={word} *(;|$)")), to);
         }
     }
-    if let Some(by_weight) =
-        weighted(vec![(config.total.saturating_sub(config.weight), main), (config.weight, canary)])
-    {
+    // The canary runs the main Ingress's annotations, so it has that one's affinity cookie.
+    let cookie = canary.filters.iter().find_map(|filter| match filter {
+        Filter::Affinity(Affinity::Cookie(cookie)) if !config.ignores_affinity => Some(cookie.clone()),
+        _ => None,
+    });
+    let shares = vec![(config.total.saturating_sub(config.weight), main), (config.weight, canary)];
+    let is_split = shares.iter().all(|(weight, _)| *weight > 0);
+    if let Some(mut by_weight) = weighted(shares) {
+        if let Some(cookie) = cookie.filter(|_| is_split) {
+            by_weight.sticky_split = Some(StickySplit::new(cookie, None).into());
+        }
         rules.push(by_weight);
     }
     rules

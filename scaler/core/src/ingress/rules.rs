@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::networking::v1::{HTTPIngressPath, IngressBackend};
 use tidegate_api::nginx::{self, Policy};
-use tidegate_api::{Ingress, Key};
+use tidegate_api::{Ingress, Key, splitting};
 use tidegate_proto::{
     Filter, Listener, Match, PathEdit, PathMatch, Redirect, Route, Rule, Unusable, VirtualHost,
 };
@@ -16,7 +16,7 @@ use super::host_policy::HostPolicy;
 use super::index::{PathsByHost, TlsHosts, path_key, paths_by_host, typed_path_key};
 use super::spec::{ANY_HOST, default_backend, host_of, rules};
 use super::{canary, snippets};
-use crate::backends::{Unresolved, behind, with_tcp_options};
+use crate::backends::{Unresolved, behind, with_tags, with_tcp_options};
 use crate::engine::{Index, View};
 use crate::model::Action;
 use crate::routing::access::{AccessRules, is_acme_challenge};
@@ -227,7 +227,7 @@ impl<'a> Compiler<'a> {
         }
         let mut outer = self.frontend_rule(text, when, &backend, filters);
         let Some(name) = self.policy.default_backend.as_ref().filter(|_| !is_acme_challenge(text)) else {
-            return behind(&outer, backend.rule);
+            return self.combine(&outer, backend);
         };
         let fallback = self.report(Backend::at_first_port(self.view, own_key(&self.namespace, name)));
         if backend.is_empty(self.view) && !fallback.is_empty(self.view) {
@@ -238,7 +238,16 @@ impl<'a> Compiler<'a> {
             return behind(&outer, fallback.rule);
         }
         outer.filters.extend(filters.error_pages(&backend, &fallback));
-        behind(&outer, backend.rule)
+        self.combine(&outer, backend)
+    }
+
+    fn combine(&self, outer: &Rule, backend: Backend) -> Rule {
+        let main = behind(outer, backend.rule);
+        if splitting::routes_tags(&self.ingress.metadata) && backend.unresolved.is_none() {
+            with_tags(self.view, &backend.service, outer, main)
+        } else {
+            main
+        }
     }
 
     /// The path's canary and its rule. As in ingress-nginx, one that has no pod gets no requests.

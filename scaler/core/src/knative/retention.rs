@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_api::{
-    Class, Configuration, Key, Kind, Limits, Revision, Route, Scaling, is_stopped, keys, stored_time,
+    Class, Configuration, Key, Kind, Limits, Revision, Rollback, Route, Scaling, is_stopped, keys,
+    stored_time,
 };
 
 use super::ingress_conditions::is_switching;
+use crate::apps::lookup;
 use crate::apps::revisions::{self, RoutingState, is_latest, revisions_of};
 use crate::apps::schedule::{self, service_is_stopped};
 use crate::engine::{Index, View};
@@ -42,7 +44,8 @@ pub(crate) fn reconcile(view: &View, key: &Key, gateways: &GatewayReplicas) -> V
         }
         let state = RoutingState::from_label(revision);
         if !routes.is_empty() {
-            if let Some(update) = relabel(view, revision, RoutingState::Active, &routes) {
+            let update = relabel(view, revision, RoutingState::Active, &routes);
+            if let Some(update) = update.or_else(|| mark_rollback(view, revision, &rollouts)) {
                 actions.push(update);
             }
         } else if state == RoutingState::Reserve {
@@ -147,6 +150,31 @@ fn relabel(
     Some(Action::Update(updated.into()))
 }
 
+/// Marks a Revision that has been rolled back, and clears the mark once it has traffic again. The Route forgets a
+/// rollback with the next deploy, but `tidegate rollback` must not return to that Revision by default.
+fn mark_rollback(view: &View, revision: &Revision, rollouts: &[RolloutStates]) -> Option<Action> {
+    let key = Key::from_meta(&revision.metadata);
+    let is_marked = keys::annotation(&revision.metadata, keys::ROLLED_BACK).is_some();
+    let is_rejected = rollouts.iter().any(|states| states.rejects(&key.name));
+    if !is_marked && !is_rejected {
+        return None;
+    }
+    let should_be_marked = revisions::sharing_routes(view, &key).is_empty();
+    (is_marked != should_be_marked).then(|| {
+        let mut updated = revision.clone();
+        let mark = [(keys::ROLLED_BACK, should_be_marked.then_some("true"))];
+        updated.metadata.annotations = inherit(&revision.metadata.annotations, &[keys::ROLLED_BACK], &mark);
+        Action::Update(updated.into())
+    })
+}
+
+/// A rollback lapses if either of its Revisions is deleted.
+fn is_named_by_rollback(view: &View, revision: &Revision) -> bool {
+    let rollback = lookup::service_of(view, &revision.metadata).and_then(Rollback::from_meta);
+    (rollback.zip(revision.metadata.name.as_ref()))
+        .is_some_and(|(rollback, name)| [rollback.from, rollback.to].contains(name))
+}
+
 /// The Revisions to delete, by Knative's rules: first the stale ones until `min-non-active-revisions` remain, then
 /// the oldest until `max-non-active-revisions` remain.
 fn expired<'s>(view: &View, mut unrouted: Vec<&'s Arc<Revision>>) -> Vec<&'s Arc<Revision>> {
@@ -156,6 +184,7 @@ fn expired<'s>(view: &View, mut unrouted: Vec<&'s Arc<Revision>>) -> Vec<&'s Arc
             .is_some_and(|value| value.eq_ignore_ascii_case("true"))
             || is_stopped(&revision.metadata)
             || schedule::is_stop_revision(view, revision)
+            || is_named_by_rollback(view, revision)
     };
     unrouted.retain(|revision| !protected(revision));
     unrouted.sort_by_cached_key(|revision| (last_active(revision), revisions::generation(revision)));

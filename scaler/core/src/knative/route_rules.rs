@@ -2,21 +2,23 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tidegate_api::{Configuration, FeatureGate, Key, Revision, Route, TrafficTarget, keys};
-use tidegate_proto::{Filter, HeaderEdits, Listener, Match, Rule, Stop, Target, TextMatch, VirtualHost};
+use tidegate_api::{Configuration, FeatureGate, Key, Revision, Route, TrafficTarget, keys, splitting};
+use tidegate_proto::{
+    Filter, HeaderEdits, Listener, Match, Rule, Stop, TAG_HEADER, Target, TextMatch, VirtualHost,
+};
 
 use super::{hosts, traffic};
 use crate::apps::{lookup, revisions, schedule};
 use crate::engine::View;
 use crate::model::{pool_id, revision_of};
 use crate::object::conditions::{ConditionState, HasStatus, READY};
-use crate::object::metadata::host_of;
+use crate::object::metadata::{created, host_of};
 use crate::routing::access::AccessRules;
 use crate::routing::size_limit::{self, SizeLimit};
 
-const TAG_HEADER: &str = "Knative-Serving-Tag";
 const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
 
 /// The rules of a Route or one of its tags, for a DomainMapping. Returns `None` if [`Splits::new`] does.
@@ -30,6 +32,16 @@ pub(crate) fn public_rules(view: &View, route: &Route, tag: Option<&str>) -> Opt
 pub(crate) fn default_rule(view: &View, route: &Route, tag: Option<&str>) -> Option<Option<Rule>> {
     let splits = Splits::new(view, route)?;
     Some(splits.bare_rules(tag, Listener::Public).pop().map(|rule| splits.with_policies(rule)))
+}
+
+/// A rule for each of the Route's public tags, as a branch that the tag header chooses.
+pub(crate) fn tag_branches(view: &View, route: &Route) -> Vec<Rule> {
+    let Some(splits) = Splits::new(view, route) else { return Vec::new() };
+    let branch = |mut rule: Rule| {
+        let (_, TextMatch::Exact(tag)) = rule.when.headers.pop()? else { return None };
+        Some(splits.with_policies(Rule { tag: Some(tag.into()), ..rule }))
+    };
+    splits.bare_rules(None, Listener::Public).into_iter().filter_map(branch).collect()
 }
 
 /// Why a Route is blocked, if it exceeds the size limit.
@@ -210,6 +222,7 @@ impl<'a> Splits<'a> {
             let edits = HeaderEdits { remove, set, add: Vec::new() };
             Vec::from_iter((edits != HeaderEdits::default()).then_some(Filter::RequestHeaders(edits)))
         };
+        let sticky_split = splitting::sticky_split(&self.route.metadata).map(Arc::new);
         let shares =
             || self.traffic.iter().map(|target| (target, target.percent.unwrap_or(0).clamp(0, 100) as u32));
         let tagged = |tag: &str| Rule {
@@ -220,6 +233,7 @@ impl<'a> Splits<'a> {
                     .filter(|(target, _)| target.tag.as_deref() == Some(tag))
                     .map(|(target, share)| (target, share.max(1))),
             ),
+            sticky_split: sticky_split.clone(),
             ..Rule::default()
         };
         if let Some(tag) = tag {
@@ -243,6 +257,7 @@ impl<'a> Splits<'a> {
         rules.push(Rule {
             filters: edits(Vec::new(), header(DEFAULT_ROUTE_HEADER, "true")),
             split: self.split(shares()),
+            sticky_split: sticky_split.clone(),
             ..Rule::default()
         });
         rules
@@ -261,6 +276,12 @@ impl<'a> Splits<'a> {
         if !weights.keys().all(stopped) {
             weights.retain(|key, _| !stopped(key));
         }
+        let mut weights = Vec::from_iter(weights);
+        // A sticky split moves visitors towards the end of the list, and a Revision's name need not show its age.
+        weights.sort_by_cached_key(|(key, _)| {
+            let revision = self.view.get::<Revision>(key)?;
+            Some((created(&revision.metadata), revisions::generation(revision)))
+        });
         weights.into_iter().map(|(key, weight)| Target { pool: pool_id(&key), weight }).collect()
     }
 }

@@ -15,6 +15,7 @@ use crate::object::conditions::{
     ACCESS_READY, CERTIFICATE_READY, ConditionState, Conditions, HasStatus, not_owned,
 };
 use crate::object::metadata::{child_of, inherit, is_alive, is_owned_by};
+use crate::rollout::RolloutStates;
 use crate::routing::access;
 
 /// The Service's annotations that are not copied to its Configuration.
@@ -26,6 +27,8 @@ const NOT_FOR_THE_CONFIGURATION: &[&str] = &[
     keys::ROLLOUT_SURGE,
     keys::ROLLBACK_ERROR_RATE,
     keys::SKIP_MIN_SCALE,
+    keys::STICKY_SPLIT,
+    keys::STICKY_SPLIT_HEADER,
 ];
 
 pub(crate) fn reconcile(view: &View, key: &Key) -> Vec<Action> {
@@ -197,11 +200,14 @@ impl<'a> ServiceReconciler<'a> {
 }
 
 fn routes_to_latest(route: &Route, configuration: &Configuration) -> bool {
-    let latest = configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_ref());
+    let latest =
+        configuration.status.as_ref().and_then(|status| status.latest_ready_revision_name.as_deref());
+    let rollouts = RolloutStates::from_status(route);
+    let latest = latest.map(|name| rollouts.replacement_by_hand(name).unwrap_or(name));
     let served = route.status.iter().flat_map(|status| &status.traffic);
     served
         .filter(|target| target.latest_revision == Some(true))
-        .all(|target| target.revision_name.as_ref() == latest)
+        .all(|target| target.revision_name.as_deref() == latest)
 }
 
 fn out_of_date(kind: Kind) -> ConditionState {

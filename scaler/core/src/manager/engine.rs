@@ -183,6 +183,11 @@ impl Engine {
             }
             Observation::Synced => self.synced = self.synced.or(Some(now)),
             Observation::Outcome(id, outcome) => {
+                if let (Some(Action::Fence { revision, .. }), Ok(()), Some(leader)) =
+                    (self.expectations.action(id), &outcome, &mut self.leader)
+                {
+                    leader.on_fenced(revision, &mut self.queue);
+                }
                 self.output.notices.extend(self.expectations.on_outcome(id, outcome, &self.store, now));
             }
         }
@@ -456,6 +461,9 @@ impl Engine {
         // The task of a deleted object is not subscribed again, or its subscriptions would leak.
         if reconciler.kind().is_none_or(|kind| store.get(kind, key).is_some()) {
             self.queue.subscribe(task, dependencies, requeue_at);
+        }
+        if let Some(leader) = leader {
+            leader.enqueue_due(&mut self.queue);
         }
         compiled_bytes
     }

@@ -9,6 +9,7 @@ use tidegate_proto::{EndpointId, PoolId};
 
 use super::config::Config;
 use super::{claim_release, warnings};
+use crate::capacity::CapacityGroups;
 use crate::engine::{Dependency, Reconciler, Store, Task, View, WorkQueue};
 use crate::gateway_api;
 use crate::gateway_api::route_status;
@@ -27,6 +28,7 @@ pub(super) struct LeaderState {
     /// Set once the Lease has expired. From then on this scaler only grants slots.
     interim: Option<Interim>,
     activities: BTreeMap<PoolId, Box<Activity>>,
+    groups: CapacityGroups,
     /// The warnings from each task's last run, so that the same Event is not emitted again.
     warned: BTreeMap<Task, Vec<String>>,
     since: Timestamp,
@@ -51,6 +53,7 @@ impl LeaderState {
             quorum: Quorum::new(&config.gateway, quorum, now),
             interim: None,
             activities: BTreeMap::new(),
+            groups: CapacityGroups::new(config.alone),
             since: now,
             cold_starts: Vec::new(),
             busy_requests: Vec::new(),
@@ -146,6 +149,18 @@ impl LeaderState {
         }
     }
 
+    pub fn on_fenced(&mut self, revision: &Key, queue: &mut WorkQueue) {
+        self.groups.on_fenced(revision);
+        self.enqueue_due(queue);
+    }
+
+    /// Queues the tasks that other tasks have made due.
+    pub fn enqueue_due(&mut self, queue: &mut WorkQueue) {
+        for task in self.groups.due.drain(..) {
+            queue.add(task);
+        }
+    }
+
     pub fn overview(&self, store: &Store, query: &Query, now: Timestamp) -> Overview {
         let (gateways, silent_gateways) = self.gateways.count_alive_and_silent();
         let live = LeaderData { gateways: &self.gateways, activities: &self.activities };
@@ -213,6 +228,10 @@ impl LeaderState {
             Reconciler::Revision => {
                 existing::redirect_writes(view, key, self.reconcile_revision(view, key, events))
             }
+            Reconciler::CapacityGroup => {
+                self.groups.reconcile(view, &key.name);
+                Vec::new()
+            }
             Reconciler::Slots => {
                 let (interim, earlier_interim_ends) =
                     (self.interim.as_ref(), self.quorum.earlier_interim_ends());
@@ -239,10 +258,11 @@ impl LeaderState {
         let pool = pool_id(key);
         if view.get::<Revision>(key).is_none() || view.workload(key).is_none() {
             self.activities.remove(&pool);
-            return revision::reconcile(view, key, &self.gateways, &mut Activity::default(), events);
+            let activity = &mut Activity::default();
+            return revision::reconcile(view, key, &self.gateways, &mut self.groups, activity, events);
         }
         let activity = self.activities.entry(pool).or_default();
-        let actions = revision::reconcile(view, key, &self.gateways, activity, events);
+        let actions = revision::reconcile(view, key, &self.gateways, &mut self.groups, activity, events);
         self.cold_starts.extend(activity.history.finished.drain(..).map(|start| (key.clone(), start)));
         self.busy_requests.append(&mut activity.busy.requests);
         actions

@@ -65,6 +65,14 @@ pub enum Action {
         /// then clears the mark, unless the mark has changed meanwhile.
         version: String,
     },
+    /// Change the [`Scale::version`](crate::Scale) of a Revision's full-size instances by compare-and-swap, so that any
+    /// write of the count that is still in flight fails.
+    Fence {
+        /// The Revision.
+        revision: Key,
+        /// The precondition.
+        version: String,
+    },
     /// Make a full-size instance doze, or wake it: store the mark, and resize the instance in place to match.
     ///
     /// A resize that is refused does not fail the write. It shows as the instance's [`Size::obstacle`](crate::Size).
@@ -91,7 +99,13 @@ impl Action {
 
     /// Whether a request may be waiting for this write, in which case it should go ahead of others.
     pub fn is_urgent(&self) -> bool {
-        matches!(self, Self::Scale { .. } | Self::Mark { draining: None, .. } | Self::Doze { doze: None, .. })
+        matches!(
+            self,
+            Self::Scale { .. }
+                | Self::Fence { .. }
+                | Self::Mark { draining: None, .. }
+                | Self::Doze { doze: None, .. }
+        )
     }
 }
 

@@ -64,7 +64,7 @@ pub enum Tier {
 pub struct Scale {
     /// The count.
     pub replicas: u32,
-    /// Changes whenever the count does, and when a drain is cancelled. A write that names another version is a
+    /// Changes whenever the count does, with a fence, and when a drain is cancelled. A write that names another version is a
     /// conflict.
     pub version: String,
 }
@@ -187,6 +187,16 @@ impl Workload {
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &Instance> + Clone {
         self.instances.iter().filter(|instance| instance.is_live())
+    }
+
+    /// How many instances hold resources. One does from the moment that it is requested until it has terminated, and
+    /// reserved ones count too.
+    pub(crate) fn occupancy(&self) -> u32 {
+        let tiers = self.tiers().map(|tier| {
+            let live = tier.live().count();
+            tier.replicas().max(live as u32) + (tier.instances.len() - live) as u32
+        });
+        tiers.fold(0, u32::saturating_add)
     }
 
     /// Whether the start has failed: some fault will not go away by waiting, and every instance has a fault.

@@ -98,6 +98,9 @@ impl Describer<'_> {
             self.add_conditions(status);
         }
         self.app.reasons.extend(rollouts.into_iter().map(|text| Reason::new("Rollout", text)));
+        if let Some(text) = route.and_then(|route| rollout::explain_rollback(route)) {
+            self.app.reasons.push(Reason::new("RolledBackByHand", text));
+        }
         self.app
     }
 
@@ -165,6 +168,9 @@ impl Describer<'_> {
             } else if let Some((_, activity)) = self.leader_data_for(&key) {
                 self.app.saved_pod_seconds += activity.history.saved(self.view.now).as_secs_f64();
             }
+        }
+        for revision in &mut self.app.revisions {
+            revision.newest = newest == Some(&revision.name);
         }
     }
 

@@ -16,6 +16,7 @@ use crate::object::conditions::{ACTIVE, ConditionState, HasStatus, READY};
 use crate::replicas::GatewayReplicas;
 use crate::revision::{
     Activity, BACK_OFF, DOZE_READY, DOZING, RESERVE_READY, RevisionContext, SCALE_CONTESTED,
+    WAITING_FOR_CAPACITY,
 };
 use crate::text::{self, count, span};
 use crate::time::elapsed;
@@ -44,9 +45,10 @@ pub(crate) fn explain(
     let [reserve, conflict, dozing, doze_ready] = [RESERVE_READY, SCALE_CONTESTED, DOZING, DOZE_READY]
         .map(|name| ConditionState::stored(revision.common(), name));
     summary.dozing_pods = dozing.is_ok().into();
+    let is_waiting = active.reason == WAITING_FOR_CAPACITY;
     let conditions = [
         (&ready, ready.is_failed()),
-        (&active, active.reason == "Draining" || active.reason == BACK_OFF),
+        (&active, active.reason == "Draining" || active.reason == BACK_OFF || is_waiting && live.is_none()),
         (&reserve, reserve.is_failed()),
         (&conflict, conflict.is_ok()),
         (&doze_ready, doze_ready.is_failed()),
@@ -64,12 +66,18 @@ pub(crate) fn explain(
     if let Some((context, activity)) = &context {
         add_figures(&mut summary, context, activity);
     }
+    let waiting = context.as_ref().map(|(_, activity)| activity.waits_for_capacity());
+    if let Some(Some(text)) = waiting {
+        summary.reasons.push(Reason::new(WAITING_FOR_CAPACITY, text));
+    }
+    let is_waiting = waiting.map_or(is_waiting, |text| text.is_some());
     summary.state = match (summary.ready_pods, summary.desired_pods) {
         (1.., 0) => State::Draining,
         _ if is_stopped(view, revision) => State::Stopped,
         _ if ready.is_failed() => State::Failing,
         (_, 0 | 1) if summary.dozing_pods > 0 => State::Dozing,
         (1.., _) => State::Awake,
+        _ if is_waiting => State::Waiting,
         (0, 1..) => State::Starting,
         _ if summary.reserved_pods > 0 => State::Reserved,
         // A Kubernetes Service's status has no replica counts, so without live data `Active` has to decide.
@@ -114,9 +122,10 @@ fn reasons(summary: &AppRevision, context: &RevisionContext, activity: &Activity
         })),
         State::Starting => vec![starting(summary, context)],
         State::Awake => awake(summary, context, activity),
-        State::Draining => {
-            sleep::drain(summary, context).into_iter().chain(open_request(context, activity)).collect()
-        }
+        State::Draining => sleep::drain(summary, context, activity)
+            .into_iter()
+            .chain(open_request(context, activity))
+            .collect(),
         State::Dozing => sleep::dozing(summary, context),
         State::Stopped => sleep::busy(context, activity),
         State::Reserved => {
@@ -184,11 +193,15 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
     if summary.held > 0 {
         let at_most = scaling.max.filter(|max| summary.desired_pods >= *max);
         let limit = at_most.map(|max| format!(", and max-scale allows no more than {}", count(max, "pod")));
+        let limit = limit.or_else(|| {
+            let group = &context.membership.as_ref()?.group;
+            Some(format!(", and further pods need free units of the capacity group {group}"))
+        });
         let (held, limit) = (count(summary.held, "request"), limit.unwrap_or_default());
         reasons.push(Reason::new("Full", format!("It holds {held} for want of a free slot{limit}.")));
     }
     reasons.extend(crash_loop(context));
-    reasons.extend(sleep::drain(summary, context));
+    reasons.extend(sleep::drain(summary, context, activity));
     reasons
 }
 

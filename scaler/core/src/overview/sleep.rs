@@ -84,11 +84,15 @@ pub(super) fn woken_by_hand(context: &RevisionContext) -> Option<Reason> {
 }
 
 /// Why pods drain, if any do or are about to.
-pub(super) fn drain(summary: &AppRevision, context: &RevisionContext) -> Option<Reason> {
+pub(super) fn drain(summary: &AppRevision, context: &RevisionContext, activity: &Activity) -> Option<Reason> {
     let draining = context.live().find(|instance| instance.draining.is_some());
     let instance = draining.or_else(|| context.live().next().filter(|_| summary.desired_pods == 0))?;
+    let displaced_by = activity.allowance.as_ref().and_then(|allowance| allowance.displaced_by.as_ref());
+    let displacement = displaced_by.map(|app| format!("{app} needs its units of their capacity group"));
     let cause = if context.stopped {
         "the app is stopped"
+    } else if let Some(displacement) = &displacement {
+        displacement
     } else if context.retired {
         "no route gives this Revision traffic any more"
     } else if context.bounds.ceiling < context.replicas() {

@@ -92,6 +92,8 @@ pub struct AppRevision {
     pub percent: u32,
     /// Its tags.
     pub tags: Vec<String>,
+    /// Whether it was made from its Service's present template.
+    pub newest: bool,
     /// What it is doing, in one word.
     pub state: State,
     /// Full-size pods that take requests.
@@ -139,6 +141,8 @@ pub enum State {
     Awake,
     /// It is waiting for its first ready pod.
     Starting,
+    /// It waits for the units of its capacity group.
+    Waiting,
     /// Its last pods are finishing their requests.
     Draining,
     /// Only reserved pods run.

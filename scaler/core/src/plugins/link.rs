@@ -14,7 +14,7 @@ use super::order::arrange;
 use crate::backends::{self, Unresolved};
 use crate::engine::View;
 use crate::object::kube_service;
-use crate::routing::plugins::plugin_key;
+use crate::routing::plugins::{has_model_router, plugin_key};
 use crate::routing::size_limit::json_bytes;
 
 /// How many Plugins with back ends may lie behind one another.
@@ -74,6 +74,10 @@ impl Linker<'_> {
         for reference in valid.iter().flat_map(|valid| &valid.config.backends) {
             self.enter(&key)?;
             let mut rule = self.backend(&key.namespace, reference);
+            // A model's own Service may carry the router, which has already run by the time that it is reached.
+            if has_model_router(std::slice::from_ref(filter)) {
+                rule.filters.retain(|other| other != filter);
+            }
             self.link_rule(&mut rule)?;
             self.path.pop();
             Arc::make_mut(&mut spec).backends.insert(reference.key(), rule);

@@ -15,6 +15,7 @@ use super::resize::ScaleDown;
 use super::template_check;
 use crate::apps::start_state::Stage;
 use crate::autoscaler::{Autoscaler, PERIOD, Snapshot};
+use crate::capacity::{Allowance, QUIET_AFTER};
 use crate::engine::View;
 use crate::object::conditions::{self, ACTIVE, HasStatus};
 use crate::replicas::Sample;
@@ -44,6 +45,8 @@ pub(crate) struct Activity {
     pub(super) last_resize: Option<Timestamp>,
     /// The untried template that an existing workload had when it was last at zero.
     pub(super) started_with: Option<String>,
+    /// What its capacity group allows it, if it is in one.
+    pub allowance: Option<Box<Allowance>>,
 }
 
 /// The time from a Revision's wake until it is back at zero.
@@ -63,6 +66,12 @@ pub(super) struct ActivePeriod {
     pub busy_at: Option<Timestamp>,
     /// The same, but counting requests that were over before they were reported.
     pub last_request: Option<Timestamp>,
+    /// When the arrival of a request was last reported.
+    last_arrival: Option<Timestamp>,
+    /// The same, counting only requests that came within about a second of another.
+    pub last_repeated_request: Option<Timestamp>,
+    /// Since when it has had any ready instance.
+    pub usable_since: Option<Timestamp>,
     /// When an earlier leader found that the load had gone, unless a request has come since. Without this, an
     /// `idle-timeout` of days would start again with each change of leader.
     pub inherited_idle: Option<Timestamp>,
@@ -129,14 +138,18 @@ impl Activity {
             self.period = None;
             return;
         }
-        let usable = context.usable();
+        let (usable, waits_for_capacity) = (context.usable(), self.waits_for_capacity().is_some());
         let period = self.period.get_or_insert_with(|| Box::new(ActivePeriod::new(context)));
         let needed =
             if context.start_state.stage == Stage::Deploying { context.initial() } else { context.min() };
         let short = usable < context.capped(needed).max(1);
         // A reserved instance keeps the period going after a failed start, and so do requests that wait for a
-        // dependency. The timer does not run at those times, so that each start gets a whole progress deadline.
-        let waiting = short && !(from_reserve && context.replicas() == 0) && context.awaited.is_none();
+        // dependency or for capacity. The timer does not run at those times, so that each start gets a whole progress deadline.
+        let waiting = short
+            && !(from_reserve && context.replicas() == 0)
+            && context.awaited.is_none()
+            && !waits_for_capacity;
+        period.usable_since = (usable > 0).then(|| period.usable_since.unwrap_or(view.now));
         period.short_since = waiting.then(|| period.short_since.unwrap_or(view.now));
         period.active_since = (!short).then(|| period.active_since.unwrap_or(view.now));
         if demand.total() > 0 {
@@ -153,6 +166,7 @@ impl Activity {
         }
 
         for (second, load) in samples {
+            period.note_arrivals(load.arrivals, view.now);
             period.autoscaler.record(second, load, scaling);
         }
         let waking = if usable == 0 { demand.held } else { 0 };
@@ -168,6 +182,11 @@ impl Activity {
             period.evaluated = Some(view.now);
             view.requeue_after(PERIOD);
         }
+    }
+
+    /// Who is in its way, if it waits for the units of its capacity group.
+    pub fn waits_for_capacity(&self) -> Option<&str> {
+        self.allowance.as_ref()?.waiting.as_deref()
     }
 
     /// Whether a reserved instance has had requests recently. Like held requests, these call for a full-size
@@ -191,12 +210,25 @@ impl ActivePeriod {
             active_since: None,
             busy_at: None,
             last_request: None,
+            last_arrival: None,
+            last_repeated_request: None,
+            usable_since: None,
             inherited_idle: conditions::since(context.revision.common(), ACTIVE, NO_TRAFFIC),
             has_been_idle: false,
             idle_since: None,
             unneeded_since: None,
             waits_for_passive_since: None,
             undersized_since: None,
+        }
+    }
+
+    fn note_arrivals(&mut self, arrivals: u32, now: Timestamp) {
+        if arrivals == 0 {
+            return;
+        }
+        let previous = self.last_arrival.replace(now);
+        if arrivals > 1 || previous.is_some_and(|at| elapsed(at, now) < QUIET_AFTER) {
+            self.last_repeated_request = Some(now);
         }
     }
 }

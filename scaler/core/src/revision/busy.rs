@@ -49,11 +49,9 @@ impl BusyChecks {
         instances: &[&Instance],
         events: &mut Vec<Event>,
     ) {
-        let RevisionContext { view, revision, scaling, sleep, .. } = context;
+        let RevisionContext { view, revision, .. } = context;
         let mut old = std::mem::take(&mut self.records);
-        // A stop by hand is an operator's last resort, so no app may overrule it.
-        let applies = |_: &&BusyCheck| scaling.class == Class::Kpa && !is_stopped_by_hand(view, revision);
-        let Some(check) = sleep.busy.as_ref().filter(applies) else { return };
+        let Some(check) = applicable_check(context) else { return };
         for instance in instances.iter().filter(|instance| may_have_work(instance)) {
             let mut record = old.remove(&instance.id).unwrap_or_else(|| Record::new(view.now));
             let is_idle = record.answer == Some(BusyAnswer::Idle);
@@ -125,6 +123,17 @@ impl BusyChecks {
         (workload.live().filter(|instance| self.keeps(instance)).count() as u32).min(workload.replicas())
     }
 
+    /// How many full-size instances have not said that they are idle, those that have yet to be asked included.
+    pub(super) fn may_keep(&self, context: &RevisionContext) -> u32 {
+        let may_be_busy = |instance: &&Instance| {
+            let is_cleared =
+                |record: &Record| record.answer == Some(BusyAnswer::Idle) || record.is_over_limit;
+            may_have_work(instance) && !self.records.get(&instance.id).is_some_and(is_cleared)
+        };
+        let kept = applicable_check(context).map_or(0, |_| context.live().filter(may_be_busy).count());
+        (kept as u32).min(context.replicas())
+    }
+
     /// Whether a drain is over, which takes the answer to a call that was made after `is_drained` became true.
     pub(super) fn confirms_drain(&mut self, instance: &Instance, is_drained: bool, now: Timestamp) -> bool {
         let Some(record) = self.records.get_mut(&instance.id).filter(|record| !record.is_over_limit) else {
@@ -158,6 +167,12 @@ impl Record {
             self.answer = Some(answer);
         }
     }
+}
+
+fn applicable_check<'c>(context: &'c RevisionContext) -> Option<&'c BusyCheck> {
+    // A stop by hand is an operator's last resort, so no app may overrule it.
+    let applies = context.scaling.class == Class::Kpa && !is_stopped_by_hand(context.view, context.revision);
+    context.sleep.busy.as_ref().filter(|_| applies)
 }
 
 /// An instance that has never served, or whose program has ended, has no work to lose.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tidegate_api::{Configuration, Key, Kind, Limits, Revision, Route, Scaling, SleepPolicy, keys};
+use tidegate_api::{
+    Configuration, Key, Kind, Limits, Membership, Revision, Route, Scaling, SleepPolicy, keys,
+};
 use tidegate_proto::PoolId;
 
 use crate::apps::revisions::{self, RoutingState, is_stopped, scaling};
@@ -37,6 +39,7 @@ pub(crate) struct RevisionContext<'a> {
     /// It is at zero, and may not start until this dependency is ready.
     pub awaited: Option<String>,
     pub bounds: ReplicaBounds,
+    pub membership: Option<Membership>,
 }
 
 impl<'a> RevisionContext<'a> {
@@ -62,6 +65,7 @@ impl<'a> RevisionContext<'a> {
             needed: wake_with::is_needed(view, key) || manual_wake::until(view, key).is_some(),
             awaited: may_wait.then(|| wake_after::awaited(view, revision)).flatten(),
             bounds: ReplicaBounds::for_revision(view, revision),
+            membership: lookup::membership(view, &revision.metadata),
             reachable,
             view,
             gateways,

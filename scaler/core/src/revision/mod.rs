@@ -3,6 +3,7 @@
 
 mod activity;
 mod busy;
+mod claim;
 mod cold_start;
 mod context;
 mod desired_replicas;
@@ -26,4 +27,4 @@ pub(crate) use self::recent_traffic::RecentTraffic;
 pub(crate) use self::reconciler::reconcile;
 pub(crate) use self::replica_conflict::SCALE_CONTESTED;
 pub(crate) use self::reserve::RESERVE_READY;
-pub(crate) use self::status::BACK_OFF;
+pub(crate) use self::status::{BACK_OFF, WAITING_FOR_CAPACITY};

@@ -27,7 +27,10 @@ impl<'a> Reserved<'a> {
         let workload = context.workload.reserved.as_deref()?;
         let is_eligible = context.scaling.class == Class::Kpa
             && context.start_state.stage != Stage::Deploying
-            && !(context.stopped || context.retired || context.bounds.budgeted)
+            && !(context.stopped
+                || context.retired
+                || context.bounds.budgeted
+                || context.membership.is_some())
             && !sharing_routes(context.view, context.key).is_empty();
         let count = Reserve::from_meta(&context.revision.metadata)
             .filter(|_| is_eligible)

@@ -36,6 +36,8 @@ pub(super) struct ScaleDown {
     pub abandoned_mark: Option<Timestamp>,
     /// Since when there have been more instances than replicas.
     pub surplus_since: Option<Timestamp>,
+    /// Another app waits for the units of the instances that are to go.
+    pub is_urgent: bool,
 }
 
 /// A drain that this leader began.
@@ -162,7 +164,8 @@ impl<'a> Resize<'a> {
         };
         // A request that ended just before the mark may not have been reported yet. It would wake a dozing instance,
         // and so save what that has in memory.
-        if instance.doze.is_some() && !self.context.stopped && !view.has_elapsed(seen, REPORT_AGE) {
+        let may_be_spared = !self.context.stopped && !scale_down.is_urgent;
+        if instance.doze.is_some() && may_be_spared && !view.has_elapsed(seen, REPORT_AGE) {
             return false;
         }
         gateways.has_drained(view, pool, &instance.id, mark)

@@ -22,6 +22,8 @@ const RESOURCES_AVAILABLE: &str = "ResourcesAvailable";
 const CONTAINER_HEALTHY: &str = "ContainerHealthy";
 /// The reason of `Active` while every instance waits out a long back-off.
 pub(crate) const BACK_OFF: &str = "BackOff";
+/// The reason of `Active` while it waits for the units of its capacity group.
+pub(crate) const WAITING_FOR_CAPACITY: &str = "WaitingForCapacity";
 const MIN_REPORTED_DRAIN: Duration = Duration::from_secs(1);
 
 /// The status of a Revision that has no workload, either not yet or because validation gave this `refusal`.
@@ -53,7 +55,7 @@ pub(super) fn with_workload(
     reserve: Option<ConditionState>,
 ) -> RevisionStatus {
     let RevisionContext { revision, workload, .. } = context;
-    let (resources, container) = requirements(context, health);
+    let (resources, container) = requirements(context, activity, health);
     let unverified = health.start_state.stage == Stage::Unverified && resources.is_ok() && container.is_ok();
     let conditions = Conditions::after(revision.common(), context.view.now)
         .require(RESOURCES_AVAILABLE, resources)
@@ -90,7 +92,11 @@ pub(super) fn with_workload(
 }
 
 /// `ResourcesAvailable` and `ContainerHealthy`.
-fn requirements(context: &RevisionContext, health: &Health) -> (ConditionState, ConditionState) {
+fn requirements(
+    context: &RevisionContext,
+    activity: &Activity,
+    health: &Health,
+) -> (ConditionState, ConditionState) {
     let stored = |name| ConditionState::stored(context.revision.common(), name);
     let (resources, container) = match health.start_state.stage {
         Stage::Deploying if context.stopped => {
@@ -99,6 +105,10 @@ fn requirements(context: &RevisionContext, health: &Health) -> (ConditionState, 
         }
         Stage::Deploying if context.workload.scale.is_none() => {
             (ConditionState::pending("ResolvingDigests", ""), deploying())
+        }
+        Stage::Deploying if let Some(message) = activity.waits_for_capacity() => {
+            let waiting = ConditionState::pending(WAITING_FOR_CAPACITY, message);
+            (waiting.clone(), waiting)
         }
         Stage::Deploying => (deploying(), deploying()),
         Stage::Unverified => (ConditionState::ok(), never_started()),
@@ -144,6 +154,10 @@ fn active(context: &RevisionContext, activity: &Activity, health: &Health, wante
         )
     } else if context.stopped {
         ConditionState::failed("Stopped", "It is stopped, and traffic does not wake it.")
+    } else if let Some(message) =
+        activity.waits_for_capacity().filter(|_| wanted == 0 || context.replicas() == 0)
+    {
+        ConditionState::pending(WAITING_FOR_CAPACITY, message)
     } else if health.start_state.failure.is_some() && wanted == 0 {
         let timed_out = ConditionState::stored(context.revision.common(), RESOURCES_AVAILABLE).reason
             == DEADLINE_EXCEEDED;

@@ -8,7 +8,7 @@ use super::context::RolloutContext;
 use super::metrics::RevisionMetrics;
 use super::state::RolloutState;
 use super::state::{Rejection, RolloutStates};
-use super::{begin, rollback, shift};
+use super::{begin, manual_rollback, rollback, shift};
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
 
@@ -59,7 +59,7 @@ pub(crate) fn advance(view: &View, route: &Route, metrics: &dyn RevisionMetrics)
             );
             progress.shifting = Some(ConditionState::pending("RolloutInProgress", message));
         }
-        if let Some(Rejection { revision, fallback, why }) =
+        if let Some(Rejection { revision, fallback, why, by_hand: false }) =
             context.latest_created().and_then(|name| state.rejection(name))
         {
             let message = format!(
@@ -85,6 +85,7 @@ fn advance_one(
     state.rejected.retain(|rejection| {
         rejection.revision == ready || Some(rejection.revision.as_str()) == context.latest_created()
     });
+    let returned_to = manual_rollback::apply(context, state, ready);
     // With a surge budget, a rollout begins before the new Revision is ready, because old instances must first make
     // room.
     let starting = context.latest_created().filter(|name| {
@@ -107,11 +108,18 @@ fn advance_one(
         state.rollout = begin::new_rollout(context, new_revision, state.rollout.take(), metrics);
     }
     let Some(rollout) = &mut state.rollout else { return };
+    if returned_to.as_ref() == Some(&rollout.to) {
+        rollout.fallback.clone_from(&rollout.to);
+        if rollout.is_shifting() {
+            shift::roll_back(context, rollout);
+        }
+    }
     if let Some(why) = rollback::reason_to_roll_back(context, rollout, new_revision, metrics) {
         state.rejected.push(Rejection {
             revision: rollout.to.clone(),
             fallback: rollout.fallback.clone(),
             why,
+            by_hand: false,
         });
         shift::roll_back(context, rollout);
     }

@@ -7,7 +7,7 @@ use super::budget;
 use super::context::RolloutContext;
 use super::metrics::RevisionMetrics;
 use super::state::Rollout;
-use crate::apps::revisions;
+use crate::apps::{lookup, revisions};
 use crate::autoscaler::instances_for;
 use crate::model::pool_id;
 
@@ -52,6 +52,9 @@ pub(super) fn new_rollout(
         }
     };
     let need = if scaling.class == Class::Kpa { need.min(scaling.max.unwrap_or(u32::MAX)) } else { 0 };
+    // In a capacity group, further instances may have no room until the old ones have lost their traffic.
+    let is_in_group = lookup::membership(context.view, &new_revision.metadata).is_some();
+    let need = if is_in_group { need.min(1) } else { need };
     Some(Rollout { to, from, fallback, due: 0, need, floor: 0, budget, began: context.view.now, moved: None })
 }
 

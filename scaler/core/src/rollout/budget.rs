@@ -84,24 +84,14 @@ pub(super) fn ceiling(context: &RolloutContext, budget: &Budget, revision: &str)
     let (replicas, used) = context
         .view
         .workload(&context.sibling_key(revision))
-        .map_or((0, 0), |workload| (workload.replicas(), occupies(workload)));
+        .map_or((0, 0), |workload| (workload.replicas(), workload.occupancy()));
     budget.part(revision).min(replicas + room.saturating_sub(used))
 }
 
 fn usage(context: &RolloutContext) -> impl Iterator<Item = (String, u32)> {
     revisions_of(context.view, context.configuration).into_iter().map(|revision| {
         let key = Key::from_meta(&revision.metadata);
-        let used = context.view.workload(&key).map_or(0, occupies);
+        let used = context.view.workload(&key).map_or(0, Workload::occupancy);
         (key.name, used)
     })
-}
-
-/// How much of the budget a workload uses. An instance holds its resources from the moment that it is requested until
-/// it has terminated, and reserved ones count too.
-fn occupies(workload: &Workload) -> u32 {
-    let tiers = workload.tiers().map(|tier| {
-        let live = tier.live().count();
-        tier.replicas().max(live as u32) + (tier.instances.len() - live) as u32
-    });
-    tiers.fold(0, u32::saturating_add)
 }

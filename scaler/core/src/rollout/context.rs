@@ -34,15 +34,24 @@ impl<'a> RolloutContext<'a> {
     /// The rollout policy for a Revision. It is read from the Service if there is one, because a change to the
     /// Service reaches the Route only after the Configuration has created the Revision.
     pub fn policy(&self, revision: &Revision) -> RolloutPolicy {
-        let service = keys::label(&self.route.metadata, keys::SERVICE);
-        let service = service.and_then(|name| self.view.sibling::<Service>(&self.key, name));
-        let owner = service.map_or(&self.route.metadata, |service| &service.metadata);
+        let owner = self.service().map_or(&self.route.metadata, |service| &service.metadata);
         let mut policy = RolloutPolicy::resolve(owner, &revision.metadata, self.view.settings());
         // A budget cannot be enforced when another autoscaler sets the count.
         if policy.surge.is_some() && revisions::scaling(self.view, revision).class != Class::Kpa {
             policy.surge = None;
         }
         policy
+    }
+
+    pub fn service(&self) -> Option<&'a Arc<Service>> {
+        self.view.sibling(&self.key, keys::label(&self.route.metadata, keys::SERVICE)?)
+    }
+
+    /// Whether this is a Revision of the Configuration.
+    pub fn owns(&self, revision: &str) -> bool {
+        let owner =
+            self.revision(revision).and_then(|revision| keys::label(&revision.metadata, keys::CONFIGURATION));
+        owner == Some(&self.key.name)
     }
 
     /// How much of the Route's traffic follows the Configuration.
@@ -57,11 +66,7 @@ impl<'a> RolloutContext<'a> {
         let served = self.route.status.iter().flat_map(|status| &status.traffic);
         let following =
             served.filter(|target| target.latest_revision == Some(true) && target.percent > Some(0));
-        following.filter_map(|target| target.revision_name.as_deref()).filter(|name| {
-            let owner =
-                self.revision(name).and_then(|revision| keys::label(&revision.metadata, keys::CONFIGURATION));
-            owner == Some(&self.key.name)
-        })
+        following.filter_map(|target| target.revision_name.as_deref()).filter(|name| self.owns(name))
     }
 
     /// Whether some Route asks for a Revision by name, so that it is wanted whatever becomes of a rollout.

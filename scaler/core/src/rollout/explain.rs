@@ -28,6 +28,14 @@ pub(crate) fn explain(view: &View, route: &Route) -> Vec<String> {
     reasons.collect()
 }
 
+/// Says that the newest Revision was rolled back by hand, if it was. No condition does, since nothing has failed.
+pub(crate) fn explain_rollback(route: &Route) -> Option<String> {
+    let states = RolloutStates::from_status(route).0;
+    let rejection = states.values().flat_map(|state| &state.rejected).rfind(|rejection| rejection.by_hand)?;
+    let (revision, why, fallback) = (&rejection.revision, &rejection.why, &rejection.fallback);
+    Some(format!("{revision} {why}, so {fallback} serves in its place until the next deploy."))
+}
+
 fn delay(
     view: &View,
     context: Option<&RolloutContext>,

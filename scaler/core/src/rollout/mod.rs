@@ -9,6 +9,7 @@ mod bounds;
 mod budget;
 mod context;
 mod explain;
+mod manual_rollback;
 mod metrics;
 mod responses;
 mod rollback;
@@ -17,7 +18,7 @@ mod state;
 
 pub(crate) use self::advance::{Latest, Progress, advance};
 pub(crate) use self::bounds::ReplicaBounds;
-pub(crate) use self::explain::explain;
+pub(crate) use self::explain::{explain, explain_rollback};
 pub(crate) use self::metrics::RevisionMetrics;
 pub(crate) use self::responses::{ResponseCounts, ResponseWindow};
 pub(crate) use self::state::RolloutStates;

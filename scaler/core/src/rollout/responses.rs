@@ -10,7 +10,7 @@ const SECONDS: usize = 60;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ResponseCounts {
     pub all: u64,
-    /// Those with a 5xx status.
+    /// Those with a 5xx status, or with a gRPC status that stands for one.
     pub errors: u64,
 }
 
@@ -29,7 +29,7 @@ impl ResponseCounts {
 
 impl ResponseWindow {
     pub fn add(&mut self, second: i64, load: &Load) {
-        if load.responses > 0 {
+        if load.responses > 0 || load.errors > 0 {
             let responses = self.0.entry(second).or_default();
             *responses =
                 responses.and(ResponseCounts { all: load.responses.into(), errors: load.errors.into() });
@@ -40,6 +40,9 @@ impl ResponseWindow {
     }
 
     pub fn since(&self, second: i64) -> ResponseCounts {
-        self.0.range(second..).fold(ResponseCounts::default(), |sum, (_, responses)| sum.and(*responses))
+        let sum =
+            self.0.range(second..).fold(ResponseCounts::default(), |sum, (_, responses)| sum.and(*responses));
+        // A gRPC stream may fail long after the second in which its response began.
+        ResponseCounts { all: sum.all.max(sum.errors), ..sum }
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn reason_to_roll_back(
         new.all >= MIN_SAMPLE.all && new.errors >= MIN_SAMPLE.errors && new.rate() > limit.max(old.rate());
     failing.then(|| {
         format!(
-            "answered {} of {} requests with a 5xx ({:.1}%; the limit is {:.1}%, and the old Revision had {:.1}%)",
+            "answered {} of {} requests with a 5xx or a gRPC error ({:.1}%; the limit is {:.1}%, and the old Revision had {:.1}%)",
             new.errors,
             new.all,
             new.rate() * 100.0,

@@ -65,6 +65,9 @@ pub(super) struct Rejection {
     pub revision: String,
     pub fallback: String,
     pub why: String,
+    /// It comes from the Service's rollback annotation, and lasts only as long as that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_hand: bool,
 }
 
 impl RolloutStates {
@@ -88,6 +91,17 @@ impl RolloutStates {
     pub fn annotations(&self) -> BTreeMap<String, String> {
         let json = serde_json::to_string(self).ok().filter(|_| !self.0.is_empty());
         json.map(|json| (ROLLOUTS.to_owned(), json)).into_iter().collect()
+    }
+
+    /// Whether this Revision has been rolled back.
+    pub fn rejects(&self, revision: &str) -> bool {
+        self.0.values().any(|state| state.rejection(revision).is_some())
+    }
+
+    /// The Revision that serves in place of this one, which has been rolled back by hand.
+    pub fn replacement_by_hand(&self, revision: &str) -> Option<&str> {
+        let rejection = self.0.values().find_map(|state| state.rejection(revision))?;
+        rejection.by_hand.then_some(&rejection.fallback)
     }
 
     /// Whether traffic may yet go or return to this Revision.

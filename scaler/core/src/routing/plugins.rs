@@ -94,6 +94,11 @@ pub(crate) fn plugin_key(filter: &Filter) -> Option<Key> {
     spec.id.split_once('/').map(|(namespace, name)| Key::new(namespace, name))
 }
 
+/// Whether a `model-router` is among the filters. It answers or reroutes every request, so its rule needs no back end.
+pub(crate) fn has_model_router(filters: &[Filter]) -> bool {
+    filters.iter().any(|filter| matches!(filter, Filter::Plugin(spec) if spec.type_name == "model-router"))
+}
+
 pub(crate) fn short_sentence(finding: &Finding) -> String {
     let mut sentence = finding.sentence();
     if sentence.len() > MAX_FAULT_BYTES {

@@ -8,7 +8,7 @@ use tidegate_proto::{Endpoint, Hold, Pool, PoolId, PoolLabels, PoolState, Protoc
 use super::services;
 use super::translator::Translator;
 use crate::apps::start_state::{self, StartState};
-use crate::apps::{manual_wake, revisions, wake_after, wake_with};
+use crate::apps::{lookup, manual_wake, revisions, wake_after, wake_with};
 use crate::engine::{Dependency, View};
 use crate::model::{Action, Instance, Tier, Workload, pool_id};
 use crate::object::conditions::{ConditionState, HasStatus, READY};
@@ -28,7 +28,7 @@ impl Translator {
     }
 
     /// Scales a sleeping Revision to one instance if it is needed. Any scaler may do that without the leader, because
-    /// the write is a compare-and-swap.
+    /// the write is a compare-and-swap. Only the leader knows whether a capacity group has room.
     pub fn wake_from_zero(&self, view: &View, key: &Key) -> Option<Action> {
         let id = pool_id(key);
         view.depend_on(Dependency::LocalPool(id.clone()));
@@ -42,6 +42,7 @@ impl Translator {
         let may_start = state(view, revision, workload) == PoolState::Serving
             && !StartState::from_status(revision).failure.is_some_and(|failure| failure.is_refusing(view))
             && wake_after::awaited(view, revision).is_none()
+            && !lookup::may_be_in_group(view, &revision.metadata)
             && ReplicaBounds::for_revision(view, revision).ceiling > 0;
         may_start.then(|| Action::Scale { revision: key.clone(), tier: Tier::Full, replicas: 1, version })
     }

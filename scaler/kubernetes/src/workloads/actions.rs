@@ -1,4 +1,4 @@
-//! The engine's two writes to a workload: its replica count, and a pod's drain mark.
+//! The engine's writes to a workload: its replica count, a pod's drain mark, and the fence against late writes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use super::{Workloads, render};
 use crate::errors::write_error;
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
-/// Annotation: the scale version at which a drain was last cancelled.
+/// Annotation: the scale version at which it was last fenced, as when a drain was cancelled.
 pub(super) const DRAIN_CANCELLED: &str = "tidegate.dev/drain-cancelled";
 /// How often a scale write is tried. A change of the Deployment's status alone also causes a conflict, and that one
 /// is worth retrying.
@@ -130,13 +130,11 @@ impl Workloads {
         mark_change: DrainMarkChange<'_>,
         version: &str,
     ) -> Result<(), WriteError> {
-        mark_change
-            .write(&self.client, &revision.namespace, self.bump_scale_version(revision, tier, version))
-            .await
+        mark_change.write(&self.client, &revision.namespace, self.fence(revision, tier, version)).await
     }
 
     /// Raises the Deployment's generation by changing an annotation, which does not start a rollout.
-    async fn bump_scale_version(&self, revision: &Key, tier: Tier, version: &str) -> Result<(), WriteError> {
+    pub async fn fence(&self, revision: &Key, tier: Tier, version: &str) -> Result<(), WriteError> {
         let meta = self.read_at_version(revision, tier, version).await?;
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": meta.resource_version, "annotations": {DRAIN_CANCELLED: version}},

@@ -1,5 +1,6 @@
 //! The invariants. Each is checked against the cluster's true state, at every event that could break it.
 
+mod capacity;
 mod liveness;
 mod objects;
 mod removal;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use tidegate_api::Key;
 use tidegate_core::{Action, Tier};
 use tidegate_proto::PoolId;
 
@@ -66,6 +68,12 @@ pub enum Check {
     RequestWakes,
     /// An app leaves zero only when each app that its `wake-after` names has a pod that has been ready.
     StartsAfterDependencies,
+    /// No count is raised beyond the units of a capacity group, terminating pods included.
+    UnitsHold,
+    /// In a calm cluster, a member of a capacity group is served once those ahead of it have had their turn.
+    GetsItsTurn,
+    /// In a calm cluster, a member that is in use keeps its units for its `min-stay`.
+    StaysItsTurn,
 }
 
 /// A violation of an invariant.
@@ -94,7 +102,7 @@ pub struct Stats {
     pub wrong_victims: u64,
     /// Violations that are excused, because the leader presumed the gateway dead or had never seen it.
     pub unseen_gateways: u64,
-    /// Times that a budget was exceeded after an eviction, or after a rise in a count that the writer had not seen.
+    /// Times that a budget or a capacity group was exceeded after an eviction, or after a rise in a count that the writer had not seen.
     pub unseen_pods: u64,
 }
 
@@ -109,6 +117,10 @@ pub(crate) struct Checks {
     stranded: BTreeMap<PoolId, Duration>,
     /// When a later request first went ahead of one whose gateway has no slot.
     overtaken: BTreeMap<RequestId, Duration>,
+    /// The Revisions whose count has been above one since it was last zero, so that their pod may be newer than their stay.
+    has_had_several_pods: BTreeSet<Key>,
+    /// When a request last reached each member of a capacity group.
+    last_served: BTreeMap<Key, Duration>,
 }
 
 impl World {
@@ -142,10 +154,19 @@ impl World {
             view.budget = rollouts::budget(&cache.objects, revision);
             view.busy_limit = sleep::busy_limit(&cache.objects, revision);
             view.counts = cache.deployments.iter().map(|(key, scale)| (key.clone(), scale.0)).collect();
+            view.known_pods = cache.pods.keys().cloned().collect();
+            if *replicas > 1 {
+                self.checks.has_had_several_pods.insert(revision.clone());
+            } else if *replicas == 0 {
+                self.checks.has_had_several_pods.remove(revision);
+            }
             if *tier == Tier::Full {
                 self.check_scale_down(by, revision, *replicas, &view);
                 self.check_start(by, revision, *replicas);
             }
+        }
+        if let Action::Mark { revision, instance, draining: Some(_), .. } = action {
+            self.check_stay(revision, instance);
         }
         if let Action::Doze { revision, instance, doze: Some(doze), .. } = action {
             self.check_doze(by, revision, instance, *doze, &view);

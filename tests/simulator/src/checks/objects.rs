@@ -52,7 +52,10 @@ impl World {
 
 fn users_annotations(object: &Object) -> Vec<(&String, &String)> {
     let all = object.meta().annotations.iter().flatten();
-    all.filter(|(key, _)| ![keys::ROUTES, keys::ROUTING_STATE_MODIFIED].contains(&key.as_str())).collect()
+    all.filter(|(key, _)| {
+        ![keys::ROUTES, keys::ROUTING_STATE_MODIFIED, keys::ROLLED_BACK].contains(&key.as_str())
+    })
+    .collect()
 }
 
 fn ready_status(route: &Route) -> Option<&RouteStatus> {

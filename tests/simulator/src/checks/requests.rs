@@ -18,6 +18,7 @@ impl World {
         if self.requests[id].forwarded.is_some() {
             self.violate(Check::RequestEndsOnce, format!("request {id} is forwarded twice"));
         }
+        self.check_turn(id, &self.cluster.pods[endpoint].record.revision.clone());
         let pod = &self.cluster.pods[endpoint];
         let Some(limit) = pod.limit else { return };
         let counted = pod.running.iter().filter(|request| !self.checks.excused.contains(request)).count();

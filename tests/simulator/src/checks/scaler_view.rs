@@ -26,6 +26,8 @@ pub(crate) struct ScalerView {
     /// For a scale write: the budget that it had seen for that Revision, and every Revision's count.
     pub(super) budget: Option<u64>,
     pub(super) counts: BTreeMap<Key, u32>,
+    /// For a scale write: every pod that it had seen, terminating ones included.
+    pub(super) known_pods: BTreeSet<EndpointId>,
     /// For a scale write: the limit of the busy check that it had to make, if any.
     pub(super) busy_limit: Option<Duration>,
 }

@@ -73,6 +73,7 @@ impl World {
         let has_other_reason = is_stopped(meta)
             || service.is_some_and(|service| is_stopped(service.meta()))
             || has_routing_reason(&cache.objects, key)
+            || self.membership(key).is_some()
             || keys::label(meta, keys::ROUTING_STATE) == Some("reserve")
             || revision.status.as_ref()?.common.annotations.contains_key("tidegate.dev/failed-at")
             || scaling.max.is_some_and(|max| before > max && replicas >= max);

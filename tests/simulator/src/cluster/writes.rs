@@ -89,7 +89,13 @@ impl World {
                 let revision = deployment_of(&revision, tier);
                 self.check_version(&revision, &version)?;
                 self.check_budget(&revision, replicas, &view);
+                self.check_units(&revision, replicas, &view);
                 self.set_replicas(&revision, replicas, Some(view));
+                Ok(())
+            }
+            Action::Fence { revision, version } => {
+                self.check_version(&revision, &version)?;
+                self.set_replicas(&revision, self.replicas(&revision), None);
                 Ok(())
             }
             Action::Doze { instance, doze, .. } => {
@@ -151,6 +157,7 @@ fn describe(action: &Action) -> String {
         Action::Scale { revision, tier, replicas, version } => {
             format!("scale {} to {replicas} at {version}", deployment_of(revision, *tier))
         }
+        Action::Fence { revision, version } => format!("fence {revision} at {version}"),
         Action::Doze { instance, doze, .. } => format!("set the doze of {instance} to {doze:?}"),
         Action::Mark { instance, draining: Some(_), .. } => format!("mark {instance}"),
         Action::Mark { instance, version, .. } => format!("unmark {instance} at {version}"),

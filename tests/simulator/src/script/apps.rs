@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tidegate_api::{Key, Kind, Settings, keys};
 
-use super::traffic;
+use super::{groups, traffic};
 use crate::checks::rollouts;
 use crate::{App, Image, World, secs};
 
@@ -22,11 +22,13 @@ pub(super) struct Apps {
     /// Whether they doze, have busy checks and wait for one another. Other runs draw no random number for these, so
     /// that their seeds keep their histories.
     pub varies_sleep: bool,
+    /// Whether they are the members of a capacity group.
+    pub shares_units: bool,
 }
 
 impl Apps {
     /// Starts Tidegate, and applies the first Services.
-    pub fn install(world: &mut World, varies_sleep: bool) -> Self {
+    pub fn install(world: &mut World, varies_sleep: bool, shares_units: bool) -> Self {
         let mut settings = Settings::default();
         settings.network.domain = "test".into();
         settings.autoscaler.stable_window = secs(6);
@@ -34,18 +36,26 @@ impl Apps {
             settings.gc.min_non_active = 0;
             settings.gc.max_non_active = Some(0);
         }
+        if shares_units {
+            settings = groups::configure(world, settings);
+        }
         world.configure(settings);
         for _ in 0..world.rng.one_of([1, 2, 2, 2, 3]) {
             world.add_replica();
         }
         let has_two = world.rng.chance(if varies_sleep { 40 } else { 15 });
-        let apps = Self { names: if has_two { &["a", "b"] } else { &["a"] }, varies_sleep };
+        let names: &[&str] = if has_two { &["a", "b"] } else { &["a"] };
+        let apps =
+            Self { names: if shares_units { groups::NAMES } else { names }, varies_sleep, shares_units };
         world.set_image(BAD, Image::Erring);
         world.set_image(BROKEN, Image::Crashing);
         for name in apps.names {
             let mut app = apps.random(world, name);
             if varies_sleep && has_two && *name == "a" {
                 app = app.annotation(keys::WAKE_AFTER, "b");
+            }
+            if shares_units {
+                app = groups::join(world, name, app);
             }
             for (key, values) in POLICIES {
                 if world.rng.chance(35) {
@@ -59,6 +69,9 @@ impl Apps {
 
     fn random(self, world: &mut World, name: &str) -> App {
         let mut app = random_app(world, name);
+        if self.shares_units {
+            return groups::adapt(world, name, app);
+        }
         if !self.varies_sleep {
             return app;
         }
@@ -111,6 +124,8 @@ impl Apps {
                 let stopped = world.rng.chance(70).to_string();
                 world.edit(Kind::Service, &key, |service| annotate(service, keys::STOPPED, stopped))
             }
+            // A pin could keep the other members out for good.
+            _ if self.shares_units => return,
             _ => {
                 let min = world.rng.range(0..=2).to_string();
                 world.edit(Kind::Revision, &revision, |revision| annotate(revision, keys::MIN_SCALE, min))
@@ -126,10 +141,14 @@ impl Apps {
     }
 
     /// Deploys again wherever the latest Revision was rolled back.
-    pub fn retry(world: &mut World) {
+    pub fn retry(self, world: &mut World) {
         for key in world.list(Kind::Service) {
             if rollouts(&world.cluster.objects, &key)["rejected"].is_array() {
-                let template = random_app(world, &key.name).0["spec"]["template"].take();
+                let mut app = random_app(world, &key.name);
+                if self.shares_units {
+                    app = groups::adapt(world, &key.name, app);
+                }
+                let template = app.0["spec"]["template"].take();
                 let retried = world.edit(Kind::Service, &key, |service| {
                     service["spec"]["template"] = template;
                     annotate(&mut service["spec"]["template"], "retry", "true".into());

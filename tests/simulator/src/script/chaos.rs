@@ -10,8 +10,10 @@ const MAX_REPLICAS: usize = 3;
 
 /// Schedules a chaos phase, and returns how long it lasts. Its faults have healed by then.
 pub(super) fn schedule(world: &mut World, apps: &Apps) -> Duration {
-    // An app needs time to doze, and then to be woken again.
-    let lasts = secs(world.rng.one_of([10, 20, 20, 30, 60]) + if apps.varies_sleep { 30 } else { 0 });
+    // An app needs time to doze, and then to be woken again. A turn in a capacity group takes time too.
+    let lasts = secs(
+        world.rng.one_of([10, 20, 20, 30, 60]) + if apps.varies_sleep || apps.shares_units { 30 } else { 0 },
+    );
     if apps.varies_sleep && world.rng.chance(30) {
         world.set_room_to_grow(false);
     }

@@ -3,6 +3,7 @@
 
 mod apps;
 mod chaos;
+mod groups;
 mod outage;
 mod traffic;
 
@@ -29,12 +30,13 @@ const SLEEP_SETTLES_IN: Duration = secs(120);
 pub struct Run {
     world: World,
     varies_sleep: bool,
+    shares_units: bool,
 }
 
 impl Run {
     /// The run that this seed stands for.
     pub fn new(seed: u64) -> Self {
-        Self { world: World::new(seed, Settings::default()), varies_sleep: false }
+        Self { world: World::new(seed, Settings::default()), varies_sleep: false, shares_units: false }
     }
 
     /// The command that prints a seed's whole history.
@@ -57,6 +59,16 @@ impl Run {
         Self { varies_sleep: true, ..self }
     }
 
+    /// The same for [`Self::in_capacity_group`].
+    pub fn group_replay_command(seed: u64) -> String {
+        format!("cargo run -p tidegate-simulator --example simulate -- --group {seed}")
+    }
+
+    /// A run whose apps take turns at the units of a capacity group.
+    pub fn in_capacity_group(self) -> Self {
+        Self { shares_units: true, ..self }
+    }
+
     /// The same run, printing all that happens.
     pub fn traced(mut self) -> Self {
         self.world.tracing = true;
@@ -77,7 +89,7 @@ impl Run {
     /// Plays the run to its end, or to the first violation.
     pub fn play(mut self) -> Result<Stats, Violation> {
         let world = &mut self.world;
-        let apps = Apps::install(world, self.varies_sleep);
+        let apps = Apps::install(world, self.varies_sleep, self.shares_units);
         let chaos_lasts = chaos::schedule(world, &apps);
         world.run_for(chaos_lasts)?;
 
@@ -87,19 +99,24 @@ impl Run {
         world.run_for(RECOVERY_TIME)?;
         expect(world, Check::EveryRequestIsServed, "a request of the chaos phase never ends", all_ended)?;
         expect(world, Check::RolloutEnds, "a rollout of the chaos phase never ends", Apps::have_rolled_out)?;
-        Apps::retry(world);
+        apps.retry(world);
         expect(world, Check::Recovers, "a Service or one of its Revisions is not Ready", all_ready)?;
         expect(world, Check::RolloutEnds, "a rollout never ends", Apps::have_rolled_out)?;
 
         expect(world, Check::Recovers, "no scaler that is here to stay leads", has_leader)?;
 
+        if self.shares_units {
+            // Until the jobs of the chaos phase have ended, a busy check may keep others waiting.
+            world.run_for(SLEEP_SETTLES_IN)?;
+        }
         world.run_for(secs(1))?;
         trace!(world, "script: all is calm");
         world.set_calm(true);
-        let traffic_lasts = traffic::calm(world, &apps);
+        let traffic_lasts =
+            if self.shares_units { groups::contend(world) } else { traffic::calm(world, &apps) };
         world.run_for(traffic_lasts)?;
         expect(world, Check::EveryRequestIsServed, "a request never ends", all_ended)?;
-        world.run_for(if self.varies_sleep { SLEEP_SETTLES_IN } else { QUIET_FOR })?;
+        world.run_for(if self.varies_sleep || self.shares_units { SLEEP_SETTLES_IN } else { QUIET_FOR })?;
         expect(world, Check::ReachesZero, "a Revision stays above or below its minimum", all_at_rest)?;
 
         world.run_for(secs(2))?;

@@ -7,7 +7,7 @@ use crate::{Call, World, millis, secs};
 
 /// Bursts of short and long requests, some of whose clients leave.
 pub(super) fn during_chaos(world: &mut World, apps: &Apps, lasts: Duration) {
-    for _ in 0..world.rng.range(1..=5) {
+    for _ in 0..world.rng.range(1..=5) * if apps.shares_units { 3 } else { 1 } {
         let begins = world.rng.duration(&(Duration::ZERO..=lasts));
         let spread = world.rng.one_of([millis(10), secs(1), secs(8)]);
         let longest = world.rng.one_of([millis(200), secs(3), secs(15), secs(45)]);
@@ -15,7 +15,7 @@ pub(super) fn during_chaos(world: &mut World, apps: &Apps, lasts: Duration) {
         for _ in 0..world.rng.range(1..=5) {
             let call = Call {
                 patience: world.rng.chance(15).then(|| world.rng.duration(&(millis(1)..=secs(2)))),
-                job: (apps.varies_sleep && world.rng.chance(30))
+                job: ((apps.varies_sleep || apps.shares_units) && world.rng.chance(30))
                     .then(|| world.rng.duration(&(secs(1)..=secs(60)))),
                 ..Call::to(&host).taking(world.rng.duration(&(millis(20)..=longest)))
             };
@@ -47,7 +47,7 @@ pub(super) fn calm(world: &mut World, apps: &Apps) -> Duration {
     lasts
 }
 
-fn send_later(world: &mut World, delay: Duration, call: Call, gateway: Option<crate::Replica>) {
+pub(super) fn send_later(world: &mut World, delay: Duration, call: Call, gateway: Option<crate::Replica>) {
     world.after(delay, move |world| {
         if let Some(gateway) = gateway.or_else(|| world.rng.pick(&world.ready_gateways())) {
             world.send(gateway, call);

@@ -11,6 +11,7 @@ use tidegate_core::{Action, BusyAnswer, GatewayId, Observation, Paging, PeerRepo
 use tidegate_proto::{Endpoint, EndpointId, Report, Update};
 use tidegate_simulator::{Check, Run, Saboteur};
 
+use crate::capacity::{keep_busy, member, share};
 use crate::test_cluster::{App, TestCluster, call, key, millis, secs};
 
 const MAX_SEEDS: u64 = 300;
@@ -370,6 +371,53 @@ fn terminating_pods_that_are_hidden_from_a_budget() {
     caught_in(Check::Budget, hide, |cluster| {
         let app = crate::rollouts::deploy_on_gpus(cluster, 1);
         cluster.apply(&app.image("next").0).unwrap();
+    });
+}
+
+#[test]
+fn a_capacity_group_whose_leaving_pods_are_hidden() {
+    let hide = Observations(|observation| {
+        if let Observation::Workload(_, Some(workload)) = observation {
+            workload.instances.retain(|instance| instance.is_live());
+        }
+    });
+    caught_in(Check::UnitsHold, hide, |cluster| {
+        share(cluster, 1, &[member("a"), member("b")]);
+        cluster.send(0, call("b"));
+    });
+}
+
+#[test]
+fn a_capacity_group_whose_max_wait_is_stretched() {
+    let stretch = Observations(|observation| {
+        if let Observation::Settings(settings) = observation {
+            for group in Arc::make_mut(settings).capacity_groups.values_mut() {
+                group.max_wait *= 3;
+            }
+        }
+    });
+    caught_in(Check::GetsItsTurn, stretch, |cluster| {
+        share(cluster, 1, &[member("a"), member("b")]);
+        cluster.set_calm(true);
+        keep_busy(cluster, "a", 99);
+        cluster.advance(secs(2));
+        cluster.send(0, call("b"));
+    });
+}
+
+#[test]
+fn a_capacity_group_whose_holder_seems_idle() {
+    let hide = Reports(|report| {
+        for pool in report.pools.values_mut() {
+            pool.running.clear();
+        }
+    });
+    caught_in(Check::StaysItsTurn, hide, |cluster| {
+        share(cluster, 1, &[member("a"), member("b")]);
+        cluster.set_calm(true);
+        cluster.send(0, call("a").taking(secs(20)));
+        cluster.advance(secs(2));
+        cluster.send(0, call("b"));
     });
 }
 

@@ -50,6 +50,15 @@ fn every_invariant_holds_for_apps_that_doze_and_have_jobs() {
 }
 
 #[test]
+fn every_invariant_holds_for_apps_that_share_a_capacity_group() {
+    for seed in 0..25 {
+        let outcome = Run::new(seed).in_capacity_group().play();
+        outcome
+            .unwrap_or_else(|violation| panic!("{violation}\nreplay: {}", Run::group_replay_command(seed)));
+    }
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..5 {
         assert_eq!(Run::new(seed).play().unwrap(), Run::new(seed).play().unwrap());

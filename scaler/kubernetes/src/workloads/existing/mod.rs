@@ -108,20 +108,21 @@ impl ExistingWorkloads {
         Err(WriteError::Conflict)
     }
 
-    /// Sets or clears a pod's drain mark. Clearing changes the scale version only in this scaler's memory, because we
-    /// may not annotate the user's workload.
+    /// Sets or clears a pod's drain mark.
     pub async fn mark(
         &self,
         service: &Key,
         mark_change: DrainMarkChange<'_>,
         version: &str,
     ) -> Result<(), WriteError> {
-        let fence = async {
-            self.read_at_version(service, version).await?;
-            self.update(&service.namespace, |state| state.cancel_drain(&service.name));
-            Ok(())
-        };
-        mark_change.write(&self.client, &service.namespace, fence).await
+        mark_change.write(&self.client, &service.namespace, self.fence(service, version)).await
+    }
+
+    /// Changes the scale version only in this scaler's memory, because we may not annotate the user's workload.
+    pub async fn fence(&self, service: &Key, version: &str) -> Result<(), WriteError> {
+        self.read_at_version(service, version).await?;
+        self.update(&service.namespace, |state| state.cancel_drain(&service.name));
+        Ok(())
     }
 
     /// Returns the workload's API, name and `resourceVersion`. Fails with a conflict unless its scale is still at

@@ -3,9 +3,18 @@
 //! Such a pod must not be probed early. A mesh's sidecar accepts connections on every port before the app listens, so
 //! our probe would pass too soon. An injected probe or readiness gate is a condition that our probe does not check.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
-use tidegate_api::RevisionSpec;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Probe};
+use tidegate_api::{RevisionSpec, keys};
 use tidegate_scaler::prober::{Check, Ports};
+
+/// The port of KServe's agent, if that has been injected to log, batch or pull models. Under Knative, KServe points
+/// queue-proxy at it. There is no queue-proxy here, so the gateway must send requests there itself.
+pub(super) fn kserve_agent_port(pod: &Pod) -> Option<u16> {
+    keys::label(&pod.metadata, "serving.kserve.io/inferenceservice")?;
+    let agent = pod.spec.as_ref()?.containers.iter().find(|container| container.name == "agent")?;
+    let port = agent.ports.as_ref()?.iter().find(|port| port.name.as_deref() == Some("agent-port"))?;
+    port.container_port.try_into().ok()
+}
 
 /// The parts of a pod's spec that bear on when it can serve.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -27,7 +27,7 @@ pub(super) use self::diagnosis::{Diagnoses, Diagnosis};
 use self::early::early_checks;
 pub(super) use self::early::probe;
 use self::faults::PodFailures;
-use self::injection::ReadinessSpec;
+use self::injection::{ReadinessSpec, kserve_agent_port};
 pub(super) use self::mounts::watch_mounts;
 use crate::doze;
 
@@ -48,6 +48,8 @@ pub(super) struct PodSnapshot {
     name: String,
     created: Timestamp,
     ip: Option<IpAddr>,
+    /// The port of a proxy that KServe has injected, which takes the requests in the app's place.
+    proxy_port: Option<u16>,
     scheduled: bool,
     running: bool,
     ready: bool,
@@ -107,7 +109,8 @@ impl PodSnapshot {
             owner(keys::REVISION_UID, Tier::Full).or_else(|| owner(keys::RESERVED_FOR, Tier::Reserved))?;
         let snapshot = Self::from_any_pod(pod)?;
         let readiness_spec = pod.spec.as_ref().filter(|_| !snapshot.ready).map(ReadinessSpec::from_pod_spec);
-        Some(Self { revision_uid, tier, readiness_spec, ..snapshot })
+        let proxy_port = kserve_agent_port(pod);
+        Some(Self { revision_uid, tier, readiness_spec, proxy_port, ..snapshot })
     }
 
     /// Reads any pod. Returns `None` for one that has ended for good, which may linger in the API but is no instance.
@@ -129,6 +132,7 @@ impl PodSnapshot {
         Some(Self {
             id: EndpointId::new(meta.uid.clone()?),
             revision_uid: String::new(),
+            proxy_port: None,
             tier: Tier::Full,
             is_of_stateful_set: meta
                 .owner_references
@@ -306,7 +310,7 @@ impl TrackedPod {
             id: snapshot.id.clone(),
             name: snapshot.name.clone(),
             created: snapshot.created,
-            address: snapshot.ip.map(|ip| SocketAddr::new(ip, port)),
+            address: snapshot.ip.map(|ip| SocketAddr::new(ip, snapshot.proxy_port.unwrap_or(port))),
             phase: self.phase(),
             scheduled: snapshot.scheduled,
             running: snapshot.running,

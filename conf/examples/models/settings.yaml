@@ -1,0 +1,4 @@
+capacity-groups:
+  gpu:
+    units: 1
+    namespaces: [default]
