@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod autoscalers;
+mod capacity;
 mod chart;
 mod dependencies;
 mod edge;

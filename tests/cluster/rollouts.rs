@@ -2,10 +2,12 @@
 
 use serde_json::json;
 
-use crate::harness::{App, Namespace, eventually, kubectl};
+use crate::harness::{
+    App, Namespace, Reply, body, eventually, kubectl, open, request, tidegate, wait_gateways,
+};
 
 /// Gives the first node `count` of an extended resource that no other test uses.
-async fn install_gpus(resource: &str, count: usize) {
+pub async fn install_gpus(resource: &str, count: usize) {
     let node = kubectl("get nodes -o jsonpath={.items[0].metadata.name}").await.text();
     let patch = json!({"status": {"capacity": {resource: count.to_string()}}});
     kubectl(&format!("patch node {node} --subresource=status --type=merge -p {patch}"))
@@ -82,4 +84,43 @@ async fn a_revision_that_only_fails_is_rolled_back_with_an_event_that_gives_the_
     let after = namespace.load("app", "/", 4);
     after.wait_served(100).await;
     after.finish().await.assert_flawless();
+}
+
+#[tokio::test]
+async fn a_visitor_sticks_on_every_gateway_and_a_rollback_returns_all_traffic() {
+    let app = App::awake().service_annotation("tidegate.dev/sticky-split", "true");
+    let namespace = app.clone().deploy("sticky").await;
+    let mut canary = app.clone().env("VERSION", "2");
+    canary.0["spec"]["traffic"] =
+        json!([{"revisionName": "app-00001", "percent": 50}, {"latestRevision": true, "percent": 50}]);
+    namespace.apply(&canary).await;
+    namespace.wait_ready("ksvc/app").await;
+    let (host, gateways) = (namespace.host("app"), wait_gateways(2).await);
+    let revision = |reply: &Reply| reply.json()["env"]["K_REVISION"].as_str().unwrap().to_owned();
+    let mut visitors = std::collections::BTreeMap::new();
+    eventually("a visitor on each Revision", async || {
+        let reply = gateways[0].get(&host, "/").await;
+        visitors.insert(revision(&reply), reply.header("set-cookie")?.split(';').next()?.to_owned());
+        (visitors.len() == 2).then_some(())
+    })
+    .await;
+    let assert_served_by = async |only: Option<&str>| {
+        for ((first, cookie), gateway) in
+            visitors.iter().flat_map(|visitor| gateways.iter().map(move |pod| (visitor, pod)))
+        {
+            let visit = request("GET", &host, "/").header("cookie", cookie).body(body("")).unwrap();
+            let reply = Reply::read(open(gateway.address(), visit).await.unwrap()).await;
+            assert_eq!(revision(&reply), only.unwrap_or(first));
+        }
+    };
+    assert_served_by(None).await;
+
+    tidegate(&format!("rollback app -n {}", namespace.name)).await.assert_success();
+    assert_served_by(Some("app-00001")).await;
+    // This one has to edit the share that the Service gives by name.
+    tidegate(&format!("rollback app --to app-00002 -n {}", namespace.name)).await.assert_success();
+    assert_served_by(Some("app-00002")).await;
+    namespace.apply(app.env("VERSION", "3")).await;
+    namespace.wait_ready("ksvc/app").await;
+    assert_served_by(Some("app-00003")).await;
 }

@@ -20,7 +20,7 @@ const READINESS_GATE: &str = "example.com/registered";
 
 /// Registers a webhook on loopback that applies `patch` to the namespace's new pods. Returns false if the API
 /// server runs on another machine, and so could not call it.
-async fn inject(namespace: &Namespace, patch: Value) -> bool {
+pub(super) async fn inject(namespace: &Namespace, patch: Value) -> bool {
     let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
     if TcpListener::bind((node.as_str(), 0)).await.is_err() {
         // The test runner would capture `eprintln!`, and hide that the test was skipped.

@@ -6,6 +6,7 @@ mod deployment;
 mod digests;
 mod failures;
 mod injection;
+mod kserve;
 mod retries;
 
 use crate::harness::{App, Namespace, Reply, eventually, pod_of};
