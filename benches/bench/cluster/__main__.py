@@ -10,7 +10,7 @@ from functools import partial
 from ..figure import Figure, Report
 from ..harness import clean_up_on_sigterm
 from ..options import Names, count, duration
-from . import cpu, dozing, gateways, outage, real_apps, rollouts, scaling, soak
+from . import capacity, cpu, dozing, gateways, outage, real_apps, rollouts, scaling, soak
 from .harness import Namespace, temporary_namespace
 from .options import Options
 from .sleeping_services import SleepingServices
@@ -26,6 +26,8 @@ FIXED: dict[str, Benchmark] = {
     "slots": gateways.slots,
     "fairness": gateways.fairness,
     "failover": gateways.failover,
+    "switch": capacity.switch,
+    "ten-models": capacity.ten_models,
     "doze": dozing.without_agent,
     "paging": dozing.with_agent,
     "crowded-node": dozing.crowded_node,
