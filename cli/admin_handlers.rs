@@ -8,13 +8,17 @@
 //! | `PUT /control/NAMESPACE/services/NAME/awake-until/TIME` | Keeps one awake until then |
 //! | `PUT /control/NAMESPACE/services/NAME/rollback/REVISION` | Returns its traffic to that Revision |
 //! | `GET /overview.json` | Gives the overview that `status`, `why` and the dashboard show |
+//! | `GET /routes.json` | Gives the routes. A query is a request to explain, as percent-encoded JSON. |
 
 use http::{Method, StatusCode};
+use percent_encoding::percent_decode_str;
 use tidegate_admin::ControlResponse;
 use tidegate_api::{Key, Kind, names};
-use tidegate_core::overview::Query;
+use tidegate_core::overview::{Query, RouteQuery};
 use tidegate_process::{CommandError, CommandSender, GatewayPorts};
 use tidegate_scaler::ScalerHandle;
+
+const MAX_REFUSALS_SHOWN: usize = 10;
 
 /// Handles a request under `/control/`. `path` is what follows that prefix.
 pub async fn control(backend: CommandSender, method: Method, path: String) -> ControlResponse {
@@ -44,12 +48,27 @@ pub async fn control(backend: CommandSender, method: Method, path: String) -> Co
 }
 
 /// The overview as JSON, with each app's URL rewritten to the port that it has on this machine.
-pub async fn overview(scaler: ScalerHandle, ports: GatewayPorts) -> Result<String, String> {
+pub async fn overview(
+    scaler: ScalerHandle,
+    backend: CommandSender,
+    ports: GatewayPorts,
+) -> Result<String, String> {
     let mut overview = scaler.overview(Query::default()).await.ok_or("Tidegate is still starting")?;
     for app in &mut overview.apps {
         app.url = app.url.take().and_then(|url| ports.url(&url, app.cluster_local));
     }
+    let refusals = backend.refusals().await.unwrap_or_default();
+    let warning = |error| format!("The files are refused, and their last good state serves. {error}");
+    overview.warnings.extend(refusals.into_iter().take(MAX_REFUSALS_SHOWN).map(warning));
     serde_json::to_string(&overview).map_err(|error| error.to_string())
+}
+
+pub async fn routes(scaler: ScalerHandle, query: String) -> Result<String, String> {
+    let json = Vec::from_iter(percent_decode_str(&query));
+    let request = (!json.is_empty()).then(|| serde_json::from_slice(&json)).transpose();
+    let query = RouteQuery::new(None, request.map_err(|error| format!("the query is no request: {error}"))?);
+    let routes = scaler.routes(query).await.ok_or("Tidegate is still starting")?;
+    serde_json::to_string(&routes).map_err(|error| error.to_string())
 }
 
 async fn list(backend: &CommandSender, namespace: &str) -> Result<String, CommandError> {

@@ -28,7 +28,14 @@ pub const STATUS: &str = "Examples:
 pub const WHY: &str = "Examples:
   tidegate why shop
   tidegate why shop -n team --context production
-  tidegate why shop --local -o json";
+  tidegate why shop --local -o json
+  tidegate why https://shop.example.com/cart      # wakes nothing
+  tidegate why shop.example.com/api -X POST -H X-Canary:always";
+
+pub const ROUTES: &str = "Examples:
+  tidegate routes                 # those of the context's namespace
+  tidegate routes shop -A         # every host that contains shop
+  tidegate routes -A -o json";
 
 pub const STOP: &str = "Examples:
   tidegate stop shop --wait

@@ -60,9 +60,12 @@ enum Command {
     /// List apps with their state, pods, requests, split and URL
     #[command(after_help = help::STATUS)]
     Status(status::StatusArgs),
-    /// Say what keeps an app awake, what last woke it, or why it fails or its rollout waits
+    /// Say why an app is awake, asleep or failing, or what would happen to a request for a URL
     #[command(after_help = help::WHY)]
     Why(status::WhyArgs),
+    /// List what the gateways serve: hosts, paths, plugins, back ends, certificates and faults
+    #[command(after_help = help::ROUTES)]
+    Routes(status::RoutesArgs),
     /// Switch Services or Revisions off, whatever their traffic
     #[command(after_help = help::STOP)]
     Stop(stop_resume::Args),
@@ -137,6 +140,7 @@ fn run(command: Command, registry: Registry) -> anyhow::Result<ExitCode> {
         Command::Status(args) => status::status(args),
         Command::Why(args) => status::why(args),
         Command::Completions { shell } => help::completions(shell, &Cli::command()),
+        Command::Routes(args) => status::routes(args),
         Command::Stop(args) => stop_resume::run(args, Action::Stop),
         Command::Resume(args) => stop_resume::run(args, Action::Resume),
         Command::Wake(args) => wake::run(args),

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use prometheus::proto::MetricFamily;
 use tidegate_admin::Admin;
-use tidegate_core::overview::Query;
+use tidegate_core::overview::{Query, RouteQuery};
 use tidegate_kubernetes::{Config, Overviews};
 use tidegate_plugin::Registry;
 use tokio::signal::unix::{SignalKind, signal};
@@ -62,9 +62,11 @@ async fn serve(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
 
 fn spawn_admin(address: SocketAddr, synced: SyncedScaler) -> anyhow::Result<()> {
     let overview_source = synced.clone();
+    let route_source = synced.clone();
     let metrics_source = synced.clone();
     let admin = Admin::bind(address)?
         .with_dashboard(move || overview(overview_source.clone()))
+        .with_routes(move |_| routes(route_source.clone()))
         .with_metrics(move || metrics(metrics_source.clone()));
     tokio::spawn(admin.serve(move || synced.get().is_some()));
     Ok(())
@@ -80,4 +82,9 @@ async fn metrics(synced: SyncedScaler) -> Vec<MetricFamily> {
 async fn overview(synced: SyncedScaler) -> Result<String, String> {
     let overview = synced.get().ok_or("this scaler is still starting")?.get(Query::default()).await?;
     serde_json::to_string(&overview).map_err(|error| error.to_string())
+}
+
+async fn routes(synced: SyncedScaler) -> Result<String, String> {
+    let routes = synced.get().ok_or("this scaler is still starting")?.routes(RouteQuery::default()).await?;
+    serde_json::to_string(&routes).map_err(|error| error.to_string())
 }

@@ -1,7 +1,8 @@
-// The rows of the table: one for each app and, when that is expanded, its Revisions and their reasons.
+// The table of apps: a row for each and, when that is expanded, its Revisions and their reasons.
 
-import { bar, history, pods, rate, sparkline, timeline } from "./charts.js";
-import { count, element, set, sum } from "./elements.js";
+import { bar, pods, timeline, traffic } from "./charts.js";
+import { byId, count, duration, element, number, prose, set, sum, update } from "./elements.js";
+import { Pager, searchText } from "./list.js";
 
 /** How many colours style.css has for Revisions. */
 const SHADES = 4;
@@ -22,24 +23,122 @@ export const STATES = new Map([
   ["Unknown", "unknown"],
 ]);
 
+const STATE_ORDER = [...STATES.keys()];
+
+/** @type {Overview | null} */
+let latest = null;
+/** The state that is filtered by, the apps that are expanded, and the order in which all were last listed. */
+const view = { state: "", open: new Set(), order: /** @type {string[]} */ ([]) };
+const pager = new Pager(byId("pages"), () => drawApps());
+
+/**
+ * @param {App[]} apps
+ * @returns {{ kind: string, size: number, title: string }[]}
+ */
+export function countByState(apps) {
+  return [...STATES].map(([kind, word]) => {
+    const size = apps.filter((app) => app.state === kind).length;
+    return { kind, size, title: `${number(size)} ${word}` };
+  });
+}
+
+export function drawApps(overview = latest) {
+  latest = overview;
+  if (!overview) return;
+  const { apps, at } = overview;
+  const found = apps.filter((app) => `${app.namespace}/${app.name}`.includes(searchText(byId("search"))));
+  const chips = countByState(found)
+    .filter(({ kind, size }) => size > 0 || kind === view.state)
+    .map(({ kind, title }) =>
+      set(element(`button.state.${kind}`, title), { "data-key": kind, "aria-pressed": kind === view.state }),
+    );
+  update(byId("states"), chips);
+
+  const shown = pager.show(arrange(found), apps.length > 0 ? "No app matches." : "There are no apps yet.");
+  update(
+    byId("rows"),
+    shown.flatMap((app) => rows(app, view.open.has(app.uid), at)),
+  );
+}
+
+/**
+ * Filters and sorts by state. While someone reads a row, the apps that were listed keep their places, and others come last.
+ * @param {App[]} apps
+ */
+function arrange(apps) {
+  const isRead = apps.some((app) => view.open.has(app.uid)) || byId("rows").contains(document.activeElement);
+  const places = new Map(isRead ? view.order.map((uid, place) => [uid, place]) : []);
+  /** @param {App} app */
+  const rank = (app) => places.get(app.uid) ?? places.size + STATE_ORDER.indexOf(app.state);
+  const listed = apps.filter((app) => !view.state || app.state === view.state || places.has(app.uid));
+  listed.sort((a, b) => rank(a) - rank(b));
+  view.order = listed.map((app) => app.uid);
+  return listed;
+}
+
+function refilter() {
+  view.order = [];
+  pager.page = 0;
+  drawApps();
+}
+
+byId("search").addEventListener("input", refilter);
+
+byId("states").addEventListener("click", ({ target }) => {
+  const state = /** @type {Element} */ (target).closest("button")?.dataset.key;
+  if (!state) return;
+  view.state = state === view.state ? "" : state;
+  refilter();
+});
+
+byId("rows").addEventListener("click", ({ target }) => {
+  const button = /** @type {Element} */ (target).closest("button");
+  const uid = button?.dataset.open;
+  if (!uid) return;
+  if (!view.open.delete(uid)) view.open.add(uid);
+  // Safari does not focus a button that is clicked.
+  button.focus();
+  drawApps();
+});
+
 /**
  * @param {App} app
  * @param {boolean} isOpen
  * @param {string} now
  */
-export function rows(app, isOpen, now) {
+function rows(app, isOpen, now) {
   const name = set(element("button.name", app.name, element("span.faint", app.namespace)), {
     "data-open": app.uid,
     "aria-expanded": isOpen,
   });
-  const row = element("tr.app", element("td", name), ...statCells(app.state, app.revisions), splitCell(app));
-  if (!isOpen) return [row];
+  const row = element("tr.app", element("td", name), ...statCells(app, app.revisions), splitCell(app));
   const link = app.url?.match(/^https?:\/\//) ? set(element("a", app.url), { href: app.url }) : app.url;
-  return [
-    row,
-    detail(link !== null && element("p", link), reasons(app.reasons)),
-    ...app.revisions.flatMap((revision, index) => revisionRows(revision, index, now)),
-  ].filter((tr) => tr.textContent);
+  const details = isOpen
+    ? [
+        detail(element("div", link !== null && element("p", link), lastDay(app)), reasons(app.reasons)),
+        ...app.revisions.flatMap((revision, index) => revisionRows(revision, index, now)),
+      ]
+    : [detail(failure(app))];
+  return [row, ...details]
+    .map((tr, index) => set(tr, { "data-key": `${app.uid}/${index}` }))
+    .filter((tr) => tr.textContent);
+}
+
+/**
+ * The first line of the reason why an app fails, for its closed row.
+ * @param {App} app
+ */
+function failure({ state, reasons, revisions }) {
+  const failing = revisions.filter((revision) => revision.state === "Failing");
+  const [reason] = [...failing.flatMap((revision) => revision.reasons), ...reasons];
+  return state === "Failing" && reason ? element("p.fault", reason.text.split("\n")[0]) : null;
+}
+
+/** @param {App} app */
+function lastDay({ lastDay }) {
+  if (lastDay.savedPodSeconds === 0) return null;
+  const [saved, starts] = [duration(lastDay.savedPodSeconds), count(lastDay.coldStarts, "cold start")];
+  return element("p.faint", `In the last day: ${saved} of pod time saved, and ${starts}.`);
 }
 
 /**
@@ -48,37 +147,34 @@ export function rows(app, isOpen, now) {
  * @param {string} now
  */
 function revisionRows(revision, index, now) {
-  const { name, state, percent, tags, errors, coldStart } = revision;
-  const failed = { kind: "Errors", text: `${count(errors, "answer")} in the last minute had a 5xx status.` };
+  const { name, percent, tags, coldStart } = revision;
   const share = element(
     "span.legend",
     element(`i.shade${index % SHADES}`),
     [`${percent}%`, ...tags].join(" · "),
   );
   return [
-    element("tr.revision", element("td", name), ...statCells(state, [revision]), element("td", share)),
-    detail(
-      reasons(errors > 0 ? [...revision.reasons, failed] : revision.reasons),
-      coldStart && timeline(coldStart, "Last woken", now),
-    ),
+    element("tr.revision", element("td", name), ...statCells(revision, [revision]), element("td", share)),
+    detail(reasons(revision.reasons), coldStart && timeline(coldStart, "Last woken", now)),
   ];
 }
 
 /**
- * @param {string} state
+ * @param {App | Revision} subject
  * @param {Revision[]} revisions
  */
-function statCells(state, revisions) {
-  const requests = history(revisions);
-  /** @param {number} value */
-  const countCell = (value) => element(value > 0 ? "td.figure" : "td.figure.faint", String(value));
-  const traffic = element("div.traffic", sparkline(requests), requests.some(Boolean) && rate(requests));
+function statCells(subject, revisions) {
+  /** @param {"running" | "held"} field */
+  const countCell = (field) => {
+    const value = sum(revisions, (revision) => revision[field]);
+    return set(element(value > 0 ? "td.figure" : "td.figure.faint", String(value)), { "data-label": field });
+  };
   return [
-    element("td", element(`span.state.${state}`, STATES.get(state) ?? state)),
-    element("td", traffic),
+    element("td", element(`span.state.${subject.state}`, STATES.get(subject.state) ?? subject.state)),
+    element("td", traffic(subject)),
     element("td", pods(revisions)),
-    countCell(sum(revisions, (revision) => revision.running)),
-    countCell(sum(revisions, (revision) => revision.held)),
+    countCell("running"),
+    countCell("held"),
   ];
 }
 
@@ -96,7 +192,7 @@ function splitCell(app) {
 
 /** @param {Reason[]} list */
 function reasons(list) {
-  return list.length > 0 && element("ul", ...list.map((reason) => element("li", reason.text)));
+  return list.length > 0 && element("ul", ...list.map((reason) => element("li", ...prose(reason.text))));
 }
 
 /** @param {...import("./elements.js").Child} children */

@@ -1,6 +1,6 @@
 // The charts: sparklines of traffic, stacked bars, pods and cold-start timelines.
 
-import { duration, element, number, set, since, sum } from "./elements.js";
+import { count, duration, element, number, set, since, sum } from "./elements.js";
 
 const HISTORY_SECONDS = 60;
 /** A rate is the mean over this many seconds. */
@@ -8,13 +8,26 @@ const RATE_WINDOW_SECONDS = 10;
 const MAX_POD_DOTS = 8;
 
 /**
- * The requests of each second, over all these Revisions.
- * @param {Revision[]} revisions
+ * The requests of each second, over all these.
+ * @param {Traffic[]} all
  */
-export function history(revisions) {
-  const busy = revisions.filter((revision) => revision.requests.length > 0);
+export function history(all) {
   return Array.from({ length: HISTORY_SECONDS }, (_, second) =>
-    sum(busy, (revision) => revision.requests[second] ?? 0),
+    sum(all, ({ requests }) => requests?.[second] ?? 0),
+  );
+}
+
+/**
+ * A sparkline with its rate, and the last minute's errors if there were any.
+ * @param {Traffic} counts
+ */
+export function traffic(counts) {
+  const [requests, errors] = [history([counts]), counts.errors ?? 0];
+  return element(
+    "div.traffic",
+    sparkline(requests),
+    requests.some(Boolean) && rate(requests),
+    errors > 0 && element("span.fault", `${count(errors, "error")} in the last minute`),
   );
 }
 

@@ -31,19 +31,63 @@ export function byId(id) {
 }
 
 /**
- * Changes only what differs, so that focus, selected text and a click in progress survive an update.
+ * Changes only what differs, so that focus, selected text and a click in progress survive an update. An element with a
+ * `data-key` is matched by that, wherever it was before.
  * @param {Node} parent
  * @param {Node[]} wanted
  */
 export function update(parent, wanted) {
+  const keys = new Set(wanted.map(keyOf));
+  const kept = new Map();
+  for (const old of [...parent.childNodes].filter(keyOf)) {
+    if (keys.has(keyOf(old))) kept.set(keyOf(old), old);
+    else old.remove();
+  }
   for (const [index, node] of wanted.entries()) {
-    const old = parent.childNodes[index];
-    if (!old) parent.appendChild(node);
-    else if (old.isEqualNode(node)) continue;
-    else if (old.cloneNode().isEqualNode(node.cloneNode())) update(old, [...node.childNodes]);
-    else old.replaceWith(node);
+    const present = parent.childNodes[index] ?? null;
+    const old = keyOf(node) ? kept.get(keyOf(node)) : present;
+    if (!old || keyOf(old) !== keyOf(node)) parent.insertBefore(node, present);
+    else if (old === present) patch(old, node);
+    else patch(parent.insertBefore(old, present), node);
   }
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+}
+
+/** @param {Node} node */
+function keyOf(node) {
+  return node instanceof HTMLElement ? node.dataset.key : undefined;
+}
+
+/**
+ * @param {ChildNode} old
+ * @param {Node} wanted
+ */
+function patch(old, wanted) {
+  if (old.isEqualNode(wanted)) return;
+  if (!(old instanceof HTMLElement && wanted instanceof HTMLElement) || old.tagName !== wanted.tagName) {
+    return old.replaceWith(wanted);
+  }
+  for (const name of old.getAttributeNames().filter((name) => !wanted.hasAttribute(name)))
+    old.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) {
+    // The page's security policy allows styles to be set only through the object model.
+    if (name === "style") old.style.cssText = value;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  update(old, [...wanted.childNodes]);
+}
+
+/**
+ * A sentence, and below it any output that it quotes, with its lines as they were printed.
+ * @param {string} text
+ */
+export function prose(text) {
+  const [sentence, ...output] = text.split("\n");
+  const introduction = output[0]?.endsWith("output:") ? ` ${output.shift()}` : "";
+  return [
+    sentence + introduction,
+    output.length > 0 && set(element("pre", output.join("\n")), { tabindex: 0 }),
+  ];
 }
 
 /**

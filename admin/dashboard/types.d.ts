@@ -1,12 +1,18 @@
-// What overview.json holds. scaler/core/src/overview/types.rs explains the fields.
+// What overview.json and routes.json hold. types.rs and routes.rs in scaler/core/src/overview explain the fields.
 
 interface Overview {
   at: string;
-  leader: { since: string; gateways: number; silentGateways: number };
+  leader: { since: string; historySince: string; gateways: number; silentGateways: number };
   apps: App[];
+  warnings?: string[];
 }
 
-interface App {
+interface Traffic {
+  requests?: number[];
+  errors?: number;
+}
+
+interface App extends Traffic {
   namespace: string;
   name: string;
   uid: string;
@@ -14,10 +20,10 @@ interface App {
   state: string;
   reasons: Reason[];
   revisions: Revision[];
-  savedPodSeconds: number;
+  lastDay: { savedPodSeconds: number; coldStarts: number };
 }
 
-interface Revision {
+interface Revision extends Traffic {
   name: string;
   percent: number;
   tags: string[];
@@ -31,8 +37,6 @@ interface Revision {
   freedCpuRequestMillicores: number;
   running: number;
   held: number;
-  requests: number[];
-  errors: number;
   reasons: Reason[];
   coldStart: ColdStart | null;
 }
@@ -47,4 +51,39 @@ interface ColdStart {
   cause: string;
   ending: "ready" | "failed" | "abandoned" | null;
   phases: { phase: string; seconds: number }[];
+}
+
+interface Routes extends Traffic {
+  at: string;
+  fromLeader: boolean;
+  routes: Route[];
+}
+
+interface Route {
+  kind: string;
+  namespace: string;
+  name: string;
+  hosts: Host[];
+  faults: string[];
+}
+
+interface Host extends Traffic {
+  host: string;
+  port: number | null;
+  clusterLocal: boolean;
+  tcp: boolean;
+  certificate: { source: string; expires: number; coversHost: boolean } | null;
+  rules: { path: string; conditions: string[]; backends: Backend[] }[];
+}
+
+interface Backend {
+  basisPoints: number | null;
+  tag: string | null;
+  plugins: { type: string; object: string | null }[];
+  namespace: string;
+  service: string;
+  revision: string;
+  ready: number;
+  starting: number;
+  answer: { status: number; reason: string } | null;
 }

@@ -1,4 +1,4 @@
-//! The dashboard: its static files, which are compiled in, and the overview that it polls as JSON.
+//! The dashboard: its static files, which are compiled in, and the overview and the routes that it polls as JSON.
 
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -12,7 +12,12 @@ use crate::response::{JSON, TEXT, reply};
 pub(crate) type OverviewSource =
     Box<dyn Fn() -> Pin<Box<dyn Future<Output = Result<String, String>> + Send>> + Send + Sync>;
 
+/// The same for the routes, given the request's query.
+pub(crate) type RouteSource =
+    Box<dyn Fn(String) -> Pin<Box<dyn Future<Output = Result<String, String>> + Send>> + Send + Sync>;
+
 const OVERVIEW_PATH: &str = "/overview.json";
+const ROUTES_PATH: &str = "/routes.json";
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each file's path, content type and content.
 const FILES: &[(&str, &str, &str)] = &[
@@ -22,6 +27,9 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/icon.svg", "image/svg+xml", include_str!("../dashboard/icon.svg")),
     ("/main.js", JAVASCRIPT, include_str!("../dashboard/main.js")),
     ("/apps.js", JAVASCRIPT, include_str!("../dashboard/apps.js")),
+    ("/routes.js", JAVASCRIPT, include_str!("../dashboard/routes.js")),
+    ("/list.js", JAVASCRIPT, include_str!("../dashboard/list.js")),
+    ("/totals.js", JAVASCRIPT, include_str!("../dashboard/totals.js")),
     ("/charts.js", JAVASCRIPT, include_str!("../dashboard/charts.js")),
     ("/elements.js", JAVASCRIPT, include_str!("../dashboard/elements.js")),
 ];
@@ -43,10 +51,12 @@ pub(crate) async fn handle(
     request: &Request<()>,
     peer: IpAddr,
     overview: &OverviewSource,
+    routes: Option<&RouteSource>,
 ) -> Option<Response<String>> {
     let path = request.uri().path();
     let file = FILES.iter().find(|(file_path, ..)| *file_path == path);
-    if file.is_none() && path != OVERVIEW_PATH {
+    let routes = routes.filter(|_| path == ROUTES_PATH);
+    if file.is_none() && routes.is_none() && path != OVERVIEW_PATH {
         return None;
     }
     let mut response = if let Err(reason) = access::check_dashboard(peer, request.headers()) {
@@ -54,7 +64,9 @@ pub(crate) async fn handle(
     } else if let Some((_, content_type, body)) = file {
         reply(StatusCode::OK, content_type, *body)
     } else {
-        match overview().await {
+        let json =
+            routes.map_or_else(overview, |routes| routes(request.uri().query().unwrap_or_default().into()));
+        match json.await {
             Ok(json) => reply(StatusCode::OK, JSON, json),
             Err(reason) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, reason + "\n"),
         }

@@ -9,7 +9,7 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::task::AbortHandle;
 
 use crate::control::{self, ControlHandler};
-use crate::dashboard::{self, OverviewSource};
+use crate::dashboard::{self, OverviewSource, RouteSource};
 use crate::response::{JSON, TEXT, reply};
 
 type MetricsSource = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Vec<MetricFamily>> + Send>> + Send + Sync>;
@@ -20,6 +20,7 @@ type ReportSource = Box<dyn Fn() -> String + Send + Sync>;
 pub(crate) struct Handlers {
     pub control: Option<ControlHandler>,
     pub overview: Option<OverviewSource>,
+    pub routes: Option<RouteSource>,
     pub metrics: Option<MetricsSource>,
     pub report: Option<(&'static str, ReportSource)>,
     pub critical_task: Option<AbortHandle>,
@@ -29,7 +30,7 @@ pub(crate) async fn handle(
     request: Request<()>,
     peer: IpAddr,
     ready: &(dyn Fn() -> bool + Sync),
-    Handlers { control, overview, metrics, report, critical_task }: &Handlers,
+    Handlers { control, overview, routes, metrics, report, critical_task }: &Handlers,
 ) -> Response<String> {
     if let Some(handler) = control
         && let Some(response) = control::handle(&request, peer, handler).await
@@ -40,7 +41,7 @@ pub(crate) async fn handle(
         return reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
     }
     if let Some(overview) = overview
-        && let Some(response) = dashboard::handle(&request, peer, overview).await
+        && let Some(response) = dashboard::handle(&request, peer, overview, routes.as_ref()).await
     {
         return response;
     }

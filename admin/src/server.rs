@@ -79,6 +79,15 @@ impl Admin {
         self
     }
 
+    /// Serves the dashboard's routes too. `routes` is given the request's query.
+    pub fn with_routes<F>(mut self, routes: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, String>> + Send + 'static,
+    {
+        self.handlers.routes = Some(Box::new(move |query| Box::pin(routes(query))));
+        self
+    }
+
     /// Adds these to the default registry's metrics at each scrape.
     pub fn with_metrics<F>(mut self, metrics: impl Fn() -> F + Send + Sync + 'static) -> Self
     where

@@ -2,36 +2,36 @@
 
 use tidegate_core::overview::{App, AppRevision, Overview};
 
-use super::text::{self, printable};
+use super::text;
 
-type Row = [String; 10];
+type Row = [String; 12];
 
-const HEADINGS: [&str; 10] =
-    ["NAMESPACE", "NAME", "STATE", "PODS", "RUNNING", "HELD", "TCP", "SPLIT", "URL", "FREED"];
-const COLUMN_GAP: usize = 3;
+const HEADINGS: [&str; 12] = [
+    "NAMESPACE",
+    "NAME",
+    "STATE",
+    "PODS",
+    "RUNNING",
+    "HELD",
+    "TCP",
+    "REQ/MIN",
+    "5XX/MIN",
+    "SPLIT",
+    "URL",
+    "FREED",
+];
 
 pub(super) fn render(overview: &Overview) -> String {
-    let mut rows = vec![HEADINGS.map(String::from)];
-    rows.extend(overview.apps.iter().map(|app| app_row(overview, app)));
-
-    // A column is left out while it would say the same in every row.
+    // A column is left out while it would say the same in every row, or nothing that needs attention.
     let has_any = |figure: fn(&AppRevision) -> u32| overview.apps.iter().any(|app| app.sum(figure) > 0);
-    let is_shown = |column: &usize| match HEADINGS[*column] {
+    let is_shown = |heading: &str| match heading {
         "NAMESPACE" => overview.apps.windows(2).any(|pair| pair[0].namespace != pair[1].namespace),
         "TCP" => has_any(|revision| revision.connections),
+        "REQ/MIN" | "5XX/MIN" => overview.apps.iter().any(|app| app.errors > 0),
         "FREED" => has_any(|revision| revision.dozing_pods),
         _ => true,
     };
-    let columns = (0..HEADINGS.len()).filter(is_shown);
-    let widths: Vec<_> = columns.map(|column| (column, column_width(&rows, column))).collect();
-
-    let mut table = String::new();
-    for row in &rows {
-        let line: String = widths.iter().map(|&(column, width)| format!("{:width$}", row[column])).collect();
-        table.push_str(line.trim_end());
-        table.push('\n');
-    }
-    table
+    text::table(HEADINGS, overview.apps.iter().map(|app| app_row(overview, app)), is_shown)
 }
 
 fn app_row(overview: &Overview, app: &App) -> Row {
@@ -45,15 +45,12 @@ fn app_row(overview: &Overview, app: &App) -> Row {
         request_count(app.sum(|revision| revision.running)),
         request_count(app.sum(|revision| revision.held)),
         request_count(app.sum(|revision| revision.connections)),
+        text::total(&app.requests).to_string(),
+        app.errors.to_string(),
         traffic_split(app),
         app.url.clone().unwrap_or_else(|| "-".into()),
         text::freed(&app.revisions).unwrap_or_else(|| "-".into()),
     ]
-    .map(|cell| printable(&cell))
-}
-
-fn column_width(rows: &[Row], column: usize) -> usize {
-    rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + COLUMN_GAP
 }
 
 fn traffic_split(app: &App) -> String {

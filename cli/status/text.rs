@@ -1,11 +1,52 @@
-//! The formatting that `status` and `why` share.
+//! The formatting that `status`, `why` and `routes` share.
 
 use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State, mebibytes};
 use tidegate_manifest::Printable;
 
+const COLUMN_GAP: usize = 3;
+
 /// Escapes control characters. The overview quotes clients and apps, which could otherwise control the terminal.
 pub(super) fn printable(text: &str) -> String {
     Printable(text).to_string()
+}
+
+/// Aligns the columns whose heading `is_shown`.
+pub(super) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    is_shown: impl Fn(&str) -> bool,
+) -> String {
+    let rows = rows.map(|row| row.map(|cell| printable(&cell)));
+    let rows = Vec::from_iter([headings.map(String::from)].into_iter().chain(rows));
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + COLUMN_GAP;
+    let widths = Vec::from_iter(
+        (0..N).filter(|&column| is_shown(headings[column])).map(|column| (column, width(column))),
+    );
+
+    let mut table = String::new();
+    for row in &rows {
+        let line: String = widths.iter().map(|&(column, width)| format!("{:width$}", row[column])).collect();
+        table.push_str(line.trim_end());
+        table.push('\n');
+    }
+    table
+}
+
+/// A list item. It may span lines, because a failure quotes the end of the app's log.
+pub(super) fn bullet_lines(text: &str) -> impl Iterator<Item = String> {
+    text.lines().enumerate().map(|(index, line)| format!("  {} {line}", if index == 0 { '-' } else { ' ' }))
+}
+
+pub(super) fn total(requests: &[u32]) -> u64 {
+    requests.iter().copied().map(u64::from).sum()
+}
+
+/// A sentence on the last minute's requests, if there were any.
+pub(super) fn last_minute(requests: &[u32], errors: u32) -> Option<String> {
+    let requests = Some(total(requests)).filter(|requests| *requests > 0)?;
+    let plural = if requests == 1 { "" } else { "s" };
+    Some(format!("In the last minute it had {requests} request{plural}, and {errors} got a 5xx."))
 }
 
 pub(super) fn state(state: State) -> &'static str {

@@ -1,9 +1,11 @@
-//! The text of `tidegate why`: an app's state, the reasons for revision, and each Revision's last cold start.
+//! The text of `tidegate why`: an app's state, the reasons for it, and each Revision's last cold start.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, Reason, span};
+use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, span};
 
-use super::text::{self, printable};
+use super::text::{self, bullet_lines, printable};
 
 /// The width of a whole cold start, in characters.
 const TIMELINE_WIDTH: f64 = 40.0;
@@ -15,18 +17,33 @@ pub(super) fn render(overview: &Overview) -> String {
 
 fn app_lines(app: &App, overview: &Overview) -> Vec<String> {
     let mut lines = vec![format!("{}/{} is {}.", app.namespace, app.name, text::state(app.state))];
-    lines.extend(app.reasons.iter().flat_map(bullet_lines));
+    lines.extend(app.reasons.iter().flat_map(|reason| bullet_lines(&reason.text)));
+    if let Some(text) = text::last_minute(&app.requests, app.errors).filter(|_| app.errors > 0) {
+        lines.extend(bullet_lines(&text));
+    }
     for revision in &app.revisions {
         lines.extend([String::new(), heading(overview, app, revision)]);
-        lines.extend(revision.reasons.iter().flat_map(bullet_lines));
+        lines.extend(revision.reasons.iter().flat_map(|reason| bullet_lines(&reason.text)));
         match (&revision.cold_start, &overview.leader) {
             (Some(start), _) => lines.extend(timeline(start, overview.at)),
             (None, Some(leader)) => {
-                let history = time_since(leader.since, overview.at);
+                let history = time_since(leader.remembers_since(), overview.at);
                 lines.push(format!("  It has not been woken in the {history} that Tidegate remembers."));
             }
             (None, None) => {}
         }
+    }
+    if let Some(leader) = overview.leader.as_ref().filter(|_| app.last_day.saved_pod_seconds > 0) {
+        let period = time_since(leader.remembers_since(), overview.at);
+        let saved = span(Duration::from_secs(app.last_day.saved_pod_seconds));
+        let starts = app.last_day.cold_starts;
+        let plural = if starts == 1 { "" } else { "s" };
+        lines.extend([
+            String::new(),
+            format!(
+                "In the last {period} it has saved {saved} of pod time, and had {starts} cold start{plural}."
+            ),
+        ]);
     }
     lines.iter().map(|line| printable(line)).collect()
 }
@@ -45,15 +62,6 @@ fn heading(overview: &Overview, app: &App, revision: &AppRevision) -> String {
         String::new()
     };
     format!("{} is {state}: {}% of the traffic, {pods} pods{requests}", revision.name, revision.percent)
-}
-
-/// A reason may span lines, because a failure quotes the end of the app's log.
-fn bullet_lines(reason: &Reason) -> impl Iterator<Item = String> {
-    reason
-        .text
-        .lines()
-        .enumerate()
-        .map(|(index, line)| format!("  {} {line}", if index == 0 { '-' } else { ' ' }))
 }
 
 fn timeline(start: &ColdStart, now: Timestamp) -> Vec<String> {

@@ -6,10 +6,12 @@ use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use reqwest::redirect::Policy;
 use reqwest::{Body, Client, Method};
 use tidegate_api::Summary;
-use tidegate_core::overview::Overview;
+use tidegate_core::overview::{Overview, Routes};
+use tidegate_proto::SampleRequest;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// How much of a failed response's body an error message quotes.
@@ -35,6 +37,13 @@ impl AdminClient {
     pub(super) async fn overview(&self) -> anyhow::Result<Overview> {
         let json = self.request(Method::GET, "overview.json").await?;
         serde_json::from_slice(&json)
+            .with_context(|| format!("{} is not the admin port of Tidegate", self.address))
+    }
+
+    pub(super) async fn routes(&self, request: Option<SampleRequest>) -> anyhow::Result<Routes> {
+        let query = request.as_ref().map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let path = format!("routes.json?{}", percent_encode(&query, NON_ALPHANUMERIC));
+        serde_json::from_slice(&self.request(Method::GET, &path).await?)
             .with_context(|| format!("{} is not the admin port of Tidegate", self.address))
     }
 

@@ -10,8 +10,9 @@ use std::{env, fmt};
 use anyhow::Context;
 use jiff::Timestamp;
 use tidegate_api::{Summary, names};
-use tidegate_core::overview::Overview;
+use tidegate_core::overview::{Overview, Routes};
 use tidegate_kubernetes::ClusterClient;
+use tidegate_proto::SampleRequest;
 use tokio::time::timeout;
 
 use self::local::AdminClient;
@@ -111,6 +112,25 @@ impl Target {
                 let mut overview = self.with_timeout(admin.overview()).await?;
                 overview.apps.retain(|app| namespace.is_none_or(|namespace| app.namespace == namespace));
                 Ok((overview, None))
+            }
+        }
+    }
+
+    /// The routes of one namespace, or of all. With a request, only those for its host, and what would happen to it.
+    pub async fn routes(
+        &self,
+        namespace: Option<&str>,
+        request: Option<SampleRequest>,
+        installation: &Installation,
+    ) -> anyhow::Result<Routes> {
+        match self {
+            Self::Cluster(cluster) => {
+                self.with_timeout(cluster.routes(namespace, request, &installation.tidegate_namespace)).await
+            }
+            Self::Local(admin) => {
+                let mut routes = self.with_timeout(admin.routes(request)).await?;
+                routes.routes.retain(|route| namespace.is_none_or(|namespace| route.namespace == namespace));
+                Ok(routes)
             }
         }
     }

@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use tidegate_activator::Activator;
-use tidegate_proto::{GatewaySettings, Update};
+use tidegate_proto::{GatewaySettings, Inspection, InspectionResult, Update};
 
+use crate::inspect::Inspector;
 use crate::listener::ListenerState;
 use crate::router::{ConfigStore, LiveConfig};
 use crate::telemetry::Metrics;
@@ -44,6 +45,16 @@ impl ControlPlane {
         self.listeners.set_ports(&self.config.table.load().ports);
         self.config.set_ready();
         self.listeners.set_configured();
+    }
+
+    pub(crate) fn inspect(&self, question: &Inspection) -> InspectionResult {
+        let inspector = Inspector {
+            store: &self.store.lock(),
+            table: &self.config.table.load(),
+            certificates: &self.listeners.certificates,
+            config: &self.config,
+        };
+        inspector.answer(question)
     }
 
     /// Adds the gateway to the default registry, which has room for one.

@@ -33,6 +33,11 @@ pub(crate) fn key(name: &str) -> &str {
     name.strip_prefix('*').unwrap_or(name)
 }
 
+/// Whether a route's host name can stand for `host`, if a wildcard may cover any number of labels.
+pub(crate) fn covers(name: &str, host: &str) -> bool {
+    name.strip_prefix('*').map_or(name == host, |suffix| host.ends_with(suffix))
+}
+
 /// The [`key`]s that cover `host`, the most specific first. A wildcard covers one label in an Ingress, and any number
 /// in Gateway API.
 pub(crate) fn keys_for(listener: Listener, host: &str) -> impl Iterator<Item = &str> {

@@ -3,7 +3,7 @@
 //! [`Gateway`] serves from worker threads of its own. It knows only what a scaler tells it through
 //! [`Gateway::sync_with_scaler`], and goes on serving from that while the scaler is away.
 //!
-//! Imports run one way: `listener`, `pipeline` or `tcp`, `router`, `upstream`, `http`. To follow a request, start in
+//! Imports run one way: `inspect`, `listener`, `pipeline` or `tcp`, `router`, `upstream`, `http`. To follow a request, start in
 //! `pipeline/serve.rs`, and for a TCP connection in `tcp/proxy.rs`.
 
 mod control_client;
@@ -14,6 +14,7 @@ mod gateway;
 mod handshake_signature;
 mod host;
 mod http;
+mod inspect;
 mod listener;
 mod pipeline;
 mod router;

@@ -1,4 +1,4 @@
-//! Names for routes, pools, pages and endpoints. They are opaque to the gateway.
+//! Names for routes, pools, pages and endpoints.
 
 use std::fmt;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ macro_rules! id {
 }
 
 id! {
-    /// The object that a [`Route`](crate::Route) was compiled from.
+    /// The object that a [`Route`](crate::Route) was compiled from, as `KIND/NAMESPACE/NAME`.
     RouteId
 }
 
@@ -66,4 +66,11 @@ id! {
     /// One version of a [`SharedText`](crate::SharedText).
     #[non_exhaustive]
     SharedId
+}
+
+impl RouteId {
+    /// The namespace of its object, or an empty text if it has none.
+    pub fn namespace(&self) -> &str {
+        self.0.split('/').nth(1).unwrap_or_default()
+    }
 }

@@ -7,6 +7,7 @@
 mod filter;
 mod forwarding;
 mod ids;
+mod inspection;
 mod is_default;
 mod listener;
 mod page;
@@ -29,6 +30,10 @@ pub use filter::{
 };
 pub use forwarding::{Forwarding, ProxyProtocol, Retry, SessionPersistence, TcpOptions};
 pub use ids::{EndpointId, PageId, PoolId, RouteId, SharedId, stable_hash};
+pub use inspection::{
+    BackendListing, CertificateListing, HostListing, Inspection, InspectionResult, OwnAnswer, PluginListing,
+    RuleListing, SampleRequest,
+};
 pub use listener::{ClientValidation, Listener, OwnPort, TcpMode};
 pub use page::{NoWake, Page, Reopening, Sleep, Stop, Waiting};
 pub use password::{HashError, hash_cost};
@@ -36,8 +41,11 @@ pub use pattern::{LazyPattern, Pattern, PatternError};
 pub use pieces::{Decoder, Encoder, MissingText};
 pub use plugin::{Phase, PluginSpec};
 pub use pool::{Endpoint, Hold, Pool, PoolLabels, PoolState, Protocol, Timeouts};
-pub use report::{Caller, Callers, Load, PoolReport, Report};
-pub use route::{Match, PathMatch, Route, Rule, StickySplit, TAG_HEADER, Target, TextMatch, VirtualHost};
+pub use report::{Caller, Callers, Load, PoolReport, Report, RequestCounts, Traffic};
+pub use route::{
+    DEFAULT_ROUTE_HEADER, Match, PathMatch, Route, Rule, StickySplit, TAG_HEADER, Target, TextMatch,
+    VirtualHost,
+};
 pub use shared::SharedText;
 pub use tls::{BackendTls, Certificate, Private, SubjectAltName, TlsClientOptions, Trust};
 pub use update::{EdgeSettings, GatewaySettings, Tracing, Update};

@@ -11,6 +11,9 @@ use crate::ids::PageId;
 pub struct Stop {
     /// The app's name, for the page.
     pub name: String,
+    /// The app's namespace, so that the requests which get the page count as the app's.
+    #[serde(default)]
+    pub namespace: String,
     /// When its schedule brings it back.
     pub reopens: Option<Reopening>,
     /// Its owner's page. The built-in one serves while the gateway has no such page.

@@ -1,6 +1,7 @@
 //! Pools: the instances behind a route, and how requests wait for them.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,7 @@ pub struct Pool {
 }
 
 /// The names of a pool that users know.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PoolLabels {
     /// Its namespace.
     pub namespace: String,
@@ -99,6 +100,9 @@ pub enum PoolState {
 pub struct Endpoint {
     /// Its identity.
     pub id: EndpointId,
+    /// The name of its pod or process, for the access log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Arc<str>>,
     /// Where it listens.
     pub address: SocketAddr,
     /// How many requests this gateway may run on it at once; `None` is no limit.

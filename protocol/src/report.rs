@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{EndpointId, PoolId};
+use crate::ids::{EndpointId, PoolId, RouteId};
+use crate::inspection::InspectionResult;
 use crate::is_default::is_default;
+use crate::pool::PoolLabels;
 
 /// The state of every pool that has something to say. A pool that is left out is idle.
 ///
@@ -28,6 +30,33 @@ pub struct Report {
     pub second: Option<u64>,
     /// The pools that are not idle.
     pub pools: BTreeMap<PoolId, PoolReport>,
+    /// On the regular reports, the figures that are only shown to people.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traffic: Traffic,
+    /// The answer to an [`Inspection`](crate::Inspection). It is sent in place of a report, so no other field counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Box<InspectionResult>>,
+}
+
+/// The requests that have ended since the last regular report.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// By route and configured host. Both are empty for the requests that met no rule.
+    pub hosts: Vec<(RouteId, String, RequestCounts)>,
+    /// By app, what the [`Load`]s leave out because the gateway has answered in the app's place.
+    pub refusals: Vec<(PoolLabels, RequestCounts)>,
+}
+
+/// A number of requests, and a number of server errors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RequestCounts {
+    /// The requests.
+    pub requests: u32,
+    /// The 5xx answers.
+    pub errors: u32,
 }
 
 /// One pool at one gateway.
@@ -106,4 +135,12 @@ pub struct Load {
     pub responses: u32,
     /// The responses that were 5xx, and the gRPC calls that ended with a server's error.
     pub errors: u32,
+}
+
+impl RequestCounts {
+    /// Adds to both numbers.
+    pub fn add(&mut self, requests: u32, errors: u32) {
+        self.requests = self.requests.saturating_add(requests);
+        self.errors = self.errors.saturating_add(errors);
+    }
 }

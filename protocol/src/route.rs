@@ -16,6 +16,8 @@ use crate::tls::Certificate;
 
 /// The request header that chooses among the tags of a Knative Route.
 pub const TAG_HEADER: &str = "Knative-Serving-Tag";
+/// The one that tells a Knative app that no tag was chosen.
+pub const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
 
 /// Everything that one API object adds to the table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{PageId, PoolId, RouteId, SharedId};
+use crate::inspection::Inspection;
 use crate::page::Page;
 use crate::pool::Pool;
 use crate::route::Route;
@@ -40,6 +41,9 @@ pub struct Update {
     /// This is only a piece: its routes, pools and pages belong to the next update that is not.
     #[serde(default)]
     pub more: bool,
+    /// A question that is sent in place of an update, so no other field counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Box<Inspection>>,
 }
 
 /// The settings that a gateway follows while it runs.

@@ -152,3 +152,24 @@ tests:
           - exp_labels: {severity: warning, namespace: a, service: full, reason: QueueFull}
             exp_annotations:
               summary: a/full refuses requests with QueueFull. Raise its max-scale, max-held or hold-timeout.
+
+  - name: a route that fails is named with its host, but one that shows a stop page is not
+    interval: 1m
+    input_series:
+      - {series: 'tidegate_route_requests_total{namespace="ns", route="ingress/ns/web", host="a.test", code="200"}', values: 0+60x30}
+      - {series: 'tidegate_route_requests_total{namespace="ns", route="ingress/ns/web", host="a.test", code="502"}', values: 0+20x30}
+      - {series: 'tidegate_route_requests_total{namespace="ns", route="ingress/ns/web", host="b.test", code="503"}', values: 0+60x30}
+      - {series: 'tidegate_refusals_total{reason="Stopped"}', values: 0+60x30}
+      - {series: 'tidegate_refusals_total{reason="NoEndpoints"}', values: 0+1x30}
+    alert_rule_test:
+      - alertname: TidegateRouteAnswersWithErrors
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, route: ingress/ns/web, host: a.test}
+            exp_annotations:
+              summary: "ingress/ns/web answers 25% of its requests with a 5xx. Run: tidegate routes 'a.test' -n ns"
+      - alertname: TidegateRouteLeadsNowhere
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: NoEndpoints}
+            exp_annotations: {summary: "Requests get a 503 with the reason NoEndpoints. Run: tidegate routes -A"}

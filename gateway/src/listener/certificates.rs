@@ -10,7 +10,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tidegate_proto::{Certificate, Listener, Private, Route, RouteId, SharedText, Update};
+use tidegate_proto::{
+    Certificate, CertificateListing, Listener, Private, Route, RouteId, SharedText, Update,
+};
 use x509_parser::extensions::GeneralName;
 
 use crate::host::{key, keys_for};
@@ -44,6 +46,7 @@ struct Configured {
 
 #[derive(Debug)]
 struct Parsed {
+    source: String,
     pem: SharedText,
     key: Arc<CertifiedKey>,
     /// The keys of the names that it is valid for.
@@ -81,6 +84,20 @@ impl Certificates {
         self.store.lock().by_source.iter().map(|(source, parsed)| (source.clone(), parsed.expires)).collect()
     }
 
+    /// The certificate that a client which asks for `host` is offered.
+    pub(crate) fn describe(&self, listener: Listener, host: &str) -> Option<CertificateListing> {
+        let chosen = self.choose(listener, host)?;
+        Some(CertificateListing::new(chosen.source.clone(), chosen.expires, chosen.is_valid_for(host)))
+    }
+
+    /// The most specific candidate that is valid for the name or, failing that, the most specific of all.
+    fn choose(&self, listener: Listener, host: &str) -> Option<Arc<Parsed>> {
+        let index = self.index.load();
+        let by_name = index.get(&listener)?;
+        let candidates = || keys_for(listener, host).filter_map(|key| by_name.get(key)).flatten();
+        candidates().find(|parsed| parsed.is_valid_for(host)).or_else(|| candidates().next()).cloned()
+    }
+
     pub(super) fn resolver(self: &Arc<Self>, listener: Listener) -> Arc<dyn ResolvesServerCert> {
         Arc::new(Resolver { certificates: self.clone(), listener })
     }
@@ -96,7 +113,9 @@ impl Store {
         for Configured { certificate: Certificate { listener, names, source, .. }, pem, .. } in all {
             let last_good = self.by_source.remove(source).or_else(|| previous.remove(source));
             let changed = pem.as_ref().filter(|pem| last_good.as_ref().is_none_or(|last| last.pem != **pem));
-            let Some(parsed) = changed.and_then(Parsed::from_pem).map(Arc::new).or(last_good) else {
+            let Some(parsed) =
+                changed.and_then(|pem| Parsed::from_pem(source, pem)).map(Arc::new).or(last_good)
+            else {
                 continue;
             };
             let by_name = index.entry(*listener).or_default();
@@ -125,7 +144,7 @@ impl Configured {
 }
 
 impl Parsed {
-    fn from_pem(pem: &SharedText) -> Option<Self> {
+    fn from_pem(source: &str, pem: &SharedText) -> Option<Self> {
         let chain =
             CertificateDer::pem_slice_iter(pem.text().as_bytes()).collect::<Result<Vec<_>, _>>().ok()?;
         let (_, leaf) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
@@ -138,7 +157,7 @@ impl Parsed {
         let (names, expires) = (names.collect(), leaf.validity().not_after.timestamp());
         let private = PrivateKeyDer::from_pem_slice(pem.text().as_bytes()).ok()?;
         let key = CertifiedKey::from_der(chain, private, CryptoProvider::get_default()?).ok()?;
-        Some(Self { pem: pem.clone(), key: Arc::new(key), names, expires })
+        Some(Self { source: source.into(), pem: pem.clone(), key: Arc::new(key), names, expires })
     }
 
     /// A certificate's wildcard covers one label, as that of an Ingress on the public listener does.
@@ -148,13 +167,8 @@ impl Parsed {
 }
 
 impl ResolvesServerCert for Resolver {
-    /// The most specific candidate that is valid for the name or, failing that, the most specific of all.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let host = hello.server_name().unwrap_or_default();
-        let index = self.certificates.index.load();
-        let by_name = index.get(&self.listener)?;
-        let candidates = || keys_for(self.listener, host).filter_map(|key| by_name.get(key)).flatten();
-        let chosen = candidates().find(|parsed| parsed.is_valid_for(host)).or_else(|| candidates().next());
-        chosen.map(|parsed| parsed.key.clone())
+        let chosen = self.certificates.choose(self.listener, hello.server_name().unwrap_or_default())?;
+        Some(chosen.key.clone())
     }
 }

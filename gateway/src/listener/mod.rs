@@ -22,6 +22,7 @@ mod tls_config;
 mod worker;
 
 pub(crate) use self::accept::ListeningSocket;
+pub(crate) use self::certificates::Certificates;
 pub(crate) use self::dynamic_listeners::BindAddresses;
 pub(crate) use self::server::Server;
 pub(crate) use self::state::ListenerState;

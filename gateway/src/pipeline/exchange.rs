@@ -20,7 +20,7 @@ use crate::http::codec::{BodyLength, Headers, ReceivedRequest};
 use crate::http::websocket::FrameTracker;
 use crate::http::{Client, Timer};
 use crate::router::{FieldEdits, PoolHandle, Rule};
-use crate::telemetry::{self, PoolMetrics, RequestRecord, Trace};
+use crate::telemetry::{PoolMetrics, Trace};
 use crate::upstream::Owner;
 
 /// How many characters of a path or a user agent are kept when a request is described for `tidegate why`.
@@ -56,11 +56,15 @@ pub(super) struct Exchange<'a> {
 
     pub(super) arrived: Instant,
     pub(super) was_held: bool,
+    /// Its status has been counted as an instance's.
+    pub(super) has_reached_instance: bool,
     /// When it was first sent to an instance.
     pub(super) forwarded: Option<Instant>,
     pub(super) outcome: Outcome,
     pub(super) trace: Option<Box<Trace>>,
-    is_logged: bool,
+    pub(super) is_logged: bool,
+    /// The last instance that it was sent to, if it is logged.
+    pub(super) pod: Option<Arc<str>>,
 }
 
 /// The start of a request's body, or all of it.
@@ -140,10 +144,12 @@ impl<'a> Exchange<'a> {
             response: None,
             arrived: Instant::now(),
             was_held: false,
+            has_reached_instance: false,
             forwarded: None,
             outcome: Outcome::default(),
             trace: None,
             is_logged: false,
+            pod: None,
         }
     }
 
@@ -190,6 +196,7 @@ impl<'a> Exchange<'a> {
         self.outcome.status = Some(status);
         if let Some(permit) = &self.permit {
             permit.on_status(status);
+            self.has_reached_instance = true;
         }
     }
 
@@ -230,28 +237,6 @@ impl<'a> Exchange<'a> {
                 .and_then(|metrics| metrics.as_deref())
                 .unwrap_or(&self.pipeline.metrics.unrouted),
         );
-    }
-
-    fn record(&self, mut trace: Option<Box<Trace>>) {
-        let forwarded_after = self.forwarded.map(|forwarded| forwarded - self.arrived);
-        let record = RequestRecord {
-            request: &self.request,
-            path: self.original_uri.as_deref().unwrap_or(self.request.uri()).path(),
-            id: self.id.to_str().unwrap_or_default(),
-            origin: &self.state.context.origin,
-            outcome: &self.outcome,
-            held_for: self.was_held.then(|| forwarded_after.unwrap_or(self.outcome.duration)),
-            forwarded_after,
-        };
-        self.with_metrics(|metrics| {
-            metrics.count_request(&record);
-            if let Some(trace) = &mut trace {
-                trace.end(&record, &metrics.labels);
-            }
-            if self.is_logged {
-                telemetry::log_request(&record, &metrics.labels);
-            }
-        });
     }
 }
 

@@ -57,6 +57,10 @@ async fn attempt(
     body: &mut RequestBody,
     retries: &Retries,
 ) -> Result<(), Failure> {
+    if exchange.is_logged {
+        let admitted = exchange.pool().zip(exchange.permit.as_ref());
+        exchange.pod = admitted.and_then(|(pool, permit)| pool.instance_name(permit.endpoint()));
+    }
     let (protocol, upgrade) = choose_protocol(exchange)?;
     let mut upstream = connect(exchange, protocol).await?;
     let deadlines = start_deadlines(exchange, upstream.acquired_at)?;

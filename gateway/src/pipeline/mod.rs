@@ -20,6 +20,7 @@ mod local_reply;
 mod origin;
 mod pipe;
 mod pump;
+mod recording;
 mod request_body;
 mod request_head;
 mod response;
@@ -33,5 +34,6 @@ mod target;
 mod timeouts;
 
 pub(crate) use self::connection_info::ConnectionInfo;
+pub(crate) use self::routing::find_without_effect;
 pub(crate) use self::serve::Request;
 pub(crate) use self::shared::Pipeline;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use http::Method;
 use http::uri::{PathAndQuery, Uri};
+use memchr::memchr3;
 use percent_encoding::percent_decode_str;
 use pingora_http::RequestHeader;
 use pingora_http::authority::{RawTargetAuthority, raw_target_authority};
@@ -46,7 +47,7 @@ pub(super) fn normalize(request: &mut RequestHeader) -> Result<Option<Uri>, Refu
 
 /// Whether servers might disagree on what this path names.
 pub(super) fn may_be_ambiguous(path: &str) -> bool {
-    path.bytes().any(|byte| matches!(byte, b'%' | b';' | b'\\')) || path.contains("//")
+    memchr3(b'%', b';', b'\\', path.as_bytes()).is_some() || path.contains("//")
 }
 
 /// Every decoded path that a server could take this one for.

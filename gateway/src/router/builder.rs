@@ -15,7 +15,7 @@ use super::backend::{RuleBackend, SubrequestSender};
 use super::field_edits::FieldEdits;
 use super::matcher::Matcher;
 use super::pool::PoolHandles;
-use super::rule::{BodyReader, Rule};
+use super::rule::{BodyReader, Rule, RuleOwner};
 use crate::upstream::{TlsClients, UpstreamConfig};
 
 pub(crate) struct RuleBuilder {
@@ -42,7 +42,7 @@ impl RuleBuilder {
 
     pub(super) fn build_rule(
         &mut self,
-        route: &RouteId,
+        owner: &Arc<RuleOwner>,
         mut source: proto::Rule,
         pools: &mut PoolHandles,
     ) -> Arc<Rule> {
@@ -50,16 +50,19 @@ impl RuleBuilder {
         // Reading JSON leaves room for four of each, and there may be tens of thousands of rules.
         source.filters.shrink_to_fit();
         source.split.shrink_to_fit();
-        let (mut plugins, mut plugin_backends) = (Vec::new(), Vec::new());
+        let (mut plugins, mut plugin_backends, mut unbuilt_plugin) = (Vec::new(), Vec::new(), None);
         for filter in &source.filters {
             let spec = tidegate_builtin::to_spec(filter);
             let mut backends = BTreeMap::<_, Arc<dyn Backend>>::new();
             for (name, rule) in &spec.backends {
-                let rule = self.build_rule(route, rule.clone(), pools);
+                let rule = self.build_rule(owner, rule.clone(), pools);
                 plugin_backends.push(rule.clone());
                 backends.insert(name.clone(), Arc::new(RuleBackend { rule, sender: self.sender.clone() }));
             }
-            plugins.push(self.build_plugin(route, &spec, backends));
+            let plugin = self.build_plugin(&owner.route, &spec, backends);
+            unbuilt_plugin = unbuilt_plugin.or(plugin.is_err().then_some(plugins.len()));
+            let (Ok(plugin) | Err(plugin)) = plugin;
+            plugins.push(plugin);
         }
         if let Some(stop_page) = StopPage::for_rule(&source) {
             plugins.push(Box::new(stop_page));
@@ -82,7 +85,7 @@ impl RuleBuilder {
 
         let weights: Vec<_> = source.branches.iter().map(|(weight, _)| *weight).collect();
         let branches: Vec<_> =
-            source.branches.iter().map(|(_, branch)| self.build_rule(route, branch.clone(), pools)).collect();
+            source.branches.iter().map(|(_, branch)| self.build_rule(owner, branch.clone(), pools)).collect();
         let matcher = Matcher::new(&source.when);
         self.new_patterns.extend(matcher.patterns());
         let uses: Vec<_> = plugins.iter().map(|plugin| head_use(&**plugin)).collect();
@@ -107,7 +110,9 @@ impl RuleBuilder {
             sticky_branches: (Split::new(&weights).zip(source.sticky_split.clone()))
                 .map(|(split, policy)| Box::new(VisitorSplit::new(split, policy))),
             body_reader: body_reader(&plugins),
+            owner: owner.clone(),
             plugins,
+            unbuilt_plugin,
             plugin_backends,
             pools: source.split.iter().map(|target| pools.get_or_create(&target.pool)).collect(),
             upstream: UpstreamConfig::new(&source.forwarding, &self.tls_clients),
@@ -115,14 +120,14 @@ impl RuleBuilder {
         })
     }
 
-    /// A plugin that is unknown or cannot be built may be a protection, so one that refuses everyone takes its place.
+    /// A plugin that is unknown or cannot be built may be a protection, so the error is one that refuses everyone.
     pub(super) fn build_plugin(
         &self,
         route: &RouteId,
         spec: &PluginSpec,
         backends: BTreeMap<String, Arc<dyn Backend>>,
-    ) -> Box<dyn Plugin> {
-        self.registry.build(spec, route, backends, &self.services).unwrap_or_else(|error| {
+    ) -> Result<Box<dyn Plugin>, Box<dyn Plugin>> {
+        self.registry.build(spec, route, backends, &self.services).map_err(|error| -> Box<dyn Plugin> {
             tracing::error!(%route, plugin = spec.id, %error, "a plugin cannot be built, so its rule is closed");
             Box::new(DenyAll(Unusable::Invalid))
         })

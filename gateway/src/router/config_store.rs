@@ -16,9 +16,10 @@ use tidegate_proto::{self as proto, Listener, OwnPort, Pool, PoolState, Route, R
 use super::builder::RuleBuilder;
 use super::host_rules::HostRules;
 use super::pool::{PoolHandle, PoolHandles};
-use super::rule::Rule;
+use super::rule::{Rule, RuleOwner};
 use super::table::Table;
 use crate::host;
+use crate::telemetry::RouteHost;
 
 type HostKey = (Listener, Arc<str>);
 
@@ -37,6 +38,7 @@ pub(crate) struct ConfigStore {
 /// A [`proto::VirtualHost`] with its rules built.
 struct VirtualHost {
     names: Vec<HostKey>,
+    owner: Arc<RuleOwner>,
     rules: Box<[Arc<Rule>]>,
     /// When its route's object was created.
     created: i64,
@@ -56,6 +58,12 @@ impl ConfigStore {
 
     pub(crate) fn route_count(&self) -> usize {
         self.routes.len()
+    }
+
+    /// The listener and the rules of each of a route's virtual hosts.
+    pub(crate) fn virtual_hosts(&self, route: &RouteId) -> impl Iterator<Item = (Listener, &[Arc<Rule>])> {
+        let hosts = self.routes.get(route).into_iter().flatten();
+        hosts.filter_map(|host| Some((host.names.first()?.0, &*host.rules)))
     }
 
     pub(crate) fn pools(&self) -> Vec<Arc<PoolHandle>> {
@@ -84,7 +92,9 @@ impl ConfigStore {
 
     /// Builds a plugin that a setting turns on for every route.
     pub(crate) fn build_gateway_plugin(&self, spec: &PluginSpec) -> Box<dyn Plugin> {
-        self.builder.build_plugin(&RouteId::new("settings"), spec, BTreeMap::new())
+        let (Ok(plugin) | Err(plugin)) =
+            self.builder.build_plugin(&RouteId::new("settings"), spec, BTreeMap::new());
+        plugin
     }
 
     /// Requests run meanwhile, so the order matters. A pool is configured before any rule leads to it, and is removed
@@ -176,7 +186,7 @@ impl ConfigStore {
         }
     }
 
-    /// A rule that the same host had before is kept, and with it its plugins' state.
+    /// A rule that the same hosts had before is kept, and with it its plugins' state. A host keeps its metrics.
     fn build_hosts(
         &mut self,
         route: &RouteId,
@@ -184,19 +194,29 @@ impl ConfigStore {
         created: i64,
         old: &[VirtualHost],
     ) -> Vec<VirtualHost> {
-        let mut old_rules = HashMap::new();
+        let (mut old_rules, mut route_hosts) = (HashMap::<_, HashMap<_, _>>::new(), HashMap::new());
         for host in old {
-            old_rules.extend(host.rules.iter().map(|rule| ((host.names.first(), &rule.source), rule)));
+            old_rules
+                .entry(&host.names)
+                .or_default()
+                .extend(host.rules.iter().map(|rule| (&rule.source, rule)));
+            route_hosts.extend(host.owner.hosts.iter().map(|own| (own.name.to_string(), own.clone())));
         }
         let mut built = Vec::with_capacity(hosts.len());
         for host in hosts {
             let names: Vec<HostKey> =
                 host.names.iter().map(|name| (host.listener, host::key(name).into())).collect();
-            let rules = host.rules.into_iter().map(|source| match old_rules.get(&(names.first(), &source)) {
-                Some(&rule) => rule.clone(),
-                None => self.builder.build_rule(route, source, &mut self.pools),
+            let own_hosts = host.names.into_iter().map(|name| {
+                let new = |name: &String| Arc::new(RouteHost::new(route.clone(), name));
+                route_hosts.entry(name).or_insert_with_key(new).clone()
             });
-            built.push(VirtualHost { rules: rules.collect(), names, created });
+            let owner = Arc::new(RuleOwner { route: route.clone(), hosts: own_hosts.collect() });
+            let kept = old_rules.get(&names);
+            let rules = host.rules.into_iter().map(|source| match kept.and_then(|kept| kept.get(&source)) {
+                Some(&rule) => rule.clone(),
+                None => self.builder.build_rule(&owner, source, &mut self.pools),
+            });
+            built.push(VirtualHost { rules: rules.collect(), names, owner, created });
         }
         built
     }

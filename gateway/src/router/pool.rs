@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 use prometheus::proto::MetricFamily;
 use tidegate_activator::{Activator, Gate};
-use tidegate_plugin::Admission;
-use tidegate_proto::{Pool, PoolId};
+use tidegate_plugin::{Admission, Refusal};
+use tidegate_proto::{EndpointId, Pool, PoolId};
 
 use crate::telemetry::PoolMetrics;
 
@@ -15,15 +15,41 @@ pub(crate) struct PoolHandle {
     gate: Arc<Gate>,
     /// `None` while the scaler has no such pool.
     pub(crate) metrics: ArcSwapOption<PoolMetrics>,
+    /// `None` while it has none, which saves memory for sleeping apps.
+    instances: ArcSwapOption<Instances>,
+}
+
+/// What the access log and the listing of routes say about a pool's instances.
+struct Instances {
+    names: HashMap<EndpointId, Arc<str>>,
+    ready: u32,
+    starting: u32,
 }
 
 impl PoolHandle {
     fn new(activator: &Arc<Activator>, id: PoolId) -> Arc<Self> {
-        Arc::new(Self { gate: Gate::new(activator, id), metrics: ArcSwapOption::empty() })
+        Arc::new(Self {
+            gate: Gate::new(activator, id),
+            metrics: ArcSwapOption::empty(),
+            instances: ArcSwapOption::empty(),
+        })
     }
 
     pub(crate) fn admission(&self) -> &dyn Admission {
         &*self.gate
+    }
+
+    pub(crate) fn refusal(&self, passive: bool) -> Option<Refusal> {
+        self.gate.refusal(passive)
+    }
+
+    pub(crate) fn instance_name(&self, id: &EndpointId) -> Option<Arc<str>> {
+        self.instances.load().as_ref()?.names.get(id).cloned()
+    }
+
+    /// How many instances take requests, and how many are starting.
+    pub(crate) fn instance_counts(&self) -> (u32, u32) {
+        self.instances.load().as_ref().map_or((0, 0), |instances| (instances.ready, instances.starting))
     }
 
     /// `None` means that the pool has been removed.
@@ -32,12 +58,23 @@ impl PoolHandle {
         if self.metrics.load().as_ref().map(|metrics| &metrics.labels) != labels {
             self.metrics.store(labels.map(|labels| Arc::new(PoolMetrics::new(labels.clone()))));
         }
+        let with_instances = pool.filter(|pool| !pool.endpoints.is_empty() || pool.starting > 0);
+        self.instances.store(with_instances.map(|pool| Arc::new(Instances::new(pool))));
         self.gate.configure(pool);
     }
 
     pub(crate) fn collect_metrics(&self) -> Vec<MetricFamily> {
         let (held, running) = self.gate.occupancy();
         self.metrics.load().as_ref().map(|metrics| metrics.collect(held, running)).unwrap_or_default()
+    }
+}
+
+impl Instances {
+    fn new(Pool { endpoints, starting, .. }: &Pool) -> Self {
+        let names =
+            endpoints.iter().filter_map(|endpoint| Some((endpoint.id.clone(), endpoint.name.clone()?)));
+        let ready = endpoints.iter().filter(|endpoint| !endpoint.draining).count() as u32;
+        Self { names: names.collect(), ready, starting: *starting }
     }
 }
 

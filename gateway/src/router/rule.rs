@@ -3,17 +3,26 @@
 use std::sync::Arc;
 
 use tidegate_plugin::Plugin;
-use tidegate_proto::{self as proto, PoolId, SessionPersistence, SharedText};
+use tidegate_proto::{self as proto, PoolId, RouteId, SessionPersistence, SharedText};
 use tidegate_traffic_split::{Split, VisitorSplit};
 
 use super::field_edits::FieldEdits;
 use super::matcher::Matcher;
 use super::pool::PoolHandle;
+use crate::host::{covers, key};
+use crate::telemetry::RouteHost;
 use crate::upstream::UpstreamConfig;
+
+/// The route that a rule comes from, and the names under which it is served.
+pub(crate) struct RuleOwner {
+    pub(crate) route: RouteId,
+    pub(crate) hosts: Box<[Arc<RouteHost>]>,
+}
 
 pub(crate) struct Rule {
     /// As the scaler sent it.
     pub(crate) source: proto::Rule,
+    pub(crate) owner: Arc<RuleOwner>,
     pub(super) matcher: Matcher,
     /// Whether it or one of its branches has any.
     pub(super) has_access_rules: bool,
@@ -25,6 +34,8 @@ pub(crate) struct Rule {
     /// It chooses the branch for a client's request, if visitors are to stay on one.
     pub(crate) sticky_branches: Option<Box<VisitorSplit>>,
     pub(crate) plugins: Vec<Box<dyn Plugin>>,
+    /// The position of the first of them that could not be built, and refuses every request.
+    pub(crate) unbuilt_plugin: Option<usize>,
     /// Set if one of its plugins decides by the request's body.
     pub(crate) body_reader: Option<BodyReader>,
     /// Whether one of its plugins reads the request's headers.
@@ -33,7 +44,7 @@ pub(crate) struct Rule {
     pub(crate) request_edits: Option<Box<[FieldEdits]>>,
     pub(crate) response_edits: Option<Box<[FieldEdits]>>,
     /// The back ends that its plugins' configs name, such as a mirror's.
-    pub(super) plugin_backends: Vec<Arc<Rule>>,
+    pub(crate) plugin_backends: Vec<Arc<Rule>>,
     /// One for each entry of its split.
     pub(crate) pools: Vec<Arc<PoolHandle>>,
     pub(crate) upstream: UpstreamConfig,
@@ -46,6 +57,23 @@ pub(crate) struct Rule {
 pub(crate) struct BodyReader {
     pub(crate) index: usize,
     pub(crate) max_bytes: usize,
+}
+
+impl RuleOwner {
+    /// The most specific of its names that covers the host which `host` gives. That is called only if it has several.
+    pub(crate) fn host_for<H: AsRef<str>>(
+        &self,
+        host: impl FnOnce() -> Option<H>,
+    ) -> Option<&Arc<RouteHost>> {
+        if let [only] = &*self.hosts {
+            return Some(only);
+        }
+        let host = host()?;
+        self.hosts
+            .iter()
+            .filter(|own| covers(&own.name, host.as_ref()))
+            .max_by_key(|own| key(&own.name).len())
+    }
 }
 
 impl Rule {

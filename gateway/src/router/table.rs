@@ -82,8 +82,12 @@ impl Table {
 
     /// A wildcard that is passed through does not take a closer host away from the route that has it.
     fn is_passed_through(&self, host: &str) -> bool {
-        let closest = keys_for(Listener::Public, host).find(|key| self.has_host(Listener::Public, key));
-        closest.is_some_and(|key| self.has_host(Listener::Passthrough, key))
+        self.closest_host(Listener::Public, host).is_some_and(|key| self.has_host(Listener::Passthrough, key))
+    }
+
+    /// The key of the closest host on a listener that covers `host`. That of a default back end is empty.
+    pub(crate) fn closest_host<'h>(&self, listener: Listener, host: &'h str) -> Option<&'h str> {
+        keys_for(listener, host).find(|key| self.has_host(listener, key))
     }
 
     fn has_host(&self, listener: Listener, key: &str) -> bool {

@@ -51,6 +51,7 @@ pub(super) async fn connect(connection: &mut Connection<'_>, config: &LiveConfig
         if earlier.is_some_and(|earlier| Arc::ptr_eq(&earlier, &rule)) {
             return Err(Refusal::NO_BACKEND.into());
         }
+        connection.route = Some(rule.owner.route.clone());
         let pool = run_plugins(connection, &rule)?;
         match connect_to_pool(connection, &rule, &pool, position).await {
             Err(Abort::Reroute(kept)) => (earlier, position) = (Some(rule), Some(kept)),
@@ -90,6 +91,7 @@ async fn connect_to_pool(
     let mut admitted = admit(connection, pool, position).await?;
     loop {
         let mut permit = admitted?;
+        connection.pod = pool.instance_name(permit.endpoint());
         let error = match rule.upstream.connect_for_tcp(&*permit, &header).await {
             Ok(socket) => {
                 permit.on_connect();

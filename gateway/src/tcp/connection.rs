@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_plugin::RequestState;
-use tidegate_proto::{Caller, Listener};
+use tidegate_proto::{Caller, Listener, RouteId};
 use tokio::time::Instant;
 
 use crate::http::Socket;
@@ -32,6 +32,8 @@ pub(super) struct Connection<'a> {
     /// The plugins keep here what they count for as long as the connection is open.
     pub(super) state: RequestState,
     pub(super) pool: Option<Arc<PoolHandle>>,
+    pub(super) route: Option<RouteId>,
+    pub(super) pod: Option<Arc<str>>,
     /// How long it has waited for an instance, if it has had to.
     pub(super) held_for: Option<Duration>,
     pub(super) bytes_received: u64,

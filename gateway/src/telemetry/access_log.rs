@@ -1,11 +1,14 @@
 //! The access log: one line for each request or TCP connection, when it ends.
 
-use tidegate_proto::PoolLabels;
+use tidegate_plugin::User;
+use tidegate_proto::{PoolLabels, RouteId};
 
 use super::record::{ConnectionRecord, RequestRecord};
 
-pub(crate) fn log_request(record: &RequestRecord, labels: &PoolLabels) {
+pub(crate) fn log_request(record: &RequestRecord, labels: &PoolLabels, user: Option<&User>) {
     let RequestRecord { request, origin, outcome, .. } = record;
+    // Like the request's own, the referrer's query often holds secrets.
+    let referer = request.text_of("referer").and_then(|url| url.split(['?', '#']).next());
     tracing::info!(
         target: "access",
         id = record.id,
@@ -26,6 +29,10 @@ pub(crate) fn log_request(record: &RequestRecord, labels: &PoolLabels) {
         namespace = labels.namespace,
         service = labels.service,
         revision = labels.revision,
+        route = record.route.map(RouteId::as_str),
+        pod = record.pod,
+        user = user.map(|user| user.0.as_str()),
+        referer,
         "request",
     );
 }
@@ -45,6 +52,8 @@ pub(crate) fn log_connection(record: &ConnectionRecord, labels: &PoolLabels) {
         namespace = labels.namespace,
         service = labels.service,
         revision = labels.revision,
+        route = record.route.map(RouteId::as_str),
+        pod = record.pod,
         "connection",
     );
 }

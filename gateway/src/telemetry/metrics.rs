@@ -17,9 +17,10 @@ use tidegate_plugin::Outcome;
 use tidegate_proto::PoolLabels;
 
 use super::record::{ConnectionRecord, RequestRecord};
+use super::routes::RouteMetrics;
 
 /// A metric's name and its help text.
-type Name = (&'static str, &'static str);
+pub(super) type Name = (&'static str, &'static str);
 
 const REQUESTS: Name = ("tidegate_requests_total", "Requests that have ended, by class of status.");
 const REFUSALS: Name = ("tidegate_refusals_total", "Requests that the gateway answered or cut short itself.");
@@ -47,9 +48,9 @@ const SCALER_CONNECTED: Name =
     ("tidegate_scaler_connected", "1 while the gateway is connected to its scaler.");
 
 const STATUS_CLASSES: [&str; 6] = ["none", "1xx", "2xx", "3xx", "4xx", "5xx"];
-const BUCKETS: [f64; 14] =
+pub(super) const BUCKETS: [f64; 14] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
-const VALID: &str = "metric names and buckets are constants";
+pub(super) const VALID: &str = "metric names and buckets are constants";
 
 /// The series of one gateway that belong to no pool.
 pub(crate) struct Metrics {
@@ -59,6 +60,7 @@ pub(crate) struct Metrics {
     pub(crate) scaler_connected: IntGauge,
     /// Those of requests that reached no pool. Their labels are empty.
     pub(crate) unrouted: PoolMetrics,
+    pub(crate) routes: RouteMetrics,
 }
 
 /// Keeps a gauge one higher until it is dropped.
@@ -100,6 +102,7 @@ impl Metrics {
             tls_handshake_failures: IntCounterVec::new(opts(TLS_FAILURES), &["cause"]).expect(VALID),
             scaler_connected: gauge(opts(SCALER_CONNECTED), 0),
             unrouted: PoolMetrics::new(PoolLabels::default()),
+            routes: RouteMetrics::new(),
         }
     }
 
@@ -114,6 +117,7 @@ impl Metrics {
             self.unrouted.collect_counts(),
         ]
         .concat();
+        families.extend(self.routes.collect());
         for (source, expires) in expiries {
             families.extend(
                 gauge(opts(CERTIFICATE_EXPIRY).const_label("certificate", source), expires).collect(),
@@ -245,7 +249,7 @@ impl ThreadCounts {
     }
 }
 
-fn opts((name, help): Name) -> Opts {
+pub(super) fn opts((name, help): Name) -> Opts {
     Opts::new(name, help)
 }
 

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use tidegate_plugin::{Origin, Outcome};
+use tidegate_proto::RouteId;
 
 use crate::http::codec::ReceivedRequest;
 
@@ -14,6 +15,9 @@ pub(crate) struct RequestRecord<'a> {
     pub(crate) id: &'a str,
     pub(crate) origin: &'a Origin,
     pub(crate) outcome: &'a Outcome,
+    pub(crate) route: Option<&'a RouteId>,
+    /// The last instance that it was sent to. It is known only while the access log is on.
+    pub(crate) pod: Option<&'a str>,
     /// How long it waited for a slot, if it did.
     pub(crate) held_for: Option<Duration>,
     /// How long after its arrival it was sent to an instance, if it was.
@@ -26,6 +30,8 @@ pub(crate) struct ConnectionRecord<'a> {
     pub(crate) port: u16,
     /// The name in its TLS handshake, if it had one.
     pub(crate) server_name: Option<&'a str>,
+    pub(crate) route: Option<&'a RouteId>,
+    pub(crate) pod: Option<&'a str>,
     /// Why the gateway refused it or cut it short, if it did.
     pub(crate) reason: Option<&'static str>,
     pub(crate) bytes_received: u64,

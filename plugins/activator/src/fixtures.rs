@@ -16,6 +16,7 @@ pub(crate) fn at(millis: u64) -> Moment {
 pub(crate) fn pool(names: &str, slots: Option<u32>) -> Pool {
     let endpoint = |name: char| Endpoint {
         id: EndpointId::new(name.to_string()),
+        name: None,
         address: ([127, 0, 0, 1], name as u16).into(),
         slots,
         draining: false,

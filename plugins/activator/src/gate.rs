@@ -131,6 +131,11 @@ impl Gate {
         (state.queue.held(), state.queue.running())
     }
 
+    /// What a new request would be refused with, however short the queue is.
+    pub fn refusal(&self, passive: bool) -> Option<Refusal> {
+        self.state.lock().queue.refusal(passive)
+    }
+
     /// As [`Queue::is_awake`].
     pub fn is_awake(&self) -> bool {
         self.state.lock().queue.is_awake()

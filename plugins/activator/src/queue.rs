@@ -270,6 +270,10 @@ impl Queue {
         self.instances.iter().any(|instance| instance.endpoint.id == *id && instance.endpoint.draining)
     }
 
+    pub(crate) fn refusal(&self, passive: bool) -> Option<Refusal> {
+        self.serving(passive).err()
+    }
+
     fn serving(&self, passive: bool) -> Result<&PoolConfig, Refusal> {
         let Some(config) = self.config.as_ref().filter(|_| !self.unrouted) else {
             return Err(Refusal::NO_BACKEND);

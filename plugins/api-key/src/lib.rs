@@ -106,6 +106,7 @@ impl Plugin for ApiKey {
         let Some(client) = self.offered_digest(request).and_then(|digest| self.clients.get(&digest)) else {
             return Decision::Refuse(NO_KEY);
         };
+        state.set_user(client);
         if let Some(name) = &self.client_header {
             state.set_auth_headers(vec![(name.clone(), client.clone())]);
         }

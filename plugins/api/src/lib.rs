@@ -25,6 +25,7 @@ mod registry;
 mod reserved;
 mod services;
 mod state;
+mod user;
 pub mod variables;
 mod weak_cache;
 
@@ -50,6 +51,7 @@ pub use reserved::ReservedHeaders;
 pub use services::{BackgroundTask, Services};
 pub use state::{Context, Headers, RequestState};
 pub use tidegate_proto::{HeaderEdits, Phase, PluginSpec, RouteId, SharedText};
+pub use user::User;
 pub use weak_cache::WeakCache;
 
 /// Runs the guide's example as a test.

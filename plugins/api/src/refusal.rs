@@ -149,7 +149,7 @@ impl Refusal {
 
     /// The app has been switched off.
     pub fn stopped(stop: &Stop) -> Self {
-        let Stop { name, reopens, page } = stop.clone();
+        let Stop { name, reopens, page, .. } = stop.clone();
         let state = if reopens.is_some() { "closed" } else { "stopped" };
         Self::unavailable(Self::STOPPED, "").about(Subject { name, reopens, page }, state)
     }

@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_plugin::config::SecretKeyRef;
 use tidegate_plugin::{
-    BuildContext, Check, ConfigError, Context, HeadUse, HeaderEdits, Phase, Plugin, PluginType, Refusal,
-    RequestHeader, WeakCache,
+    BuildContext, Check, ConfigError, Context, Decision, HeadUse, HeaderEdits, Phase, Plugin, PluginType,
+    Refusal, RequestHeader, RequestState, WeakCache,
 };
 use tidegate_proto::{HashError, RouteId, SharedId, hash_cost};
 
@@ -123,6 +123,14 @@ impl Plugin for BasicAuth {
             let Some(offered) = offered else { return Err(challenge) };
             if file.verify(&share, offered).await { Ok(Vec::new()) } else { Err(challenge) }
         }))
+    }
+
+    /// It runs only once the check has passed.
+    fn decide(&self, request: &RequestHeader, state: &mut RequestState) -> Decision {
+        if let Some(accepted) = credentials(request) {
+            state.set_user(accepted.user);
+        }
+        Decision::Continue
     }
 
     fn on_forward(&self, request: &mut RequestHeader, _context: &Context) {

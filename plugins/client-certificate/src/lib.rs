@@ -151,6 +151,13 @@ impl Plugin for ClientCertificate {
     fn decide(&self, request: &RequestHeader, state: &mut RequestState) -> Decision {
         let refusal = match self.identify(state) {
             Ok(headers) => {
+                let value_of =
+                    |wanted| headers.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value);
+                if let Some(subject) = value_of(SUBJECT)
+                    && value_of(VERIFY).is_some_and(|verdict| verdict == "SUCCESS")
+                {
+                    state.set_user(subject);
+                }
                 state.set_auth_headers(headers);
                 return Decision::Continue;
             }

@@ -40,6 +40,14 @@ const RESPONSE_ONLY_HEADERS: [&str; 12] = [
     "upgrade",
     "vary",
 ];
+/// Where oauth2-proxy, Authelia, authentik and others name the user whom they have admitted.
+const USER_HEADERS: [&str; 5] = [
+    "x-auth-request-email",
+    "x-auth-request-user",
+    "remote-user",
+    "x-authentik-username",
+    "x-forwarded-user",
+];
 
 /// The plugin type `forward-auth`.
 #[derive(Debug, Default)]
@@ -205,9 +213,13 @@ impl VerdictReader {
                 .extend(headers.get_all(from_server).iter().map(|value| (for_app.clone(), value.clone())));
         }
         let cookies: Vec<_> = headers.get_all(SET_COOKIE).iter().cloned().collect();
+        let user = USER_HEADERS.iter().find_map(|name| headers.get(*name)).cloned();
         let always_sets_cookie = self.always_sets_cookie;
         Decision::Then(Box::new(move |state| {
             state.set_auth_headers(identity);
+            if let Some(user) = user {
+                state.set_user(user);
+            }
             if always_sets_cookie {
                 state.context.reply_headers.extend(cookies.into_iter().map(|cookie| (SET_COOKIE, cookie)));
             } else if !cookies.is_empty() {

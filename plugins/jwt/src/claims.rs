@@ -17,6 +17,12 @@ pub type Claims = Map<String, Value>;
 #[non_exhaustive]
 pub struct ClaimHeaders(Vec<(String, HeaderName)>);
 
+/// The name by which the access log knows the claims' subject.
+pub fn user(claims: &Claims) -> &str {
+    let mut names = ["email", "preferred_username", "sub"].into_iter();
+    names.find_map(|name| find(claims, name)?.as_str()).unwrap_or_default()
+}
+
 /// The claim with this name or, failing that, at this path with dots, such as `realm_access.roles`.
 pub fn find<'a>(claims: &'a Claims, name: &str) -> Option<&'a Value> {
     let nested = || {

@@ -12,8 +12,8 @@ use http::header::WWW_AUTHENTICATE;
 use jsonwebtoken::{Header, Validation};
 use tidegate_plugin::config::check_header_name;
 use tidegate_plugin::{
-    BuildContext, Check, ConfigError, Context, HeadUse, HeaderName, HeaderValue, Headers, HttpClient, Phase,
-    Plugin, PluginType, Refusal, RequestHeader, ReservedHeaders, StatusCode, WeakCache, cookie,
+    BuildContext, ConfigError, Context, Decision, HeadUse, HeaderName, HeaderValue, HttpClient, Phase,
+    Plugin, PluginType, Refusal, RequestHeader, RequestState, ReservedHeaders, StatusCode, WeakCache, cookie,
 };
 
 pub use config::{Config, check_fixed_url};
@@ -91,9 +91,18 @@ impl PluginType for JwtType {
 }
 
 impl Plugin for Jwt {
-    fn check(&self, request: &RequestHeader, _context: &Context) -> Option<Check> {
+    fn decide(&self, request: &RequestHeader, _state: &mut RequestState) -> Decision {
         let (token, verifier) = (self.token(request), self.verifier.clone());
-        Some(Box::pin(async move { verifier.admit(&token?).await }))
+        Decision::Wait(Box::pin(async move {
+            match async { verifier.admit(&token?).await }.await {
+                Ok(claims) => Decision::Then(Box::new(move |state| {
+                    state.set_auth_headers(verifier.claim_headers.values(&claims));
+                    state.set_user(claims::user(&claims));
+                    Decision::Continue
+                })),
+                Err(refusal) => Decision::Refuse(refusal),
+            }
+        }))
     }
 
     fn on_forward(&self, request: &mut RequestHeader, _context: &Context) {
@@ -136,7 +145,7 @@ impl Jwt {
 }
 
 impl Verifier {
-    async fn admit(&self, token: &str) -> Result<Headers, Refusal> {
+    async fn admit(&self, token: &str) -> Result<Claims, Refusal> {
         // RFC 7515 has a token refused if it marks extensions as critical that are not understood, and none is.
         let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none());
         let claims = self.verify(token, &header.ok_or_else(invalid_token)?).await?;
@@ -150,7 +159,7 @@ impl Verifier {
         if !self.config.required_claims.iter().all(is_met) {
             return Err(Refusal::FORBIDDEN);
         }
-        Ok(self.claim_headers.values(&claims))
+        Ok(claims)
     }
 
     async fn verify(&self, token: &str, header: &Header) -> Result<Claims, Refusal> {

@@ -149,8 +149,10 @@ impl RelyingParty {
         {
             headers.push((AUTHORIZATION, bearer));
         }
+        let user = tidegate_jwt::claims::user(&session.claims).to_owned();
         Decision::Then(Box::new(move |state| {
             state.set_auth_headers(headers);
+            state.set_user(user);
             if !cookies.is_empty() {
                 // A shared cache must not hand the session to others.
                 state.context.reply_headers.push((CACHE_CONTROL, HeaderValue::from_static("private")));

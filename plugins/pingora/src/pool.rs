@@ -96,6 +96,7 @@ impl Config {
     fn to_pool(&self) -> Pool {
         let endpoint = |&address: &SocketAddr| Endpoint {
             id: EndpointId::new(address.to_string()),
+            name: None,
             address,
             slots: self.concurrency,
             draining: false,

@@ -32,6 +32,7 @@ mod object;
 pub mod overview;
 mod plugins;
 pub mod preview;
+mod recent_counts;
 mod replicas;
 mod revision;
 mod rollout;

@@ -33,6 +33,9 @@ pub enum ClusterError {
     /// The API server could not be reached.
     #[error("cannot reach the cluster: {0}; check the context, or pass --local for `tidegate run`")]
     Unreachable(String),
+    /// Tidegate's scalers cannot be asked.
+    #[error("{0}")]
+    Scalers(String),
 }
 
 /// A connection to a cluster.

@@ -11,6 +11,7 @@ mod errors;
 mod events;
 mod gateway_api_version;
 mod gateway_pods;
+mod history;
 mod image_pulls;
 mod informer;
 mod knative_check;

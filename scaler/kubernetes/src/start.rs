@@ -165,7 +165,12 @@ async fn start_tasks(config: Config, registry: Registry) -> Result<Running, Star
         observer.clone(),
         leading.clone(),
     ));
-    tasks.spawn(webhook::probe(client.clone(), namespace, webhook_listen.port(), warnings));
+    tasks.spawn(webhook::probe(client.clone(), namespace.clone(), webhook_listen.port(), warnings));
+    tasks.spawn(crate::history::run(
+        Api::namespaced(client.clone(), &namespace),
+        scaler_handle.clone(),
+        leading.clone(),
+    ));
     tasks.spawn(image_pulls::watch(client.clone(), observer.clone()));
     tasks.spawn(peers.clone().accept(peer_listener));
     tasks.spawn(peers.follow_leader(

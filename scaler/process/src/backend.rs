@@ -83,6 +83,8 @@ pub struct ProcessBackend {
     journaled: usize,
     /// The warnings of the last edit, so that the next edit does not repeat them.
     warned: Vec<Finding>,
+    /// The errors of the last edit, while it stands refused.
+    refusals: Vec<String>,
     addressed: watch::Sender<bool>,
 }
 
@@ -126,6 +128,7 @@ impl ProcessBackend {
             journaled: 0,
             folder,
             warned: Vec::new(),
+            refusals: Vec::new(),
             addressed: watch::Sender::new(false),
         };
         if let Err(refusal) = local.apply(&input).await {
@@ -192,6 +195,7 @@ impl ProcessBackend {
                 let summaries = self.store.objects().filter_map(Summary::from_object).collect();
                 let _ = reply.send(summaries);
             }
+            Command::Refusals(reply) => drop(reply.send(self.refusals.clone())),
             Command::Edit { kind, key, edit, done } => {
                 let outcome = self.edit(kind, key, edit).await;
                 let _ = done.send(outcome);
@@ -250,6 +254,18 @@ impl ProcessBackend {
 
     /// Applies one reading of the files. If it has errors, nothing changes.
     async fn apply(&mut self, input: &Input) -> Result<(), Diagnostics> {
+        let outcome = self.try_apply(input).await;
+        self.refusals = outcome
+            .as_ref()
+            .err()
+            .iter()
+            .flat_map(|refusal| &refusal.errors)
+            .map(ToString::to_string)
+            .collect();
+        outcome
+    }
+
+    async fn try_apply(&mut self, input: &Input) -> Result<(), Diagnostics> {
         let refusal = |errors| Err(Diagnostics { errors, warnings: Vec::new() });
         if !input.errors.is_empty() {
             return refusal(input.errors.clone());

@@ -22,6 +22,7 @@ pub enum CommandError {
 
 pub(crate) enum Command {
     List(oneshot::Sender<Vec<Summary>>),
+    Refusals(oneshot::Sender<Vec<String>>),
     Edit { kind: Kind, key: Key, edit: Edit, done: oneshot::Sender<Result<(), CommandError>> },
 }
 
@@ -35,6 +36,11 @@ impl CommandSender {
     /// Every Service and Revision.
     pub async fn list(&self) -> Result<Vec<Summary>, CommandError> {
         self.request(Command::List).await
+    }
+
+    /// The errors for which the files' present contents are refused.
+    pub async fn refusals(&self) -> Result<Vec<String>, CommandError> {
+        self.request(Command::Refusals).await
     }
 
     /// Sets or removes the annotation that stops an object, and returns once that is on disk.

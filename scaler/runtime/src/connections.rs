@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tidegate_core::overview::{Overview, Query};
+use tidegate_core::overview::{DayHistory, Overview, Query, RouteQuery, Routes};
 use tidegate_core::{GatewayId, Message};
 use tidegate_proto::{Encoder, MAX_MESSAGE_BYTES};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,6 +26,9 @@ const MAX_BACKLOG: usize = 1024;
 
 /// Scalers exchange messages every few seconds, so a connection that is silent for this long is dead.
 const PEER_IDLE_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// How long the gateway may take to list its routes.
+const INSPECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A handle on a running [`crate::Scaler`], through which it is given connections and asked for overviews. A method
 /// that takes a connection returns when that connection ends.
@@ -64,6 +67,8 @@ enum HelloKind {
     Gateway(GatewayId),
     /// The follower asks for one overview, and then the connection ends.
     Overview(Query),
+    /// The same for the routes of the leader's gateway. A leader of release 5bc0281 closes the connection instead.
+    Routes(RouteQuery),
 }
 
 impl ScalerHandle {
@@ -98,10 +103,8 @@ impl ScalerHandle {
         }
         let gateway = match purpose {
             HelloKind::Gateway(gateway) => gateway,
-            HelloKind::Overview(query) => {
-                let answer = serde_json::to_string(&self.overview(query).await)?;
-                return Ok(timeout(PEER_IDLE_TIMEOUT, lines.send(answer)).await.map_err(timeout_error)??);
-            }
+            HelloKind::Overview(query) => return answer(lines, self.overview(query).await).await,
+            HelloKind::Routes(query) => return answer(lines, self.routes(query).await).await,
         };
         let peer = |outbox| Peer::Follower(gateway.clone(), outbox);
         self.exchange(
@@ -126,13 +129,34 @@ impl ScalerHandle {
         leader: impl AsyncRead + AsyncWrite,
         query: Query,
     ) -> Result<Option<Overview>, ConnectionError> {
-        let mut lines = lines(leader);
-        let hello = Hello { protocol: PEER_PROTOCOL, purpose: HelloKind::Overview(query) };
-        lines.send(serde_json::to_string(&hello)?).await?;
-        let Some(line) = timeout(PEER_IDLE_TIMEOUT, lines.next()).await.map_err(timeout_error)? else {
-            return Ok(None);
-        };
-        Ok(serde_json::from_str(&line?)?)
+        ask(leader, HelloKind::Overview(query)).await
+    }
+
+    /// Asks this scaler's gateway for its routes. Returns `None` if that is not connected, or does not answer.
+    pub async fn routes(&self, query: RouteQuery) -> Option<Routes> {
+        let (reply, answer) = oneshot::channel();
+        self.inputs.send(Input::Routes(query, reply)).ok()?;
+        timeout(INSPECTION_TIMEOUT, answer).await.ok()?.ok()
+    }
+
+    /// The same for the scaler at the other end of `leader`.
+    pub async fn ask_leader_for_routes(
+        leader: impl AsyncRead + AsyncWrite,
+        query: RouteQuery,
+    ) -> Result<Option<Routes>, ConnectionError> {
+        ask(leader, HelloKind::Routes(query)).await
+    }
+
+    /// As [`Engine::history`](tidegate_core::Engine::history).
+    pub async fn history(&self) -> Option<DayHistory> {
+        let (reply, answer) = oneshot::channel();
+        self.inputs.send(Input::History(reply)).ok()?;
+        answer.await.ok()?
+    }
+
+    /// As [`Engine::restore_history`](tidegate_core::Engine::restore_history).
+    pub fn restore_history(&self, stored: DayHistory) {
+        let _ = self.inputs.send(Input::StoredHistory(stored));
     }
 
     /// Registers a connection with the scaler's loop, and then carries messages both ways until it ends.
@@ -176,6 +200,27 @@ impl ScalerHandle {
             ended = receive => ended,
         }
     }
+}
+
+/// Asks one question on a connection of its own.
+async fn ask<T: DeserializeOwned>(
+    leader: impl AsyncRead + AsyncWrite,
+    purpose: HelloKind,
+) -> Result<Option<T>, ConnectionError> {
+    let mut lines = lines(leader);
+    lines.send(serde_json::to_string(&Hello { protocol: PEER_PROTOCOL, purpose })?).await?;
+    let Some(line) = timeout(PEER_IDLE_TIMEOUT, lines.next()).await.map_err(timeout_error)? else {
+        return Ok(None);
+    };
+    Ok(serde_json::from_str(&line?)?)
+}
+
+async fn answer(
+    mut lines: Framed<impl AsyncWrite + Unpin, LinesCodec>,
+    answer: impl Serialize,
+) -> Result<(), ConnectionError> {
+    let line = serde_json::to_string(&answer)?;
+    Ok(timeout(PEER_IDLE_TIMEOUT, lines.send(line)).await.map_err(timeout_error)??)
 }
 
 fn unsplit<T>(message: T) -> Vec<T> {

@@ -9,6 +9,7 @@ mod cold_starts;
 mod connections;
 mod deprecated;
 mod input;
+mod inspections;
 mod keyed_tasks;
 mod metrics;
 pub mod prober;

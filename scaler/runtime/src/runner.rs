@@ -11,11 +11,12 @@ use tidegate_core::{
     CertificateDemand, Engine, Event, GatewayId, Message, Observation, Output, PeerReport, QuorumChange,
     SlotGrant, Write,
 };
-use tidegate_proto::Update;
+use tidegate_proto::{Report, Update};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use crate::input::{Input, Peer};
+use crate::inspections::Inspections;
 use crate::metrics::METRICS;
 use crate::resolver::Resolver;
 use crate::{Clock, ScalerHandle, busy, cold_starts};
@@ -94,6 +95,7 @@ pub struct Scaler {
     certificate_demand: watch::Sender<Option<CertificateDemand>>,
     resolver: Resolver,
     gateway: Option<mpsc::Sender<Update>>,
+    inspections: Inspections,
     leader: Option<mpsc::Sender<PeerReport>>,
     followers: BTreeMap<GatewayId, mpsc::Sender<SlotGrant>>,
     quorum_change: watch::Sender<Option<QuorumChange>>,
@@ -125,6 +127,7 @@ impl Scaler {
             notices,
             certificate_demand,
             gateway: None,
+            inspections: Inspections::default(),
             leader: None,
             followers: BTreeMap::new(),
             quorum_change: watch::Sender::new(None),
@@ -182,6 +185,9 @@ impl Scaler {
                 }
                 self.engine.observe(observation, now);
             }
+            Input::Message(Message::Report(Report { inspection: Some(answer), .. })) => {
+                self.inspections.on_answer(&self.engine, *answer, now)
+            }
             Input::Message(message) => self.engine.receive(message, now),
             Input::Overview(query, reply) => {
                 // An overview only informs, so a panic while building one must not take the scaler down.
@@ -191,6 +197,16 @@ impl Scaler {
                 }
                 let _ = reply.send(overview.ok().flatten());
             }
+            Input::Routes(query, reply) => {
+                // Questions must leave room for updates, since a full queue ends the connection.
+                if let Some(gateway) =
+                    self.gateway.as_ref().filter(|queue| queue.capacity() > queue.max_capacity() / 2)
+                {
+                    let _ = gateway.try_send(self.inspections.ask(&self.engine, query, reply));
+                }
+            }
+            Input::History(reply) => drop(reply.send(self.engine.history().cloned())),
+            Input::StoredHistory(stored) => self.engine.restore_history(stored, now),
             Input::Connected(Peer::Gateway(outbox)) => {
                 self.gateway = Some(outbox);
                 self.engine.receive(Message::GatewayConnected, now);

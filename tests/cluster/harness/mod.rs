@@ -14,6 +14,8 @@
 )]
 
 mod app;
+#[path = "../../e2e/harness/browser.rs"]
+mod browser;
 #[path = "../../e2e/harness/certificates.rs"]
 mod certificates;
 #[path = "../../e2e/harness/client.rs"]
@@ -40,6 +42,7 @@ mod tcp;
 mod wait;
 
 pub use app::{App, assert_served, pod_of};
+pub use browser::Browser;
 pub use certificates::Certificate;
 pub use client::{Body, Reply, body, open, open_h2, open_on, request};
 pub use cluster::{

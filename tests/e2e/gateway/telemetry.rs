@@ -69,7 +69,7 @@ async fn series_are_bounded_by_the_pools_that_exist_and_have_had_traffic() {
 
     gateway.update(Update { pools: [(PoolId::new("app"), None)].into(), ..Update::default() }).await;
     let page = gateway.admin("/metrics").await.text();
-    assert!(!page.contains("\"app\"") && !page.contains("unvisited"), "{page}");
+    assert!(!page.contains("service=\"app\"") && !page.contains("unvisited"), "{page}");
 }
 
 #[tokio::test]

@@ -99,6 +99,36 @@ impl Browser {
         .await
     }
 
+    pub async fn on_dashboard(admin: SocketAddr) -> Self {
+        let mut browser = Self::start().await;
+        browser.call("Page.navigate", json!({"url": format!("http://{admin}/")})).await;
+        browser
+    }
+
+    /// Waits until an element's text matches a regular expression.
+    pub async fn wait_text(&mut self, selector: &str, pattern: &str) {
+        let (selector, pattern) = (json!(selector), json!(pattern));
+        self.wait_for(&format!("RegExp({pattern}).test(document.querySelector({selector}).innerText)")).await;
+    }
+
+    pub async fn click(&mut self, label: &str) {
+        let buttons = "[...document.querySelectorAll('button')]";
+        self.wait_for(&format!(
+            "{buttons}.find(button => button.textContent.includes({})).click() ?? true",
+            json!(label)
+        ))
+        .await;
+    }
+
+    /// Replaces the text of a search box, as typing does.
+    pub async fn search(&mut self, id: &str, text: &str) {
+        self.wait_for(&format!(
+            "(box => (box.focus(), box.select(), true))(document.getElementById('{id}'))"
+        ))
+        .await;
+        self.call("Input.insertText", json!({"text": text})).await;
+    }
+
     /// Checks that the page fits and has WCAG's contrast of 4.5: in light and dark mode at the desktop's width, and
     /// on a phone. Screenshots are left in `target/tmp`.
     pub async fn assert_legible(&mut self, name: &str, desktop_width: u32) {

@@ -6,35 +6,15 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
+use crate::edge::{serve, service_at};
+use crate::gateway::kit::App;
 use crate::harness::{
-    Browser, DEADLINE, Load, Reply, Service, Setup, Tidegate, body, documents, host, open, request,
+    Browser, Certificate, DEADLINE, Ingress, Load, Reply, Service, Setup, Tidegate, body, documents, host,
+    in_namespace, open, request,
 };
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 const ROWS: &str = "[...document.querySelectorAll('tr.app')]";
-
-impl Browser {
-    async fn on_dashboard(tidegate: &Tidegate) -> Self {
-        let mut browser = Self::start().await;
-        browser.call("Page.navigate", json!({"url": format!("http://{}/", tidegate.admin_address)})).await;
-        browser
-    }
-
-    /// Waits until an element's text matches a regular expression.
-    async fn wait_text(&mut self, selector: &str, pattern: &str) {
-        let (selector, pattern) = (json!(selector), json!(pattern));
-        self.wait_for(&format!("RegExp({pattern}).test(document.querySelector({selector}).innerText)")).await;
-    }
-
-    async fn click(&mut self, label: &str) {
-        let buttons = "[...document.querySelectorAll('button')]";
-        self.wait_for(&format!(
-            "{buttons}.find(button => button.textContent.includes({})).click() ?? true",
-            json!(label)
-        ))
-        .await;
-    }
-}
 
 #[tokio::test]
 async fn the_dashboard_is_read_only_and_refuses_a_host_name_that_dns_could_rebind() {
@@ -44,7 +24,7 @@ async fn the_dashboard_is_read_only_and_refuses_a_host_name_that_dns_could_rebin
         let request = request(method, host, path).body(body("")).unwrap();
         Reply::read(open(tidegate.admin_address, request).await.unwrap()).await
     };
-    for path in ["/", "/main.js", "/overview.json"] {
+    for path in ["/", "/main.js", "/overview.json", "/routes.json"] {
         let reply = send("GET", "127.0.0.1", path).await;
         assert_eq!(reply.status, 200);
         assert!(reply.header("content-security-policy").unwrap().starts_with("default-src 'none'"));
@@ -65,7 +45,7 @@ async fn the_dashboard_shows_traffic_rollouts_and_wakes_and_never_renders_markup
     let mut tidegate = Tidegate::start(documents(&[&shop, &others])).await;
     tidegate.wait_ready("shop").await;
     tidegate.wait_ready("wiki").await;
-    let mut browser = Browser::on_dashboard(&tidegate).await;
+    let mut browser = Browser::on_dashboard(tidegate.admin_address).await;
     browser.wait_text("#connection", "Live from 1 gateway").await;
     browser.wait_text("#rows", r"wiki\s+default\s+asleep\s+0/0").await;
 
@@ -76,6 +56,7 @@ async fn the_dashboard_shows_traffic_rollouts_and_wakes_and_never_renders_markup
     browser
         .wait_text("#starts", r"wiki-00001\s+[\d.]+ m?s\s+.*<img src=x .*\s+scale write[^]*first byte")
         .await;
+    browser.wait_text("#rows", r"broken\s+default\s+failing[^]*exited with").await;
     browser.click("broken").await;
     browser.click("shop").await;
     browser
@@ -91,8 +72,27 @@ async fn the_dashboard_shows_traffic_rollouts_and_wakes_and_never_renders_markup
     load.finish().await.assert_flawless();
     browser.assert_legible("dashboard", 1400).await;
 
+    // The window is now a phone's, and the output that explains the failure must be on it with its lines intact.
+    browser
+        .wait_for(
+            "[...document.querySelectorAll('.detail li, .detail pre, .state')]
+                .every(part => part.getBoundingClientRect().right <= innerWidth)
+            && getComputedStyle(document.querySelector('.detail pre')).whiteSpace == 'pre'",
+        )
+        .await;
+
+    // A frozen Tidegate refuses no connection, so only the lack of answers shows that it has gone.
+    tidegate.signal(Signal::SIGSTOP);
+    browser.wait_for("(scrollTo(0, document.body.scrollHeight), scrollY > 0)").await;
+    browser.wait_text("#connection", r"Out of date: this is from \d+ s ago").await;
+    let is_plainly_stale = "document.getElementById('connection').getBoundingClientRect().top >= 0
+        && getComputedStyle(document.querySelector('main')).filter == 'grayscale(1)'";
+    browser.wait_for(is_plainly_stale).await;
+    browser.assert_legible("dashboard-stale", 1400).await;
+    tidegate.signal(Signal::SIGCONT);
+    browser.wait_text("#connection", "Live from").await;
     tidegate.stop(Signal::SIGTERM).await;
-    browser.wait_text("#connection", "Out of date").await;
+    browser.wait_text("#connection", "Out of date.*cannot be reached").await;
     browser.call("Browser.close", json!({})).await;
 }
 
@@ -110,7 +110,7 @@ async fn the_dashboard_pages_searches_and_filters_a_thousand_apps() {
     };
     // A debug build on a loaded machine needs longer than the usual deadline for a thousand Services.
     timeout(DEADLINE * 10, settled).await.unwrap();
-    let mut browser = Browser::on_dashboard(&tidegate).await;
+    let mut browser = Browser::on_dashboard(tidegate.admin_address).await;
     browser.wait_text("#states", "^1,000 asleep$").await;
     assert_eq!(browser.wait_for(&format!("{ROWS}.length")).await, 50);
     browser.click("Next").await;
@@ -123,9 +123,75 @@ async fn the_dashboard_pages_searches_and_filters_a_thousand_apps() {
         .wait_for(&format!("{ROWS}.map(row => row.querySelector('button').firstChild.data) == 'app-777'"))
         .await;
     browser.click("1 awake").await;
-    browser.wait_for("document.getElementById('search').focus() ?? true").await;
-    browser.call("Input.insertText", json!({"text": "app-99"})).await;
+    browser.search("search", "app-99").await;
     browser.wait_for(&format!("{ROWS}.length == 10")).await;
     assert_eq!(tidegate.command("status").await.unwrap().lines().count(), 1001);
+    browser.call("Browser.close", json!({})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium on PATH"]
+async fn rows_stay_put_while_they_are_read_and_the_search_survives_going_back() {
+    let app = |name| Service::new(name).asleep().scaling("window", "10m");
+    let namesake = in_namespace(app("zoo").0, "other");
+    let tidegate = serve(Setup::new(), &[&app("ant"), &app("bee"), &app("zoo"), &namesake]).await;
+    let mut browser = Browser::on_dashboard(tidegate.admin_address).await;
+    let wait_order = async |browser: &mut Browser, order: &str| {
+        browser
+            .wait_for(&format!("{ROWS}.map(row => row.querySelector('button').textContent) == '{order}'"))
+            .await;
+    };
+    browser.click("4 asleep").await;
+    browser.click("zoodefault").await;
+    tidegate.get("zoo", "/").await;
+    tidegate.get("zoo.other.localhost", "/").await;
+    browser.wait_text("#rows", r"zoo\s+default\s+awake[^]*zoo\s+other\s+awake").await;
+    wait_order(&mut browser, "antdefault,beedefault,zoodefault,zooother").await;
+    browser.wait_for("document.activeElement.textContent == 'zoodefault'").await;
+    browser.wait_text("#starts", "other/zoo-00001[^]*default/zoo-00001").await;
+
+    browser.click("zoodefault").await;
+    browser.wait_for("document.activeElement.blur() ?? true").await;
+    wait_order(&mut browser, "antdefault,beedefault").await;
+
+    browser.search("search", "bee").await;
+    browser.click("beedefault").await;
+    browser.wait_for("document.querySelector('#rows a').click() ?? true").await;
+    browser.wait_for("location.hostname == 'bee.default.localhost'").await;
+    browser.wait_for("history.back() ?? true").await;
+    browser
+        .wait_for(&format!("document.getElementById('search').value == 'bee' && {ROWS}.length == 1"))
+        .await;
+    browser.call("Browser.close", json!({})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium on PATH"]
+async fn the_dashboard_shows_routes_errors_and_a_refused_edit_without_a_click() {
+    let backend = App::start().await;
+    let secret = Certificate::new(&["shop.test"]).secret("shop-tls");
+    let ingress = Ingress::to("plain.test", "plain").path("plain.test", "Prefix", "/old", "gone");
+    let secure = Ingress::to("shop.test", "shop").tls("shop.test", "shop-tls");
+    let shop = Service::new("shop").asleep();
+    let others = documents(&[&ingress, &secure, &secret, &service_at("plain", backend.address)]);
+    let tidegate = serve(Setup::new(), &[&shop, &others]).await;
+    tidegate.command("stop shop --wait").await.unwrap();
+    let mut browser = Browser::on_dashboard(tidegate.admin_address).await;
+    for (host, path) in [("shop", "/"), ("shop.test", "/"), ("plain.test", "/?status=500")] {
+        tidegate.get(host, path).await;
+    }
+    browser.wait_text("#rows", r"shop\s+default\s+stopped[^]*1 error in the last minute").await;
+    browser.wait_text("#route-rows", r"shop.test\s+.*shop-tls, [\d,]+ days left[^]*503 Stopped").await;
+
+    tidegate.write("apps/app.yaml", documents(&[&shop.scaling("window", "banana"), &others]));
+    browser.wait_text("#warnings", "The files are refused[^]*banana").await;
+    browser.assert_legible("dashboard-routes", 1400).await;
+    browser.search("route-search", "https://plain.test/old").await;
+    browser.wait_for("document.querySelectorAll('tr.route').length == 1").await;
+    for pattern in
+        [r"plain\s+1 ready", r"/old\s+503 BackendMissing", "1 error in the last minute", "Service default/gone does not exist"]
+    {
+        browser.wait_text("#route-rows", pattern).await;
+    }
     browser.call("Browser.close", json!({})).await;
 }

@@ -1,10 +1,12 @@
-//! What operators see: `tidegate status` and `why`, the dashboard and the scaler's metrics.
+//! What operators see: `tidegate status`, `why` and `routes`, the dashboard and the scaler's metrics.
 
 mod admin_client;
 mod api_server;
 mod commands;
 mod dashboard;
+mod figures;
 mod metrics;
+mod routes;
 mod why;
 
 use serde_json::Value;

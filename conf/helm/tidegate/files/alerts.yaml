@@ -99,3 +99,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.service }} answers {{ $value | humanizePercentage }} of its requests with a 5xx."
+
+  - name: tidegate-routes
+    rules:
+      - alert: TidegateRouteAnswersWithErrors
+        # A 503 may be a stop page that was asked for, so the next alert goes by the reason for it.
+        expr: |
+          sum by (namespace, route, host) (rate(tidegate_route_requests_total{route!="", code=~"5..", code!="503"}[5m]))
+            / sum by (namespace, route, host) (rate(tidegate_route_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.route }} answers {{ $value | humanizePercentage }} of its requests with a 5xx. Run: tidegate routes '{{ $labels.host }}' -n {{ $labels.namespace }}"
+      - alert: TidegateRouteLeadsNowhere
+        expr: sum by (reason) (rate(tidegate_refusals_total{reason=~"Blocked|BackendMissing|NoEndpoints"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests get a 503 with the reason {{ $labels.reason }}. Run: tidegate routes -A"

@@ -180,6 +180,10 @@ rules:
     resources: [configmaps]
     resourceNames: [tidegate-last-good-settings]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [tidegate-history]
+    verbs: [get, patch]
   # The webhook's certificates, and those from ACME, whose Secrets are named after their hosts.
   - apiGroups: [""]
     resources: [secrets]

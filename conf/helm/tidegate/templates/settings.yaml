@@ -31,3 +31,12 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "tidegate.labels" . | nindent 4 }}
+---
+# The leading scaler keeps the last day's savings and cold starts here, for the next leader.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: tidegate-history
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "tidegate.labels" . | nindent 4 }}

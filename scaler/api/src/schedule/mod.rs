@@ -107,7 +107,14 @@ impl Schedule {
 
     /// Formats `time` for a message, as in `Monday 28 December at 08:00 (Europe/Berlin)`.
     pub fn describe(&self, time: Timestamp) -> String {
-        let local = self.zone.to_datetime(time).strftime("%A %-d %B at %H:%M");
+        self.describe_from(time, time)
+    }
+
+    /// The same with the year, unless that is the year of `now`.
+    pub fn describe_from(&self, now: Timestamp, time: Timestamp) -> String {
+        let local = self.zone.to_datetime(time);
+        let is_this_year = local.year() == self.zone.to_datetime(now).year();
+        let local = local.strftime(if is_this_year { "%A %-d %B at %H:%M" } else { "%A %-d %B %Y at %H:%M" });
         format!("{local} ({})", self.zone.iana_name().unwrap_or("UTC"))
     }
 

@@ -45,6 +45,8 @@ fn office_hours_follow_the_wall_clock_over_a_weekend_with_a_clock_change() {
     ];
     assert_changes(&office, "2027-03-26T12:00:00.25Z", &changes);
     assert_eq!(office.describe(changes[3].0.parse().unwrap()), "Monday 29 March at 08:00 (Europe/Berlin)");
+    let from_afar = office.describe_from(Timestamp::UNIX_EPOCH, changes[3].0.parse().unwrap());
+    assert_eq!(from_afar, "Monday 29 March 2027 at 08:00 (Europe/Berlin)");
 }
 
 #[test]

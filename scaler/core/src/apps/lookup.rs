@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::scaled::{self, ScaleTarget};
-use tidegate_api::{Key, KubeService, Membership, Service, keys};
+use tidegate_api::{Key, KubeService, Membership, Revision, Service, keys};
 
 use crate::engine::View;
 
@@ -43,4 +43,14 @@ pub(crate) fn may_be_in_group(view: &View, revision: &ObjectMeta) -> bool {
     let lacks_service =
         || keys::label(revision, keys::SERVICE).is_some() && service_of(view, revision).is_none();
     !view.settings().capacity_groups.is_empty() && (membership(view, revision).is_some() || lacks_service())
+}
+
+/// The name of the Service or Configuration that a Revision belongs to.
+pub(crate) fn app_name(revision: &Revision) -> String {
+    if let Some(service) = scaled::owning_service(&Key::from_meta(&revision.metadata)) {
+        return service.name;
+    }
+    let owner =
+        [keys::SERVICE, keys::CONFIGURATION].into_iter().find_map(|key| keys::label(&revision.metadata, key));
+    owner.or(revision.metadata.name.as_deref()).unwrap_or_default().to_owned()
 }

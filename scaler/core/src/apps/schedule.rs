@@ -70,10 +70,11 @@ pub(crate) fn stop_reply(view: &View, app: &ObjectMeta) -> Stop {
     let closed = current(view, app).filter(|(_, period)| *period == Period::Closed && !is_stopped(app));
     let reopens = closed.and_then(|(schedule, _)| {
         let (at, _) = schedule.next_change(view.now)?;
-        Some(Reopening { at: at.into(), text: schedule.describe(at) })
+        Some(Reopening { at: at.into(), text: schedule.describe_from(view.now, at) })
     });
     let page = pages::stop_page(app, view.settings()).as_ref().map(page_id);
-    Stop { name: app.name.clone().unwrap_or_default(), reopens, page }
+    let Key { namespace, name } = Key::from_meta(app);
+    Stop { name, namespace, reopens, page }
 }
 
 /// Whether the Service that an object belongs to is stopped, by hand or by its schedule.

@@ -11,6 +11,7 @@ use super::parent::{Parent, section};
 use super::rules::{CompiledRules, RuleContext};
 use super::{address, attachment, listeners, tls};
 use crate::engine::{Stored, View};
+use crate::model::source_id;
 use crate::object::metadata::created;
 use crate::routing::access::AccessRules;
 use crate::routing::blocked::ROUTE_BLOCKED;
@@ -76,7 +77,7 @@ pub(crate) fn id<M: Matching>(key: &Key) -> RouteId
 where
     AnyRoute<M>: Stored,
 {
-    RouteId::new(format!("{}/{key}", AnyRoute::<M>::KIND))
+    source_id(AnyRoute::<M>::KIND, key)
 }
 
 /// Those of the route, of its ListenerSet and of the Gateway, from the innermost.

@@ -18,4 +18,5 @@ pub(crate) use self::certificates::acme_hosts;
 pub(crate) use self::class::{any, is_ours};
 pub(crate) use self::hosts::compile;
 pub(crate) use self::index::indexes;
+pub(crate) use self::spec::hosts;
 pub(crate) use self::status::reconcile;

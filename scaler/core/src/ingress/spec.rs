@@ -10,7 +10,7 @@ use tidegate_api::nginx::Policy;
 pub(super) const ANY_HOST: &str = "*";
 
 /// Every host that it has rules, a redirect, an alias or a certificate for.
-pub(super) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
+pub(crate) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
     let policy = Policy::from_meta(&ingress.metadata);
     let counterparts =
         routed_hosts(ingress).into_iter().filter(|_| policy.www_redirect).filter_map(www_counterpart);

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Configuration, FeatureGate, Key, Revision, Route, TrafficTarget, keys, splitting};
 use tidegate_proto::{
-    Filter, HeaderEdits, Listener, Match, Rule, Stop, TAG_HEADER, Target, TextMatch, VirtualHost,
+    DEFAULT_ROUTE_HEADER, Filter, HeaderEdits, Listener, Match, Rule, Stop, TAG_HEADER, Target, TextMatch,
+    VirtualHost,
 };
 
 use super::{hosts, traffic};
@@ -18,8 +19,6 @@ use crate::object::conditions::{ConditionState, HasStatus, READY};
 use crate::object::metadata::{created, host_of};
 use crate::routing::access::AccessRules;
 use crate::routing::size_limit::{self, SizeLimit};
-
-const DEFAULT_ROUTE_HEADER: &str = "Knative-Serving-Default-Route";
 
 /// The rules of a Route or one of its tags, for a DomainMapping. Returns `None` if [`Splits::new`] does.
 pub(crate) fn public_rules(view: &View, route: &Route, tag: Option<&str>) -> Option<Vec<Rule>> {
@@ -85,6 +84,12 @@ impl<'a> Splits<'a> {
             key,
             traffic,
         })
+    }
+
+    /// The Revisions that the main host's requests go to, with their weights. There are none while it shows a stop page.
+    pub fn served(&self) -> Vec<Target> {
+        let split = self.bare_rules(None, Listener::Public).pop().map(|rule| rule.split).unwrap_or_default();
+        if self.stop_reply_for(&split).is_some() { Vec::new() } else { split }
     }
 
     pub fn hosts(&self, size_limit: &SizeLimit) -> Vec<VirtualHost> {

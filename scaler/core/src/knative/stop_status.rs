@@ -24,7 +24,7 @@ pub(crate) fn add_conditions<'a>(
             annotations.insert(keys::NEXT_CHANGE.into(), at.to_string());
         }
         let message = next.map_or("No change is in sight.".into(), |(at, next)| {
-            format!("{} on {}.", change(period, next), schedule.describe(at))
+            format!("{} on {}.", change(period, next), schedule.describe_from(view.now, at))
         });
         let reason = match period {
             Period::Closed => CLOSED,

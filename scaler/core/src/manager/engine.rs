@@ -20,7 +20,6 @@ use crate::model::{
     Action, BusyRequest, CertificateDemand, Event, GatewayId, Message, Observation, PeerReport, SlotGrant,
     Write,
 };
-use crate::overview::{Overview, Query};
 use crate::replicas::{QuorumChange, Unlisted};
 use crate::revision::ColdStart;
 use crate::time::elapsed;
@@ -70,7 +69,7 @@ pub struct Output {
 #[derive(Debug)]
 pub struct Engine {
     config: Config,
-    store: Store,
+    pub(super) store: Store,
     /// When everything that existed at start-up had been observed.
     synced: Option<Timestamp>,
     /// The gateways that the back end lists, and whether each is ready.
@@ -80,8 +79,8 @@ pub struct Engine {
     /// The quorum in the Lease, as this scaler last wrote it.
     quorum: BTreeSet<GatewayId>,
     /// Set while this scaler is the leader or the interim leader.
-    leader: Option<LeaderState>,
-    translator: Translator,
+    pub(super) leader: Option<LeaderState>,
+    pub(super) translator: Translator,
     queue: WorkQueue,
     /// Since when every step has left tasks over.
     backlog_since: Option<Timestamp>,
@@ -295,14 +294,6 @@ impl Engine {
     /// The change to the quorum that the next renewal of the Lease should write.
     pub fn quorum_change(&self) -> Option<&QuorumChange> {
         self.leader.as_ref()?.quorum_change()
-    }
-
-    /// What every app is doing, and why. Returns `None` unless this scaler is the leader.
-    pub fn overview(&self, query: &Query, now: Timestamp) -> Option<Overview> {
-        self.leader
-            .as_ref()
-            .filter(|leader| leader.holds_lease())
-            .map(|leader| leader.overview(&self.store, query, now))
     }
 
     /// Stores or removes an object, and queues its own reconcilers and those that have read it.

@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use tidegate_api::gateway::{GrpcMatch, HttpMatch, TcpMatch, TlsMatch};
 use tidegate_api::{Key, Revision};
-use tidegate_proto::{EndpointId, PoolId};
+use tidegate_proto::{EndpointId, PoolId, Route, RouteId};
 
 use super::config::Config;
 use super::{claim_release, warnings};
+use crate::apps::lookup;
 use crate::capacity::CapacityGroups;
 use crate::engine::{Dependency, Reconciler, Store, Task, View, WorkQueue};
 use crate::gateway_api;
 use crate::gateway_api::route_status;
 use crate::knative::{configuration, domain_mapping, retention, route, service};
 use crate::model::{Action, BusyAnswer, BusyRequest, Event, GatewayId, PeerReport, SlotGrant, pool_id};
-use crate::overview::{self, Leader, LeaderData, Overview, Query};
+use crate::overview::{self, DayHistory, Leader, LeaderData, Overview, Query, RecentRequests, RouteData};
 use crate::replicas::{GatewayReplicas, Interim, Ledger, Quorum, QuorumChange, Unlisted};
 use crate::revision::{self, Activity, ColdStart};
 use crate::{existing, ingress, plugins};
@@ -29,6 +30,10 @@ pub(super) struct LeaderState {
     interim: Option<Interim>,
     activities: BTreeMap<PoolId, Box<Activity>>,
     groups: CapacityGroups,
+    requests: RecentRequests,
+    history: DayHistory,
+    /// Whether `history` has what earlier leaders recorded.
+    is_history_restored: bool,
     /// The warnings from each task's last run, so that the same Event is not emitted again.
     warned: BTreeMap<Task, Vec<String>>,
     since: Timestamp,
@@ -54,6 +59,9 @@ impl LeaderState {
             interim: None,
             activities: BTreeMap::new(),
             groups: CapacityGroups::new(config.alone),
+            requests: RecentRequests::default(),
+            history: DayHistory::new(now),
+            is_history_restored: false,
             since: now,
             cold_starts: Vec::new(),
             busy_requests: Vec::new(),
@@ -112,7 +120,7 @@ impl LeaderState {
     pub fn on_report(
         &mut self,
         from: &GatewayId,
-        peer_report: PeerReport,
+        mut peer_report: PeerReport,
         queue: &mut WorkQueue,
         now: Timestamp,
     ) {
@@ -127,7 +135,11 @@ impl LeaderState {
                 activity.history.on_report(report, peer_report.report.clock, now);
             }
         }
+        let traffic = std::mem::take(&mut peer_report.report.traffic);
         let (dependencies, samples) = self.gateways.on_report(from, peer_report, now);
+        if let Some(second) = self.gateways.reported_second(from) {
+            self.requests.record(second, traffic, now);
+        }
         queue.invalidate(dependencies);
         for (pool, sample) in samples {
             if let Some(activity) = self.activities.get_mut(&pool) {
@@ -161,10 +173,33 @@ impl LeaderState {
         }
     }
 
-    pub fn overview(&self, store: &Store, query: &Query, now: Timestamp) -> Overview {
+    pub fn restore_history(&mut self, stored: DayHistory, now: Timestamp) {
+        if !std::mem::replace(&mut self.is_history_restored, true) {
+            self.history.restore(stored, now);
+        }
+    }
+
+    /// It is `None` until it has been restored, since storing it would erase the earlier leaders' part.
+    pub fn history(&self) -> Option<&DayHistory> {
+        self.is_history_restored.then_some(&self.history)
+    }
+
+    pub fn route_data(&self) -> RouteData<'_> {
+        RouteData { requests: &self.requests, warnings: &self.warned }
+    }
+
+    pub fn overview(
+        &self,
+        store: &Store,
+        routes: &BTreeMap<RouteId, Route>,
+        query: &Query,
+        now: Timestamp,
+    ) -> Overview {
         let (gateways, silent_gateways) = self.gateways.count_alive_and_silent();
-        let live = LeaderData { gateways: &self.gateways, activities: &self.activities };
-        let leader = Some(Leader { since: self.since, gateways, silent_gateways });
+        let Self { activities, requests, history, .. } = self;
+        let live = LeaderData { gateways: &self.gateways, activities, requests, history, routes };
+        let leader =
+            Some(Leader { since: self.since, history_since: history.since(now), gateways, silent_gateways });
         Overview {
             at: now,
             leader,
@@ -256,14 +291,26 @@ impl LeaderState {
 
     fn reconcile_revision(&mut self, view: &View, key: &Key, events: &mut Vec<Event>) -> Vec<Action> {
         let pool = pool_id(key);
-        if view.get::<Revision>(key).is_none() || view.workload(key).is_none() {
-            self.activities.remove(&pool);
+        let Some(revision) = view.get::<Revision>(key).filter(|_| view.workload(key).is_some()) else {
+            if self.activities.remove(&pool).is_some_and(|activity| activity.history.is_saving()) {
+                self.history.stop_saving(key, view.now);
+            }
             let activity = &mut Activity::default();
             return revision::reconcile(view, key, &self.gateways, &mut self.groups, activity, events);
-        }
+        };
         let activity = self.activities.entry(pool).or_default();
+        let was_saving = activity.history.is_saving();
         let actions = revision::reconcile(view, key, &self.gateways, &mut self.groups, activity, events);
-        self.cold_starts.extend(activity.history.finished.drain(..).map(|start| (key.clone(), start)));
+        let app = || Key::new(&key.namespace, lookup::app_name(revision));
+        match (was_saving, activity.history.is_saving()) {
+            (false, true) => self.history.fall_asleep(&app(), &key.name, view.now),
+            (true, false) => self.history.stop_saving(key, view.now),
+            _ => {}
+        }
+        for start in activity.history.finished.drain(..) {
+            self.history.add_cold_start(&app(), &key.name, &start, view.now);
+            self.cold_starts.push((key.clone(), start));
+        }
         self.busy_requests.append(&mut activity.busy.requests);
         actions
     }

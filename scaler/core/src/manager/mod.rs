@@ -5,6 +5,7 @@ mod config;
 mod engine;
 mod events;
 mod leader;
+mod queries;
 #[cfg(test)]
 mod tests;
 mod warnings;

@@ -17,6 +17,7 @@ pub use self::doze::{Doze, Obstacle, Paging, Size};
 pub use self::event::Event;
 pub(crate) use self::ids::{
     cluster_ip_pool_id, external_pool_id, mapping_id, page_id, pool_id, port_pool_id, revision_of, route_id,
+    source_id,
 };
 pub use self::observation::{Message, Observation, WriteError};
 pub(crate) use self::peer::{Applied, Expiry, Grants, PoolGrant, Serial, Slots};

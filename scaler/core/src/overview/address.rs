@@ -1,46 +1,79 @@
 //! Finds a URL for a scaled Kubernetes Service, which unlike a Knative Service has none in its status.
 
-use k8s_openapi::api::networking::v1::HTTPIngressPath;
-use tidegate_api::gateway::{GrpcRoute, HttpRoute};
-use tidegate_api::{Ingress, Key, Kind, KubeService, tcp};
+use std::collections::BTreeMap;
+
+use tidegate_api::{Key, Kind, KubeService, scaled, tcp};
+use tidegate_proto::{Filter, Listener, OwnPort, PathMatch, Route, RouteId, Rule};
 
 use crate::engine::{Index, View};
 use crate::existing;
+use crate::model::{pool_id, source_id};
 use crate::object::kube_service;
 
-/// The URL of the first Ingress or Gateway API route that leads to the Service.
-pub(super) fn public(view: &View, service: &Key) -> Option<String> {
-    let from = |kind| Index::RoutesByBackend(kind, service.clone());
-    let is_exact = |host: &&String| !host.starts_with('*');
-    let of_ingress = view.by_index::<Ingress>(from(Kind::Ingress)).into_iter().find_map(|ingress| {
-        let spec = ingress.spec.as_ref()?;
-        spec.rules.iter().flatten().find_map(|rule| {
-            let host = rule.host.as_ref().filter(is_exact)?;
-            let leads_here = |path: &&HTTPIngressPath| {
-                path.backend.service.as_ref().is_some_and(|backend| backend.name == service.name)
-            };
-            let path = rule.http.as_ref()?.paths.iter().find(leads_here)?;
-            // An `ImplementationSpecific` path may be a regular expression, so it is left out of the URL.
-            let path = path
-                .path
-                .as_deref()
-                .filter(|text| *text != "/" && path.path_type != "ImplementationSpecific");
-            let is_secure =
-                spec.tls.iter().flatten().any(|tls| tls.hosts.iter().flatten().any(|name| name == host));
-            Some(format!("{}://{host}{}", if is_secure { "https" } else { "http" }, path.unwrap_or_default()))
-        })
+/// The URL of the first Ingress or Gateway API route that leads to the Service. It is read from the compiled `routes`, so
+/// an object that Tidegate does not serve gives none.
+pub(super) fn public(view: &View, routes: &BTreeMap<RouteId, Route>, service: &Key) -> Option<String> {
+    let ids = [Kind::Ingress, Kind::HttpRoute, Kind::GrpcRoute].into_iter().flat_map(|kind| {
+        let keys = view.keys_by_index(Index::RoutesByBackend(kind, service.clone()));
+        keys.into_iter().map(move |key| source_id(kind, key))
     });
-    of_ingress.or_else(|| {
-        let http = view
-            .by_index::<HttpRoute>(from(Kind::HttpRoute))
-            .into_iter()
-            .flat_map(|route| &route.spec.hostnames);
-        let grpc = view
-            .by_index::<GrpcRoute>(from(Kind::GrpcRoute))
-            .into_iter()
-            .flat_map(|route| &route.spec.hostnames);
-        http.chain(grpc).find(is_exact).map(|host| format!("http://{host}"))
-    })
+    let mut urls = Vec::new();
+    for route in ids.filter_map(|id| routes.get(&id)) {
+        for host in &route.hosts {
+            let name = host.names.iter().find(|name| !name.starts_with('*'));
+            let rule = host.rules.iter().find(|rule| leads_to(rule, service));
+            let Some((name, rule)) = name.zip(rule) else { continue };
+            let (is_secure, port) = match host.listener {
+                Listener::Public => (requires_https(rule) || has_certificate(route, name), None),
+                Listener::Own(number) if let Some(port) = own_port(routes, number) => {
+                    (port.tls, Some(port.public))
+                }
+                _ => continue,
+            };
+            let (scheme, usual_port) = if is_secure { ("https", 443) } else { ("http", 80) };
+            let port =
+                port.filter(|port| *port != usual_port).map(|port| format!(":{port}")).unwrap_or_default();
+            urls.push((!is_secure, format!("{scheme}://{name}{port}{}", path(rule))));
+        }
+    }
+    urls.into_iter().min_by_key(|(is_plain, _)| *is_plain).map(|(_, url)| url)
+}
+
+fn leads_to(rule: &Rule, service: &Key) -> bool {
+    let (scaled, plain) = (pool_id(&scaled::virtual_revision(service)), format!("service/{service}:"));
+    rule.split.iter().any(|target| target.pool == scaled || target.pool.as_str().starts_with(&plain))
+        || rule.branches.iter().any(|(_, branch)| leads_to(branch, service))
+}
+
+fn requires_https(rule: &Rule) -> bool {
+    rule.filters.contains(&Filter::RequireHttps)
+        || rule.branches.iter().any(|(_, branch)| requires_https(branch))
+}
+
+fn has_certificate(route: &Route, host: &str) -> bool {
+    let covers = |name: &String| {
+        name == host || name.strip_prefix("*.") == host.split_once('.').map(|(_, parent)| parent)
+    };
+    route
+        .certificates
+        .iter()
+        .any(|certificate| certificate.names.is_empty() || certificate.names.iter().any(covers))
+}
+
+fn own_port(routes: &BTreeMap<RouteId, Route>, number: u16) -> Option<&OwnPort> {
+    let of_gateways =
+        routes.range(RouteId::new("gateway/")..).take_while(|(id, _)| id.as_str().starts_with("gateway/"));
+    of_gateways.flat_map(|(_, route)| &route.ports).find(|port| port.number == number)
+}
+
+/// A regular expression is left out.
+fn path(rule: &Rule) -> &str {
+    match &rule.when.path {
+        Some(PathMatch::Exact(path) | PathMatch::Prefix(path) | PathMatch::Start(path)) if path != "/" => {
+            path
+        }
+        _ => "",
+    }
 }
 
 /// The name by which pods reach it through the gateway.

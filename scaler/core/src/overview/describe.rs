@@ -6,16 +6,21 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::scaled::{self, ScaleTarget};
 use tidegate_api::{CLOSED, Key, Kind, KubeService, Object, Revision, Route, STOPPED, Service, Status, keys};
-use tidegate_proto::PoolId;
+use tidegate_proto::{PoolId, RouteId, Target};
 
+use super::last_day::DayHistory;
+use super::traffic::RecentRequests;
 use super::types::{App, AppKind, AppRevision, Overview, Query, Reason, State};
 use super::{address, revision};
+use crate::apps::lookup;
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
 use crate::engine::{Index, Store, View};
 use crate::indexer::indexes_for;
-use crate::model::pool_id;
+use crate::knative::route_rules::Splits;
+use crate::model::{pool_id, revision_of};
 use crate::object::conditions::{ConditionState, HasStatus, PAGES_READY, READY};
 use crate::object::metadata::controller;
+use crate::recent_counts::RecentCounts;
 use crate::replicas::GatewayReplicas;
 use crate::revision::Activity;
 use crate::{existing, rollout};
@@ -25,6 +30,10 @@ use crate::{existing, rollout};
 pub(crate) struct LeaderData<'a> {
     pub gateways: &'a GatewayReplicas,
     pub activities: &'a BTreeMap<PoolId, Box<Activity>>,
+    pub requests: &'a RecentRequests,
+    pub history: &'a DayHistory,
+    /// As they are sent to its gateway.
+    pub routes: &'a BTreeMap<RouteId, tidegate_proto::Route>,
 }
 
 impl Overview {
@@ -61,12 +70,13 @@ pub(crate) fn apps(store: &Store, live: Option<LeaderData>, query: &Query, now: 
         query.uids.as_ref().is_none_or(|uids| uids.contains(&uid)).then(|| {
             let Key { namespace, name } = key.clone();
             let app = App { kind, namespace, name, uid, ..App::default() };
-            let describer = Describer { view: View::new(store, now), live, key, app };
+            let mut describer = Describer { view: View::new(store, now), live, key, app, counts: Vec::new() };
             if kind == AppKind::KubernetesService {
-                describer.describe_scaled()
+                describer.describe_scaled();
             } else {
-                describer.describe()
+                describer.describe();
             }
+            describer.finish()
         })
     });
     let mut apps: Vec<_> = apps.collect();
@@ -79,10 +89,22 @@ struct Describer<'a> {
     live: Option<LeaderData<'a>>,
     key: &'a Key,
     app: App,
+    /// The parts of the app's requests.
+    counts: Vec<&'a RecentCounts>,
 }
 
-impl Describer<'_> {
-    fn describe(mut self) -> App {
+impl<'a> Describer<'a> {
+    fn finish(mut self) -> App {
+        let Some(live) = self.live else { return self.app };
+        self.counts.extend(live.requests.refusals(self.key, ""));
+        (self.app.requests, self.app.errors) = RecentCounts::sum(self.counts, self.view.now);
+        if self.app.kind != AppKind::Route {
+            self.app.last_day = live.history.totals(self.key, None, self.view.now);
+        }
+        self.app
+    }
+
+    fn describe(&mut self) {
         let route = self.view.get::<Route>(self.key);
         let service = self.view.get::<Service>(self.key).filter(|_| self.app.kind == AppKind::Service);
         if let Some(route) = route {
@@ -101,22 +123,18 @@ impl Describer<'_> {
         if let Some(text) = route.and_then(|route| rollout::explain_rollback(route)) {
             self.app.reasons.push(Reason::new("RolledBackByHand", text));
         }
-        self.app
     }
 
-    fn describe_scaled(mut self) -> App {
-        let Some(service) = self.view.get::<KubeService>(self.key) else { return self.app };
+    fn describe_scaled(&mut self) {
+        let Some(service) = self.view.get::<KubeService>(self.key) else { return };
         let virtual_revision = self.view.get::<Revision>(&scaled::virtual_revision(self.key));
         let Some((virtual_revision, target)) = virtual_revision.zip(ScaleTarget::current(service)) else {
             let text =
                 format!("Its {} is not like deployment/NAME or RESOURCE.GROUP/NAME.", keys::SCALE_TARGET);
-            return App {
-                state: State::Failing,
-                reasons: vec![Reason::new("InvalidSpec", text)],
-                ..self.app
-            };
+            self.app.state = State::Failing;
+            return self.app.reasons.push(Reason::new("InvalidSpec", text));
         };
-        let public = address::public(&self.view, self.key);
+        let public = self.live.and_then(|live| address::public(&self.view, live.routes, self.key));
         self.app.cluster_local = public.is_none();
         self.app.url = public.or_else(|| address::inside(&self.view, service));
         let workload =
@@ -126,7 +144,6 @@ impl Describer<'_> {
         if let Some(status) = virtual_revision.common() {
             self.add_conditions(status);
         }
-        self.app
     }
 
     fn add_route(&mut self, route: &Route) {
@@ -137,21 +154,48 @@ impl Describer<'_> {
             let named =
                 target.revision_name.as_ref().and_then(|name| self.view.sibling::<Revision>(self.key, name));
             let Some(revision) = named else { continue };
-            let index = self.position(revision).unwrap_or(self.app.revisions.len());
-            if index == self.app.revisions.len() {
-                let explained = self.explain(revision);
-                self.app.revisions.push(explained);
-            }
-            let listed = &mut self.app.revisions[index];
+            let listed = self.list(revision);
             listed.percent += target.percent.unwrap_or(0).clamp(0, 100) as u32;
             if let Some(tag) = &target.tag {
                 listed.tags.push(tag.clone());
             }
         }
+        let served = Splits::new(&self.view, route).map(|splits| splits.served()).unwrap_or_default();
+        if !served.is_empty() {
+            self.set_shares(&served);
+        }
+    }
+
+    /// Replaces the configured shares, which differ from those that are served while a Revision or the app is stopped.
+    fn set_shares(&mut self, served: &[Target]) {
+        for listed in &mut self.app.revisions {
+            listed.percent = 0;
+        }
+        let total: u32 = served.iter().map(|target| target.weight).sum();
+        let (mut weight_so_far, mut percent_so_far) = (0, 0);
+        for Target { pool, weight } in served {
+            // Rounding the running total makes the shares add up to 100.
+            weight_so_far += weight;
+            let percent = (weight_so_far * 100 + total / 2) / total.max(1) - percent_so_far;
+            percent_so_far += percent;
+            if let Some(revision) = revision_of(pool).and_then(|key| self.view.get::<Revision>(&key)) {
+                self.list(revision).percent = percent;
+            }
+        }
+    }
+
+    /// A Revision's entry in the app, which is added if it has none yet.
+    fn list(&mut self, revision: &Revision) -> &mut AppRevision {
+        let index = self.position(revision).unwrap_or(self.app.revisions.len());
+        if index == self.app.revisions.len() {
+            let explained = self.explain(revision);
+            self.app.revisions.push(explained);
+        }
+        &mut self.app.revisions[index]
     }
 
     /// Adds the Revisions that the Route does not name, if they have pods or are the newest. The others only add to
-    /// the saved pod time.
+    /// the requests and the saved pod time.
     fn add_own_revisions(&mut self, service: &Service) {
         let newest = service.status.as_ref().and_then(|status| status.latest_created_revision_name.as_ref());
         for revision in self.view.by_index::<Revision>(Index::RevisionsByConfiguration(self.key.clone())) {
@@ -160,12 +204,10 @@ impl Describer<'_> {
                 .status
                 .as_ref()
                 .is_some_and(|status| status.actual_replicas.max(status.desired_replicas) > Some(0));
-            if self.position(revision).is_some() {
-                continue;
-            } else if has_pods || newest == Some(&key.name) {
-                let explained = self.explain(revision);
-                self.app.revisions.push(explained);
+            if has_pods || newest == Some(&key.name) || self.position(revision).is_some() {
+                self.list(revision);
             } else if let Some((_, activity)) = self.leader_data_for(&key) {
+                self.counts.extend(self.counts_of(revision));
                 self.app.saved_pod_seconds += activity.history.saved(self.view.now).as_secs_f64();
             }
         }
@@ -213,16 +255,41 @@ impl Describer<'_> {
     }
 
     fn explain(&mut self, revision: &Revision) -> AppRevision {
-        let explained = revision::explain(
-            &self.view,
-            revision,
-            self.leader_data_for(&Key::from_meta(&revision.metadata)),
-        );
+        let (key, now) = (Key::from_meta(&revision.metadata), self.view.now);
+        let mut explained = revision::explain(&self.view, revision, self.leader_data_for(&key));
         self.app.saved_pod_seconds += explained.saved_pod_seconds;
+        let Some(live) = self.live else { return explained };
+
+        let counts = self.counts_of(revision);
+        self.counts.extend(&counts);
+        let owner = Key::new(&key.namespace, lookup::app_name(revision));
+        // A Kubernetes Service has only this workload, so all its refusals are the workload's.
+        let of_workload =
+            live.requests.refusals(&owner, "").filter(|_| scaled::owning_service(&key).is_some());
+        (explained.requests, explained.errors) =
+            RecentCounts::sum(counts.into_iter().chain(of_workload), now);
+        explained.cold_start =
+            explained.cold_start.or_else(|| live.history.last_start(&owner, &key.name).cloned());
+        if self.app.kind == AppKind::Route {
+            let own = live.history.totals(&owner, Some(&key.name), now);
+            self.app.last_day.saved_pod_seconds += own.saved_pod_seconds;
+            self.app.last_day.cold_starts = self.app.last_day.cold_starts.saturating_add(own.cold_starts);
+        }
         explained
     }
 
-    fn leader_data_for(&self, revision: &Key) -> Option<(&GatewayReplicas, &Activity)> {
+    /// The requests that have come to a Revision's queue, and those that the gateways refused for it.
+    fn counts_of(&self, revision: &Revision) -> Vec<&'a RecentCounts> {
+        let key = Key::from_meta(&revision.metadata);
+        let queued = self.leader_data_for(&key).map(|(_, activity)| &activity.history.traffic.counts);
+        let owner = Key::new(&key.namespace, lookup::app_name(revision));
+        queued
+            .into_iter()
+            .chain(self.live.and_then(|live| live.requests.refusals(&owner, &key.name)))
+            .collect()
+    }
+
+    fn leader_data_for(&self, revision: &Key) -> Option<(&'a GatewayReplicas, &'a Activity)> {
         self.live.and_then(|live| Some((live.gateways, live.activities.get(&pool_id(revision))?.as_ref())))
     }
 

@@ -105,7 +105,6 @@ fn add_figures(summary: &mut AppRevision, context: &RevisionContext, Activity { 
     summary.running = demand.running.values().copied().fold(0, u32::saturating_add);
     summary.held = demand.held.saturating_add(demand.passive_held);
     summary.connections = demand.connections;
-    (summary.requests, summary.errors) = history.traffic.arrivals_and_errors(view.now);
     sleep::add_figures(summary, context);
     summary.cold_start = history.latest_cold_start();
     summary.cold_starts = history.endings;
@@ -131,8 +130,7 @@ fn reasons(summary: &AppRevision, context: &RevisionContext, activity: &Activity
         State::Reserved => {
             said("Reserved", "A reserved pod serves it, and a request starts a full-size one.")
         }
-        State::Asleep if context.retired => said("NoShare", "No route gives it traffic."),
-        State::Asleep => said("Asleep", "It sleeps until the next request."),
+        State::Asleep => vec![sleep::asleep(context)],
         _ => Vec::new(),
     }
 }
@@ -262,8 +260,9 @@ fn minimum(context: &RevisionContext) -> Option<Reason> {
         lookup::service_of(view, &revision.metadata).and_then(|service| schedule::current(view, service));
     Some(match hours {
         Some((schedule, Period::Warm)) => {
-            let end =
-                schedule.next_change(view.now).map(|(at, _)| format!(" until {}", schedule.describe(at)));
+            let end = schedule
+                .next_change(view.now)
+                .map(|(at, _)| format!(" until {}", schedule.describe_from(view.now, at)));
             Reason::new("WarmHours", format!("Its warm hours keep {pods} up{}.", end.unwrap_or_default()))
         }
         _ if scaling.min == 0 => Reason::new("MinScale", "The setting enable-scale-to-zero is off."),

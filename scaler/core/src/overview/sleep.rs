@@ -1,11 +1,13 @@
 //! Explains how a Revision goes to sleep: what puts that off, why a pod drains, and what dozing has freed.
 
-use tidegate_api::{duration, keys};
+use tidegate_api::{Key, Kind, Route, duration, is_stopped, keys, scaled};
 
 use super::types::{AppRevision, Reason};
-use crate::apps::{manual_wake, wake_with};
+use crate::apps::{lookup, manual_wake, schedule, wake_with};
+use crate::engine::Index;
 use crate::model::{BusyAnswer, Instance, Paging};
 use crate::revision::{Activity, RevisionContext, paged_out};
+use crate::rollout::RolloutStates;
 use crate::text::{mebibytes, span};
 use crate::time::elapsed;
 
@@ -19,6 +21,38 @@ pub(super) fn add_figures(summary: &mut AppRevision, context: &RevisionContext) 
         summary.freed_memory_request_bytes += instance.size.freed_bytes;
         summary.freed_cpu_request_millicores += instance.size.freed_millicores;
     }
+}
+
+/// Why a Revision has no pod, and whether a request would change that.
+pub(super) fn asleep(context: &RevisionContext) -> Reason {
+    let RevisionContext { view, key, revision, .. } = context;
+    let routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, (*key).clone()));
+    let mut targets = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
+    let is_reachable = scaled::owning_service(key).is_some()
+        || schedule::serves_while_stopped(view, revision)
+        || targets.any(|target| {
+            target.revision_name.as_ref() == Some(&key.name)
+                && (target.percent > Some(0) || target.tag.is_some())
+        });
+    if !is_reachable || context.retired {
+        let own_route =
+            keys::label(&revision.metadata, keys::SERVICE).and_then(|name| view.sibling::<Route>(key, name));
+        let was_rolled_back = keys::annotation(&revision.metadata, keys::ROLLED_BACK).is_some()
+            || own_route.is_some_and(|route| RolloutStates::from_status(route).rejects(&key.name));
+        if was_rolled_back {
+            return Reason::new("RolledBack", "It was rolled back, so no request reaches it.");
+        }
+        return Reason::new("NoShare", "No route gives it traffic.");
+    }
+    if let Some(name) = wake_with::stopped_for(view, revision) {
+        let by_hand = lookup::app(view, &Key::new(&key.namespace, &name)).is_some_and(is_stopped);
+        let state = if by_hand { "stopped" } else { "outside its opening hours" };
+        return Reason::new(
+            "DependencyStopped",
+            format!("It needs {name}, which is {state}, so requests do not wake it."),
+        );
+    }
+    Reason::new("Asleep", "It sleeps until the next request.")
 }
 
 pub(super) fn dozing(summary: &AppRevision, context: &RevisionContext) -> Vec<Reason> {

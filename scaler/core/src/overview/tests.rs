@@ -109,7 +109,8 @@ impl Fixture {
         let pool =
             PoolReport { held, oldest_held: Duration::from_millis(waited), callers, ..PoolReport::default() };
         let pools = [(pool_id(&key()), pool)].into();
-        let report = Report { applied: self.applied, clock: self.clock, second: None, pools };
+        let report =
+            Report { applied: self.applied, clock: self.clock, second: None, pools, ..Report::default() };
         self.engine.receive(Message::Report(report), self.now());
         self.step();
     }

@@ -36,8 +36,10 @@ pub struct Overview {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Leader {
-    /// When it became the leader. Its figures start then.
+    /// When it became the leader. Its figures start then, except those of the last day.
     pub since: Timestamp,
+    /// When the apps' [`LastDay`] begins. It is at most a day ago.
+    pub history_since: Timestamp,
     /// The gateways that it knows of.
     pub gateways: u32,
     /// Those of them whose requests are missing from the figures.
@@ -68,6 +70,24 @@ pub struct App {
     pub revisions: Vec<AppRevision>,
     /// The pod time that all its Revisions have saved, including those that are not listed.
     pub saved_pod_seconds: f64,
+    /// The requests of each of the last 60 seconds, oldest first; empty if there were none. It includes those of
+    /// Revisions that are not listed, and those that got a stop page.
+    pub requests: Vec<u32>,
+    /// The 5xx answers in that time.
+    pub errors: u32,
+    /// Its figures for the last day, over all leaders.
+    pub last_day: LastDay,
+}
+
+/// What an app has saved in the last day, and what that has cost.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LastDay {
+    /// For how long its Revisions had no pod.
+    pub saved_pod_seconds: u64,
+    /// Its starts from zero that succeeded.
+    pub cold_starts: u32,
 }
 
 /// The objects that can be apps.
@@ -169,6 +189,13 @@ pub struct Reason {
     pub kind: String,
     /// Sentences, for people. They may quote what callers sent and apps printed.
     pub text: String,
+}
+
+impl Leader {
+    /// When its history begins. A leader of release 5bc0281 has none from before its term.
+    pub fn remembers_since(&self) -> Timestamp {
+        if self.history_since == Timestamp::default() { self.since } else { self.history_since }
+    }
 }
 
 impl Reason {

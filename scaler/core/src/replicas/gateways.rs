@@ -199,6 +199,12 @@ impl GatewayReplicas {
         (dependencies, samples)
     }
 
+    /// The second of our clock that a gateway's last report covers, if that was a regular one.
+    pub fn reported_second(&self, id: &GatewayId) -> Option<i64> {
+        let gateway = self.replicas.get(id)?;
+        Some((gateway.peer_report.report.second? as i64).saturating_add(gateway.clock_offset))
+    }
+
     pub fn demand(&self, view: &View, pool: &PoolId) -> Demand {
         view.depend_on(Dependency::Load(pool.clone()));
         view.depend_on(Dependency::Gateways);

@@ -69,6 +69,9 @@ impl History {
         let Some(callers) = callers else { return };
         if let Some(caller) = &callers.recent {
             self.traffic.record_caller(caller, now);
+            if self.starting.as_ref().is_some_and(|start| start.stopwatch.at(Step::Ready).is_none()) {
+                self.traffic.restart_intervals();
+            }
         }
         if let Some(arrived) = callers.oldest_since {
             self.traffic.record_open_request(
@@ -123,6 +126,10 @@ impl History {
     /// For how long the Revision has had no pod, where without scaling to zero it would have had one.
     pub fn saved(&self, now: Timestamp) -> Duration {
         self.saved + self.saving_since.map_or(Duration::ZERO, |since| elapsed(since, now))
+    }
+
+    pub fn is_saving(&self) -> bool {
+        self.saving_since.is_some()
     }
 
     pub fn latest_cold_start(&self) -> Option<ColdStart> {

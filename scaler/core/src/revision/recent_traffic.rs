@@ -1,24 +1,22 @@
 //! A Revision's recent requests: how many, from whom, and which of them has been open longest.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tidegate_proto::{Caller, Load};
 
+use crate::recent_counts::RecentCounts;
 use crate::time::elapsed;
 
-/// How many seconds of load are kept.
-const SECONDS: i64 = 60;
 const MAX_CALLERS: usize = 8;
 /// Gateways report their oldest request every second, so one that goes unreported for this long has ended.
 const ENDED_AFTER: Duration = Duration::from_millis(2500);
 
 #[derive(Debug, Default)]
 pub(crate) struct RecentTraffic {
-    /// Arrivals and errors, for each second that had any.
-    seconds: BTreeMap<i64, (u32, u32)>,
+    /// Its arrivals, and its instances' errors.
+    pub counts: RecentCounts,
     /// When a request last arrived or ran.
     pub last_busy: Option<Timestamp>,
     recent_callers: Vec<RecentCaller>,
@@ -47,14 +45,7 @@ impl RecentTraffic {
         if load.arrivals > 0 || load.concurrency > 0.0 {
             self.last_busy = Some(now);
         }
-        if load.arrivals > 0 || load.errors > 0 {
-            let (arrivals, errors) = self.seconds.entry(second).or_default();
-            *arrivals = arrivals.saturating_add(load.arrivals);
-            *errors = errors.saturating_add(load.errors);
-        }
-        while self.seconds.first_key_value().is_some_and(|(oldest, _)| *oldest < second - SECONDS - 1) {
-            self.seconds.pop_first();
-        }
+        self.counts.add(second, load.arrivals, load.errors);
     }
 
     pub fn record_caller(&mut self, caller: &Caller, now: Timestamp) {
@@ -69,6 +60,14 @@ impl RecentTraffic {
             self.recent_callers.pop();
         }
         self.recent_callers.push(RecentCaller { caller: caller.clone(), first: now, last: now, samples: 1 });
+    }
+
+    /// Counts each caller as having come only once. A browser that reloads the waiting page would otherwise
+    /// look like a monitor.
+    pub fn restart_intervals(&mut self) {
+        for recent in &mut self.recent_callers {
+            (recent.first, recent.samples) = (recent.last, 1);
+        }
     }
 
     /// Records one gateway's oldest open request, unless another gateway has an older one.
@@ -93,18 +92,6 @@ impl RecentTraffic {
             self.recent_callers.iter().filter(|recent| elapsed(recent.last, now) <= within).collect();
         callers.sort_by_key(|recent| Reverse((recent.samples, recent.last)));
         callers
-    }
-
-    /// The arrivals in each of the last 60 seconds, and the total of their errors. The list is empty if there were
-    /// none.
-    pub fn arrivals_and_errors(&self, now: Timestamp) -> (Vec<u32>, u32) {
-        let seconds = now.as_second() - SECONDS..now.as_second();
-        if self.seconds.range(seconds.clone()).next().is_none() {
-            return (Vec::new(), 0);
-        }
-        let at_second = |second| self.seconds.get(&second).copied().unwrap_or_default();
-        let errors = seconds.clone().map(|second| at_second(second).1).fold(0, u32::saturating_add);
-        (seconds.map(|second| at_second(second).0).collect(), errors)
     }
 }
 

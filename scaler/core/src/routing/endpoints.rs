@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::api::core::v1::{ObjectReference, ServicePort};
 use tidegate_api::{EndpointSlice, Key, KubeService, is_local};
 
 use crate::engine::{Index, View};
 use crate::object::kube_service;
 
 /// The ready endpoints. If there are none, it falls back to terminating ones that still serve, as kube-proxy does.
-/// Each comes with the UID of its pod.
-pub(crate) fn ready<'s>(view: &View<'s>, service: &Key, port: &ServicePort) -> BTreeMap<SocketAddr, &'s str> {
+/// Each comes with its pod, if it names one.
+pub(crate) fn ready<'s>(
+    view: &View<'s>,
+    service: &Key,
+    port: &ServicePort,
+) -> BTreeMap<SocketAddr, Option<&'s ObjectReference>> {
     let (mut ready, mut last_resort) = (BTreeMap::new(), BTreeMap::new());
     let family = view
         .get::<KubeService>(service)
@@ -32,12 +36,12 @@ pub(crate) fn ready<'s>(view: &View<'s>, service: &Key, port: &ServicePort) -> B
         for endpoint in &slice.endpoints {
             let ip = endpoint.addresses.first().and_then(|text| text.parse::<IpAddr>().ok());
             let Some(ip) = ip.filter(|&ip| may_be_dialled(view, &gateways, ip)) else { continue };
-            let pod_uid = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
+            let pod = endpoint.target_ref.as_ref();
             let state = endpoint.conditions.clone().unwrap_or_default();
             if state.ready != Some(false) {
-                ready.insert(SocketAddr::new(ip, number), pod_uid);
+                ready.insert(SocketAddr::new(ip, number), pod);
             } else if state.serving == Some(true) && state.terminating == Some(true) {
-                last_resort.insert(SocketAddr::new(ip, number), pod_uid);
+                last_resort.insert(SocketAddr::new(ip, number), pod);
             }
         }
     }

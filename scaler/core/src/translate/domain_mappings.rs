@@ -30,7 +30,7 @@ impl Translator {
             let Some((compiled, _)) = compile(view, mapping, &destination) else { return };
             rules = compiled;
             if let Destination::Address(address) = destination {
-                pool = Some(services::pool(view, &target(mapping), [(address, "")].into()));
+                pool = Some(services::pool(view, &target(mapping), [(address, None)].into()));
             }
         }
         self.put_pool(own_pool(key), pool);

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use tidegate_api::gateway::AnyRoute;
-use tidegate_api::{Ingress, Key, Object};
+use tidegate_api::{Ingress, Key, Kind, Object};
 use tidegate_proto::{Listener, Route, RouteId};
 
 use super::translator::Translator;
 use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
 use crate::gateway_api::{gateway, route, route_status};
+use crate::model::source_id;
 use crate::routing::{access, endpoints};
 use crate::{ingress, plugins};
 
 impl Translator {
     pub fn translate_ingress(&mut self, view: &View, key: &Key) {
         let ours = view.get::<Ingress>(key).filter(|ingress| ingress::is_ours(view, ingress));
-        let id = RouteId::new(format!("ingress/{key}"));
+        let id = source_id(Kind::Ingress, key);
         let Some(ingress) = ours else { return self.put_route(id, None) };
         let compiled = ingress::compile(view, ingress);
         if !compiled.is_pending {
@@ -25,7 +26,7 @@ impl Translator {
     }
 
     pub fn translate_gateway(&mut self, view: &View, key: &Key) {
-        self.put_route(RouteId::new(format!("gateway/{key}")), gateway::compile(view, key));
+        self.put_route(source_id(Kind::Gateway, key), gateway::compile(view, key));
     }
 
     pub fn translate_gateway_route<M: Matching>(&mut self, view: &View, key: &Key)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_api::{Key, Limits, Revision, keys, scaled};
+use tidegate_api::{Key, Limits, Revision, scaled};
 use tidegate_proto::{Endpoint, Hold, Pool, PoolId, PoolLabels, PoolState, Protocol, Stop, Timeouts};
 
 use super::services;
@@ -70,6 +70,7 @@ impl Translator {
             .filter_map(|instance| {
                 Some(Endpoint {
                     id: instance.id.clone(),
+                    name: Some(instance.name.as_str().into()),
                     address: instance.address?,
                     slots: limits.container_concurrency.map(|_| granted(&instance.id)),
                     draining: instance.draining.is_some(),
@@ -87,7 +88,11 @@ impl Translator {
             Timeouts { total: limits.timeout, response_start: limits.response_start, idle: limits.idle };
         let name = if is_virtual { String::new() } else { key.name };
         Pool {
-            labels: PoolLabels { namespace: key.namespace, service: app_name(revision), revision: name },
+            labels: PoolLabels {
+                namespace: key.namespace,
+                service: lookup::app_name(revision),
+                revision: name,
+            },
             protocol: if revision.spec.is_h2c() { Protocol::H2c } else { Protocol::Http1 },
             timeouts: if is_virtual { services::TIMEOUTS } else { own },
             hold: Hold { max_held: limits.max_held, timeout: limits.hold_timeout },
@@ -100,19 +105,10 @@ impl Translator {
     }
 }
 
-fn app_name(revision: &Revision) -> String {
-    if let Some(service) = scaled::owning_service(&Key::from_meta(&revision.metadata)) {
-        return service.name;
-    }
-    let owner =
-        [keys::SERVICE, keys::CONFIGURATION].into_iter().find_map(|key| keys::label(&revision.metadata, key));
-    owner.or(revision.metadata.name.as_deref()).unwrap_or_default().to_owned()
-}
-
 /// Whether the gateway should serve or hold requests for this Revision, or refuse them and why.
 fn state(view: &View, revision: &Revision, workload: &Workload) -> PoolState {
     if revisions::is_stopped(view, revision) {
-        return PoolState::Stopped(Stop { name: app_name(revision), ..Stop::default() });
+        return PoolState::Stopped(Stop { name: lookup::app_name(revision), ..Stop::default() });
     }
     if !workload.all_instances().any(Instance::is_usable)
         && let Some(dependency) = wake_with::stopped_for(view, revision)

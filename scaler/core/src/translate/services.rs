@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use tidegate_api::scaled::ScaleTarget;
 use tidegate_api::{EndpointSlice, Key, Kind, KubeService};
 use tidegate_proto::{
-    Endpoint, EndpointId, Hold, Listener, Pool, PoolId, PoolLabels, PoolState, Protocol, RouteId, Timeouts,
+    Endpoint, EndpointId, Hold, Listener, Pool, PoolId, PoolLabels, PoolState, Protocol, Timeouts,
     VirtualHost,
 };
 
@@ -15,7 +16,7 @@ use super::translator::Translator;
 use crate::engine::{Index, View};
 use crate::knative::aliases;
 use crate::model::Event;
-use crate::model::{cluster_ip_pool_id, external_pool_id, port_pool_id};
+use crate::model::{cluster_ip_pool_id, external_pool_id, port_pool_id, source_id};
 use crate::object::kube_service;
 use crate::routing::tcp::TcpRemarks;
 use crate::routing::{endpoints, external_name};
@@ -52,7 +53,7 @@ impl Translator {
         let rule = service
             .filter(|_| !names.is_empty())
             .and_then(|service| Some(backends::port_rule(view, service, kube_service::main_port(service)?)));
-        let id = RouteId::new(format!("service/{key}"));
+        let id = source_id(Kind::KubeService, key);
         let Some((service, rule)) = service.zip(rule) else { return self.put_route(id, None) };
         let mut hosts = vec![VirtualHost { listener: Listener::Internal, names, rules: vec![rule] }];
         // A plugin that calls the Service by its own name would otherwise find no pod while it sleeps.
@@ -82,7 +83,7 @@ fn pools(view: &View, key: &Key, service: &KubeService) -> BTreeMap<PoolId, Pool
         }
         let resolved = external_name::addresses(view, &name);
         // Each rule says which port it uses.
-        let addresses = resolved.iter().flatten().flatten().map(|ip| (SocketAddr::new(*ip, 0), ""));
+        let addresses = resolved.iter().flatten().flatten().map(|ip| (SocketAddr::new(*ip, 0), None));
         let mut pool = pool(view, key, addresses.collect());
         if resolved == Ok(None) {
             pool.state = PoolState::Serving;
@@ -99,7 +100,7 @@ fn pools(view: &View, key: &Key, service: &KubeService) -> BTreeMap<PoolId, Pool
         if let Some((ip, number)) = cluster_ip.zip(u16::try_from(port.port).ok()) {
             pools.insert(
                 cluster_ip_pool_id(key, port),
-                pool(view, key, [(SocketAddr::new(ip, number), "")].into()),
+                pool(view, key, [(SocketAddr::new(ip, number), None)].into()),
             );
         }
     }
@@ -129,11 +130,19 @@ fn is_sent_to(view: &View, service: &Key, kinds: &[Kind]) -> bool {
     kinds.iter().any(|kind| !view.keys_by_index(Index::RoutesByBackend(*kind, service.clone())).is_empty())
 }
 
-/// A pool that Tidegate does not scale. Each address comes with its pod's UID, so that a pod which reuses the address
-/// counts as a new endpoint.
-pub(super) fn pool(view: &View, service: &Key, addresses: BTreeMap<SocketAddr, &str>) -> Pool {
-    let endpoint = |(address, pod_uid)| Endpoint {
-        id: EndpointId::new(format!("{address}/{pod_uid}")),
+/// A pool that Tidegate does not scale. Each address comes with its pod, whose UID makes one that reuses the address
+/// count as a new endpoint.
+pub(super) fn pool(
+    view: &View,
+    service: &Key,
+    addresses: BTreeMap<SocketAddr, Option<&ObjectReference>>,
+) -> Pool {
+    let endpoint = |(address, pod): (_, Option<&ObjectReference>)| Endpoint {
+        id: EndpointId::new(format!(
+            "{address}/{}",
+            pod.and_then(|pod| pod.uid.as_deref()).unwrap_or_default()
+        )),
+        name: pod.and_then(|pod| pod.name.as_deref()).map(Into::into),
         address,
         slots: None,
         draining: false,

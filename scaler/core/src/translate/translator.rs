@@ -66,6 +66,10 @@ impl Translator {
         self.next.pages = self.pages.iter().map(|(id, page)| (id.clone(), Some(page.clone()))).collect();
     }
 
+    pub fn routes(&self) -> &BTreeMap<RouteId, Route> {
+        &self.routes
+    }
+
     /// Whether the next update is the whole state.
     pub fn is_restarting(&self) -> bool {
         self.next.complete

@@ -1,18 +1,22 @@
-//! The overview of the apps that a user may read.
+//! The overview of the apps, and the routes, that a user may read.
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{DynamicObject, ListParams};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 use tidegate_api::{Kind, Settings};
-use tidegate_core::overview::{AppKind, Overview};
+use tidegate_core::overview::{AppKind, Overview, ROUTE_KINDS, RouteQuery, Routes};
+use tidegate_proto::SampleRequest;
 use tokio::time::timeout;
 
 use super::{ClusterClient, ClusterError, unless_forbidden};
 use crate::objects::{decode, resource};
-use crate::overviews::{MAX_UIDS, PATH};
+use crate::overviews::{MAX_UIDS, PATH, ROUTES_PATH};
 use crate::settings;
 
 /// The chart's Role allows `get` on `services/proxy` for exactly this name.
@@ -70,18 +74,56 @@ impl ClusterClient {
         let (mut whole, mut apps) = (Overview { at: Timestamp::now(), ..Overview::default() }, Vec::new());
         // With no apps it still asks once, for the warnings.
         for batch in uids.chunks(MAX_UIDS).chain(uids.is_empty().then_some(uids)) {
-            let proxy = format!("/api/v1/namespaces/{system}/services/{SERVICE}/proxy");
-            let request = http::Request::get(format!("{proxy}{PATH}?uids={}", batch.join(",")));
-            let request = request.body(Vec::new()).map_err(|error| error.to_string())?;
-            let answer =
-                timeout(RESPONSE_TIMEOUT, self.client_without_retries.request::<Overview>(request)).await;
-            let timed_out =
-                |_| format!("Tidegate does not answer; look for WebhookUnreachable Events in {system}");
-            whole = answer.map_err(timed_out)?.map_err(|error| explain_error(error, system))?;
+            whole = self.ask(&format!("{PATH}?uids={}", batch.join(",")), system).await?;
             apps.append(&mut whole.apps);
         }
         apps.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         Ok(Overview { apps, ..whole })
+    }
+
+    /// Gets the routes of one namespace, or of all. Kinds that the user may not list are left out.
+    pub async fn routes(
+        &self,
+        namespace: Option<&str>,
+        request: Option<SampleRequest>,
+        system: &str,
+    ) -> Result<Routes, ClusterError> {
+        let (mut uids, mut refusal, mut may_list_any) = (Vec::new(), None, false);
+        for kind in ROUTE_KINDS {
+            match self.scoped(kind, namespace).list_metadata(&ListParams::default()).await {
+                Ok(list) => {
+                    may_list_any = true;
+                    uids.extend(list.items.into_iter().filter_map(|object| object.metadata.uid));
+                }
+                // Gateway API is optional.
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                Err(kube::Error::Api(status)) if status.code == 403 => refusal = Some(status),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if let Some(status) = refusal.filter(|_| !may_list_any) {
+            return Err(ClusterError::Refused(status.message.clone()));
+        }
+        let mut whole = Routes::default();
+        // With no objects it still asks once, for the verdict.
+        for batch in uids.chunks(MAX_UIDS).chain(uids.is_empty().then_some(&[][..])) {
+            let query = RouteQuery::new(Some(batch.iter().cloned().collect()), request.clone());
+            let path =
+                format!("{ROUTES_PATH}?query={}", BASE64_URL_SAFE_NO_PAD.encode(json!(query).to_string()));
+            whole.merge(self.ask(&path, system).await.map_err(ClusterError::Scalers)?);
+        }
+        Ok(whole)
+    }
+
+    /// Asks any scaler, through the API server's proxy.
+    async fn ask<T: DeserializeOwned>(&self, path: &str, system: &str) -> Result<T, String> {
+        let request =
+            http::Request::get(format!("/api/v1/namespaces/{system}/services/{SERVICE}/proxy{path}"));
+        let request = request.body(Vec::new()).map_err(|error| error.to_string())?;
+        let answer = timeout(RESPONSE_TIMEOUT, self.client_without_retries.request(request)).await;
+        let timed_out =
+            |_| format!("Tidegate does not answer; look for WebhookUnreachable Events in {system}");
+        answer.map_err(timed_out)?.map_err(|error| explain_error(error, system))
     }
 
     fn scoped(&self, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {

@@ -92,6 +92,9 @@ impl WebhookServer {
             (&Method::POST, "/default") => review::default,
             (&Method::POST, "/validate") => review::validate,
             (&Method::GET, overviews::PATH) => return self.overviews.for_user(request.uri().query()).await,
+            (&Method::GET, overviews::ROUTES_PATH) => {
+                return self.overviews.routes_for_user(request.uri().query()).await;
+            }
             _ => return Err(StatusCode::NOT_FOUND),
         };
         let _permit = self.reviews.acquire().await;

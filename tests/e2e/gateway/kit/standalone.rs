@@ -126,7 +126,7 @@ pub fn pool(addresses: &[SocketAddr]) -> Pool {
 }
 
 pub fn endpoint(id: &str, address: SocketAddr) -> Endpoint {
-    Endpoint { id: EndpointId::new(id), address, slots: None, draining: false, expired: false }
+    Endpoint { id: EndpointId::new(id), name: None, address, slots: None, draining: false, expired: false }
 }
 
 pub fn route(service: &str, pool: &str) -> Route {

@@ -90,6 +90,7 @@ impl World {
             clock: now.clock,
             second: regular.then(|| now.clock.as_secs() - 1),
             pools: pools.collect(),
+            ..Report::default()
         };
         self.saboteur.report(&mut report);
         self.on_connection(replica, self.now + SOCKET_DELAY, move |world| {

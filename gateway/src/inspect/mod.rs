@@ -1,0 +1,99 @@
+//! Answers the scaler's questions about the table. Nothing here wakes an app, counts a request or changes a plugin's state.
+
+mod rules;
+mod sample;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tidegate_proto::{HostListing, Inspection, InspectionResult, Listener, RouteId};
+
+use self::sample::Sample;
+use crate::host::covers;
+use crate::listener::Certificates;
+use crate::router::{ConfigStore, LiveConfig, Rule, Table};
+
+pub(crate) struct Inspector<'a> {
+    pub(crate) store: &'a ConfigStore,
+    pub(crate) table: &'a Table,
+    pub(crate) certificates: &'a Certificates,
+    pub(crate) config: &'a LiveConfig,
+}
+
+impl Inspector<'_> {
+    pub(crate) fn answer(&self, Inspection { id, routes, request, .. }: &Inspection) -> InspectionResult {
+        let mut result = InspectionResult::default();
+        result.id = *id;
+        let mut wanted_host = None;
+        match request.as_ref().map(Sample::parse) {
+            None => {}
+            Some(Ok(sample)) => {
+                wanted_host = Some(sample.host.clone());
+                match self.try_request(sample) {
+                    Ok(matched) => result.matched = Some(matched),
+                    Err(refusal) => result.refusal = Some(refusal),
+                }
+            }
+            Some(Err(refusal)) => {
+                result.refusal = Some(refusal);
+                return result;
+            }
+        }
+        for route in routes {
+            let hosts =
+                self.list_hosts(route, |name| wanted_host.as_ref().is_none_or(|host| covers(name, host)));
+            result.hosts.extend(hosts.into_iter().map(|host| (route.clone(), host)));
+        }
+        result
+    }
+
+    fn list_hosts(&self, route: &RouteId, is_wanted: impl Fn(&str) -> bool) -> Vec<HostListing> {
+        fn names(rules: &[Arc<Rule>]) -> impl Iterator<Item = &str> {
+            rules.iter().take(1).flat_map(|rule| &rule.owner.hosts).map(|host| &*host.name)
+        }
+        let virtual_hosts = || self.store.virtual_hosts(route);
+        let on = |wanted| virtual_hosts().filter(move |(listener, _)| *listener == wanted);
+        let public: HashSet<_> = on(Listener::Public).flat_map(|(_, rules)| names(rules)).collect();
+        let mut listings = Vec::new();
+        for (listener, rules) in virtual_hosts().filter(|(listener, _)| *listener != Listener::Subrequests) {
+            let list = |name: &str| {
+                let mut listing = self.describe_host(listener, name);
+                listing.rules = rules.iter().map(|rule| rules::list(self.config, rule)).collect();
+                listing
+            };
+            if listener != Listener::Internal {
+                listings.extend(names(rules).filter(|name| is_wanted(name)).map(list));
+                continue;
+            }
+            // These are one name with more or less of the cluster's domain. Public names work inside too.
+            let mut inside = Vec::from_iter(names(rules).filter(|name| !public.contains(name)));
+            inside.sort_by_key(|name| name.len());
+            if inside.iter().any(|name| is_wanted(name))
+                && let Some(longest) = inside.pop()
+            {
+                let mut listing = list(longest);
+                listing.aliases = inside.into_iter().map(String::from).collect();
+                listings.push(listing);
+            }
+        }
+        listings
+    }
+
+    /// A host without its rules.
+    fn describe_host(&self, listener: Listener, name: &str) -> HostListing {
+        let (mut listing, port) = (HostListing::default(), self.table.port(listener));
+        listing.host = name.into();
+        listing.port = port.map(|port| port.public);
+        listing.cluster_local = listener.is_internal();
+        listing.tcp = listener.is_tcp();
+        let offered_on = match listener {
+            Listener::Public => Some(listener),
+            Listener::Own(number) | Listener::Tcp(number) => port
+                .filter(|port| port.tls)
+                .map(|port| if port.shared { Listener::Public } else { Listener::Own(number) }),
+            _ => None,
+        };
+        listing.certificate = offered_on.and_then(|listener| self.certificates.describe(listener, name));
+        listing
+    }
+}
