@@ -54,6 +54,16 @@ metadata:
   labels:
     app.kubernetes.io/name: tidegate
 ---
+# Source: tidegate/templates/settings.yaml
+# The leading scaler keeps the last day's savings and cold starts here, for the next leader.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: tidegate-history
+  namespace: tidegate-system
+  labels:
+    app.kubernetes.io/name: tidegate
+---
 # Source: tidegate/templates/crds.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -10255,6 +10265,10 @@ rules:
     resources: [configmaps]
     resourceNames: [tidegate-last-good-settings]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [tidegate-history]
+    verbs: [get, patch]
   # The webhook's certificates, and those from ACME, whose Secrets are named after their hosts.
   - apiGroups: [""]
     resources: [secrets]

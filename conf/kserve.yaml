@@ -1,4 +1,4 @@
-# What KServe's controller expects of Knative, beside its API. See docs/models.md.
+# What KServe's controller expects of Knative, beside its API. See docs/guides/models.md.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -51,7 +51,7 @@ fn a_misspelt_field_is_reported_as_the_manual_shows() {
     let output = check(&[("app.yaml", &APP.replace("Concurrency", "Concurency"))], &["app.yaml"]);
     assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""));
     assert!(output.stderr.starts_with("app.yaml:8:7: error:"), "{}", output.stderr);
-    assert!(include_str!("../docs/manifests.md").contains(&output.stderr), "{}", output.stderr);
+    assert!(include_str!("../docs/reference/manifests.md").contains(&output.stderr), "{}", output.stderr);
 }
 
 #[test]

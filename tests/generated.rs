@@ -20,8 +20,11 @@ fn the_charts_crds_are_those_of_the_types() {
 #[test]
 fn the_reference_of_plugin_types_is_that_of_the_registry() {
     let output = Command::new(env!("CARGO_BIN_EXE_tidegate")).arg("plugin-types").output().unwrap();
-    let (_notice, committed) = include_str!("../docs/plugin-types.md").split_once('\n').unwrap();
-    assert!(output.stdout == committed.as_bytes(), "docs/plugin-types.md is out of date: run conf/generate");
+    let (_notice, committed) = include_str!("../docs/reference/plugin-types.md").split_once('\n').unwrap();
+    assert!(
+        output.stdout == committed.as_bytes(),
+        "docs/reference/plugin-types.md is out of date: run conf/generate"
+    );
 }
 
 #[test]

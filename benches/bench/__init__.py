@@ -1,1 +1,1 @@
-"""Tidegate's benchmarks. `benches/run` starts them; docs/performance.md describes the method."""
+"""Tidegate's benchmarks. `benches/run` starts them; docs/reference/performance.md describes the method."""

@@ -1,5 +1,5 @@
 # KEDA decides the scale, and is paused while the Service is stopped. It needs a cluster with KEDA: see
-# docs/other-autoscalers.md.
+# docs/guides/autoscaling.md.
 apiVersion: serving.knative.dev/v1
 kind: Service
 metadata:

@@ -67,10 +67,10 @@ async fn values_that_a_release_lacks_have_their_defaults() {
     }
 }
 
-/// The first YAML block under this heading of docs/platforms.md.
+/// The first YAML block under this heading of docs/guides/platforms.md.
 fn documented_values(heading: &str) -> &'static str {
     let (_, section) =
-        include_str!("../../docs/platforms.md").split_once(&format!("## {heading}\n")).unwrap();
+        include_str!("../../docs/guides/platforms.md").split_once(&format!("## {heading}\n")).unwrap();
     section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0
 }
 

@@ -94,7 +94,7 @@ async fn the_chart_refuses_to_install_beside_knatives_controller_or_autoscaler()
         .assert_success();
     let beside_autoscaler = helm(&upgrade).await;
     namespace.kubectl("scale deployment/controller --replicas 0").await.assert_success();
-    assert!(beside_autoscaler.expect_failure().contains("docs/migrating.md"));
+    assert!(beside_autoscaler.expect_failure().contains("docs/guides/migrating.md"));
     assert!(
         beside_running
             .expect_failure()

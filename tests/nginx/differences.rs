@@ -1,4 +1,4 @@
-//! Where Tidegate differs from nginx on purpose. An entry needs one of three grounds: docs/gateway.md says so, an
+//! Where Tidegate differs from nginx on purpose. An entry needs one of three grounds: docs/reference/gateway.md says so, an
 //! RFC requires it, or it is safer.
 
 use crate::case::{AppKind, Exchange};

@@ -1,5 +1,5 @@
 //! Tidegate against nginx. Each seed makes one client's requests and the app's responses, which go through both
-//! proxies. What the app and the client receive must be the same, but for the list in `differences.rs`.
+//! proxies. What the app and the client receive must be the same, except for the list in `differences.rs`.
 //!
 //! ```sh
 //! cargo test --workspace --test nginx -- --ignored

@@ -1,5 +1,5 @@
 //! What each release stored and offered still works. Each folder here is the record of one release; see
-//! docs/release-tests.md.
+//! docs/internals/testing.md.
 
 #![cfg(test)]
 

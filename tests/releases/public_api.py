@@ -1,4 +1,4 @@
-"""Prints Rust code that uses each public item of the given crates. See docs/release-tests.md.
+"""Prints Rust code that uses each public item of the given crates. See docs/internals/testing.md.
 
 Usage: public_api.py FILE...   (one file of rustdoc's JSON for each crate)
 """

@@ -12,13 +12,13 @@ minReadySeconds: 0
 # Services answer at <name>.<namespace>.<domain>.
 domain: localhost
 
-# The cluster-wide settings, which are reloaded live. docs/settings.md lists them.
+# The cluster-wide settings, which are reloaded live. docs/reference/settings.md lists them.
 settings: {}
 
 service:
   type: LoadBalancer
   annotations: {}
-  # Local keeps the clients' addresses. See docs/bare-metal.md.
+  # Local keeps the clients' addresses. See docs/guides/platforms.md.
   externalTrafficPolicy: ""
   # 0 lets Kubernetes choose.
   nodePorts: {http: 0, https: 0}
@@ -66,7 +66,7 @@ scaler:
 scaleTargets: []
 
 # A pod on each node that pages dozing pods out. It needs swap on the node, and a namespace that allows privileged
-# pods. See docs/sleeping.md.
+# pods. See docs/guides/sleeping.md.
 agent:
   enabled: false
   # The most memory that it pages out in a second.

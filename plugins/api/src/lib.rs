@@ -56,7 +56,7 @@ pub use weak_cache::WeakCache;
 
 /// Runs the guide's example as a test.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/writing-a-plugin.md")]
+#[doc = include_str!("../../../docs/guides/writing-a-plugin.md")]
 struct Guide;
 
 /// Runs the example as the release 5bc0281 published it.

@@ -59,7 +59,7 @@ pub enum StartError {
     /// Two controllers would undo each other's writes.
     #[error(
         "Knative is running as Deployment {0}, and would fight Tidegate over every Service; \
-         stop it as docs/migrating.md says, and Tidegate will start"
+         stop it as docs/guides/migrating.md says, and Tidegate will start"
     )]
     KnativeIsRunning(Key),
     /// A port or the socket cannot be opened.

@@ -1,4 +1,4 @@
-//! Taking over from an earlier release. See docs/release-tests.md.
+//! Taking over from an earlier release. See docs/internals/testing.md.
 
 mod apps;
 mod stored;

@@ -44,7 +44,7 @@ async fn the_docs_list_exactly_the_metrics_and_labels_that_are_exported() {
     let exported: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")).map(row).collect();
 
-    let docs = include_str!("../../../docs/metrics.md");
+    let docs = include_str!("../../../docs/reference/metrics.md");
     let section = docs.split("\n## ").find(|section| section.starts_with("Gateway")).unwrap();
     let rows = section.lines().filter(|line| line.starts_with("| `tidegate_"));
     let documented =

@@ -33,7 +33,7 @@ impl SigningKey {
             .to_string()
     }
 
-    /// A good token, but for `changes`, in which null removes a claim.
+    /// A good token, except for `changes`, in which null removes a claim.
     fn token(&self, changes: Value) -> String {
         let mut claims = json!({"iss": ISSUER, "aud": ["other", "shop"], "sub": "ada", "exp": 4_000_000_000_u64, "realm": {"roles": ["staff"]}});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());

@@ -1,4 +1,4 @@
-//! Real JupyterLab in a real browser, with the annotations that docs/sleeping.md gives for it.
+//! Real JupyterLab in a real browser, with the annotations that docs/guides/sleeping.md gives for it.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ fn jupyter() -> Service {
     ]);
     let mut app = sleepy("lab").container("command", command).container("workingDir", "../home");
     app = app.env("HOME", ".").env("JUPYTER_TOKEN", TOKEN);
-    let (_, guide) = include_str!("../../../docs/sleeping.md").split_once("### JupyterLab").unwrap();
+    let (_, guide) = include_str!("../../../docs/guides/sleeping.md").split_once("### JupyterLab").unwrap();
     let yaml = guide.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
     for (key, value) in serde_saphyr::from_str::<serde_json::Map<_, _>>(yaml).unwrap() {
         app = app.template_annotation(&key, value.as_str().unwrap());

@@ -188,9 +188,12 @@ async fn the_dashboard_shows_routes_errors_and_a_refused_edit_without_a_click() 
     browser.assert_legible("dashboard-routes", 1400).await;
     browser.search("route-search", "https://plain.test/old").await;
     browser.wait_for("document.querySelectorAll('tr.route').length == 1").await;
-    for pattern in
-        [r"plain\s+1 ready", r"/old\s+503 BackendMissing", "1 error in the last minute", "Service default/gone does not exist"]
-    {
+    for pattern in [
+        r"plain\s+1 ready",
+        r"/old\s+503 BackendMissing",
+        "1 error in the last minute",
+        "Service default/gone does not exist",
+    ] {
         browser.wait_text("#route-rows", pattern).await;
     }
     browser.call("Browser.close", json!({})).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::harness::{Service, Tidegate, documents, eventually};
 
-const DOCS: &str = include_str!("../../../docs/metrics.md");
+const DOCS: &str = include_str!("../../../docs/reference/metrics.md");
 
 /// The name, type and labels in each row of a page of the docs.
 fn rows(text: &str) -> impl Iterator<Item = [String; 3]> {

@@ -1,7 +1,7 @@
 //! A seeded, deterministic cluster that runs the real scaler core and the real activator queue.
 //!
 //! A [`World`] is driven either by a scenario test or by a random script through [`Run`]. Either way, the invariants
-//! are checked against the cluster's true state at every event. See `docs/simulator.md`.
+//! are checked against the cluster's true state at every event. See `docs/internals/simulator.md`.
 
 mod app;
 mod checks;

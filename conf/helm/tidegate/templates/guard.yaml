@@ -5,6 +5,6 @@
   {{- $isController := has (get $labels "app.kubernetes.io/component") (list "controller" "autoscaler" "autoscaler-hpa") }}
   {{- if and $isKnative $isController (gt (int .spec.replicas) 0) }}
     {{- $fact := printf "Knative is running as Deployment %s/%s" .metadata.namespace .metadata.name }}
-    {{- fail (printf "%s, and would fight Tidegate over every Service. Stop it first: see docs/migrating.md." $fact) }}
+    {{- fail (printf "%s, and would fight Tidegate over every Service. Stop it first: see docs/guides/migrating.md." $fact) }}
   {{- end }}
 {{- end }}

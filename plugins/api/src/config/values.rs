@@ -73,7 +73,7 @@ pub fn check_url(field: &str, url: &str) -> Result<(), ConfigError> {
 pub fn check_variables(field: &str, text: &str) -> Result<(), ConfigError> {
     match variables::unknown(text) {
         Some(name) => {
-            let fix = "use one that docs/ingress.md lists, such as $host or $request_uri";
+            let fix = "use one that docs/reference/ingress.md lists, such as $host or $request_uri";
             Err(ConfigError::new(field, format!("there is no variable ${name}"), fix))
         }
         None => Ok(()),

@@ -254,7 +254,7 @@ fn report_unknown(key: &str, kind: Kind, path: String, findings: &mut Findings) 
             "make it a label: as an annotation it leaves the Service public".into()
         }
         Some(suggestion) => format!("did you mean {suggestion:?}?"),
-        None => "remove it; docs/annotations.md lists the annotations".into(),
+        None => "remove it; docs/reference/annotations.md lists the annotations".into(),
     };
     if prefix == OUR_PREFIX || (prefix == NETWORKING_PREFIX && kind == Kind::Revision) {
         findings.error(path, "unknown annotation", fix);

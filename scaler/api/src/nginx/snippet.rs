@@ -162,7 +162,7 @@ impl Snippet {
                 Ok(false) => {
                     return Err(format!(
                         "Tidegate does not interpret {name:.40} as on line {line}, and it may restrict access; use \
-                         only the directives that docs/ingress.md lists"
+                         only the directives that docs/reference/ingress.md lists"
                     ));
                 }
                 Err(expected) => {

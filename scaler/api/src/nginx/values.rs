@@ -209,7 +209,7 @@ pub(super) fn location(text: &str) -> Parsed<String> {
 
 pub(super) fn text_with_variables(text: &str) -> Parsed<String> {
     match variables::unknown(text) {
-        Some(name) => Err(format!("text without ${name}; docs/ingress.md lists the variables")),
+        Some(name) => Err(format!("text without ${name}; docs/reference/ingress.md lists the variables")),
         None => Ok(text.into()),
     }
 }

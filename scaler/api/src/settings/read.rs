@@ -69,7 +69,7 @@ impl Settings {
             self.set_gate(gate, text.as_deref().unwrap_or_default())
         } else {
             let fix = closest(key, Self::keys())
-                .map_or("remove it; docs/settings.md lists the settings".into(), |key| {
+                .map_or("remove it; docs/reference/settings.md lists the settings".into(), |key| {
                     format!("did you mean {key:?}?")
                 });
             return findings.error(key, "unknown setting", fix);

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Map;
 use tidegate_api::{Settings, known_annotations, nginx};
 
-const SETTINGS: &str = include_str!("../../../../docs/settings.md");
-const INGRESS: &str = include_str!("../../../../docs/ingress.md");
-const ANNOTATIONS: &str = include_str!("../../../../docs/annotations.md");
+const SETTINGS: &str = include_str!("../../../../docs/reference/settings.md");
+const INGRESS: &str = include_str!("../../../../docs/reference/ingress.md");
+const ANNOTATIONS: &str = include_str!("../../../../docs/reference/annotations.md");
 
 /// The first two cells of each table row that starts with a name.
 fn rows(page: &str) -> impl Iterator<Item = (&str, &str)> {

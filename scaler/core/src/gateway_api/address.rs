@@ -99,7 +99,7 @@ pub(super) fn readiness<'s>(
     } else if let Some(service) = pending {
         not_assigned(&format!(
             "The Service {service} has no load balancer yet. See its Events or, if the cluster has no load balancers \
-             to give, docs/bare-metal.md."
+             to give, docs/guides/platforms.md."
         ))
     } else if let Some(missing) = usable.iter().find(|address| !addresses.contains(&address.to_string())) {
         not_assigned(&format!(

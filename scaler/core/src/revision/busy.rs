@@ -21,7 +21,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// The leader's memory of a Revision's busy checks.
 #[derive(Debug, Default)]
 pub(crate) struct BusyChecks {
-    /// The instances that would go or doze but for the check.
+    /// The instances that would go or doze without the check.
     records: BTreeMap<EndpointId, Record>,
     /// The calls that are due, for the driver to make.
     pub requests: Vec<BusyRequest>,

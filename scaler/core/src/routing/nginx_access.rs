@@ -157,7 +157,9 @@ fn forward_auth(view: &View, namespace: &str, access: &Access) -> Result<Option<
         headers.extend(read(view, &Source::ConfigMap(own_key(namespace, config_map)), |data| {
             let listed = headers_in(data)?;
             match listed.iter().find_map(|(_, value)| variables::unknown(value)) {
-                Some(name) => Err(format!("has the variable ${name}; use those that docs/ingress.md lists")),
+                Some(name) => {
+                    Err(format!("has the variable ${name}; use those that docs/reference/ingress.md lists"))
+                }
                 None => Ok(listed),
             }
         })?);
