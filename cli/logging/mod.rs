@@ -3,11 +3,15 @@
 mod buffer;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
+use std::fmt;
 use std::io::{IsTerminal, stderr};
 use std::time::Duration;
 
 use prometheus::register_int_counter;
+use tracing::field::{Field, Visit};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::{MakeExt, VisitOutput};
+use tracing_subscriber::fmt::format::{DefaultVisitor, Writer, debug_fn};
 
 use self::buffer::LogBuffer;
 
@@ -58,7 +62,12 @@ pub fn init(format: Format) -> Log {
         .with_writer(move || writer.clone())
         .log_internal_errors(false);
     match format {
-        Format::Text => subscriber.with_target(false).with_ansi(stderr().is_terminal()).init(),
+        Format::Text if stderr().is_terminal() => subscriber.with_target(false).with_ansi(true).init(),
+        Format::Text => subscriber
+            .with_target(false)
+            .with_ansi(false)
+            .fmt_fields(debug_fn(plain_field).delimited(" "))
+            .init(),
         Format::Json => subscriber.json().flatten_event(true).init(),
     }
     // The standard hook writes directly to standard error, and would block the thread if nobody reads that.
@@ -68,4 +77,16 @@ pub fn init(format: Format) -> Log {
         tracing::error!(backtrace = is_captured.then_some(tracing::field::display(backtrace)), "{panic}");
     }));
     Log { buffer }
+}
+
+/// The default formatter styles each field's name even without colours, which slows the access log down.
+/// It still gets the message, in which it escapes control codes, and the `log.` fields, which it leaves out.
+fn plain_field(writer: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    let name = field.name();
+    if name != "message" && !name.starts_with("log.") {
+        return write!(writer, "{name}={value:?}");
+    }
+    let mut default = DefaultVisitor::new(writer.by_ref(), true);
+    default.record_debug(field, value);
+    default.finish()
 }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use tidegate_proto::SharedText;
 
 use super::rule::Rule;
@@ -17,6 +17,8 @@ use super::rule::Rule;
 const MIN_INDEXED_RULES: usize = 8;
 /// A path can hold as many literals as there are rules at each of its bytes, so a longer one is not scanned.
 const MAX_SCANNED_BYTES: usize = 512;
+/// A DFA scans several times as fast as an NFA, but can take a few hundred bytes for each byte of its literals.
+const MAX_DFA_LITERAL_BYTES: usize = 16 << 10;
 
 pub(crate) struct HostRules {
     /// The most specific comes first.
@@ -86,8 +88,11 @@ impl Index {
             }
         }
         let (literals, by_literal): (Vec<_>, _) = by_literal.into_iter().unzip();
+        let is_small = literals.iter().map(|literal| literal.len()).sum::<usize>() <= MAX_DFA_LITERAL_BYTES;
+        let kind = if is_small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
+        let mut builder = AhoCorasick::builder();
         let literals =
-            AhoCorasick::builder().ascii_case_insensitive(true).prefilter(false).build(literals).ok()?;
+            builder.ascii_case_insensitive(true).prefilter(false).kind(Some(kind)).build(literals).ok()?;
         Some(Self { literals, by_literal, without_literal })
     }
 

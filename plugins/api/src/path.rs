@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 
-use memchr::memchr3_iter;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 const NOT_IN_PATHS: &AsciiSet = &CONTROLS
@@ -74,8 +73,10 @@ pub fn escape(plain: &str) -> Cow<'_, str> {
 
 /// Whether the path has a `%`, a backslash, or a slash followed by `next`. Every request asks, so it is one pass.
 fn has_escape_or_slash_before(raw: &str, next: u8) -> bool {
-    let bytes = raw.as_bytes();
-    memchr3_iter(b'%', b'\\', next, bytes).any(|index| bytes[index] != next || bytes[..index].ends_with(b"/"))
+    let mut previous = 0;
+    raw.bytes().any(|byte| {
+        matches!(byte, b'%' | b'\\') || (std::mem::replace(&mut previous, byte), byte) == (b'/', next)
+    })
 }
 
 fn is_dots(segment: &str) -> bool {
