@@ -1,5 +1,7 @@
 //! The manual's links, and the pages that the code names.
 
+#![cfg(test)]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
