@@ -156,7 +156,8 @@ async fn a_deployment_behind_an_ingress_works_with_status_why_stop_and_resume() 
 
 #[tokio::test]
 async fn routes_and_why_url_show_a_viewer_only_its_own_and_an_app_gets_only_a_url_that_is_served() {
-    let (own, other) = (Namespace::new("routes").await, App::asleep().deploy("routes-other").await);
+    let own = Namespace::new("routes").await;
+    let other = App::asleep().deploy_in(own.sibling("routes-other").await).await;
     let config = viewer(&own).await;
     let (secure, foreign) = (own.custom_host("secure"), own.custom_host("foreign"));
     let mut of_nginx = Ingress::to(&foreign, "web");

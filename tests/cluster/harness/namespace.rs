@@ -28,6 +28,8 @@ static WEBHOOK_READY: OnceCell<()> = OnceCell::const_new();
 enum InstallationLock {
     Shared(RwLockReadGuard<'static, ()>, SemaphorePermit<'static>),
     Exclusive(RwLockWriteGuard<'static, ()>),
+    /// The test's first namespace holds it.
+    Borrowed,
 }
 
 pub struct Namespace {
@@ -64,6 +66,11 @@ impl Namespace {
     pub async fn exclusive(prefix: &str) -> Self {
         sleep(READERS_HEAD_START).await;
         Self::create(prefix, InstallationLock::Exclusive(INSTALLATION.write().await)).await
+    }
+
+    /// A further namespace for the same test. Taking the lock a second time would deadlock behind a waiting writer.
+    pub async fn sibling(&self, prefix: &str) -> Self {
+        Self::create(prefix, InstallationLock::Borrowed).await
     }
 
     async fn create(prefix: &str, lock: InstallationLock) -> Self {
