@@ -12,6 +12,7 @@ use super::sources;
 use super::traffic::RecentRequests;
 use crate::engine::{Reconciler, Store, Task, View};
 use crate::recent_counts::RecentCounts;
+use crate::routing::acme;
 
 /// Which routes to describe.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -145,8 +146,12 @@ pub(crate) fn routes(
     }
     let (describer, wanted_host) = (Describer { leader, now }, query.host());
     let mut routes = Routes { at: now, from_leader: leader.is_some(), ..Routes::default() };
-    // ACME's challenges are answered by a route that has no object, and so no owner to hide it for.
-    let mut matched_route = matched.clone().map(|(id, host)| describer.without_object(&id, vec![host]));
+    // ACME's challenges have no object, and so no owner to hide them for. Nor has the route of an object that was just
+    // deleted, which a viewer of some objects must not see.
+    let mut matched_route = matched
+        .clone()
+        .filter(|(id, _)| query.uids.is_none() || *id == acme::route_id(id.namespace()))
+        .map(|(id, host)| describer.without_object(&id, vec![host]));
     for (id, object) in sources::all(store) {
         if let Some((_, host)) = matched.as_ref().filter(|(matched, _)| *matched == id) {
             matched_route =
@@ -155,16 +160,16 @@ pub(crate) fn routes(
         if !query.includes(object) {
             continue;
         }
-        let mut route = describer.describe(&id, object, by_route.remove(&id).unwrap_or_default());
-        let is_listed = match &wanted_host {
-            _ if !route.hosts.is_empty() => true,
-            None => !route.faults.is_empty() && object.kind() != Kind::KubeService,
-            Some(host) => sources::hosts(object).iter().any(|name| covers(name, host)),
-        };
-        if is_listed && route.hosts.is_empty() && route.faults.is_empty() {
+        let hosts = by_route.remove(&id).unwrap_or_default();
+        let asks_for = |host: &String| sources::hosts(object).iter().any(|name| covers(name, host));
+        if hosts.is_empty() && wanted_host.as_ref().is_some_and(|host| !asks_for(host)) {
+            continue;
+        }
+        let mut route = describer.describe(&id, object, hosts);
+        if route.hosts.is_empty() && route.faults.is_empty() && wanted_host.is_some() {
             route.faults.push(sources::why_unserved(&View::new(store, now), object).into());
         }
-        if is_listed {
+        if !route.hosts.is_empty() || !route.faults.is_empty() && object.kind() != Kind::KubeService {
             routes.routes.push(route);
         }
     }

@@ -5,9 +5,13 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tidegate_api::{Key, Object};
-use tidegate_proto::{Caller, Callers, EndpointId, PoolReport, Report};
+use tidegate_proto::{
+    Caller, Callers, EndpointId, HostListing, InspectionResult, PoolReport, Report, RouteId, SampleRequest,
+};
 
+use super::routes::{RouteQuery, routes};
 use super::types::{AppRevision, Query, State};
+use crate::engine::Store;
 use crate::manager::{Config, Engine};
 use crate::model::{
     Fault, FaultKind, GatewayId, Instance, Message, Observation, Phase, Scale, Workload, pool_id,
@@ -193,6 +197,20 @@ fn a_query_for_uids_gets_those_apps_alone() {
         fixture.engine.overview(&query, fixture.now()).unwrap().apps.len()
     };
     assert_eq!([count(&["Route"]), count(&["Revision", ""]), count(&[])], [1, 0, 0]);
+}
+
+#[test]
+fn a_route_whose_object_was_just_deleted_is_hidden_from_a_viewer_of_some_objects() {
+    let is_shown = |route: &str, uids| {
+        let mut answer = InspectionResult::default();
+        answer.matched = Some((RouteId::new(route), HostListing::default()));
+        let query = RouteQuery::new(uids, Some(SampleRequest::default()));
+        let routes = routes(&Store::new(|_| Vec::new()), None, &query, answer, Timestamp::UNIX_EPOCH);
+        routes.verdict.unwrap().matched.is_some()
+    };
+    assert!(is_shown("ingress/other/shop", None));
+    assert!(!is_shown("ingress/other/shop", Some(["own".into()].into())));
+    assert!(is_shown("acme/other", Some(["own".into()].into())));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::{Source, acme, keys, names};
+use tidegate_proto::RouteId;
 
 use crate::engine::View;
 use crate::object::conditions::ConditionState;
@@ -29,6 +30,11 @@ fn is_public_name(view: &View, host: &str) -> bool {
         && host.parse::<IpAddr>().is_err()
         && !host.ends_with(&format!(".svc.{}", network.cluster_domain))
         && !network.shared_hosts.iter().any(|shared| shared == host)
+}
+
+/// The route that has a namespace's certificates and answers its challenges.
+pub(crate) fn route_id(namespace: &str) -> RouteId {
+    RouteId::new(format!("acme/{namespace}"))
 }
 
 pub(crate) fn source(host: &str) -> Source {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tidegate_api::{DomainMapping, Ingress, Kind, Object, Source};
-use tidegate_proto::{Listener, Match, PathMatch, Route, RouteId, Rule, VirtualHost};
+use tidegate_proto::{Listener, Match, PathMatch, Route, Rule, VirtualHost};
 
 use super::translator::Translator;
 use crate::engine::{Index, Stored, View};
@@ -39,7 +39,7 @@ impl Translator {
                 hosts.insert(host);
             }
         }
-        self.put_route(RouteId::new(format!("acme/{namespace}")), route(view, &hosts));
+        self.put_route(acme::route_id(namespace), route(view, &hosts));
         if hosts.is_empty() {
             if self.acme_hosts.contains_key(namespace) {
                 Arc::make_mut(&mut self.acme_hosts).remove(namespace);
