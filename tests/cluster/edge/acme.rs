@@ -5,8 +5,8 @@ use std::net::{SocketAddr, UdpSocket};
 use serde_json::json;
 
 use crate::harness::{
-    App, Ingress, Namespace, Pebble, Relay, SYSTEM_NAMESPACE, deploy_tidegate, eventually, kubectl,
-    wait_gateways, wait_leader_and_follower,
+    App, Ingress, Namespace, Pebble, PlainApp, Relay, SYSTEM_NAMESPACE, deploy_tidegate, eventually, kubectl,
+    tidegate, wait_gateways, wait_leader_and_follower,
 };
 
 const TLS_PORT: u16 = 8444;
@@ -28,6 +28,9 @@ async fn the_leader_orders_a_follower_answers_and_both_serve_the_certificate() {
     pebble.validation.send_to(follower.address());
     let host = namespace.custom_host("shop");
     namespace.apply(Ingress::to(&host, "app").with("force-ssl-redirect", true)).await;
+    let wiki = namespace.custom_host("wiki");
+    namespace.apply(PlainApp::deployment("wiki").with_scale_target()).await;
+    namespace.apply(Ingress::to(&wiki, "wiki")).await;
     deploy_tidegate(&format!("-f {}", values.path().display())).await;
     for host in [host, namespace.host("app")] {
         for pod in &pods {
@@ -37,6 +40,9 @@ async fn the_leader_orders_a_follower_answers_and_both_serve_the_certificate() {
         }
     }
     assert_eq!(namespace.object("revision/app-00001").await["status"]["desiredReplicas"], 0);
+    let status = async || Some(tidegate(&format!("status -n {}", namespace.name)).await.stdout);
+    let url = format!("https://{wiki}");
+    eventually(&url, async || status().await.filter(|table| table.contains(&url))).await;
 
     deploy_tidegate("").await;
     let deleted = kubectl(&format!("-n {SYSTEM_NAMESPACE} delete secrets -l tidegate.dev/acme")).await.text();

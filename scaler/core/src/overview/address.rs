@@ -9,6 +9,7 @@ use crate::engine::{Index, View};
 use crate::existing;
 use crate::model::{pool_id, source_id};
 use crate::object::kube_service;
+use crate::routing::acme;
 
 /// The URL of the first Ingress or Gateway API route that leads to the Service. It is read from the compiled `routes`, so
 /// an object that Tidegate does not serve gives none.
@@ -24,7 +25,10 @@ pub(super) fn public(view: &View, routes: &BTreeMap<RouteId, Route>, service: &K
             let rule = host.rules.iter().find(|rule| leads_to(rule, service));
             let Some((name, rule)) = name.zip(rule) else { continue };
             let (is_secure, port) = match host.listener {
-                Listener::Public => (requires_https(rule) || has_certificate(route, name), None),
+                Listener::Public => {
+                    let has_certificate = has_secret(route, name) || acme::has_certificate(view, name);
+                    (has_certificate || requires_https(rule), None)
+                }
                 Listener::Own(number) if let Some(port) = own_port(routes, number) => {
                     (port.tls, Some(port.public))
                 }
@@ -50,10 +54,9 @@ fn requires_https(rule: &Rule) -> bool {
         || rule.branches.iter().any(|(_, branch)| requires_https(branch))
 }
 
-fn has_certificate(route: &Route, host: &str) -> bool {
-    let covers = |name: &String| {
-        name == host || name.strip_prefix("*.") == host.split_once('.').map(|(_, parent)| parent)
-    };
+fn has_secret(route: &Route, host: &str) -> bool {
+    let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+    let covers = |name: &String| name == host || Some(name) == wildcard.as_ref();
     route
         .certificates
         .iter()
