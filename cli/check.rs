@@ -9,6 +9,8 @@ use tidegate_core::preview::{self, Impact};
 use tidegate_manifest::{Diagnostic, Diagnostics, Manifests, Severity};
 use tidegate_plugin::Registry;
 
+use crate::plural::pluralize;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// YAML or JSON files, and folders of them
@@ -85,8 +87,4 @@ fn preview(manifests: &Manifests, settings: Settings) -> Vec<Diagnostic> {
         }
     }
     diagnostics
-}
-
-fn pluralize(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

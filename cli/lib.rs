@@ -14,6 +14,7 @@ mod help;
 mod logging;
 mod migrate;
 mod plugin_types;
+mod plural;
 mod rollback;
 mod run;
 mod scaler;

@@ -3,6 +3,8 @@
 use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State, mebibytes};
 use tidegate_manifest::Printable;
 
+use crate::plural::pluralize;
+
 const COLUMN_GAP: usize = 3;
 
 /// Escapes control characters. The overview quotes clients and apps, which could otherwise control the terminal.
@@ -45,8 +47,7 @@ pub(super) fn total(requests: &[u32]) -> u64 {
 /// A sentence on the last minute's requests, if there were any.
 pub(super) fn last_minute(requests: &[u32], errors: u32) -> Option<String> {
     let requests = Some(total(requests)).filter(|requests| *requests > 0)?;
-    let plural = if requests == 1 { "" } else { "s" };
-    Some(format!("In the last minute it had {requests} request{plural}, and {errors} got a 5xx."))
+    Some(format!("In the last minute it had {}, and {errors} got a 5xx.", pluralize(requests, "request")))
 }
 
 pub(super) fn state(state: State) -> &'static str {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, span};
 
 use super::text::{self, bullet_lines, printable};
+use crate::plural::pluralize;
 
 /// The width of a whole cold start, in characters.
 const TIMELINE_WIDTH: f64 = 40.0;
@@ -36,13 +37,10 @@ fn app_lines(app: &App, overview: &Overview) -> Vec<String> {
     if let Some(leader) = overview.leader.as_ref().filter(|_| app.last_day.saved_pod_seconds > 0) {
         let period = time_since(leader.remembers_since(), overview.at);
         let saved = span(Duration::from_secs(app.last_day.saved_pod_seconds));
-        let starts = app.last_day.cold_starts;
-        let plural = if starts == 1 { "" } else { "s" };
+        let starts = pluralize(app.last_day.cold_starts, "cold start");
         lines.extend([
             String::new(),
-            format!(
-                "In the last {period} it has saved {saved} of pod time, and had {starts} cold start{plural}."
-            ),
+            format!("In the last {period} it has saved {saved} of pod time, and had {starts}."),
         ]);
     }
     lines.iter().map(|line| printable(line)).collect()

@@ -13,6 +13,7 @@ use tidegate_proto::{BackendListing, OwnAnswer, SampleRequest};
 use super::output::{CommonArgs, Findings, Viewer};
 use super::routes::{NOT_FROM_LEADER, backend_name, certificate, conditions, plugin, share, source};
 use super::text::{self, bullet_lines, printable};
+use crate::plural::pluralize;
 
 /// How many of a host's rules are named when none matches.
 const MAX_RULES_NAMED: usize = 20;
@@ -182,8 +183,7 @@ fn outcome(backend: &BackendListing, route_namespace: &str) -> String {
             format!("{subject} is answered by one of its plugins, or else gets 503 NoBackend.")
         }
         None if backend.ready > 0 => {
-            let plural = if backend.ready == 1 { "" } else { "s" };
-            format!("{subject} goes to {name}, which has {} ready pod{plural}.", backend.ready)
+            format!("{subject} goes to {name}, which has {}.", pluralize(backend.ready, "ready pod"))
         }
         None if backend.starting > 0 => format!("{subject} is held until {name} has started. {why}"),
         None => format!("{subject} wakes {name}, and is held until that is ready."),

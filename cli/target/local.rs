@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use reqwest::redirect::Policy;
 use reqwest::{Body, Client, Method};
+use serde::de::DeserializeOwned;
 use tidegate_api::Summary;
 use tidegate_core::overview::{Overview, Routes};
 use tidegate_proto::SampleRequest;
@@ -35,22 +36,16 @@ impl AdminClient {
     }
 
     pub(super) async fn overview(&self) -> anyhow::Result<Overview> {
-        let json = self.request(Method::GET, "overview.json").await?;
-        serde_json::from_slice(&json)
-            .with_context(|| format!("{} is not the admin port of Tidegate", self.address))
+        self.get("overview.json", "Tidegate").await
     }
 
     pub(super) async fn routes(&self, request: Option<SampleRequest>) -> anyhow::Result<Routes> {
         let query = request.as_ref().map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        let path = format!("routes.json?{}", percent_encode(&query, NON_ALPHANUMERIC));
-        serde_json::from_slice(&self.request(Method::GET, &path).await?)
-            .with_context(|| format!("{} is not the admin port of Tidegate", self.address))
+        self.get(&format!("routes.json?{}", percent_encode(&query, NON_ALPHANUMERIC)), "Tidegate").await
     }
 
     pub(super) async fn list(&self, namespace: &str) -> anyhow::Result<Vec<Summary>> {
-        let json = self.request(Method::GET, &format!("control/{namespace}")).await?;
-        serde_json::from_slice(&json)
-            .with_context(|| format!("{} is not the admin port of `tidegate run`", self.address))
+        self.get(&format!("control/{namespace}"), "`tidegate run`").await
     }
 
     pub(super) async fn set_stopped(&self, object: &Summary, stopped: bool) -> anyhow::Result<()> {
@@ -70,6 +65,12 @@ impl AdminClient {
         let path = format!("control/{}/services/{}/rollback/{to}", service.namespace, service.name);
         self.request(Method::PUT, &path).await?;
         Ok(())
+    }
+
+    /// `server` names what serves this path, for the error if something else answers.
+    async fn get<T: DeserializeOwned>(&self, path: &str, server: &str) -> anyhow::Result<T> {
+        serde_json::from_slice(&self.request(Method::GET, path).await?)
+            .with_context(|| format!("{} is not the admin port of {server}", self.address))
     }
 
     async fn request(&self, method: Method, path: &str) -> anyhow::Result<Bytes> {
