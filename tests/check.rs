@@ -55,6 +55,21 @@ fn a_misspelt_field_is_reported_as_the_manual_shows() {
 }
 
 #[test]
+fn a_misspelt_core_kind_is_an_error_and_another_core_kind_is_skipped() {
+    let check_kind = |kind: &str| {
+        check(&[("a.yaml", &format!("apiVersion: v1\nkind: {kind}\nmetadata:\n  name: db\n"))], &["a.yaml"])
+    };
+    for (typed, meant) in
+        [("SERVICE", "Service"), ("Services", "Service"), ("Secrets", "Secret"), ("Configmap", "ConfigMap")]
+    {
+        let output = check_kind(typed);
+        assert_eq!(output.code, Some(1), "{typed}");
+        assert!(output.stderr.contains(&format!("did you mean {meant:?}?")), "{}", output.stderr);
+    }
+    assert_eq!(check_kind("ServiceAccount").code, Some(0));
+}
+
+#[test]
 fn one_run_reports_the_errors_of_every_file() {
     let files = [("a.yaml", &*APP.replace(": 5", ": -5")), ("b.json", "{\n\"kind\": ]"), ("c.yaml", APP)];
     let output = check(&files, &[".", "absent.yaml"]);

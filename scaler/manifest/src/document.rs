@@ -119,7 +119,7 @@ fn find_typo(api_version: &str, kind: &str) -> Option<Finding> {
         Finding::new("kind", format!("unknown kind {kind:?}"), format!("did you mean {suggestion:?}?"))
     };
     if api_version == "v1" {
-        return closest(kind, ["ConfigMap", "Secret"]).map(misspelt);
+        return closest(kind, ["ConfigMap", "Secret", "Service"]).map(misspelt);
     }
     // This is a real kind of Gateway API, although it is only two letters away from one that we serve.
     if kind == "UDPRoute" {
