@@ -198,6 +198,12 @@ pub struct HeaderEdits {
     pub add: Vec<(String, String)>,
 }
 
+/// Whether this header decides where a message ends. A route that could edit it would allow request smuggling.
+pub fn is_framing_header(name: &str) -> bool {
+    let framing = ["connection", "content-length", "transfer-encoding", "upgrade"];
+    framing.iter().any(|framing| framing.eq_ignore_ascii_case(name))
+}
+
 /// What is hashed to choose an instance.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Affinity {

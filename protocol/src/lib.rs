@@ -26,7 +26,7 @@ mod visit;
 
 pub use filter::{
     Affinity, BasicAuth, Cors, Filter, ForwardAuth, HeaderEdits, Mirror, PathEdit, RateLimit, Redirect,
-    Sources, StickyCookie, Unusable,
+    Sources, StickyCookie, Unusable, is_framing_header,
 };
 pub use forwarding::{Forwarding, ProxyProtocol, Retry, SessionPersistence, TcpOptions};
 pub use ids::{EndpointId, PageId, PoolId, RouteId, SharedId, stable_hash};

@@ -10,14 +10,11 @@ use tidegate_plugin::config::{check_header_name, check_variables};
 use tidegate_plugin::{
     BuildContext, ConfigError, Context, HeadUse, Phase, Plugin, PluginType, RequestHeader, ResponseHeader,
 };
-use tidegate_proto::HeaderEdits;
+use tidegate_proto::{HeaderEdits, is_framing_header};
 
 pub use edits::{RequestHeaders, ResponseHeaders};
 
 use crate::templates::TemplatedHeaders;
-
-/// Whoever could edit these could make one message pass for two.
-const FRAMING_HEADERS: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 
 /// Removes, sets and adds headers, in that order.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -164,7 +161,7 @@ fn covers(status_codes: &[u16], response: &ResponseHeader) -> bool {
 
 fn check_editable(field: &str, name: &str) -> Result<(), ConfigError> {
     check_header_name(field, name)?;
-    if FRAMING_HEADERS.iter().any(|framing| framing.eq_ignore_ascii_case(name)) {
+    if is_framing_header(name) {
         return Err(ConfigError::new(field, format!("only the gateway may edit {name}"), "remove this edit"));
     }
     Ok(())

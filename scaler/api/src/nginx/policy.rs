@@ -127,8 +127,8 @@ pub struct Access {
     pub forward_options: ForwardOptions,
     /// `limit-connections`; 0 is no limit.
     pub max_requests_at_once: u32,
-    /// `satisfy: any`
-    pub needs_only_one: bool,
+    /// Whether an allowed address and a credential each suffice alone.
+    pub satisfy_any: bool,
     /// A snippet's `allow` and `deny` in their order, each range with whether it is allowed.
     pub source_rules: Vec<(ipnet::IpNet, bool)>,
     /// The `auth-tls-*` annotations.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use ipnet::IpNet;
-use tidegate_proto::PathMatch;
+use tidegate_proto::{PathMatch, is_framing_header};
 
 use super::syntax::{self, Directive};
 use super::values::{
@@ -71,7 +71,6 @@ const OWN_HEADERS: &[(&str, &[&str])] = &[
     ("x-forwarded-for", &["$proxy_add_x_forwarded_for", "$remote_addr"]),
     ("x-forwarded-port", &["$server_port", "$pass_port"]),
 ];
-const FRAMING_HEADERS: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 
 /// What the directives of one block ask for. Texts may have variables.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -291,10 +290,7 @@ impl Interpreter {
 
 /// The name of a header that does not decide where a message ends.
 fn editable(name: &str) -> Parsed<String> {
-    if name.starts_with('-')
-        || name.contains('*')
-        || FRAMING_HEADERS.iter().any(|framing| framing.eq_ignore_ascii_case(name))
-    {
+    if name.starts_with('-') || name.contains('*') || is_framing_header(name) {
         return Err("the plain name of a header that is not about the connection, with no options".into());
     }
     token(name)

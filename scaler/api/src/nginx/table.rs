@@ -49,7 +49,7 @@ pub(super) const ACCESS: Table = table! { |policy, text|
     "auth-tls-error-page" => policy.access.client_certificate.error_page = Some(url(text)?),
     "auth-tls-pass-certificate-to-upstream" => policy.access.client_certificate.is_forwarded = boolean(text)?,
     "auth-tls-match-cn" => policy.access.client_certificate.subject_pattern = Some(pattern(text)?),
-    "satisfy" => policy.access.needs_only_one = one_of(text, &["all", "any"])? == "any",
+    "satisfy" => policy.access.satisfy_any = one_of(text, &["all", "any"])? == "any",
 };
 
 /// The checks of the app's certificate. An invalid value blocks the route too.

@@ -9,10 +9,10 @@ use tidegate_api::gateway::{
     RouteFilter, RouteRule,
 };
 use tidegate_api::names::is_header;
-use tidegate_proto::{Cors, Filter, Forwarding, HeaderEdits, Match, PathEdit, PathMatch, Redirect, Retry};
+use tidegate_proto::{
+    Cors, Filter, Forwarding, HeaderEdits, Match, PathEdit, PathMatch, Redirect, Retry, is_framing_header,
+};
 
-/// These headers decide where a message ends. A filter that edited them would allow request smuggling.
-const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 const MAX_RETRIES: u32 = 10;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 
@@ -117,10 +117,6 @@ pub(super) fn forwarding<M: Default>(rule: &RouteRule<M>) -> Result<Forwarding, 
     })
 }
 
-pub(super) fn is_framing(name: &str) -> bool {
-    FRAMING.iter().any(|framing| name.eq_ignore_ascii_case(framing))
-}
-
 /// How many of every million requests a mirror copies.
 pub(super) fn per_million(mirror: &MirrorFilter) -> u32 {
     let fraction =
@@ -135,7 +131,7 @@ fn edits(modifier: &HeaderModifier) -> Result<HeaderEdits, String> {
     let edits =
         HeaderEdits { remove: modifier.remove.clone(), set: pairs(&modifier.set), add: pairs(&modifier.add) };
     let given = edits.set.iter().chain(&edits.add).map(|(name, value)| (name, value.as_str()));
-    let is_unfit = |(name, value): &(&String, &str)| !is_header(name, value) || is_framing(name);
+    let is_unfit = |(name, value): &(&String, &str)| !is_header(name, value) || is_framing_header(name);
     match given.chain(edits.remove.iter().map(|name| (name, ""))).find(is_unfit) {
         Some((name, _)) => Err(format!("the header {name:?} cannot be edited so; remove it from the filter")),
         None => Ok(edits),

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tidegate_api::names::is_header;
 use tidegate_api::{duration, gateway as api};
-use tidegate_proto::{SessionPersistence, stable_hash};
+use tidegate_proto::{SessionPersistence, is_framing_header, stable_hash};
 
 /// `rule` tells it from every other rule, which the default name must too. The error says what is wrong, and what to do.
 pub(super) fn compile(given: &Value, rule: &str) -> Result<SessionPersistence, String> {
@@ -26,7 +26,7 @@ pub(super) fn compile(given: &Value, rule: &str) -> Result<SessionPersistence, S
     }
     compiled.is_header = match given.type_.as_deref() {
         None | Some("Cookie") => false,
-        Some("Header") if !super::filters::is_framing(&compiled.name) => true,
+        Some("Header") if !is_framing_header(&compiled.name) => true,
         Some("Header") => return Err(invalid("names a header that frames the message; choose another")),
         Some(_) => return Err(invalid("has an unknown type; use Cookie or Header")),
     };

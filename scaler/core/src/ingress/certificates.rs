@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidegate_api::nginx::Policy;
 use tidegate_api::{Ingress, Key};
 
 use super::index::TlsHosts;
-use super::spec::{hosts, routed_hosts, www_counterpart};
+use super::spec::{answered_hosts, hosts, routed_hosts};
 use crate::engine::View;
 use crate::routing::{acme, claims};
 
@@ -29,17 +28,11 @@ pub(crate) fn acme_hosts(view: &View, ingresses: &[&Arc<Ingress>]) -> Vec<Vec<St
             && claims::acquire_for_ingress(view, &namespace, host, &mut Vec::new()).is_ok()
     };
     let of = |ingress: &Ingress| {
-        let served = served_hosts(ingress, &view.policy(&ingress.metadata));
-        served.into_iter().filter(|host| is_wanted(ingress, host)).collect()
+        let policy = view.policy(&ingress.metadata);
+        if policy.canary.enabled || policy.ssl_passthrough {
+            return Vec::new();
+        }
+        answered_hosts(ingress, &policy).into_iter().filter(|host| is_wanted(ingress, host)).collect()
     };
     ingresses.iter().map(|ingress| of(ingress)).collect()
-}
-
-fn served_hosts(ingress: &Ingress, policy: &Policy) -> Vec<String> {
-    if policy.canary.enabled || policy.ssl_passthrough {
-        return Vec::new();
-    }
-    let routed = routed_hosts(ingress);
-    let counterparts = routed.iter().filter(|_| policy.www_redirect).filter_map(|host| www_counterpart(host));
-    routed.iter().map(|&host| host.into()).chain(counterparts).chain(policy.aliases.iter().cloned()).collect()
 }

@@ -34,9 +34,8 @@ pub(super) struct HostFilters<'a> {
     server_snippet: Option<Snippet>,
     /// `backend-protocol` and `proxy-ssl-*`, as yet without the server's name.
     backend_tls: Option<BackendTls>,
-    /// Why `custom-headers` has no effect, if so.
-    pub custom_headers_fault: Option<String>,
-    custom_headers: Vec<(String, String)>,
+    /// The headers that `custom-headers` names, or why it has no effect.
+    pub custom_headers: Option<Result<Vec<(String, String)>, String>>,
 }
 
 impl<'a> HostFilters<'a> {
@@ -80,8 +79,7 @@ impl<'a> HostFilters<'a> {
             snippet,
             server_snippet: host.snippet().cloned(),
             backend_tls: backend_tls.unwrap_or_default(),
-            custom_headers_fault: custom_headers.clone().and_then(Result::err),
-            custom_headers: custom_headers.and_then(Result::ok).unwrap_or_default(),
+            custom_headers,
         }
     }
 
@@ -107,8 +105,10 @@ impl<'a> HostFilters<'a> {
         filters.extend(rewrite.map(|(pattern, target)| self.rewrite(pattern, target)));
         filters.extend(self.response_rewrite());
         filters.extend(snippets::edits(self.view, &self.snippet, |text| self.expand(text, backend)));
-        if !self.custom_headers.is_empty() {
-            filters.push(Filter::ResponseHeaders(snippets::replacing(self.custom_headers.clone())));
+        if let Some(Ok(headers)) = &self.custom_headers
+            && !headers.is_empty()
+        {
+            filters.push(Filter::ResponseHeaders(snippets::replacing(headers.clone())));
         }
         Rule { filters, forwarding: self.forwarding(backend), ..Rule::default() }
     }

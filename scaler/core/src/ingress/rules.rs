@@ -85,7 +85,7 @@ impl<'a> Compiler<'a> {
         if let Some(why) = filters.access_rules.fault.clone() {
             self.out.warnings.insert((ROUTE_BLOCKED, why));
         }
-        if let Some(why) = filters.custom_headers_fault.clone() {
+        if let Some(Err(why)) = filters.custom_headers.clone() {
             self.out.warnings.insert(("AnnotationIgnored", why));
         }
         self.size_limit.charge(&host_policy.aliases);

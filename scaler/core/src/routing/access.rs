@@ -11,7 +11,7 @@ use crate::engine::View;
 use crate::object::conditions::ConditionState;
 
 /// cert-manager serves its HTTP-01 challenges under this path, from a route of its own or from the app's Ingress.
-const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
+pub(crate) const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 /// The filters that enforce an object's access rules, with those of the Plugins that it names.
 #[derive(Clone, Default)]

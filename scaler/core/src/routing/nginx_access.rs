@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tidegate_api::nginx::{Access, ClientCertificate};
 use tidegate_api::{Key, SecretData, Source, names};
 use tidegate_plugin::variables;
-use tidegate_proto::{Filter, RateLimit, Sources};
+use tidegate_proto::{Filter, RateLimit, Sources, is_framing_header};
 
 use super::builtin;
 use crate::engine::View;
@@ -26,7 +26,7 @@ pub(super) fn filters(view: &View, meta: &ObjectMeta, access: &Access) -> Result
     ];
     let mut sources = source_ranges(view, access);
     let mut credentials: Vec<_> = password?.into_iter().chain(auth_server?).collect();
-    if access.needs_only_one && !credentials.is_empty() {
+    if access.satisfy_any && !credentials.is_empty() {
         credentials = vec![any_of(view, allowed_sources(view, access).into_iter().chain(credentials))];
         sources = None;
     }
@@ -54,10 +54,8 @@ pub(crate) fn read<'s, T>(
 /// The headers that a ConfigMap lists.
 pub(crate) fn headers_in(data: &SecretData) -> Result<Vec<(String, String)>, String> {
     let headers = data.entries()?.iter().map(|(name, value)| (name.clone(), value.trim().to_owned()));
-    let is_framing =
-        |name: &str| ["connection", "content-length", "transfer-encoding", "upgrade"].contains(&name);
     let check = |(name, value): (String, String)| {
-        if names::is_header(&name, &value) && !is_framing(&name.to_ascii_lowercase()) {
+        if names::is_header(&name, &value) && !is_framing_header(&name) {
             return Ok((name, value));
         }
         Err(format!("has the key {name}, which cannot be set as a header; remove it"))

@@ -16,8 +16,6 @@ use crate::model::Event;
 use crate::object::metadata::age_order;
 use crate::routing::{access, acme, builtin};
 
-const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
-
 impl Translator {
     pub fn translate_acme(&mut self, view: &View, namespace: &str) {
         let limit = view.settings().acme.max_hosts_per_namespace as usize;
@@ -88,7 +86,7 @@ fn route(view: &View, hosts: &BTreeSet<String>) -> Option<Route> {
     if let Some(Ok(thumbprint)) = account.map(|account| account.entry(tidegate_api::acme::THUMBPRINT)) {
         // Only an exact path outranks this, such as the one that cert-manager makes for a challenge of its own. The
         // rule has no other filters, so neither a login nor a redirect stands in the CA's way, and no app is woken.
-        let path = Some(PathMatch::StartAnyCase(CHALLENGE_PATH.into(), usize::MAX - 1));
+        let path = Some(PathMatch::StartAnyCase(access::ACME_CHALLENGES.into(), usize::MAX - 1));
         let answer = builtin::filter(view, "acme-challenge", json!({"thumbprint": thumbprint}));
         let rule = Rule { when: Match { path, ..Match::default() }, ..Rule::answering(answer) };
         let names = hosts.iter().cloned().collect();
