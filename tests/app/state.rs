@@ -65,6 +65,7 @@ impl App {
         let since = self.listening_since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         json!({
             "pid": std::process::id(),
+            "port": std::env::var("PORT").ok(),
             "child_pid": self.child_pid,
             "listening_since": since.as_secs_f64(),
             "in_flight": self.in_flight.load(SeqCst),

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::process::Command;
@@ -95,7 +96,7 @@ async fn the_agent_pages_out_a_pod_that_may_not_swap_and_again_when_it_has_grown
     fs::write("/tmp/kubeconfig", kubeconfig.to_string()).unwrap();
     let (admin, mut command) = (Port::reserve(), Command::new(env!("CARGO_BIN_EXE_tidegate")));
     command.args(["agent", "--node", "node", "--admin-listen", &admin.address().to_string()]);
-    let _agent = Program::start(command.env("KUBECONFIG", "/tmp/kubeconfig"), admin.address()).await;
+    let agent = Program::start(command.env("KUBECONFIG", "/tmp/kubeconfig"), admin.address()).await;
 
     let small = (BALLAST_MIB << 20) * 15 / 100;
     let is_small = async || (dozing.read("memory.current") <= small).then_some(());
@@ -105,8 +106,11 @@ async fn the_agent_pages_out_a_pod_that_may_not_swap_and_again_when_it_has_grown
     assert!(eventually("the report", reported).await <= small);
     assert_eq!(dozing.read("cri-containerd-0123.scope/memory.swap.max"), 0);
 
+    // The agent is paused, or it could page the memory out again before that has been measured.
+    agent.signal(Signal::SIGSTOP);
     assert_eq!(get(dozing.port.address(), "/ballast").await, true);
     assert!(memory(dozing.pid, "RssAnon") >= BALLAST_MIB);
+    agent.signal(Signal::SIGCONT);
     eventually("the pod to shrink again", is_small).await;
     assert_eq!((memory(other.pid, "VmSwap"), other.read("memory.swap.current")), (0, 0));
 }

@@ -1,11 +1,14 @@
 //! `tidegate.dev/sleep: doze`, with local processes.
 
 use std::fs;
+use std::net::SocketAddr;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{put, sleepy};
-use crate::harness::{Browser, Service, SwapFile, Tidegate, documents, eventually, mebibytes_in};
+use crate::edge::send;
+use crate::harness::{Browser, Service, SwapFile, Tidegate, documents, eventually, mebibytes_in, request};
 
 fn dozing(name: &str) -> Service {
     sleepy(name).template_annotation("tidegate.dev/sleep", "doze")
@@ -55,12 +58,12 @@ async fn the_dozing_example_dozes() {
 async fn a_dozing_process_is_paged_out_again_and_again_and_no_other_is() {
     let (lacks_swap, ballast) =
         (!SwapFile::machine_has_swap(), |app: Service| app.env("APP_BALLAST_MIB", 100));
-    // Its no-wake path reads all of its memory without waking it, as a garbage collector does.
-    let app = ballast(dozing("app")).annotation("tidegate.dev/no-wake-paths", "/ballast");
+    let app = ballast(dozing("app"));
     let other = ballast(Service::new("other").scaling("min-scale", 1));
     let tidegate = Tidegate::start(documents(&[&app, &other])).await.routed().await;
     let pid = async |name| tidegate.get(name, "/stats").await.json()["pid"].take();
     let (app, other) = (pid("app").await, pid("other").await);
+    let port = tidegate.get("app", "/stats").await.json()["port"].as_str().unwrap().parse().unwrap();
     let memory =
         |pid, field| mebibytes_in(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), field);
     if lacks_swap {
@@ -73,8 +76,14 @@ async fn a_dozing_process_is_paged_out_again_and_again_and_no_other_is() {
         eventually("the pages to go", async || (memory(&app, "VmSwap") >= 85).then_some(())).await;
         let freed = async || tidegate.metric("tidegate_freed_memory_bytes", &[]).await / f64::from(1 << 20);
         eventually("the cgroup to shrink", async || (freed().await >= 85.0).then_some(())).await;
-        assert_eq!(tidegate.get("app", "/ballast").await.json(), true);
+        // A direct call reads all of its memory without waking it, as a garbage collector does. Tidegate is paused, or
+        // it could page the memory out again before that has been measured.
+        tidegate.signal(Signal::SIGSTOP);
+        let reply =
+            send(SocketAddr::from(([127, 0, 0, 1], port)), request("GET", "127.0.0.1", "/ballast")).await;
+        assert_eq!(reply.json(), true);
         assert!(memory(&app, "RssAnon") >= 95);
+        tidegate.signal(Signal::SIGCONT);
     }
     assert_eq!(memory(&other, "VmSwap"), 0);
     tidegate.wait_why("app", "MiB of its memory is freed").await;
