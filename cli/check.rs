@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use tidegate_api::{SecretData, Settings, Source};
+use tidegate_core::overview::pluralize;
 use tidegate_core::preview::{self, Impact};
 use tidegate_manifest::{Diagnostic, Diagnostics, Manifests, Severity};
 use tidegate_plugin::Registry;
-
-use crate::plural::pluralize;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,9 +43,9 @@ pub fn run(args: &Args, registry: Registry) -> anyhow::Result<ExitCode> {
         let _ = writeln!(stdout(), "ok: {} {}", loaded.object.kind(), loaded.object.key());
     }
     let warnings = warnings.iter().filter(|diagnostic| diagnostic.severity == Severity::Warning).count();
-    let objects = pluralize(objects.len(), "object");
-    let files = pluralize(files, "file");
-    let warnings = pluralize(warnings, "warning");
+    let objects = pluralize(objects.len() as u64, "object");
+    let files = pluralize(files as u64, "file");
+    let warnings = pluralize(warnings as u64, "warning");
     let _ = writeln!(stdout(), "checked {objects} in {files}: no errors, {warnings}");
     Ok(ExitCode::SUCCESS)
 }

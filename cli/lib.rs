@@ -14,7 +14,6 @@ mod help;
 mod logging;
 mod migrate;
 mod plugin_types;
-mod plural;
 mod rollback;
 mod run;
 mod scaler;

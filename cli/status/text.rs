@@ -1,9 +1,7 @@
 //! The formatting that `status`, `why` and `routes` share.
 
-use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State, mebibytes};
+use tidegate_core::overview::{App, AppKind, AppRevision, Overview, State, mebibytes, pluralize};
 use tidegate_manifest::Printable;
-
-use crate::plural::pluralize;
 
 const COLUMN_GAP: usize = 3;
 

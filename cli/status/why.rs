@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, span};
+use tidegate_core::overview::{App, AppRevision, ColdStart, Ending, Overview, pluralize, span};
 
 use super::text::{self, bullet_lines, printable};
-use crate::plural::pluralize;
 
 /// The width of a whole cold start, in characters.
 const TIMELINE_WIDTH: f64 = 40.0;

@@ -6,14 +6,13 @@ use anyhow::{Context, ensure};
 use http::{HeaderName, Method};
 use jiff::Timestamp;
 use reqwest::Url;
-use tidegate_core::overview::{Routes, ServedHost, ServedRoute, Verdict};
+use tidegate_core::overview::{Routes, ServedHost, ServedRoute, Verdict, pluralize};
 use tidegate_kubernetes::ClusterError;
 use tidegate_proto::{BackendListing, OwnAnswer, SampleRequest};
 
 use super::output::{CommonArgs, Findings, Viewer};
 use super::routes::{NOT_FROM_LEADER, backend_name, certificate, conditions, plugin, share, source};
 use super::text::{self, bullet_lines, printable};
-use crate::plural::pluralize;
 
 /// How many of a host's rules are named when none matches.
 const MAX_RULES_NAMED: usize = 20;

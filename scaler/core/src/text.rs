@@ -25,7 +25,9 @@ pub fn mebibytes(bytes: u64) -> String {
     format!("{:.0} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
-pub(crate) fn count(number: u32, noun: &str) -> String {
+/// A number with its noun, such as `1 pod` or `2 pods`.
+pub fn pluralize(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

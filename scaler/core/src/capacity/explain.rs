@@ -3,7 +3,7 @@
 use tidegate_api::Key;
 
 use super::allocation::Share;
-use crate::text::count;
+use crate::text::pluralize;
 
 const MAX_HOLDERS_NAMED: usize = 8;
 
@@ -19,14 +19,15 @@ pub(super) fn waiting(group: &str, entries: &[Entry], index: usize) -> String {
     let holders = entries.iter().enumerate().filter(|(other, entry)| *other != index && entry.holds_units);
     let holders =
         Vec::from_iter(holders.take(MAX_HOLDERS_NAMED).map(|(_, entry)| holder(entry, &own.claim.app)));
-    let mut text = format!("It waits for {} of the capacity group {group}", count(own.claim.units, "unit"));
+    let mut text =
+        format!("It waits for {} of the capacity group {group}", pluralize(own.claim.units, "unit"));
     if !holders.is_empty() {
         text += &format!(", held by {}", holders.join(" and "));
     }
     let is_ahead = |entry: &&Entry| entry.share.is_in_line() && entry.share.waiting_since < own.waiting_since;
     match entries.iter().filter(is_ahead).count() {
         0 => text + ".",
-        ahead => format!("{text}. It is behind {} in line.", count(ahead as u32, "other")),
+        ahead => format!("{text}. It is behind {} in line.", pluralize(ahead as u32, "other")),
     }
 }
 

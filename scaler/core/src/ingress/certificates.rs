@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidegate_api::{Ingress, Key};
 
 use super::index::TlsHosts;
-use super::spec::{answered_hosts, hosts, routed_hosts};
+use super::spec::{hosts, routed_hosts, served_hosts};
 use crate::engine::View;
 use crate::routing::{acme, claims};
 
@@ -32,7 +32,7 @@ pub(crate) fn acme_hosts(view: &View, ingresses: &[&Arc<Ingress>]) -> Vec<Vec<St
         if policy.canary.enabled || policy.ssl_passthrough {
             return Vec::new();
         }
-        answered_hosts(ingress, &policy).into_iter().filter(|host| is_wanted(ingress, host)).collect()
+        served_hosts(ingress, &policy).into_iter().filter(|host| is_wanted(ingress, host)).collect()
     };
     ingresses.iter().map(|ingress| of(ingress)).collect()
 }

@@ -12,11 +12,11 @@ pub(super) const ANY_HOST: &str = "*";
 /// Every host that it has rules, a redirect, an alias or a certificate for.
 pub(crate) fn hosts(ingress: &Ingress) -> BTreeSet<String> {
     let tls_hosts = tls(ingress).flat_map(|tls| tls.hosts.iter().flatten().cloned());
-    answered_hosts(ingress, &Policy::from_meta(&ingress.metadata)).into_iter().chain(tls_hosts).collect()
+    served_hosts(ingress, &Policy::from_meta(&ingress.metadata)).into_iter().chain(tls_hosts).collect()
 }
 
 /// The hosts that it has rules, a redirect or an alias for.
-pub(super) fn answered_hosts(ingress: &Ingress, policy: &Policy) -> Vec<String> {
+pub(super) fn served_hosts(ingress: &Ingress, policy: &Policy) -> Vec<String> {
     let routed = routed_hosts(ingress);
     let counterparts = routed.iter().filter(|_| policy.www_redirect).filter_map(|host| www_counterpart(host));
     routed.iter().map(|&host| host.into()).chain(counterparts).chain(policy.aliases.iter().cloned()).collect()

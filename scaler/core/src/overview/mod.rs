@@ -22,4 +22,4 @@ pub use self::sources::ROUTE_KINDS;
 pub(crate) use self::traffic::RecentRequests;
 pub use self::types::{App, AppKind, AppRevision, LastDay, Leader, Overview, Query, Reason, State};
 pub use crate::revision::{ColdStart, Ending, Endings, Lap};
-pub use crate::text::{mebibytes, span};
+pub use crate::text::{mebibytes, pluralize, span};

@@ -18,7 +18,7 @@ use crate::revision::{
     Activity, BACK_OFF, DOZE_READY, DOZING, RESERVE_READY, RevisionContext, SCALE_CONTESTED,
     WAITING_FOR_CAPACITY,
 };
-use crate::text::{self, count, span};
+use crate::text::{self, pluralize, span};
 use crate::time::elapsed;
 
 /// A request that has run for this long is worth naming by itself.
@@ -115,7 +115,8 @@ fn reasons(summary: &AppRevision, context: &RevisionContext, activity: &Activity
     let said = |kind, text: &str| vec![Reason::new(kind, text)];
     match summary.state {
         State::Failing => Vec::from_iter(context.start_state.failure.map(|failure| {
-            let (starts, ago) = (count(failure.count, "start"), span(elapsed(failure.at, context.view.now)));
+            let (starts, ago) =
+                (pluralize(failure.count, "start"), span(elapsed(failure.at, context.view.now)));
             let next = "It is tried again by itself, and sooner if a request asks for it";
             Reason::new("FailedStarts", format!("{starts} in a row failed, the last {ago} ago. {next}."))
         })),
@@ -151,7 +152,7 @@ fn starting(summary: &AppRevision, context: &RevisionContext) -> Reason {
         Some(_) => "its pod to be created",
     };
     let held = if summary.held > 0 {
-        format!(", and holds {}", count(summary.held, "request"))
+        format!(", and holds {}", pluralize(summary.held, "request"))
     } else {
         String::new()
     };
@@ -175,7 +176,7 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
         reasons.push(Reason::new("Dependency", format!("{} is up, and names it in {key}.", dependent.name)));
     }
     if context.bounds.floor > 0 {
-        let pods = count(context.bounds.floor, "pod");
+        let pods = pluralize(context.bounds.floor, "pod");
         reasons
             .push(Reason::new("Rollout", format!("A rollout keeps {pods} up for the traffic that it gets.")));
     }
@@ -190,12 +191,13 @@ fn awake(summary: &AppRevision, context: &RevisionContext, activity: &Activity) 
     }
     if summary.held > 0 {
         let at_most = scaling.max.filter(|max| summary.desired_pods >= *max);
-        let limit = at_most.map(|max| format!(", and max-scale allows no more than {}", count(max, "pod")));
+        let limit =
+            at_most.map(|max| format!(", and max-scale allows no more than {}", pluralize(max, "pod")));
         let limit = limit.or_else(|| {
             let group = &context.membership.as_ref()?.group;
             Some(format!(", and further pods need free units of the capacity group {group}"))
         });
-        let (held, limit) = (count(summary.held, "request"), limit.unwrap_or_default());
+        let (held, limit) = (pluralize(summary.held, "request"), limit.unwrap_or_default());
         reasons.push(Reason::new("Full", format!("It holds {held} for want of a free slot{limit}.")));
     }
     reasons.extend(crash_loop(context));
@@ -255,7 +257,7 @@ fn callers(context: &RevisionContext, activity: &Activity) -> Vec<Reason> {
 
 fn minimum(context: &RevisionContext) -> Option<Reason> {
     let RevisionContext { view, scaling, revision, .. } = context;
-    let pods = count(Some(context.min()).filter(|min| *min > 0)?, "pod");
+    let pods = pluralize(Some(context.min()).filter(|min| *min > 0)?, "pod");
     let hours =
         lookup::service_of(view, &revision.metadata).and_then(|service| schedule::current(view, service));
     Some(match hours {
@@ -273,7 +275,7 @@ fn minimum(context: &RevisionContext) -> Option<Reason> {
 fn idle(context: &RevisionContext, activity: &Activity) -> Reason {
     let RevisionContext { view, scaling, demand, .. } = context;
     if demand.total() > 0 {
-        return Reason::new("Requests", format!("It is answering {}.", count(demand.total(), "request")));
+        return Reason::new("Requests", format!("It is answering {}.", pluralize(demand.total(), "request")));
     }
     if context.start_state.stage == Stage::Deploying || activity.never_requested {
         return Reason::new(

@@ -8,7 +8,7 @@ use super::bounds::ReplicaBounds;
 use super::context::RolloutContext;
 use super::state::{Rollout, RolloutStates};
 use crate::apps::start_state::{Stage, StartState};
-use crate::text::count;
+use crate::text::pluralize;
 
 /// One explanation for each rollout that still has traffic to move.
 pub(crate) fn explain(view: &View, route: &Route) -> Vec<String> {
@@ -49,7 +49,7 @@ fn delay(
             context.map(|context| format!(" of {}", duration::format(context.policy(new_revision).duration)));
         format!("The rest follows in steps, over its rollout-duration{}", over.unwrap_or_default())
     } else if let Some(budget) = rollout.budget.as_ref().filter(|_| has_no_room) {
-        let pods = count(budget.instances, "pod");
+        let pods = pluralize(budget.instances, "pod");
         format!(
             "It waits for an older pod to drain and exit, since {} allows {pods} in all",
             keys::ROLLOUT_SURGE

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidegate_core::overview::pluralize;
 use tidegate_core::{Fault, FaultKind, Phase};
 use tidegate_pager::ProcessCgroup;
 use tidegate_scaler::Backoff;
@@ -170,7 +171,7 @@ impl<R: Fn(Status)> InstanceTask<R> {
             timeout(Duration::from_secs(1), output).await.ok().and_then(Result::ok).unwrap_or_default();
         let history = match self.status.lock().phase {
             Phase::Starting => String::new(),
-            _ => format!(", and has had {restarts} restart{}", if restarts == 1 { "" } else { "s" }),
+            _ => format!(", and has had {}", pluralize(restarts, "restart")),
         };
         if was_ready.into_inner() {
             warn!("{} {what}; restarting it", self.name);

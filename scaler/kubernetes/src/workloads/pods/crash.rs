@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
+use tidegate_core::overview::pluralize;
 use tidegate_core::{Fault, FaultKind};
 
 /// How much of the end of a container's output is kept, in bytes.
@@ -90,17 +91,15 @@ impl Crash {
     /// `CrashLoopBackOff` only when much of it has passed.
     pub fn crash_loop(&self, output: &LogTail) -> Fault {
         let Self { code, restarts, exit, .. } = self;
-        let plural = if *restarts == 1 { "" } else { "s" };
+        let restarts = pluralize(*restarts, "restart");
         let memory = if self.is_out_of_memory { " (OOMKilled; raise its memory limit)" } else { "" };
         let output = match output.as_deref() {
             Ok("") => "It wrote no output.".to_owned(),
             Ok(output) => format!("Its last output:\n{output}"),
             Err(why) => format!("Its log cannot be read: {why}"),
         };
-        let cause = format!(
-            "{:?} exited with code {code}{memory}, and has had {restarts} restart{plural}. {output}",
-            exit.container
-        );
+        let cause =
+            format!("{:?} exited with code {code}{memory}, and has had {restarts}. {output}", exit.container);
         let waits_long = !exit.is_restarted && self.was_brief && exit.number >= FIRST_EXIT_WITH_LONG_BACK_OFF;
         self.fault(if waits_long { FaultKind::BackOff } else { FaultKind::Container }, &cause)
     }
