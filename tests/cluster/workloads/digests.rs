@@ -1,11 +1,12 @@
 //! Resolving image tags to digests, against Debian's `docker-registry` on the built-in cluster's node.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
+use tokio::net::TcpSocket;
 use tokio::process::Command;
 
 use super::{App, DEPLOYMENT, REVISION, SERVICE};
@@ -39,7 +40,11 @@ fn image(deployment: &Value) -> &Value {
 #[tokio::test]
 async fn a_tag_is_pinned_once_with_the_service_accounts_pull_secret() {
     let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
-    let Ok(registry) = TcpListener::bind((node.as_str(), 0)).and_then(|free| free.local_addr()) else {
+    // The socket keeps the port from other tests. It does not listen, so the registry can bind the port too.
+    let reserved = TcpSocket::new_v4().unwrap();
+    reserved.set_reuseaddr(true).unwrap();
+    let bound = reserved.bind(SocketAddr::new(node.parse().unwrap(), 0));
+    let Ok(registry) = bound.and_then(|()| reserved.local_addr()) else {
         // The test runner would capture `eprintln!`, and hide that the test was skipped.
         return writeln!(std::io::stderr(), "SKIPPED: digests need the tests to run on the node").unwrap();
     };

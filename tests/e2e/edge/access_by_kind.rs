@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use super::gateway_api::{backend_refs, free_port};
+use super::gateway_api::backend_refs;
 use super::*;
 use crate::gateway::kit::App;
-use crate::harness::{Ingress, gateway_object, gateway_with, http_route, nginx, request};
+use crate::harness::{Ingress, free_port, gateway_object, gateway_with, http_route, nginx, request};
 
 const ALLOWED_CLIENT: &str = "192.0.2.1";
 const OTHER_CLIENT: &str = "198.51.100.1";

@@ -1,28 +1,14 @@
 //! Gateway API: listeners, route matching, back ends, and the status of Gateways and routes.
 
-use std::sync::atomic::{AtomicU16, Ordering};
-
 use futures::{SinkExt, StreamExt};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::*;
 use crate::gateway::kit::{App, GRPC};
 use crate::harness::{
-    Load, condition, gateway_object, gateway_with, http_route, in_namespace, open_h2, open_on, request,
+    Load, condition, free_port, gateway_object, gateway_with, http_route, in_namespace, open_h2, open_on,
+    request,
 };
-
-/// A free port for a Gateway's listener. It is below the ephemeral range, so no other test's socket can take it
-/// before Tidegate binds it.
-pub fn free_port() -> SocketAddr {
-    static NEXT_OFFSET: AtomicU16 = AtomicU16::new(0);
-    let first = 20_000 + (std::process::id() % 100) as u16 * 100;
-    let mut ports = std::iter::repeat_with(|| first + NEXT_OFFSET.fetch_add(1, Ordering::Relaxed));
-    ports
-        .find_map(|port| std::net::TcpListener::bind(("127.0.0.1", port)).ok())
-        .unwrap()
-        .local_addr()
-        .unwrap()
-}
 
 /// Serves the documents beside a Gateway with one listener, and waits until that is open.
 pub async fn behind_gateway(parts: &[&dyn std::fmt::Display]) -> (Tidegate, SocketAddr) {

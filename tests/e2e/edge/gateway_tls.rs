@@ -2,10 +2,10 @@
 
 use rcgen::{CertificateParams, SanType};
 
-use super::gateway_api::{backend_refs, behind_gateway, free_port, wait_route_reason};
+use super::gateway_api::{backend_refs, behind_gateway, wait_route_reason};
 use super::*;
 use crate::harness::{
-    Authority, Ingress, condition, gateway_object, gateway_with, http_route, open_on, request,
+    Authority, Ingress, condition, free_port, gateway_object, gateway_with, http_route, open_on, request,
 };
 
 fn validation(config_map: &str, mode: &str) -> Value {

@@ -1,9 +1,10 @@
 //! ListenerSets: which a Gateway takes, who wins a conflict, and whose plugins apply.
 
-use super::gateway_api::{backend_refs, free_port, wait_route_reason};
+use super::gateway_api::{backend_refs, wait_route_reason};
 use super::*;
 use crate::harness::{
-    condition, gateway_object, gateway_with, http_route, in_namespace, plugin, request, with_plugins,
+    condition, free_port, gateway_object, gateway_with, http_route, in_namespace, plugin, request,
+    with_plugins,
 };
 
 fn http(name: &str, address: SocketAddr) -> Value {

@@ -10,8 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::kit::{App, Standalone, Wire, offered, pool};
-use crate::edge::gateway_api::free_port;
-use crate::harness::{Certificate, Service, Setup, Tidegate, body, eventually, request};
+use crate::harness::{Certificate, Service, Setup, Tidegate, body, eventually, free_port, request};
 
 const HANDSHAKE_FAILURES: &str = "tidegate_tls_handshake_failures_total";
 const HANDSHAKE_FAILED: &str = "a TLS handshake failed";

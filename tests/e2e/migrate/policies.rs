@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Report, json_lines, tidegate};
-use crate::edge::gateway_api::{backend_refs, behind_gateway, free_port};
+use crate::edge::gateway_api::{backend_refs, behind_gateway};
 use crate::edge::{app, assert_asleep, responder, send, serve, wait_responder};
-use crate::harness::{Setup, http_route, in_namespace, request};
+use crate::harness::{Setup, free_port, http_route, in_namespace, request};
 
 fn object(version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec})

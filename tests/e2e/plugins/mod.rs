@@ -9,15 +9,14 @@ mod references;
 mod types;
 
 use std::fmt::Display;
-use std::net::{SocketAddr, TcpListener};
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::net::SocketAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::request::Builder;
 use serde_json::{Value, json};
 
-use crate::harness::{Reply, Service, Setup, body, documents, eventually, gateway_object, open};
+use crate::harness::{Reply, Service, Setup, body, documents, eventually, free_port, gateway_object, open};
 
 /// The user `ada`, with the password in [`signed_in`].
 const USERS: &str = "ada:$apr1$e/erVzSE$.OVKyWAFxnWlxmCSi0IJ0.\n";
@@ -81,14 +80,9 @@ fn kube_service(name: &str, address: SocketAddr) -> [Value; 2] {
     ]
 }
 
-/// A Gateway with one listener, and the address of that listener. The port is below the ephemeral range and above
-/// those of the edge tests, so no other test can take it first.
+/// A Gateway with one listener, and the address of that listener.
 fn gateway(name: &str) -> (Value, SocketAddr) {
-    static NEXT_OFFSET: AtomicU16 = AtomicU16::new(0);
-    let first = 30_000 + (std::process::id() % 50) as u16 * 50;
-    let mut ports = std::iter::repeat_with(|| first + NEXT_OFFSET.fetch_add(1, Ordering::Relaxed));
-    let address =
-        ports.find_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()).unwrap().local_addr().unwrap();
+    let address = free_port();
     let listener = json!({"name": "http", "port": address.port(), "protocol": "HTTP"});
     (
         gateway_object("Gateway", name, json!({"gatewayClassName": "tidegate", "listeners": [listener]})),

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::edge::gateway_api::{free_port, wait_route_reason};
+use crate::edge::gateway_api::wait_route_reason;
 use crate::edge::{assert_asleep, serve, service_at};
 use crate::harness::{
-    Service, Setup, TcpSession, Tidegate, documents, eventually, gateway_with, plugin, soon, tcp_route,
-    with_plugins,
+    Service, Setup, TcpSession, Tidegate, documents, eventually, free_port, gateway_with, plugin, soon,
+    tcp_route, with_plugins,
 };
 
 /// A Knative Service that sleeps until its first connection, and greets with its name.

@@ -4,10 +4,11 @@
 //! bind fail. So the port must be one that nobody else is given by chance.
 
 use std::io;
-use std::net::TcpListener;
 use std::ops::RangeInclusive;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use tokio::net::TcpSocket;
 
 use super::LOOPBACK;
 
@@ -37,7 +38,11 @@ impl Port {
     fn reserve(number: u16) -> io::Result<Self> {
         let name = SocketAddr::from_abstract_name(format!("tidegate-port-{number}"))?;
         let lock = UnixDatagram::bind_addr(&name)?;
-        TcpListener::bind((LOOPBACK, number))?;
+        // This must not listen. A process that is being spawned has a copy of every socket until it calls exec, and
+        // that copy would pass the app's readiness probe, or make its bind fail.
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((LOOPBACK, number).into())?;
         Ok(Self { number, _lock: lock })
     }
 
@@ -48,6 +53,10 @@ impl Port {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::process::Command;
+    use std::thread;
+
     use super::*;
 
     #[test]
@@ -69,5 +78,19 @@ mod tests {
             let given = TcpListener::bind((LOOPBACK, 0)).unwrap().local_addr().unwrap().port();
             assert!(ports.iter().all(|port| port.number() != given), "{given} was given away");
         }
+    }
+
+    #[test]
+    fn nothing_answers_on_a_new_port_while_other_processes_are_spawned() {
+        let spawner = thread::spawn(|| {
+            for _ in 0..300 {
+                Command::new("true").status().unwrap();
+            }
+        });
+        while !spawner.is_finished() {
+            let port = Port::pick().unwrap();
+            assert!(TcpStream::connect((LOOPBACK, port.number())).is_err(), "{} answered", port.number());
+        }
+        spawner.join().unwrap();
     }
 }
