@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, SeccompProfile, TCPSocketAction};
+use k8s_openapi::api::core::v1::{Capabilities, Container, PodSpec, Probe, SeccompProfile, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::equivalence::is_equivalent;
@@ -147,8 +147,10 @@ fn harden(pod: &mut PodSpec, level: SecurePodDefaults) {
         if level == SecurePodDefaults::Enabled && pod_context.run_as_non_root.is_none() {
             context.run_as_non_root.get_or_insert(true);
         }
+        // Go clients such as `kn` leave empty lists out, so `drop: []` arrives as `capabilities: {}`.
+        let keeps_capabilities = context.capabilities == Some(Capabilities::default());
         let capabilities = context.capabilities.get_or_insert_default();
-        if capabilities.drop.is_none() {
+        if capabilities.drop.is_none() && !keeps_capabilities {
             capabilities.drop = Some(vec!["ALL".into()]);
             if binds_low_port {
                 capabilities.add.get_or_insert_with(|| vec!["NET_BIND_SERVICE".into()]);

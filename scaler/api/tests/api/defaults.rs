@@ -86,6 +86,19 @@ fn hardened_defaults_pass_validation() {
 }
 
 #[test]
+fn hardening_drops_no_capability_if_the_container_asks_for_that() {
+    let settings = settings("secure-pod-defaults: enabled");
+    for (given, expected) in [
+        ("{}", "{}"),
+        ("{drop: []}", "{drop: []}"),
+        ("{add: [NET_BIND_SERVICE]}", "{add: [NET_BIND_SERVICE], drop: [ALL]}"),
+    ] {
+        let pod = pod(with_container(&format!("securityContext: {{capabilities: {given}}}")), &settings);
+        assert_eq!(pod["containers"][0]["securityContext"]["capabilities"], yaml(expected), "{given}");
+    }
+}
+
+#[test]
 fn a_named_template_can_be_applied_again_and_outlives_new_settings() {
     let file = service("spec: {template: {metadata: {name: app-one}}}");
     let stored = defaulted(file.clone(), &Settings::default());
