@@ -23,6 +23,9 @@ pub struct DayHistory {
     since: Timestamp,
     /// By namespace, app and Revision.
     records: BTreeMap<String, BTreeMap<String, BTreeMap<String, Record>>>,
+    /// The app of each sleeping Revision, so that a wake or a deletion finds its record without a scan.
+    #[serde(skip)]
+    apps_of_sleepers: BTreeMap<Key, String>,
     /// Rises with each change.
     #[serde(skip)]
     version: u64,
@@ -64,15 +67,14 @@ impl DayHistory {
 
     pub(crate) fn fall_asleep(&mut self, app: &Key, revision: &str, now: Timestamp) {
         self.record(app, revision, now).asleep_since.get_or_insert(now.as_second());
+        self.apps_of_sleepers.insert(Key::new(&app.namespace, revision), app.name.clone());
     }
 
     /// Ends the sleep of a Revision, which may have been deleted.
     pub(crate) fn stop_saving(&mut self, revision: &Key, now: Timestamp) {
-        let apps = self.records.get_mut(&revision.namespace).into_iter().flat_map(BTreeMap::values_mut);
-        for record in apps.filter_map(|revisions| revisions.get_mut(&revision.name)) {
-            record.close(now.as_second());
+        if let Some(app) = self.apps_of_sleepers.remove(revision) {
+            self.record(&Key::new(&revision.namespace, app), &revision.name, now).close(now.as_second());
         }
-        self.version += 1;
     }
 
     pub(crate) fn add_cold_start(&mut self, app: &Key, revision: &str, start: &ColdStart, now: Timestamp) {
