@@ -140,7 +140,10 @@ async fn refuse_a_tcp_connection(gateway: &mut Standalone) {
     let ports = vec![OwnPort { number: address.port(), public: 22, tcp_sections, ..OwnPort::default() }];
     let routes = [(RouteId::new("tcp"), Some(Route { ports, ..Route::default() }))].into();
     gateway.update(Update { routes, ..Update::default() }).await;
-    let _client = eventually("the port", async || TcpStream::connect(address).await.ok()).await;
+    // The gateway resets the connection at once, which `connect` itself may report. Another try would count twice.
+    let is_closed = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
+    let has_connected = async || (!TcpStream::connect(address).await.is_err_and(is_closed)).then_some(());
+    eventually("the port", has_connected).await;
     gateway.wait_metric("tidegate_tcp_connections_total", 1).await;
 }
 
