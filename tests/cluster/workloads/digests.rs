@@ -6,11 +6,10 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::net::TcpSocket;
 use tokio::process::Command;
 
 use super::{App, DEPLOYMENT, REVISION, SERVICE};
-use crate::harness::{Namespace, Reply, body, deploy_tidegate, eventually, kubectl, open, request};
+use crate::harness::{Namespace, Port, Reply, body, deploy_tidegate, eventually, kubectl, open, request};
 
 /// The user `ada`, whose password is `open-sesame`.
 const HTPASSWD: &str = "ada:$2b$04$abcdefghijklmnopqrstuuXcjcm5avyCiJoD2uS24xa2lb6fjMB3G\n";
@@ -40,14 +39,11 @@ fn image(deployment: &Value) -> &Value {
 #[tokio::test]
 async fn a_tag_is_pinned_once_with_the_service_accounts_pull_secret() {
     let node = kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}").await.text();
-    // The socket keeps the port from other tests. It does not listen, so the registry can bind the port too.
-    let reserved = TcpSocket::new_v4().unwrap();
-    reserved.set_reuseaddr(true).unwrap();
-    let bound = reserved.bind(SocketAddr::new(node.parse().unwrap(), 0));
-    let Ok(registry) = bound.and_then(|()| reserved.local_addr()) else {
+    let Ok(port) = Port::reserve_at(SocketAddr::new(node.parse().unwrap(), 0)) else {
         // The test runner would capture `eprintln!`, and hide that the test was skipped.
         return writeln!(std::io::stderr(), "SKIPPED: digests need the tests to run on the node").unwrap();
     };
+    let registry = port.address();
     let passwords = file(HTPASSWD);
     let auth = json!({"htpasswd": {"realm": "test", "path": passwords.path()}});
     let config = file(

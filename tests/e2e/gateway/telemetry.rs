@@ -141,8 +141,8 @@ async fn refuse_a_tcp_connection(gateway: &mut Standalone) {
     let routes = [(RouteId::new("tcp"), Some(Route { ports, ..Route::default() }))].into();
     gateway.update(Update { routes, ..Update::default() }).await;
     // The gateway resets the connection at once, which `connect` itself may report. Another try would count twice.
-    let is_closed = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
-    let has_connected = async || (!TcpStream::connect(address).await.is_err_and(is_closed)).then_some(());
+    let is_refused = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
+    let has_connected = async || (!TcpStream::connect(address).await.is_err_and(is_refused)).then_some(());
     eventually("the port", has_connected).await;
     gateway.wait_metric("tidegate_tcp_connections_total", 1).await;
 }

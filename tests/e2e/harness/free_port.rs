@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use tokio::net::TcpSocket;
+use super::Port;
 
 /// The port is below the ephemeral range, so no other test's socket can take it before Tidegate binds it.
 pub fn free_port() -> SocketAddr {
@@ -13,9 +13,7 @@ pub fn free_port() -> SocketAddr {
         let address = SocketAddr::from(([127, 0, 0, 1], first + NEXT_OFFSET.fetch_add(1, Ordering::Relaxed)));
         // This must not listen. A process that another test is spawning has a copy of every socket until it calls
         // exec, and that copy would take a connection that is meant for Tidegate.
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        if socket.bind(address).is_ok() {
+        if Port::reserve_at(address).is_ok() {
             return address;
         }
     }

@@ -1,6 +1,7 @@
 //! Other people's servers, run on loopback for one test. The cluster tests use this too.
 
 use std::fs::{self, File};
+use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Stdio;
@@ -19,15 +20,19 @@ pub struct Program {
     log: NamedTempFile,
 }
 
-/// A loopback port that no other test can get. It does not listen, so a server that is told of it can bind it too.
+/// A port that no other test can get. It does not listen, so a server that is told of it can bind it too.
 pub struct Port(TcpSocket);
 
 impl Port {
     pub fn reserve() -> Self {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        Self(socket)
+        Self::reserve_at(([127, 0, 0, 1], 0).into()).unwrap()
+    }
+
+    pub fn reserve_at(address: SocketAddr) -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok(Self(socket))
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -86,7 +86,7 @@ fn hardened_defaults_pass_validation() {
 }
 
 #[test]
-fn hardening_drops_no_capability_if_the_container_asks_for_that() {
+fn empty_capabilities_opt_out_of_hardening_and_added_ones_do_not() {
     let settings = settings("secure-pod-defaults: enabled");
     for (given, expected) in [
         ("{}", "{}"),
