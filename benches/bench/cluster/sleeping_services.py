@@ -5,10 +5,11 @@ averaged once the cluster is at rest. The kubelet spreads wakes over a second, s
 slower if their median is within the upper quartile at the smaller size. Kubernetes works through new Deployments at
 20 writes a second, unless `CLUSTER_CONTROLLER_QPS` raises that when the cluster starts.
 
-In churn, writes are counted by both the API server and the scalers. A new route is live when both gateways answer for
-it.
+In churn, writes are counted by both the API server and the scalers. Dry runs store nothing, so they have a row of
+their own: each scaler sends one a minute to check the webhook. A new route is live when both gateways answer for it.
 """
 
+import math
 import random
 import re
 import subprocess
@@ -29,14 +30,21 @@ SLEEPER = {"initial-scale": 0, "window": "6s"}
 SETTLE_TIMEOUT_SECONDS = 1800
 
 
-def api_writes() -> int:
+@dataclass(frozen=True)
+class ApiWrites:
+    stored: int
+    dry_runs: int
+
+
+def api_writes() -> ApiWrites:
     """The API server's count of writes to Knative's kinds, workloads, Services and Secrets. Leases are left out."""
     page = subprocess.run(["kubectl", "get", "--raw", "/metrics"], capture_output=True, text=True, check=True).stdout
     lines = re.findall(r'^apiserver_request_total{(.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*)} (\S+)$', page, re.M)
     ours = re.compile(r'group="(apps|[\w.]*knative\.dev)"|resource="(services|endpointslices|secrets)"')
-    if not (writes := sum(int(float(count)) for labels, count in lines if ours.search(labels))):
+    counts = {labels: int(float(count)) for labels, count in lines if ours.search(labels)}
+    if not (stored := sum(count for labels, count in counts.items() if 'dry_run=""' in labels)):
         raise RuntimeError("the API server's metrics show no write at all")
-    return writes
+    return ApiWrites(stored, dry_runs=sum(counts.values()) - stored)
 
 
 def answered_at(client: Client) -> float:
@@ -57,6 +65,7 @@ class IdleCost:
     millicores: float
     writes_by_api_server_count: int
     writes_by_scaler_count: int
+    dry_runs: int
 
 
 @dataclass
@@ -97,10 +106,10 @@ class SleepingServices:
         """Waits until writes stop. The Deployment controller is rate-limited, so its backlog would delay a wake."""
 
         def has_settled() -> bool:
-            before = api_writes()
+            before = api_writes().stored
             time.sleep(3)
             pods = self.namespace.path("/api/v1", "pods?labelSelector=serving.knative.dev/service!=app")
-            return api_writes() == before and not self.namespace.call("GET", pods)["items"]
+            return api_writes().stored == before and not self.namespace.call("GET", pods)["items"]
 
         wait_for("the cluster to come to rest", has_settled, every=0, seconds=SETTLE_TIMEOUT_SECONDS)
 
@@ -119,7 +128,14 @@ class SleepingServices:
         seen, own, cpu = api_writes(), own_writes(), sum(map(cpu_seconds, pids))
         time.sleep(self.options.idle_seconds)
         millicores = 1000 * (sum(map(cpu_seconds, pids)) - cpu) / self.options.idle_seconds
-        return IdleCost(node.memory_mib(pids), millicores, api_writes() - seen, own_writes() - own)
+        now = api_writes()
+        return IdleCost(
+            mib=node.memory_mib(pids),
+            millicores=millicores,
+            writes_by_api_server_count=now.stored - seen.stored,
+            writes_by_scaler_count=own_writes() - own,
+            dry_runs=now.dry_runs - seen.dry_runs,
+        )
 
     def wake(self) -> float:
         """The seconds that one wake takes. It starts at a random point in the kubelet's one-second cycle."""
@@ -198,6 +214,9 @@ class SleepingServices:
         yield Figure(f"{idle}, by the scalers' count", "", [cost.writes_by_scaler_count], 0)
 
         gateways = self.namespace.gateways()
+        webhook_checks = len(gateways) * math.ceil(self.options.idle_seconds / 60)
+        yield Figure(f"{title}: dry runs in that time", "", [cost.dry_runs], webhook_checks)
+
         live, wakes = [], []
         for round_ in range(self.options.rounds):
             name = f"added-{round_}"
