@@ -34,10 +34,11 @@ use crate::stop_resume::Action;
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// By default, jemalloc trims a thread's cache after each 64 KiB, which is every few requests.
+/// By default, jemalloc trims a thread's cache after each 64 KiB, which is every few requests. It also returns free
+/// pages up to two decay times after a burst, so its default of 10 s would keep them for 20 s.
 #[expect(unsafe_code, reason = "jemalloc reads its options from this symbol, as a pointer to a C string")]
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static ALLOCATOR_OPTIONS: &[u8; 29] = b"tcache_gc_incr_bytes:1048576\0";
+static ALLOCATOR_OPTIONS: &[u8; 49] = b"tcache_gc_incr_bytes:1048576,dirty_decay_ms:5000\0";
 
 #[derive(Parser)]
 #[command(version, about, after_help = help::TIDEGATE)]
