@@ -8,7 +8,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidegate_api::scaled::{self, ScaleTarget};
-use tidegate_api::{Key, KubeService, Route};
+use tidegate_api::{Key, KubeService, Route, Service};
 use tidegate_proto::{Filter, Forwarding, Rule, Unusable};
 
 use crate::apps::{lookup, schedule};
@@ -16,7 +16,9 @@ use crate::engine::View;
 use crate::knative::aliases::aliased;
 use crate::knative::route_rules;
 use crate::model::{external_pool_id, pool_id, port_pool_id};
+use crate::object::conditions::HasStatus;
 use crate::object::kube_service::{ports, protocol, target_port};
+use crate::object::metadata::created;
 use crate::routing::access::AccessRules;
 use crate::routing::external_name;
 use crate::routing::plugins::{has_model_router, short_sentence};
@@ -27,6 +29,9 @@ pub(crate) const KNATIVE_GROUP: &str = "serving.knative.dev";
 
 /// A host outside the cluster may be far away.
 const EXTERNAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a new Knative Service may lack its Route. The whole of an Ingress waits for it, so this is short.
+const ROUTE_CREATION_GRACE: Duration = Duration::from_secs(5);
 
 /// Why a back end could not be resolved.
 #[derive(Debug)]
@@ -40,7 +45,7 @@ pub(crate) enum Unresolved {
 /// Resolves a Knative Service or Route.
 pub(crate) fn knative(view: &View, key: &Key) -> Result<Rule, Unresolved> {
     let missing =
-        || absent(view, format!("There is no Knative Service {key}. Create it, or correct the name."));
+        || no_route(view, key, format!("There is no Knative Service {key}. Create it, or correct the name."));
     route_rule(view, view.get::<Route>(key).ok_or_else(missing)?, None)
 }
 
@@ -55,7 +60,7 @@ pub(crate) fn service<'s>(
     let Some(service) = view.get::<KubeService>(key) else {
         // Without a cluster, a Route has no Kubernetes Service.
         let route = view.get::<Route>(key).ok_or_else(|| {
-            absent(view, format!("Service {key} does not exist. Create it, or correct the name."))
+            no_route(view, key, format!("Service {key} does not exist. Create it, or correct the name."))
         })?;
         return Ok((route_rule(view, route, None)?, None));
     };
@@ -169,9 +174,22 @@ pub(crate) fn with_tcp_options(view: &View, key: &Key, mut rule: Rule, remarks: 
 
 fn route_rule(view: &View, route: &Route, tag: Option<&str>) -> Result<Rule, Unresolved> {
     let rule = route_rules::default_rule(view, route, tag).ok_or(Unresolved::Pending)?;
-    let why =
-        || format!("Knative Service {} has no Revision to serve from yet.", Key::from_meta(&route.metadata));
-    rule.ok_or_else(|| absent(view, why()))
+    rule.ok_or_else(|| no_revision(view, &Key::from_meta(&route.metadata)))
+}
+
+/// Why `key` has no Route. That is `not_found`, unless a Knative Service of that name has yet to get one.
+fn no_route(view: &View, key: &Key, not_found: String) -> Unresolved {
+    let Some(service) = view.get::<Service>(key) else { return absent(view, not_found) };
+    let has_failed = service.readiness().is_some_and(|ready| ready.is_failed());
+    if has_failed || view.has_elapsed(created(&service.metadata), ROUTE_CREATION_GRACE) {
+        no_revision(view, key)
+    } else {
+        Unresolved::Pending
+    }
+}
+
+fn no_revision(view: &View, key: &Key) -> Unresolved {
+    absent(view, format!("Knative Service {key} has no Revision to serve from yet. Its status says why."))
 }
 
 fn absent(view: &View, why: String) -> Unresolved {

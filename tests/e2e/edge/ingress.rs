@@ -118,3 +118,10 @@ async fn a_missing_back_end_is_named_and_harms_no_other_path() {
     wait_responder(tidegate.address, "typo", || request("GET", "shop.test", "/api")).await;
     load.finish().await.assert_flawless();
 }
+
+#[tokio::test]
+async fn a_back_end_that_comes_with_its_ingress_is_not_called_missing() {
+    let tidegate = serve(Setup::new(), &[&Ingress::to("shop.test", "front"), &app("front")]).await;
+    wait_responder(tidegate.address, "front", || request("GET", "shop.test", "/")).await;
+    assert!(!tidegate.logs().contains("WARN Ingress default/shop"));
+}

@@ -108,6 +108,35 @@ fn adding_a_route_recompiles_no_other_of_its_gateway() {
     assert_eq!(update.routes.len(), 1);
 }
 
+#[test]
+fn an_ingress_waits_briefly_for_the_route_of_a_new_knative_service() {
+    let mut engine = serving((0..MANY).map(ingress));
+    let mut new = object(
+        "serving.knative.dev/v1",
+        "Service",
+        "new",
+        json!({"template": {"spec": {"containers": [{"image": "app"}]}}}),
+    );
+    new["metadata"]["creationTimestamp"] = json!(NOW);
+    let mut to_new = ingress(MANY);
+    to_new["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"] = json!("new");
+    observe(&mut engine, new);
+    observe(&mut engine, to_new);
+
+    // Nothing here stores the engine's writes, so the Route never comes.
+    let mut routes_and_warnings_at = |second| {
+        let step = engine.step(Timestamp::from_second(second).unwrap());
+        let warnings = step.notices.into_iter().filter(|event| event.reason == "BackendMissing");
+        (
+            step.update.map_or(0, |update| update.routes.len()),
+            Vec::from_iter(warnings.map(|event| event.message)),
+        )
+    };
+    assert_eq!(routes_and_warnings_at(4), (0, vec![]));
+    let why = "Knative Service ns/new has no Revision to serve from yet. Its status says why.";
+    assert_eq!(routes_and_warnings_at(5), (1, vec![why.to_owned()]));
+}
+
 fn plugin(name: &str, type_: &str, config: Value) -> Value {
     object("tidegate.dev/v1", "Plugin", name, json!({"type": type_, "config": config}))
 }
