@@ -57,18 +57,23 @@ pub async fn overview(
     for app in &mut overview.apps {
         app.url = app.url.take().and_then(|url| ports.url(&url, app.cluster_local));
     }
-    let refusals = backend.refusals().await.unwrap_or_default();
-    let warning = |error| format!("The files are refused, and their last good state serves. {error}");
-    overview.warnings.extend(refusals.into_iter().take(MAX_REFUSALS_SHOWN).map(warning));
+    overview.warnings.extend(refused_files(&backend).await);
     serde_json::to_string(&overview).map_err(|error| error.to_string())
 }
 
-pub async fn routes(scaler: ScalerHandle, query: String) -> Result<String, String> {
+pub async fn routes(scaler: ScalerHandle, backend: CommandSender, query: String) -> Result<String, String> {
     let json = Vec::from_iter(percent_decode_str(&query));
     let request = (!json.is_empty()).then(|| serde_json::from_slice(&json)).transpose();
     let query = RouteQuery::new(None, request.map_err(|error| format!("the query is no request: {error}"))?);
-    let routes = scaler.routes(query).await.ok_or("Tidegate is still starting")?;
+    let mut routes = scaler.routes(query).await.ok_or("Tidegate is still starting")?;
+    routes.warnings = refused_files(&backend).await;
     serde_json::to_string(&routes).map_err(|error| error.to_string())
+}
+
+async fn refused_files(backend: &CommandSender) -> Vec<String> {
+    let refusals = backend.refusals().await.unwrap_or_default();
+    let warning = |error| format!("The files are refused, and their last good state serves. {error}");
+    refusals.into_iter().take(MAX_REFUSALS_SHOWN).map(warning).collect()
 }
 
 async fn list(backend: &CommandSender, namespace: &str) -> Result<String, CommandError> {

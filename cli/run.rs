@@ -80,16 +80,16 @@ async fn serve(args: Args, registry: Registry) -> anyhow::Result<ExitCode> {
     let local = ProcessBackend::start_with_plugins(options, backend, registry).await?;
 
     let remote = local.command_sender();
-    let (overview_source, refusal_source) = (scaler.handle(), local.command_sender());
-    let route_source = scaler.handle();
+    let (overview_source, route_source) = (scaler.handle(), scaler.handle());
+    let (overview_backend, route_backend) = (local.command_sender(), local.command_sender());
     let metrics_source = scaler.handle();
     info!("the dashboard is at http://{}", admin.address());
     let admin = admin
         .with_control(move |method, path| admin_handlers::control(remote.clone(), method, path))
         .with_dashboard(move || {
-            admin_handlers::overview(overview_source.clone(), refusal_source.clone(), ports)
+            admin_handlers::overview(overview_source.clone(), overview_backend.clone(), ports)
         })
-        .with_routes(move |query| admin_handlers::routes(route_source.clone(), query))
+        .with_routes(move |query| admin_handlers::routes(route_source.clone(), route_backend.clone(), query))
         .with_metrics(move || metrics_source.clone().metrics());
     let control_client =
         tokio::spawn(stay_connected_to_scaler(gateway.clone(), scaler.handle(), local.addressed()));

@@ -45,11 +45,12 @@ export function drawRoutes(routes = latest) {
  * @param {Route} route
  * @param {string} search
  */
-function hostsOf({ namespace, name, hosts }, search) {
+function hostsOf({ namespace, name, hosts, requestedHosts }, search) {
   const isNamed = `${namespace}/${name}`.includes(search);
-  if (hosts.length === 0) return isNamed ? [null] : [];
-  const covers = (/** @type {string} */ host) => host.startsWith("*.") && search.endsWith(host.slice(1));
-  const found = hosts.filter(({ host }) => isNamed || host.includes(search) || covers(host));
+  const isFound = (/** @type {string} */ host) =>
+    host.includes(search) || (host.startsWith("*.") && search.endsWith(host.slice(1)));
+  if (hosts.length === 0) return isNamed || requestedHosts.some(isFound) ? [null] : [];
+  const found = hosts.filter(({ host }) => isNamed || isFound(host));
   const outside = found.filter((host) => !host.clusterLocal);
   return outside.length > 0 ? outside : found;
 }
@@ -59,8 +60,9 @@ function hostsOf({ namespace, name, hosts }, search) {
  * @param {Host | null} host
  * @param {string} now
  */
-function rows({ kind, namespace, name, faults }, host, now) {
-  const address = host ? host.host + (host.port ? `:${host.port}` : "") : "Not served";
+function rows({ kind, namespace, name, faults, canary }, host, now) {
+  const withoutHost = canary ? "Canary" : "Not served";
+  const address = host ? host.host + (host.port ? `:${host.port}` : "") : withoutHost;
   const row = element(
     "tr.route",
     element(
@@ -104,13 +106,15 @@ function certificate(host, now) {
 function rules({ rules, tcp }, namespace) {
   const entries = rules
     .slice(0, MAX_RULES)
-    .flatMap(({ path, conditions, backends }) => [
+    .flatMap(({ path, conditions, backends, shadowed }) => [
       element(
         "dt",
         element("code", tcp ? "TCP" : path),
         ...conditions.map((text) => element("p.faint", text)),
       ),
-      element("dd", ...backends.map((backend) => destination(backend, namespace))),
+      shadowed
+        ? element("dd", element("p.fault", "Shadowed by another rule with the same conditions"))
+        : element("dd", ...backends.map((backend) => destination(backend, namespace))),
     ]);
   const more = rules.length - MAX_RULES;
   return element(
@@ -125,7 +129,7 @@ function rules({ rules, tcp }, namespace) {
  * @param {string} routeNamespace
  */
 function destination(
-  { basisPoints, tag, namespace, service, revision, ready, starting, answer, plugins },
+  { basisPoints, tag, namespace, service, revision, ready, unreachable, starting, answer, plugins },
   routeNamespace,
 ) {
   const share = tag
@@ -140,6 +144,8 @@ function destination(
       `span.state.${answer.reason === "Stopped" || answer.status < 400 ? "Stopped" : "Failing"}`,
       `${answer.status} ${answer.reason}`,
     );
+  else if (unreachable > 0)
+    state = element("span.state.Failing", `${number(ready)} ready, ${number(unreachable)} unreachable`);
   else if (ready > 0) state = element("span.state.Awake", `${number(ready)} ready`);
   else if (starting > 0) state = element("span.state.Starting", "starting");
   const names = plugins.map((plugin) => plugin.object ?? plugin.type).join(", ");

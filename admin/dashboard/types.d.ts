@@ -64,6 +64,8 @@ interface Route {
   namespace: string;
   name: string;
   hosts: Host[];
+  requestedHosts: string[];
+  canary: boolean;
   faults: string[];
 }
 
@@ -73,7 +75,7 @@ interface Host extends Traffic {
   clusterLocal: boolean;
   tcp: boolean;
   certificate: { source: string; expires: number; coversHost: boolean } | null;
-  rules: { path: string; conditions: string[]; backends: Backend[] }[];
+  rules: { path: string; conditions: string[]; backends: Backend[]; shadowed: boolean }[];
 }
 
 interface Backend {
@@ -84,6 +86,7 @@ interface Backend {
   service: string;
   revision: string;
   ready: number;
+  unreachable: number;
   starting: number;
   answer: { status: number; reason: string } | null;
 }

@@ -81,7 +81,11 @@ fn retain_named(overview: &mut Overview, names: &[String]) -> anyhow::Result<()>
     if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
         let hint =
             closest(name, known()).map(|similar| format!("; did you mean {similar:?}?")).unwrap_or_default();
-        anyhow::bail!("there is no app {name:?}{hint}");
+        // A refused file may be why the app is missing.
+        let warnings = String::from_iter(
+            overview.warnings.iter().map(|warning| format!("\nwarning: {}", text::printable(warning))),
+        );
+        anyhow::bail!("there is no app {name:?}{hint}{warnings}");
     }
     overview.apps.retain(|app| names.is_empty() || names.contains(&app.name));
     Ok(())

@@ -11,7 +11,6 @@ use super::text::{self, bullet_lines, printable};
 
 const HEADINGS: [&str; 9] =
     ["HOST", "PATH", "NAMESPACE", "SOURCE", "PLUGINS", "BACK END", "CERTIFICATE", "REQ/MIN", "5XX/MIN"];
-pub(super) const NOT_FROM_LEADER: &str = "note: no leader answers, so requests and some faults are not shown";
 
 #[derive(clap::Args)]
 pub struct RoutesArgs {
@@ -36,19 +35,29 @@ pub async fn routes(
     let refresh = async || {
         let mut routes =
             viewer.target.routes(viewer.namespace.as_deref(), None, &viewer.installation).await?;
-        if let Some(part) = &host {
+        if let Some(part) = host.as_deref().map(str::to_ascii_lowercase) {
             for route in &mut routes.routes {
-                route.hosts.retain(|host| host.listing.host.contains(&part.to_ascii_lowercase()));
+                route.hosts.retain(|host| host.listing.host.contains(&part));
+                route.requested_hosts.retain(|host| host.contains(&part));
             }
-            routes.routes.retain(|route| !route.hosts.is_empty());
+            routes.routes.retain(|route| !route.hosts.is_empty() || !route.requested_hosts.is_empty());
         }
-        let mut notes = Vec::from_iter((!routes.from_leader).then(|| NOT_FROM_LEADER.to_owned()));
+        let mut notes = notes(&routes);
         if routes.routes.is_empty() {
             notes.push(format!("there are no such routes in {}", viewer.scope()));
         }
         Ok(Findings { text: render(&routes, internal), json: viewer.to_json(&routes)?, notes })
     };
     viewer.show(refresh).await
+}
+
+/// The lines for standard error.
+pub(super) fn notes(routes: &Routes) -> Vec<String> {
+    let mut notes = Vec::from_iter(routes.warnings.iter().map(|warning| format!("warning: {warning}")));
+    if !routes.from_leader {
+        notes.push("note: no leader answers, so requests and some faults are not shown".into());
+    }
+    notes
 }
 
 fn render(routes: &Routes, internal: bool) -> String {
@@ -68,7 +77,7 @@ fn render(routes: &Routes, internal: bool) -> String {
     let rows = hosts.iter().flat_map(|(route, host)| rows(route, host, routes.at));
     let mut text = if hosts.is_empty() { String::new() } else { text::table(HEADINGS, rows, is_shown) };
     for route in routes.routes.iter().filter(|route| !route.faults.is_empty()) {
-        let served = if route.hosts.is_empty() { "is not served" } else { "has faults" };
+        let served = if route.hosts.is_empty() && !route.canary { "is not served" } else { "has faults" };
         text += &format!("\n{} {served}:\n", printable(&source(route)));
         for line in route.faults.iter().flat_map(|fault| bullet_lines(fault)) {
             text += &(printable(&line) + "\n");
@@ -97,7 +106,7 @@ fn rows(route: &ServedRoute, host: &ServedHost, now: Timestamp) -> Vec<[String; 
                 route.namespace.clone(),
                 format!("{}/{}", short_kind(route), route.name),
                 if plugins.is_empty() { "-".into() } else { plugins.join(", ") },
-                backend_summary(backend, &route.namespace),
+                backend_summary(rule, backend, &route.namespace),
                 certificate,
                 requests,
                 errors,
@@ -169,11 +178,15 @@ pub(super) fn backend_name(backend: &BackendListing, route_namespace: &str) -> S
     format!("{}/{name}", backend.namespace)
 }
 
-fn backend_summary(backend: &BackendListing, route_namespace: &str) -> String {
+fn backend_summary(rule: &RuleListing, backend: &BackendListing, route_namespace: &str) -> String {
     let name = Some(backend_name(backend, route_namespace)).filter(|name| !name.is_empty());
     let state = match &backend.answer {
+        _ if rule.shadowed => "shadowed".into(),
         Some(answer) => format!("{} {}", answer.status.unwrap_or_default(), answer.reason),
         None if name.is_none() => "a plugin answers".into(),
+        None if backend.unreachable > 0 => {
+            format!("{} ready, {} unreachable", backend.ready, backend.unreachable)
+        }
         None if backend.ready > 0 => format!("{} ready", backend.ready),
         None if backend.starting > 0 => "starting".into(),
         None => "asleep".into(),

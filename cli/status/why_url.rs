@@ -11,7 +11,7 @@ use tidegate_kubernetes::ClusterError;
 use tidegate_proto::{BackendListing, OwnAnswer, SampleRequest};
 
 use super::output::{CommonArgs, Findings, Viewer};
-use super::routes::{NOT_FROM_LEADER, backend_name, certificate, conditions, plugin, share, source};
+use super::routes::{backend_name, certificate, conditions, notes, plugin, share, source};
 use super::text::{self, bullet_lines, printable};
 
 /// How many of a host's rules are named when none matches.
@@ -56,9 +56,8 @@ pub(super) async fn run(url: &str, args: RequestArgs, common: CommonArgs) -> any
             }
             answer => answer?,
         };
-        let notes = Vec::from_iter((!routes.from_leader).then(|| NOT_FROM_LEADER.to_owned()));
         let text = lines(&request, &routes).iter().map(|line| printable(line) + "\n").collect();
-        Ok(Findings { text, json: viewer.to_json(&routes)?, notes })
+        Ok(Findings { text, json: viewer.to_json(&routes)?, notes: notes(&routes) })
     };
     viewer.show(refresh).await
 }
@@ -97,13 +96,13 @@ fn lines(request: &SampleRequest, routes: &Routes) -> Vec<String> {
     };
     let matched_id = routes.verdict.as_ref().and_then(|verdict| Some(&verdict.matched.as_ref()?.id));
     for route in routes.routes.iter().filter(|route| Some(&route.id) != matched_id) {
-        if route.hosts.is_empty() {
+        if route.hosts.is_empty() && !route.canary {
             items.push(format!(
                 "The {} names this host, but is not served. {}",
                 source(route),
                 route.faults.join(" ")
             ));
-        } else if matched_id.is_none() {
+        } else if matched_id.is_none() || route.canary {
             items.extend(other_rules(route));
         }
     }
@@ -168,7 +167,7 @@ fn outcome(backend: &BackendListing, route_namespace: &str) -> String {
     match &backend.answer {
         Some(own) => {
             let advice = match own.reason.as_str() {
-                "Stopped" | "StartFailed" | "DependencyStopped" => why,
+                "Stopped" | "StartFailed" | "DependencyStopped" | "Starting" => why,
                 "NoEndpoints" => format!(
                     "`kubectl describe service {} -n {}` shows its selector.",
                     backend.service, backend.namespace
@@ -181,6 +180,12 @@ fn outcome(backend: &BackendListing, route_namespace: &str) -> String {
         None if name.is_empty() => {
             format!("{subject} is answered by one of its plugins, or else gets 503 NoBackend.")
         }
+        None if backend.unreachable > 0 => format!(
+            "{subject} goes to {name}, which has {}. The last connection to {} of them failed, and while none takes one, \
+             requests are held until 504 HoldTimeout. Check that the app listens on the target port, and not only on 127.0.0.1.",
+            pluralize(backend.ready, "ready pod"),
+            backend.unreachable
+        ),
         None if backend.ready > 0 => {
             format!("{subject} goes to {name}, which has {}.", pluralize(backend.ready, "ready pod"))
         }

@@ -92,6 +92,8 @@ pub struct RuleListing {
     pub conditions: Vec<String>,
     /// Where its requests go.
     pub backends: Vec<BackendListing>,
+    /// Whether it never matches, because an earlier rule of the host has the same conditions.
+    pub shadowed: bool,
 }
 
 /// What becomes of a share of a rule's requests.
@@ -113,7 +115,9 @@ pub struct BackendListing {
     pub revision: String,
     /// The instances that take requests.
     pub ready: u32,
-    /// Those that are on their way.
+    /// Those among them to which this gateway's last connection has failed.
+    pub unreachable: u32,
+    /// The instances that are on their way.
     pub starting: u32,
     /// What the gateway answers in place of the back end.
     pub answer: Option<OwnAnswer>,
@@ -170,7 +174,7 @@ impl CertificateListing {
 impl RuleListing {
     /// Describes a rule.
     pub fn new(path: String, conditions: Vec<String>, backends: Vec<BackendListing>) -> Self {
-        Self { path, conditions, backends }
+        Self { path, conditions, backends, shadowed: false }
     }
 }
 

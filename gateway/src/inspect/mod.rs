@@ -3,7 +3,7 @@
 mod rules;
 mod sample;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tidegate_proto::{HostListing, Inspection, InspectionResult, Listener, RouteId};
@@ -19,6 +19,9 @@ pub(crate) struct Inspector<'a> {
     pub(crate) certificates: &'a Certificates,
     pub(crate) config: &'a LiveConfig,
 }
+
+/// The addresses of each host's shadowed rules. Thousands of routes can share a host, so it is searched only once.
+type ShadowedRules = BTreeMap<(Listener, String), HashSet<*const Rule>>;
 
 impl Inspector<'_> {
     pub(crate) fn answer(&self, Inspection { id, routes, request, .. }: &Inspection) -> InspectionResult {
@@ -39,15 +42,21 @@ impl Inspector<'_> {
                 return result;
             }
         }
+        let is_wanted = |name: &str| wanted_host.as_ref().is_none_or(|host| covers(name, host));
+        let mut shadowed = ShadowedRules::new();
         for route in routes {
-            let hosts =
-                self.list_hosts(route, |name| wanted_host.as_ref().is_none_or(|host| covers(name, host)));
+            let hosts = self.list_hosts(route, is_wanted, &mut shadowed);
             result.hosts.extend(hosts.into_iter().map(|host| (route.clone(), host)));
         }
         result
     }
 
-    fn list_hosts(&self, route: &RouteId, is_wanted: impl Fn(&str) -> bool) -> Vec<HostListing> {
+    fn list_hosts(
+        &self,
+        route: &RouteId,
+        is_wanted: impl Fn(&str) -> bool,
+        shadowed: &mut ShadowedRules,
+    ) -> Vec<HostListing> {
         fn names(rules: &[Arc<Rule>]) -> impl Iterator<Item = &str> {
             rules.iter().take(1).flat_map(|rule| &rule.owner.hosts).map(|host| &*host.name)
         }
@@ -56,9 +65,15 @@ impl Inspector<'_> {
         let public: HashSet<_> = on(Listener::Public).flat_map(|(_, rules)| names(rules)).collect();
         let mut listings = Vec::new();
         for (listener, rules) in virtual_hosts().filter(|(listener, _)| *listener != Listener::Subrequests) {
-            let list = |name: &str| {
+            let mut list = |name: &str| {
+                let find_shadowed = || self.table.shadowed_rules(listener, name).map(Arc::as_ptr).collect();
+                let shadowed = shadowed.entry((listener, name.into())).or_insert_with(find_shadowed);
                 let mut listing = self.describe_host(listener, name);
-                listing.rules = rules.iter().map(|rule| rules::list(self.config, rule)).collect();
+                for rule in rules {
+                    let mut listed = rules::list(self.config, rule);
+                    listed.shadowed = shadowed.contains(&Arc::as_ptr(rule));
+                    listing.rules.push(listed);
+                }
                 listing
             };
             if listener != Listener::Internal {

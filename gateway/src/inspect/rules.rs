@@ -4,13 +4,13 @@ use std::slice;
 
 use futures::FutureExt;
 use http::StatusCode;
-use http::header::LOCATION;
+use http::header::{HOST, LOCATION};
 use pingora_http::RequestHeader;
 use tidegate_plugin::chain::{self, LocalReply};
 use tidegate_plugin::{Origin, Plugin, Refusal, RequestState};
 use tidegate_proto::{
     BackendListing, DEFAULT_ROUTE_HEADER, Match, OwnAnswer, PathMatch, PluginListing, PluginSpec, PoolLabels,
-    RuleListing, TAG_HEADER, TextMatch, Unusable,
+    RuleListing, TAG_HEADER, TextMatch, Unusable, Waiting,
 };
 use tidegate_stop_page::{Answer, WakePolicy};
 
@@ -18,11 +18,13 @@ use crate::router::{LiveConfig, Rule};
 
 const ALL_BASIS_POINTS: u32 = 10_000;
 /// The plugin types that answer by the request's head alone, so that they can be run with no effect.
-const PURE_PLUGIN_TYPES: [&str; 4] = ["acme-challenge", "deny-all", "direct-response", "redirect"];
+const PURE_PLUGIN_TYPES: [&str; 5] = ["acme-challenge", "cors", "deny-all", "direct-response", "redirect"];
 
 /// What a rule does with any request, which is taken to be a `GET /` over TLS.
 pub(super) fn list(config: &LiveConfig, rule: &Rule) -> RuleListing {
-    let request = RequestHeader::build("GET", b"/", None).expect("the method and the path are valid");
+    let mut request = RequestHeader::build("GET", b"/", None).expect("the method and the path are valid");
+    // A redirect needs a host to make its URL from. That URL is not listed.
+    request.insert_header(HOST, "example.com").expect("the header is valid");
     let origin = Origin { secure: true, ..Origin::default() };
     Walk { config, request: &request, origin, is_sample: false, backends: Vec::new() }.describe(rule)
 }
@@ -112,8 +114,11 @@ impl Walk<'_> {
             let PoolLabels { namespace, service, revision } = labels.unwrap_or_default();
             (backend.namespace, backend.service, backend.revision) = (namespace, service, revision);
             (backend.ready, backend.starting) = pool.instance_counts();
-            backend.answer =
-                pool.refusal(state.context.passive).map(|refusal| self.own_answer(refusal.into()));
+            backend.unreachable = pool.ejected();
+            let waits = state.context.impatient && backend.ready == 0;
+            let refusal =
+                pool.refusal(state.context.passive).or_else(|| waiting_page(rule).filter(|_| waits));
+            backend.answer = refusal.map(|refusal| self.own_answer(refusal.into()));
             self.backends.push(backend);
         }
     }
@@ -169,6 +174,14 @@ impl Walk<'_> {
         let page = refusal.subject.as_ref().and_then(|subject| self.config.page(subject.page.as_ref()?));
         Answer::new(refusal, self.request, page.as_deref()).head.status
     }
+}
+
+fn waiting_page(rule: &Rule) -> Option<Refusal> {
+    let sleep = rule.source.sleep.as_ref()?;
+    let Waiting { after, page } = sleep.waiting.clone()?;
+    let message =
+        format!("A browser wakes the app, and gets this waiting page unless it is ready within {after:?}.");
+    Some(Refusal::starting(sleep.name.clone(), page).with_message(message))
 }
 
 /// Whether the scaler has added a plugin unasked: to close a rule, or to set Knative's tag headers.

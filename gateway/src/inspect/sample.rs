@@ -64,8 +64,8 @@ impl Inspector<'_> {
             };
             if self.certificates.describe(listener, host).is_none() {
                 let message = format!(
-                    "The TLS handshake fails, because no certificate is offered for {host}. Name a Secret in its route, \
-                     or use the setting acme-directory or default-certificate."
+                    "The TLS handshake fails, because no certificate is offered for {host}. Name a valid Secret in its \
+                     route or Gateway, or use the setting acme-directory or default-certificate."
                 );
                 return Err(OwnAnswer::new(None, "NoCertificate", message));
             }
@@ -136,7 +136,12 @@ impl Inspector<'_> {
         }
         let mut tables = self.table.shared_with(listener, *is_tls, host).into_iter().chain([listener]);
         let message = if tables.any(|table| self.table.closest_host(table, host).is_some()) {
-            format!("{host} has rules, but none takes {} {}.", request.method(), request.uri().path())
+            let wider = if self.table.hides_wider_host(listener, host) {
+                " Only the closest host counts, so the rules of a wildcard or a default back end are not tried."
+            } else {
+                ""
+            };
+            format!("{host} has rules, but none takes {} {}.{wider}", request.method(), request.uri().path())
         } else {
             format!("No route serves {host} over {} on port {port}.", if *is_tls { "HTTPS" } else { "HTTP" })
         };

@@ -1,7 +1,7 @@
 //! Records a request that has ended: in the metrics, its trace and the access log.
 
 use tidegate_plugin::Refusal;
-use tidegate_proto::PoolLabels;
+use tidegate_proto::{PoolLabels, Unusable};
 
 use super::exchange::Exchange;
 use crate::host::host_name;
@@ -41,7 +41,8 @@ impl Exchange<'_> {
         }
     }
 
-    /// Counts an answer of the gateway's own for the app that would have had the request, if one was chosen or is stopped.
+    /// Counts an answer of the gateway's own for the app that would have had the request, if one was chosen, or is
+    /// stopped or blocked.
     #[cold]
     fn count_refusal(&self) {
         let of_pool = self.pool().and_then(|pool| Some(pool.metrics.load().as_ref()?.labels.clone()));
@@ -53,9 +54,14 @@ impl Exchange<'_> {
                 revision: String::new(),
             })
         };
+        let of_blocked = || {
+            let is_blocked = self.outcome.reason == Some(Refusal::unusable(Unusable::Blocked).reason);
+            let metrics = self.rules.serving().filter(|_| is_blocked)?.pools.first()?.metrics.load_full()?;
+            Some(PoolLabels { revision: String::new(), ..metrics.labels.clone() })
+        };
         let was_queued = (self.was_held || self.outcome.reason == Some(Refusal::QUEUE_FULL.reason))
             && !self.state.context.passive;
-        if let Some(app) = of_pool.or_else(of_stop) {
+        if let Some(app) = of_pool.or_else(of_stop).or_else(of_blocked) {
             self.pipeline.metrics.routes.count_refusal(app, &self.outcome, was_queued);
         }
     }

@@ -5,7 +5,7 @@
 //! path finds all those literals, and only their rules are tried.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
@@ -61,6 +61,12 @@ impl HostRules {
         if let Some(index) = Index::new(&self.rules) {
             self.index.get_or_init(|| Box::new(index));
         }
+    }
+
+    /// The rules that never match, because an earlier one has the same conditions.
+    pub(super) fn shadowed(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        let mut seen = HashSet::new();
+        self.rules.iter().filter(move |rule| !seen.insert(&rule.source.when))
     }
 
     /// The most specific rule that `matches` a request with this decoded path.

@@ -43,6 +43,10 @@ impl PoolHandle {
         self.gate.refusal(passive)
     }
 
+    pub(crate) fn ejected(&self) -> u32 {
+        self.gate.ejected()
+    }
+
     pub(crate) fn instance_name(&self, id: &EndpointId) -> Option<Arc<str>> {
         self.instances.load().as_ref()?.names.get(id).cloned()
     }

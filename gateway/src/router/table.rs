@@ -90,6 +90,18 @@ impl Table {
         keys_for(listener, host).find(|key| self.has_host(listener, key))
     }
 
+    /// Whether the closest host keeps the rules of a wider one, such as a wildcard, from being tried.
+    pub(crate) fn hides_wider_host(&self, listener: Listener, host: &str) -> bool {
+        !listener.is_gateway_api()
+            && keys_for(listener, host).filter(|key| self.has_host(listener, key)).count() > 1
+    }
+
+    /// The rules that never match under a configured host name.
+    pub(crate) fn shadowed_rules(&self, listener: Listener, name: &str) -> impl Iterator<Item = &Arc<Rule>> {
+        let shard = self.listeners.get(&listener).map(|shards| &shards[shard_index(key(name))]);
+        shard.and_then(|shard| shard.get(key(name))).into_iter().flat_map(|rules| rules.shadowed())
+    }
+
     fn has_host(&self, listener: Listener, key: &str) -> bool {
         self.listeners.get(&listener).is_some_and(|shards| shards[shard_index(key)].contains_key(key))
     }

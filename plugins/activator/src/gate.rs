@@ -141,6 +141,11 @@ impl Gate {
         self.state.lock().queue.is_awake()
     }
 
+    /// How many instances are ejected, because the last connection to them has failed.
+    pub fn ejected(&self) -> u32 {
+        self.state.lock().queue.ejected()
+    }
+
     pub(crate) fn hold_timeout(&self) -> Duration {
         self.state.lock().queue.hold_timeout()
     }

@@ -262,6 +262,10 @@ impl Queue {
         self.instances.iter().any(|instance| instance.in_service())
     }
 
+    pub(crate) fn ejected(&self) -> u32 {
+        self.instances.iter().filter(|instance| instance.is_ejected()).count() as u32
+    }
+
     pub(crate) fn hold_timeout(&self) -> Duration {
         self.config.as_ref().map_or(Duration::ZERO, |config| config.hold.timeout)
     }

@@ -4,14 +4,20 @@ mod admin_client;
 mod api_server;
 mod commands;
 mod dashboard;
+mod faults;
 mod figures;
 mod metrics;
 mod routes;
 mod why;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Tidegate, eventually};
+
+/// A Kubernetes Service with no endpoints.
+fn empty_service(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}})
+}
 
 impl Tidegate {
     /// Runs a command until its output holds all of `parts`.

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::empty_service;
 use crate::edge::access::USERS;
 use crate::edge::{app, assert_asleep, serve, service_at};
 use crate::gateway::kit::App;
@@ -12,10 +13,6 @@ use crate::harness::{
 
 fn users() -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "users"}, "stringData": {"auth": USERS}})
-}
-
-fn empty_service(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}})
 }
 
 impl Tidegate {

@@ -167,6 +167,10 @@ impl Instance {
         self.in_service() && self.ejection.is_none() && self.limit(now, u32::MAX) > 0
     }
 
+    pub(super) fn is_ejected(&self) -> bool {
+        self.in_service() && self.ejection.is_some()
+    }
+
     pub(super) fn is_unlimited(&self) -> bool {
         self.endpoint.slots.is_none() && self.ejection.is_none()
     }

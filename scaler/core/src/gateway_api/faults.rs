@@ -1,6 +1,6 @@
 //! What the status of a Gateway, a ListenerSet or a route would complain of, with the place of each fault.
 
-use tidegate_api::gateway::{AnyRoute, Gateway, ListenerSet, MAX_LISTENERS};
+use tidegate_api::gateway::{AnyRoute, GROUP, Gateway, ListenerSet, MAX_LISTENERS};
 use tidegate_api::{Finding, Key};
 
 use super::listener_status::ListenerChecks;
@@ -88,6 +88,35 @@ where
     // A rule is compiled once for each of its matches.
     faults.invalid.dedup();
     faults.unserved.dedup();
+    faults
+}
+
+/// The faults of a route's parents that its own status does not show, in sentences.
+pub(crate) fn of_parents<M: Matching>(view: &View, route: &AnyRoute<M>) -> Vec<String>
+where
+    AnyRoute<M>: Stored,
+{
+    let (namespace, mut faults) = (Key::from_meta(&route.metadata).namespace, Vec::new());
+    for reference in &route.spec.parent_refs {
+        let ((group, kind), key) = (reference.group_and_kind(GROUP, "Gateway"), reference.key(&namespace));
+        let is_missing = match (group, kind) {
+            (GROUP, "Gateway") => view.get::<Gateway>(&key).is_none(),
+            (GROUP, "ListenerSet") => view.get::<ListenerSet>(&key).is_none(),
+            _ => false,
+        };
+        if is_missing {
+            faults.push(format!("{kind} {key} does not exist. Create it, or correct parentRefs."));
+        }
+        let Some(parent) = Parent::find(view, &namespace, reference) else { continue };
+        for (listener, _) in attachment::attach(view, route, reference, parent).unwrap_or_default() {
+            let outcome = listeners::check_gateway(parent.gateway)
+                .and_then(|()| listeners::check(view, parent, listener))
+                .and_then(|()| listeners::check_certificates(view, parent, listener));
+            if let Some(fault) = outcome.err().filter(|fault| !fault.message.is_empty()) {
+                faults.push(format!("Listener {:?} of the {kind} {key}: {}", listener.name, fault.message));
+            }
+        }
+    }
     faults
 }
 

@@ -1,9 +1,20 @@
 //! How a canary Ingress shares a path: by header, then by cookie, then by weight.
 
 use tidegate_api::nginx::Canary;
+use tidegate_api::{Ingress, Key};
 use tidegate_proto::{Affinity, Filter, Rule, StickySplit, TextMatch};
 
+use super::backend::Backend;
+use super::spec::backends;
 use crate::backends::weighted;
+use crate::engine::View;
+
+/// The Services of a canary that get no requests, because nothing would answer there.
+pub(crate) fn empty_backends(view: &View, canary: &Ingress) -> Vec<Key> {
+    let namespace = Key::from_meta(&canary.metadata).namespace;
+    let resolved = backends(canary).map(|backend| Backend::resolve(view, &namespace, backend));
+    resolved.filter(|backend| backend.is_empty(view)).map(|backend| backend.service).collect()
+}
 
 /// The rules that divide one path between `main` and `canary`, which must have the same match.
 pub(super) fn rules(config: &Canary, main: Rule, canary: Rule) -> Vec<Rule> {

@@ -2,7 +2,7 @@
 //! leader runs the same code to claim their hosts and to warn their owners.
 
 mod backend;
-mod canary;
+pub(crate) mod canary;
 mod certificates;
 mod class;
 mod filters;

@@ -7,6 +7,20 @@ use crate::engine::{Index, View};
 use crate::object::conditions::ConditionState;
 use crate::object::metadata::{StringMap, age_order, controller, is_owned_by};
 
+static NONE: StringMap = StringMap::new();
+
+/// The name that the settings give a Route or one of its tags, unless it is cluster-local.
+pub(crate) fn public_host(
+    network: &NetworkSettings,
+    route: &ObjectMeta,
+    tag: Option<&str>,
+) -> Result<String, ConditionState> {
+    let (key, labels) = (Key::from_meta(route), route.labels.as_ref().unwrap_or(&NONE));
+    let annotations = route.annotations.as_ref().unwrap_or(&NONE);
+    let host = network.host(&key.name, &key.namespace, tag, labels, annotations, network.domain_for(labels));
+    host.map_err(|error| ConditionState::failed("ErrorConfig", error.to_string()))
+}
+
 /// The name by which pods reach a Route or one of its tags.
 pub(crate) fn cluster_host(network: &NetworkSettings, route: &Key, tag: Option<&str>) -> String {
     format!("{}.{}.svc.{}", network.tagged_name(&route.name, tag), route.namespace, network.cluster_domain)
@@ -37,9 +51,7 @@ pub(crate) fn is_cluster_name(view: &View, host: &str) -> bool {
 pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<String, ConditionState> {
     let network = &view.settings().network;
     let key = Key::from_meta(&route.metadata);
-    let none = StringMap::new();
-    let labels = route.metadata.labels.as_ref().unwrap_or(&none);
-    let domain = network.domain_for(labels);
+    let domain = network.domain_for(route.metadata.labels.as_ref().unwrap_or(&NONE));
 
     let alias = view.sibling::<KubeService>(&key, &network.tagged_name(&key.name, tag));
     let alias = alias.filter(|alias| is_owned_by(&alias.metadata, &route.metadata));
@@ -50,9 +62,7 @@ pub(super) fn url(view: &View, route: &Route, tag: Option<&str>) -> Result<Strin
         return Ok(format!("http://{}", cluster_host(network, &key, tag)));
     }
 
-    let annotations = route.metadata.annotations.as_ref().unwrap_or(&none);
-    let host = network.host(&key.name, &key.namespace, tag, labels, annotations, domain);
-    let host = host.map_err(|error| ConditionState::failed("ErrorConfig", error.to_string()))?;
+    let host = public_host(network, &route.metadata, tag)?;
     // The Route that already serves a host keeps it. If two took it at the same time, the older one does.
     let holders = view.by_index::<Route>(Index::RoutesByHost(host.clone()));
     match holders

@@ -17,7 +17,7 @@ use crate::engine::View;
 use crate::model::{pool_id, revision_of};
 use crate::object::conditions::{ConditionState, HasStatus, READY};
 use crate::object::metadata::{created, host_of};
-use crate::routing::access::AccessRules;
+use crate::routing::access::{self, AccessRules};
 use crate::routing::size_limit::{self, SizeLimit};
 
 /// The rules of a Route or one of its tags, for a DomainMapping. Returns `None` if [`Splits::new`] does.
@@ -121,6 +121,20 @@ impl<'a> Splits<'a> {
             hosts.push(VirtualHost { listener: Listener::Internal, names: inside, rules });
         }
         hosts
+    }
+
+    /// Why access rules or Plugins block the main host or a tag's.
+    pub fn blocking_faults(&self) -> Vec<String> {
+        let app = lookup::service_of(self.view, &self.route.metadata).unwrap_or(&self.route.metadata);
+        let reachable = self.traffic.iter().filter(|target| target.percent > Some(0) || target.tag.is_some());
+        let split = self.split(reachable.map(|target| (target, 1)));
+        let behind = split.iter().flat_map(|target| self.protecting_objects(target));
+        let own =
+            [app].into_iter().chain(behind).filter_map(|meta| access::blocked_condition(self.view, meta));
+        let of_others = self.other_services(&split, app).into_iter();
+        own.map(|condition| condition.message)
+            .chain(of_others.filter_map(|service| AccessRules::from_plugins(self.view, service).fault))
+            .collect()
     }
 
     /// One target for each tag.

@@ -196,8 +196,8 @@ impl LeaderState {
         now: Timestamp,
     ) -> Overview {
         let (gateways, silent_gateways) = self.gateways.count_alive_and_silent();
-        let Self { activities, requests, history, .. } = self;
-        let live = LeaderData { gateways: &self.gateways, activities, requests, history, routes };
+        let Self { activities, requests, history, warned: warnings, .. } = self;
+        let live = LeaderData { gateways: &self.gateways, activities, requests, history, routes, warnings };
         let leader =
             Some(Leader { since: self.since, history_since: history.since(now), gateways, silent_gateways });
         Overview {

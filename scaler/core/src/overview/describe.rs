@@ -1,6 +1,6 @@
 //! Builds the description of each app from the store and, on the leader, from its live data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -9,20 +9,24 @@ use tidegate_api::{CLOSED, Key, Kind, KubeService, Object, Revision, Route, STOP
 use tidegate_proto::{PoolId, RouteId, Target};
 
 use super::last_day::DayHistory;
+use super::sleep::ASLEEP;
 use super::traffic::RecentRequests;
 use super::types::{App, AppKind, AppRevision, Overview, Query, Reason, State};
-use super::{address, revision};
+use super::{address, faults, revision};
 use crate::apps::lookup;
 use crate::apps::wake_with::{self, DEPENDENCIES_READY};
-use crate::engine::{Index, Store, View};
+use crate::engine::{Index, Reconciler, Store, Task, View};
 use crate::indexer::indexes_for;
 use crate::knative::route_rules::Splits;
 use crate::model::{pool_id, revision_of};
-use crate::object::conditions::{ConditionState, HasStatus, PAGES_READY, READY};
+use crate::object::conditions::{
+    ACCESS_READY, CERTIFICATE_READY, ConditionState, HasStatus, PAGES_READY, READY,
+};
 use crate::object::metadata::controller;
 use crate::recent_counts::RecentCounts;
 use crate::replicas::GatewayReplicas;
 use crate::revision::Activity;
+use crate::routing::blocked::ROUTE_BLOCKED;
 use crate::{existing, rollout};
 
 /// What only the leader knows.
@@ -34,6 +38,8 @@ pub(crate) struct LeaderData<'a> {
     pub history: &'a DayHistory,
     /// As they are sent to its gateway.
     pub routes: &'a BTreeMap<RouteId, tidegate_proto::Route>,
+    /// The warnings of each task's last run.
+    pub warnings: &'a BTreeMap<Task, Vec<String>>,
 }
 
 impl Overview {
@@ -119,6 +125,7 @@ impl<'a> Describer<'a> {
         if let Some(status) = status {
             self.add_conditions(status);
         }
+        self.add_blocking_faults(status);
         self.app.reasons.extend(rollouts.into_iter().map(|text| Reason::new("Rollout", text)));
         if let Some(text) = route.and_then(|route| rollout::explain_rollback(route)) {
             self.app.reasons.push(Reason::new("RolledBackByHand", text));
@@ -144,6 +151,7 @@ impl<'a> Describer<'a> {
         if let Some(status) = virtual_revision.common() {
             self.add_conditions(status);
         }
+        self.add_blocking_faults(None);
     }
 
     fn add_route(&mut self, route: &Route) {
@@ -224,7 +232,9 @@ impl<'a> Describer<'a> {
                 (STOPPED, CLOSED) => format!("It is outside its opening hours. {}", state.message),
                 (STOPPED, _) => "It was stopped by hand, and stays so until `tidegate resume`.".into(),
                 (READY, _) if state.is_failed() || self.app.revisions.is_empty() => state.message,
-                (DEPENDENCIES_READY | PAGES_READY, _) if state.is_failed() => state.message,
+                (CERTIFICATE_READY | DEPENDENCIES_READY | PAGES_READY, _) if state.is_failed() => {
+                    state.message
+                }
                 (DEPENDENCIES_READY, _) if wake_with::has_stopped_dependency(&state) => state.message,
                 _ => continue,
             };
@@ -237,6 +247,36 @@ impl<'a> Describer<'a> {
             }
         }
         self.app.reasons = reasons;
+    }
+
+    /// An app whose route is blocked is failing, however well its pods are.
+    fn add_blocking_faults(&mut self, status: Option<&Status>) {
+        let mut causes = BTreeSet::new();
+        if let Some(live) = self.live {
+            causes.extend(faults::blocking(&self.view, self.key));
+            // The default plugins are added as a route is translated.
+            causes.extend(
+                live.warnings
+                    .get(&(Reconciler::TranslateRoute, self.key.clone()))
+                    .into_iter()
+                    .flatten()
+                    .cloned(),
+            );
+        } else if let access = ConditionState::stored(status, ACCESS_READY)
+            && access.is_failed()
+        {
+            causes.insert(access.message);
+        }
+        if causes.is_empty() {
+            return;
+        }
+        if !matches!(self.app.state, State::Stopped | State::Closed) {
+            self.app.state = State::Failing;
+        }
+        for revision in &mut self.app.revisions {
+            revision.reasons.retain(|reason| reason.kind != ASLEEP);
+        }
+        self.app.reasons.extend(causes.into_iter().map(|cause| Reason::new(ROUTE_BLOCKED, cause)));
     }
 
     fn state(&self, status: Option<&Status>, rolls_out: bool) -> State {

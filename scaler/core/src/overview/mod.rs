@@ -4,6 +4,7 @@
 
 mod address;
 mod describe;
+mod faults;
 mod last_day;
 mod revision;
 mod routes;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use tidegate_api::{Kind, Object};
 use tidegate_proto::{HostListing, Inspection, InspectionResult, OwnAnswer, RouteId, SampleRequest};
 
-use super::sources;
 use super::traffic::RecentRequests;
+use super::{faults, sources};
 use crate::engine::{Reconciler, Store, Task, View};
 use crate::recent_counts::RecentCounts;
 use crate::routing::acme;
@@ -42,11 +42,14 @@ pub struct Routes {
     /// If the query names no UIDs, all requests in each of the last 60 seconds, including those that met no rule.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<u32>,
+    /// Faults that belong to no route, such as files that `tidegate run` has refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// What is served from one object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ServedRoute {
     /// The object's kind. `Service` is a Knative Service, and the other is `KubernetesService`.
@@ -57,8 +60,12 @@ pub struct ServedRoute {
     pub name: String,
     /// The value of `route` in the metrics and the access log.
     pub id: String,
-    /// It has none if a fault keeps it out of the table.
+    /// It has none if a fault keeps it out of the table, or if it is a canary.
     pub hosts: Vec<ServedHost>,
+    /// If it has no hosts, the names that it asks for.
+    pub requested_hosts: Vec<String>,
+    /// Whether it is a canary Ingress, whose back ends are in the rules of its main Ingress.
+    pub canary: bool,
     /// What is wrong with it, in sentences.
     pub faults: Vec<String>,
 }
@@ -144,7 +151,7 @@ pub(crate) fn routes(
     for (id, host) in hosts {
         by_route.entry(id).or_default().push(host);
     }
-    let (describer, wanted_host) = (Describer { leader, now }, query.host());
+    let (describer, wanted_host) = (Describer { store, leader, now }, query.host());
     let mut routes = Routes { at: now, from_leader: leader.is_some(), ..Routes::default() };
     // ACME's challenges have no object, and so no owner to hide them for. Nor has the route of an object that was just
     // deleted, which a viewer of some objects must not see.
@@ -161,13 +168,18 @@ pub(crate) fn routes(
             continue;
         }
         let hosts = by_route.remove(&id).unwrap_or_default();
-        let asks_for = |host: &String| sources::hosts(object).iter().any(|name| covers(name, host));
+        let view = View::new(store, now);
+        let asks_for = |host: &String| sources::hosts(&view, object).iter().any(|name| covers(name, host));
         if hosts.is_empty() && wanted_host.as_ref().is_some_and(|host| !asks_for(host)) {
             continue;
         }
         let mut route = describer.describe(&id, object, hosts);
-        if route.hosts.is_empty() && route.faults.is_empty() && wanted_host.is_some() {
-            route.faults.push(sources::why_unserved(&View::new(store, now), object).into());
+        if let Some(host) = &wanted_host
+            && route.hosts.is_empty()
+            && route.faults.is_empty()
+            && !route.canary
+        {
+            route.faults.push(sources::why_unserved(&view, object, host));
         }
         if !route.hosts.is_empty() || !route.faults.is_empty() && object.kind() != Kind::KubeService {
             routes.routes.push(route);
@@ -182,14 +194,15 @@ pub(crate) fn routes(
 }
 
 struct Describer<'a> {
+    store: &'a Store,
     leader: Option<RouteData<'a>>,
     now: Timestamp,
 }
 
 impl Describer<'_> {
     fn describe(&self, id: &RouteId, object: &Object, hosts: Vec<HostListing>) -> ServedRoute {
-        let (kind, key) = (object.kind(), object.key());
-        let mut faults = sources::failures(object);
+        let (kind, key, view) = (object.kind(), object.key(), View::new(self.store, self.now));
+        let mut faults = faults::all(&view, object, &hosts);
         let reconcilers = Reconciler::for_kind(if kind == Kind::Service { Kind::Route } else { kind });
         for reconciler in reconcilers {
             let warnings = self.leader.and_then(|leader| leader.warnings.get(&(*reconciler, key.clone())));
@@ -200,6 +213,8 @@ impl Describer<'_> {
         ServedRoute {
             kind: if kind == Kind::KubeService { "KubernetesService" } else { kind.name() }.into(),
             name: key.name,
+            requested_hosts: if hosts.is_empty() { sources::hosts(&view, object) } else { Vec::new() },
+            canary: hosts.is_empty() && sources::is_canary(&view, object),
             faults,
             ..self.without_object(id, hosts)
         }

@@ -11,6 +11,9 @@ use crate::rollout::RolloutStates;
 use crate::text::{mebibytes, span};
 use crate::time::elapsed;
 
+/// The reason of a Revision that the next request would wake.
+pub(super) const ASLEEP: &str = "Asleep";
+
 pub(super) fn add_figures(summary: &mut AppRevision, context: &RevisionContext) {
     summary.dozing_pods = 0;
     for instance in context.live() {
@@ -52,7 +55,7 @@ pub(super) fn asleep(context: &RevisionContext) -> Reason {
             format!("It needs {name}, which is {state}, so requests do not wake it."),
         );
     }
-    Reason::new("Asleep", "It sleeps until the next request.")
+    Reason::new(ASLEEP, "It sleeps until the next request.")
 }
 
 pub(super) fn dozing(summary: &AppRevision, context: &RevisionContext) -> Vec<Reason> {

@@ -1,13 +1,12 @@
-//! The objects that routes come from, and what their specs and statuses say about why one is not served.
+//! The objects that routes come from, the hosts that they ask for, and why a sound one may not be served.
 
-use tidegate_api::gateway::AnyRoute;
-use tidegate_api::{Kind, Object, Status};
+use tidegate_api::{Kind, Object, Route};
 use tidegate_proto::RouteId;
 
 use crate::engine::{Store, View};
 use crate::ingress;
+use crate::knative::hosts::{cluster_host, public_host};
 use crate::model::source_id;
-use crate::object::conditions::{ConditionState, HasStatus, READY};
 use crate::object::metadata::{controller, host_of};
 
 /// The kinds of object that routes come from.
@@ -33,11 +32,13 @@ pub(super) fn all(store: &Store) -> impl Iterator<Item = (RouteId, &Object)> {
 }
 
 /// The host names that an object asks for.
-pub(super) fn hosts(object: &Object) -> Vec<String> {
-    let of_url = |url: Option<&String>| Vec::from_iter(url.map(|url| host_of(url).to_owned()));
+pub(super) fn hosts(view: &View, object: &Object) -> Vec<String> {
     match object {
-        Object::Service(service) => of_url(service.status.as_ref().and_then(|status| status.url.as_ref())),
-        Object::Route(route) => of_url(route.status.as_ref().and_then(|status| status.url.as_ref())),
+        Object::Service(_) | Object::Route(_) => {
+            let network = &view.settings().network;
+            let inside = tags(object).map(|tag| cluster_host(network, &object.key(), tag));
+            tags(object).flat_map(|tag| public_host(network, object.meta(), tag)).chain(inside).collect()
+        }
         Object::DomainMapping(_) => vec![object.key().name],
         Object::Ingress(ingress) => Vec::from_iter(ingress::hosts(ingress)),
         Object::HttpRoute(route) => route.spec.hostnames.clone(),
@@ -47,44 +48,49 @@ pub(super) fn hosts(object: &Object) -> Vec<String> {
     }
 }
 
-/// The conditions of an object that have failed.
-pub(super) fn failures(object: &Object) -> Vec<String> {
-    let of_knative = |status: Option<&Status>| {
-        let ready = ConditionState::stored(status, READY);
-        // The further lines quote the app's output, which is shown with the app.
-        Vec::from_iter(ready.message.lines().next().filter(|_| ready.is_failed()).map(String::from))
-    };
-    match object {
-        Object::Service(service) => of_knative(service.common()),
-        Object::Route(route) => of_knative(route.common()),
-        Object::DomainMapping(mapping) => of_knative(mapping.common()),
-        Object::HttpRoute(route) => of_parents(route),
-        Object::GrpcRoute(route) => of_parents(route),
-        Object::TcpRoute(route) => of_parents(route),
-        Object::TlsRoute(route) => of_parents(route),
-        _ => Vec::new(),
-    }
+/// Whether it is a canary Ingress, which is served through the rules of its main Ingress.
+pub(super) fn is_canary(view: &View, object: &Object) -> bool {
+    matches!(object, Object::Ingress(ingress)
+        if ingress::is_ours(view, ingress) && view.policy(&ingress.metadata).canary.enabled)
 }
 
-/// Why the gateway has no rule from an object that has no fault.
-pub(super) fn why_unserved(view: &View, object: &Object) -> &'static str {
+/// Why the gateway has no rule for `host` from an object that has no fault.
+pub(super) fn why_unserved(view: &View, object: &Object, host: &str) -> String {
     match object {
         Object::Ingress(ingress) if !ingress::is_ours(view, ingress) => {
-            "It is not of Tidegate's class. Set its spec.ingressClassName to tidegate."
+            "It is not of Tidegate's class. Set its spec.ingressClassName to tidegate.".into()
         }
         _ if object.kind().is_gateway_route() => {
             "No listener of Tidegate's serves it for this host. Check its parentRefs, and their Gateway's class and status."
+                .into()
         }
-        Object::Service(_) | Object::Route(_) => "Its first Revision is not ready yet.",
-        _ => "It has no rule for this host yet.",
+        Object::Service(_) | Object::Route(_) => match url_in_place_of(view, object, host) {
+            Some(url) => format!("It is cluster-local, so only pods reach it, at {url}."),
+            None => "The first Revision for this host is not ready yet.".into(),
+        },
+        _ => "It has no rule for this host yet.".into(),
     }
 }
 
-fn of_parents<M: Default>(route: &AnyRoute<M>) -> Vec<String> {
-    let parents = route.status.iter().flat_map(|status| &status.parents);
-    let ours = parents.filter(|parent| parent.controller_name == tidegate_api::gateway::CONTROLLER);
-    let failed = ours.flat_map(|parent| &parent.conditions).filter(|condition| {
-        condition.status == "False" && ["Accepted", "ResolvedRefs"].contains(&condition.type_.as_str())
-    });
-    failed.map(|condition| condition.message.clone()).collect()
+/// The URL that a Knative Service or Route has been given instead of the public `host`.
+fn url_in_place_of<'s>(view: &View<'s>, object: &Object, host: &str) -> Option<&'s String> {
+    let is_meant = |tag: &Option<&str>| {
+        public_host(&view.settings().network, object.meta(), *tag).as_deref() == Ok(host)
+    };
+    let status = view.get::<Route>(&object.key())?.status.as_ref()?;
+    let url = match tags(object).find(is_meant)? {
+        None => &status.url,
+        tag => &status.traffic.iter().find(|target| target.tag.as_deref() == tag)?.url,
+    };
+    url.as_ref().filter(|url| host_of(url) != host)
+}
+
+/// `None` for the main host of a Knative Service or Route, and then each of its tags.
+fn tags(object: &Object) -> impl Iterator<Item = Option<&str>> {
+    let traffic = match object {
+        Object::Service(service) => &service.spec.traffic[..],
+        Object::Route(route) => &route.spec.traffic,
+        _ => &[],
+    };
+    [None].into_iter().chain(traffic.iter().filter_map(|target| target.tag.as_deref()).map(Some))
 }

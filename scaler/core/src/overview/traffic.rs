@@ -11,7 +11,7 @@ use crate::recent_counts::RecentCounts;
 #[derive(Debug, Default)]
 pub(crate) struct RecentRequests {
     by_host: BTreeMap<(RouteId, String), RecentCounts>,
-    /// By app and Revision. The Revision is empty for a Kubernetes Service, and for a stop page.
+    /// By app and Revision. The Revision is empty for a Kubernetes Service, for a stop page and for a blocked route.
     refusals: BTreeMap<(Key, String), RecentCounts>,
 }
 

@@ -153,7 +153,7 @@ pub struct AppRevision {
 /// What an app or a Revision is doing. An app takes the state of its Revisions that comes first in this list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum State {
-    /// It cannot start or keeps crashing, or its last change was refused or undone.
+    /// It cannot start or keeps crashing, its route is blocked, or its last change was refused or undone.
     Failing,
     /// Traffic is on its way to a new Revision.
     RollingOut,
