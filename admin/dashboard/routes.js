@@ -4,7 +4,7 @@ import { traffic } from "./charts.js";
 import { byId, duration, element, number, set, update } from "./elements.js";
 import { Pager, searchText } from "./list.js";
 
-/** A host with more rules shows these, and says how many more it has. */
+/** A host with more rules shows these, the failing ones first, and says how many more it has. */
 const MAX_RULES = 12;
 /** The same limit as that of the alert. */
 const EXPIRY_WARNING_SECONDS = 14 * 86400;
@@ -25,10 +25,14 @@ byId("route-search").addEventListener("input", () => {
 export function drawRoutes(routes = latest) {
   latest = routes;
   if (!routes) return;
-  // People paste whole URLs.
-  const search = searchText(byId("route-search")).replace(/^\w+:\/\/([^/:]*).*/, "$1");
-  const entries = routes.routes.flatMap((route) => hostsOf(route, search).map((host) => ({ route, host })));
-  entries.sort((a, b) => (a.host?.host ?? "").localeCompare(b.host?.host ?? ""));
+  const search = searchText(byId("route-search"));
+  const find = (/** @type {string} */ text) =>
+    routes.routes.flatMap((route) => hostsOf(route, text).map((host) => ({ route, host })));
+  // People paste whole URLs. A slash alone does not make one, since it also joins a namespace and a name.
+  const hostName = /^\w+:\/\/([^/:?#]*)|^([^/:?#]*\.[^/:?#]*)/.exec(search);
+  let entries = find(hostName?.[1] ?? hostName?.[2] ?? search);
+  if (hostName && entries.length === 0) entries = find("*").filter(({ host }) => host?.host === "*");
+  entries.sort((a, b) => sortKey(a).localeCompare(sortKey(b)));
   const shown = pager.show(
     entries,
     routes.routes.length > 0 ? "No route has such a host." : "There are no routes yet.",
@@ -40,17 +44,25 @@ export function drawRoutes(routes = latest) {
 }
 
 /**
- * The hosts to show, or one null for an object that has none. Cluster-local names are left out beside a public one,
- * unless only they are found.
+ * What is not served comes first, and a canary stays beside its main Ingress.
+ * @param {{route: Route, host: Host | null}} entry
+ */
+function sortKey({ route, host }) {
+  return host?.host ?? (route.canary ? route.missingHosts.join() : "");
+}
+
+/**
+ * The hosts to show, or one null for names that the object has no rule for. Cluster-local names are left out beside a
+ * public one, unless only they are found.
  * @param {Route} route
  * @param {string} search
  */
-function hostsOf({ namespace, name, hosts, requestedHosts }, search) {
+function hostsOf({ namespace, name, hosts, missingHosts }, search) {
   const isNamed = `${namespace}/${name}`.includes(search);
   const isFound = (/** @type {string} */ host) =>
     host.includes(search) || (host.startsWith("*.") && search.endsWith(host.slice(1)));
-  if (hosts.length === 0) return isNamed || requestedHosts.some(isFound) ? [null] : [];
   const found = hosts.filter(({ host }) => isNamed || isFound(host));
+  if (found.length === 0) return isNamed || missingHosts.some(isFound) ? [null] : [];
   const outside = found.filter((host) => !host.clusterLocal);
   return outside.length > 0 ? outside : found;
 }
@@ -60,9 +72,11 @@ function hostsOf({ namespace, name, hosts, requestedHosts }, search) {
  * @param {Host | null} host
  * @param {string} now
  */
-function rows({ kind, namespace, name, faults, canary }, host, now) {
-  const withoutHost = canary ? "Canary" : "Not served";
-  const address = host ? host.host + (host.port ? `:${host.port}` : "") : withoutHost;
+function rows({ kind, namespace, name, hosts, missingHosts, faults, canary }, host, now) {
+  const address = host ? host.host + (host.port ? `:${host.port}` : "") : missingHosts.join(", ");
+  const withoutRules = canary
+    ? element("p.faint", "A canary, in the rules of its main Ingress")
+    : element("p.fault", "Not served");
   const row = element(
     "tr.route",
     element(
@@ -72,10 +86,12 @@ function rows({ kind, namespace, name, faults, canary }, host, now) {
       certificate(host, now),
     ),
     element("td", `${namespace}/${name}`, element("p.faint", KIND_NAMES.get(kind) ?? kind)),
-    element("td", host && rules(host, namespace)),
+    element("td", host ? rules(host, namespace) : withoutRules),
     element("td", host && traffic(host)),
   );
-  const items = faults.map((fault) => element("li.fault", fault));
+  const hasOtherHosts = hosts.some((other) => !other.clusterLocal && other.host !== host?.host);
+  const scope = hasOtherHosts ? `On some or all hosts of ${name}: ` : "";
+  const items = faults.map((fault) => element("li.fault", scope + fault));
   const details = element(
     "tr.detail",
     set(element("td", element("div", element("ul", ...items))), { colspan: 4 }),
@@ -104,7 +120,8 @@ function certificate(host, now) {
  * @param {string} namespace
  */
 function rules({ rules, tcp }, namespace) {
-  const entries = rules
+  const byUrgency = [...rules].sort((a, b) => Number(isFailing(b)) - Number(isFailing(a)));
+  const entries = (rules.length > MAX_RULES ? byUrgency : rules)
     .slice(0, MAX_RULES)
     .flatMap(({ path, conditions, backends, shadowed }) => [
       element(
@@ -121,6 +138,13 @@ function rules({ rules, tcp }, namespace) {
     "div",
     element("dl", ...entries),
     more > 0 && element("p.faint", `and ${number(more)} more`),
+  );
+}
+
+/** @param {Rule} rule */
+function isFailing({ backends, shadowed }) {
+  return (
+    shadowed || backends.some(({ answer, unreachable }) => unreachable > 0 || (answer?.status ?? 0) >= 500)
   );
 }
 
@@ -145,7 +169,7 @@ function destination(
       `${answer.status} ${answer.reason}`,
     );
   else if (unreachable > 0)
-    state = element("span.state.Failing", `${number(ready)} ready, ${number(unreachable)} unreachable`);
+    state = element("span.state.Failing", `${number(unreachable)} of ${number(ready)} unreachable`);
   else if (ready > 0) state = element("span.state.Awake", `${number(ready)} ready`);
   else if (starting > 0) state = element("span.state.Starting", "starting");
   const names = plugins.map((plugin) => plugin.object ?? plugin.type).join(", ");

@@ -64,7 +64,7 @@ interface Route {
   namespace: string;
   name: string;
   hosts: Host[];
-  requestedHosts: string[];
+  missingHosts: string[];
   canary: boolean;
   faults: string[];
 }
@@ -75,7 +75,14 @@ interface Host extends Traffic {
   clusterLocal: boolean;
   tcp: boolean;
   certificate: { source: string; expires: number; coversHost: boolean } | null;
-  rules: { path: string; conditions: string[]; backends: Backend[]; shadowed: boolean }[];
+  rules: Rule[];
+}
+
+interface Rule {
+  path: string;
+  conditions: string[];
+  backends: Backend[];
+  shadowed: boolean;
 }
 
 interface Backend {

@@ -38,9 +38,9 @@ pub async fn routes(
         if let Some(part) = host.as_deref().map(str::to_ascii_lowercase) {
             for route in &mut routes.routes {
                 route.hosts.retain(|host| host.listing.host.contains(&part));
-                route.requested_hosts.retain(|host| host.contains(&part));
+                route.missing_hosts.retain(|host| host.contains(&part));
             }
-            routes.routes.retain(|route| !route.hosts.is_empty() || !route.requested_hosts.is_empty());
+            routes.routes.retain(|route| !route.hosts.is_empty() || !route.missing_hosts.is_empty());
         }
         let mut notes = notes(&routes);
         if routes.routes.is_empty() {
@@ -185,7 +185,7 @@ fn backend_summary(rule: &RuleListing, backend: &BackendListing, route_namespace
         Some(answer) => format!("{} {}", answer.status.unwrap_or_default(), answer.reason),
         None if name.is_none() => "a plugin answers".into(),
         None if backend.unreachable > 0 => {
-            format!("{} ready, {} unreachable", backend.ready, backend.unreachable)
+            format!("{} of {} unreachable", backend.unreachable, backend.ready)
         }
         None if backend.ready > 0 => format!("{} ready", backend.ready),
         None if backend.starting > 0 => "starting".into(),

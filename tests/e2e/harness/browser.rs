@@ -22,8 +22,7 @@ const MEASURE_PAGE: &str = r"(() => {
     const luminance = colour => colour.match(/\d+/g).slice(0, 3)
         .reduce((sum, value, index) => sum + linear(value) * [0.2126, 0.7152, 0.0722][index], 0);
     const style = selector => getComputedStyle(document.querySelector(selector));
-    const root = document.documentElement;
-    return [root.scrollWidth <= root.clientWidth,
+    return [[...document.querySelectorAll('html, td')].every(box => box.scrollWidth <= box.clientWidth),
         luminance(style('body').backgroundColor), luminance(style('p').color)];
 })()";
 
@@ -129,8 +128,8 @@ impl Browser {
         self.call("Input.insertText", json!({"text": text})).await;
     }
 
-    /// Checks that the page fits and has WCAG's contrast of 4.5: in light and dark mode at the desktop's width, and
-    /// on a phone. Screenshots are left in `target/tmp`.
+    /// Checks that the page and its cells fit, and that it has WCAG's contrast of 4.5: in light and dark mode at the desktop's
+    /// width, and on a phone. Screenshots are left in `target/tmp`.
     pub async fn assert_legible(&mut self, name: &str, desktop_width: u32) {
         for (scheme, width) in [("light", desktop_width), ("dark", desktop_width), ("light", 320)] {
             let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});

@@ -10,7 +10,7 @@ use crate::edge::{serve, service_at};
 use crate::gateway::kit::App;
 use crate::harness::{
     Browser, Certificate, DEADLINE, Ingress, Load, Reply, Service, Setup, Tidegate, body, documents, host,
-    in_namespace, open, request,
+    http_route, in_namespace, open, request,
 };
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
@@ -194,6 +194,33 @@ async fn the_dashboard_shows_routes_errors_and_a_refused_edit_without_a_click() 
         "1 error in the last minute",
         "Service default/gone does not exist",
     ] {
+        browser.wait_text("#route-rows", pattern).await;
+    }
+    browser.call("Browser.close", json!({})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium on PATH"]
+async fn the_search_for_routes_finds_whatever_decides_on_an_address() {
+    let backend = App::start().await;
+    let many = (0..20)
+        .fold(Ingress::new("many"), |many, n| many.path("many.test", "Prefix", &format!("/{n}"), "plain"));
+    let many = many.path("many.test", "Prefix", "/last", "gone");
+    let canary = Ingress::new("next").path("many.test", "Prefix", "/0", "plain").with("canary", true);
+    let mut orphan = http_route("orphan", json!([]));
+    orphan["spec"]["hostnames"] = json!(["lost.test"]);
+    let fallback = Ingress::new("fallback").default_backend("plain");
+    let tidegate =
+        serve(Setup::new(), &[&many, &canary, &orphan, &service_at("plain", backend.address)]).await;
+    tidegate.write("apps/fallback.yaml", fallback);
+    let mut browser = Browser::on_dashboard(tidegate.admin_address).await;
+    for (search, pattern) in [
+        ("many.test:8080/api", r"/last\s+503 BackendMissing[^]*and 9 more"),
+        ("http://lost.test?page=1", r"^\s*lost.test[^]*Not served[^]*Gateway default/web does not exist"),
+        ("default/next", r"^\s*many.test[^]*A canary"),
+        ("unknown.test", r"^\s*\*\s+default/fallback"),
+    ] {
+        browser.search("route-search", search).await;
         browser.wait_text("#route-rows", pattern).await;
     }
     browser.call("Browser.close", json!({})).await;

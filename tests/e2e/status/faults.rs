@@ -79,7 +79,7 @@ async fn a_ready_endpoint_that_refuses_connections_is_called_unreachable() {
         tidegate
             .wait_output("why site.test", &["The last connection to 1 of them failed", "target port"])
             .await;
-        tidegate.wait_output("routes", &["web (1 ready, 1 unreachable)"]).await;
+        tidegate.wait_output("routes", &["web (1 of 1 unreachable)"]).await;
     };
     let (reply, ()) = tokio::join!(held, diagnose);
     assert_eq!(reply.verdict(), (504, "HoldTimeout"));

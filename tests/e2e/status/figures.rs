@@ -48,6 +48,13 @@ async fn a_deploy_loses_no_request_from_the_figures_and_a_rolled_back_revision_s
     tidegate.command("rollback shop").await.unwrap();
     let why = tidegate.wait_why("shop", "It was rolled back, so no request reaches it.").await;
     assert!(!why.split("shop-00002 is").nth(1).unwrap().contains("until the next request"), "{why}");
+
+    let saved_by_newest = async || {
+        let app = tidegate.wait_app("shop", |_| true).await;
+        let newest = app["revisions"].as_array().unwrap().iter().find(|revision| revision["newest"] == true);
+        newest.unwrap()["savedPodSeconds"].as_f64().unwrap()
+    };
+    assert_eq!(saved_by_newest().await, saved_by_newest().await, "it would have had no pod anyway");
 }
 
 #[tokio::test]
@@ -75,7 +82,7 @@ async fn a_closed_dependency_is_named_and_a_date_in_another_year_has_its_year() 
     let tidegate =
         Tidegate::start(documents(&[&app("web").annotation("tidegate.dev/wake-with", "db"), &closed])).await;
     let why = tidegate.wait_why("web", "It needs db, which is outside its opening hours").await;
-    assert!(!why.contains("until the next request"), "{why}");
+    assert!(!why.contains("until the next request") && !why.contains("stopped"), "{why}");
     tidegate.wait_why("db", &format!("6 January {} at 00:00", next_year())).await;
 }
 

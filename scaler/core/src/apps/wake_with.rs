@@ -14,7 +14,7 @@ use crate::engine::{Index, View};
 use crate::object::conditions::{self, ACTIVE, ConditionState, HasStatus, WAITING_FOR_DEPENDENCY};
 
 pub(crate) const DEPENDENCIES_READY: &str = "DependenciesReady";
-const DEPENDENCY_STOPPED: &str = "DependencyStopped";
+pub(crate) const DEPENDENCY_STOPPED: &str = "DependencyStopped";
 
 /// What an app asks of one of its dependencies.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

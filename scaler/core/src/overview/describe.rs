@@ -14,7 +14,7 @@ use super::traffic::RecentRequests;
 use super::types::{App, AppKind, AppRevision, Overview, Query, Reason, State};
 use super::{address, faults, revision};
 use crate::apps::lookup;
-use crate::apps::wake_with::{self, DEPENDENCIES_READY};
+use crate::apps::wake_with::{self, DEPENDENCIES_READY, DEPENDENCY_STOPPED};
 use crate::engine::{Index, Reconciler, Store, Task, View};
 use crate::indexer::indexes_for;
 use crate::knative::route_rules::Splits;
@@ -239,7 +239,10 @@ impl<'a> Describer<'a> {
                 _ => continue,
             };
             // A Service's condition repeats the failure of its Revision, which is already shown under that Revision.
-            let repeats = |reason: &Reason| !reason.text.is_empty() && text.ends_with(&reason.text);
+            let repeats = |reason: &Reason| {
+                !reason.text.is_empty() && text.ends_with(&reason.text)
+                    || reason.kind == DEPENDENCY_STOPPED && condition.reason == DEPENDENCY_STOPPED
+            };
             let of_revisions = self.app.revisions.iter().flat_map(|revision| &revision.reasons);
             if !text.is_empty() && !of_revisions.chain(&reasons).any(repeats) {
                 let is_manual = condition.type_ == STOPPED && condition.reason != CLOSED;

@@ -62,8 +62,8 @@ pub struct ServedRoute {
     pub id: String,
     /// It has none if a fault keeps it out of the table, or if it is a canary.
     pub hosts: Vec<ServedHost>,
-    /// If it has no hosts, the names that it asks for.
-    pub requested_hosts: Vec<String>,
+    /// The names that it asks for but has no rule for. They are listed only if it has a fault or no host.
+    pub missing_hosts: Vec<String>,
     /// Whether it is a canary Ingress, whose back ends are in the rules of its main Ingress.
     pub canary: bool,
     /// What is wrong with it, in sentences.
@@ -181,7 +181,10 @@ pub(crate) fn routes(
         {
             route.faults.push(sources::why_unserved(&view, object, host));
         }
-        if !route.hosts.is_empty() || !route.faults.is_empty() && object.kind() != Kind::KubeService {
+        if !route.hosts.is_empty()
+            || route.canary
+            || !route.faults.is_empty() && object.kind() != Kind::KubeService
+        {
             routes.routes.push(route);
         }
     }
@@ -210,10 +213,16 @@ impl Describer<'_> {
         }
         let mut seen = BTreeSet::new();
         faults.retain(|fault| !fault.is_empty() && seen.insert(fault.clone()));
+        let mut missing_hosts = Vec::new();
+        if hosts.is_empty() || !faults.is_empty() {
+            let served = BTreeSet::from_iter(hosts.iter().map(|listing| &listing.host));
+            missing_hosts
+                .extend(sources::hosts(&view, object).into_iter().filter(|name| !served.contains(name)));
+        }
         ServedRoute {
             kind: if kind == Kind::KubeService { "KubernetesService" } else { kind.name() }.into(),
             name: key.name,
-            requested_hosts: if hosts.is_empty() { sources::hosts(&view, object) } else { Vec::new() },
+            missing_hosts,
             canary: hosts.is_empty() && sources::is_canary(&view, object),
             faults,
             ..self.without_object(id, hosts)

@@ -1,10 +1,10 @@
 //! Explains how a Revision goes to sleep: what puts that off, why a pod drains, and what dozing has freed.
 
-use tidegate_api::{Key, Kind, Route, duration, is_stopped, keys, scaled};
+use tidegate_api::{Key, Route, duration, is_stopped, keys};
 
 use super::types::{AppRevision, Reason};
-use crate::apps::{lookup, manual_wake, schedule, wake_with};
-use crate::engine::Index;
+use crate::apps::wake_with::{self, DEPENDENCY_STOPPED};
+use crate::apps::{lookup, manual_wake};
 use crate::model::{BusyAnswer, Instance, Paging};
 use crate::revision::{Activity, RevisionContext, paged_out};
 use crate::rollout::RolloutStates;
@@ -29,15 +29,7 @@ pub(super) fn add_figures(summary: &mut AppRevision, context: &RevisionContext) 
 /// Why a Revision has no pod, and whether a request would change that.
 pub(super) fn asleep(context: &RevisionContext) -> Reason {
     let RevisionContext { view, key, revision, .. } = context;
-    let routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, (*key).clone()));
-    let mut targets = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
-    let is_reachable = scaled::owning_service(key).is_some()
-        || schedule::serves_while_stopped(view, revision)
-        || targets.any(|target| {
-            target.revision_name.as_ref() == Some(&key.name)
-                && (target.percent > Some(0) || target.tag.is_some())
-        });
-    if !is_reachable || context.retired {
+    if !context.gets_traffic() {
         let own_route =
             keys::label(&revision.metadata, keys::SERVICE).and_then(|name| view.sibling::<Route>(key, name));
         let was_rolled_back = keys::annotation(&revision.metadata, keys::ROLLED_BACK).is_some()
@@ -51,7 +43,7 @@ pub(super) fn asleep(context: &RevisionContext) -> Reason {
         let by_hand = lookup::app(view, &Key::new(&key.namespace, &name)).is_some_and(is_stopped);
         let state = if by_hand { "stopped" } else { "outside its opening hours" };
         return Reason::new(
-            "DependencyStopped",
+            DEPENDENCY_STOPPED,
             format!("It needs {name}, which is {state}, so requests do not wake it."),
         );
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tidegate_api::{
-    Configuration, Key, Kind, Limits, Membership, Revision, Route, Scaling, SleepPolicy, keys,
+    Configuration, Key, Kind, Limits, Membership, Revision, Route, Scaling, SleepPolicy, TrafficTarget, keys,
+    scaled,
 };
 use tidegate_proto::PoolId;
 
@@ -89,6 +90,15 @@ impl<'a> RevisionContext<'a> {
         self.live().filter(|instance| instance.is_usable()).count() as u32
     }
 
+    /// Whether requests are routed to it now. After a rollback, a Route still names its newest Revision but gives it none.
+    pub fn gets_traffic(&self) -> bool {
+        !self.retired
+            && (scaled::owning_service(self.key).is_some()
+                || schedule::serves_while_stopped(self.view, self.revision)
+                || served_targets(self.view, self.key)
+                    .any(|target| target.percent > Some(0) || target.tag.is_some()))
+    }
+
     /// The minimum number of instances, after any reduction by a rollout.
     pub fn min(&self) -> u32 {
         (u64::from(self.usual_min()) * u64::from(self.bounds.min_percent)).div_ceil(100) as u32
@@ -132,8 +142,13 @@ impl<'a> RevisionContext<'a> {
 
 /// Whether Routes list the Revision, but only at 0% and without a tag.
 fn has_no_share(view: &View, key: &Key) -> bool {
+    let mut targets = served_targets(view, key).peekable();
+    targets.peek().is_some() && targets.all(|target| target.percent == Some(0) && target.tag.is_none())
+}
+
+/// The Revision's entries in the status of every Route.
+fn served_targets<'s>(view: &View<'s>, key: &Key) -> impl Iterator<Item = &'s TrafficTarget> {
     let routes = view.by_index::<Route>(Index::RoutesByTarget(Kind::Revision, key.clone()));
-    let served = routes.iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
-    let mut its_own = served.filter(|target| target.revision_name.as_ref() == Some(&key.name)).peekable();
-    its_own.peek().is_some() && its_own.all(|target| target.percent == Some(0) && target.tag.is_none())
+    let served = routes.into_iter().flat_map(|route| &route.status).flat_map(|status| &status.traffic);
+    served.filter(|target| target.revision_name.as_ref() == Some(&key.name))
 }

@@ -116,7 +116,7 @@ impl History {
         // A Revision that nothing routes to, or that cannot run, would have had no pod anyway.
         let saves = context.workload.all_instances().next().is_none()
             && at_zero
-            && !context.retired
+            && context.gets_traffic()
             && start_state.failure.is_none()
             && start_state.stage != Stage::Deploying;
         self.saved = self.saved(now);
