@@ -97,11 +97,18 @@ pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState
     // A stop is intentional, so the condition stays True. Argo CD would call a Service with any False condition
     // Degraded, and one with any Unknown condition Progressing.
     Some(first_stopped(view, &service).map_or_else(ConditionState::ok, |name| {
+        let state = describe_stop(view, &Key::new(&service.namespace, &name));
         ConditionState::ok_because(
             DEPENDENCY_STOPPED,
-            format!("It needs {name:?}, which is stopped, so no request wakes it."),
+            format!("It needs {name:?}, which is {state}, so no request wakes it."),
         )
     }))
+}
+
+/// How a stopped dependency is stopped, as the end of "which is".
+pub(crate) fn describe_stop(view: &View, dependency: &Key) -> &'static str {
+    let is_closed = |app| schedule::is_stopped_now(view, app) && !tidegate_api::is_stopped(app);
+    if lookup::app(view, dependency).is_some_and(is_closed) { "outside its opening hours" } else { "stopped" }
 }
 
 /// Whether this `DependenciesReady` condition reports a stopped dependency. It is True, but still deserves an Event.

@@ -14,7 +14,7 @@ use super::traffic::RecentRequests;
 use super::types::{App, AppKind, AppRevision, Overview, Query, Reason, State};
 use super::{address, faults, revision};
 use crate::apps::lookup;
-use crate::apps::wake_with::{self, DEPENDENCIES_READY, DEPENDENCY_STOPPED};
+use crate::apps::wake_with::{self, DEPENDENCIES_READY};
 use crate::engine::{Index, Reconciler, Store, Task, View};
 use crate::indexer::indexes_for;
 use crate::knative::route_rules::Splits;
@@ -239,10 +239,7 @@ impl<'a> Describer<'a> {
                 _ => continue,
             };
             // A Service's condition repeats the failure of its Revision, which is already shown under that Revision.
-            let repeats = |reason: &Reason| {
-                !reason.text.is_empty() && text.ends_with(&reason.text)
-                    || reason.kind == DEPENDENCY_STOPPED && condition.reason == DEPENDENCY_STOPPED
-            };
+            let repeats = |reason: &Reason| !reason.text.is_empty() && text.ends_with(&reason.text);
             let of_revisions = self.app.revisions.iter().flat_map(|revision| &revision.reasons);
             if !text.is_empty() && !of_revisions.chain(&reasons).any(repeats) {
                 let is_manual = condition.type_ == STOPPED && condition.reason != CLOSED;
@@ -258,13 +255,8 @@ impl<'a> Describer<'a> {
         if let Some(live) = self.live {
             causes.extend(faults::blocking(&self.view, self.key));
             // The default plugins are added as a route is translated.
-            causes.extend(
-                live.warnings
-                    .get(&(Reconciler::TranslateRoute, self.key.clone()))
-                    .into_iter()
-                    .flatten()
-                    .cloned(),
-            );
+            let translation = (Reconciler::TranslateRoute, self.key.clone());
+            causes.extend(live.warnings.get(&translation).cloned().unwrap_or_default());
         } else if let access = ConditionState::stored(status, ACCESS_READY)
             && access.is_failed()
         {

@@ -1,10 +1,10 @@
 //! Explains how a Revision goes to sleep: what puts that off, why a pod drains, and what dozing has freed.
 
-use tidegate_api::{Key, Route, duration, is_stopped, keys};
+use tidegate_api::{Key, Route, duration, keys};
 
 use super::types::{AppRevision, Reason};
+use crate::apps::manual_wake;
 use crate::apps::wake_with::{self, DEPENDENCY_STOPPED};
-use crate::apps::{lookup, manual_wake};
 use crate::model::{BusyAnswer, Instance, Paging};
 use crate::revision::{Activity, RevisionContext, paged_out};
 use crate::rollout::RolloutStates;
@@ -40,8 +40,7 @@ pub(super) fn asleep(context: &RevisionContext) -> Reason {
         return Reason::new("NoShare", "No route gives it traffic.");
     }
     if let Some(name) = wake_with::stopped_for(view, revision) {
-        let by_hand = lookup::app(view, &Key::new(&key.namespace, &name)).is_some_and(is_stopped);
-        let state = if by_hand { "stopped" } else { "outside its opening hours" };
+        let state = wake_with::describe_stop(view, &Key::new(&key.namespace, &name));
         return Reason::new(
             DEPENDENCY_STOPPED,
             format!("It needs {name}, which is {state}, so requests do not wake it."),
