@@ -20,7 +20,8 @@ pub(crate) struct Inspector<'a> {
     pub(crate) config: &'a LiveConfig,
 }
 
-/// The addresses of each host's shadowed rules. Thousands of routes can share a host, so it is searched only once.
+/// A cache of each host's rules that never match, as pointers. Thousands of routes can share a host, and each would
+/// otherwise search all of its rules again.
 type ShadowedRules = BTreeMap<(Listener, String), HashSet<*const Rule>>;
 
 impl Inspector<'_> {

@@ -1,5 +1,7 @@
 //! Decides under which secondary indexes the store lists each object.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidegate_api::gateway::RouteSpec;
 use tidegate_api::{Key, Kind, Object, Route, dependencies, keys};
@@ -77,6 +79,12 @@ fn route_indexes(route: &Route, sibling_key: impl Fn(&str) -> Key) -> Vec<Index>
     let urls = route.status.iter().map(|status| &status.url).chain(served.map(|target| &target.url));
     let hosts = urls.flatten().map(|url| Index::RoutesByHost(host_of(url).to_owned()));
     targets.flatten().chain(hosts).collect()
+}
+
+/// The Services that an object's routes lead to.
+pub(crate) fn backend_keys(object: &Object) -> BTreeSet<Key> {
+    let backend = |index| if let Index::RoutesByBackend(_, key) = index { Some(key) } else { None };
+    indexes_for(object).into_iter().filter_map(backend).collect()
 }
 
 fn gateway_route_indexes<Match: Default>(kind: Kind, spec: &RouteSpec<Match>, namespace: &str) -> Vec<Index> {

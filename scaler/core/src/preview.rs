@@ -1,7 +1,7 @@
 //! What the gateway would do with a set of objects, for `tidegate check` and `tidegate migrate`. It runs the compilers
 //! that a scaler runs, as if every class were Tidegate's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -10,10 +10,10 @@ use tidegate_api::{
     Finding, Ingress, Key, Kind, KubeService, Object, SecretData, Settings, Source, foreign, nginx, tcp,
 };
 
-use crate::engine::{Index, Store, View};
+use crate::engine::{Store, View};
 use crate::existing::tcp_ports;
 use crate::gateway_api::faults::{self, Faults};
-use crate::indexer::indexes_for;
+use crate::indexer::{backend_keys, indexes_for};
 use crate::ingress;
 use crate::model::Action;
 use crate::routing::access::AccessRules;
@@ -169,11 +169,9 @@ fn missing_certificates(view: &View, object: &Ingress) -> Vec<Finding> {
 }
 
 fn absent_backends(store: &Store, object: &Object) -> Vec<Finding> {
-    let backend = |index| if let Index::RoutesByBackend(_, key) = index { Some(key) } else { None };
     let is_absent = |key: &Key| {
         [Kind::KubeService, Kind::Service, Kind::Route].iter().all(|kind| store.get(*kind, key).is_none())
     };
-    let absent: BTreeSet<_> = indexes_for(object).into_iter().filter_map(backend).filter(is_absent).collect();
     let finding = |key| {
         Finding::new(
             "spec",
@@ -181,7 +179,7 @@ fn absent_backends(store: &Store, object: &Object) -> Vec<Finding> {
             "declare it, unless the cluster has it already",
         )
     };
-    absent.into_iter().map(finding).collect()
+    backend_keys(object).into_iter().filter(is_absent).map(finding).collect()
 }
 
 fn with_impact(impact: Impact, findings: impl IntoIterator<Item = Finding>) -> impl Iterator<Item = Problem> {

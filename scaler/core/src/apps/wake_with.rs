@@ -105,7 +105,7 @@ pub(crate) fn condition(view: &View, meta: &ObjectMeta) -> Option<ConditionState
     }))
 }
 
-/// How a stopped dependency is stopped, as the end of "which is".
+/// The words for a dependency that is off: "stopped" if that was done by hand, or else "outside its opening hours".
 pub(crate) fn describe_stop(view: &View, dependency: &Key) -> &'static str {
     let is_closed = |app| schedule::is_stopped_now(view, app) && !tidegate_api::is_stopped(app);
     if lookup::app(view, dependency).is_some_and(is_closed) { "outside its opening hours" } else { "stopped" }

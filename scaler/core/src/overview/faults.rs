@@ -1,16 +1,14 @@
 //! What is wrong with the object that a route comes from, or with those that it relies on.
 
-use std::collections::BTreeSet;
-
 use tidegate_api::gateway::{AnyRoute, CONTROLLER};
 use tidegate_api::{Key, KubeService, Object, Route, Status};
 use tidegate_plugin::Refusal;
 use tidegate_proto::{HostListing, Unusable};
 
 use super::sources;
-use crate::engine::{Index, Stored, View};
+use crate::engine::{Stored, View};
 use crate::gateway_api::matching::Matching;
-use crate::indexer::indexes_for;
+use crate::indexer::backend_keys;
 use crate::knative::aliases::aliased;
 use crate::knative::route_rules::Splits;
 use crate::object::conditions::{ACCESS_READY, CERTIFICATE_READY, ConditionState, HasStatus, READY};
@@ -33,7 +31,7 @@ pub(super) fn all(view: &View, object: &Object, hosts: &[HostListing]) -> Vec<St
         Object::TlsRoute(route) => of_gateway_route(view, route, hosts),
         _ => Vec::new(),
     };
-    if answers_as(hosts, Unusable::Blocked) {
+    if has_unusable_rule(hosts, Unusable::Blocked) {
         faults.extend(match object {
             Object::Service(_) | Object::Route(_) => blocking(view, &object.key()),
             _ => of_blocked_backends(view, object),
@@ -79,9 +77,11 @@ where
     });
     let mut faults = Vec::from_iter(failed.map(|condition| condition.message.clone()));
     faults.extend(gateway_api::faults::of_parents(view, route));
-    // Such a rule is valid, so no condition tells of it.
-    for (index, rule) in route.spec.rules.iter().enumerate().filter(|_| answers_as(hosts, Unusable::Invalid))
-    {
+    if !has_unusable_rule(hosts, Unusable::Invalid) {
+        return faults;
+    }
+    // A rule with no back end answers 500, but it is valid in Gateway API, so no condition reports it.
+    for (index, rule) in route.spec.rules.iter().enumerate() {
         let may_answer = rule
             .filters
             .iter()
@@ -97,9 +97,8 @@ where
 
 /// The cause is left out for a back end in another namespace, which the viewer may have no right to read.
 fn of_blocked_backends(view: &View, object: &Object) -> Vec<String> {
-    let backend = |index| if let Index::RoutesByBackend(_, key) = index { Some(key) } else { None };
     let mut faults = Vec::new();
-    for key in BTreeSet::from_iter(indexes_for(object).into_iter().filter_map(backend)) {
+    for key in backend_keys(object) {
         for cause in blocking(view, &key) {
             let cause = if key.namespace == object.key().namespace { &cause } else { "Ask its owner." };
             faults.push(format!("Service {key} is itself blocked. {cause}"));
@@ -108,7 +107,7 @@ fn of_blocked_backends(view: &View, object: &Object) -> Vec<String> {
     faults
 }
 
-fn answers_as(hosts: &[HostListing], why: Unusable) -> bool {
+fn has_unusable_rule(hosts: &[HostListing], why: Unusable) -> bool {
     let reason = Refusal::unusable(why).reason;
     let backends = hosts.iter().flat_map(|host| &host.rules).flat_map(|rule| &rule.backends);
     backends.flat_map(|backend| &backend.answer).any(|answer| answer.reason == reason)

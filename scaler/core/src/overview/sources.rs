@@ -1,4 +1,4 @@
-//! The objects that routes come from, the hosts that they ask for, and why a sound one may not be served.
+//! The objects that routes come from, the hosts that they ask for, and why one with no fault may not be served.
 
 use tidegate_api::{Kind, Object, Route};
 use tidegate_proto::RouteId;
